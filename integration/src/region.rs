@@ -43,6 +43,7 @@ impl TestRegion {
         let mut config = NodeConfig::clustered("us".parse().expect("it is a name"));
         (config.ports.native, config.ports.http) = (Some(ports.port(0)), Some(ports.port(1)));
         config.ports.pulsar = Some(ports.port(2));
+        (config.ports.kafka, config.ports.flight) = (Some(ports.port(3)), Some(ports.port(4)));
         config.storage.segment_bytes_max = 16 << 20;
         change(&mut config);
         let mut region = Self { life: None, config, ports, directory };
@@ -107,7 +108,7 @@ impl TestRegion {
             file.map_or(true, |file| file.try_lock().is_ok() && file.unlock().is_ok())
         };
         [".", "storage", EmbeddedStore::FILE].into_iter().all(is_unlocked)
-            && !(0..3).any(|index| is_listening(self.ports.port(index)))
+            && !(0..5).any(|index| is_listening(self.ports.port(index)))
     }
 
     /// [`TestRegion::crash`], then [`TestRegion::resume`].

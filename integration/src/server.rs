@@ -34,7 +34,8 @@ impl Server {
     pub fn command(&self) -> Command {
         let mut command = geminga(&self.arguments);
         command.env("GEMINGA_DATA_DIR", self.directory());
-        for (index, listener) in (0..).zip(["NATIVE", "HTTP", "STORAGE", "PEER", "PULSAR"]) {
+        for (index, listener) in (0..).zip(["NATIVE", "HTTP", "STORAGE", "PEER", "PULSAR", "KAFKA", "FLIGHT"])
+        {
             command.env(format!("GEMINGA_{listener}_PORT"), self.ports.port(index).to_string());
         }
         command
@@ -91,6 +92,16 @@ impl Server {
     /// Where Pulsar's clients reach it, or a region of `dev` counted from 0.
     pub fn pulsar_address(&self, region: u16) -> String {
         self.ports.address(4 + 10 * region)
+    }
+
+    /// Likewise for Kafka's clients.
+    pub fn kafka_address(&self, region: u16) -> String {
+        self.ports.address(5 + 10 * region)
+    }
+
+    /// Likewise for Arrow Flight.
+    pub fn flight_address(&self, region: u16) -> String {
+        self.ports.address(6 + 10 * region)
     }
 
     /// Where its storage listener is, in a cluster.

@@ -33,7 +33,7 @@ pub fn cluster(world: &World, region: &str) -> Vec<NodeConfig> {
 
 fn base(world: &World, region: &str) -> NodeConfig {
     let mut config = NodeConfig::clustered(region.parse().expect("the name is valid"));
-    config.ports = Ports { http: None, pulsar: None, ..config.ports };
+    config.ports = Ports { http: None, pulsar: None, kafka: None, flight: None, ..config.ports };
     config.memory_bytes = Budget::BYTES_MIN;
     config.idle_timeout = Duration::from_secs(world.pick(&[2, 60]));
     config.shutdown_time_max = Duration::from_secs(8);

@@ -91,8 +91,10 @@ fn a_data_directory_that_has_lost_its_metadata_or_its_log_is_refused_and_can_be_
 #[test]
 fn a_flag_wins_over_a_variable_which_wins_over_the_file() {
     let (ports, scratch) = (Ports::claim(), tempfile::tempdir().unwrap());
-    let settings =
-        format!("region = 'file'\nnative-port = {}\nhttp-port = 'off'\npulsar-port = 'off'\n", ports.port(0));
+    let settings = format!(
+        "region = 'file'\nnative-port = {}\nhttp-port = 'off'\npulsar-port = 'off'\nkafka-port = 'off'\nflight-port = 'off'\n",
+        ports.port(0)
+    );
     std::fs::write(scratch.path().join("g.toml"), settings).unwrap();
     for (flag, variable, region) in
         [("", None, "file"), ("", Some("env"), "env"), ("--region flag", Some("env"), "flag")]

@@ -15,7 +15,15 @@ pub struct Server {
 impl Server {
     /// Blocks until the server is ready. Its log goes to our stderr.
     pub fn start(mut command: Command, regions: usize, directory: &Path) -> Result<Self> {
-        command.args(["--exit-with-stdin", "--pulsar-port", "off"]);
+        command.args([
+            "--exit-with-stdin",
+            "--pulsar-port",
+            "off",
+            "--kafka-port",
+            "off",
+            "--flight-port",
+            "off",
+        ]);
         command.args(["--native-port", "0", "--peer-port", "0", "--http-port", "off", "--data-dir"]);
         let child = command.arg(directory).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut server = Self { child: child.context("cannot start a server")?, urls: Vec::new() };

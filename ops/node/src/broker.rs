@@ -21,6 +21,8 @@ pub struct BrokerRole {
     pub storage: Option<LocalNode>,
     pub native: Bound,
     pub pulsar: Option<Bound>,
+    pub kafka: Option<Bound>,
+    pub flight: Option<Bound>,
     /// Each open listener's name and advertised address.
     pub addresses: Vec<(&'static str, String)>,
     /// Replication and its port, in a region that is part of an instance.
@@ -43,6 +45,8 @@ impl BrokerRole {
             storage,
             native,
             pulsar,
+            kafka,
+            flight,
             addresses,
             geo,
         } = self;
@@ -71,10 +75,12 @@ impl BrokerRole {
         if let Some((geo, port)) = &geo {
             geo.start(broker.clone(), port.listener.clone(), &port.advertised, cx);
         }
+        drop(flight);
         geminga_gateway_native::start(broker.clone(), native.listener, cx);
         if let Some(pulsar) = pulsar {
-            geminga_gateway_pulsar::start(broker.clone(), env, pulsar.listener, cx);
+            geminga_gateway_pulsar::start(broker.clone(), env.clone(), pulsar.listener, cx);
         }
+        drop(kafka);
         broker
     }
 }

@@ -107,6 +107,10 @@ pub struct Ports {
     pub native: Option<u16>,
     /// For Pulsar's clients.
     pub pulsar: Option<u16>,
+    /// For Kafka's clients.
+    pub kafka: Option<u16>,
+    /// For Arrow Flight.
+    pub flight: Option<u16>,
     /// For the brokers of other nodes.
     pub storage: Option<u16>,
     /// For the brokers of other regions. It is open only in a region that is part of an instance.
@@ -120,6 +124,8 @@ impl Ports {
     pub const DEFAULT: Self = Self {
         native: Some(7650),
         pulsar: Some(6650),
+        kafka: Some(9092),
+        flight: Some(8815),
         storage: Some(7652),
         peer: Some(7653),
         http: Some(8080),
@@ -136,6 +142,8 @@ impl Ports {
         Ok(Self {
             native: shift(self.native)?,
             pulsar: shift(self.pulsar)?,
+            kafka: shift(self.kafka)?,
+            flight: shift(self.flight)?,
             storage: shift(self.storage)?,
             peer: shift(self.peer)?,
             http: shift(self.http)?,

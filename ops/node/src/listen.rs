@@ -22,6 +22,8 @@ pub struct Bound {
 pub struct Listeners {
     pub native: Option<Bound>,
     pub pulsar: Option<Bound>,
+    pub kafka: Option<Bound>,
+    pub flight: Option<Bound>,
     pub storage: Option<Bound>,
     pub peer: Option<Bound>,
     pub http: Option<Bound>,
@@ -42,6 +44,8 @@ impl Listeners {
         Ok(Self {
             native: bind(config, network, "native", ports.native.filter(|_| role.has_broker())).await?,
             pulsar: bind(config, network, "pulsar", ports.pulsar.filter(|_| role.has_broker())).await?,
+            kafka: bind(config, network, "kafka", ports.kafka.filter(|_| role.has_broker())).await?,
+            flight: bind(config, network, "flight", ports.flight.filter(|_| role.has_broker())).await?,
             storage: bind(config, network, "storage", ports.storage.filter(|_| role.has_storage())).await?,
             peer: bind(config, network, "peer", ports.peer.filter(|_| is_linked)).await?,
             http: bind(config, network, "http", ports.http).await?,
@@ -53,6 +57,8 @@ impl Listeners {
         let all = [
             ("native", &self.native),
             ("pulsar", &self.pulsar),
+            ("kafka", &self.kafka),
+            ("flight", &self.flight),
             ("storage", &self.storage),
             ("peer", &self.peer),
             ("http", &self.http),

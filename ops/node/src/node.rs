@@ -84,7 +84,19 @@ impl Node {
             let geo = geo.clone().zip(listeners.peer);
             let (config, resources, storage) = (config.clone(), resources.clone(), storage.clone());
             let (pulsar, addresses) = (listeners.pulsar, addresses.clone());
-            let role = BrokerRole { config, resources, budget, storage, native, pulsar, addresses, geo };
+            let (kafka, flight) = (listeners.kafka, listeners.flight);
+            let role = BrokerRole {
+                config,
+                resources,
+                budget,
+                storage,
+                native,
+                pulsar,
+                kafka,
+                flight,
+                addresses,
+                geo,
+            };
             broker = Some(root.graft(|cx| role.start(cx)).await?);
         }
         broker.iter().for_each(|broker| drop(measured.set(broker.clone())));

@@ -41,6 +41,12 @@ pub struct NodeFlags {
     /// For Pulsar's clients, or `off`
     #[arg(long, value_name = "PORT", default_value = "6650", value_parser = port, help_heading = "Network")]
     pulsar_port: Port,
+    /// For Kafka's clients, or `off`
+    #[arg(long, value_name = "PORT", default_value = "9092", value_parser = port, help_heading = "Network")]
+    kafka_port: Port,
+    /// For Arrow Flight, or `off`
+    #[arg(long, value_name = "PORT", default_value = "8815", value_parser = port, help_heading = "Network")]
+    flight_port: Port,
     /// For the brokers of other regions. Under serve, open only with --global-etcd
     #[arg(long, value_name = "PORT", default_value_t = 7653, help_heading = "Network")]
     peer_port: u16,
@@ -92,6 +98,8 @@ impl NodeFlags {
         let ports = Ports {
             native: Some(self.native_port),
             pulsar: self.pulsar_port,
+            kafka: self.kafka_port,
+            flight: self.flight_port,
             storage: storage_port,
             peer: Some(self.peer_port),
             http: self.http_port,

@@ -90,6 +90,12 @@ pub struct Serve {
     /// The address that Pulsar's clients are told, such as from outside a NAT [default: --advertise and the port]
     #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
     pulsar_advertise: Option<String>,
+    /// Likewise for Kafka's clients
+    #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
+    kafka_advertise: Option<String>,
+    /// Likewise for Arrow Flight
+    #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
+    flight_advertise: Option<String>,
     /// The copies of a topic that sets none, of which a majority commit. Give all of a region's brokers the same
     #[arg(long, value_name = "N", default_value_t = 3, help_heading = "Cluster")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=9))]
@@ -124,7 +130,12 @@ impl Serve {
         config.role = self.role;
         (config.defaults.replicas, config.defaults.ack_quorum) =
             (self.default_replicas, self.default_replicas / 2 + 1);
-        config.advertised.extend(self.pulsar_advertise.map(|address| ("pulsar".into(), address)));
+        let told = [
+            ("pulsar", self.pulsar_advertise),
+            ("kafka", self.kafka_advertise),
+            ("flight", self.flight_advertise),
+        ];
+        config.advertised.extend(told.into_iter().filter_map(|(name, at)| Some((name.into(), at?))));
         config.zone = self.zone.unwrap_or_default();
         config.ledgers.repair_delay = self.repair_delay;
         config.ledgers.repair_bytes_per_second = self.repair_rate;

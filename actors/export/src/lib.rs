@@ -1,0 +1,1 @@
+//! Stored messages as Arrow: files, Parquet and Flight.

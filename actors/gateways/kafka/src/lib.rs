@@ -1,0 +1,1 @@
+//! The gateway for Apache Kafka's clients.
