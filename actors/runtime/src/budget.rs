@@ -17,6 +17,8 @@ pub struct Budget {
     pub reads: Share,
     /// Entries that a storage node is writing or serving for remote brokers.
     pub storage: Share,
+    /// Record batches on their way to Arrow Flight's clients.
+    pub exports: Share,
     /// Requests with no payload, such as acks.
     pub control: Share,
     /// The size of the broker's tail cache.
@@ -32,7 +34,7 @@ impl Budget {
 
     /// Divides the memory that a node may use.
     ///
-    /// Five eighths are handed out. The rest is for what is not counted in bytes: actors, indexes,
+    /// Under three quarters are handed out. The rest is for what is not counted in bytes: actors, indexes,
     /// the log's write buffers, and pages that the allocator has yet to return.
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 32;
@@ -41,6 +43,7 @@ impl Budget {
             replication: Share::new(2 * part),
             reads: Share::new(4 * part),
             storage: Share::new(3 * part),
+            exports: Share::new(3 * part),
             control: Share::new(part),
             cache_bytes: 5 * part,
         }
