@@ -25,7 +25,7 @@ use std::time::Duration;
 
 pub use ports::Ports;
 pub use process::{Ended, Process, geminga, program, use_program};
-pub use python::python_test;
+pub use python::{passes, python_test};
 pub use region::TestRegion;
 pub use rustix::process::Signal;
 pub use server::Server;

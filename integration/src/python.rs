@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use crate::Process;
+
 const HOME: &str = env!("CARGO_MANIFEST_DIR");
 
 static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -17,6 +19,16 @@ static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
 pub fn python_test(folder: &str, name: &str) -> Command {
     let mut command = Command::new(&*PYTHON);
     command.current_dir(Path::new(HOME).join("tests").join(folder));
+    command.env("PYTHONPATH", Path::new(HOME).join("tests"));
     command.args(["-B", "-u", "-m", "unittest", name]).env("GEMINGA", crate::program());
     command
+}
+
+/// Waits for a [`python_test`], fails unless it ran and passed, and returns what it printed.
+#[track_caller]
+pub fn passes(test: Process) -> String {
+    let ended = test.wait();
+    let printed = String::from_utf8_lossy(&ended.stdout).into_owned();
+    assert!(ended.code == Some(0) && !ended.stderr.contains("Ran 0 tests"), "{printed}\n{}", ended.stderr);
+    printed
 }

@@ -7,6 +7,7 @@ mod cluster;
 mod containers;
 mod crash;
 mod geo;
+mod kafka;
 mod messaging;
 mod node;
 mod pulsar;

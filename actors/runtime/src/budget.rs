@@ -1,10 +1,15 @@
 //! The byte budget. Mailboxes are unbounded, so whatever enters one holds credit from here.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+const STALL_CHECK: Duration = Duration::from_millis(500);
 
 /// A node's memory for data in motion, in shares so that a flood of one kind cannot starve what frees it.
 #[derive(Clone, Debug)]
@@ -99,6 +104,22 @@ impl Share {
     pub fn patience(&self) -> Duration {
         Duration::from_secs(if self.pool.available_permits() == 0 { 2 } else { 30 })
     }
+
+    /// Does one write to a peer that holds credit from here, and fails if that outlasts the [patience](Self::patience).
+    pub async fn patiently<T>(&self, write: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let (mut write, mut waited) = (std::pin::pin!(write), Duration::ZERO);
+        // Nearly every write only fills a buffer, and needs no timer.
+        if let Some(written) = (&mut write).now_or_never() {
+            return written;
+        }
+        while waited <= self.patience() {
+            match timeout(STALL_CHECK, &mut write).await {
+                Ok(written) => return written,
+                Err(_) => waited += STALL_CHECK,
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "the peer is not reading"))
+    }
 }
 
 /// Bytes taken from a [`Share`], which return when this is dropped. The default holds none.
@@ -111,6 +132,12 @@ impl Credit {
         for permit in &mut self.0 {
             drop(permit.split(permit.num_permits().saturating_sub(bytes)));
         }
+    }
+
+    /// Takes `bytes` of it apart, or all of it if that is less.
+    #[must_use]
+    pub fn split(&mut self, bytes: usize) -> Self {
+        Self(self.0.iter_mut().filter_map(|permit| permit.split(bytes.min(permit.num_permits()))).collect())
     }
 
     /// The same bytes, now keeping this credit out until they and all their slices are dropped.

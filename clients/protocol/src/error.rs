@@ -116,4 +116,8 @@ codes! {
     UNSUPPORTED = 16, GiveUp;
     /// The topic does not take this schema.
     INCOMPATIBLE_SCHEMA = 17, FixRequest;
+    /// An idempotent Kafka producer's batch does not follow its last one, and was not stored.
+    OUT_OF_SEQUENCE = 20, GiveUp;
+    /// An idempotent Kafka producer has started a later epoch than its batch's.
+    OLD_EPOCH = 21, GiveUp;
 }

@@ -144,6 +144,8 @@ policies! {
     chunk_expiry_ms: u64 = HOUR_MS,
     /// A partition is compacted once this many bytes were written since the last time.
     compaction_bytes: Limit = Limit::Unlimited,
+    /// Whether retention removes messages from the compacted view too. Otherwise that keeps each key for good.
+    compacted_expires: bool = false,
     /// Whether a topic is created on first use.
     auto_create: bool = true,
     /// The partitions of a topic created on first use.

@@ -6,7 +6,7 @@ mod wire;
 use std::process::Command;
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Process, Server, python_test};
+use geminga_integration::{Process, Server, passes, python_test};
 use geminga_metadata::testing::Etcd;
 
 fn server() -> Server {
@@ -18,15 +18,6 @@ fn python(name: &str, server: &Server) -> Command {
     command.env("PULSAR_URL", format!("pulsar://{}", server.pulsar_address(0)));
     command.env("HTTP_URL", format!("http://{}", server.http_address())).env("NATIVE_URL", server.url());
     command
-}
-
-/// Returns what it printed.
-#[track_caller]
-fn passes(test: Process) -> String {
-    let ended = test.wait();
-    let printed = String::from_utf8_lossy(&ended.stdout).into_owned();
-    assert!(ended.code == Some(0) && !ended.stderr.contains("Ran 0 tests"), "{printed}\n{}", ended.stderr);
-    printed
 }
 
 #[test]

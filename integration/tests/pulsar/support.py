@@ -1,28 +1,15 @@
 """What the tests of the official Pulsar client share. The Rust test that runs them starts the servers."""
 
-import json
 import os
-import subprocess
-import sys
-import time
 import unittest
 
 import pulsar
+from common import PATIENCE_S, ask, eventually, geminga, numbered, report  # noqa: F401
 
-PATIENCE_S = 30
 EARLIEST = {"initial_position": pulsar.InitialPosition.Earliest}
 # Only a flush ends a batch, so a test knows what each holds.
 BATCHING = {"batching_enabled": True, "batching_max_publish_delay_ms": 600_000, "block_if_queue_full": True}
 COMPRESSIONS = [getattr(pulsar.CompressionType, name) for name in ("NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY")]
-
-
-def geminga(*arguments, url=None, stdin=b""):
-    command = [os.environ["GEMINGA"], *arguments, "--url", url or os.environ["NATIVE_URL"]]
-    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True, timeout=PATIENCE_S).stdout
-
-
-def report(*arguments, url=None):
-    return json.loads(geminga(*arguments, "--json", url=url))
 
 
 def subscriptions(topic, name, url=None):
@@ -36,23 +23,6 @@ def subscriptions(topic, name, url=None):
 def backlog(topic, name, url=None):
     found = subscriptions(topic, name, url)
     return sum(partition["backlog"] for partition in found) if found else None
-
-
-def eventually(what, holds):
-    deadline = time.monotonic() + PATIENCE_S
-    while not holds():
-        assert time.monotonic() < deadline, f"it never happened that {what}"
-        time.sleep(0.02)
-
-
-def ask(what):
-    """Has the Rust test do something to the servers, and waits until it is done."""
-    print(f"please {what}", flush=True)
-    assert sys.stdin.readline() == "done\n"
-
-
-def numbered(numbers):
-    return [b"%d" % number for number in numbers]
 
 
 def send_batch(producer, values, key=lambda value: None):

@@ -80,7 +80,9 @@ impl BrokerRole {
         if let Some(pulsar) = pulsar {
             geminga_gateway_pulsar::start(broker.clone(), env.clone(), pulsar.listener, cx);
         }
-        drop(kafka);
+        if let Some(kafka) = kafka {
+            geminga_gateway_kafka::start(broker.clone(), env.clone(), "kafka", kafka.listener, cx);
+        }
         broker
     }
 }

@@ -158,6 +158,11 @@ impl Broker {
         &self.shared.cluster.me.address
     }
 
+    /// Likewise for each of the region's brokers that take partitions, in order.
+    pub fn brokers(&self) -> Vec<String> {
+        self.shared.cluster.brokers()
+    }
+
     /// The `host:port` that a broker of a [`Route`] advertises for a listener, such as `pulsar`, if it has that.
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
         self.shared.cluster.listener_of(broker, listener)

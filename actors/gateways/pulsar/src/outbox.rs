@@ -4,12 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use geminga_entry::pulsar::Parts;
 use geminga_runtime::{Credit, Share};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use crate::commands::{Command, Empty};
 use crate::frame;
@@ -22,7 +21,6 @@ const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 /// A peer that takes this much is reading.
 const PIECE_BYTES: usize = 128 << 10;
-const STALL_CHECK: Duration = Duration::from_millis(500);
 
 struct Queued {
     front: Vec<u8>,
@@ -75,28 +73,13 @@ async fn write(
                 _ => Vec::new(),
             },
         };
-        patiently(sink.write_all(&ping), &reads).await?;
+        reads.patiently(sink.write_all(&ping)).await?;
         for frame in frames.drain(..) {
             let parts = [&frame.front[..], &frame.body.head, &frame.body.payload];
             for piece in parts.into_iter().flat_map(|part| part.chunks(PIECE_BYTES)) {
-                patiently(sink.write_all(piece), &reads).await?;
+                reads.patiently(sink.write_all(piece)).await?;
             }
         }
-        patiently(sink.flush(), &reads).await?;
+        reads.patiently(sink.flush()).await?;
     }
-}
-
-async fn patiently(write: impl Future<Output = io::Result<()>>, reads: &Share) -> io::Result<()> {
-    let (mut write, mut waited) = (std::pin::pin!(write), Duration::ZERO);
-    // Nearly every write only fills the buffer, and needs no timer.
-    if let Some(written) = (&mut write).now_or_never() {
-        return written;
-    }
-    while waited <= reads.patience() {
-        match timeout(STALL_CHECK, &mut write).await {
-            Ok(written) => return written,
-            Err(_) => waited += STALL_CHECK,
-        }
-    }
-    Err(io::Error::new(io::ErrorKind::TimedOut, "the peer is not reading"))
 }

@@ -89,6 +89,8 @@ flags! {
     chunk_expiry_ms "chunk-expiry" "TIME": u64 = millis, show_millis;
     /// Compact a partition each time this much has been written
     compaction_bytes "compaction-threshold" "SIZE": Limit = limit(size), bounded(show_size);
+    /// Whether retention removes messages from the compacted view too
+    compacted_expires "compacted-expires" "BOOL": bool = clap::value_parser!(bool), plain;
     /// Whether a topic is created on first use
     auto_create "auto-create" "BOOL": bool = clap::value_parser!(bool), plain;
     /// The partitions of a topic created on first use

@@ -1,0 +1,115 @@
+//! The APIs and versions that are served, a request's header, and ApiVersions, which tells clients of them.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use geminga_runtime::Credit;
+
+use crate::errors::Code;
+use crate::wire::{Malformed, Parsed, Reader, Writer};
+
+macro_rules! apis {
+    ($($name:ident = $key:literal, $versions:expr;)*) => {
+        /// The names and keys are the protocol's.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names)]
+        pub(crate) enum Api {
+            $($name = $key,)*
+        }
+
+        impl Api {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => $versions,)*
+                }
+            }
+        }
+    };
+}
+
+// The maximums are the last versions with no tagged fields, topic ids or leader epochs to check. The minimums
+// are low because librdkafka before 2.11 turns features on only if it finds certain old versions listed.
+apis! {
+    Produce = 0, 0..=7;
+    Fetch = 1, 4..=11;
+    ListOffsets = 2, 1..=5;
+    Metadata = 3, 0..=8;
+    OffsetCommit = 8, 2..=7;
+    OffsetFetch = 9, 1..=5;
+    FindCoordinator = 10, 0..=2;
+    JoinGroup = 11, 0..=5;
+    Heartbeat = 12, 0..=3;
+    LeaveGroup = 13, 0..=2;
+    SyncGroup = 14, 0..=3;
+    DescribeGroups = 15, 0..=3;
+    ListGroups = 16, 0..=2;
+    ApiVersions = 18, 0..=3;
+    CreateTopics = 19, 2..=4;
+    DeleteTopics = 20, 1..=3;
+    DeleteRecords = 21, 0..=1;
+    InitProducerId = 22, 0..=1;
+    DescribeConfigs = 32, 1..=2;
+    AlterConfigs = 33, 0..=1;
+    CreatePartitions = 37, 0..=1;
+    DeleteGroups = 42, 0..=1;
+    IncrementalAlterConfigs = 44, 0..=0;
+}
+
+impl Api {
+    pub fn with_key(key: i16) -> Parsed<Self> {
+        Self::ALL.iter().copied().find(|api| *api as i16 == key).ok_or(Malformed("its API is not served"))
+    }
+}
+
+/// A request whose header has been read.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub api: Api,
+    /// One that is served, unless the API is ApiVersions.
+    pub version: i16,
+    pub correlation: i32,
+    pub client_id: String,
+    pub body: Reader,
+    /// For its memory. A handler drops it before it waits for long.
+    pub credit: Credit,
+}
+
+impl Request {
+    /// Reads what follows the key in a frame.
+    pub fn parse(api: Api, frame: Bytes, credit: Credit) -> Parsed<Self> {
+        let mut body = Reader::new(frame);
+        let (version, correlation) = (body.i16()?, body.i32()?);
+        let client_id = match api {
+            // A later version may have another header, and nothing in it changes the answer.
+            Api::ApiVersions => String::new(),
+            _ if api.versions().contains(&version) => body.nullable_string()?.unwrap_or_default(),
+            _ => return Err(Malformed("its version is not served")),
+        };
+        Ok(Self { api, version, correlation, client_id, body, credit })
+    }
+}
+
+/// Answers ApiVersions. A version that is not served gets the layout of version 0, so that the client can go back.
+pub(crate) fn versions(version: i16) -> Writer {
+    let mut out = Writer::default();
+    let range = |out: &mut Writer, api: &Api| {
+        out.i16(*api as i16).i16(*api.versions().start()).i16(*api.versions().end());
+    };
+    match version {
+        0 => out.code(Code::None).array(Api::ALL, range),
+        1 | 2 => out.code(Code::None).array(Api::ALL, range).throttle(),
+        3 => {
+            // The one flexible layout: the count is a varint of one more, and a 0 says "no tagged fields".
+            out.code(Code::None).i8(Api::ALL.len() as i8 + 1);
+            for api in Api::ALL {
+                range(&mut out, api);
+                out.i8(0);
+            }
+            out.throttle().i8(0)
+        }
+        _ => out.code(Code::UnsupportedVersion).array(&[Api::ApiVersions], range),
+    };
+    out
+}

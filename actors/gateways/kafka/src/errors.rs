@@ -1,0 +1,113 @@
+//! Kafka's error codes, and which of them each of our errors is.
+
+use geminga_protocol::{Error, ErrorCode, Remedy};
+
+use crate::wire::Writer;
+
+/// The names and numbers are the protocol's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(i16)]
+pub(crate) enum Code {
+    UnknownServerError = -1,
+    #[default]
+    None = 0,
+    OffsetOutOfRange = 1,
+    CorruptMessage = 2,
+    UnknownTopicOrPartition = 3,
+    LeaderNotAvailable = 5,
+    NotLeaderOrFollower = 6,
+    RequestTimedOut = 7,
+    MessageTooLarge = 10,
+    OffsetMetadataTooLarge = 12,
+    CoordinatorLoadInProgress = 14,
+    CoordinatorNotAvailable = 15,
+    NotCoordinator = 16,
+    InvalidTopic = 17,
+    NotEnoughReplicas = 19,
+    InvalidRequiredAcks = 21,
+    IllegalGeneration = 22,
+    InconsistentGroupProtocol = 23,
+    InvalidGroupId = 24,
+    UnknownMemberId = 25,
+    InvalidSessionTimeout = 26,
+    RebalanceInProgress = 27,
+    InvalidCommitOffsetSize = 28,
+    TopicAuthorizationFailed = 29,
+    GroupAuthorizationFailed = 30,
+    ClusterAuthorizationFailed = 31,
+    UnsupportedSaslMechanism = 33,
+    IllegalSaslState = 34,
+    UnsupportedVersion = 35,
+    TopicAlreadyExists = 36,
+    InvalidPartitions = 37,
+    InvalidReplicationFactor = 38,
+    InvalidReplicaAssignment = 39,
+    InvalidConfig = 40,
+    InvalidRequest = 42,
+    UnsupportedForMessageFormat = 43,
+    PolicyViolation = 44,
+    OutOfOrderSequenceNumber = 45,
+    InvalidProducerEpoch = 47,
+    TransactionalIdAuthorizationFailed = 53,
+    KafkaStorageError = 56,
+    SaslAuthenticationFailed = 58,
+    NonEmptyGroup = 68,
+    GroupIdNotFound = 69,
+    FetchSessionIdNotFound = 70,
+    UnsupportedCompressionType = 76,
+    MemberIdRequired = 79,
+    GroupMaxSizeReached = 81,
+    FencedInstanceId = 82,
+    InvalidRecord = 87,
+}
+
+/// Why a request, or its part for one topic or partition, failed. Not every reply has room for the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Refusal {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    /// Clients retry most codes until they time out, and give up at once on this one.
+    pub fn no_transactions() -> Self {
+        let message = "Geminga does not support transactions: leave transactional.id out";
+        Self::new(Code::TransactionalIdAuthorizationFailed, message)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let code = match error.code() {
+            ErrorCode::INVALID => Code::InvalidRequest,
+            ErrorCode::NOT_FOUND => Code::UnknownTopicOrPartition,
+            ErrorCode::ALREADY_EXISTS => Code::TopicAlreadyExists,
+            ErrorCode::TOO_LARGE => Code::MessageTooLarge,
+            ErrorCode::OUTCOME_UNKNOWN | ErrorCode::THROTTLED => Code::RequestTimedOut,
+            ErrorCode::BUSY | ErrorCode::FENCED | ErrorCode::QUOTA_EXCEEDED => Code::PolicyViolation,
+            ErrorCode::STORAGE_FULL | ErrorCode::DAMAGED => Code::KafkaStorageError,
+            ErrorCode::OUT_OF_SEQUENCE => Code::OutOfOrderSequenceNumber,
+            ErrorCode::OLD_EPOCH => Code::InvalidProducerEpoch,
+            ErrorCode::TOO_FEW_NODES => Code::NotEnoughReplicas,
+            _ if error.remedy() == Remedy::Retry => Code::NotLeaderOrFollower,
+            _ => Code::UnknownServerError,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+/// The code that stands for an outcome.
+pub(crate) fn code_of<T>(outcome: &Result<T, Refusal>) -> Code {
+    outcome.as_ref().err().map_or(Code::None, |refusal| refusal.code)
+}
+
+impl Writer {
+    /// A code and a nullable message.
+    pub fn outcome<T>(&mut self, outcome: &Result<T, Refusal>) -> &mut Self {
+        self.code(code_of(outcome)).nullable_string(outcome.as_ref().err().map(|refusal| &*refusal.message))
+    }
+}
