@@ -270,6 +270,9 @@ pub enum SubscriptionType {
     Shared,
     /// One consumer per key at a time, in order.
     KeyShared,
+    /// A consumer group, whose members share out the partitions and commit offsets. Reports give this type,
+    /// and no consumer can attach with it.
+    Group,
 }
 
 /// How long a nacked message waits: `first_ms`, doubling with each redelivery up to `max_ms`.

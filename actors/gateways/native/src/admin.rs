@@ -32,6 +32,10 @@ impl Admin for Call<'_> {
         self.0.check_health().await.map(|()| self.0.catalog().region().clone())
     }
 
+    async fn group_call(self, _: Context, _: GroupCall) -> Result<Option<Commit>> {
+        Err(geminga_protocol::Error::invalid("this broker has no consumer groups"))
+    }
+
     async fn decommission(self, _: Context, node: String, leaving: bool) -> Result<()> {
         self.0.decommission(&node, leaving).await
     }

@@ -3,11 +3,13 @@
 //! Any broker answers a call that names no [`PartitionRef`]; the others go to the partition's owner.
 
 mod geo;
+mod groups;
 mod reports;
 
 use serde::{Deserialize, Serialize};
 
 pub use geo::*;
+pub use groups::*;
 pub use reports::*;
 pub use service::*;
 
@@ -132,6 +134,9 @@ mod service {
 
         /// Checks that the region can store, by a synced write, and returns its name.
         async fn check_health() -> Result<Region>;
+
+        /// Serves another broker of the region, for a consumer group.
+        async fn group_call(call: GroupCall) -> Result<Option<Commit>>;
     }
 }
 

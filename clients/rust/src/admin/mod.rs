@@ -18,6 +18,7 @@
 mod catalog;
 mod catch_up;
 mod geo;
+mod groups;
 mod partitions;
 mod reports;
 mod schemas;

@@ -157,7 +157,7 @@ impl Cluster {
         }
     }
 
-    async fn link<S: Service>(&self, address: &Arc<str>) -> Result<Link<S>> {
+    pub async fn link<S: Service>(&self, address: &Arc<str>) -> Result<Link<S>> {
         S::pool(self).get(&self.settings.network, address).await
     }
 }
