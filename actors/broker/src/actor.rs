@@ -43,6 +43,8 @@ impl BrokerActor {
         cx.spawn(shared.cluster.members.run());
         let (catalog, mut changes) = (shared.catalog.clone(), shared.catalog.changes());
         cx.spawn(async move { catalog.run().await });
+        let observed = shared.clone();
+        cx.spawn(async move { observed.backlogs.follow(&observed.metadata).await });
 
         let (mut members, mut session) = (shared.cluster.members.watch(), shared.cluster.session.watch());
         let address = cx.address().clone();

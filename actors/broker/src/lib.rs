@@ -12,6 +12,7 @@ mod cluster;
 mod fixtures;
 mod ids;
 mod log;
+mod observe;
 mod offsets;
 mod partition;
 mod rate;
@@ -24,6 +25,8 @@ pub use api::{Broker, BrokerParts, Consumer, Deliveries, Dispatched, Followers, 
 pub use api::{ClaimBatch, ClaimFeed, Extent, PartitionHandle, Producer, Progress, Replicated};
 pub use ids::{Frontier, IdSet};
 pub use log::{Page, Read};
+pub use observe::backlog::{Backlog, Backlogs};
+pub use observe::traffic::{Flow, Traffic, Volume};
 pub use offsets::OffsetSet;
 pub use state::{Claim, Generation};
 

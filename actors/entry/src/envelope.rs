@@ -15,6 +15,7 @@ use geminga_protocol::batch::BatchHeader;
 use geminga_protocol::limits::BATCH_MESSAGES_MAX;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::schema::SchemaVersion;
+use geminga_protocol::trace::TraceContext;
 use geminga_protocol::varint::{put, put_bytes, take, take_bytes};
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
 
@@ -27,6 +28,7 @@ const REGIONS: u64 = 4;
 const KEPT: u64 = 5;
 const SCHEMA: u64 = 6;
 const NOT_DEDUPLICATED: u64 = 7;
+const TRACE: u64 = 8;
 
 /// The format of an entry's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +41,7 @@ pub enum Format {
 
 /// What the broker knows of an entry.
 ///
-/// `offset`, `append_time` and `time_mark` belong to the region that stores it. The rest is the same
+/// `offset`, `append_time`, `time_mark` and `trace` belong to the region that stores it. The rest is the same
 /// everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
@@ -82,6 +84,8 @@ pub struct Envelope {
     pub kept: Option<Vec<Range<u32>>>,
     /// The version of its topic's schema that its values were written with.
     pub schema: Option<SchemaVersion>,
+    /// The span that stored it, if that was sampled.
+    pub trace: Option<TraceContext>,
 }
 
 impl Envelope {
@@ -114,6 +118,7 @@ impl Envelope {
             regions: None,
             kept: None,
             schema: None,
+            trace: None,
         }
     }
 
@@ -172,6 +177,9 @@ impl Envelope {
         if let Some(version) = self.schema {
             put_tagged(out, SCHEMA, |out| put(out, version));
         }
+        if let Some(TraceContext { trace_id, span_id, .. }) = &self.trace {
+            put_tagged(out, TRACE, |out| out.extend(trace_id.iter().chain(span_id)));
+        }
         std::mem::take(out).into()
     }
 
@@ -213,6 +221,7 @@ impl Envelope {
             regions: None,
             kept: None,
             schema: None,
+            trace: None,
         };
         while !input.is_empty() {
             let (tag, value) = (take(input)?, &mut take_bytes(input)?);
@@ -232,6 +241,11 @@ impl Envelope {
                     envelope.kept = Some(take_each(value, run)?);
                 }
                 SCHEMA => envelope.schema = Some(take(value)?),
+                TRACE => {
+                    let (&trace_id, rest) = value.split_first_chunk()?;
+                    envelope.trace =
+                        Some(TraceContext { trace_id, span_id: *rest.first_chunk()?, sampled: true });
+                }
                 _ => {}
             }
         }

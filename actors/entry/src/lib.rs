@@ -5,6 +5,7 @@ mod envelope;
 pub mod pulsar;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use bytes::Bytes;
 use geminga_protocol::Result;

@@ -40,6 +40,7 @@ fn every_field_survives_encoding() {
     entry.envelope.chunk = Some(Chunk { message: u64::MAX, index: 1, count: 2, total_bytes: 9 });
     entry.envelope.kept = Some(vec![0..1, 2..3]);
     entry.envelope.schema = Some(0);
+    entry.envelope.trace = Some("00-0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7-01".parse().unwrap());
     for regions in [vec![], vec!["eu".parse().unwrap(), "ap".parse().unwrap()]] {
         entry.envelope.regions = Some(regions);
         assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);

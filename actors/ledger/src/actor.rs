@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use geminga_protocol::trace::TraceContext;
 use geminga_runtime::{Actor, Address, Cx, Failure, Reply};
 use geminga_storage::{EntryData, EntryId, LedgerId};
 
@@ -25,6 +26,7 @@ pub struct LedgerMsg(pub(crate) Msg);
 
 pub(crate) enum Msg {
     Append(Vec<EntryData>),
+    Trace(EntryId, TraceContext),
     Read(EntryId, usize, Reply<Result<Vec<EntryData>, LedgerError>>),
     Close(Reply<Result<u64, LedgerError>>),
     Writer(WriterMsg),
@@ -99,6 +101,12 @@ impl Actor for Ledger {
             (Msg::Append(entries), Phase::Writing(writer)) if !writer.is_closing() => {
                 writer.append(entries, cx)
             }
+            (Msg::Trace(entry, parent), phase) => {
+                if let Phase::Writing(writer) = phase {
+                    writer.trace(entry, parent);
+                }
+                None
+            }
             (Msg::Close(reply), Phase::Writing(writer)) => writer.close(reply, cx),
             (Msg::Writer(message), Phase::Writing(writer)) => writer.handle(message, cx),
             (Msg::Close(reply), Phase::Ended(Ending { failure: Some(error), .. })) => {
@@ -143,6 +151,11 @@ impl LedgerHandle {
     /// Appends entries, whose ids count from 0. The caller bounds the bytes that are not yet committed.
     pub fn append(&self, entries: Vec<EntryData>) {
         self.0.send(LedgerMsg(Msg::Append(entries)));
+    }
+
+    /// Says that an entry which is about to be appended is part of a trace.
+    pub fn trace(&self, entry: EntryId, parent: TraceContext) {
+        self.0.send(LedgerMsg(Msg::Trace(entry, parent)));
     }
 
     /// Reads committed entries: at least one, and no more than fit in `bytes_max` after that.

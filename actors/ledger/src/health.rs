@@ -31,8 +31,14 @@ impl HealthCheck {
 async fn write(directory: &Directory, quorum: u8) -> Result<(), LedgerError> {
     let needed = directory.roster(|roster| roster.registered(|_, _| true)).min(quorum.into()).max(1);
     let entries = vec![EntryData { body: "health".into(), ..EntryData::default() }];
-    let append =
-        Append { ledger: LedgerId::PROBE, first: 0, entries, committed: None, class: AppendClass::Data };
+    let append = Append {
+        ledger: LedgerId::PROBE,
+        first: 0,
+        entries,
+        committed: None,
+        class: AppendClass::Data,
+        traces: Vec::new(),
+    };
     let staying = directory.ids().into_iter().filter(|id| !directory.standing(*id).leaving);
     let mut answers: FuturesUnordered<_> =
         staying.map(|id| directory.call(id, |node| node.append(append.clone()))).collect();

@@ -125,8 +125,14 @@ impl Takeover<'_> {
     ) -> Result<(), LedgerError> {
         let (shared, quorum) = (self.shared, usize::from(self.spec.ack_quorum));
         // It claims no commit: an entry that is kept here may yet be cut by a recovery that closes first.
-        let append =
-            Append { ledger: self.id, first, entries, committed: None, class: AppendClass::Recovery };
+        let append = Append {
+            ledger: self.id,
+            first,
+            entries,
+            committed: None,
+            class: AppendClass::Recovery,
+            traces: Vec::new(),
+        };
         let send =
             |node| shared.directory.call(node, |to| to.append(append.clone())).map(move |it| (node, it));
         let mut holding = BTreeSet::from([source]);

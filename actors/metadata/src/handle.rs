@@ -142,6 +142,11 @@ impl Metadata {
         bounded(self.store().revoke(lease)).await
     }
 
+    /// The size of the whole store's database, if it is one that stops writing at some size.
+    pub async fn bytes(&self) -> Result<Option<u64>> {
+        bounded(self.store().bytes()).await
+    }
+
     /// Hints at changes under `prefix`, whose keys leave the prefix out. The stream never ends: it connects
     /// by itself, and yields [`Change::Missed`] each time that it has, the first time included.
     pub fn watch(&self, prefix: &str) -> Changes {

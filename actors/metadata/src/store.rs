@@ -137,4 +137,9 @@ pub trait MetadataStore: Send + Sync + 'static {
     /// Hints at every change made after this returns. A stream that cannot keep that promise yields
     /// [`Change::Missed`] or ends.
     async fn watch(&self, prefix: &str) -> Result<Changes>;
+
+    /// The size of its database, if it is a store that stops writing at some size.
+    async fn bytes(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
 }

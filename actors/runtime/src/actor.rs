@@ -211,7 +211,7 @@ impl<A: Actor> Cx<A> {
 
     fn link<C: Actor>(&mut self, name: String, make: Make<C>, on_exit: OnExit<A>) -> Address<C::Msg> {
         let not_before = self.failures.get(&(C::KIND, name.clone())).map(|(_, at)| *at);
-        let child = launch(name, make, not_before, Some(self.address.actor.get_cell()));
+        let child = launch(name, make, not_before, Some((self.address.actor.get_cell(), &self.address.tree)));
         self.address.tree.adopt(child.actor.get_id(), child.tree.clone());
         self.children.insert(child.actor.get_id(), on_exit);
         child
@@ -248,8 +248,9 @@ fn launch<A: Actor>(
     name: String,
     make: Make<A>,
     not_before: Option<Instant>,
-    parent: Option<ActorCell>,
+    parent: Option<(ActorCell, &ActorTree)>,
 ) -> Address<A::Msg> {
+    let (parent, parent_tree) = parent.unzip();
     let (tree_sender, tree) = oneshot::channel();
     let life = Life::Unborn { make, not_before, tree };
     // ractor's names are process-wide, and one process can run several nodes, so actors go unnamed.
@@ -262,7 +263,7 @@ fn launch<A: Actor>(
     let (actor, _) = spawned.expect("only a name that is taken fails a spawn");
     let target = actor.clone();
     let inject_panic = Box::new(move || drop(target.send_message(Mail::InjectedPanic)));
-    let tree = ActorTree::new(A::KIND, name, actor.get_cell(), inject_panic);
+    let tree = ActorTree::new(A::KIND, name, actor.get_cell(), inject_panic, parent_tree);
     drop(tree_sender.send(tree.clone()));
     Address { actor, tree }
 }

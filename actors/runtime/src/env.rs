@@ -11,6 +11,8 @@ use rand::rngs::StdRng;
 use rand::{Rng as _, SeedableRng};
 use tokio::time::Instant;
 
+use crate::trace::Tracer;
+
 /// The world outside a node, apart from its disk and its metadata store.
 #[derive(Clone, Debug)]
 pub struct Env {
@@ -20,17 +22,29 @@ pub struct Env {
     pub rng: Rng,
     /// The way to other nodes.
     pub network: Arc<dyn Network>,
+    /// Where its spans go.
+    pub tracer: Tracer,
 }
 
 impl Env {
     /// The machine's clock, entropy and TCP.
     pub fn real() -> Self {
-        Self { clock: Clock::System, rng: Rng::from(StdRng::from_os_rng()), network: Arc::new(Tcp) }
+        Self {
+            clock: Clock::System,
+            rng: Rng::from(StdRng::from_os_rng()),
+            network: Arc::new(Tcp),
+            tracer: Tracer::default(),
+        }
     }
 
     /// Seeded randomness, and a clock that follows tokio's from a fixed date.
     pub fn simulated(seed: u64, network: Arc<dyn Network>) -> Self {
-        Self { clock: Clock::starting_at(Timestamp(1_800_000_000_000)), rng: Rng::seeded(seed), network }
+        Self {
+            clock: Clock::starting_at(Timestamp(1_800_000_000_000)),
+            rng: Rng::seeded(seed),
+            network,
+            tracer: Tracer::default(),
+        }
     }
 }
 

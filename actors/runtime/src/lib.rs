@@ -4,9 +4,11 @@ mod actor;
 mod backoff;
 mod budget;
 mod env;
+mod latency;
 pub mod server;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 mod tree;
 pub mod watch;
 
@@ -14,4 +16,5 @@ pub use actor::{Actor, Address, Cx, Exit, Failure, Reply, Supervised, spawn_root
 pub use backoff::Backoff;
 pub use budget::{Budget, Credit, Share};
 pub use env::{Clock, Env, Rng};
+pub use latency::{Latencies, Latency};
 pub use tree::ActorTree;

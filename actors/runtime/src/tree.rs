@@ -18,6 +18,8 @@ struct Node {
     inject_panic: Box<dyn Fn() + Send + Sync>,
     children: Mutex<BTreeMap<ActorId, ActorTree>>,
     failures: AtomicU64,
+    /// Shared by the whole tree, so that it outlives the actors that it counts.
+    failed_kinds: Arc<Mutex<BTreeMap<&'static str, u64>>>,
 }
 
 impl ActorTree {
@@ -26,6 +28,7 @@ impl ActorTree {
         name: String,
         cell: ActorCell,
         inject_panic: Box<dyn Fn() + Send + Sync>,
+        parent: Option<&Self>,
     ) -> Self {
         Self(Arc::new(Node {
             kind,
@@ -34,6 +37,7 @@ impl ActorTree {
             inject_panic,
             children: Mutex::default(),
             failures: 0.into(),
+            failed_kinds: parent.map(|parent| parent.0.failed_kinds.clone()).unwrap_or_default(),
         }))
     }
 
@@ -43,7 +47,11 @@ impl ActorTree {
 
     pub(crate) fn bury(&self, id: ActorId, failed: bool) -> Option<Self> {
         self.0.failures.fetch_add(failed.into(), Ordering::Relaxed);
-        self.0.children.lock().remove(&id)
+        let child = self.0.children.lock().remove(&id)?;
+        if failed {
+            *self.0.failed_kinds.lock().entry(child.kind()).or_default() += 1;
+        }
+        Some(child)
     }
 
     /// `ractor` would kill them too, but in the order of a hash map, which no seed replays.
@@ -64,6 +72,11 @@ impl ActorTree {
     /// How many of its children have failed.
     pub fn child_failures(&self) -> u64 {
         self.0.failures.load(Ordering::Relaxed)
+    }
+
+    /// How many actors of each kind have failed, anywhere in the tree that it is part of.
+    pub fn failures(&self) -> BTreeMap<&'static str, u64> {
+        self.0.failed_kinds.lock().clone()
     }
 
     /// Its children, oldest first.

@@ -71,7 +71,14 @@ fn plain(directory: &Path, noise: &[u8]) -> Result<()> {
 
 fn append(ledger: u64, first: u64, body: &Bytes) -> Append {
     let entries = vec![EntryData { head: Bytes::from_static(&[7; 64]), body: body.clone() }];
-    Append { ledger: LedgerId(ledger), first, entries, committed: None, class: AppendClass::Data }
+    Append {
+        ledger: LedgerId(ledger),
+        first,
+        entries,
+        committed: None,
+        class: AppendClass::Data,
+        traces: Vec::new(),
+    }
 }
 
 async fn one_at_a_time(node: LocalNode, body: Bytes) -> Result<()> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use geminga_protocol::trace::TraceContext;
 use serde::{Deserialize, Serialize};
 
 /// The most bytes, heads and bodies together, in one [`Append`], and so in one entry.
@@ -100,6 +101,8 @@ pub struct Append {
     pub committed: Option<EntryId>,
     /// Why they are written.
     pub class: AppendClass,
+    /// The writer's spans for those of them that are traced.
+    pub traces: Vec<TraceContext>,
 }
 
 impl Append {

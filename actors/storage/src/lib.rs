@@ -15,6 +15,7 @@ mod registry;
 mod remote;
 mod service;
 mod start;
+mod trace;
 mod wire;
 
 pub use api::{

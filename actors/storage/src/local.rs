@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::ready;
+use geminga_runtime::Latencies;
+use geminga_runtime::trace::Tracer;
 use tokio::sync::Semaphore;
 
 use crate::api::check_deletion;
@@ -25,16 +27,22 @@ pub struct LocalNode {
     log: Arc<Log>,
     reads: Arc<Semaphore>,
     registrar: Option<Registrar>,
+    tracer: Tracer,
 }
 
 impl LocalNode {
-    pub(crate) fn new(log: Arc<Log>, registrar: Option<Registrar>) -> Self {
-        Self { log, reads: Arc::new(Semaphore::new(READS_MAX)), registrar }
+    pub(crate) fn new(log: Arc<Log>, registrar: Option<Registrar>, tracer: Tracer) -> Self {
+        Self { log, reads: Arc::new(Semaphore::new(READS_MAX)), registrar, tracer }
     }
 
     /// Whether it takes writes.
     pub fn health(&self) -> Health {
         *self.log.health.borrow()
+    }
+
+    /// How long its groups took to write and sync.
+    pub fn syncs(&self) -> Latencies {
+        self.log.syncs.read()
     }
 
     /// Waits until brokers can find the node in the metadata store, if it was given one.
@@ -73,6 +81,9 @@ impl StorageNode for LocalNode {
     }
 
     fn append(&self, append: Append) -> Answer<()> {
+        if !append.traces.is_empty() {
+            return crate::trace::append(&self.log, &self.tracer, append);
+        }
         let class = append.class.into();
         self.log.append(append, class)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use geminga_metadata::Metadata;
 use geminga_protocol::rpc::Listener;
-use geminga_runtime::{Actor, Address, Budget, Cx, Env, Rng, spawn_root};
+use geminga_runtime::{Actor, Address, Budget, Cx, Env, spawn_root};
 
 use crate::actors::{Parts, StorageActor};
 use crate::disk::{Disk, Lane, RealDisk, offload};
@@ -19,7 +19,7 @@ use crate::{Config, LocalNode, NodeId, NodeRecord, OpenError};
 #[derive(Clone)]
 pub struct Storage {
     log: Arc<Log>,
-    rng: Rng,
+    env: Env,
 }
 
 /// How others reach a node. With the default, only its own process can.
@@ -57,7 +57,7 @@ impl Storage {
     /// Like [`Storage::open`], on any disk, such as [`crate::SimDisk::mount`].
     pub async fn open_on(disk: Arc<dyn Disk>, config: Config, env: &Env) -> Result<Self, OpenError> {
         let log = offload(&*disk, Lane::Pool, Log::open(disk.clone(), config, NodeId(env.rng.u64()))).await?;
-        Ok(Self { log: Arc::new(log), rng: env.rng.clone() })
+        Ok(Self { log: Arc::new(log), env: env.clone() })
     }
 
     /// The node that this directory is.
@@ -87,10 +87,10 @@ impl Storage {
         let address = listen.as_ref().map(|listen| listen.advertised.clone());
         let (record, newest) = (NodeRecord { id: self.id(), address, zone }, self.log.table.lock().newest());
         let registrar = metadata.map(|metadata| Registrar::new(metadata, record, newest));
-        let node = LocalNode::new(self.log.clone(), registrar.clone());
+        let node = LocalNode::new(self.log.clone(), registrar.clone(), self.env.tracer.clone());
         let service = listen.map(|listen| Service::new(node.clone(), listen.listener, &listen.budget));
         self.log.add_driver();
-        (node, Driver(Parts { log: self.log.clone(), rng: self.rng.clone(), service, registrar }))
+        (node, Driver(Parts { log: self.log.clone(), rng: self.env.rng.clone(), service, registrar }))
     }
 }
 

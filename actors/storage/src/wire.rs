@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use geminga_protocol::rpc::Payload;
+use geminga_protocol::trace::TraceContext;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -41,17 +42,18 @@ pub(crate) struct WireAppend {
     entries: WireEntries,
     committed: Option<EntryId>,
     class: AppendClass,
+    traces: Vec<TraceContext>,
 }
 
 impl From<Append> for WireAppend {
-    fn from(Append { ledger, first, entries, committed, class }: Append) -> Self {
-        Self { ledger, first, entries: pack(entries), committed, class }
+    fn from(Append { ledger, first, entries, committed, class, traces }: Append) -> Self {
+        Self { ledger, first, entries: pack(entries), committed, class, traces }
     }
 }
 
 impl From<WireAppend> for Append {
-    fn from(WireAppend { ledger, first, entries, committed, class }: WireAppend) -> Self {
-        Self { ledger, first, entries: unpack(entries), committed, class }
+    fn from(WireAppend { ledger, first, entries, committed, class, traces }: WireAppend) -> Self {
+        Self { ledger, first, entries: unpack(entries), committed, class, traces }
     }
 }
 

@@ -15,6 +15,7 @@ mod names;
 pub mod policy;
 pub mod rpc;
 pub mod schema;
+pub mod trace;
 pub mod varint;
 
 pub use error::{Error, ErrorCode, Remedy, Result};

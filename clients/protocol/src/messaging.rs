@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rpc::Payload;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
+use crate::trace::Parents;
 use crate::{ClientName, MessageId, Offset, Origin, Region, Result, SubscriptionName, Timestamp};
 use crate::{TopicId, TopicName};
 
@@ -193,6 +194,8 @@ pub struct Publish {
     pub regions: Option<Vec<Region>>,
     /// The schema of its values, from [`Messaging::producer_schema`].
     pub schema: Option<SchemaVersion>,
+    /// What its messages' `traceparent` headers say, so that the broker need not open it.
+    pub traces: Parents,
     /// A [native batch](crate::batch).
     pub batch: Payload,
 }

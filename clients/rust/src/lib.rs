@@ -50,6 +50,7 @@ pub use bytes::Bytes;
 pub use geminga_protocol::batch::Compression;
 pub use geminga_protocol::messaging::{AccessMode, Acks, Position, SubscriptionType};
 pub use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
+pub use geminga_protocol::trace::TraceContext;
 pub use geminga_protocol::{
     ClientName, Error, ErrorCode, MessageId, NamespaceName, Offset, Origin, Region, Remedy, Result,
     SubscriptionName, TenantName, Timestamp, TopicId, TopicName,

@@ -13,7 +13,7 @@ use crate::chunks::Joined;
 use crate::cluster::Topic;
 use crate::consumer::Receipt;
 use crate::{ClientName, Codec, Error, MessageId, Offset, Origin, Result, Timestamp, TopicName};
-use crate::{SchemaInfo, SchemaVersion};
+use crate::{SchemaInfo, SchemaVersion, TraceContext};
 
 /// A stored batch as it arrived, not yet opened.
 pub(crate) struct Arrival {
@@ -163,6 +163,11 @@ impl<T> Message<T> {
     /// The value of the last header of this name, unless there is none or it is null.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers().filter(|(found, _)| *found == name).last()?.1
+    }
+
+    /// The span that sent it, from its `traceparent` header.
+    pub fn trace_context(&self) -> Option<TraceContext> {
+        TraceContext::parse(self.header(TraceContext::HEADER)?)
     }
 
     /// When the producer was given the message, by the producer's clock.

@@ -237,8 +237,12 @@ impl Replicator {
         {
             self.partition.offer(own.envelope.origin_end());
         }
+        let mut spans = Vec::new();
         let encode = |(follows, entry): (u64, Arc<geminga_entry::Entry>)| {
-            let stored = entry.encode();
+            let to = self.link.region.as_str();
+            let traced = entry.envelope.trace.and_then(|_| self.partition.trace_shipping(&entry, to));
+            let stored = traced.as_ref().map_or(&*entry, |(_, entry)| entry).encode();
+            spans.extend(traced.map(|(span, _)| span));
             Shipped { follows, head: Payload(stored.head), body: Payload(stored.body) }
         };
         let mut entries: Vec<_> = entries.into_iter().map(encode).collect();
@@ -247,7 +251,9 @@ impl Replicator {
             last.body.0 = page.credit.cover(last.body.0.clone());
         }
         let call = async move {
-            answer(data.ship(context(), target, entries).await).map(|()| Done::Shipped(number))
+            let outcome = answer(data.ship(context(), target, entries).await);
+            spans.into_iter().for_each(|span| span.end_as(&outcome));
+            outcome.map(|()| Done::Shipped(number))
         };
         self.run(rpc::start(call), cx);
     }

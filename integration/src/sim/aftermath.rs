@@ -71,6 +71,7 @@ pub fn nothing_left(world: &mut World) {
 const TOPIC_KEYS: &[&str] = &[
     "owners/",
     "chains/",
+    "backlogs/",
     "wake/",
     "ledgers/records/",
     "ledgers/repairs/",

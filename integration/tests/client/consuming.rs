@@ -235,8 +235,16 @@ pub(super) async fn publish_chunks(region: &TestRegion, chunks: &[(u8, u32)]) {
         batch.push(&Draft { value: Some(&[b'0' + message]), ..Draft::default() });
         let chunk = Some(Chunk { message: message.into(), index, count: 2, total_bytes: 2 });
         let batch = Payload(batch.finish(Compression::None));
-        let request =
-            Publish { turn: 0, acks: Acks::All, deliver_at: None, chunk, regions: None, schema: None, batch };
+        let request = Publish {
+            turn: 0,
+            acks: Acks::All,
+            deliver_at: None,
+            chunk,
+            regions: None,
+            schema: None,
+            traces: Default::default(),
+            batch,
+        };
         link.publish(context(), handle, request).await.unwrap().unwrap();
         link.close_producer(context(), handle, false).await.unwrap().unwrap();
     }

@@ -48,6 +48,7 @@ impl Chunker {
             chunk: Some(Chunk { message: self.1, index, count: 2, total_bytes: 2 }),
             regions: None,
             schema: None,
+            traces: Default::default(),
             batch: Payload(batch.finish(Compression::None)),
         };
         self.2 += 1;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use geminga_entry::Entry;
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions};
@@ -28,6 +29,13 @@ pub struct Dispatched {
     pub exhausted: bool,
     /// The credit for the entry's memory, to hold until it has been written out.
     pub credit: Arc<Credit>,
+}
+
+impl Dispatched {
+    /// How many messages it has for the consumer.
+    pub fn messages(&self) -> u64 {
+        self.wanted.iter().map(|range| range.end - range.start).sum()
+    }
 }
 
 /// What [`Consumer::receive`] returns.
@@ -102,7 +110,12 @@ impl Consumer {
 
     /// Waits until there are deliveries or the consumer's activity changes.
     pub fn receive(&self) -> impl Future<Output = Result<Deliveries>> + use<> {
-        self.ask(SubscriptionMsg::Receive)
+        let (partition, name) = (self.partition.clone(), self.subscription.name.clone());
+        self.ask(SubscriptionMsg::Receive).inspect_ok(move |deliveries| {
+            for dispatched in &deliveries.entries {
+                partition.delivered_to(Some(&name), &dispatched.entry, dispatched.messages());
+            }
+        })
     }
 
     /// Acknowledges messages, and waits until that is durable. `credit` is held until then.

@@ -34,6 +34,8 @@ use crate::actor::{BrokerActor, BrokerMsg};
 use crate::cluster::Cluster;
 use crate::cluster::records::{AWAKE, Owner, PartitionKey, Wake, wake_prefix};
 use crate::log::Cache;
+use crate::observe::backlog::Register;
+use crate::observe::traffic::Meters;
 
 /// How long a request waits for its partition to load before the client is told to try again.
 const LOAD_WAIT: Duration = Duration::from_secs(10);
@@ -76,6 +78,8 @@ pub(crate) struct Shared {
     pub loads: Semaphore,
     /// The partitions that are ready for requests. Each adds and removes itself.
     pub serving: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
+    pub traffic: Meters,
+    pub backlogs: Register,
     ids: AtomicU64,
 }
 
@@ -89,7 +93,7 @@ impl Shared {
 /// A running broker. Clones share it, and stay valid when its actor restarts.
 #[derive(Clone)]
 pub struct Broker {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     actor: Supervised<BrokerMsg>,
 }
 
@@ -119,6 +123,8 @@ impl Broker {
             cache: Cache::new(budget.cache_bytes),
             loads: Semaphore::new(LOADS_AT_ONCE),
             serving: Mutex::default(),
+            traffic: Meters::default(),
+            backlogs: Register::default(),
             ids: AtomicU64::new(0),
             env,
             metadata,

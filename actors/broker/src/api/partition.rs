@@ -10,13 +10,14 @@ use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
 use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe};
-use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, SubscriptionName};
+use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Address, Credit, Reply, Share, watch};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::{Consumer, Producer, Progress, Shared};
 use crate::log::{Log, Page, Read};
+use crate::observe::traffic::Counters;
 use crate::partition::{Attachable, ClaimsMsg, PartitionMsg};
 use crate::state::SubscriptionId;
 use crate::subscription::SubscriptionMsg;
@@ -44,6 +45,9 @@ pub(crate) struct Served {
     /// How far each of the topic's followers has got.
     pub followers: watch::Sender<BTreeMap<String, Progress>>,
     pub last_used: Mutex<Option<Instant>>,
+    pub counters: Arc<Counters>,
+    /// When its subscriptions' first unacked messages were stored.
+    pub stored_at: Mutex<BTreeMap<Offset, Timestamp>>,
 }
 
 /// One life of a partition on this broker. Once that ends, calls fail with an error that says to retry.
@@ -273,11 +277,16 @@ impl PartitionHandle {
     /// follow its origin's mark, it and those after it are refused.
     pub fn replicate(
         &self,
-        entries: Vec<Replicated>,
+        mut entries: Vec<Replicated>,
         credit: Credit,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.touch();
+        let spans = if self.is_tracing() { self.trace_replicated(&mut entries) } else { Vec::new() };
         let answer = self.0.address.ask(|reply| PartitionMsg::Replicate(entries, credit, reply));
-        async { answer.await.ok_or_else(super::producer::outcome_unknown)? }
+        async {
+            let outcome = answer.await.unwrap_or_else(|| Err(super::producer::outcome_unknown()));
+            spans.into_iter().for_each(|span| span.end_as(&outcome));
+            outcome
+        }
     }
 }

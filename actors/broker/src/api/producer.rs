@@ -1,8 +1,10 @@
 //! An attached producer.
 
+use futures::FutureExt;
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
+use geminga_protocol::trace::Parents;
 use geminga_protocol::{ClientName, Error, ErrorCode, Result, batch};
 use geminga_runtime::Credit;
 
@@ -34,10 +36,16 @@ impl Producer {
 
     /// Stores a batch. It is queued by the call itself, so calls may be pipelined. `credit` is held until
     /// the batch is committed, whatever its ack level.
-    pub fn publish(&self, request: Publish, credit: Credit) -> impl Future<Output = Result<Receipt>> + use<> {
+    pub fn publish(
+        &self,
+        mut request: Publish,
+        credit: Credit,
+    ) -> impl Future<Output = Result<Receipt>> + use<> {
         let (producer, turn, acks) = (self.id, request.turn, request.acks);
         let copies = Copies::wanted(&self.partition, &request);
-        let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
+        let traces = std::mem::take(&mut request.traces);
+        let mut entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
+        let publishing = self.partition.publishing(&mut entry, &traces);
         let count = entry.as_ref().map_or(0, |entry| entry.envelope.count);
         let early = matches!(acks, Acks::None | Acks::Leader);
         let publish = move |reply| {
@@ -51,6 +59,7 @@ impl Producer {
             }
             Ok(receipt)
         }
+        .inspect(|outcome| publishing.end(outcome))
     }
 
     /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has this producer's name
@@ -61,7 +70,8 @@ impl Producer {
         entry: Entry,
         credit: Credit,
     ) -> impl Future<Output = Result<Receipt>> + use<> {
-        let (producer, entry) = (self.id, checked(entry));
+        let (producer, mut entry) = (self.id, checked(entry));
+        let publishing = self.partition.publishing(&mut entry, &Parents::default());
         let publish = move |reply| {
             PartitionMsg::Publish(Box::new(Publication {
                 producer,
@@ -73,7 +83,7 @@ impl Producer {
             }))
         };
         let answer = self.partition.0.address.ask(publish);
-        async { answer.await.ok_or_else(outcome_unknown)? }
+        async { answer.await.ok_or_else(outcome_unknown)? }.inspect(|outcome| publishing.end(outcome))
     }
 
     fn entry(&self, request: Publish) -> Result<Entry> {

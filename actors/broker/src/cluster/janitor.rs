@@ -123,7 +123,7 @@ async fn remove_topic(shared: &Shared, topic: TopicId) -> Result<()> {
     let metadata = &shared.metadata;
     loop {
         let prefix = format!("{OWNERS}{topic}/");
-        let page = metadata.list::<Ownership>(&prefix, None, Txn::OPS_MAX / 3).await?;
+        let page = metadata.list::<Ownership>(&prefix, None, Txn::OPS_MAX / 4).await?;
         let mut txn = metadata.txn();
         for (index, stored) in &page.items {
             txn =
@@ -131,6 +131,7 @@ async fn remove_topic(shared: &Shared, topic: TopicId) -> Result<()> {
             if let Ok(index) = index.parse() {
                 let key = PartitionKey { topic, index };
                 txn = txn
+                    .delete(&key.backlog_key())
                     .delete(&key.wake_key(AWAKE))
                     .delete(&key.wake_key(stored.value.wake.unwrap_or(AWAKE)));
             }

@@ -6,6 +6,7 @@
 //! | `owners/<topic id>/<partition>` | [`Ownership`]. Its revision guards every other write for the partition |
 //! | `chains/<topic id>/<partition>/<ledger id>` | [`Link`], for each ledger that the partition has |
 //! | `wake/<time>/<topic id>/<partition>` | [`Wake`]: from this time on, the partition must be loaded |
+//! | `backlogs/<topic id>/<partition>` | [`crate::Backlogs`], as they were when it was last unloaded |
 
 use std::collections::BTreeMap;
 
@@ -20,6 +21,7 @@ pub(crate) const MEMBERS: &str = "brokers/";
 pub(crate) const OWNERS: &str = "owners/";
 pub(crate) const CHAINS: &str = "chains/";
 pub(crate) const WAKE: &str = "wake/";
+pub(crate) const BACKLOGS: &str = "backlogs/";
 
 /// The wake time of a partition that is loaded. It stays if the owner dies or hands over, so another
 /// broker loads the partition with no client asking, and ships what was not shipped.
@@ -46,6 +48,10 @@ impl PartitionKey {
 
     pub fn owner_key(self) -> String {
         format!("{OWNERS}{self}")
+    }
+
+    pub fn backlog_key(self) -> String {
+        format!("{BACKLOGS}{self}")
     }
 
     pub fn chain_prefix(self) -> String {

@@ -12,6 +12,7 @@ use super::load::Loaded;
 use super::refresh::Reading;
 use super::{Attachable, ClaimsMsg, ProducerId, Publication};
 use crate::log::Segment;
+use crate::observe::backlog::Standing;
 use crate::state::{CursorChange, SubscriptionId};
 use crate::subscription::{Durable, SubscriptionMsg};
 use crate::{PartitionHandle, Replicated};
@@ -39,6 +40,8 @@ pub(crate) enum PartitionMsg {
     Probe(Reply<Result<()>>),
     Compact(Reply<Result<()>>),
     Unload,
+    /// Answered from memory, and even while it closes.
+    Standings(Reply<Vec<Standing>>),
     /// Lends the actor of one of its ledgers, which has this many entries unless it is being written.
     Ledger(LedgerId, u64, Reply<LedgerHandle>),
 

@@ -168,6 +168,8 @@ impl Partition {
             topic: topic.clone().into(),
             followers: Default::default(),
             last_used: Default::default(),
+            counters: shared.traffic.counters(&topic.name),
+            stored_at: Default::default(),
         };
         let mut partition = Self {
             handle: PartitionHandle(Arc::new(served)),
@@ -236,6 +238,7 @@ impl Partition {
             PartitionMsg::Deleted(result) => result?,
             PartitionMsg::Release(wake) => self.release(wake, cx),
             PartitionMsg::Closed => cx.address().stop(),
+            PartitionMsg::Standings(reply) => drop(reply.send(self.standings())),
             PartitionMsg::Publish(publication) if self.closing => {
                 drop(publication.reply.send(Err(crate::moved())))
             }
@@ -293,6 +296,7 @@ impl Partition {
     fn serve(&mut self, cx: &mut Cx) {
         self.ready = true;
         self.shared.serving.lock().insert(self.store.key, self.handle.clone());
+        self.shared.backlogs.loaded.lock().insert(self.store.key, self.handle.clone());
         // From here on it is told of changes, and one may have come since its refresh.
         self.adopt_followers(cx);
         for (topic, reply) in std::mem::take(&mut self.askers) {
@@ -396,5 +400,7 @@ impl Partition {
 impl Drop for Partition {
     fn drop(&mut self) {
         self.withdraw();
+        let (key, mut loaded) = (self.store.key, self.shared.backlogs.loaded.lock());
+        loaded.extract_if(key..=key, |_, handle| *handle == self.handle).for_each(drop);
     }
 }

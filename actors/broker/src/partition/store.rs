@@ -10,6 +10,7 @@ use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 use geminga_runtime::Backoff;
 use tokio::time::Instant;
 
+use crate::Backlogs;
 use crate::api::Shared;
 use crate::cluster::records::{AWAKE, Link, MEMBERS, Ownership, PartitionKey, Wake, linked_ledger};
 
@@ -54,6 +55,10 @@ impl Store {
             }
             if let Some(time) = before.as_ref().and_then(|before| before.wake) {
                 txn = txn.delete(&key.wake_key(time));
+            }
+            // Its own record stands in while it loads. Another broker would go on reporting its own.
+            if !shared.backlogs.was_left_by(key, &cluster.me.address) {
+                txn = txn.delete(&key.backlog_key());
             }
             let mint = || Origin { region: shared.catalog.region().clone(), epoch: shared.env.rng.u64() };
             let ownership = Ownership {
@@ -139,21 +144,28 @@ impl Store {
     }
 
     /// Gives the partition up, to be loaded again by `wake` at the latest.
-    pub async fn release(&self, wake: Option<Timestamp>) -> Result<()> {
+    pub async fn release(&self, wake: Option<Timestamp>, backlogs: Option<Backlogs>) -> Result<()> {
+        let leaving = || match &backlogs {
+            Some(backlogs) => self.txn().put(&self.key.backlog_key(), backlogs),
+            None => self.txn().delete(&self.key.backlog_key()),
+        };
+        // The watch will say the same, but only after the partition has stopped answering for itself.
+        let left = || self.shared.backlogs.set_idle(self.key, backlogs.clone());
         let (awake, owner_key) = (self.key.wake_key(AWAKE), self.key.owner_key());
         let released = |wake| Ownership { owner: None, wake, ..self.ownership.clone() };
         if wake != Some(AWAKE) {
             // The janitor writes this key to ask for another look, and then the partition stays awake.
             let txn =
-                self.txn().when_at(&awake, self.revision).delete(&awake).put(&owner_key, &released(wake));
+                leaving().when_at(&awake, self.revision).delete(&awake).put(&owner_key, &released(wake));
             let txn =
                 wake.into_iter().fold(txn, |txn, time| txn.put(&self.key.wake_key(time), &Wake::default()));
             if txn.commit().await?.committed().is_some() {
+                left();
                 return Ok(());
             }
         }
-        let txn = self.txn().put(&owner_key, &released(Some(AWAKE))).put(&awake, &Wake::default());
-        txn.commit().await?.committed().map(drop).ok_or_else(crate::moved)
+        let txn = leaving().put(&owner_key, &released(Some(AWAKE))).put(&awake, &Wake::default());
+        txn.commit().await?.committed().map(|_| left()).ok_or_else(crate::moved)
     }
 }
 

@@ -8,6 +8,7 @@ use geminga_protocol::{Offset, Result, SubscriptionName};
 use geminga_runtime::{Address, Exit, Reply};
 
 use super::{Cx, Partition, PartitionMsg};
+use crate::observe::backlog::Standing;
 use crate::state::{Change, Cursor, SubscriptionId, SubscriptionState};
 use crate::subscription::{Setup, Subscription, SubscriptionMsg};
 
@@ -16,6 +17,7 @@ use crate::subscription::{Setup, Subscription, SubscriptionMsg};
 pub(crate) struct Attachable {
     pub address: Address<SubscriptionMsg>,
     pub deleted: Arc<AtomicBool>,
+    pub name: SubscriptionName,
 }
 
 impl Attachable {
@@ -77,7 +79,18 @@ impl Partition {
         };
         let on_exit = move |exit| PartitionMsg::SubscriptionEnded(id, exit);
         let address = cx.child(state.name.to_string(), move |_| Subscription::new(setup), on_exit);
-        self.subscriptions.0.insert(id, Attachable { address, deleted: Arc::default() });
+        self.subscriptions
+            .0
+            .insert(id, Attachable { address, deleted: Arc::default(), name: state.name.clone() });
+    }
+
+    /// Where each subscription stands, by the partition's copy of its cursor.
+    pub(super) fn standings(&self) -> Vec<Standing> {
+        let range = self.log.range();
+        let standing = |SubscriptionState { name, cursor, .. }: &SubscriptionState| {
+            (name.clone(), cursor.next_open(range.start), cursor.backlog(range.clone()))
+        };
+        self.state.subscriptions.values().map(standing).collect()
     }
 
     pub(super) fn subscription_ended(&mut self, id: SubscriptionId, exit: &Exit, cx: &mut Cx) {

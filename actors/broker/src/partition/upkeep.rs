@@ -211,11 +211,14 @@ impl Partition {
     pub(super) fn release(&mut self, wake: Option<Timestamp>, cx: &mut Cx) {
         let open = [&self.writer.ledger, &self.journal.ledger].into_iter().flatten();
         let closes = futures::future::join_all(open.map(|ledger| ledger.handle.close()));
-        let store = self.store.clone();
+        let (store, handle) = (self.store.clone(), self.handle.clone());
+        // One that stays awake is about to be loaded again, and speaks for itself then.
+        let standings = if wake == Some(AWAKE) { Vec::new() } else { self.standings() };
         cx.run(async move {
             // Whatever fails here, the next owner's recovery makes good.
             closes.await;
-            drop(store.release(wake).await);
+            let backlogs = handle.backlogs(standings, Instant::now()).await.for_record();
+            drop(store.release(wake, backlogs).await);
             PartitionMsg::Closed
         });
     }

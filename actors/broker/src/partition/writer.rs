@@ -15,6 +15,7 @@ use super::{Cx, Partition, PartitionMsg, ProducerId, Role, retention};
 use crate::Replicated;
 use crate::cluster::records::Link;
 use crate::log::{Marks, Segment};
+use crate::observe::traffic::Flow;
 use crate::subscription::SubscriptionMsg;
 
 /// Runs once every write before it is committed or refused.
@@ -172,6 +173,11 @@ impl Partition {
         };
         if let Some(ledger) = self.writer.ledger.as_mut().filter(|_| !entries.is_empty()) {
             let encoded: Vec<_> = entries.iter().map(Entry::encode).collect();
+            if self.handle.is_tracing() {
+                let traced =
+                    (ledger.entries..).zip(&entries).filter_map(|(id, it)| Some((id, it.envelope.trace?)));
+                traced.for_each(|(id, parent)| ledger.handle.trace(id, parent));
+            }
             ledger.entries += encoded.len() as u64;
             ledger.bytes += encoded.iter().map(|data| data.len() as u64).sum::<u64>();
             ledger.handle.append(encoded);
@@ -211,6 +217,10 @@ impl Partition {
             return;
         }
         let entries: Vec<_> = self.writer.uncommitted.drain(..count).collect();
+        for entry in &entries {
+            let flow = if entry.envelope.origin == self.log.origin { Flow::In } else { Flow::Replicated };
+            self.handle.0.counters.add(flow, entry.envelope.count.into(), entry.body.len() as u64);
+        }
         self.apply_waiting_claims(&entries);
         self.log.extend(entries.clone());
         let index = self.log.index.read();

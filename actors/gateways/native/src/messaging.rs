@@ -211,8 +211,8 @@ impl Messaging for Call<'_> {
             exhausted: false,
             credit: page.credit.clone(),
         };
-        let deliveries =
-            page.entries.iter().map(dispatch).filter(|entry| !entry.wanted.is_empty()).map(delivery);
+        let deliveries = page.entries.iter().map(dispatch).filter(|entry| !entry.wanted.is_empty());
+        let deliveries = deliveries.inspect(|it| partition.delivered(&it.entry, it.messages())).map(delivery);
         Ok(Fetched {
             deliveries: deliveries.collect(),
             next: page.span.end,

@@ -175,7 +175,14 @@ impl Mender<'_> {
                 sources.sort_by_key(|node| !self.held.get(node).is_some_and(has_it));
                 let read = Read { ledger, first, last: end - 1, bytes_max: COPY_BYTES, fence: false };
                 let (_, entries) = fetch(directory, &sources, read).await.map_err(|_| Lack::Entries)?;
-                let append = Append { ledger, first, entries, committed: None, class: AppendClass::Repair };
+                let append = Append {
+                    ledger,
+                    first,
+                    entries,
+                    committed: None,
+                    class: AppendClass::Repair,
+                    traces: Vec::new(),
+                };
                 first += append.entries.len() as u64;
                 let share = (self.shared.config.repair_bytes_per_second / MENDING_MAX as u64).max(1);
                 let pace = tokio::time::sleep(Duration::from_secs_f64(append.bytes() as f64 / share as f64));

@@ -2,18 +2,21 @@
 
 mod ensemble;
 mod lanes;
+mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use geminga_metadata::Condition;
+use geminga_protocol::trace::TraceContext;
 use geminga_runtime::{Cx, Reply};
-use geminga_storage::{Append, AppendClass, EntryData, LedgerId, NodeId, StorageError};
+use geminga_storage::{Append, AppendClass, EntryData, EntryId, LedgerId, NodeId, StorageError};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::lanes::Task;
 use self::lanes::{LaneId, Lanes};
+use self::trace::Spans;
 use crate::actor::Msg;
 use crate::quorum::{Quorum, Refusal, Run, STALL_MAX};
 use crate::read::Source;
@@ -67,6 +70,7 @@ pub(crate) struct Writer {
     on_event: Box<dyn Fn(LedgerEvent) + Send>,
     quorum: Quorum,
     lanes: Lanes,
+    spans: Spans,
     errand: Option<(Errand, Task)>,
     timer: Option<(Instant, Task)>,
     closers: Vec<Reply<Result<u64, LedgerError>>>,
@@ -103,6 +107,7 @@ impl Writer {
             source,
             on_event,
             lanes: Lanes::default(),
+            spans: Spans::default(),
             errand: None,
             timer: None,
             closers: Vec::new(),
@@ -127,6 +132,10 @@ impl Writer {
         self.quorum.append(entries, now);
         self.drive(now, cx);
         None
+    }
+
+    pub fn trace(&mut self, entry: EntryId, parent: TraceContext) {
+        self.spans.start(&self.ledgers.0.env.tracer, parent, (self.id, entry), &self.spec);
     }
 
     pub fn close(&mut self, reply: Reply<Result<u64, LedgerError>>, cx: &mut Cx<Ledger>) -> Option<Ending> {
@@ -190,7 +199,9 @@ impl Writer {
             LedgerClass::State => AppendClass::State,
         };
         while let Some(Run { node, first, entries }) = self.quorum.poll_run(now) {
-            let append = Append { ledger: self.id, first, entries, committed, class };
+            let run = first..first + entries.len() as u64;
+            let traces = if self.spans.any() { self.spans.within(run) } else { Vec::new() };
+            let append = Append { ledger: self.id, first, entries, committed, class, traces };
             self.lanes.push(node, self.ledgers.0.directory.send(node, |to| to.append(append)), cx);
         }
         let mut wake = self.quorum.deadline(now);
@@ -222,6 +233,9 @@ impl Writer {
             self.lag_bytes = lag_bytes;
         }
         if self.committed() > before {
+            if self.spans.any() {
+                self.spans.committed(self.quorum.committed());
+            }
             self.full.clear();
             self.last_refusal = None;
             (self.on_event)(LedgerEvent::Committed(self.committed()));

@@ -129,6 +129,13 @@ impl MetadataStore for EtcdStore {
     async fn watch(&self, prefix: &str) -> Result<Changes> {
         self.watch_from(prefix, Revision(0)).await
     }
+
+    async fn bytes(&self) -> Result<Option<u64>> {
+        let ask = |connection: Connection| async move {
+            Ok(Some(client(&connection).status().await?.db_size() as u64))
+        };
+        self.endpoints.any(ask).await
+    }
 }
 
 fn client(connection: &Connection) -> Client {

@@ -100,8 +100,10 @@ impl Log {
     }
 
     async fn commit(&self, tail: &mut Tail, mut group: Group) {
+        let began = Instant::now();
         let written = self.write(tail, &mut group).await;
         if let Ok((segment, offset, length)) = written {
+            self.syncs.record(began.elapsed());
             let runs = self.apply(&group, segment, offset, length);
             tail.active.iter_mut().for_each(|active| active.runs = runs);
         }

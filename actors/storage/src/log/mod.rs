@@ -19,7 +19,7 @@ mod table;
 
 use std::sync::Arc;
 
-use geminga_runtime::watch;
+use geminga_runtime::{Latency, watch};
 use parking_lot::Mutex;
 pub(crate) use queue::{Chore, Class};
 pub(crate) use reclaim::Reclaim;
@@ -36,6 +36,7 @@ pub(crate) struct Log {
     pub(crate) table: Mutex<table::Table>,
     pub(crate) health: watch::Sender<Health>,
     pub(crate) wake: Wake,
+    pub(crate) syncs: Latency,
     files: files::Files,
     sizes: space::Sizes,
     queue: Mutex<queue::Queue>,

@@ -204,7 +204,14 @@ impl Log {
                 if let ReadOutcome::Entries(copies) = self.read(read).await? {
                     entries.start += copies.len() as u64;
                     let class = AppendClass::Repair;
-                    return Ok(Some(Append { ledger, first, entries: copies, committed: None, class }));
+                    return Ok(Some(Append {
+                        ledger,
+                        first,
+                        entries: copies,
+                        committed: None,
+                        class,
+                        traces: Vec::new(),
+                    }));
                 }
             }
             Located::Vanished { entries, moves } => self.report(ledger, entries, moves),

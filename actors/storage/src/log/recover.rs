@@ -77,6 +77,7 @@ impl Log {
             table: Mutex::new(table),
             health: watch::Sender::new(Health::Up),
             wake: Default::default(),
+            syncs: Default::default(),
             files,
             sizes: Sizes::new(disk_bytes, config.segment_bytes_max),
             config,

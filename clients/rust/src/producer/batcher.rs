@@ -7,6 +7,7 @@ use std::time::Duration;
 use geminga_protocol::batch::{BatchBuilder, Draft, HEADER_BYTES};
 use geminga_protocol::limits::{CHUNKS_MAX, ENTRY_BYTES_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::Chunk;
+use geminga_protocol::trace::{Parents, TraceContext};
 use tokio::time::Instant;
 
 use super::outcome::{Confirmation, Slot};
@@ -54,6 +55,7 @@ pub(super) struct Parcel<'a> {
     pub sequence: Option<u64>,
     pub deliver_at: Option<Timestamp>,
     pub regions: Option<&'a [Region]>,
+    pub trace: Option<TraceContext>,
 }
 
 /// What is owed when a batch ends.
@@ -73,6 +75,7 @@ pub(super) struct Unsent {
     pub deliver_at: Option<Timestamp>,
     pub chunk: Option<Chunk>,
     pub regions: Option<Vec<Region>>,
+    pub traces: Parents,
     pub ticket: Ticket,
 }
 
@@ -80,6 +83,7 @@ pub(super) struct Unsent {
 struct Open {
     builder: BatchBuilder,
     regions: Option<Vec<Region>>,
+    traces: Parents,
     slot: Arc<Slot>,
     capacity: usize,
     last_sequence: u64,
@@ -145,7 +149,7 @@ impl Batcher {
             draft.publish_time = ambient.time();
             self.push_alone(&draft, parcel, ambient)?
         } else {
-            self.push_batched(&mut draft, size, parcel.regions, ambient)
+            self.push_batched(&mut draft, size, parcel, ambient)
         };
         self.next_sequence = self.next_sequence.max(after);
         self.given_sequences |= parcel.sequence.is_some();
@@ -157,14 +161,14 @@ impl Batcher {
         &mut self,
         draft: &mut Draft<'_>,
         size: usize,
-        regions: Option<&[Region]>,
+        Parcel { regions, trace, .. }: &Parcel<'_>,
         ambient: &impl Ambient,
     ) -> Pushed {
         let Batching { bytes: bytes_max, messages: messages_max, .. } = self.batching;
         let fits = |open: &Open| {
             open.builder.bytes() + size <= bytes_max
                 && draft.sequence > open.last_sequence
-                && open.regions.as_deref() == regions
+                && open.regions.as_deref() == *regions
         };
         let mut news = !self.open.as_ref().is_some_and(fits);
         let mut memory_bytes = 0;
@@ -178,6 +182,7 @@ impl Batcher {
             Open {
                 builder: BatchBuilder::with_capacity(capacity),
                 regions: regions.map(<[Region]>::to_vec),
+                traces: Parents::default(),
                 slot: Slot::new(self.partition),
                 capacity,
                 last_sequence: 0,
@@ -192,6 +197,9 @@ impl Batcher {
         }
         draft.publish_time = open.time;
         open.builder.push(draft);
+        if let Some(context) = trace {
+            open.traces.add(*context);
+        }
         open.last_sequence = draft.sequence;
         if open.builder.bytes() > open.capacity {
             let grown = open.builder.bytes().max(2 * open.capacity);
@@ -237,6 +245,7 @@ impl Batcher {
                 deliver_at: parcel.deliver_at,
                 chunk: message.map(|message| Chunk { message, index, count, total_bytes }),
                 regions: parcel.regions.map(<[Region]>::to_vec),
+                traces: parcel.trace.into_iter().collect(),
                 ticket,
             });
         }
@@ -245,13 +254,14 @@ impl Batcher {
 
     /// Closes the open batch, so that it goes without lingering. Returns whether there was one.
     pub fn seal(&mut self) -> bool {
-        let Some(Open { builder, regions, slot, capacity, last_sequence, .. }) = self.open.take() else {
+        let Some(Open { builder, regions, traces, slot, capacity, last_sequence, .. }) = self.open.take()
+        else {
             return false;
         };
         self.capacity_hint = (builder.bytes() + builder.bytes() / 4).min(self.batching.bytes);
         let memory_bytes = BATCH_OVERHEAD_BYTES + capacity;
         let ticket = Ticket { slot: Some(slot), messages: builder.count(), last_sequence, memory_bytes };
-        self.sealed.push_back(Unsent { builder, deliver_at: None, chunk: None, regions, ticket });
+        self.sealed.push_back(Unsent { builder, deliver_at: None, chunk: None, regions, traces, ticket });
         true
     }
 

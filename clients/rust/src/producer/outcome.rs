@@ -92,12 +92,21 @@ pub struct Confirmation {
     index: u32,
     /// Its place among the slot's wakers, once it has been polled.
     waker: Option<u32>,
+    /// Whether a failure that it gives counts as told to the application.
+    tells: bool,
 }
 
 impl Confirmation {
     #[inline]
     pub(super) fn new(slot: Arc<Slot>, index: u32) -> Self {
-        Self { slot, index, waker: None }
+        Self { slot, index, waker: None, tells: true }
+    }
+
+    /// Another way to the same outcome, for tracing or counting. Seeing a failure through it does not count as
+    /// being told, so the partition stays halted until the application itself has heard.
+    #[must_use]
+    pub fn observer(&self) -> Self {
+        Self { tells: false, ..Self::new(self.slot.clone(), self.index) }
     }
 
     /// The partition that the message goes to.
@@ -120,7 +129,7 @@ impl Confirmation {
             Ok(Receipt::Stored { .. } | Receipt::Duplicate) => Ok(Sent::Duplicate),
             Ok(Receipt::Accepted) => Ok(Sent::Accepted),
             Err((error, told)) => {
-                told.store(true, Ordering::Relaxed);
+                told.fetch_or(self.tells, Ordering::Relaxed);
                 Err(error.clone())
             }
         })

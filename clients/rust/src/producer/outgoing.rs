@@ -8,7 +8,7 @@ use geminga_protocol::batch::Draft;
 
 use super::batcher::Parcel;
 use super::{Confirmation, Producer, SendError};
-use crate::{Codec, Error, Region, Result, Timestamp};
+use crate::{Codec, Error, Region, Result, Timestamp, TraceContext};
 
 /// A message being put together, from [`Producer::message`]. Only headers and regions allocate.
 #[must_use = "a message does nothing until `send`"]
@@ -49,8 +49,17 @@ impl<'a, T: Codec> Outgoing<'a, T> {
 
     /// Adds a header. Headers keep their order, and a name may repeat.
     pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        if name == TraceContext::HEADER {
+            self.parcel.trace = TraceContext::parse(value.as_ref());
+        }
         self.headers.push((name.into(), Some(Bytes::copy_from_slice(value.as_ref()))));
         self
+    }
+
+    /// Says which span sends the message, as its `traceparent` header. Brokers continue that trace, as they do
+    /// when a propagator sets the header by name.
+    pub fn trace_context(self, context: TraceContext) -> Self {
+        self.header(TraceContext::HEADER, context.to_string())
     }
 
     /// Adds a header whose value is null.

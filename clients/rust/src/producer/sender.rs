@@ -194,7 +194,7 @@ impl Sender {
             }
             let Some(unsent) = batcher.pop(load, now) else { return Some(batcher.due(load)) };
             drop(queue);
-            let Unsent { builder, deliver_at, chunk, regions, ticket } = unsent;
+            let Unsent { builder, deliver_at, chunk, regions, traces, ticket } = unsent;
             let acks = match self.shared.options.acks {
                 // A chunk is not kept once it is answered, and the later ones are useless without it.
                 Acks::None | Acks::Leader if chunk.is_some_and(|chunk| !chunk.is_last()) => Acks::All,
@@ -203,7 +203,7 @@ impl Sender {
             let batch = Payload(builder.finish(self.shared.options.compression));
             let schema = self.shared.schema;
             self.outbox.push(
-                Publish { turn: 0, acks, deliver_at, chunk, regions, schema, batch },
+                Publish { turn: 0, acks, deliver_at, chunk, regions, schema, traces, batch },
                 ticket,
                 now,
             );

@@ -188,7 +188,8 @@ fn after_a_failure_a_partition_takes_nothing_until_the_application_is_told() {
         queue.fail(0, Vec::new(), &full);
         (queue, confirmation)
     };
-    let (mut queue, _) = failed();
+    let (mut queue, confirmation) = failed();
+    assert!(matches!(confirmation.observer().outcome(), Some(Err(_))));
     assert!(admit(&mut queue, Some(1), b"a").is_ok());
     assert_eq!(admit(&mut queue, Some(0), b"a").unwrap_err().code(), ErrorCode::STORAGE_FULL);
     assert!(admit(&mut queue, Some(0), b"a").is_ok());
@@ -211,6 +212,7 @@ fn request(number: u8) -> Publish {
         chunk: None,
         regions: None,
         schema: None,
+        traces: Default::default(),
         batch: Payload(vec![number].into()),
     }
 }

@@ -235,7 +235,15 @@ impl Consumer {
     async fn fed(&mut self, fed: Fed) {
         self.feed = None;
         let entries = match (fed, &mut self.source) {
-            (Fed::Page(page), Source::Reader(reader)) => reader.take(page, self.permits),
+            (Fed::Page(page), Source::Reader(reader)) => {
+                let (taken, place) = (reader.take(page, self.permits), &self.request.partition);
+                if let Some(partition) =
+                    self.link.gateway.broker.serving_partition(place.topic_id, place.index)
+                {
+                    taken.iter().for_each(|it| partition.delivered(&it.entry, it.messages()));
+                }
+                taken
+            }
             (Fed::Deliveries(Deliveries { entries, active }), Source::Subscription(attached)) => {
                 // Only permits limit this protocol's consumers.
                 attached.flow(0, entries.iter().map(|delivery| delivery.entry.body.len() as u32).sum());
