@@ -91,9 +91,10 @@ impl Geo {
         let actor = self.0.actor.get_or_init(|| cx.supervise(self.0.region.as_str(), make));
         actor.address().send(GeoMsg::Changed);
         let geo = self.0.clone();
-        let serve: ServeConnection =
-            Arc::new(move |socket| service::serve(geo.clone(), broker.clone(), socket).boxed());
-        cx.supervise("peer", move |cx| Acceptor::start(listener.clone(), serve.clone(), cx));
+        let serve: ServeConnection = Arc::new(move |socket, arrival| {
+            service::serve(geo.clone(), broker.clone(), socket, arrival).boxed()
+        });
+        Acceptor::supervise(vec![("peer", listener)], serve, cx);
     }
 
     /// The broker's part in the instance.

@@ -10,7 +10,7 @@ use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Json, ServiceId, Socket, handshake};
 use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId, TopicName};
 use geminga_runtime::Credit;
-use geminga_runtime::server::{Admission, serve_calls};
+use geminga_runtime::server::{Admission, Arrival, serve_calls};
 use geminga_storage::EntryData;
 use tarpc::context::Context;
 use tarpc::server::Serve;
@@ -19,8 +19,15 @@ use crate::geo::Shared;
 use crate::status::share::{Share, share};
 use crate::wire::{Hello, Opened, Peer, Shipped, Target, Welcome};
 
-pub(crate) async fn serve(geo: Arc<Shared>, broker: Broker, mut socket: Box<dyn Socket>) -> io::Result<()> {
+pub(crate) async fn serve(
+    geo: Arc<Shared>,
+    broker: Broker,
+    mut socket: Box<dyn Socket>,
+    arrival: Arrival,
+) -> io::Result<()> {
     handshake::answer(&mut socket, &[ServiceId::LINK]).await?;
+    // A port that has TLS lets only nodes get this far.
+    arrival.admit();
     let control = broker.budget().control.clone();
     let admission = Admission { payloads: geo.incoming.clone(), replies: control.clone(), control };
     let (geo, broker, caller, context) = (&*geo, &broker, &OnceLock::new(), rpc::context());

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | test through the typed client, and reach the node's actors | [`TestRegion`] |
 //! | test `geminga serve` or `dev` and the client commands | [`Server`] |
+//! | do so with TLS, authentication and roles | [`Secured`] |
 //! | run etcd, brokers and storage nodes as processes | [`cluster::Cluster`] |
 //! | run them in containers, and cut links | [`containers::Testbed`] |
 //! | drive another project's client from Python | [`python_test`] |
@@ -17,6 +18,7 @@ mod ports;
 mod process;
 mod python;
 mod region;
+mod secured;
 mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -28,6 +30,7 @@ pub use process::{Ended, Process, geminga, program, use_program};
 pub use python::{passes, python_test};
 pub use region::TestRegion;
 pub use rustix::process::Signal;
+pub use secured::{Keys, Secured};
 pub use server::Server;
 
 /// How long the harness waits for anything before it fails the test.

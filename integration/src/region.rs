@@ -5,7 +5,7 @@ use std::path::Path;
 
 use geminga_client::Client;
 use geminga_metadata::EmbeddedStore;
-use geminga_node::{Host, Node, NodeConfig};
+use geminga_node::{Endpoint, Host, Node, NodeConfig};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tracing_subscriber::EnvFilter;
@@ -41,9 +41,9 @@ impl TestRegion {
         let (ports, directory) =
             (Ports::claim(), TempDir::new().expect("the temporary directory can be written"));
         let mut config = NodeConfig::clustered("us".parse().expect("it is a name"));
-        (config.ports.native, config.ports.http) = (Some(ports.port(0)), Some(ports.port(1)));
-        config.ports.pulsar = Some(ports.port(2));
-        (config.ports.kafka, config.ports.flight) = (Some(ports.port(3)), Some(ports.port(4)));
+        for (index, endpoint) in (0..).zip(Endpoint::ALL) {
+            config.ports[endpoint] = Some(ports.port(index));
+        }
         config.storage.segment_bytes_max = 16 << 20;
         change(&mut config);
         let mut region = Self { life: None, config, ports, directory };
@@ -108,7 +108,7 @@ impl TestRegion {
             file.map_or(true, |file| file.try_lock().is_ok() && file.unlock().is_ok())
         };
         [".", "storage", EmbeddedStore::FILE].into_iter().all(is_unlocked)
-            && !(0..5).any(|index| is_listening(self.ports.port(index)))
+            && !(0..Endpoint::ALL.len() as u16).any(|index| is_listening(self.ports.port(index)))
     }
 
     /// [`TestRegion::crash`], then [`TestRegion::resume`].

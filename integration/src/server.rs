@@ -8,6 +8,21 @@ use tempfile::TempDir;
 
 use crate::{Ended, Ports, Process, geminga};
 
+/// In the order of their ports. Each region of `dev` has the first ten, and only `serve` opens the last.
+const LISTENERS: [&str; 11] = [
+    "native",
+    "http",
+    "https",
+    "peer",
+    "pulsar",
+    "kafka",
+    "flight",
+    "native-tls",
+    "pulsar-tls",
+    "kafka-tls",
+    "storage",
+];
+
 /// A server process. It is killed when this is dropped.
 pub struct Server {
     process: Option<Process>,
@@ -34,9 +49,9 @@ impl Server {
     pub fn command(&self) -> Command {
         let mut command = geminga(&self.arguments);
         command.env("GEMINGA_DATA_DIR", self.directory());
-        for (index, listener) in (0..).zip(["NATIVE", "HTTP", "STORAGE", "PEER", "PULSAR", "KAFKA", "FLIGHT"])
-        {
-            command.env(format!("GEMINGA_{listener}_PORT"), self.ports.port(index).to_string());
+        for (index, listener) in (0..).zip(LISTENERS) {
+            let variable = format!("GEMINGA_{}_PORT", listener.replace('-', "_").to_uppercase());
+            command.env(variable, self.ports.port(index).to_string());
         }
         command
     }
@@ -74,6 +89,12 @@ impl Server {
         self.directory.path()
     }
 
+    /// Where a listener is, such as `kafka-tls`, in a region of `dev` counted from 0.
+    pub fn address(&self, listener: &str, region: u16) -> String {
+        let index = LISTENERS.iter().position(|name| *name == listener).expect("there is such a listener");
+        self.ports.address(index as u16 + 10 * region)
+    }
+
     /// Where clients reach it. Under `dev`, the first region.
     pub fn url(&self) -> String {
         self.region_url(0)
@@ -81,32 +102,32 @@ impl Server {
 
     /// Where clients reach a region of `dev`, counted from 0.
     pub fn region_url(&self, region: u16) -> String {
-        self.ports.address(10 * region)
+        self.address("native", region)
     }
 
     /// Where its HTTP listener is.
     pub fn http_address(&self) -> String {
-        self.ports.address(1)
+        self.address("http", 0)
     }
 
     /// Where Pulsar's clients reach it, or a region of `dev` counted from 0.
     pub fn pulsar_address(&self, region: u16) -> String {
-        self.ports.address(4 + 10 * region)
+        self.address("pulsar", region)
     }
 
     /// Likewise for Kafka's clients.
     pub fn kafka_address(&self, region: u16) -> String {
-        self.ports.address(5 + 10 * region)
+        self.address("kafka", region)
     }
 
     /// Likewise for Arrow Flight.
     pub fn flight_address(&self, region: u16) -> String {
-        self.ports.address(6 + 10 * region)
+        self.address("flight", region)
     }
 
     /// Where its storage listener is, in a cluster.
     pub fn storage_address(&self) -> String {
-        self.ports.address(2)
+        self.address("storage", 0)
     }
 
     /// A client command aimed at it.

@@ -171,7 +171,7 @@ impl Catalog {
         .await
     }
 
-    async fn update(
+    pub(crate) async fn update(
         &self,
         scope: Scope,
         change: &PolicyChange,

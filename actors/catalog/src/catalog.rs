@@ -7,7 +7,7 @@ use geminga_metadata::{Metadata, Outcome};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, ErrorCode, Region, Result};
 use geminga_runtime::Env;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use crate::authority::Standalone;
 use crate::cache::Cache;
@@ -36,6 +36,7 @@ pub(crate) struct Shared {
     pub(crate) region: Region,
     pub(crate) defaults: EffectivePolicies,
     pub(crate) feed: broadcast::Sender<CatalogChange>,
+    pub(crate) rights_version: watch::Sender<u64>,
     /// A client leaves all partitions at once, and each changes one record. They take turns here.
     pub(crate) leaving: tokio::sync::Mutex<()>,
     initialized: AtomicBool,
@@ -74,6 +75,7 @@ impl Catalog {
             region,
             defaults,
             feed,
+            rights_version: watch::Sender::new(0),
             leaving: Default::default(),
             initialized: false.into(),
         }))
@@ -185,6 +187,9 @@ impl Catalog {
         })?;
         // The change is made. If this read fails, the cache catches up when the store is back.
         drop(self.local_lineage(scope, Read::Fresh).await);
+        if !matches!(scope, Scope::Topic(_)) {
+            self.note_rights_change();
+        }
         Ok(())
     }
 

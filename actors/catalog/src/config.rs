@@ -1,6 +1,7 @@
 //! Configuration as it is stored, and everything that one change to it must write.
 
 use geminga_metadata::{Changes, Condition, Metadata, Record, Result, Revision, Txn, Versioned};
+use geminga_protocol::access::Grants;
 use geminga_protocol::policy::Policies;
 use geminga_protocol::{Region, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,9 @@ pub struct Definition {
     /// For a tenant, the regions that it may use. `None` allows all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_regions: Option<Vec<Region>>,
+    /// For a tenant or a namespace, the rights of roles.
+    #[serde(skip_serializing_if = "Grants::is_empty")]
+    pub grants: Grants,
     /// For a topic, its identity and partitions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<Shape>,

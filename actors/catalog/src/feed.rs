@@ -82,6 +82,9 @@ impl Catalog {
             changes.extend(change);
         }
         self.reload(stale.into_iter().collect()).await?;
+        if changes.contains(&CatalogChange::Anything) || changes.contains(&CatalogChange::PoliciesAbove) {
+            self.note_rights_change();
+        }
         for change in changes {
             // Having no receiver is not a fault.
             self.0.feed.send(change).ok();

@@ -10,6 +10,7 @@ mod catalog;
 mod chores;
 mod config;
 mod feed;
+mod grants;
 mod lives;
 pub mod pulsar;
 mod rules;

@@ -6,6 +6,9 @@ use geminga_protocol::{Error, Region, Result};
 
 use crate::{Definition, Scope};
 
+/// With the longest names, this many still fit in one record.
+const ROLES_MAX: usize = 1000;
+
 /// The policies in force below a line of definitions, tenant first.
 ///
 /// A level above can change after the levels below were checked, and defaults differ between regions, so the
@@ -58,6 +61,9 @@ pub(crate) fn check(
     }
     if let Some(before) = old.and_then(|old| old.topic).filter(|old| Some(old.partitions) > partitions) {
         return refuse(format!("it has {} partitions, and the count can only grow", before.partitions));
+    }
+    if new.grants.len() > ROLES_MAX {
+        return refuse(format!("at most {ROLES_MAX} roles have rights on it: revoke some, or share a role"));
     }
     if new.allowed_regions.as_ref().is_some_and(Vec::is_empty) {
         return refuse("allow at least one region".into());

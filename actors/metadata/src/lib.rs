@@ -22,7 +22,7 @@ mod view;
 
 pub use embedded::EmbeddedStore;
 pub use error::{Error, OpenError, Result};
-pub use etcd::EtcdStore;
+pub use etcd::{EtcdStore, EtcdTls};
 pub use handle::{Metadata, Page};
 pub use memory::{Faults, MemoryStore, Reach};
 pub use record::{Record, Versioned};

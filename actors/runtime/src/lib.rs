@@ -1,5 +1,6 @@
 //! What every actor is built on: supervision, the byte budget, the environment and the RPC server loop.
 
+mod accept;
 mod actor;
 mod backoff;
 mod budget;

@@ -1,26 +1,23 @@
-//! The serving side of the RPC transport: a listener actor, an actor per connection, and the call loop.
+//! The serving side of the RPC transport: the call loop.
 
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, try_unfold};
 use futures::{FutureExt, StreamExt};
 use geminga_protocol::limits::{REQUEST_HEAD_BYTES_MAX, RESPONSE_HEAD_BYTES_MAX};
 use geminga_protocol::rpc::frame::{FrameReader, FrameWriter};
-use geminga_protocol::rpc::{self, Listener, Socket};
+use geminga_protocol::rpc::{self, Socket};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
-use crate::{Actor, Credit, Cx, Failure, Share};
+pub use crate::accept::*;
+use crate::{Credit, Share};
 
-/// The most connections on one listener. More are closed as they arrive.
-pub const CONNECTIONS_MAX: usize = 10_000;
 /// The most calls in progress on one connection. Reading waits beyond it.
 const CALLS_MAX: usize = 1 << 16;
 /// A client sends a heartbeat every second, so one that is silent for this long is frozen or cut off.
@@ -100,85 +97,4 @@ where
         }
     })
     .await
-}
-
-/// Serves one accepted connection to its end.
-pub type ServeConnection = Arc<dyn Fn(Box<dyn Socket>) -> BoxFuture<'static, io::Result<()>> + Send + Sync>;
-
-/// Accepts connections, and gives each an actor so that a failure costs only that one.
-pub struct Acceptor {
-    serve: ServeConnection,
-    connections: usize,
-}
-
-/// What an [`Acceptor`] receives.
-pub enum AcceptorMsg {
-    /// A connection, its peer's address, and the go-ahead to accept another.
-    Accepted(Box<dyn Socket>, String, crate::Reply<()>),
-    /// A connection ended.
-    Closed,
-}
-
-impl Acceptor {
-    /// Starts accepting. The listener is shared so that the port stays bound across a restart.
-    pub fn start(listener: Arc<dyn Listener>, serve: ServeConnection, cx: &mut Cx<Self>) -> Self {
-        let address = cx.address().clone();
-        cx.spawn(async move {
-            let mut backoff = crate::Backoff::default();
-            loop {
-                match listener.accept().await {
-                    Ok((socket, peer)) => {
-                        backoff.reset();
-                        address.ask(|reply| AcceptorMsg::Accepted(socket, peer, reply)).await;
-                    }
-                    // Out of file descriptors, most likely, which passes as connections close.
-                    Err(error) => {
-                        tracing::warn!("cannot accept on port {}: {error}", listener.port());
-                        backoff.wait().await;
-                    }
-                }
-            }
-        });
-        Self { serve, connections: 0 }
-    }
-}
-
-impl Actor for Acceptor {
-    type Msg = AcceptorMsg;
-    const KIND: &'static str = "listener";
-
-    fn handle(&mut self, message: AcceptorMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        match message {
-            AcceptorMsg::Accepted(_, peer, _) if self.connections >= CONNECTIONS_MAX => {
-                tracing::warn!("closed a connection from {peer}: there are {CONNECTIONS_MAX} already");
-            }
-            AcceptorMsg::Accepted(socket, peer, _) => {
-                self.connections += 1;
-                let serve = self.serve.clone();
-                let make = move |cx: &mut Cx<Connection>| {
-                    cx.run(serve(socket));
-                    Connection
-                };
-                cx.child(peer, make, |_| AcceptorMsg::Closed);
-            }
-            AcceptorMsg::Closed => self.connections -= 1,
-        }
-        Ok(())
-    }
-}
-
-/// Owns the task that serves one connection. It is not restarted: the peer reconnects.
-struct Connection;
-
-impl Actor for Connection {
-    type Msg = io::Result<()>;
-    const KIND: &'static str = "connection";
-
-    fn handle(&mut self, ended: io::Result<()>, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        if let Err(error) = ended {
-            tracing::debug!("{:?} ended: {error}", cx.address());
-        }
-        cx.address().stop();
-        Ok(())
-    }
 }

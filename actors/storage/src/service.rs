@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use geminga_protocol::rpc::{Listener, ServiceId, Socket, context, handshake};
-use geminga_runtime::server::{Admission, ServeConnection, serve_calls};
+use geminga_runtime::server::{Admission, Arrival, ServeConnection, serve_calls};
 use geminga_runtime::{Budget, Share};
 use tarpc::context::Context;
 use tarpc::server::Serve;
@@ -43,7 +43,7 @@ impl Service {
 
     pub(crate) fn connections(&self) -> ServeConnection {
         let this = Arc::new(self.clone());
-        Arc::new(move |socket| Calls(this.clone()).connection(socket).boxed())
+        Arc::new(move |socket, arrival| Calls(this.clone()).connection(socket, arrival).boxed())
     }
 }
 
@@ -51,8 +51,10 @@ impl Service {
 struct Calls(Arc<Service>);
 
 impl Calls {
-    async fn connection(self, mut socket: Box<dyn Socket>) -> std::io::Result<()> {
+    async fn connection(self, mut socket: Box<dyn Socket>, arrival: Arrival) -> std::io::Result<()> {
         handshake::answer(&mut socket, &[ServiceId::STORAGE]).await?;
+        // A port that has TLS lets only nodes get this far.
+        arrival.admit();
         serve_calls(socket, &self.0.admission, |request, credit| {
             self.clone().serve().serve(context(), request).inspect(move |_| drop(credit))
         })

@@ -116,6 +116,10 @@ codes! {
     UNSUPPORTED = 16, GiveUp;
     /// The topic does not take this schema.
     INCOMPATIBLE_SCHEMA = 17, FixRequest;
+    /// The credentials are missing, wrong or expired.
+    UNAUTHENTICATED = 18, GiveUp;
+    /// The role lacks the right.
+    FORBIDDEN = 19, GiveUp;
     /// An idempotent Kafka producer's batch does not follow its last one, and was not stored.
     OUT_OF_SEQUENCE = 20, GiveUp;
     /// An idempotent Kafka producer has started a later epoch than its batch's.

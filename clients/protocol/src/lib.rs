@@ -4,6 +4,7 @@
 //! cannot skip a field, so they never change: a new need gets a new method at the end of its service.
 //! Types in [`admin`] and [`policy`] travel as JSON, so they may gain fields that have defaults.
 
+pub mod access;
 pub mod admin;
 pub mod batch;
 mod error;
@@ -20,4 +21,4 @@ pub mod varint;
 
 pub use error::{Error, ErrorCode, Remedy, Result};
 pub use ids::{MessageId, Offset, Origin, Timestamp, TopicId};
-pub use names::{ClientName, NamespaceName, Region, SubscriptionName, TenantName, TopicName};
+pub use names::{ClientName, NamespaceName, Region, RoleName, SubscriptionName, TenantName, TopicName};

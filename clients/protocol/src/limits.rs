@@ -18,6 +18,9 @@ pub const PARTITIONS_MAX: u32 = 10_000;
 /// The most offset ranges in one ack or nack.
 pub const ACK_RANGES_MAX: usize = 32_768;
 
+/// The largest request of any protocol from a peer that has yet to be authenticated.
+pub const HANDSHAKE_BYTES_MAX: usize = 64 << 10;
+
 /// The largest structured part of a request frame.
 pub const REQUEST_HEAD_BYTES_MAX: usize = 1 << 20;
 

@@ -87,6 +87,11 @@ name!(
     ClientName,
     |text| label("producer or consumer", text)
 );
+name!(
+    /// What a client is known as: a token's subject, a user, or a certificate's common name.
+    RoleName,
+    |text| label("role", text)
+);
 
 impl NamespaceName {
     /// `public/default`, where bare topic names live.

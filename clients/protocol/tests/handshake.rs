@@ -2,10 +2,12 @@
 
 use std::io::{self, ErrorKind};
 
+use geminga_protocol::access::Credentials;
+use geminga_protocol::limits::HANDSHAKE_BYTES_MAX;
 use geminga_protocol::rpc::ServiceId;
-use geminga_protocol::rpc::handshake::{TIMEOUT, answer, offer};
+use geminga_protocol::rpc::handshake::{admit, answer, offer, refusal, sign_in};
+use geminga_protocol::{Error, ErrorCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-use tokio::time::Instant;
 
 const OFFERED: &[ServiceId] = &[ServiceId::MESSAGING, ServiceId::ADMIN];
 
@@ -50,10 +52,26 @@ async fn another_protocol_is_refused_by_either_side() {
     assert_eq!(offer(&mut client, ServiceId::MESSAGING).await.unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_client_that_stalls_is_given_up() {
-    let ((mut client, mut server), start) = (duplex(64), Instant::now());
-    client.write_all(b"GMG").await.unwrap();
-    assert_eq!(answer(&mut server, OFFERED).await.unwrap_err().kind(), ErrorKind::TimedOut);
-    assert_eq!(start.elapsed(), TIMEOUT);
+#[tokio::test]
+async fn the_server_hears_the_credentials_and_the_client_the_verdict() {
+    let refused = Error::new(ErrorCode::UNAUTHENTICATED, "no");
+    for verdict in [Ok(7), Err(refused)] {
+        let ((mut client, mut server), shown) = (duplex(64), Credentials::password("ann", "hunter2"));
+        let judge = async |heard| {
+            assert_eq!(heard, shown);
+            verdict.clone()
+        };
+        let (signed, admitted) = tokio::join!(sign_in(&mut client, &shown), admit(&mut server, judge));
+        assert_eq!(signed.map(|()| 7).map_err(|error| refusal(&error).unwrap()), verdict);
+        assert_eq!(admitted.ok(), verdict.ok());
+        assert_eq!(format!("{shown:?}"), r#"Password("ann", <secret>)"#);
+    }
+}
+
+#[tokio::test]
+async fn credentials_over_the_limit_are_refused_by_their_length() {
+    let (mut client, mut server) = duplex(64);
+    client.write_u32(HANDSHAKE_BYTES_MAX as u32 + 1).await.unwrap();
+    let error = admit(&mut server, async |_| Ok(())).await.unwrap_err();
+    assert_eq!(refusal(&error).unwrap().code(), ErrorCode::TOO_LARGE);
 }

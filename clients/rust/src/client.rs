@@ -4,16 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_protocol::access::Credentials;
 use geminga_protocol::rpc::{Network, Tcp};
 
 use crate::admin::Admin;
-use crate::cluster::{Cluster, Settings};
+use crate::cluster::{Cluster, Settings, TlsSettings};
 use crate::tasks::FOREVER;
 use crate::{Codec, ConsumerBuilder, InDoubt, Move, ProducerBuilder, ReaderBuilder};
-use crate::{Region, Result, Table, Timestamp};
+use crate::{Region, Result, Secret, Table, Timestamp};
 
 /// The port of an address that names none.
 pub const DEFAULT_PORT: u16 = 7650;
+/// The same, for a client that uses TLS.
+pub const DEFAULT_TLS_PORT: u16 = 7651;
 
 /// The way to one region at a time. Clones share one connection per broker.
 #[derive(Clone)]
@@ -37,10 +40,11 @@ impl Client {
             in_doubt: InDoubt::default(),
             on_move: None,
             network: Arc::new(Tcp),
+            credentials: Arc::new(Credentials::default),
             seed: None,
             clock: Arc::new(system_time),
         };
-        ClientBuilder { regions: vec![addresses.into()], settings }
+        ClientBuilder { regions: vec![addresses.into()], tls: None, settings }
     }
 
     /// Starts on a producer. The topic is created if it is missing and its namespace allows that.
@@ -98,10 +102,17 @@ impl fmt::Debug for Client {
 pub struct ClientBuilder {
     /// The addresses of each, in order of preference.
     regions: Vec<String>,
+    tls: Option<TlsSettings>,
     settings: Settings,
 }
 
 impl ClientBuilder {
+    /// Replaces the addresses, standbys included, so that one builder can serve for several regions.
+    pub fn addresses(mut self, addresses: &str) -> Self {
+        self.regions = vec![addresses.into()];
+        self
+    }
+
     /// How long opening, seeking, flushing acks and each admin call keep trying. 30 s by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
@@ -147,6 +158,45 @@ impl ClientBuilder {
         self
     }
 
+    /// Signs in with a JSON Web Token, in place of any earlier token or password.
+    pub fn token(self, token: impl Into<Secret>) -> Self {
+        let token = token.into();
+        self.token_source(move || token.clone())
+    }
+
+    /// Like [`ClientBuilder::token`], and asks `source` at each new connection. A broker closes a connection
+    /// when its token expires, so this is how a client outlives one. It must not block.
+    pub fn token_source<S: Into<Secret>>(mut self, source: impl Fn() -> S + Send + Sync + 'static) -> Self {
+        self.settings.credentials = Arc::new(move || Credentials::token(source()));
+        self
+    }
+
+    /// Signs in as a user, in place of any earlier token or password.
+    pub fn password(mut self, user: &str, password: impl Into<Secret>) -> Self {
+        let credentials = Credentials::password(user, password);
+        self.settings.credentials = Arc::new(move || credentials.clone());
+        self
+    }
+
+    /// Connects with TLS, and trusts the system's certificate authorities.
+    pub fn tls(mut self) -> Self {
+        self.tls.get_or_insert_default();
+        self
+    }
+
+    /// Connects with TLS, and trusts only the certificate authorities in this PEM text.
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.get_or_insert_default().ca = Some(pem.into());
+        self
+    }
+
+    /// Connects with TLS, and shows this certificate chain and its key, both in PEM. With no token or
+    /// password, the client's role is the certificate's common name.
+    pub fn tls_identity(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.get_or_insert_default().identity = Some((certificate.into(), key.into()));
+        self
+    }
+
     /// Makes connections through this in place of TCP.
     #[doc(hidden)]
     pub fn network(mut self, network: Arc<dyn Network>) -> Self {
@@ -176,9 +226,13 @@ impl ClientBuilder {
         Ok(client)
     }
 
-    /// Only checks the addresses' form, for an application that may start before its servers.
-    pub fn connect_lazily(self) -> Result<Client> {
-        Ok(Client { cluster: Cluster::new(&self.regions, self.settings)? })
+    /// Only checks the form of the addresses and certificates, for an application that may start before its servers.
+    pub fn connect_lazily(mut self) -> Result<Client> {
+        let mut port = DEFAULT_PORT;
+        if let Some(tls) = &self.tls {
+            (self.settings.network, port) = (tls.over(self.settings.network)?, DEFAULT_TLS_PORT);
+        }
+        Ok(Client { cluster: Cluster::new(&self.regions, port, self.settings)? })
     }
 }
 

@@ -47,16 +47,17 @@ mod tasks;
 mod tests;
 
 pub use bytes::Bytes;
+pub use geminga_protocol::access::Secret;
 pub use geminga_protocol::batch::Compression;
 pub use geminga_protocol::messaging::{AccessMode, Acks, Position, SubscriptionType};
 pub use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
 pub use geminga_protocol::trace::TraceContext;
 pub use geminga_protocol::{
-    ClientName, Error, ErrorCode, MessageId, NamespaceName, Offset, Origin, Region, Remedy, Result,
+    ClientName, Error, ErrorCode, MessageId, NamespaceName, Offset, Origin, Region, Remedy, Result, RoleName,
     SubscriptionName, TenantName, Timestamp, TopicId, TopicName,
 };
 
-pub use client::{Client, ClientBuilder, DEFAULT_PORT};
+pub use client::{Client, ClientBuilder, DEFAULT_PORT, DEFAULT_TLS_PORT};
 pub use cluster::{InDoubt, Move};
 pub use codec::{Codec, Json};
 pub use consumer::{Activity, ChunkOverflow, Consumer, ConsumerBuilder, ConsumerStats, Delivery};

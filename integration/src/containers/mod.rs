@@ -68,7 +68,7 @@ impl Testbed {
     /// Adds `geminga serve` with these flags, which is not started.
     pub fn add_node(&mut self, name: &str, flags: &str) -> Host {
         let address = self.address(self.next_host());
-        self.add(name, format!("{} serve --advertise {address} {flags}", IMAGES.node), false)
+        self.add(name, format!("{} serve --insecure --advertise {address} {flags}", IMAGES.node), false)
     }
 
     fn next_host(&self) -> Host {

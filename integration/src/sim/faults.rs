@@ -92,7 +92,7 @@ impl Fault {
 
     pub fn suits(self, machine: &Machine) -> bool {
         let on_disk = self.destroys() || matches!(self, Self::FullDisk | Self::FailedSyncs | Self::SlowDisk);
-        let alone = machine.config.ports.storage.is_none();
+        let alone = machine.config.ports[geminga_node::Endpoint::Storage].is_none();
         (!on_disk || machine.config.role.has_storage()) && (!alone || !Self::CLUSTERED.contains(&self))
     }
 

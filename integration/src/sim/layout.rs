@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use geminga_node::{NodeConfig, Ports, Role};
+use geminga_node::{Endpoint, NodeConfig, Role};
 use geminga_runtime::Budget;
 
 use super::world::World;
@@ -33,7 +33,9 @@ pub fn cluster(world: &World, region: &str) -> Vec<NodeConfig> {
 
 fn base(world: &World, region: &str) -> NodeConfig {
     let mut config = NodeConfig::clustered(region.parse().expect("the name is valid"));
-    config.ports = Ports { http: None, pulsar: None, kafka: None, flight: None, ..config.ports };
+    config.ports = config
+        .ports
+        .only(|endpoint| matches!(endpoint, Endpoint::Native | Endpoint::Storage | Endpoint::Peer));
     config.memory_bytes = Budget::BYTES_MIN;
     config.idle_timeout = Duration::from_secs(world.pick(&[2, 60]));
     config.shutdown_time_max = Duration::from_secs(8);

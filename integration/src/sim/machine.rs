@@ -134,7 +134,7 @@ impl Machine {
 
     fn start(&mut self, store: &Store, now: Duration) {
         self.network.power_on(self.host);
-        if self.config.ports.storage.is_none() {
+        if self.config.ports[geminga_node::Endpoint::Storage].is_none() {
             // A node that is alone has the embedded store, whose leases end with the process.
             store.memory.expire_leases();
         }

@@ -13,7 +13,7 @@ async fn tenants_and_namespaces_come_and_go() {
     rest.refuses(404, "GET clusters/eu", "", "no cluster eu");
 
     rest.refuses(412, "PUT tenants/acme", r#"{"allowedClusters":["eu"]}"#, "no region eu");
-    rest.refuses(412, "PUT tenants/acme", r#"{"adminRoles":["bob"],"allowedClusters":["us"]}"#, "adminRoles");
+    rest.refuses(412, "PUT tenants/acme", r#"{"owners":["bob"],"allowedClusters":["us"]}"#, "owners");
     rest.change("PUT tenants/acme", r#"{"adminRoles":[],"allowedClusters":["us"]}"#);
     rest.refuses(409, "PUT tenants/acme", "", "exists");
     rest.refuses(412, "POST tenants/acme", r#"{"allowedClusters":[]}"#, "at least one");
@@ -82,7 +82,7 @@ async fn what_is_lacking_or_malformed_is_refused_and_changes_nothing() {
     let rest = Rest::of(&region);
     for request in [
         "GET brokers/us",
-        "POST namespaces/public/default/permissions/bob",
+        "POST ~/t/permissions/bob",
         "POST namespaces/public/default/maxProducersPerTopic",
         "POST ~/t/terminate",
         "POST ~/t/subscription/s/expireMessages/5",

@@ -13,5 +13,6 @@ use tokio::net::TcpStream;
 async fn greeted(server: &Server) -> TcpStream {
     let mut socket = TcpStream::connect(server.url()).await.unwrap();
     handshake::offer(&mut socket, ServiceId::MESSAGING).await.unwrap();
+    handshake::sign_in(&mut socket, &Default::default()).await.unwrap();
     socket
 }

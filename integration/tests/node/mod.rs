@@ -32,7 +32,7 @@ async fn each_part_of_a_node_comes_back_after_a_panic() {
     let region = TestRegion::start().await;
     let top = region.node().tree();
     let kinds: Vec<_> = top.children().iter().map(|part| part.kind()).collect();
-    assert!(["http", "storage", "broker", "listener"].iter().all(|kind| kinds.contains(kind)), "{kinds:?}");
+    assert!(["storage", "broker", "listener"].iter().all(|kind| kinds.contains(kind)), "{kinds:?}");
     for (failures, kind) in (1..).zip(&kinds) {
         top.children().iter().find(|part| part.kind() == *kind).unwrap().inject_panic();
         eventually("the part was replaced", async || (top.child_failures() == failures).then_some(())).await;

@@ -2,6 +2,7 @@
 //!
 //! The catalog answers what any broker knows. The client takes the rest to each partition's owner.
 
+mod access;
 mod compaction;
 mod fields;
 mod namespaces;
@@ -17,12 +18,13 @@ mod topics;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::Router;
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::any;
+use axum::{Extension, Router};
 use geminga_catalog::Catalog;
 use geminga_client::admin::Admin;
+use geminga_security::{Guard, Principal};
 use tokio::sync::Semaphore;
 
 use crate::compaction::Compactions;
@@ -36,7 +38,9 @@ const REQUESTS_AT_ONCE: usize = 32;
 pub struct Backend {
     /// The region's catalog.
     pub catalog: Catalog,
-    /// A client of this region.
+    /// What checks each request.
+    pub guard: Guard,
+    /// A client of this region that may do everything.
     pub admin: Admin,
     /// The node's listeners by name, with the addresses that others are told.
     pub addresses: Vec<(&'static str, String)>,
@@ -48,6 +52,7 @@ pub struct AdminApi(Arc<OnceLock<Api>>);
 
 struct Api {
     catalog: Catalog,
+    guard: Guard,
     admin: Admin,
     addresses: Vec<(&'static str, String)>,
     compactions: Compactions,
@@ -56,20 +61,21 @@ struct Api {
 
 impl AdminApi {
     /// Starts answering. Only the first call counts.
-    pub fn attach(&self, Backend { catalog, admin, addresses }: Backend) {
+    pub fn attach(&self, Backend { catalog, guard, admin, addresses }: Backend) {
         let (compactions, turns) = (Compactions::default(), Semaphore::new(REQUESTS_AT_ONCE));
-        self.0.get_or_init(|| Api { catalog, admin, addresses, compactions, turns });
+        self.0.get_or_init(|| Api { catalog, guard, admin, addresses, compactions, turns });
     }
 
-    /// Everything under `/admin/`.
+    /// Everything under `/admin/`. A request must have a [`Principal`] as an extension.
     pub fn routes(&self) -> Router {
         let this = self.clone();
-        let serve =
-            move |request: axum::extract::Request| async move { this.answer(request).await.into_response() };
+        let serve = move |Extension(principal), request: axum::extract::Request| async move {
+            this.answer(principal, request).await.into_response()
+        };
         Router::new().route("/admin/{*path}", any(serve))
     }
 
-    async fn answer(&self, request: axum::extract::Request) -> Answer {
+    async fn answer(&self, principal: Principal, request: axum::extract::Request) -> Answer {
         let api = self.0.get().ok_or_else(|| {
             Refusal::new(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -77,19 +83,27 @@ impl AdminApi {
             )
         })?;
         let _turn = api.turns.acquire().await;
-        let request = &Request::read(request).await?;
+        let request = &Request::read(principal, request).await?;
         let path: Vec<_> = request.path.iter().map(String::as_str).collect();
-        match path[..] {
-            ["admin", "v2", "clusters", ref rest @ ..] => api.clusters(request, rest),
-            ["admin", "v2", "tenants", ref rest @ ..] => api.tenants(request, rest).await,
-            ["admin", "v2", "namespaces", ref rest @ ..] => api.namespaces(request, rest).await,
-            ["admin", "v2", "schemas", ref rest @ ..] => api.schemas(request, rest).await,
-            ["admin", "v2", domain @ ("persistent" | "non-persistent"), ref rest @ ..] => {
+        let ["admin", "v2", path @ ..] = &path[..] else { return Err(request.lacking()) };
+        let (action, resource) = access::need(request, path)?;
+        api.guard.check(&request.principal, action, resource).await?;
+        match *path {
+            ["clusters", ref rest @ ..] => api.clusters(request, rest),
+            ["tenants", ref rest @ ..] => api.tenants(request, rest).await,
+            ["namespaces", ref rest @ ..] => api.namespaces(request, rest).await,
+            ["schemas", ref rest @ ..] => api.schemas(request, rest).await,
+            [domain @ ("persistent" | "non-persistent"), ref rest @ ..] => {
                 api.topics(request, domain, rest).await
             }
             _ => Err(request.lacking()),
         }
     }
+}
+
+/// An error as the routes give it: a status, and `{"reason": ...}`.
+pub fn refuse(error: geminga_protocol::Error) -> Response {
+    Refusal::from(error).into_response()
 }
 
 /// Every page of one of the catalog's lists.

@@ -17,10 +17,7 @@ impl Api {
         let (name, rest): (NamespaceName, _) = match (request.method(), path) {
             ("GET", [tenant]) => {
                 let tenant: &TenantName = &tenant.parse()?;
-                return ok(all_pages(
-                    |last| async move { catalog.list_namespaces(tenant, last.as_ref()).await },
-                )
-                .await?);
+                return ok(all_pages(|last| self.guard.namespaces(&request.principal, tenant, last)).await?);
             }
             (_, [tenant, namespace, rest @ ..]) => (format!("{tenant}/{namespace}").parse()?, rest),
             _ => return Err(request.lacking()),
@@ -64,6 +61,7 @@ impl Api {
             ("POST", ["clearBacklog", subscription]) => {
                 self.clear_backlogs(&name, Some(subscription.parse()?)).await
             }
+            (_, ["permissions", rest @ ..]) => self.permissions(request, name, rest).await,
             (_, [policy]) => self.policy(request, Level::Namespace(name), policy).await,
             _ => Err(request.lacking()),
         }

@@ -37,6 +37,8 @@ impl From<Error> for Refusal {
             ErrorCode::ALREADY_EXISTS | ErrorCode::BUSY | ErrorCode::INCOMPATIBLE_SCHEMA => {
                 StatusCode::CONFLICT
             }
+            ErrorCode::UNAUTHENTICATED => StatusCode::UNAUTHORIZED,
+            ErrorCode::FORBIDDEN => StatusCode::FORBIDDEN,
             ErrorCode::TOO_LARGE => StatusCode::PAYLOAD_TOO_LARGE,
             // Not 503, which invites a client to send it again.
             ErrorCode::OUTCOME_UNKNOWN => StatusCode::INTERNAL_SERVER_ERROR,

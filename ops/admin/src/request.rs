@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::body::{Bytes, to_bytes};
 use axum::http::{Method, StatusCode};
+use geminga_security::Principal;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -32,6 +33,7 @@ const MOOT: &[&str] = &[
 ];
 
 pub(crate) struct Request {
+    pub principal: Principal,
     method: Method,
     pub path: Vec<String>,
     query: BTreeMap<String, String>,
@@ -39,7 +41,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub async fn read(request: axum::extract::Request) -> Answer<Self> {
+    pub async fn read(principal: Principal, request: axum::extract::Request) -> Answer<Self> {
         let (head, body) = request.into_parts();
         let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX))
             .await
@@ -65,7 +67,7 @@ impl Request {
             }
             query.insert(name, value);
         }
-        Ok(Self { method: head.method, path, query, body })
+        Ok(Self { principal, method: head.method, path, query, body })
     }
 
     pub fn method(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use geminga_protocol::policy::{Policies, PolicyChange};
-use geminga_protocol::{Region, TenantName};
+use geminga_protocol::{Region, RoleName, TenantName};
 use serde_json::{Map, json};
 
 use crate::fields::Fields;
@@ -22,12 +22,14 @@ impl Api {
                 // A region knows only its own addresses for clients.
                 let own = self.addresses.iter().filter(|_| region == *self.catalog.region());
                 let urls = own.filter_map(|(listener, address)| {
-                    let field = match *listener {
-                        "http" => "serviceUrl",
-                        "pulsar" => "brokerServiceUrl",
+                    let (field, scheme) = match *listener {
+                        "http" => ("serviceUrl", "http"),
+                        "https" => ("serviceUrlTls", "https"),
+                        "pulsar" => ("brokerServiceUrl", "pulsar"),
+                        "pulsar-tls" => ("brokerServiceUrlTls", "pulsar+ssl"),
                         _ => return None,
                     };
-                    Some((field.to_owned(), format!("{listener}://{address}").into()))
+                    Some((field.to_owned(), format!("{scheme}://{address}").into()))
                 });
                 ok(urls.collect::<Map<_, _>>())
             }
@@ -43,7 +45,7 @@ impl Api {
         let catalog = &self.catalog;
         let name: TenantName = match (request.method(), path) {
             ("GET", []) => {
-                return ok(all_pages(|last| async move { catalog.list_tenants(last.as_ref()).await }).await?);
+                return ok(all_pages(|last| self.guard.tenants(&request.principal, last)).await?);
             }
             (_, [name]) => name.parse()?,
             _ => return Err(request.lacking()),
@@ -51,12 +53,19 @@ impl Api {
         match request.method() {
             "GET" => {
                 let allowed = catalog.describe_tenant(&name).await?.allowed_regions;
-                ok(json!({"adminRoles": [], "allowedClusters": allowed.unwrap_or_else(|| catalog.regions())}))
+                ok(
+                    json!({"adminRoles": self.admin_roles(&name).await?, "allowedClusters": allowed.unwrap_or_else(|| catalog.regions())}),
+                )
             }
-            "PUT" => done(catalog.create_tenant(&name, allowed(request)?, Policies::default()).await),
+            "PUT" => {
+                let Posted { allowed, admins } = posted(request)?;
+                catalog.create_tenant(&name, allowed, Policies::default()).await?;
+                done(self.set_admin_roles(name, admins.filter(|roles| !roles.is_empty())).await)
+            }
             "POST" => {
-                let allowed = allowed(request)?.map(Some);
-                done(catalog.update_tenant(&name, allowed, &PolicyChange::default()).await)
+                let Posted { allowed, admins } = posted(request)?;
+                catalog.update_tenant(&name, allowed.map(Some), &PolicyChange::default()).await?;
+                done(self.set_admin_roles(name, admins).await)
             }
             "DELETE" => {
                 refuse_force(request)?;
@@ -67,10 +76,15 @@ impl Api {
     }
 }
 
-fn allowed(request: &Request) -> Answer<Option<Vec<Region>>> {
+struct Posted {
+    allowed: Option<Vec<Region>>,
+    admins: Option<Vec<RoleName>>,
+}
+
+fn posted(request: &Request) -> Answer<Posted> {
     let mut fields = Fields::of(request.json()?)?;
-    let allowed = fields.take("allowedClusters")?;
-    fields.finish().map(|()| allowed)
+    let posted = Posted { allowed: fields.take("allowedClusters")?, admins: fields.take("adminRoles")? };
+    fields.finish().map(|()| posted)
 }
 
 /// As Pulsar does with its default settings.

@@ -60,6 +60,9 @@ pub struct Plan {
     pub quorum: Option<(u8, u8)>,
     /// How long to wait for a server that does nothing.
     pub timeout: Duration,
+    /// The credentials and TLS settings of its clients. The addresses are replaced.
+    #[serde(skip)]
+    pub client: geminga_client::ClientBuilder,
 }
 
 /// What takes the load.

@@ -106,7 +106,7 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub async fn connect(&self, url: &str) -> Result<Client> {
-        Ok(Client::builder(url).timeout(self.plan.timeout).connect().await?)
+        Ok(self.plan.client.clone().addresses(url).timeout(self.plan.timeout).connect().await?)
     }
 
     /// The topic is replicated only as far as the load needs, whatever its namespace does.

@@ -13,6 +13,7 @@ use geminga_client::limits::ENTRY_BYTES_MAX;
 use geminga_client::{Acks, Compression};
 use geminga_runtime::Budget;
 
+use crate::credentials::{CredentialFlags, command_line};
 use crate::server::memory_budget;
 use crate::signals::first_stop;
 use crate::terminal::{progress, report};
@@ -100,14 +101,15 @@ pub struct Bench {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: CredentialFlags,
 }
 
 impl Bench {
     pub async fn run(self) -> Result<()> {
         crate::usage::refuse_if(self.backlog && self.consumers == 0, "--backlog needs a consumer")?;
         let (state, mut interrupted) = (Arc::new(Progress::default()), first_stop()?);
-        let words = std::env::args_os().skip(1).map(|word| format!(" {}", word.to_string_lossy()));
-        let command = format!("geminga{}", words.collect::<String>());
+        let command = command_line();
         let bar = progress(None, "{elapsed} {msg}");
         let show = async {
             while tokio::time::timeout(Duration::from_millis(200), &mut interrupted).await.is_err() {
@@ -118,7 +120,7 @@ impl Bench {
             std::future::pending().await
         };
         let run = async {
-            let (plan, state) = (self.plan(), state.clone());
+            let (plan, state) = (self.plan()?, state.clone());
             let Some(round_trip) = self.round_trip else {
                 let result = geminga_bench::run(plan, self.target()?, command, state).await?;
                 bar.finish_and_clear();
@@ -137,8 +139,11 @@ impl Bench {
         }
     }
 
-    fn plan(&self) -> Plan {
-        Plan {
+    fn plan(&self) -> Result<Plan> {
+        let client = geminga_client::Client::builder("");
+        Ok(Plan {
+            // The benchmark's own server takes anyone.
+            client: if self.url.is_some() { self.credentials.apply(client)? } else { client },
             message_bytes: self.size as usize,
             messages_max: self.messages.unwrap_or(self.amount.div_ceil(self.size)),
             time_max: self.duration,
@@ -154,7 +159,7 @@ impl Bench {
             compression: self.compression,
             quorum: self.replicas.zip(self.ack_quorum),
             timeout: self.timeout,
-        }
+        })
     }
 
     fn target(&self) -> Result<Target> {

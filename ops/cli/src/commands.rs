@@ -7,8 +7,9 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
-use crate::admin::{SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
+use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
+use crate::keys::{AuthCommand, Tls};
 use crate::produce::Produce;
 use crate::receive::{Consume, Read};
 use crate::server::{Dev, Serve, settings};
@@ -46,6 +47,13 @@ pub enum Command {
     Namespace(Group<NamespaceCommand>),
     /// Manage tenants
     Tenant(Group<TenantCommand>),
+    /// Grant, revoke and list the rights of roles
+    Role(Group<RoleCommand>),
+    /// Make keys, tokens and users
+    #[command(subcommand)]
+    Auth(AuthCommand),
+    /// Make a certificate authority, and certificates for nodes and clients
+    Tls(Tls),
     /// Inspect and manage this region's nodes
     Cluster(Group<ClusterCommand>),
     /// Inspect and steer replication from this region to the others
@@ -72,6 +80,9 @@ impl Command {
             Self::Schema(Group { command, cx }) => command.run(cx).await,
             Self::Namespace(Group { command, cx }) => command.run(cx).await,
             Self::Tenant(Group { command, cx }) => command.run(cx).await,
+            Self::Role(Group { command, cx }) => command.run(cx).await,
+            Self::Auth(command) => command.run(),
+            Self::Tls(tls) => tls.run(),
             Self::Cluster(Group { command, cx }) => command.run(cx).await,
             Self::Geo(Group { command, cx }) => command.run(cx).await,
             Self::Region(Group { command, cx }) => command.run(cx).await,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use geminga_client::{Client, InDoubt, Move};
 
+use crate::credentials::CredentialFlags;
 use crate::terminal::note;
 use crate::values::{choice, duration};
 
@@ -12,13 +13,13 @@ const IN_DOUBT: &[(&str, InDoubt)] = &[("report", InDoubt::Report), ("resend", I
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection", next_display_order = 900)]
 pub struct Connection {
-    /// Any brokers of one region
+    /// Any brokers of one region. The port is 7650 unless it is given
     #[arg(
         long,
         global = true,
         env = "GEMINGA_URL",
         value_name = "HOST:PORT[,...]",
-        default_value = "127.0.0.1:7650"
+        default_value = "127.0.0.1"
     )]
     url: String,
     /// Brokers of a region to move to while those before it cannot store. Repeat it, or separate regions by ;
@@ -42,6 +43,8 @@ pub struct Connection {
     /// How long a request or a send keeps trying
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    credentials: CredentialFlags,
 }
 
 impl Connection {
@@ -50,7 +53,7 @@ impl Connection {
         let builder = self.standby.iter().fold(builder, |builder, addresses| builder.standby(addresses));
         let builder =
             self.failback_after.into_iter().fold(builder, |builder, span| builder.failback_after(span));
-        builder.in_doubt(self.in_doubt).on_move(announce).connect().await
+        self.credentials.apply(builder)?.in_doubt(self.in_doubt).on_move(announce).connect().await
     }
 }
 

@@ -37,9 +37,9 @@ pub fn first_stop() -> Result<impl Future<Output = ()> + Unpin> {
     Ok(futures::FutureExt::map(first, drop))
 }
 
-/// Keeps a closed terminal from ending the process. tokio never takes a handler back.
-pub fn ignore_hangup() -> Result<()> {
-    listen(SignalKind::hangup()).map(drop)
+/// SIGHUP, which from now on does not end the process.
+pub fn hangups() -> Result<Signal> {
+    listen(SignalKind::hangup())
 }
 
 fn listen(kind: SignalKind) -> Result<Signal> {

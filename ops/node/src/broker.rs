@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use geminga_broker::{Broker, BrokerParts, NoFollowers};
 use geminga_catalog::Catalog;
+use geminga_client::Client;
 use geminga_geo::{Geo, GeoParts, Global};
 use geminga_ledger::{LedgerConfig, Ledgers, Repairer};
 use geminga_runtime::{Budget, Cx};
+use geminga_security::Guard;
 use geminga_storage::LocalNode;
 
-use crate::listen::Bound;
+use crate::listen::Listeners;
 use crate::root::Top;
-use crate::{NodeConfig, Resources};
+use crate::{Endpoint, NodeConfig, Resources};
 
 /// What the role is made from.
 pub struct BrokerRole {
@@ -19,14 +21,12 @@ pub struct BrokerRole {
     pub resources: Resources,
     pub budget: Budget,
     pub storage: Option<LocalNode>,
-    pub native: Bound,
-    pub pulsar: Option<Bound>,
-    pub kafka: Option<Bound>,
-    pub flight: Option<Bound>,
-    /// Each open listener's name and advertised address.
-    pub addresses: Vec<(&'static str, String)>,
-    /// Replication and its port, in a region that is part of an instance.
-    pub geo: Option<(Geo, Bound)>,
+    pub guard: Guard,
+    pub listeners: Listeners,
+    /// The node's own client of the region, which may do everything.
+    pub client: Client,
+    /// Replication, in a region that is part of an instance.
+    pub geo: Option<Geo>,
 }
 
 /// Prepares replication, if there is a global store.
@@ -43,11 +43,9 @@ impl BrokerRole {
             resources: Resources { env, metadata, .. },
             budget,
             storage,
-            native,
-            pulsar,
-            kafka,
-            flight,
-            addresses,
+            guard,
+            listeners,
+            client,
             geo,
         } = self;
         let local = storage.map(|storage| Arc::new(storage) as _);
@@ -55,34 +53,38 @@ impl BrokerRole {
         let repaired = ledgers.clone();
         cx.supervise("ledgers", move |cx| Repairer::start(repaired.clone(), cx));
         let parts = BrokerParts {
-            address: native.advertised,
-            listeners: addresses.into_iter().map(|(name, address)| (name.into(), address)).collect(),
+            address: listeners.broker_name().unwrap_or_default().into(),
+            listeners: listeners
+                .addresses()
+                .into_iter()
+                .map(|(name, address)| (name.into(), address))
+                .collect(),
             catalog: match &geo {
-                Some((geo, _)) => geo.global().catalog(config.defaults),
+                Some(geo) => geo.global().catalog(config.defaults),
                 None => Catalog::new(metadata.clone(), env.clone(), config.region, config.defaults),
             },
             followers: match &geo {
-                Some((geo, _)) => Arc::new(geo.clone()),
+                Some(geo) => Arc::new(geo.clone()),
                 None => Arc::new(NoFollowers),
             },
             idle_timeout: config.idle_timeout,
             env: env.clone(),
             metadata,
+            guard,
             ledgers,
             budget,
         };
         let broker = Broker::start(parts, cx);
-        if let Some((geo, port)) = &geo {
+        if let Some((geo, port)) = geo.zip(listeners.get(Endpoint::Peer)) {
             geo.start(broker.clone(), port.listener.clone(), &port.advertised, cx);
         }
-        drop(flight);
-        geminga_gateway_native::start(broker.clone(), native.listener, cx);
-        if let Some(pulsar) = pulsar {
-            geminga_gateway_pulsar::start(broker.clone(), env.clone(), pulsar.listener, cx);
-        }
-        if let Some(kafka) = kafka {
-            geminga_gateway_kafka::start(broker.clone(), env.clone(), "kafka", kafka.listener, cx);
-        }
+        drop((client, listeners.ports(&[Endpoint::Flight])));
+        let ports = listeners.ports(&[Endpoint::Native, Endpoint::NativeTls]);
+        geminga_gateway_native::start(broker.clone(), ports, cx);
+        let ports = listeners.ports(&[Endpoint::Pulsar, Endpoint::PulsarTls]);
+        geminga_gateway_pulsar::start(broker.clone(), env.clone(), ports, cx);
+        let ports = listeners.ports(&[Endpoint::Kafka, Endpoint::KafkaTls]);
+        geminga_gateway_kafka::start(broker.clone(), env.clone(), ports, cx);
         broker
     }
 }

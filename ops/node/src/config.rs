@@ -11,8 +11,9 @@ use geminga_metadata::Metadata;
 use geminga_protocol::Region;
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_runtime::{Budget, Env};
+use geminga_security::Security;
 
-use crate::NodeError;
+use crate::{Endpoint, Ports};
 
 /// One node's settings.
 #[derive(Clone)]
@@ -25,10 +26,14 @@ pub struct NodeConfig {
     pub bind: String,
     /// The host that others are told, if it is not `bind`.
     pub advertise: Option<String>,
-    /// The `host:port` that others are told for a listener, by its name, where that is not `advertise` and its port.
-    pub advertised: BTreeMap<String, String>,
+    /// The `host:port` that others are told for a listener, where that is not `advertise` and its port.
+    pub advertised: BTreeMap<Endpoint, String>,
     /// Its listeners. Those that its role has no use for stay closed.
     pub ports: Ports,
+    /// Its certificates, and how it authenticates clients.
+    pub security: Security,
+    /// Further names at which browsers reach its HTTP ports.
+    pub http_hosts: Vec<String>,
     /// Its rack or zone, or empty.
     pub zone: String,
     /// The size of its [`Budget`].
@@ -56,7 +61,9 @@ impl NodeConfig {
             bind: "127.0.0.1".into(),
             advertise: None,
             advertised: BTreeMap::new(),
-            ports: Ports::DEFAULT,
+            ports: Ports::default(),
+            security: Security::default(),
+            http_hosts: Vec::new(),
             zone: String::new(),
             memory_bytes: Budget::BYTES_DEFAULT,
             defaults: EffectivePolicies::default(),
@@ -72,7 +79,7 @@ impl NodeConfig {
     #[must_use]
     pub fn alone(mut self) -> Self {
         (self.defaults.replicas, self.defaults.ack_quorum) = (1, 1);
-        self.ports.storage = None;
+        self.ports[Endpoint::Storage] = None;
         self
     }
 }
@@ -97,57 +104,6 @@ impl Role {
     /// Whether it needs a disk.
     pub fn has_storage(self) -> bool {
         self != Self::Broker
-    }
-}
-
-/// Each listener's port. `None` turns one off, and 0 picks a free port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ports {
-    /// For clients and other brokers. A broker cannot do without it, since its address is its name.
-    pub native: Option<u16>,
-    /// For Pulsar's clients.
-    pub pulsar: Option<u16>,
-    /// For Kafka's clients.
-    pub kafka: Option<u16>,
-    /// For Arrow Flight.
-    pub flight: Option<u16>,
-    /// For the brokers of other nodes.
-    pub storage: Option<u16>,
-    /// For the brokers of other regions. It is open only in a region that is part of an instance.
-    pub peer: Option<u16>,
-    /// For `/ready`, `/health` and `/metrics`.
-    pub http: Option<u16>,
-}
-
-impl Ports {
-    /// The well-known ports.
-    pub const DEFAULT: Self = Self {
-        native: Some(7650),
-        pulsar: Some(6650),
-        kafka: Some(9092),
-        flight: Some(8815),
-        storage: Some(7652),
-        peer: Some(7653),
-        http: Some(8080),
-    };
-
-    /// Every fixed port, moved up.
-    pub fn offset(self, by: u16) -> Result<Self, NodeError> {
-        let too_high =
-            |port| NodeError::new(format!("port {port} plus an offset of {by} is over 65535: lower one"));
-        let shift = |port: Option<u16>| match port {
-            Some(port @ 1..) => port.checked_add(by).map(Some).ok_or_else(|| too_high(port)),
-            unfixed => Ok(unfixed),
-        };
-        Ok(Self {
-            native: shift(self.native)?,
-            pulsar: shift(self.pulsar)?,
-            kafka: shift(self.kafka)?,
-            flight: shift(self.flight)?,
-            storage: shift(self.storage)?,
-            peer: shift(self.peer)?,
-            http: shift(self.http)?,
-        })
     }
 }
 

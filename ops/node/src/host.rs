@@ -13,6 +13,7 @@ use geminga_metadata::{EmbeddedStore, EtcdStore, Metadata};
 use geminga_protocol::policy::Policies;
 use geminga_protocol::{ErrorCode, NamespaceName, Region};
 use geminga_runtime::{Budget, Env};
+use geminga_security::{Security, Store};
 use geminga_storage::NodeRecord;
 
 use crate::delay::Delayed;
@@ -22,7 +23,7 @@ use crate::{Disk, Node, NodeConfig, NodeError, Resources, Role};
 const STORAGE: &str = "storage";
 const DEV: &str = "geminga dev";
 /// How far apart the ports of `dev`'s regions are.
-const REGION_PORT_STEP: usize = 10;
+pub(crate) const REGION_PORT_STEP: usize = 10;
 
 /// The nodes of one process, and the data directories that they hold.
 #[derive(Default)]
@@ -43,7 +44,8 @@ impl Host {
         global_etcd: &[String],
     ) -> Result<Self, NodeError> {
         let (mut host, command) = (Self::default(), format!("geminga serve --region {}", config.region));
-        host.start_embedded(config, DataDir::open(directory, &command)?, global(global_etcd).await?).await?;
+        let global = global(global_etcd, &config.security).await?;
+        host.start_embedded(config, DataDir::open(directory, &command)?, global).await?;
         Ok(host)
     }
 
@@ -55,12 +57,13 @@ impl Host {
         global_etcd: &[String],
     ) -> Result<Self, NodeError> {
         // Regions may share one etcd.
-        let store = EtcdStore::new(etcd).await.map_err(NodeError::new)?;
+        let store =
+            EtcdStore::with_tls(etcd, config.security.etcd(Store::Region)).await.map_err(NodeError::new)?;
         let metadata = Metadata::new(store).scoped(&format!("geminga/regions/{}", config.region));
         let command = format!("geminga serve --region {} --etcd ...", config.region);
         let directory = config.role.has_storage().then(|| DataDir::open(directory, &command)).transpose()?;
-        let node =
-            Node::start(config, resources(metadata, global(global_etcd).await?, directory.as_ref())).await?;
+        let global = global(global_etcd, &config.security).await?;
+        let node = Node::start(config, resources(metadata, global, directory.as_ref())).await?;
         Ok(Self { nodes: vec![node], directories: directory.into_iter().collect() })
     }
 
@@ -162,11 +165,12 @@ impl Host {
     }
 }
 
-async fn global(etcd: &[String]) -> Result<Option<Metadata>, NodeError> {
+async fn global(etcd: &[String], security: &Security) -> Result<Option<Metadata>, NodeError> {
     if etcd.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Metadata::new(EtcdStore::new(etcd).await.map_err(NodeError::new)?).scoped("geminga/global")))
+    let store = EtcdStore::with_tls(etcd, security.etcd(Store::Global)).await.map_err(NodeError::new)?;
+    Ok(Some(Metadata::new(store).scoped("geminga/global")))
 }
 
 fn resources(metadata: Metadata, global: Option<Metadata>, directory: Option<&DataDir>) -> Resources {

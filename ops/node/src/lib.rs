@@ -3,8 +3,8 @@
 //! A [`Node`] is given its clock, network, metadata store and disk, so a simulation starts the same one that
 //! production does. A [`Host`] gives nodes the real ones: one node for `serve`, one per region for `dev`.
 
-mod admin;
 mod broker;
+mod client;
 mod config;
 pub mod delay;
 mod directory;
@@ -13,11 +13,14 @@ mod http;
 mod listen;
 mod metrics;
 mod node;
+mod ports;
 mod root;
+mod web;
 
-pub use config::{Disk, NodeConfig, Ports, Resources, Role};
+pub use config::{Disk, NodeConfig, Resources, Role};
 pub use host::Host;
 pub use node::Node;
+pub use ports::{Endpoint, Ports};
 
 /// Why a node cannot start, or did not stop cleanly, in one line that says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

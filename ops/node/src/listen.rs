@@ -1,12 +1,16 @@
 //! Binds a node's ports, before anything else starts.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use geminga_protocol::rpc::{Listener, Network};
+use geminga_runtime::server::Port;
+use geminga_security::Audience;
 
-use crate::{NodeConfig, NodeError, Resources};
+use crate::ports::{OpenOn, Tls};
+use crate::{Endpoint, NodeConfig, NodeError, Resources};
 
 /// A bound port.
 #[derive(Clone)]
@@ -19,62 +23,84 @@ pub struct Bound {
 }
 
 /// The ports that the node's role needs and that are not turned off.
-pub struct Listeners {
-    pub native: Option<Bound>,
-    pub pulsar: Option<Bound>,
-    pub kafka: Option<Bound>,
-    pub flight: Option<Bound>,
-    pub storage: Option<Bound>,
-    pub peer: Option<Bound>,
-    pub http: Option<Bound>,
-}
+#[derive(Clone)]
+pub struct Listeners(BTreeMap<Endpoint, Bound>);
 
 impl Listeners {
     pub async fn bind(config: &NodeConfig, resources: &Resources) -> Result<Self, NodeError> {
-        let NodeConfig { ports, role, .. } = config;
-        if role.has_broker() && ports.native.is_none() {
-            return Err(NodeError::new("a broker is known by its native address: give it a --native-port"));
-        }
-        let (network, is_linked) = (&*resources.env.network, role.has_broker() && resources.global.is_some());
-        if is_linked && ports.peer.is_none() {
-            return Err(NodeError::new(
+        let NodeConfig { role, security, .. } = config;
+        let is_linked = role.has_broker() && resources.global.is_some();
+        let ports = config.ports.only(|endpoint| {
+            let row = endpoint.row();
+            let is_needed = match row.open_on {
+                OpenOn::Brokers => role.has_broker(),
+                OpenOn::LinkedBrokers => is_linked,
+                OpenOn::StorageNodes => role.has_storage(),
+                OpenOn::All => true,
+            };
+            is_needed && (row.tls != Tls::Always || security.has_tls(Audience::Clients))
+        });
+        let lacks = |endpoint| role.has_broker() && ports[endpoint].is_none();
+        let calls_securely = security.settings().has_peers && security.settings().authenticates();
+        let faults = [
+            (
+                lacks(Endpoint::Native) && lacks(Endpoint::NativeTls),
+                "a broker is known by its native address: give it a --native-port",
+            ),
+            (
+                lacks(Endpoint::NativeTls) && calls_securely,
+                "brokers show each other their certificates: give this one a --native-tls-port",
+            ),
+            (
+                lacks(Endpoint::Peer) && is_linked,
                 "other regions must be able to reach a broker: give it a --peer-port",
-            ));
+            ),
+        ];
+        if let Some((_, why)) = faults.into_iter().find(|(is_so, _)| *is_so) {
+            return Err(NodeError::new(why));
         }
-        Ok(Self {
-            native: bind(config, network, "native", ports.native.filter(|_| role.has_broker())).await?,
-            pulsar: bind(config, network, "pulsar", ports.pulsar.filter(|_| role.has_broker())).await?,
-            kafka: bind(config, network, "kafka", ports.kafka.filter(|_| role.has_broker())).await?,
-            flight: bind(config, network, "flight", ports.flight.filter(|_| role.has_broker())).await?,
-            storage: bind(config, network, "storage", ports.storage.filter(|_| role.has_storage())).await?,
-            peer: bind(config, network, "peer", ports.peer.filter(|_| is_linked)).await?,
-            http: bind(config, network, "http", ports.http).await?,
-        })
+        let mut bound = BTreeMap::new();
+        for endpoint in Endpoint::ALL {
+            if let Some(port) = ports[endpoint] {
+                bound.insert(endpoint, bind(config, &*resources.env.network, endpoint, port).await?);
+            }
+        }
+        Ok(Self(bound))
+    }
+
+    pub fn get(&self, endpoint: Endpoint) -> Option<&Bound> {
+        self.0.get(&endpoint)
+    }
+
+    /// Those of them that are open, for an acceptor.
+    pub fn ports(&self, endpoints: &[Endpoint]) -> Vec<Port> {
+        let port = |endpoint: &Endpoint| Some((endpoint.name(), self.get(*endpoint)?.listener.clone()));
+        endpoints.iter().filter_map(port).collect()
+    }
+
+    /// What the other brokers know this one by, if the node is a broker.
+    pub fn broker_name(&self) -> Option<&str> {
+        self.get(Endpoint::Native).or(self.get(Endpoint::NativeTls)).map(|bound| &*bound.advertised)
+    }
+
+    /// The port at which the node's own client reaches brokers.
+    pub fn between_brokers(&self) -> Endpoint {
+        if self.get(Endpoint::NativeTls).is_some() { Endpoint::NativeTls } else { Endpoint::Native }
     }
 
     /// Each open listener's name and advertised address.
     pub fn addresses(&self) -> Vec<(&'static str, String)> {
-        let all = [
-            ("native", &self.native),
-            ("pulsar", &self.pulsar),
-            ("kafka", &self.kafka),
-            ("flight", &self.flight),
-            ("storage", &self.storage),
-            ("peer", &self.peer),
-            ("http", &self.http),
-        ];
-        all.into_iter().filter_map(|(name, bound)| Some((name, bound.as_ref()?.advertised.clone()))).collect()
+        self.0.iter().map(|(endpoint, bound)| (endpoint.name(), bound.advertised.clone())).collect()
     }
 }
 
 async fn bind(
     config: &NodeConfig,
     network: &dyn Network,
-    name: &str,
-    port: Option<u16>,
-) -> Result<Option<Bound>, NodeError> {
-    let Some(port) = port else { return Ok(None) };
-    let address = join(&config.bind, port);
+    endpoint: Endpoint,
+    port: u16,
+) -> Result<Bound, NodeError> {
+    let (address, name) = (join(&config.bind, port), endpoint.name());
     let listener = network.listen(&address).await.map_err(|error| {
         NodeError::new(match error.kind() {
             ErrorKind::AddrInUse => {
@@ -83,12 +109,19 @@ async fn bind(
             _ => format!("cannot listen on {address}: {error}: check --bind and --{name}-port"),
         })
     })?;
+    let listener = match endpoint.row().tls {
+        Tls::Always => config.security.secure(listener, Audience::Clients),
+        Tls::IfAble(audience) if config.security.has_tls(audience) => {
+            config.security.secure(listener, audience)
+        }
+        _ => listener,
+    };
     // Nobody can connect to "every interface", and a client on this machine can to loopback.
     let is_wildcard = config.bind.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
     let local = if is_wildcard { "localhost" } else { &config.bind };
     let host = config.advertise.as_deref().unwrap_or(local);
-    let advertised = config.advertised.get(name).cloned().unwrap_or_else(|| join(host, listener.port()));
-    Ok(Some(Bound { advertised, local: join(local, listener.port()), listener: listener.into() }))
+    let advertised = config.advertised.get(&endpoint).cloned().unwrap_or_else(|| join(host, listener.port()));
+    Ok(Bound { advertised, local: join(local, listener.port()), listener: listener.into() })
 }
 
 fn join(host: &str, port: u16) -> String {

@@ -3,21 +3,23 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use geminga_admin::AdminApi;
+use geminga_admin::{AdminApi, Backend};
 use geminga_broker::Broker;
 use geminga_geo::Geo;
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
 use geminga_runtime::{ActorTree, Backoff, Budget};
+use geminga_security::{Audience, Guard};
 use geminga_storage::{Listen, LocalNode, Options, Storage};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::BrokerRole;
-use crate::http::Http;
+use crate::client::own_client;
 use crate::listen::Listeners;
 use crate::root::Root;
-use crate::{Disk, NodeConfig, NodeError, Resources};
+use crate::web::{self, Hosts};
+use crate::{Disk, Endpoint, NodeConfig, NodeError, Resources, http};
 
 /// How often a node that waits for its metadata store says so.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -49,27 +51,29 @@ pub struct Node {
 
 impl Node {
     /// Binds the ports, recovers the disk and starts the actors. It does not wait for the metadata store.
-    pub async fn start(config: NodeConfig, resources: Resources) -> Result<Self, NodeError> {
+    pub async fn start(config: NodeConfig, mut resources: Resources) -> Result<Self, NodeError> {
         let listeners = Listeners::bind(&config, &resources).await?;
         let addresses = listeners.addresses();
+        let guard = Guard::new(config.security.clone(), resources.env.clock);
+        let client = own_client(&listeners, &config.security, &resources.env)?;
+        if config.security.has_tls(Audience::Nodes) {
+            resources.env.network = config.security.between_nodes(resources.env.network);
+        }
         let (root, phase) = (Root::spawn(config.region.as_str()), watch::Sender::new(Phase::Starting));
         let budget = Budget::new(config.memory_bytes);
         let geo = crate::broker::geo(&config, &resources, &budget).filter(|_| config.role.has_broker());
 
-        let (admin, own) =
-            (AdminApi::default(), listeners.native.as_ref().map(|native| native.local.clone()));
         // First, so that `/health` answers during a long recovery.
-        let measured = Arc::new(OnceLock::new());
-        if let Some(http) = listeners.http {
-            let (phase, measured, admin) = (phase.subscribe(), measured.clone(), admin.clone());
-            let make = move |cx: &mut _| {
-                Http::start(http.listener.clone(), phase.clone(), measured.clone(), &admin, cx)
-            };
-            root.graft(|cx| cx.supervise("http", make)).await?;
+        let (admin, measured) = (AdminApi::default(), Arc::new(OnceLock::new()));
+        {
+            let (open, guarded) = (http::open(phase.subscribe()), http::guarded(measured.clone(), &admin));
+            let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
+            let (guard, hosts) = (guard.clone(), Hosts::of(&config));
+            root.graft(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
         }
         let mut storage = None;
         if config.role.has_storage() {
-            let listen = listeners.storage.map(|port| Listen {
+            let listen = listeners.get(Endpoint::Storage).cloned().map(|port| Listen {
                 listener: port.listener,
                 advertised: port.advertised,
                 budget: budget.clone(),
@@ -80,28 +84,21 @@ impl Node {
             storage = Some(root.graft(move |cx| opened.start(cx, options)).await?);
         }
         let mut broker = None;
-        if let Some(native) = listeners.native {
-            let geo = geo.clone().zip(listeners.peer);
-            let (config, resources, storage) = (config.clone(), resources.clone(), storage.clone());
-            let (pulsar, addresses) = (listeners.pulsar, addresses.clone());
-            let (kafka, flight) = (listeners.kafka, listeners.flight);
+        if let Some(client) = client {
             let role = BrokerRole {
-                config,
-                resources,
+                config: config.clone(),
+                resources: resources.clone(),
+                storage: storage.clone(),
+                guard: guard.clone(),
+                client: client.clone(),
+                geo: geo.clone(),
                 budget,
-                storage,
-                native,
-                pulsar,
-                kafka,
-                flight,
-                addresses,
-                geo,
+                listeners,
             };
-            broker = Some(root.graft(|cx| role.start(cx)).await?);
-        }
-        broker.iter().for_each(|broker| drop(measured.set(broker.clone())));
-        if let Some((broker, own)) = broker.as_ref().zip(own) {
-            admin.attach(crate::admin::backend(broker, &own, addresses.clone(), &resources.env)?);
+            let started = root.graft(|cx| role.start(cx)).await?;
+            let (catalog, addresses) = (started.catalog().clone(), addresses.clone());
+            admin.attach(Backend { catalog, guard, admin: client.admin(), addresses });
+            broker = Some(measured.get_or_init(|| started).clone());
         }
 
         let (joined, starting) =

@@ -20,6 +20,7 @@ use geminga_protocol::admin::{BrokerInfo, ClusterStatus};
 use geminga_protocol::messaging::{PartitionRef, Route};
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
+use geminga_security::Guard;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -55,6 +56,8 @@ pub struct BrokerParts {
     pub metadata: Metadata,
     /// The region's catalog. The broker drives [`Catalog::run`].
     pub catalog: Catalog,
+    /// The node's guard, for gateways to call. It is given the catalog.
+    pub guard: Guard,
     /// The way to the region's ledgers.
     pub ledgers: Ledgers,
     /// The node's memory budget.
@@ -73,6 +76,7 @@ pub(crate) struct Shared {
     pub budget: Budget,
     pub followers: Arc<dyn Followers>,
     pub idle_timeout: Duration,
+    guard: Guard,
     pub cluster: Cluster,
     pub cache: Cache,
     pub loads: Semaphore,
@@ -109,11 +113,13 @@ impl Broker {
             env,
             metadata,
             catalog,
+            guard,
             ledgers,
             budget,
             followers,
             idle_timeout,
         } = parts;
+        guard.attach(&catalog);
         let shared = Arc::new(Shared {
             cluster: Cluster::join(
                 &metadata,
@@ -129,6 +135,7 @@ impl Broker {
             env,
             metadata,
             catalog,
+            guard,
             ledgers,
             budget,
             followers,
@@ -177,6 +184,11 @@ impl Broker {
     /// The region's catalog.
     pub fn catalog(&self) -> &Catalog {
         &self.shared.catalog
+    }
+
+    /// Who clients are, and what they may do. The broker itself checks nothing: gateways do.
+    pub fn guard(&self) -> &Guard {
+        &self.shared.guard
     }
 
     /// False while the metadata store is known to be away.

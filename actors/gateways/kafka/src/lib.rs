@@ -16,23 +16,24 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use geminga_broker::Broker;
-use geminga_protocol::rpc::Listener;
-use geminga_runtime::server::{Acceptor, ServeConnection};
+use geminga_runtime::server::{Acceptor, Port, ServeConnection};
 use geminga_runtime::{Actor, Cx, Env};
 
 use crate::session::Session;
 
-/// Serves `listener` from a supervised child of the calling actor. Its clients are sent to the addresses
-/// that brokers advertise under `name`.
-pub fn start<A: Actor>(
-    broker: Broker,
-    env: Env,
-    name: &'static str,
-    listener: Arc<dyn Listener>,
-    cx: &mut Cx<A>,
-) {
-    let serve: ServeConnection = Arc::new(move |socket| {
-        connection::serve(Session::new(broker.clone(), env.clone(), name, ""), socket).boxed()
+/// Serves each port from a supervised child of the calling actor. A client is sent to the addresses that
+/// brokers advertise under its port's name.
+pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
+    let serve: ServeConnection = Arc::new(move |socket, arrival| {
+        if broker.guard().is_on() {
+            return std::future::ready(Err(std::io::Error::other("this port cannot authenticate"))).boxed();
+        }
+        arrival.admit();
+        connection::serve(
+            Session::new(broker.clone(), env.clone(), arrival.listener(), arrival.peer()),
+            socket,
+        )
+        .boxed()
     });
-    cx.supervise(name, move |cx| Acceptor::start(listener.clone(), serve.clone(), cx));
+    Acceptor::supervise(ports, serve, cx);
 }

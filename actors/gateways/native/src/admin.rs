@@ -1,43 +1,56 @@
-//! The admin service, which is the catalog's and the broker's calls under other names.
+//! The admin service, which is the catalog's and the broker's calls, each behind the right that it needs.
 
-use geminga_broker::Broker;
+use geminga_protocol::access::{Grants, Realm, Right};
 use geminga_protocol::admin::*;
 use geminga_protocol::messaging::{PartitionRef, Position};
 use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::rpc::Json;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
-use geminga_protocol::{NamespaceName, Region, Result, SubscriptionName, TenantName, TopicName};
+use geminga_protocol::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicName};
+use geminga_security::Action::{self, Consume, Describe, Monitor};
+use geminga_security::Resource;
 use tarpc::context::Context;
 
-pub(crate) struct Call<'a>(pub &'a Broker);
+use crate::caller::Caller;
+
+pub(crate) struct Call<'a> {
+    pub caller: &'a Caller,
+}
 
 impl Admin for Call<'_> {
     async fn cluster_status(self, _: Context) -> Result<Json<ClusterStatus>> {
-        self.0.cluster_status().await.map(Json)
+        self.caller.may(Monitor, Resource::Region).await?.cluster_status().await.map(Json)
     }
 
     async fn list_regions(self, _: Context) -> Result<Json<Vec<RegionStatus>>> {
-        Ok(Json(self.0.followers().regions(self.0)))
+        let broker = self.caller.may(Describe, Resource::Region).await?;
+        Ok(Json(broker.followers().regions(broker)))
     }
 
     async fn geo_status(self, _: Context, topic: Option<TopicName>) -> Result<Json<GeoStatus>> {
-        self.0.followers().status(self.0, topic).await.map(Json)
+        let broker = match &topic {
+            Some(topic) => self.caller.may(Describe, topic).await?,
+            None => self.caller.may(Monitor, Resource::Region).await?,
+        };
+        broker.followers().status(broker, topic).await.map(Json)
     }
 
     async fn change_geo(self, _: Context, change: Json<GeoChange>) -> Result<()> {
-        self.0.followers().change(change.0).await
+        self.caller.may(Action::Admin, Resource::Region).await?.followers().change(change.0).await
     }
 
     async fn check_health(self, _: Context) -> Result<Region> {
-        self.0.check_health().await.map(|()| self.0.catalog().region().clone())
+        let broker = self.caller.may(Describe, Resource::Region).await?;
+        broker.check_health().await.map(|()| broker.catalog().region().clone())
     }
 
     async fn group_call(self, _: Context, _: GroupCall) -> Result<Option<Commit>> {
+        self.caller.may(Action::Admin, Resource::Region).await?;
         Err(geminga_protocol::Error::invalid("this broker has no consumer groups"))
     }
 
     async fn decommission(self, _: Context, node: String, leaving: bool) -> Result<()> {
-        self.0.decommission(&node, leaving).await
+        self.caller.may(Action::Admin, Resource::Region).await?.decommission(&node, leaving).await
     }
 
     async fn create_tenant(
@@ -47,7 +60,12 @@ impl Admin for Call<'_> {
         allowed: Option<Vec<Region>>,
         policies: Json<Policies>,
     ) -> Result<()> {
-        self.0.catalog().create_tenant(&name, allowed, policies.0).await
+        self.caller
+            .may(Action::Admin, Resource::Region)
+            .await?
+            .catalog()
+            .create_tenant(&name, allowed, policies.0)
+            .await
     }
 
     async fn update_tenant(
@@ -57,23 +75,39 @@ impl Admin for Call<'_> {
         allowed: Option<Option<Vec<Region>>>,
         change: Json<PolicyChange>,
     ) -> Result<()> {
-        self.0.catalog().update_tenant(&name, allowed, &change.0).await
+        let resource = if allowed.is_some() { Resource::Region } else { (&name).into() };
+        self.caller
+            .may(Action::Admin, resource)
+            .await?
+            .catalog()
+            .update_tenant(&name, allowed, &change.0)
+            .await
     }
 
     async fn describe_tenant(self, _: Context, name: TenantName) -> Result<Json<TenantInfo>> {
-        self.0.catalog().describe_tenant(&name).await.map(Json)
+        self.caller.may(Describe, &name).await?.catalog().describe_tenant(&name).await.map(Json)
     }
 
     async fn list_tenants(self, _: Context, after: Option<TenantName>) -> Result<Vec<TenantName>> {
-        self.0.catalog().list_tenants(after.as_ref()).await
+        self.caller
+            .may(Describe, Resource::Region)
+            .await?
+            .guard()
+            .tenants(&self.caller.principal, after)
+            .await
     }
 
     async fn delete_tenant(self, _: Context, name: TenantName) -> Result<()> {
-        self.0.catalog().delete_tenant(&name).await
+        self.caller.may(Action::Admin, Resource::Region).await?.catalog().delete_tenant(&name).await
     }
 
     async fn create_namespace(self, _: Context, name: NamespaceName, policies: Json<Policies>) -> Result<()> {
-        self.0.catalog().create_namespace(&name, policies.0).await
+        self.caller
+            .may(Action::Admin, &name.tenant())
+            .await?
+            .catalog()
+            .create_namespace(&name, policies.0)
+            .await
     }
 
     async fn update_namespace(
@@ -82,11 +116,11 @@ impl Admin for Call<'_> {
         name: NamespaceName,
         change: Json<PolicyChange>,
     ) -> Result<()> {
-        self.0.catalog().update_namespace(&name, &change.0).await
+        self.caller.may(Action::Admin, &name).await?.catalog().update_namespace(&name, &change.0).await
     }
 
     async fn describe_namespace(self, _: Context, name: NamespaceName) -> Result<Json<NamespaceInfo>> {
-        self.0.catalog().describe_namespace(&name).await.map(Json)
+        self.caller.may(Describe, &name).await?.catalog().describe_namespace(&name).await.map(Json)
     }
 
     async fn list_namespaces(
@@ -95,11 +129,16 @@ impl Admin for Call<'_> {
         tenant: TenantName,
         after: Option<NamespaceName>,
     ) -> Result<Vec<NamespaceName>> {
-        self.0.catalog().list_namespaces(&tenant, after.as_ref()).await
+        self.caller
+            .may(Describe, &tenant)
+            .await?
+            .guard()
+            .namespaces(&self.caller.principal, &tenant, after)
+            .await
     }
 
     async fn delete_namespace(self, _: Context, name: NamespaceName) -> Result<()> {
-        self.0.catalog().delete_namespace(&name).await
+        self.caller.may(Action::Admin, &name.tenant()).await?.catalog().delete_namespace(&name).await
     }
 
     async fn create_topic(
@@ -109,7 +148,12 @@ impl Admin for Call<'_> {
         partitions: Option<u32>,
         policies: Json<Policies>,
     ) -> Result<()> {
-        self.0.catalog().create_topic(&name, partitions, policies.0).await
+        self.caller
+            .may(Action::Admin, &name)
+            .await?
+            .catalog()
+            .create_topic(&name, partitions, policies.0)
+            .await
     }
 
     async fn update_topic(
@@ -119,11 +163,16 @@ impl Admin for Call<'_> {
         partitions: Option<u32>,
         change: Json<PolicyChange>,
     ) -> Result<()> {
-        self.0.catalog().update_topic(&name, partitions, &change.0).await
+        self.caller
+            .may(Action::Admin, &name)
+            .await?
+            .catalog()
+            .update_topic(&name, partitions, &change.0)
+            .await
     }
 
     async fn describe_topic(self, _: Context, name: TopicName) -> Result<Json<TopicInfo>> {
-        self.0.catalog().describe_topic(&name).await.map(Json)
+        self.caller.may(Describe, &name).await?.catalog().describe_topic(&name).await.map(Json)
     }
 
     async fn list_topics(
@@ -132,11 +181,11 @@ impl Admin for Call<'_> {
         namespace: NamespaceName,
         after: Option<TopicName>,
     ) -> Result<Vec<TopicName>> {
-        self.0.catalog().list_topics(&namespace, after.as_ref()).await
+        self.caller.may(Describe, &namespace).await?.catalog().list_topics(&namespace, after.as_ref()).await
     }
 
     async fn delete_topic(self, _: Context, name: TopicName) -> Result<()> {
-        self.0.catalog().delete_topic(&name).await
+        self.caller.may(Action::Admin, &name).await?.catalog().delete_topic(&name).await
     }
 
     async fn create_subscription(
@@ -147,7 +196,13 @@ impl Admin for Call<'_> {
         start: Position,
         replicated: bool,
     ) -> Result<()> {
-        self.0.catalog().create_subscription(&topic, &name, start, replicated).await.map(drop)
+        self.caller
+            .may(Consume, &topic)
+            .await?
+            .catalog()
+            .create_subscription(&topic, &name, start, replicated)
+            .await
+            .map(drop)
     }
 
     async fn list_subscriptions(
@@ -156,15 +211,15 @@ impl Admin for Call<'_> {
         topic: TopicName,
         after: Option<SubscriptionName>,
     ) -> Result<Vec<SubscriptionName>> {
-        self.0.catalog().list_subscriptions(&topic, after.as_ref()).await
+        self.caller.may(Describe, &topic).await?.catalog().list_subscriptions(&topic, after.as_ref()).await
     }
 
     async fn delete_subscription(self, _: Context, topic: TopicName, name: SubscriptionName) -> Result<()> {
-        self.0.catalog().delete_subscription(&topic, &name).await
+        self.caller.may(Consume, &topic).await?.catalog().delete_subscription(&topic, &name).await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {
-        self.0.partition(&partition).await?.describe().await.map(Json)
+        self.caller.partition(Describe, &partition).await?.describe().await.map(Json)
     }
 
     async fn move_cursor(
@@ -174,20 +229,20 @@ impl Admin for Call<'_> {
         name: SubscriptionName,
         change: CursorMove,
     ) -> Result<()> {
-        self.0.partition(&partition).await?.move_cursor(&name, change).await
+        self.caller.partition(Consume, &partition).await?.move_cursor(&name, change).await
     }
 
     async fn compact(self, _: Context, partition: PartitionRef) -> Result<()> {
-        self.0.partition(&partition).await?.compact().await
+        self.caller.partition(Action::Admin, &partition).await?.compact().await
     }
 
     async fn unload(self, _: Context, partition: PartitionRef) -> Result<()> {
-        self.0.partition(&partition).await?.unload().await;
+        self.caller.partition(Action::Admin, &partition).await?.unload().await;
         Ok(())
     }
 
     async fn upload_schema(self, _: Context, topic: TopicName, schema: Schema) -> Result<SchemaVersion> {
-        self.0.catalog().upload_schema(&topic, &schema).await
+        self.caller.may(Action::Admin, &topic).await?.catalog().upload_schema(&topic, &schema).await
     }
 
     async fn check_schema(
@@ -196,7 +251,7 @@ impl Admin for Call<'_> {
         topic: TopicName,
         schema: Schema,
     ) -> Result<Option<SchemaVersion>> {
-        self.0.catalog().check_schema(&topic, &schema).await
+        self.caller.may(Describe, &topic).await?.catalog().check_schema(&topic, &schema).await
     }
 
     async fn get_schema(
@@ -205,7 +260,7 @@ impl Admin for Call<'_> {
         topic: TopicName,
         version: Option<SchemaVersion>,
     ) -> Result<SchemaInfo> {
-        self.0.catalog().schema(&topic, version).await
+        self.caller.may(Describe, &topic).await?.catalog().schema(&topic, version).await
     }
 
     async fn list_schemas(
@@ -214,10 +269,30 @@ impl Admin for Call<'_> {
         topic: TopicName,
         after: Option<SchemaVersion>,
     ) -> Result<Vec<SchemaInfo>> {
-        self.0.catalog().list_schemas(&topic, after).await
+        self.caller.may(Describe, &topic).await?.catalog().list_schemas(&topic, after).await
     }
 
     async fn delete_schemas(self, _: Context, topic: TopicName) -> Result<SchemaVersion> {
-        self.0.catalog().delete_schemas(&topic).await
+        self.caller.may(Action::Admin, &topic).await?.catalog().delete_schemas(&topic).await
+    }
+
+    async fn list_grants(self, _: Context, realm: Realm) -> Result<Json<Grants>> {
+        self.caller.may(Action::Admin, &realm).await?.catalog().grants(&realm).await.map(Json)
+    }
+
+    async fn change_rights(
+        self,
+        _: Context,
+        realm: Realm,
+        role: RoleName,
+        granted: Vec<Right>,
+        revoked: Vec<Right>,
+    ) -> Result<()> {
+        self.caller
+            .may(Action::Admin, &realm)
+            .await?
+            .catalog()
+            .change_rights(&realm, &role, &granted, &revoked)
+            .await
     }
 }

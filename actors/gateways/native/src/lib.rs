@@ -1,6 +1,7 @@
 //! The gateway for Geminga's own protocol: connections in, broker calls out, and no rules of its own.
 
 mod admin;
+mod caller;
 mod messaging;
 
 use std::io;
@@ -8,36 +9,51 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use geminga_broker::Broker;
+use geminga_protocol::Error;
 use geminga_protocol::admin::Admin;
 use geminga_protocol::messaging::Messaging;
-use geminga_protocol::rpc::{self, Listener, ServiceId, Socket, handshake};
-use geminga_runtime::server::{Acceptor, Admission, ServeConnection, serve_calls};
+use geminga_protocol::rpc::{self, ServiceId, Socket, handshake};
+use geminga_runtime::server::{Acceptor, Admission, Arrival, Port, ServeConnection, serve_calls};
 use geminga_runtime::{Actor, Cx};
 use tarpc::server::Serve;
 
-/// Serves `listener` from a supervised child of the calling actor.
-pub fn start<A: Actor>(broker: Broker, listener: Arc<dyn Listener>, cx: &mut Cx<A>) {
-    let serve: ServeConnection = Arc::new(move |socket| serve(broker.clone(), socket).boxed());
-    cx.supervise("native", move |cx| Acceptor::start(listener.clone(), serve.clone(), cx));
+use crate::caller::Caller;
+
+/// Serves each port from a supervised child of the calling actor.
+pub fn start<A: Actor>(broker: Broker, ports: Vec<Port>, cx: &mut Cx<A>) {
+    let serve: ServeConnection =
+        Arc::new(move |socket, arrival| serve(broker.clone(), socket, arrival).boxed());
+    Acceptor::supervise(ports, serve, cx);
 }
 
-async fn serve(broker: Broker, mut socket: Box<dyn Socket>) -> io::Result<()> {
-    let budget = broker.budget();
+async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
+    let (budget, guard) = (broker.budget(), broker.guard());
+    let service = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await?;
+    let principal = handshake::admit(&mut socket, |shown| guard.authenticate(shown, &arrival)).await?;
+    let caller = &Caller::new(broker.clone(), principal, arrival.listener());
     let admission = Admission {
         payloads: budget.publish.clone(),
         control: budget.control.clone(),
         replies: budget.reads.clone(),
     };
     let context = rpc::context();
-    if handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await? == ServiceId::ADMIN {
-        return serve_calls(socket, &admission, |request, _| {
-            admin::Call(&broker).serve().serve(context, request)
-        })
-        .await;
+    if service == ServiceId::ADMIN {
+        // Each call is checked, and none leaves anything attached.
+        let answer = |request, _| admin::Call { caller }.serve().serve(context, request);
+        return until(guard.expired(&caller.principal), serve_calls(socket, &admission, answer)).await;
     }
-    let session = &messaging::Session::new(broker);
-    serve_calls(socket, &admission, |request, credit| {
-        session.call(&request, credit).serve().serve(context, request)
-    })
-    .await
+    let session = &messaging::Session::new(caller, budget.reads.part(2));
+    let answer = |request, credit| session.call(&request, credit).serve().serve(context, request);
+    until(guard.lapsed(&caller.principal), serve_calls(socket, &admission, answer)).await
+}
+
+async fn until(
+    lapsed: impl Future<Output = Error>,
+    served: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    tokio::select! {
+        biased;
+        why = lapsed => Err(io::Error::other(why)),
+        ended = served => ended,
+    }
 }

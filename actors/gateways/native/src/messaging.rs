@@ -5,31 +5,35 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_broker::{Broker, Consumer, Dispatched, Producer, Read};
+use geminga_broker::{Consumer, Dispatched, Producer, Read};
 use geminga_protocol::messaging::*;
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, TopicId, TopicName};
 use geminga_runtime::{Credit, Reply, Share};
+use geminga_security::Action::{Consume, Describe, Produce};
 use parking_lot::Mutex;
 use tarpc::context::Context;
+
+use crate::caller::Caller;
 
 /// The most producers, and the most consumers, on one connection.
 const HANDLES_MAX: usize = 100_000;
 const FETCH_WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// What a connection has attached. Dropping it detaches them all.
-pub(crate) struct Session {
-    broker: Broker,
+///
+/// A right is checked when a handle is made. The connection is closed if that right is revoked.
+pub(crate) struct Session<'a> {
+    caller: &'a Caller,
     reads: Share,
     producers: Handles<Producer>,
     consumers: Handles<Consumer>,
 }
 
-impl Session {
-    pub fn new(broker: Broker) -> Self {
-        let reads = broker.budget().reads.part(2);
-        Self { broker, reads, producers: Handles(Mutex::default()), consumers: Handles(Mutex::default()) }
+impl<'a> Session<'a> {
+    pub fn new(caller: &'a Caller, reads: Share) -> Self {
+        Self { caller, reads, producers: Handles(Mutex::default()), consumers: Handles(Mutex::default()) }
     }
 
     pub fn call(&self, request: &MessagingRequest, credit: Credit) -> Call<'_> {
@@ -101,13 +105,13 @@ fn unknown(handle: Handle) -> Error {
 
 /// One request, and the credit for its memory.
 pub(crate) struct Call<'a> {
-    session: &'a Session,
+    session: &'a Session<'a>,
     credit: Credit,
 }
 
 impl Messaging for Call<'_> {
     async fn lookup(self, _: Context, topic: TopicName, create: bool) -> Result<Route> {
-        self.session.broker.lookup(&topic, create).await
+        self.session.caller.lookup(&topic, create).await
     }
 
     async fn open_producer(
@@ -116,8 +120,9 @@ impl Messaging for Call<'_> {
         handle: Handle,
         request: OpenProducer,
     ) -> Result<ProducerOpened> {
-        let open =
-            async { self.session.broker.partition(&request.partition).await?.open_producer(request).await };
+        let open = async {
+            self.session.caller.partition(Produce, &request.partition).await?.open_producer(request).await
+        };
         self.session.producers.attach(handle, open).await
     }
 
@@ -134,7 +139,7 @@ impl Messaging for Call<'_> {
 
     async fn subscribe(self, _: Context, handle: Handle, request: Subscribe) -> Result<Subscribed> {
         let subscribe = async {
-            let partition = self.session.broker.partition(&request.partition).await?;
+            let partition = self.session.caller.partition(Consume, &request.partition).await?;
             let consumer = partition.subscribe(request).await?;
             let subscribed = Subscribed { seeks: consumer.seeks(), origin: partition.origin().clone() };
             Ok((consumer, subscribed))
@@ -186,7 +191,7 @@ impl Messaging for Call<'_> {
 
     async fn fetch(self, _: Context, request: Fetch) -> Result<Fetched> {
         let Fetch { partition, from, bytes_max, wait_ms, compacted, origin: expected } = request;
-        let partition = self.session.broker.partition(&partition).await?;
+        let partition = self.session.caller.partition(Consume, &partition).await?;
         let origin = partition.origin().clone();
         if expected.is_some_and(|expected| expected != origin) {
             return Ok(Fetched {
@@ -223,7 +228,7 @@ impl Messaging for Call<'_> {
     }
 
     async fn locate(self, _: Context, partition: PartitionRef, position: Position) -> Result<Offset> {
-        self.session.broker.partition(&partition).await?.offset_at(&position).await
+        self.session.caller.partition(Consume, &partition).await?.offset_at(&position).await
     }
 
     async fn producer_schema(
@@ -233,13 +238,13 @@ impl Messaging for Call<'_> {
         id: TopicId,
         schema: Schema,
     ) -> Result<SchemaVersion> {
-        let catalog = self.session.broker.catalog();
+        let catalog = self.session.caller.may(Produce, &topic).await?.catalog();
         catalog.check_life(&topic, id).await?;
         catalog.producer_schema(&topic, &schema).await
     }
 
     async fn consumer_schema(self, _: Context, topic: TopicName, id: TopicId, schema: Schema) -> Result<()> {
-        let catalog = self.session.broker.catalog();
+        let catalog = self.session.caller.may(Consume, &topic).await?.catalog();
         catalog.check_life(&topic, id).await?;
         catalog.consumer_schema(&topic, &schema).await
     }
@@ -251,7 +256,7 @@ impl Messaging for Call<'_> {
         id: TopicId,
         version: SchemaVersion,
     ) -> Result<SchemaInfo> {
-        let catalog = self.session.broker.catalog();
+        let catalog = self.session.caller.may(Describe, &topic).await?.catalog();
         catalog.check_life(&topic, id).await?;
         catalog.schema(&topic, Some(version)).await
     }
@@ -262,12 +267,12 @@ impl Messaging for Call<'_> {
         partition: PartitionRef,
         offset: Offset,
     ) -> Result<(Bookmark, Origin)> {
-        let partition = self.session.broker.partition(&partition).await?;
+        let partition = self.session.caller.partition(Consume, &partition).await?;
         Ok((partition.bookmark(offset).await?, partition.origin().clone()))
     }
 
     async fn resume(self, _: Context, partition: PartitionRef, bookmark: Bookmark) -> Result<Resumed> {
-        self.session.broker.partition(&partition).await?.resume(&bookmark).await
+        self.session.caller.partition(Consume, &partition).await?.resume(&bookmark).await
     }
 }
 

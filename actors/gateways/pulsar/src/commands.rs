@@ -45,10 +45,6 @@ messages! {
         1 request_id: u64 [uint64, required],
     }
 
-    Connect {
-        1 client_version: String [string, required],
-        4 protocol_version: Option<i32> [int32, optional],
-    }
     Connected {
         1 server_version: String [string, required],
         2 protocol_version: Option<i32> [int32, optional],
@@ -80,6 +76,7 @@ messages! {
     }
     LookupResponse {
         1 url: Option<String> [string, optional],
+        2 tls_url: Option<String> [string, optional],
         3 response: Option<i32> [int32, optional],
         4 request_id: u64 [uint64, required],
         5 authoritative: Option<bool> [bool, optional],
@@ -260,6 +257,26 @@ messages! {
         1 request_id: u64 [uint64, required],
         4 error: i32 [int32, required],
         5 message: String [string, required],
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
+pub struct Connect {
+    #[prost(string, required, tag = 1)]
+    pub client_version: String,
+    #[prost(bytes = "bytes", optional, tag = 3)]
+    pub auth_data: Option<Bytes>,
+    #[prost(int32, optional, tag = 4)]
+    pub protocol_version: Option<i32>,
+    #[prost(string, optional, tag = 5)]
+    pub auth_method: Option<String>,
+}
+
+/// It leaves the credentials out.
+impl std::fmt::Debug for Connect {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connect").field("client_version", &self.client_version).finish_non_exhaustive()
     }
 }
 

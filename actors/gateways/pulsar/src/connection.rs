@@ -11,14 +11,16 @@ use futures::stream::try_unfold;
 use geminga_entry::pulsar::MESSAGE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode};
+use geminga_runtime::server::Arrival;
 use geminga_runtime::{Credit, Share};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::caller::{Caller, credentials};
 use crate::commands::{Command, Connected, Empty, Failure, FeatureFlags, TxnResponse};
-use crate::errors::{Refusal, no_transactions};
+use crate::errors::{AUTHENTICATION, Refusal, no_transactions};
 use crate::frame::{self, Frame, Reader};
 use crate::inbox::{Inbox, answer_unattached};
 use crate::outbox::Outbox;
@@ -34,6 +36,8 @@ const LAST_FRAMES_WAIT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Link {
     pub gateway: Arc<Gateway>,
+    pub caller: Caller,
+    is_tls: bool,
     /// Random, to tell this connection's ids from another's.
     pub id: u64,
     pub outbox: Outbox,
@@ -56,15 +60,32 @@ struct Connection {
     tasks: JoinSet<Ended>,
 }
 
-pub(crate) async fn serve(gateway: Arc<Gateway>, socket: Box<dyn Socket>) -> io::Result<()> {
+pub(crate) async fn serve(
+    gateway: Arc<Gateway>,
+    socket: Box<dyn Socket>,
+    arrival: Arrival,
+) -> io::Result<()> {
     let (source, mut sink) = tokio::io::split(socket);
-    let budget = gateway.broker.budget();
+    let (budget, guard) = (gateway.broker.budget(), gateway.broker.guard().clone());
     let mut reader = Reader::new(source, budget.publish.part(2), budget.control.part(2));
     let reads = budget.reads.part(2);
-    let connect = match reader.next().await?.map(|frame| frame.command) {
+    let connect = match reader.next_within(arrival.bytes_max(usize::MAX)).await?.map(|frame| frame.command) {
         Some(Command::Connect(connect)) => connect,
         Some(_) => return Err(frame::invalid(Error::invalid("the first command must be CONNECT"))),
         None => return Ok(()),
+    };
+    let shown = if guard.is_on() { credentials(&connect) } else { Ok(Default::default()) };
+    let principal = match async { guard.authenticate(shown?, &arrival).await }.await {
+        Ok(principal) => principal,
+        Err(error) => {
+            let refusal = match error.code() {
+                ErrorCode::UNAUTHENTICATED => Refusal::new(AUTHENTICATION, &error),
+                _ => error.clone().into(),
+            };
+            sink.write_all(&frame::encode(&refusal.answer(u64::MAX), 0)).await?;
+            sink.shutdown().await?;
+            return Err(frame::invalid(error));
+        }
     };
     let connected = Connected {
         server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).into(),
@@ -76,11 +97,14 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, socket: Box<dyn Socket>) -> io:
     sink.flush().await?;
 
     let (outbox, write) = Outbox::new(sink, budget.reads.clone());
-    let link = Link { id: gateway.env.rng.u64(), gateway, outbox, reads };
+    let caller = Caller::new(gateway.broker.clone(), principal.clone());
+    let link = Link { id: gateway.env.rng.u64(), caller, is_tls: arrival.is_tls(), gateway, outbox, reads };
     let mut connection =
         Connection { link, handles: BTreeMap::new(), owed: BTreeMap::new(), tasks: JoinSet::new() };
     let ended = tokio::select! {
         biased;
+        // A right is checked when a producer or consumer attaches, and this is what ends it if that is revoked.
+        why = guard.lapsed(&principal) => return Err(io::Error::other(why)),
         ended = write => ended,
         ended = connection.read(reader) => ended,
     };
@@ -142,7 +166,7 @@ impl Connection {
 
     /// Deals with a command that is not for a producer or consumer that exists.
     async fn answer(&mut self, command: Command, credit: Credit) -> io::Result<()> {
-        let (link, broker) = (self.link.clone(), self.link.gateway.broker.clone());
+        let (link, caller) = (self.link.clone(), self.link.caller.clone());
         let Refusal { code: error, message } = no_transactions().into();
         match command {
             Command::Ping(_) => link.outbox.send(Command::Pong(Empty {})).await,
@@ -163,11 +187,11 @@ impl Connection {
                     });
                 }
             }
-            Command::Partitions(request) => self.spawn(credit, topics::partitions(broker, request)),
-            Command::Lookup(request) => self.spawn(credit, topics::lookup(broker, request)),
-            Command::Topics(request) => self.spawn(credit, topics::list(broker, request)),
-            Command::GetSchema(request) => self.spawn(credit, schemas::get(broker, request)),
-            Command::AddSchema(request) => self.spawn(credit, schemas::add(broker, request)),
+            Command::Partitions(request) => self.spawn(credit, topics::partitions(caller, request)),
+            Command::Lookup(request) => self.spawn(credit, topics::lookup(caller, request, link.is_tls)),
+            Command::Topics(request) => self.spawn(credit, topics::list(caller, request)),
+            Command::GetSchema(request) => self.spawn(credit, schemas::get(caller, request)),
+            Command::AddSchema(request) => self.spawn(credit, schemas::add(caller, request)),
             Command::ConnectCoordinator(request) => {
                 let failure = Failure { request_id: request.request_id, error, message };
                 link.outbox.send(Command::ConnectCoordinatorResponse(failure)).await;

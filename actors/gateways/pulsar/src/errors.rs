@@ -6,6 +6,8 @@ use crate::commands::{Command, Failure};
 
 pub(crate) const METADATA: i32 = 1;
 const PERSISTENCE: i32 = 2;
+pub(crate) const AUTHENTICATION: i32 = 3;
+const AUTHORIZATION: i32 = 4;
 pub(crate) const CONSUMER_BUSY: i32 = 5;
 /// The only code that every client retries.
 const NOT_READY: i32 = 6;
@@ -43,12 +45,14 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        if error.remedy() == Remedy::Retry {
+        // A connection whose credentials have expired is about to close, and the next may have newer ones.
+        if error.remedy() == Remedy::Retry || error.code() == ErrorCode::UNAUTHENTICATED {
             // Without these words the C++ client drops the whole connection.
             return Self { code: NOT_READY, message: format!("Failed to acquire ownership: {error}") };
         }
         let code = match error.code() {
             ErrorCode::NOT_FOUND => TOPIC_NOT_FOUND,
+            ErrorCode::FORBIDDEN => AUTHORIZATION,
             ErrorCode::FENCED => PRODUCER_FENCED,
             ErrorCode::QUOTA_EXCEEDED | ErrorCode::STORAGE_FULL => QUOTA_EXCEEDED,
             ErrorCode::TOO_FEW_NODES | ErrorCode::DAMAGED => PERSISTENCE,

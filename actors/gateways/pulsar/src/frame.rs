@@ -49,6 +49,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     /// The next frame, or `None` if the peer closed the connection between two. It cannot be cancelled.
     pub async fn next(&mut self) -> io::Result<Option<Frame>> {
+        self.next_within(usize::MAX).await
+    }
+
+    /// Like [`Reader::next`], for a frame of at most `bytes_max`.
+    pub async fn next_within(&mut self, bytes_max: usize) -> io::Result<Option<Frame>> {
         let lengths = async {
             if self.source.fill_buf().await?.is_empty() {
                 return io::Result::Ok(None);
@@ -56,6 +61,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             Ok(Some((self.source.read_u32().await? as usize, self.source.read_u32().await? as usize)))
         };
         let Some((total, command_bytes)) = timeout(SILENCE_MAX, lengths).await?? else { return Ok(None) };
+        if total > bytes_max {
+            return Err(invalid(Error::invalid(format!(
+                "a frame of {total} bytes is over the limit of {bytes_max}"
+            ))));
+        }
         let body_bytes = body_bytes(total, command_bytes).map_err(invalid)?;
         let share = if body_bytes > 0 { &self.payloads } else { &self.control };
         let credit = share.take(FRAME_BYTES + COMMAND_GROWTH * command_bytes + body_bytes).await;

@@ -3,6 +3,7 @@
 //! A connection reads frames and hands each to a task of the producer or consumer that it names. All of them
 //! write through one [`outbox`].
 
+mod caller;
 pub mod commands;
 mod connection;
 mod consumer;
@@ -24,18 +25,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::FutureExt;
 use geminga_broker::Broker;
 use geminga_protocol::messaging::Instance;
-use geminga_protocol::rpc::Listener;
-use geminga_runtime::server::{Acceptor, ServeConnection};
+use geminga_runtime::server::{Acceptor, Port, ServeConnection};
 use geminga_runtime::{Actor, Cx, Env};
 
-/// The name that a broker advertises this gateway's address under.
-pub const LISTENER: &str = "pulsar";
-
-/// Serves `listener` from a supervised child of the calling actor.
-pub fn start<A: Actor>(broker: Broker, env: Env, listener: Arc<dyn Listener>, cx: &mut Cx<A>) {
+/// Serves each port from a supervised child of the calling actor.
+pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
     let gateway = Arc::new(Gateway { broker, env, attempts: 0.into(), sought: Default::default() });
-    let serve: ServeConnection = Arc::new(move |socket| connection::serve(gateway.clone(), socket).boxed());
-    cx.supervise(LISTENER, move |cx| Acceptor::start(listener.clone(), serve.clone(), cx));
+    let serve: ServeConnection =
+        Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
+    Acceptor::supervise(ports, serve, cx);
 }
 
 /// What all connections share.

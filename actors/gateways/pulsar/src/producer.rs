@@ -12,6 +12,7 @@ use geminga_entry::pulsar::Body;
 use geminga_protocol::messaging::{AccessMode, OpenProducer, Position, Receipt};
 use geminga_protocol::{ClientName, Error, ErrorCode, Result};
 use geminga_runtime::Credit;
+use geminga_security::Action;
 use tokio::time::timeout;
 
 use crate::commands::{self, Close, Command, MessageId, ProducerSuccess, Publish, SendError, SendReceipt};
@@ -88,7 +89,7 @@ fn is_nameless(request: &commands::Producer) -> bool {
 
 impl Producer {
     async fn open(link: &Link, request: &commands::Producer) -> Result<(Self, ProducerSuccess), Refusal> {
-        let (gateway, broker) = (&link.gateway, &link.gateway.broker);
+        let gateway = &link.gateway;
         if request.txn_enabled() {
             return Err(no_transactions().into());
         }
@@ -106,7 +107,12 @@ impl Producer {
             true => gateway.instance(&name),
             false => gateway.instance((link.id, request.producer_id)),
         };
-        let (topic, place) = Name::parse(&request.topic)?.resolve(broker, true).await?;
+        let named = Name::parse(&request.topic)?;
+        let broker = link.caller.may(Action::Produce, &named.topic).await?;
+        if !request.initial_subscription().is_empty() {
+            link.caller.may(Action::Consume, &named.topic).await?;
+        }
+        let (topic, place) = named.resolve(broker, true).await?;
         let partition = broker.partition(&place).await?;
         let schema_version = schemas::of_producer(broker, &topic.name, request.schema.as_ref()).await?;
         if !request.initial_subscription().is_empty() && topic.name.is_persistent() {

@@ -5,7 +5,9 @@ use geminga_broker::Broker;
 use geminga_catalog::Topic;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
+use geminga_security::Action;
 
+use crate::caller::Caller;
 use crate::commands::{self, AddSchema, AddSchemaResponse, Command, GetSchema, GetSchemaResponse, KeyValue};
 use crate::errors;
 use crate::topics::Name;
@@ -34,17 +36,20 @@ pub(crate) async fn of_consumer(
     }
 }
 
-pub(crate) async fn add(broker: Broker, request: AddSchema) -> Command {
-    let version =
-        async { of_producer(&broker, &Name::parse(&request.topic)?.topic, Some(&request.schema)).await }
-            .await;
+pub(crate) async fn add(caller: Caller, request: AddSchema) -> Command {
+    let add = async {
+        let topic = Name::parse(&request.topic)?.topic;
+        of_producer(caller.may(Action::Produce, &topic).await?, &topic, Some(&request.schema)).await
+    };
+    let version = add.await;
     let ((error, message), request_id) = (errors::fields(&version), request.request_id);
     Command::AddSchemaResponse(AddSchemaResponse { request_id, error, message, version: version.ok() })
 }
 
-pub(crate) async fn get(broker: Broker, request: GetSchema) -> Command {
+pub(crate) async fn get(caller: Caller, request: GetSchema) -> Command {
     let found = async {
         let topic = Name::parse(&request.topic)?.topic;
+        let broker = caller.may(Action::Describe, &topic).await?;
         let version = match request.version() {
             [] => None,
             bytes => Some(bytes.try_into().map_err(|_| Error::invalid("a schema version is 8 bytes"))?),

@@ -5,8 +5,9 @@ use geminga_catalog::Topic;
 use geminga_catalog::pulsar::{full_name, partition_names, split_name};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicName};
+use geminga_security::Action;
 
-use crate::LISTENER;
+use crate::caller::Caller;
 use crate::commands::{
     Command, Lookup, LookupResponse, Partitions, PartitionsResponse, Topics, TopicsResponse,
 };
@@ -17,6 +18,12 @@ use crate::errors::{self, Refusal, no_transactions};
 pub(crate) struct Name {
     pub topic: TopicName,
     pub partition: Option<u32>,
+}
+
+/// A broker's URLs, of which it has at least one.
+pub(crate) struct Urls {
+    pub plain: Option<String>,
+    pub tls: Option<String>,
 }
 
 impl Name {
@@ -43,8 +50,9 @@ impl Name {
         Ok((topic, partition))
     }
 
-    /// Its `pulsar://` URL. A topic that does not exist yet is served from here until it does.
-    pub async fn url(&self, broker: &Broker, listener: Option<&str>) -> Result<String> {
+    /// Where it is served. A topic that does not exist yet is served from here until it does.
+    pub async fn urls(&self, caller: &Caller, listener: Option<&str>) -> Result<Urls> {
+        let broker = caller.may(Action::Describe, &self.topic).await?;
         if let Some(listener) = listener.filter(|name| !name.is_empty()) {
             let message =
                 format!("there is no advertised listener {listener:?}: leave the listener name out");
@@ -70,17 +78,24 @@ impl Name {
             }
             Err(error) => return Err(error),
         };
-        let address = broker.listener_of(&owner, LISTENER).ok_or_else(|| {
-            Error::unavailable(format!("broker {owner} has {}, and no Pulsar port: give it one", self.topic))
-        })?;
-        Ok(format!("pulsar://{address}"))
+        let url =
+            |scheme, name| broker.listener_of(&owner, name).map(|address| format!("{scheme}://{address}"));
+        match (url("pulsar", "pulsar"), url("pulsar+ssl", "pulsar-tls")) {
+            (None, None) => Err(self.portless("pulsar")),
+            (plain, tls) => Ok(Urls { plain, tls }),
+        }
+    }
+
+    fn portless(&self, listener: &str) -> Error {
+        Error::unavailable(format!("the broker that has {} has no {listener} port: give it one", self.topic))
     }
 
     /// How many partitions a client fans out to: 0 for a topic that is used as it is.
-    async fn partitions(&self, broker: &Broker, create: bool) -> Result<u32> {
-        let catalog = broker.catalog();
+    async fn partitions(&self, caller: &Caller, create: bool) -> Result<u32> {
+        let catalog = caller.may(Action::Describe, &self.topic).await?.catalog();
         let topic = match catalog.topic(&self.topic).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND && create && self.partition.is_none() => {
+                caller.may(Action::AutoCreate, &self.topic).await?;
                 let policies = catalog.describe_namespace(&self.topic.namespace()).await?.effective;
                 // A plain topic is made only by a producer or consumer that wants that.
                 if policies.auto_create && policies.auto_create_partitions <= 1 {
@@ -94,8 +109,8 @@ impl Name {
     }
 }
 
-pub(crate) async fn partitions(broker: Broker, request: Partitions) -> Command {
-    let found = async { Name::parse(&request.topic)?.partitions(&broker, request.auto_create()).await }.await;
+pub(crate) async fn partitions(caller: Caller, request: Partitions) -> Command {
+    let found = async { Name::parse(&request.topic)?.partitions(&caller, request.auto_create()).await }.await;
     let ((error, message), request_id) = (errors::fields(&found), request.request_id);
     let response = Some(found.is_err().into());
     Command::PartitionsResponse(PartitionsResponse {
@@ -107,28 +122,37 @@ pub(crate) async fn partitions(broker: Broker, request: Partitions) -> Command {
     })
 }
 
-pub(crate) async fn lookup(broker: Broker, request: Lookup) -> Command {
+pub(crate) async fn lookup(caller: Caller, request: Lookup, is_tls: bool) -> Command {
     const CONNECT: i32 = 1;
     const FAILED: i32 = 2;
-    let url = async { Name::parse(&request.topic)?.url(&broker, request.listener.as_deref()).await }.await;
-    let (error, message) = errors::fields(&url);
+    let find = async {
+        let name = Name::parse(&request.topic)?;
+        match name.urls(&caller, request.listener.as_deref()).await? {
+            Urls { tls: None, .. } if is_tls => Err(name.portless("pulsar-tls")),
+            Urls { plain: None, .. } if !is_tls => Err(name.portless("pulsar")),
+            urls => Ok((urls.plain, urls.tls)),
+        }
+    };
+    let found = find.await;
+    let ((error, message), (url, tls_url)) = (errors::fields(&found), found.unwrap_or_default());
     Command::LookupResponse(LookupResponse {
         request_id: request.request_id,
-        response: Some(if url.is_ok() { CONNECT } else { FAILED }),
+        response: Some(if error.is_none() { CONNECT } else { FAILED }),
         authoritative: Some(true),
-        url: url.ok(),
+        url,
+        tls_url,
         error,
         message,
     })
 }
 
-pub(crate) async fn list(broker: Broker, request: Topics) -> Command {
+pub(crate) async fn list(caller: Caller, request: Topics) -> Command {
     let wanted = |topic: &TopicName| match request.mode() {
         0 => topic.is_persistent(),
         1 => !topic.is_persistent(),
         _ => true,
     };
-    match async { names(&broker, request.namespace.parse()?, wanted).await }.await {
+    match async { names(&caller, request.namespace.parse()?, wanted).await }.await {
         Ok(topics) => Command::TopicsResponse(TopicsResponse { request_id: request.request_id, topics }),
         Err(error) => Refusal::from(error).answer(request.request_id),
     }
@@ -136,10 +160,11 @@ pub(crate) async fn list(broker: Broker, request: Topics) -> Command {
 
 /// A namespace's topics in full, with each partition as one.
 async fn names(
-    broker: &Broker,
+    caller: &Caller,
     namespace: NamespaceName,
     wanted: impl Fn(&TopicName) -> bool,
 ) -> Result<Vec<String>> {
+    let broker = caller.may(Action::Describe, &namespace).await?;
     let (mut names, mut after, mut bytes) = (Vec::new(), None, 0);
     while let page @ [.., last] = &broker.catalog().list_topics(&namespace, after.as_ref()).await?[..] {
         for name in page.iter().filter(|name| wanted(name)) {

@@ -6,12 +6,14 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions};
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::EtcdTls;
 use crate::{Error, OpenError, Result};
 
 /// A call that is safe to repeat also goes to the next member after this long.
@@ -22,6 +24,8 @@ const ANSWER_TIME_MAX: Duration = Duration::from_millis(2500);
 const WRITE_TIME_MAX: Duration = Duration::from_millis(1200);
 /// etcd closes a connection that pings more often than every 5 s.
 const PING_EVERY: Duration = Duration::from_secs(6);
+
+const HTTPS: &str = "https://";
 
 /// The client of one member. Replacing it ends the watches that use it.
 pub(super) type Connection = watch::Receiver<Client>;
@@ -37,6 +41,7 @@ pub(super) enum Failure {
 struct Member {
     url: String,
     client: watch::Sender<Client>,
+    tls: Mutex<watch::Receiver<Option<EtcdTls>>>,
 }
 
 pub(super) struct Endpoints {
@@ -45,21 +50,40 @@ pub(super) struct Endpoints {
 }
 
 /// Connects lazily, so this fails only for a URL that is malformed.
-async fn client(url: &str) -> Result<Client, etcd_client::Error> {
-    let options = ConnectOptions::new()
+async fn client(url: &str, tls: Option<EtcdTls>) -> Result<Client, etcd_client::Error> {
+    let mut options = ConnectOptions::new()
         .with_connect_timeout(ANSWER_TIME_MAX)
         .with_keep_alive(PING_EVERY, ANSWER_TIME_MAX)
         .with_keep_alive_while_idle(false)
         // A member that is cut off from the others then refuses calls and ends watches, instead of stalling.
         .with_require_leader(true);
+    if let Some(EtcdTls { ca, identity }) = tls.filter(|_| url.starts_with(HTTPS)) {
+        let identity = identity.map(|(chain, key)| Identity::from_pem(chain, key));
+        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(ca));
+        options = options.with_tls(identity.into_iter().fold(tls, TlsOptions::identity));
+    }
     Client::connect([url], Some(options)).await
 }
 
 impl Endpoints {
-    pub(super) async fn new(urls: impl IntoIterator<Item = String>) -> Result<Self, OpenError> {
+    pub(super) async fn new(
+        urls: impl IntoIterator<Item = String>,
+        mut tls: watch::Receiver<Option<EtcdTls>>,
+    ) -> Result<Self, OpenError> {
         let mut members = Vec::new();
+        let first = tls.borrow_and_update().clone();
         for url in urls {
-            let address = url.strip_prefix("http://").unwrap_or(&url).trim_end_matches('/');
+            if url.contains('@') {
+                let advice = "write it as http://HOST:PORT, and show etcd a certificate instead";
+                return Err(OpenError(format!("an etcd endpoint has a user or a password in it: {advice}")));
+            }
+            if url.starts_with(HTTPS) && first.is_none() {
+                return Err(OpenError(format!(
+                    "{url} needs a CA: name one, or write it as http://HOST:PORT"
+                )));
+            }
+            let address =
+                url.strip_prefix("http://").or(url.strip_prefix(HTTPS)).unwrap_or(&url).trim_end_matches('/');
             let is_plain = |(host, port): (&str, &str)| {
                 !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
             };
@@ -68,8 +92,8 @@ impl Endpoints {
             if !address.rsplit_once(':').is_some_and(is_plain) {
                 return Err(refuse());
             }
-            let client = client(&url).await.map_err(|_| refuse())?;
-            members.push(Member { url, client: watch::Sender::new(client) });
+            let client = client(&url, first.clone()).await.map_err(|_| refuse())?;
+            members.push(Member { url, client: watch::Sender::new(client), tls: tls.clone().into() });
         }
         if members.is_empty() {
             return Err(OpenError("no etcd endpoint was given: name one as http://HOST:PORT".into()));
@@ -143,6 +167,9 @@ impl Endpoints {
         F: Future<Output = Result<T, Failure>>,
     {
         let member = &self.members[index];
+        if member.tls.lock().has_changed().unwrap_or(false) {
+            member.reconnect().await;
+        }
         let connection = member.client.subscribe();
         let at = |why| format!("etcd at {}: {why}", member.url);
         match timeout(time_max, call(connection.clone())).await {
@@ -172,7 +199,8 @@ impl Endpoints {
 
 impl Member {
     async fn reconnect(&self) {
-        if let Ok(client) = client(&self.url).await {
+        let tls = self.tls.lock().borrow_and_update().clone();
+        if let Ok(client) = client(&self.url, tls).await {
             self.client.send_replace(client);
         }
     }

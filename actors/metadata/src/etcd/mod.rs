@@ -9,6 +9,7 @@ use bytes::Bytes;
 use etcd_client::{Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, ResponseHeader};
 use etcd_client::{TxnOp, WatchOptions, WatchResponse};
 use futures::StreamExt;
+use tokio::sync::watch;
 
 use self::endpoints::{Connection, Endpoints, Failure};
 use crate::{Change, Changes, Condition, Error, Expect, LeaseId, MetadataStore, Op, OpenError, Outcome};
@@ -19,6 +20,15 @@ const REPLY_BYTES_MAX: usize = (crate::Metadata::PAGE_MAX + 1) * Txn::BYTES_MAX;
 /// gRPC's code for "not found", which etcd's writes give only for a lease.
 const NOT_FOUND: i32 = 5;
 
+/// What a connection to an `https://` member is made with, as PEM text.
+#[derive(Clone, PartialEq, Eq)]
+pub struct EtcdTls {
+    /// The authorities that sign the members' certificates.
+    pub ca: Vec<u8>,
+    /// The client's certificate chain and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
 /// An etcd cluster, reached through any of its members.
 pub struct EtcdStore {
     endpoints: Endpoints,
@@ -27,8 +37,16 @@ pub struct EtcdStore {
 impl EtcdStore {
     /// A store on these members. It connects on first use, so it can be made while etcd is down.
     pub async fn new(urls: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, OpenError> {
+        Self::with_tls(urls, watch::channel(None).1).await
+    }
+
+    /// Like [`EtcdStore::new`], for URLs that may be `https://`. When `tls` changes, it connects anew.
+    pub async fn with_tls(
+        urls: impl IntoIterator<Item = impl Into<String>>,
+        tls: watch::Receiver<Option<EtcdTls>>,
+    ) -> Result<Self, OpenError> {
         let urls: Vec<String> = urls.into_iter().map(Into::into).collect();
-        Ok(Self { endpoints: Endpoints::new(urls).await? })
+        Ok(Self { endpoints: Endpoints::new(urls, tls).await? })
     }
 
     /// Watches from a revision, or with 0 from now.

@@ -32,8 +32,8 @@ impl StorageActor {
         cx.supervise("log", move |cx| reclaimer::Reclaimer::start(log.clone(), cx));
         let (log, rng) = (parts.log.clone(), parts.rng.clone());
         cx.supervise("log", move |cx| scrubber::Scrubber::start(log.clone(), rng.clone(), cx));
-        if let Some(service) = parts.service.clone() {
-            cx.supervise("storage", move |cx| Acceptor::start(service.listener(), service.connections(), cx));
+        if let Some(service) = &parts.service {
+            Acceptor::supervise(vec![("storage", service.listener())], service.connections(), cx);
         }
         if let Some(registrar) = parts.registrar.clone() {
             cx.spawn(registrar.run(parts.log.health.subscribe()));

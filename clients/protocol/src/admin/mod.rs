@@ -13,11 +13,12 @@ pub use groups::*;
 pub use reports::*;
 pub use service::*;
 
+use crate::access::{Grants, Realm, Right};
 use crate::messaging::{PartitionRef, Position};
 use crate::policy::{Policies, PolicyChange};
 use crate::rpc::Json;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
-use crate::{NamespaceName, Region, Result, SubscriptionName, TenantName, TopicName};
+use crate::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicName};
 
 #[allow(missing_docs)] // tarpc generates items that cannot be documented.
 mod service {
@@ -137,6 +138,16 @@ mod service {
 
         /// Serves another broker of the region, for a consumer group.
         async fn group_call(call: GroupCall) -> Result<Option<Commit>>;
+
+        /// The rights that are given on a tenant or a namespace itself.
+        async fn list_grants(realm: Realm) -> Result<Json<Grants>>;
+        /// Takes the `revoked` rights from a role, and gives it the `granted`.
+        async fn change_rights(
+            realm: Realm,
+            role: RoleName,
+            granted: Vec<Right>,
+            revoked: Vec<Right>,
+        ) -> Result<()>;
     }
 }
 

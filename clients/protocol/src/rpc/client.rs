@@ -17,6 +17,7 @@ use tokio::task::{JoinHandle, unconstrained};
 
 use super::frame::{FrameReader, FrameWriter};
 use super::{Network, ServiceId, Socket, handshake};
+use crate::access::Credentials;
 use crate::limits::{REQUEST_HEAD_BYTES_MAX, RESPONSE_HEAD_BYTES_MAX};
 
 /// A server sends a heartbeat every second, so one that is silent for this long is frozen or cut off.
@@ -52,7 +53,7 @@ impl<C> Drop for Connection<C> {
     }
 }
 
-/// Connects to a service. An error of kind `Unsupported` means that the peer is not that service.
+/// Like [`connect_as`], with no credentials.
 pub async fn connect<C, Request, Reply>(
     network: &dyn Network,
     address: &str,
@@ -63,9 +64,29 @@ where
     Request: Serialize + Send + 'static,
     Reply: DeserializeOwned + Send + 'static,
 {
+    connect_as(network, address, service, &Credentials::None).await
+}
+
+/// Connects to a service. An error of kind `Unsupported` means that the peer is not that service, and
+/// [`handshake::refusal`] tells whether it turned the client away.
+pub async fn connect_as<C, Request, Reply>(
+    network: &dyn Network,
+    address: &str,
+    service: ServiceId,
+    credentials: &Credentials,
+) -> io::Result<Connection<C>>
+where
+    C: From<Channel<Request, Reply>>,
+    Request: Serialize + Send + 'static,
+    Reply: DeserializeOwned + Send + 'static,
+{
     let opening = async {
         let mut socket = network.connect(address).await?;
-        handshake::offer(&mut socket, service).await.map(|()| socket)
+        handshake::offer(&mut socket, service).await?;
+        if service.is_for_clients() {
+            handshake::sign_in(&mut socket, credentials).await?;
+        }
+        io::Result::Ok(socket)
     };
     let (read_half, write_half) = tokio::io::split(tokio::time::timeout(handshake::TIMEOUT, opening).await??);
     let reader = FrameReader::new(read_half, RESPONSE_HEAD_BYTES_MAX, SILENCE_MAX);

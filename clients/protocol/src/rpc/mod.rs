@@ -8,9 +8,10 @@ mod client;
 pub mod frame;
 pub mod handshake;
 mod network;
+pub mod tls;
 mod wrappers;
 
-pub use client::{Connection, connect, context, start};
+pub use client::{Connection, connect, connect_as, context, start};
 pub use handshake::ServiceId;
-pub use network::{Listener, Network, Socket, Tcp};
+pub use network::{Listener, Network, Opened, Socket, Tcp};
 pub use wrappers::{Json, Payload};

@@ -21,6 +21,9 @@ pub trait Network: Debug + Send + Sync + 'static {
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
 }
 
+/// A connection that is ready for its protocol, and if it is TLS, the certificates that its peer showed in DER.
+pub type Opened = (Box<dyn Socket>, Option<Vec<Vec<u8>>>);
+
 /// A bound port.
 pub trait Listener: Send + Sync + 'static {
     /// The port that was bound.
@@ -28,6 +31,11 @@ pub trait Listener: Send + Sync + 'static {
 
     /// Waits for a connection, and returns it with the peer's address. Dropping the future loses none.
     fn accept(&self) -> BoxFuture<'_, io::Result<(Box<dyn Socket>, String)>>;
+
+    /// Does TLS's handshake on a connection that was accepted, if this port has TLS.
+    fn open(&self, socket: Box<dyn Socket>) -> BoxFuture<'_, io::Result<Opened>> {
+        Box::pin(async { Ok((socket, None)) })
+    }
 }
 
 /// The operating system's TCP, without Nagle's delay.

@@ -21,10 +21,12 @@ mod geo;
 mod groups;
 mod partitions;
 mod reports;
+mod rights;
 mod schemas;
 
 use std::sync::Arc;
 
+pub use geminga_protocol::access::{Grants, Right};
 use geminga_protocol::admin::AdminClient;
 pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
@@ -71,8 +73,9 @@ impl Admin {
 
     /// Makes a call at one broker that has just shown itself to be alive.
     async fn write<T, F: Call<T>>(&self, repeat: Repeat, call: impl Fn(Link<AdminClient>) -> F) -> Result<T> {
+        // It reads the metadata store, and finds next to nothing that the broker would have to filter.
         let probe = |link: Link<AdminClient>| async move {
-            answer(link.list_tenants(context(), None).await).map(|_| link)
+            answer(link.list_tenants(context(), "zzzzzzzz".parse().ok()).await).map(|_| link)
         };
         let call = &call;
         let attempt = |_| async move { answer(call(self.cluster.ask_any(probe).await?.1).await) };

@@ -1,10 +1,9 @@
 //! The addresses at which a region can be asked something, and the order to try them in.
 
 use std::net::Ipv6Addr;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{DEFAULT_PORT, Error, Result};
+use crate::{Error, Result};
 
 const LEARNED_MAX: usize = 16;
 
@@ -37,12 +36,8 @@ impl Addresses {
         self.learned.splice(..0, brokers.iter().filter(|address| !self.seeds.contains(address)).cloned());
         self.learned.truncate(LEARNED_MAX);
     }
-}
 
-impl FromStr for Addresses {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self> {
         let refuse = |part: &str| {
             Error::invalid(format!(
                 "{part:?} is not an address: write HOST or HOST:PORT, with commas between several"
@@ -50,7 +45,7 @@ impl FromStr for Addresses {
         };
         let mut seeds = Vec::new();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
-            let address = with_port(part).ok_or_else(|| refuse(part))?.into();
+            let address = with_port(part, default_port).ok_or_else(|| refuse(part))?.into();
             if !seeds.contains(&address) {
                 seeds.push(address);
             }
@@ -62,13 +57,13 @@ impl FromStr for Addresses {
     }
 }
 
-fn with_port(address: &str) -> Option<String> {
+fn with_port(address: &str, default_port: u16) -> Option<String> {
     if address.parse::<Ipv6Addr>().is_ok() {
-        return Some(format!("[{address}]:{DEFAULT_PORT}"));
+        return Some(format!("[{address}]:{default_port}"));
     }
     let (host, port) = match address.rsplit_once(':') {
         Some((host, port)) if !address.ends_with(']') => (host, port.parse().ok().filter(|port| *port != 0)?),
-        _ => (address, DEFAULT_PORT),
+        _ => (address, default_port),
     };
     let well_formed = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
@@ -87,20 +82,20 @@ mod tests {
 
     #[test]
     fn an_address_with_no_port_gets_the_default() {
-        let addresses = " a, b:1 ,::1,[::2],[::3]:9,a:7650,".parse().unwrap();
+        let addresses = Addresses::parse(" a, b:1 ,::1,[::2],[::3]:9,a:7650,", 7650).unwrap();
         assert_eq!(order(&addresses), "a:7650 b:1 [::1]:7650 [::2]:7650 [::3]:9");
     }
 
     #[test]
     fn malformed_addresses_are_refused() {
         for text in ["", ",", "a:", ":1", "a:0", "a:65536", "a:b", "http://a:1", "a b", "[a]:1"] {
-            assert!(text.parse::<Addresses>().is_err(), "{text:?}");
+            assert!(Addresses::parse(text, 7650).is_err(), "{text:?}");
         }
     }
 
     #[test]
     fn the_last_to_answer_is_tried_first_and_learned_brokers_last() {
-        let mut addresses: Addresses = "a:1,b:1".parse().unwrap();
+        let mut addresses = Addresses::parse("a:1,b:1", 7650).unwrap();
         addresses.learn(&["c:1".into(), "a:1".into()]);
         addresses.learn(&["d:1".into(), "c:1".into()]);
         addresses.prefer(&"b:1".into());

@@ -68,9 +68,10 @@ struct Known {
 }
 
 impl Regions {
-    pub fn new(addresses: &[String]) -> Result<Self> {
-        let known =
-            |text: &String| Ok(Known { addresses: Mutex::new(text.parse()?), name: Mutex::default() });
+    pub fn new(addresses: &[String], port: u16) -> Result<Self> {
+        let known = |text: &String| {
+            Ok(Known { addresses: Mutex::new(Addresses::parse(text, port)?), name: Mutex::default() })
+        };
         Ok(Self {
             all: addresses.iter().map(known).collect::<Result<_>>()?,
             stay: Mutex::new(Stay { region: 0, number: 0, since: Instant::now() }),
@@ -128,6 +129,7 @@ impl Cluster {
                     return Ok(());
                 }
                 Ok(_) => return Ok(()),
+                Err(error) if error.code() == ErrorCode::UNAUTHENTICATED => return Err(error),
                 Err(error) => failures.push(error),
             }
         }

@@ -1,5 +1,6 @@
 //! The way to brokers: regions, addresses, pooled connections, and calls that any broker can answer.
 
+mod access;
 mod addresses;
 mod choice;
 mod failover;
@@ -21,6 +22,8 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use access::CredentialSource;
+pub(crate) use access::TlsSettings;
 use addresses::Addresses;
 use failover::Regions;
 pub(crate) use failover::{HANDOVER, MoveListener, Stay};
@@ -44,6 +47,7 @@ pub(crate) struct Settings {
     pub in_doubt: InDoubt,
     pub on_move: Option<MoveListener>,
     pub network: Arc<dyn Network>,
+    pub credentials: CredentialSource,
     pub seed: Option<u64>,
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -60,9 +64,9 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// `regions` has each one's addresses, in order of preference.
-    pub fn new(regions: &[String], settings: Settings) -> Result<Arc<Self>> {
-        let regions = Regions::new(regions)?;
+    /// `regions` has each one's addresses, in order of preference, and `port` is for those that name none.
+    pub fn new(regions: &[String], port: u16, settings: Settings) -> Result<Arc<Self>> {
+        let regions = Regions::new(regions, port)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             regions,
@@ -97,8 +101,12 @@ impl Cluster {
             return self.choose_region().await.inspect(|()| self.watch_regions());
         }
         let reached = self.ask_any(|_: Link<MessagingClient>| async { Ok(()) }).await;
-        reached.map(drop).map_err(|error| {
-            Error::new(error.code(), format!("{error}: check the address, and that Geminga is running there"))
+        reached.map(drop).map_err(|error| match error.remedy() {
+            Remedy::Retry => Error::new(
+                error.code(),
+                format!("{error}: check the address, and that Geminga is running there"),
+            ),
+            _ => error,
         })
     }
 
@@ -158,7 +166,7 @@ impl Cluster {
     }
 
     pub async fn link<S: Service>(&self, address: &Arc<str>) -> Result<Link<S>> {
-        S::pool(self).get(&self.settings.network, address).await
+        S::pool(self).get(&self.settings, address).await
     }
 }
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::AdminClient;
 use geminga_protocol::messaging::MessagingClient;
-use geminga_protocol::rpc::{self, Connection, Network, ServiceId};
+use geminga_protocol::rpc::{self, Connection, Network, ServiceId, handshake};
 use parking_lot::Mutex;
 use tarpc::client::RpcError;
 
-use super::Cluster;
+use super::{Cluster, CredentialSource, Settings};
 use crate::{Error, ErrorCode, Result};
 
 pub(crate) type Link<S> = Arc<Connection<S>>;
@@ -21,8 +22,11 @@ pub(crate) type Link<S> = Arc<Connection<S>>;
 pub(crate) trait Service: Sized + Send + Sync + 'static {
     fn pool(cluster: &Cluster) -> &Pool<Self>;
 
-    fn connect<'a>(network: &'a dyn Network, address: &'a str)
-    -> BoxFuture<'a, io::Result<Connection<Self>>>;
+    fn connect<'a>(
+        network: &'a dyn Network,
+        address: &'a str,
+        credentials: &'a Credentials,
+    ) -> BoxFuture<'a, io::Result<Connection<Self>>>;
 }
 
 impl Service for MessagingClient {
@@ -33,8 +37,9 @@ impl Service for MessagingClient {
     fn connect<'a>(
         network: &'a dyn Network,
         address: &'a str,
+        credentials: &'a Credentials,
     ) -> BoxFuture<'a, io::Result<Connection<Self>>> {
-        rpc::connect(network, address, ServiceId::MESSAGING).boxed()
+        rpc::connect_as(network, address, ServiceId::MESSAGING, credentials).boxed()
     }
 }
 
@@ -46,8 +51,9 @@ impl Service for AdminClient {
     fn connect<'a>(
         network: &'a dyn Network,
         address: &'a str,
+        credentials: &'a Credentials,
     ) -> BoxFuture<'a, io::Result<Connection<Self>>> {
-        rpc::connect(network, address, ServiceId::ADMIN).boxed()
+        rpc::connect_as(network, address, ServiceId::ADMIN, credentials).boxed()
     }
 }
 
@@ -70,13 +76,14 @@ impl<S> Default for Pool<S> {
 
 impl<S: Service> Pool<S> {
     /// The open connection to `address`, or else the outcome of one try at making it.
-    pub fn get(&self, network: &Arc<dyn Network>, address: &Arc<str>) -> Opening<S> {
+    pub fn get(&self, settings: &Settings, address: &Arc<str>) -> Opening<S> {
         let mut links = self.0.lock();
         if let Some(opening) = links.get(address).filter(|opening| is_alive(opening)) {
             return opening.clone();
         }
         links.retain(|_, opening| is_alive(opening));
-        let opening = open(network.clone(), address.clone()).boxed().shared();
+        let opening =
+            open(settings.network.clone(), settings.credentials.clone(), address.clone()).boxed().shared();
         links.insert(address.clone(), opening.clone());
         // A caller may lose interest, and a handshake left half done would fail the next one.
         tokio::spawn(opening.clone().map(drop));
@@ -88,8 +95,15 @@ fn is_alive<S>(opening: &Opening<S>) -> bool {
     opening.peek().is_none_or(|opened| opened.as_ref().is_ok_and(|link| !link.is_closed()))
 }
 
-async fn open<S: Service>(network: Arc<dyn Network>, address: Arc<str>) -> Result<Link<S>> {
-    S::connect(&*network, &address).await.map(Arc::new).map_err(|error| {
+async fn open<S: Service>(
+    network: Arc<dyn Network>,
+    credentials: CredentialSource,
+    address: Arc<str>,
+) -> Result<Link<S>> {
+    S::connect(&*network, &address, &credentials()).await.map(Arc::new).map_err(|error| {
+        if let Some(refusal) = handshake::refusal(&error) {
+            return Error::new(refusal.code(), format!("{address} turned the client away: {refusal}"));
+        }
         let why = match error.kind() {
             io::ErrorKind::ConnectionRefused => "connection refused".into(),
             io::ErrorKind::TimedOut => "it does not answer".into(),

@@ -3,6 +3,7 @@
 mod cluster;
 mod geo;
 pub mod policy;
+mod role;
 mod schema;
 mod subscription;
 mod tenant;
@@ -14,6 +15,7 @@ use serde::Serialize;
 
 pub use cluster::ClusterCommand;
 pub use geo::{GeoCommand, RegionCommand};
+pub use role::RoleCommand;
 pub use schema::SchemaCommand;
 pub use subscription::SubscriptionCommand;
 pub use tenant::{NamespaceCommand, TenantCommand};

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use geminga_client::Region;
-use geminga_node::{Host, NodeConfig, Ports};
+use geminga_node::{Host, NodeConfig};
 use geminga_runtime::Budget;
 
+use super::listeners::ListenerFlags;
+use super::security::SecurityFlags;
 use crate::usage::Usage;
 use crate::values::{duration, size_in};
-
-/// An alias, so that clap does not take `off` for a missing flag.
-pub type Port = Option<u16>;
 
 #[derive(Debug, clap::Args)]
 pub struct NodeFlags {
@@ -35,24 +34,6 @@ pub struct NodeFlags {
     /// The name or address that clients and other nodes are told [default: --bind]
     #[arg(long, value_name = "HOST", value_parser = host, help_heading = "Network")]
     pub advertise: Option<String>,
-    /// For clients. 0 picks a free port
-    #[arg(long, value_name = "PORT", default_value_t = 7650, help_heading = "Network")]
-    native_port: u16,
-    /// For Pulsar's clients, or `off`
-    #[arg(long, value_name = "PORT", default_value = "6650", value_parser = port, help_heading = "Network")]
-    pulsar_port: Port,
-    /// For Kafka's clients, or `off`
-    #[arg(long, value_name = "PORT", default_value = "9092", value_parser = port, help_heading = "Network")]
-    kafka_port: Port,
-    /// For Arrow Flight, or `off`
-    #[arg(long, value_name = "PORT", default_value = "8815", value_parser = port, help_heading = "Network")]
-    flight_port: Port,
-    /// For the brokers of other regions. Under serve, open only with --global-etcd
-    #[arg(long, value_name = "PORT", default_value_t = 7653, help_heading = "Network")]
-    peer_port: u16,
-    /// For /ready and /health, or `off`
-    #[arg(long, value_name = "PORT", default_value = "8080", value_parser = port, help_heading = "Network")]
-    http_port: Port,
     /// Added to every port
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Network")]
     port_offset: u16,
@@ -82,6 +63,11 @@ pub struct NodeFlags {
     /// The longest that draining takes after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration, help_heading = "Limits")]
     shutdown_timeout: Duration,
+
+    #[command(flatten)]
+    pub listeners: ListenerFlags,
+    #[command(flatten)]
+    pub security: SecurityFlags,
 }
 
 impl NodeFlags {
@@ -94,19 +80,14 @@ impl NodeFlags {
         }
     }
 
-    pub fn node_config(&self, region: Region, storage_port: Port) -> Result<NodeConfig, Usage> {
-        let ports = Ports {
-            native: Some(self.native_port),
-            pulsar: self.pulsar_port,
-            kafka: self.kafka_port,
-            flight: self.flight_port,
-            storage: storage_port,
-            peer: Some(self.peer_port),
-            http: self.http_port,
-        };
+    /// All but its [`NodeConfig::security`].
+    pub fn node_config(&self, region: Region) -> Result<NodeConfig, Usage> {
+        let ports = self.listeners.ports.only(|endpoint| !(self.security.tls_only && endpoint.is_plain()));
         let mut config = NodeConfig {
             bind: self.bind.clone(),
             advertise: self.advertise.clone(),
+            advertised: self.listeners.advertised.clone(),
+            http_hosts: self.security.http_hosts.clone(),
             ports: ports.offset(self.port_offset).map_err(|error| Usage(error.to_string()))?,
             memory_bytes: self.memory_budget as usize - Host::PROGRAM_BYTES,
             idle_timeout: self.unload_after,
@@ -130,21 +111,13 @@ pub fn byte_rate() -> impl Fn(&str) -> Result<u64, String> + Clone {
     size_in(1 << 10..=1 << 40)
 }
 
-pub fn port(text: &str) -> Result<Port, &'static str> {
-    if text == "off" {
-        Ok(None)
-    } else {
-        text.parse().map(Some).map_err(|_| "use a port up to 65535, or off")
-    }
-}
-
 pub fn address(text: &str) -> Result<String, &'static str> {
     let is_address =
         |(name, port): (&str, &str)| host(name).is_ok() && matches!(port.parse(), Ok(1..=u16::MAX));
     text.rsplit_once(':').is_some_and(is_address).then(|| text.into()).ok_or("use HOST:PORT")
 }
 
-fn host(text: &str) -> Result<String, &'static str> {
+pub fn host(text: &str) -> Result<String, &'static str> {
     let bare = text.trim_start_matches('[').trim_end_matches(']');
     let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     match is_name || bare.parse::<Ipv6Addr>().is_ok() {

@@ -1,6 +1,8 @@
 //! `geminga dev` and `geminga serve`.
 
 mod flags;
+mod listeners;
+mod security;
 pub mod settings;
 
 use std::net::IpAddr;
@@ -8,12 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use geminga_client::Region;
-use geminga_node::{Host, Node, NodeError, Role};
+use geminga_node::{Endpoint, Host, Node, NodeError, Role};
+use geminga_security::Security;
 
-pub use flags::memory_budget;
-use flags::{NodeFlags, Port, address, byte_rate, port};
+use flags::{NodeFlags, byte_rate};
+pub use flags::{host, memory_budget};
+use security::EtcdFlags;
 
-use crate::signals::{Stop, ignore_hangup};
+use crate::signals::Stop;
 use crate::terminal::print;
 use crate::usage::refuse_if;
 use crate::values::{choice, duration};
@@ -41,15 +45,26 @@ impl Dev {
             (1..regions.len()).any(|at| regions[..at].contains(&regions[at])),
             "--regions names a region twice",
         )?;
-        let mut config = self.node.node_config(regions[0].clone(), None)?;
+        refuse_if(
+            regions.len() > 1 && !self.node.listeners.advertised.is_empty(),
+            "regions cannot share an address: use --advertise in place of --NAME-advertise",
+        )?;
+        let mut config = self.node.node_config(regions[0].clone())?;
+        config.security = security::load(self.node.security.settings(&self.node.bind)?)?;
         config.link_delay = self.round_trip.map(|round_trip| round_trip / 2);
         self.node.watch_stdin();
-        run(Host::dev(config, regions, &self.node.data_dir), |nodes| self.advice(nodes)).await
+        run(config.security.clone(), Host::dev(config, regions, &self.node.data_dir), |nodes| {
+            self.advice(nodes)
+        })
+        .await
     }
 
     fn advice(&self, nodes: &[Node]) -> String {
-        let url = nodes[0].address("native").unwrap_or_default();
-        let other = nodes.get(1).and_then(|node| node.address("native")).unwrap_or(url);
+        let url_of = |node: &Node| match node.address("native") {
+            Some(address) => address.to_owned(),
+            None => format!("{} --tls", node.address("native-tls").unwrap_or_default()),
+        };
+        let (url, other) = (url_of(&nodes[0]), url_of(nodes.get(1).unwrap_or(&nodes[0])));
         format!(
             "\nData is in {}. Stop with Ctrl-C. In another terminal, try:\n  \
              echo hello | geminga produce orders --url {url}\n  \
@@ -64,7 +79,7 @@ impl Dev {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   geminga serve --region us --data-dir /var/lib/geminga
-  geminga serve --region us --role storage --etcd etcd1:2379,etcd2:2379 --bind 10.0.0.7 --zone rack2
+  geminga serve --region us --role storage --etcd etcd1:2379,etcd2:2379 --bind 10.0.0.7 --insecure
   geminga serve --config /etc/geminga.toml")]
 pub struct Serve {
     /// The region that this node is part of
@@ -84,18 +99,6 @@ pub struct Serve {
     /// Its rack or zone. A ledger's copies are spread over zones
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]
     zone: Option<String>,
-    /// For the brokers of other nodes, or `off`. Open only with --etcd
-    #[arg(long, value_name = "PORT", default_value = "7652", value_parser = port, help_heading = "Network")]
-    storage_port: Port,
-    /// The address that Pulsar's clients are told, such as from outside a NAT [default: --advertise and the port]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
-    pulsar_advertise: Option<String>,
-    /// Likewise for Kafka's clients
-    #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
-    kafka_advertise: Option<String>,
-    /// Likewise for Arrow Flight
-    #[arg(long, value_name = "HOST:PORT", value_parser = address, help_heading = "Network")]
-    flight_advertise: Option<String>,
     /// The copies of a topic that sets none, of which a majority commit. Give all of a region's brokers the same
     #[arg(long, value_name = "N", default_value_t = 3, help_heading = "Cluster")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=9))]
@@ -106,6 +109,8 @@ pub struct Serve {
     /// Bytes a second that such repair copies
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = byte_rate(), help_heading = "Cluster")]
     repair_rate: u64,
+    #[command(flatten)]
+    etcd_files: EtcdFlags,
 }
 
 impl Serve {
@@ -122,28 +127,31 @@ impl Serve {
             is_nameless,
             "--bind names every interface, so say with --advertise where others reach this node",
         )?;
-        let is_unreachable = self.role == Role::Storage && self.storage_port.is_none();
+        let is_unreachable = self.role == Role::Storage && node.listeners.ports[Endpoint::Storage].is_none();
         refuse_if(is_unreachable, "--role storage needs a --storage-port")?;
 
         node.watch_stdin();
-        let mut config = node.node_config(self.region, self.storage_port)?;
+        let mut config = node.node_config(self.region)?;
+        let mut settings = node.security.settings(&node.bind)?;
+        self.etcd_files.extend(&mut settings, &self.etcd, &self.global_etcd)?;
+        let security = security::load(settings)?;
+        config.security = security.clone();
         config.role = self.role;
         (config.defaults.replicas, config.defaults.ack_quorum) =
             (self.default_replicas, self.default_replicas / 2 + 1);
-        let told = [
-            ("pulsar", self.pulsar_advertise),
-            ("kafka", self.kafka_advertise),
-            ("flight", self.flight_advertise),
-        ];
-        config.advertised.extend(told.into_iter().filter_map(|(name, at)| Some((name.into(), at?))));
         config.zone = self.zone.unwrap_or_default();
         config.ledgers.repair_delay = self.repair_delay;
         config.ledgers.repair_bytes_per_second = self.repair_rate;
         match is_alone {
-            true => run(Host::single(config, &node.data_dir, &self.global_etcd), |_| String::new()).await,
-            false => {
-                run(Host::clustered(config, &node.data_dir, &self.etcd, &self.global_etcd), |_| String::new())
+            true => {
+                run(security, Host::single(config, &node.data_dir, &self.global_etcd), |_| String::new())
                     .await
+            }
+            false => {
+                run(security, Host::clustered(config, &node.data_dir, &self.etcd, &self.global_etcd), |_| {
+                    String::new()
+                })
+                .await
             }
         }
     }
@@ -151,11 +159,12 @@ impl Serve {
 
 /// Starts, says on stdout when all is ready, and drains at a signal.
 async fn run(
+    security: Security,
     start: impl Future<Output = Result<Host, NodeError>>,
     advice: impl FnOnce(&[Node]) -> String,
 ) -> Result<()> {
     let mut stop = Stop::listen()?;
-    ignore_hangup()?;
+    security::reload_at_hangup(security)?;
     allow_more_open_files();
     let host = tokio::select! {
         biased;

@@ -6,6 +6,7 @@ use geminga_catalog::pulsar::position;
 use geminga_protocol::admin::CursorMove;
 use geminga_protocol::messaging::{ConsumerOptions, NackBackoff, Position, Subscribe, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp};
+use geminga_security::Action;
 
 use super::reader::Reader;
 use super::{Consumer, Source};
@@ -19,8 +20,8 @@ const EARLIEST: i32 = 1;
 const STICKY: i32 = 1;
 
 pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result<Consumer, Refusal> {
-    let (gateway, broker) = (&link.gateway, &link.gateway.broker);
-    let name = Name::parse(&request.topic)?;
+    let (gateway, name) = (&link.gateway, Name::parse(&request.topic)?);
+    let broker = link.caller.may(Action::Consume, &name.topic).await?;
     let options = options(link, request)?;
     let (topic, place) = name.resolve(broker, request.create_topic()).await?;
     let partition = broker.partition(&place).await?;
