@@ -1,4 +1,4 @@
-//! The broker's actor: the parent of every loaded partition.
+//! The broker's actor: the parent of every loaded partition, and of every group that has members.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::PartitionHandle;
 use crate::api::Shared;
 use crate::cluster::janitor::{Janitor, JanitorMsg};
 use crate::cluster::records::PartitionKey;
+use crate::group::{Answer, GroupActor, GroupId, GroupMsg, Join, Joined};
 use crate::partition::{PartitionActor, PartitionMsg};
 
 /// Watches are hints, so partitions also read the metadata store this often.
@@ -23,6 +24,10 @@ pub(crate) enum BrokerMsg {
     /// Answers once the partition is serving, and has taken in this version of its topic or a later one.
     Load(Box<Topic>, PartitionKey, Reply<Result<PartitionHandle>>),
     Ended(PartitionKey, TopicName, Exit),
+    /// Passes a request to a group, starting its actor if need be.
+    Join(GroupId, Box<Join>, Reply<Answer<Joined>>),
+    /// It is not started again until a member joins, which each does once it is found to be unknown.
+    GroupEnded,
     MembersChanged,
     SessionChanged(SessionStatus),
     CatalogChanged(CatalogChange),
@@ -39,6 +44,7 @@ pub(crate) struct BrokerActor {
 
 impl BrokerActor {
     pub fn start(shared: Arc<Shared>, cx: &mut Cx<Self>) -> Self {
+        shared.groups.lock().clear();
         cx.spawn(shared.cluster.session.run());
         cx.spawn(shared.cluster.members.run());
         let (catalog, mut changes) = (shared.catalog.clone(), shared.catalog.changes());
@@ -87,6 +93,23 @@ impl BrokerActor {
         })
     }
 
+    fn join(&self, id: GroupId, message: GroupMsg, cx: &mut Cx<Self>) {
+        let mut groups = self.shared.groups.lock();
+        let actor = groups.entry(id).or_insert_with_key(|id| {
+            let (shared, id, label) =
+                (self.shared.clone(), id.clone(), format!("{}/{}", id.namespace, id.name));
+            cx.child(label, move |cx| GroupActor::start(shared, id, cx), |_| BrokerMsg::GroupEnded)
+        });
+        actor.send(message);
+        // The brokers may have changed since the request was checked.
+        actor.send(GroupMsg::BrokersChanged);
+    }
+
+    fn brokers_changed(&self) {
+        self.tell_all(|| PartitionMsg::MembersChanged);
+        self.shared.groups.lock().values().for_each(|group| group.send(GroupMsg::BrokersChanged));
+    }
+
     fn tell_all(&self, message: impl Fn() -> PartitionMsg) {
         self.partitions.values().for_each(|partition| partition.send(message()));
     }
@@ -110,8 +133,10 @@ impl Actor for BrokerActor {
                     self.partition(key, &name, cx);
                 }
             }
+            BrokerMsg::Join(id, join, reply) => self.join(id, GroupMsg::Join(join, reply), cx),
+            BrokerMsg::GroupEnded => {}
             BrokerMsg::MembersChanged => {
-                self.tell_all(|| PartitionMsg::MembersChanged);
+                self.brokers_changed();
                 self.janitor.address().send(JanitorMsg::Hint);
             }
             // Another broker may have taken partitions over while the lease was in doubt.
@@ -125,7 +150,7 @@ impl Actor for BrokerActor {
             BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Refresh),
             BrokerMsg::Drain(reply) => {
                 self.drained.push(reply);
-                self.tell_all(|| PartitionMsg::MembersChanged);
+                self.brokers_changed();
             }
         }
         if self.partitions.is_empty() {

@@ -99,6 +99,11 @@ pub(crate) fn at(frontier: &Frontier, origin: &Origin) -> u64 {
     frontier.get(origin).copied().unwrap_or(0)
 }
 
+/// Whether all that is below `other` is below `frontier`.
+pub(crate) fn covers(frontier: &Frontier, other: &Frontier) -> bool {
+    other.iter().all(|(origin, sequence)| *sequence <= at(frontier, origin))
+}
+
 /// Moves a frontier up to a sequence, unless it is past that.
 pub(crate) fn raise(frontier: &mut Frontier, origin: &Origin, sequence: u64) {
     if sequence > at(frontier, origin) {

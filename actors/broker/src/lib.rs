@@ -1,8 +1,8 @@
 //! The broker: it owns partitions, orders what producers send, and dispatches it to subscriptions.
 //!
 //! Every messaging rule lives here, once. A gateway turns its protocol into calls on [`Broker`],
-//! [`PartitionHandle`], [`Producer`] and [`Consumer`], and replication is a [`Followers`]. The broker knows
-//! neither, and keeps nothing on its own disk.
+//! [`PartitionHandle`], [`Producer`], [`Consumer`] and [`Group`], and replication is a [`Followers`]. The broker
+//! knows neither, and keeps nothing on its own disk.
 
 mod actor;
 mod alarm;
@@ -10,6 +10,7 @@ mod api;
 mod cluster;
 #[cfg(test)]
 mod fixtures;
+mod group;
 mod ids;
 mod log;
 mod observe;
@@ -23,6 +24,8 @@ use geminga_protocol::{Error, ErrorCode};
 
 pub use api::{Broker, BrokerParts, Consumer, Deliveries, Dispatched, Followers, NoFollowers};
 pub use api::{ClaimBatch, ClaimFeed, Extent, PartitionHandle, Producer, Progress, Replicated};
+pub use api::{Group, Peers};
+pub use group::{Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase};
 pub use ids::{Frontier, IdSet};
 pub use log::{Page, Read};
 pub use observe::backlog::{Backlog, Backlogs};

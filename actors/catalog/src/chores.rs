@@ -4,7 +4,7 @@ use geminga_metadata::{Metadata, Record, Revision, Txn};
 use geminga_protocol::{Result, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Definition, Scope, lives, subscriptions};
+use crate::{Catalog, Definition, Ended, Registration, Scope, lives, subscriptions};
 
 pub(crate) const CHORES: &str = "chores/";
 
@@ -89,22 +89,35 @@ impl Catalog {
     pub async fn finish_chore(&self, chore: &Chore) -> Result<()> {
         let metadata = &self.0.local.metadata;
         let key = format!("{CHORES}{}", chore.kind.key());
-        let mut prefixes = Vec::new();
         if let ChoreKind::TopicDeleted { id } = chore.kind {
             self.0.local.remove_schemas(id).await?;
-            prefixes = vec![subscriptions::prefix(id), lives::prefix(id)];
-        }
-        for prefix in prefixes {
-            loop {
-                let page = metadata.list_keys(&prefix, None, Txn::OPS_MAX).await?;
-                let delete = |txn: Txn, (name, _): &(String, _)| txn.delete(&format!("{prefix}{name}"));
-                let txn = page.items.iter().fold(metadata.txn().when_at(&key, chore.revision), delete);
-                if page.items.is_empty() || txn.commit().await?.committed().is_none() {
-                    break;
-                }
-            }
+            let unindex = |name: &str, old: &Registration, txn| old.unindex(id, name, txn);
+            self.clear(chore, &subscriptions::prefix(id), unindex).await?;
+            self.clear(chore, &lives::prefix(id), |_, _: &Ended, txn| txn).await?;
         }
         Ok(metadata.txn().when_at(&key, chore.revision).delete(&key).commit().await.map(drop)?)
+    }
+
+    /// Deletes the records under a prefix, each with one more key at most, unless the chore is queued again.
+    async fn clear<T: Record>(
+        &self,
+        chore: &Chore,
+        prefix: &str,
+        also: impl Fn(&str, &T, Txn) -> Txn,
+    ) -> Result<()> {
+        let (metadata, key) = (&self.0.local.metadata, format!("{CHORES}{}", chore.kind.key()));
+        loop {
+            let page = metadata.list::<T>(prefix, None, Txn::OPS_MAX / 2).await?;
+            let txn = page
+                .items
+                .iter()
+                .fold(metadata.txn().when_at(&key, chore.revision), |txn, (name, stored)| {
+                    also(name, &stored.value, txn.delete(&format!("{prefix}{name}")))
+                });
+            if page.items.is_empty() || txn.commit().await?.committed().is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// One page of the ids of a scope's topics, from the store.

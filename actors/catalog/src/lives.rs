@@ -61,13 +61,15 @@ impl Catalog {
     }
 
     /// Takes in another region's word that the lives below `life` are over: the last was `deleted` at some time,
-    /// or else this one has begun. A subscription that is not replicated is left alone. Returns what is over now.
+    /// or else this one has begun, perhaps as a `group`. A subscription that is not replicated is left alone.
+    /// Returns what is over now.
     pub async fn follow_subscription(
         &self,
         topic: &Topic,
         name: &SubscriptionName,
         life: u64,
         deleted: Option<Timestamp>,
+        group: bool,
     ) -> Result<Ended> {
         let (alive, at) = (deleted.is_none(), deleted.unwrap_or(self.0.env.clock.now()));
         let (local, key) = (&self.0.local, format!("{}{name}", subscriptions::prefix(topic.id)));
@@ -88,7 +90,11 @@ impl Catalog {
                 stored.as_ref().map(|stored| &stored.value).filter(|it| ends && !alive && it.created > at);
             let renewed = newer.map(|newer| Registration { life: ended.lives, ..newer.clone() });
             let txn = local.touch(local.metadata.txn()).when(self.alive(topic.id));
-            let mut txn = lives.end_below(life, at, txn.when_at(&key, stored.map(|stored| stored.revision)));
+            let mut txn =
+                lives.end_below(life, at, txn.when_at(&key, stored.as_ref().map(|stored| stored.revision)));
+            if let Some(old) = stored.filter(|_| ends && renewed.is_none()) {
+                txn = old.value.unindex(topic.id, name.as_str(), txn);
+            }
             if begins {
                 let id = self.0.env.rng.u64();
                 let imported = Registration {
@@ -99,8 +105,9 @@ impl Catalog {
                     life,
                     left: Default::default(),
                     created: Timestamp(0),
+                    group: group.then(|| topic.name.namespace()),
                 };
-                txn = txn.put(&key, &imported);
+                txn = imported.index(topic.id, name.as_str(), txn.put(&key, &imported));
             } else if let Some(renewed) = &renewed {
                 txn = txn.put(&key, renewed);
             } else if ends {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_metadata::{Metadata, Outcome, Record};
 use geminga_protocol::messaging::Position;
-use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, Timestamp, TopicId, TopicName};
+use geminga_protocol::{
+    Error, ErrorCode, NamespaceName, Result, SubscriptionName, Timestamp, TopicId, TopicName,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{ATTEMPTS_MAX, contended};
@@ -32,6 +34,9 @@ pub struct Registration {
     /// When it was made, or 0 if that was for another region's claims.
     #[serde(default)]
     pub created: Timestamp,
+    /// For a consumer group, the namespace in which it has its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<NamespaceName>,
 }
 
 impl Registration {
@@ -58,7 +63,7 @@ impl Catalog {
         start: Position,
         replicated: bool,
     ) -> Result<Registration> {
-        Ok(self.register(topic, name, start, replicated).await?.0)
+        self.register(topic, name, start, replicated, false).await?.0.expect_group(false, &topic.name, name)
     }
 
     /// Registers a subscription that does not exist yet, on a topic that does or that policy lets it create.
@@ -73,8 +78,9 @@ impl Catalog {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => self.topic_or_create(topic).await?,
             found => found?,
         };
-        match self.register(&topic, name, start, replicated).await? {
+        match self.register(&topic, name, start, replicated, false).await? {
             (registration, true) => Ok(registration),
+            (found, false) if found.group.is_some() => Err(crate::name_taken(&topic.name, name, true)),
             (_, false) => Err(Error::new(
                 ErrorCode::ALREADY_EXISTS,
                 format!("subscription {name} of topic {} exists already: choose another name", topic.name),
@@ -143,6 +149,7 @@ impl Catalog {
             let mut txn = local.metadata.txn().when_at(&key, stored.revision);
             if ends {
                 txn = ChoreKind::Review(Scope::Topic(topic.clone())).queue(local.touch(txn).delete(&key));
+                txn = stored.value.unindex(info.id, name.as_str(), txn);
                 if stored.value.replicated && info.effective.regions.len() > 1 {
                     // Whatever the clock does, a deletion is not before what it deletes.
                     let at = self.0.env.clock.now().max(stored.value.created);
@@ -190,12 +197,13 @@ impl Catalog {
     }
 
     /// The registration, and whether this call made it.
-    async fn register(
+    pub(crate) async fn register(
         &self,
         topic: &Topic,
         name: &SubscriptionName,
         start: Position,
         replicated: bool,
+        group: bool,
     ) -> Result<(Registration, bool)> {
         if matches!(start, Position::Id(_)) {
             return Err(Error::invalid("a subscription cannot start at a message id: create it, then seek"));
@@ -217,9 +225,10 @@ impl Catalog {
                 life,
                 left: BTreeSet::new(),
                 created,
+                group: group.then(|| topic.name.namespace()),
             };
             let txn = self.0.local.touch(self.0.local.metadata.txn()).when(self.alive(topic.id));
-            let txn = lives.end_below(life, created, txn);
+            let txn = new.index(topic.id, name.as_str(), lives.end_below(life, created, txn));
             if let Outcome::Committed(_) = txn.when_absent(&key).put(&key, &new).commit().await? {
                 return Ok((new, true));
             }

@@ -4,6 +4,7 @@ mod away;
 mod claims;
 mod failover;
 mod generations;
+mod groups;
 mod instance;
 mod messages;
 mod program;

@@ -1,5 +1,7 @@
 //! Kafka's protocol: `confluent-kafka`, `kafka-python` and `kcat`, driven by the Python files beside this one.
 
+mod groups;
+
 use std::process::Command;
 
 use geminga_integration::{Process, Server, passes, python_test};

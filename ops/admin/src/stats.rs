@@ -119,6 +119,7 @@ fn subscription_stats(registered: Option<&Registration>, parts: &[&SubscriptionI
         Some(SubscriptionType::Failover) => "Failover",
         Some(SubscriptionType::Shared) => "Shared",
         Some(SubscriptionType::KeyShared) => "Key_Shared",
+        Some(SubscriptionType::Group) => "Group",
         _ => "None",
     };
     let mut stats = json!({

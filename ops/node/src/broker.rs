@@ -12,6 +12,7 @@ use geminga_security::Guard;
 use geminga_storage::LocalNode;
 
 use crate::listen::Listeners;
+use crate::peers::ClientPeers;
 use crate::root::Top;
 use crate::{Endpoint, NodeConfig, Resources};
 
@@ -67,6 +68,7 @@ impl BrokerRole {
                 Some(geo) => Arc::new(geo.clone()),
                 None => Arc::new(NoFollowers),
             },
+            peers: Arc::new(ClientPeers { admin: client.admin(), endpoint: listeners.between_brokers() }),
             idle_timeout: config.idle_timeout,
             env: env.clone(),
             metadata,
@@ -78,7 +80,7 @@ impl BrokerRole {
         if let Some((geo, port)) = geo.zip(listeners.get(Endpoint::Peer)) {
             geo.start(broker.clone(), port.listener.clone(), &port.advertised, cx);
         }
-        drop((client, listeners.ports(&[Endpoint::Flight])));
+        drop(listeners.ports(&[Endpoint::Flight]));
         let ports = listeners.ports(&[Endpoint::Native, Endpoint::NativeTls]);
         geminga_gateway_native::start(broker.clone(), ports, cx);
         let ports = listeners.ports(&[Endpoint::Pulsar, Endpoint::PulsarTls]);

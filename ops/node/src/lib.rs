@@ -13,6 +13,7 @@ mod http;
 mod listen;
 mod metrics;
 mod node;
+mod peers;
 mod ports;
 mod root;
 mod web;

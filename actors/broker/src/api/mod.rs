@@ -2,15 +2,17 @@
 
 mod bookmark;
 mod claims;
+mod commits;
 mod consumer;
 mod copies;
 mod follower;
+mod groups;
 mod partition;
 mod producer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use geminga_catalog::{Catalog, Topic};
@@ -26,14 +28,17 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use self::claims::{ClaimBatch, ClaimFeed};
+pub use self::commits::Peers;
 pub use self::consumer::{Consumer, Deliveries, Dispatched};
 pub use self::follower::{Extent, Followers, NoFollowers, Progress};
+pub use self::groups::Group;
 pub(crate) use self::partition::Served;
 pub use self::partition::{PartitionHandle, Replicated};
 pub use self::producer::Producer;
 use crate::actor::{BrokerActor, BrokerMsg};
 use crate::cluster::Cluster;
 use crate::cluster::records::{AWAKE, Owner, PartitionKey, Wake, wake_prefix};
+use crate::group::{GroupId, GroupMsg};
 use crate::log::Cache;
 use crate::observe::backlog::Register;
 use crate::observe::traffic::Meters;
@@ -64,6 +69,8 @@ pub struct BrokerParts {
     pub budget: Budget,
     /// Whatever copies its partitions.
     pub followers: Arc<dyn Followers>,
+    /// The way to the region's other brokers.
+    pub peers: Arc<dyn Peers>,
     /// How long a partition that no client uses stays loaded.
     pub idle_timeout: Duration,
 }
@@ -84,6 +91,11 @@ pub(crate) struct Shared {
     pub serving: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
     pub traffic: Meters,
     pub backlogs: Register,
+    pub peers: Arc<dyn Peers>,
+    /// The groups that have an actor. Each removes itself.
+    pub groups: Mutex<BTreeMap<GroupId, Address<GroupMsg>>>,
+    /// What those hold together.
+    pub group_bytes: AtomicUsize,
     ids: AtomicU64,
 }
 
@@ -117,6 +129,7 @@ impl Broker {
             ledgers,
             budget,
             followers,
+            peers,
             idle_timeout,
         } = parts;
         guard.attach(&catalog);
@@ -131,6 +144,9 @@ impl Broker {
             serving: Mutex::default(),
             traffic: Meters::default(),
             backlogs: Register::default(),
+            groups: Mutex::default(),
+            group_bytes: AtomicUsize::new(0),
+            peers,
             ids: AtomicU64::new(0),
             env,
             metadata,

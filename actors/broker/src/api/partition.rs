@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
-use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe};
+use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Address, Credit, Reply, Share, watch};
 use parking_lot::{Mutex, RwLock};
@@ -150,6 +150,11 @@ impl PartitionHandle {
     /// Attaches a consumer, creating its subscription if that is new.
     pub async fn subscribe(&self, request: Subscribe) -> Result<Consumer> {
         let (shared, topic) = (&self.0.shared, self.topic());
+        if request.consumer.kind == SubscriptionType::Group {
+            return Err(Error::invalid(
+                "a group is joined with a Kafka client: choose another subscription type",
+            ));
+        }
         // While the metadata store is away, the subscriptions that the partition has go on.
         let mut registered = None;
         if topic.name.is_persistent() && shared.cluster.is_in_touch() {
@@ -176,6 +181,9 @@ impl PartitionHandle {
     pub async fn move_cursor(&self, name: &SubscriptionName, change: CursorMove) -> Result<()> {
         let topic = self.topic();
         let registration = self.0.shared.catalog.registration(topic.id, name).await?;
+        if let Some(group) = registration.as_ref().filter(|found| found.group.is_some()) {
+            return self.move_group(SubscriptionId(group.id), name, change).await;
+        }
         let registered = registration.as_ref().map(|found| found.id);
         let found = self.ask(|reply| PartitionMsg::Subscription(name.clone(), registered, reply));
         let missing =
@@ -216,11 +224,12 @@ impl PartitionHandle {
     pub async fn describe(&self) -> Result<PartitionInfo> {
         let outline = self.ask(PartitionMsg::Describe).await?;
         let (log, ledgers) = (&self.0.log, &self.0.shared.ledgers);
-        let mut subscriptions = Vec::new();
+        let mut subscriptions = outline.groups;
         for address in outline.subscriptions {
-            let mut info = address.ask(SubscriptionMsg::Describe).await.ok_or_else(crate::moved)?;
+            subscriptions.push(address.ask(SubscriptionMsg::Describe).await.ok_or_else(crate::moved)?);
+        }
+        for info in &mut subscriptions {
             info.oldest_unacked = log.entry_at(info.floor).await?.map(|entry| entry.envelope.append_time);
-            subscriptions.push(info);
         }
         subscriptions.sort_by(|left, right| left.name.cmp(&right.name));
         let (segments, range, bytes, compacted_to) = {

@@ -1,4 +1,4 @@
-//! Which broker should own each partition of a topic.
+//! Which broker should own each partition of a topic, and coordinate each group.
 //!
 //! Every broker computes the same answer from the same members, so a lookup needs no metadata read.
 
@@ -9,10 +9,7 @@ use geminga_protocol::TopicId;
 /// This is rendezvous hashing with a cap: shares differ by at most one partition, and a broker that joins
 /// or leaves moves few beyond its own.
 pub(crate) fn assign(topic: TopicId, partitions: u32, brokers: &[String]) -> Vec<u32> {
-    let seeds: Vec<u64> = brokers
-        .iter()
-        .map(|name| name.bytes().fold(topic.0, |seed, byte| mix(seed ^ u64::from(byte))))
-        .collect();
+    let seeds: Vec<u64> = brokers.iter().map(|name| hash(topic.0, name)).collect();
     let count = seeds.len().max(1) as u32;
     let (share, mut spare) = (partitions / count, partitions % count);
     let mut loads = vec![0; seeds.len()];
@@ -24,6 +21,15 @@ pub(crate) fn assign(topic: TopicId, partitions: u32, brokers: &[String]) -> Vec
         Some(broker as u32)
     };
     (0..partitions).map_while(&mut place).collect()
+}
+
+/// The index into `brokers`, which is not empty, that a topic of one partition would get if this were its id.
+pub(crate) fn choose(name: &str, brokers: &[String]) -> usize {
+    assign(TopicId(hash(0, name)), 1, brokers).first().map_or(0, |index| *index as usize)
+}
+
+fn hash(seed: u64, name: &str) -> u64 {
+    name.bytes().fold(seed, |seed, byte| mix(seed ^ u64::from(byte)))
 }
 
 /// The SplitMix64 step. Brokers of different versions must agree on it.

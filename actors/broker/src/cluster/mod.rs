@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use geminga_catalog::Topic;
 use geminga_metadata::{Metadata, Session, View};
 use geminga_protocol::messaging::Route;
-use geminga_protocol::{Error, Result, TopicId};
+use geminga_protocol::{Error, ErrorCode, Result, TopicId};
 use parking_lot::Mutex;
 
 use self::records::{MEMBERS, Member, Owner};
+use crate::group::GroupId;
 
 /// How many topics' assignments are kept.
 const ASSIGNMENTS_MAX: usize = 1024;
@@ -106,7 +107,7 @@ impl Cluster {
             }
         }
         if brokers.is_empty() || !self.members.is_loaded() {
-            return Err(Error::unavailable("the broker is starting or stopping, and knows of no other"));
+            return Err(no_brokers());
         }
         let answered_by =
             brokers.iter().position(|address| *address == self.me.address).map(|index| index as u32);
@@ -120,8 +121,33 @@ impl Cluster {
         owners.get(index as usize).is_some_and(|owner| brokers[*owner as usize] == self.me.address)
     }
 
+    /// The broker that should own a partition.
+    pub fn owner(&self, topic: &Topic, index: u32) -> Result<String> {
+        let brokers = self.known_brokers()?;
+        let missing =
+            || Error::new(ErrorCode::NOT_FOUND, format!("topic {} has no partition {index}", topic.name));
+        let owner = *self.owners(topic, &brokers).get(index as usize).ok_or_else(missing)?;
+        Ok(brokers[owner as usize].clone())
+    }
+
+    /// The broker that should keep a group's members.
+    pub fn coordinator(&self, group: &GroupId) -> Result<String> {
+        let brokers = self.known_brokers()?;
+        Ok(brokers[assignment::choose(&format!("{}/{}", group.namespace, group.name), &brokers)].clone())
+    }
+
+    fn known_brokers(&self) -> Result<Vec<String>> {
+        Some(self.brokers())
+            .filter(|brokers| !brokers.is_empty() && self.members.is_loaded())
+            .ok_or_else(no_brokers)
+    }
+
     /// Whether this is the one broker that does the region's chores.
     pub fn is_first(&self) -> bool {
         self.members.is_loaded() && self.brokers().first() == Some(&self.me.address)
     }
+}
+
+fn no_brokers() -> Error {
+    Error::unavailable("the broker is starting or stopping, and knows of no other")
 }

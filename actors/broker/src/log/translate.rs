@@ -123,7 +123,9 @@ impl Translator {
             index.segment_at(offset).filter(|segment| segment.start < offset).cloned()
         };
         let Some(segment) = segment else { return Ok(frontier) };
-        if segment.is_dense() && segment.end - offset < offset - segment.start {
+        // What is before the start of the log cannot be read.
+        let is_cut = segment.start < self.log.range().start;
+        if segment.is_dense() && (is_cut || segment.end - offset < offset - segment.start) {
             let later = self.ids_of(&(offset..segment.end).into()).await?;
             for (origin, held) in &segment.origins {
                 let next = later.of(origin).and_then(OffsetSet::first).unwrap_or(held.end);

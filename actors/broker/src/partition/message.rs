@@ -2,7 +2,7 @@
 
 use geminga_catalog::Topic;
 use geminga_ledger::{LedgerError, LedgerEvent, LedgerHandle, LedgerId, OpenLedger};
-use geminga_protocol::admin::ProducerInfo;
+use geminga_protocol::admin::{ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened};
 use geminga_protocol::{Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Address, Credit, Exit, Reply};
@@ -10,7 +10,7 @@ use geminga_runtime::{Address, Credit, Exit, Reply};
 use super::compaction::Progress;
 use super::load::Loaded;
 use super::refresh::Reading;
-use super::{Attachable, ClaimsMsg, ProducerId, Publication};
+use super::{Attachable, ClaimsMsg, CommitsMsg, ProducerId, Publication};
 use crate::log::Segment;
 use crate::observe::backlog::Standing;
 use crate::state::{CursorChange, SubscriptionId};
@@ -33,6 +33,7 @@ pub(crate) enum PartitionMsg {
     /// Who follows the topic may have changed.
     FollowersChanged,
     Claims(ClaimsMsg),
+    Commits(CommitsMsg),
     /// Finds a subscription, given its registration's id if the caller has read that.
     Subscription(SubscriptionName, Option<u64>, Reply<Result<Option<Attachable>>>),
     Describe(Reply<Result<Outline>>),
@@ -87,4 +88,5 @@ pub(crate) struct Outline {
     pub compacting: bool,
     pub producers: Vec<ProducerInfo>,
     pub subscriptions: Vec<Address<SubscriptionMsg>>,
+    pub groups: Vec<SubscriptionInfo>,
 }

@@ -7,6 +7,7 @@ mod access;
 mod claims;
 mod compaction;
 mod followers;
+mod groups;
 mod journal;
 mod ledgers;
 mod load;
@@ -38,6 +39,7 @@ pub(crate) use self::access::ProducerId;
 use self::claims::Claims;
 pub(crate) use self::claims::{ClaimsMsg, Feed};
 use self::compaction::Compaction;
+pub(crate) use self::groups::{CommitsMsg, Committed};
 use self::journal::Journal;
 use self::ledgers::{Appending, LedgerActors, Successor};
 use self::load::Loaded;
@@ -254,6 +256,7 @@ impl Partition {
             }
             PartitionMsg::FollowersChanged => self.adopt_followers(cx),
             PartitionMsg::Claims(message) => self.handle_claims(message, cx),
+            PartitionMsg::Commits(message) => self.handle_commits(message, cx),
             PartitionMsg::Ready(topic, reply) => self.answer_when_ready(topic, reply, cx),
             PartitionMsg::Serve => self.serve(cx),
             PartitionMsg::OpenProducer(id, request, reply) => self.open_producer(id, *request, reply, cx),
@@ -337,6 +340,7 @@ impl Partition {
             compacting: self.compaction.is_running(),
             producers: self.access.list().map(describe).collect(),
             subscriptions: self.subscriptions.addresses().cloned().collect(),
+            groups: self.describe_groups(),
         }
     }
 

@@ -142,7 +142,7 @@ impl Partition {
             bytes > quota
                 && u128::from(bytes) * u128::from(cursor.backlog(span)) > u128::from(quota) * messages
         };
-        self.state.subscriptions.values().find(|it| is_over(&it.cursor)).map(|it| &it.name)
+        self.state.holding().find(|it| is_over(&it.cursor)).map(|it| &it.name)
     }
 
     fn charge(&mut self, entry: &Entry) -> Result<()> {

@@ -13,7 +13,7 @@ use geminga_runtime::Failure;
 use super::store::Store;
 use super::{Cx, Partition, PartitionMsg};
 use crate::log::Log;
-use crate::state::SubscriptionId;
+use crate::state::{Cursor, GroupState, SubscriptionId, SubscriptionState};
 use crate::subscription::SubscriptionMsg;
 
 type Waiter = Box<dyn FnOnce(&mut Partition, Result<()>, &mut Cx) + Send>;
@@ -80,11 +80,11 @@ impl Partition {
                     if registration.replicated {
                         self.begin_claims(&name, &registration, start, cx);
                     }
+                    let Registration { id, replicated, group, .. } = registration;
+                    let (cursor, group) = (Cursor::at(start), group.map(|_| GroupState::default()));
                     self.add_subscription(
-                        SubscriptionId(registration.id),
-                        name,
-                        registration.replicated,
-                        start,
+                        SubscriptionId(id),
+                        SubscriptionState { name, replicated, cursor, group },
                         cx,
                     );
                 }

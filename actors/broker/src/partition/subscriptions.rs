@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use geminga_protocol::{Offset, Result, SubscriptionName};
+use geminga_protocol::{Result, SubscriptionName};
 use geminga_runtime::{Address, Exit, Reply};
 
 use super::{Cx, Partition, PartitionMsg};
@@ -34,10 +34,6 @@ impl Subscriptions {
         self.0.values().map(|child| &child.address)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SubscriptionId, &Address<SubscriptionMsg>)> {
-        self.0.iter().map(|(id, child)| (*id, &child.address))
-    }
-
     pub fn address(&self, id: SubscriptionId) -> Option<&Address<SubscriptionMsg>> {
         self.0.get(&id).map(|child| &child.address)
     }
@@ -61,9 +57,11 @@ impl Subscriptions {
 }
 
 impl Partition {
-    /// Starts a subscription's actor from the partition's copy of its cursor.
+    /// Starts a subscription's actor from the partition's copy of its cursor. A group has none.
     pub(super) fn start_subscription(&mut self, id: SubscriptionId, cx: &mut Cx) {
-        let Some(state) = self.state.subscriptions.get(&id) else { return };
+        let Some(state) = self.state.subscriptions.get(&id).filter(|state| state.group.is_none()) else {
+            return;
+        };
         let partition = cx.address().clone();
         let setup = Setup {
             name: state.name.clone(),
@@ -86,11 +84,8 @@ impl Partition {
 
     /// Where each subscription stands, by the partition's copy of its cursor.
     pub(super) fn standings(&self) -> Vec<Standing> {
-        let range = self.log.range();
-        let standing = |SubscriptionState { name, cursor, .. }: &SubscriptionState| {
-            (name.clone(), cursor.next_open(range.start), cursor.backlog(range.clone()))
-        };
-        self.state.subscriptions.values().map(standing).collect()
+        let index = self.log.index.read();
+        self.state.subscriptions.values().filter_map(|state| state.standing(&index)).collect()
     }
 
     pub(super) fn subscription_ended(&mut self, id: SubscriptionId, exit: &Exit, cx: &mut Cx) {
@@ -99,15 +94,7 @@ impl Partition {
         }
     }
 
-    pub(super) fn add_subscription(
-        &mut self,
-        id: SubscriptionId,
-        name: SubscriptionName,
-        replicated: bool,
-        start: Offset,
-        cx: &mut Cx,
-    ) {
-        let state = SubscriptionState { name, replicated, cursor: Cursor::at(start) };
+    pub(super) fn add_subscription(&mut self, id: SubscriptionId, state: SubscriptionState, cx: &mut Cx) {
         self.record([Change::Subscribed(id, state)], None, cx);
         self.start_subscription(id, cx);
     }
@@ -135,19 +122,13 @@ impl Partition {
         reply: Reply<Result<Option<Attachable>>>,
         cx: &mut Cx,
     ) {
-        let id_of = |partition: &Self, name: &SubscriptionName| {
-            partition.state.subscriptions.iter().find(|(_, state)| state.name == *name).map(|(id, _)| *id)
-        };
+        let id_of = |partition: &Self, name: &SubscriptionName| partition.state.named(name).map(|(id, _)| id);
         if !self.persistent {
             self.remove_unused_subscriptions(cx);
             if id_of(self, &name).is_none() {
-                self.add_subscription(
-                    SubscriptionId(self.shared.next_id()),
-                    name.clone(),
-                    false,
-                    self.log.range().end,
-                    cx,
-                );
+                let cursor = Cursor::at(self.log.range().end);
+                let state = SubscriptionState { name: name.clone(), replicated: false, cursor, group: None };
+                self.add_subscription(SubscriptionId(self.shared.next_id()), state, cx);
             }
         }
         let known = !self.persistent

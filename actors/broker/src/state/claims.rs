@@ -9,7 +9,7 @@ use geminga_entry::Entry;
 use geminga_protocol::{Offset, Region, SubscriptionName, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Cursor, CursorChange};
+use super::{Cursor, CursorChange, GroupChange};
 use crate::ids::{self, Frontier, IdSet};
 use crate::offsets::OffsetSet;
 
@@ -24,11 +24,18 @@ pub struct Generation {
     pub seek: Option<(u64, Region)>,
     /// For a tombstone, when the subscription was deleted.
     pub deleted: Timestamp,
+    /// Whether it is a consumer group in this life.
+    pub group: bool,
 }
 
 impl Generation {
     pub(crate) fn tombstone(Ended { lives, at }: Ended) -> Self {
-        Self { life: lives, alive: false, seek: None, deleted: at }
+        Self { life: lives, alive: false, seek: None, deleted: at, group: false }
+    }
+
+    /// Whether two regions gave the name to a group and to a subscription at once. Each then keeps its own.
+    fn clashes_with(&self, other: &Self) -> bool {
+        self.alive && other.alive && self.life == other.life && self.group != other.group
     }
 }
 
@@ -39,7 +46,8 @@ pub struct Claim {
     pub subscription: SubscriptionName,
     /// The generation that this speaks of.
     pub generation: Generation,
-    /// What is done without having been acked. It counts only where the generation is new.
+    /// What is done without having been acked. It counts only where the generation is new, except that
+    /// a group's starts add up. A group has none until it has committed.
     pub start: Option<Frontier>,
     /// Some or all of what has been acked.
     pub acked: IdSet,
@@ -62,6 +70,8 @@ pub(crate) struct Claimed {
     /// The parts of `start` and `acked` that the cursor lacks, mostly because their messages have not come.
     pub skipping: Frontier,
     pub waiting: IdSet,
+    /// Whether a group's commit here has replaced all that was claimed. Another region's next one restores it.
+    pub overruled: bool,
 }
 
 /// A step of a [`Claimed`], as the state ledger holds it. Variants are only ever appended.
@@ -79,6 +89,10 @@ pub(crate) enum ClaimChange {
     Pruned(Frontier),
     /// The subscription has outlived an older deletion, and goes on as it is in this life.
     Renewed(u64),
+    /// A group here has committed past these offsets.
+    Committed(OffsetSet),
+    /// A group here is past all that is below this, which it did not read or is gone.
+    Passed(Frontier),
 }
 
 impl Claimed {
@@ -93,8 +107,14 @@ impl Claimed {
                     ..Self::default()
                 }
             }
-            ClaimChange::Started(start) => (self.start, self.skipping) = (Some(start.clone()), start.clone()),
+            ClaimChange::Started(start) => {
+                self.restore();
+                self.skipping = self.raise_start(start).clone();
+            }
+            ClaimChange::Passed(passed) => _ = self.raise_start(passed),
+            ClaimChange::Committed(offsets) => self.unclaimed |= offsets,
             ClaimChange::Received(ids) => {
+                self.restore();
                 self.acked |= ids;
                 self.waiting |= ids;
             }
@@ -111,6 +131,32 @@ impl Claimed {
                 self.acked.remove_below(kept);
                 self.waiting.remove_below(kept);
             }
+        }
+    }
+
+    fn raise_start(&mut self, to: &Frontier) -> &Frontier {
+        let start = self.start.get_or_insert_default();
+        to.iter().for_each(|(origin, sequence)| ids::raise(start, origin, *sequence));
+        start
+    }
+
+    fn restore(&mut self) {
+        if std::mem::take(&mut self.overruled) {
+            self.waiting |= &self.acked;
+            self.skipping = self.start.clone().unwrap_or_default();
+        }
+    }
+
+    /// Whether a start would tell a group nothing new.
+    pub fn has_passed(&self, frontier: &Frontier) -> bool {
+        self.start.as_ref().is_some_and(|start| ids::covers(start, frontier))
+    }
+
+    pub fn follow_group(&mut self, change: &GroupChange) {
+        match change {
+            GroupChange::Committed(..) => self.overruled = true,
+            GroupChange::Reset => self.seek_due = false,
+            GroupChange::Claimed(..) => {}
         }
     }
 
@@ -133,10 +179,15 @@ impl Claimed {
         let Claim { generation, start, mut acked, .. } = claim;
         let (mut changes, mut wants_start) = (Vec::new(), true);
         match known {
-            Some(known) if known.generation > generation => return changes,
+            Some(known) if known.generation > generation || known.generation.clashes_with(&generation) => {
+                return changes;
+            }
             Some(known) if known.generation == generation => {
                 acked -= &known.acked;
-                wants_start = known.start.is_none();
+                wants_start = match &start {
+                    Some(start) if generation.group => !known.has_passed(start),
+                    _ => known.start.is_none(),
+                };
             }
             _ => changes.push(ClaimChange::Began(generation, None)),
         }

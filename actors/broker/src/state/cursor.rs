@@ -91,6 +91,12 @@ impl Cursor {
         parts
     }
 
+    /// Counts all below an offset as done.
+    pub fn raise_floor(&mut self, floor: Offset) {
+        self.floor = self.next_open(floor);
+        self.above.remove_range(0..self.floor);
+    }
+
     pub fn apply(&mut self, change: &CursorChange) {
         match change {
             CursorChange::Acked(offsets)

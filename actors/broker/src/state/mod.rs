@@ -3,6 +3,7 @@
 mod claims;
 mod cursor;
 pub(crate) mod format;
+mod group;
 #[cfg(test)]
 mod tests;
 
@@ -14,9 +15,11 @@ use serde::{Deserialize, Serialize};
 pub use claims::{Claim, Generation};
 pub(crate) use claims::{ClaimChange, Claimed};
 pub(crate) use cursor::{Cursor, CursorChange};
+pub(crate) use group::{GroupChange, GroupState, within};
 
 use crate::Progress;
-use crate::log::Checkpoint;
+use crate::log::{Checkpoint, Index};
+use crate::observe::backlog::Standing;
 
 /// One life of a subscription: the id of its registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +42,20 @@ pub(crate) struct SubscriptionState {
     pub name: SubscriptionName,
     pub replicated: bool,
     pub cursor: Cursor,
+    /// What makes it a consumer group.
+    pub group: Option<GroupState>,
+}
+
+impl SubscriptionState {
+    /// Where it stands, unless it is a group with no position. A group has yet to read all that follows that.
+    pub fn standing(&self, index: &Index) -> Option<Standing> {
+        let (name, log) = (self.name.clone(), index.marks.start..index.marks.end);
+        let Some(group) = &self.group else {
+            return Some((name, self.cursor.next_open(log.start), self.cursor.backlog(log)));
+        };
+        let floor = within(&group.position(&self.cursor, index.earliest())?, log.end).max(log.start);
+        Some((name, floor, log.end - floor))
+    }
 }
 
 /// The newest grant of access to producers.
@@ -78,6 +95,7 @@ pub(crate) enum Change {
     Start(Offset),
     /// A step of the claims on a subscription, or `None` to forget them.
     Claims(SubscriptionName, Option<ClaimChange>),
+    Group(SubscriptionId, GroupChange),
 }
 
 impl State {
@@ -94,6 +112,14 @@ impl State {
                     subscription.cursor.apply(change);
                     let known = self.claims.get_mut(&subscription.name).filter(|_| subscription.replicated);
                     known.into_iter().for_each(|known| known.follow(change, &subscription.cursor));
+                }
+            }
+            Change::Group(id, change) => {
+                if let Some(SubscriptionState { name, cursor, group: Some(group), .. }) =
+                    self.subscriptions.get_mut(id)
+                {
+                    group.apply(change, cursor);
+                    self.claims.get_mut(name).into_iter().for_each(|known| known.follow_group(change));
                 }
             }
             Change::Follower(name, Some(progress)) => {
@@ -135,6 +161,19 @@ impl State {
 
     /// The lowest offset that some subscription has not finished.
     pub fn lowest_floor(&self) -> Option<Offset> {
-        self.subscriptions.values().map(|subscription| subscription.cursor.floor()).min()
+        self.holding().map(|subscription| subscription.cursor.floor()).min()
+    }
+
+    /// The subscriptions that keep what they have not finished. A group does not.
+    pub fn holding(&self) -> impl Iterator<Item = &SubscriptionState> {
+        self.subscriptions.values().filter(|subscription| subscription.group.is_none())
+    }
+
+    pub fn named(&self, name: &SubscriptionName) -> Option<(SubscriptionId, &SubscriptionState)> {
+        self.subscriptions.iter().find(|(_, state)| state.name == *name).map(|(id, state)| (*id, state))
+    }
+
+    pub fn is_group(&self, id: SubscriptionId) -> bool {
+        self.subscriptions.get(&id).is_some_and(|subscription| subscription.group.is_some())
     }
 }

@@ -30,7 +30,7 @@ fn decode(entries: &[geminga_ledger::EntryData]) -> Vec<Change> {
 fn subscribed(cursor: Cursor) -> Change {
     Change::Subscribed(
         SubscriptionId(1),
-        SubscriptionState { name: "s".parse().unwrap(), replicated: false, cursor },
+        SubscriptionState { name: "s".parse().unwrap(), replicated: false, cursor, group: None },
     )
 }
 
@@ -103,7 +103,8 @@ fn an_unknown_version_is_refused_by_name() {
 #[test]
 fn acks_made_one_at_a_time_take_a_few_bytes_in_a_snapshot() {
     let (mut state, name) = (State::default(), "s".parse::<SubscriptionName>().unwrap());
-    let subscription = SubscriptionState { name: name.clone(), replicated: true, cursor: Cursor::at(0) };
+    let subscription =
+        SubscriptionState { name: name.clone(), replicated: true, cursor: Cursor::at(0), group: None };
     state.apply(&Change::Claims(name.clone(), Some(ClaimChange::Began(Generation::default(), Some(0)))));
     state.apply(&Change::Subscribed(SubscriptionId(1), subscription));
     for offset in (0..10_000).step_by(2).chain((1..10_000).step_by(2)) {

@@ -44,9 +44,8 @@ impl Admin for Call<'_> {
         broker.check_health().await.map(|()| broker.catalog().region().clone())
     }
 
-    async fn group_call(self, _: Context, _: GroupCall) -> Result<Option<Commit>> {
-        self.caller.may(Action::Admin, Resource::Region).await?;
-        Err(geminga_protocol::Error::invalid("this broker has no consumer groups"))
+    async fn group_call(self, _: Context, call: GroupCall) -> Result<Option<Commit>> {
+        self.caller.may(Action::Admin, Resource::Region).await?.serve_group_call(call).await
     }
 
     async fn decommission(self, _: Context, node: String, leaving: bool) -> Result<()> {
@@ -215,7 +214,7 @@ impl Admin for Call<'_> {
     }
 
     async fn delete_subscription(self, _: Context, topic: TopicName, name: SubscriptionName) -> Result<()> {
-        self.caller.may(Consume, &topic).await?.catalog().delete_subscription(&topic, &name).await
+        self.caller.may(Consume, &topic).await?.delete_subscription(&topic, &name).await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use geminga_client::admin::{PartitionBacklog, SubscriptionReport};
-use geminga_client::{Position, SubscriptionName, TopicName};
+use geminga_client::{Position, SubscriptionName, SubscriptionType, TopicName};
 
 use super::Context;
 use crate::receive::SUBSCRIPTION_TYPES;
@@ -22,7 +22,7 @@ pub enum SubscriptionCommand {
         #[arg(long)]
         local: bool,
     },
-    /// List a topic's subscriptions, with each one's backlog and its age
+    /// List a topic's subscriptions and consumer groups, with each one's backlog and its age
     List { topic: TopicName },
     /// Show a subscription's place and consumers in each partition
     Describe { topic: TopicName, name: SubscriptionName },
@@ -81,16 +81,16 @@ impl SubscriptionCommand {
 
 pub fn subscription_table(subscriptions: &[SubscriptionReport]) -> String {
     let rows = subscriptions.iter().map(|row| {
-        let kind = row.kind.map(|kind| show_choice(SUBSCRIPTION_TYPES, &kind)).unwrap_or_default();
+        // Only a group's coordinator knows its members.
+        let (kind, consumers) = match row.kind {
+            Some(SubscriptionType::Group) => ("group".into(), String::new()),
+            kind => (
+                kind.map(|kind| show_choice(SUBSCRIPTION_TYPES, &kind)).unwrap_or_default(),
+                row.consumers.to_string(),
+            ),
+        };
         let age = row.backlog_age_ms.map(|age| show_millis(age - age % 1000)).unwrap_or_default();
-        [
-            row.name.to_string(),
-            kind,
-            row.consumers.to_string(),
-            row.backlog.to_string(),
-            age,
-            row.delayed.to_string(),
-        ]
+        [row.name.to_string(), kind, consumers, row.backlog.to_string(), age, row.delayed.to_string()]
     });
     table(["SUBSCRIPTION", "TYPE", "CONSUMERS", "BACKLOG", "AGE", "DELAYED"], rows)
 }

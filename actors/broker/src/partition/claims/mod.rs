@@ -2,6 +2,7 @@
 //!
 //! Whatever is new in a claim is passed on to the other followers, so an ack that reached any region reaches all.
 
+mod groups;
 mod outbox;
 mod round;
 
@@ -10,11 +11,12 @@ use std::sync::Arc;
 
 use geminga_catalog::{Ended, Registration};
 use geminga_entry::Entry;
+use geminga_protocol::admin::Commit;
 use geminga_protocol::{Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Credit, Reply};
 
 use self::outbox::Outbox;
-use self::round::{Input, Round, Step};
+use self::round::{Input, Request, Round, Step};
 use super::{Cx, Partition};
 use crate::ids::{Frontier, IdSet};
 use crate::log::Translator;
@@ -40,6 +42,8 @@ pub(crate) enum ClaimsMsg {
     /// A follower's claims. The answer comes once they are durable, and the cursors have them.
     Merge(String, Vec<Claim>, Credit, Reply<Result<()>>),
     Seek(SubscriptionId, Offset, Reply<Result<()>>),
+    /// Begins a generation of a group with a commit, given what is below that.
+    Reset(SubscriptionId, Commit, Frontier, Reply<Result<()>>),
     /// Whatever a follower has not confirmed is lost. If it is in another life, so is the rest.
     Restart(Feed),
     /// Answers once there are claims for a follower.
@@ -66,6 +70,8 @@ pub(super) struct Claims {
     oldest: Offset,
     /// What was gone from the log at a time. Claims on it go once the followers have all from before then.
     gone: Option<(Frontier, Timestamp)>,
+    /// When another region last had something new to say of a group.
+    pub group_news: Option<Timestamp>,
 }
 
 impl Claims {
@@ -89,7 +95,12 @@ impl Partition {
             ClaimsMsg::Merge(from, new, credit, reply) => {
                 claims.inputs.push(Input::merge(from, new, credit, reply))
             }
-            ClaimsMsg::Seek(id, offset, reply) => claims.inputs.push(Input::seek(id, offset, reply)),
+            ClaimsMsg::Seek(id, offset, reply) => {
+                claims.inputs.push(Input::seek(Request::Seek(id, offset), reply))
+            }
+            ClaimsMsg::Reset(id, commit, passed, reply) => {
+                claims.inputs.push(Input::seek(Request::Reset(id, commit, passed), reply))
+            }
             ClaimsMsg::Restart(feed) | ClaimsMsg::Take(feed, _) | ClaimsMsg::Confirm(feed, _)
                 if claims.outboxes.get(&feed.follower).is_none_or(|outbox| outbox.feed > feed.number) => {}
             ClaimsMsg::Restart(Feed { follower, life, number }) => {
@@ -174,13 +185,14 @@ impl Partition {
         for (follower, outbox) in &mut self.claims.outboxes {
             for change in changes.iter().filter(|_| Some(follower.as_str()) != from) {
                 match change {
-                    ClaimChange::Began(..) | ClaimChange::Started(_) | ClaimChange::Renewed(_) => {
-                        outbox.add(name, None, since)
-                    }
+                    ClaimChange::Began(..)
+                    | ClaimChange::Started(_)
+                    | ClaimChange::Passed(_)
+                    | ClaimChange::Renewed(_) => outbox.add(name, None, since),
                     ClaimChange::Received(ids) | ClaimChange::Translated(_, ids) => {
                         outbox.add(name, Some(ids), since)
                     }
-                    ClaimChange::Applied(_) | ClaimChange::Pruned(_) => {}
+                    ClaimChange::Applied(_) | ClaimChange::Pruned(_) | ClaimChange::Committed(_) => {}
                 }
             }
         }
@@ -198,12 +210,13 @@ impl Partition {
         start: Offset,
         cx: &mut Cx,
     ) {
-        let generation = Generation { life: new.life, alive: true, ..Generation::default() };
+        let group = new.group.is_some();
+        let generation = Generation { life: new.life, alive: true, group, ..Generation::default() };
         let known = self.state.claims.get(name).map(|known| &known.generation);
-        if known.is_some_and(|known| known.alive && known.life == new.life) {
+        if known.is_some_and(|known| known.alive && known.life == new.life && known.group == group) {
             self.claims.behind.insert(name.clone());
         } else {
-            let began = ClaimChange::Began(generation, (!new.is_imported()).then_some(start));
+            let began = ClaimChange::Began(generation, (!new.is_imported() && !group).then_some(start));
             self.claim(name, vec![began], None, cx);
         }
     }
@@ -239,7 +252,14 @@ impl Partition {
     /// Notes a cursor's changes, before they are recorded.
     pub(super) fn note_acks(&mut self, id: SubscriptionId, changes: &[CursorChange]) {
         let acks = changes.iter().any(|change| matches!(change, CursorChange::Acked(_)));
-        if acks && self.keeps_claims() && self.state.claimed(id).is_some() {
+        if acks && self.state.claimed(id).is_some() {
+            self.note_unclaimed();
+        }
+    }
+
+    /// Has the next round translate what is about to be recorded.
+    fn note_unclaimed(&mut self) {
+        if self.keeps_claims() {
             self.claims.acked_since.get_or_insert(self.shared.env.clock.now());
             self.show_claims_lag();
         }
@@ -247,14 +267,16 @@ impl Partition {
 
     /// Tells subscriptions which of some committed entries are done already. It comes before they can be read.
     pub(super) fn apply_waiting_claims(&mut self, entries: &[Arc<Entry>]) {
-        for (id, address) in self.subscriptions.iter() {
+        for id in self.state.subscriptions.keys().copied() {
             let Some((name, known)) = self.state.claimed(id).filter(|(_, known)| known.is_waiting()) else {
                 continue;
             };
             let done = known.done_among(entries);
             if !done.is_empty() {
-                self.claims.round.iter_mut().for_each(|round| *round.arrived.entry(id).or_default() |= &done);
                 self.claims.behind.insert(name.clone());
+                // A group's position is given only after the round that this starts.
+                let Some(address) = self.subscriptions.address(id) else { continue };
+                self.claims.round.iter_mut().for_each(|round| *round.arrived.entry(id).or_default() |= &done);
                 address.send(SubscriptionMsg::Claimed(None, done, None));
             }
         }

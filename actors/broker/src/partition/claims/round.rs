@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use geminga_catalog::Ended;
+use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Credit, Reply};
 
 use super::ClaimsMsg;
-use crate::ids::{Frontier, IdSet};
+use crate::ids::{self, Frontier, IdSet};
 use crate::log::Translator;
 use crate::offsets::OffsetSet;
 use crate::partition::{Cx, Partition, PartitionMsg};
@@ -20,10 +21,11 @@ use crate::subscription::SubscriptionMsg;
 
 type Waiter = Box<dyn FnOnce(&mut Partition, Result<()>, &mut Cx) + Send>;
 
-enum Request {
+pub(super) enum Request {
     Nothing,
     Merge(String, Vec<Claim>),
     Seek(SubscriptionId, Offset),
+    Reset(SubscriptionId, Commit, Frontier),
 }
 
 /// A request, and what to do at the end of its round.
@@ -34,10 +36,10 @@ impl Input {
         Self(Request::Merge(from, claims), once_durable(move |result| drop((credit, reply.send(result)))))
     }
 
-    pub fn seek(id: SubscriptionId, offset: Offset, reply: Reply<Result<()>>) -> Self {
+    pub fn seek(request: Request, reply: Reply<Result<()>>) -> Self {
         let unknown =
             |error| Error::new(ErrorCode::OUTCOME_UNKNOWN, format!("the seek is not done yet: {error}"));
-        Self(Request::Seek(id, offset), once_durable(move |result| drop(reply.send(result.map_err(unknown)))))
+        Self(request, once_durable(move |result| drop(reply.send(result.map_err(unknown)))))
     }
 }
 
@@ -73,6 +75,8 @@ pub(crate) struct Job {
     floor: Offset,
     /// The stamp of the seek that brings it there, if one is due.
     seek: Option<u64>,
+    /// For a group that has committed past the start of the log: that start, and the ids below it.
+    passed: Option<(Offset, Frontier)>,
 }
 
 fn message(step: Step) -> PartitionMsg {
@@ -117,9 +121,12 @@ impl Partition {
         let (catalog, topic) = (self.shared.catalog.clone(), self.topic.clone());
         let register = async move {
             let mut over = BTreeMap::new();
-            for (name, Generation { life, alive, deleted, .. }) in lives {
+            for (name, Generation { life, alive, deleted, group, .. }) in lives {
                 let deleted = (!alive).then_some(deleted);
-                over.insert(name.clone(), catalog.follow_subscription(&topic, &name, life, deleted).await?);
+                over.insert(
+                    name.clone(),
+                    catalog.follow_subscription(&topic, &name, life, deleted, group).await?,
+                );
             }
             Ok(over)
         };
@@ -171,6 +178,7 @@ impl Partition {
                     }
                 }
                 (Request::Seek(id, offset), _) => self.begin_seek(id, offset, cx),
+                (Request::Reset(id, commit, passed), _) => self.begin_reset(id, commit, passed, cx),
                 (Request::Nothing, _) => {}
             }
             round.inputs.push(Input(Request::Nothing, waiter));
@@ -190,21 +198,29 @@ impl Partition {
             let generation = Generation::tombstone(ended);
             (claim, from) = (Claim { generation, start: None, acked: IdSet::default(), ..claim }, None);
         }
+        let is_group = claim.generation.group;
         let news = Claimed::news(self.state.claims.get(&name), claim);
         if !news.is_empty() {
+            if is_group {
+                self.claims.group_news = Some(self.shared.env.clock.now());
+            }
             self.claim(&name, news, from, cx);
             self.claims.behind.insert(name);
         }
     }
 
     fn begin_seek(&mut self, id: SubscriptionId, offset: Offset, cx: &mut Cx) {
-        let Some((name, known)) = self.state.claimed(id) else { return };
-        let (name, before) = (name.clone(), known.generation.clone());
+        let Some((name, generation)) = self.next_generation(id) else { return };
+        self.claim(&name, vec![ClaimChange::Began(generation, Some(offset))], None, cx);
+        self.claims.behind.insert(name);
+    }
+
+    pub(super) fn next_generation(&self, id: SubscriptionId) -> Option<(SubscriptionName, Generation)> {
+        let (name, Claimed { generation: before, .. }) = self.state.claimed(id)?;
         // Of two seeks that knew nothing of each other, the later one wins.
         let next = before.seek.as_ref().map_or(0, |(counter, _)| counter.saturating_add(1));
         let seek = Some((next.max(self.shared.env.clock.now().0), self.log.origin.region.clone()));
-        self.claim(&name, vec![ClaimChange::Began(Generation { seek, ..before }, Some(offset))], None, cx);
-        self.claims.behind.insert(name);
+        Some((name.clone(), Generation { seek, ..before.clone() }))
     }
 
     fn translate(&mut self, round: &Round, cx: &mut Cx) {
@@ -218,16 +234,25 @@ impl Partition {
                 false => subscription.cursor.floor(),
             };
             let seek = known.generation.seek.as_ref().filter(|_| known.seek_due).map(|(stamp, _)| *stamp);
-            let mut job = Job { id: *id, acked, claimed, floor, seek };
+            let mut job = Job { id: *id, acked, claimed, floor, seek, passed: None };
+            let (is_group, start) = (subscription.group.is_some(), index.marks.start);
             if round.acked_since.is_some() {
                 job.acked.0.clone_from(&known.unclaimed);
+                let reaches_back = is_group && known.unclaimed.first().is_some_and(|first| first < start);
+                job.passed = reaches_back.then(|| (start, Frontier::new()));
             }
             if round.behind.contains(name) && known.skipping.is_empty() {
                 job.claimed.1 = known.due(&marks, &marks);
             } else if round.behind.contains(name) {
-                // A compacted view reaches back before the log, and a start is after all of that.
-                job.claimed =
-                    ((index.earliest()..index.marks.start).into(), known.due(&index.kept_from(), &marks));
+                // A compacted view reaches back before the log, and a start is after all of that. A group's
+                // start need not be, since the group does not keep the log from moving on.
+                let kept = index.kept_from();
+                let view_end = match index.segments.front().filter(|_| is_group) {
+                    Some(_) if !ids::covers(&known.skipping, &kept) => 0,
+                    Some(oldest) => oldest.start,
+                    None => start,
+                };
+                job.claimed = ((index.earliest()..view_end).into(), known.due(&kept, &marks));
             }
             if !job.acked.0.is_empty() || round.behind.contains(name) {
                 jobs.push(job);
@@ -239,6 +264,9 @@ impl Partition {
             let translate = async {
                 for job in &mut jobs {
                     job.acked.1 = translator.ids_of(&job.acked.0).await?;
+                    if let Some((start, passed)) = &mut job.passed {
+                        *passed = translator.frontier_at(*start).await?;
+                    }
                     job.claimed.0 |= &translator.offsets_of(&job.claimed.1, job.floor).await?;
                 }
                 Ok(jobs)
@@ -249,9 +277,10 @@ impl Partition {
     }
 
     fn apply(&mut self, jobs: Vec<Job>, marks: Frontier, cx: &mut Cx) {
-        let mut moves = Vec::new();
-        for Job { id, acked: (offsets, mut ids), claimed: (mut done, _), floor, seek } in jobs {
+        let (mut moves, mut groups) = (Vec::new(), Vec::new());
+        for Job { id, acked: (offsets, mut ids), claimed: (mut done, _), floor, seek, passed } in jobs {
             let Some(name) = self.state.claimed(id).map(|(name, _)| name.clone()) else { continue };
+            passed.into_iter().for_each(|(_, passed)| self.claim_passed(id, passed, cx));
             if !offsets.is_empty() {
                 ids.shrink();
                 self.claim(&name, vec![ClaimChange::Translated(offsets, ids)], None, cx);
@@ -260,6 +289,11 @@ impl Partition {
                 continue;
             };
             done |= &round.arrived.remove(&id).unwrap_or_default();
+            if self.state.is_group(id) {
+                self.apply_to_group(id, seek.is_some(), done, cx);
+                groups.push(id);
+                continue;
+            }
             let Some(address) = self.subscriptions.address(id) else { continue };
             let moved = address.ask(move |reply| {
                 SubscriptionMsg::Claimed(seek.map(|stamp| (floor, stamp)), done, Some(reply))
@@ -267,7 +301,10 @@ impl Partition {
             moves.push(async move { moved.await.ok_or_else(crate::moved)?.map(|()| id) });
         }
         self.claims.round.iter_mut().for_each(|round| round.acked_since = None);
-        cx.run(async { message(Step::Applied(marks, try_join_all(moves).await)) });
+        cx.run(async {
+            let moved = try_join_all(moves).await.map(|moved| [moved, groups].concat());
+            message(Step::Applied(marks, moved))
+        });
     }
 
     fn end_round(&mut self, result: Result<()>, cx: &mut Cx) {

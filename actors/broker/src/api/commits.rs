@@ -1,0 +1,185 @@
+//! A consumer group's commits at a partition's owner, and the way there from any broker.
+
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt, stream};
+use geminga_catalog::Topic;
+use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
+use geminga_protocol::messaging::PartitionRef;
+use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
+use geminga_runtime::Backoff;
+use tokio::time::{Duration, Instant, timeout_at};
+
+use super::{Broker, PartitionHandle, Shared};
+use crate::group::GroupId;
+use crate::partition::{ClaimsMsg, CommitsMsg, Committed, PartitionMsg};
+use crate::state::{SubscriptionId, within};
+
+/// How long a request keeps trying while a partition moves. Clients wait longer than this for an answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(4);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
+/// How many partitions one request deals with at a time.
+pub(super) const CALLS_AT_ONCE: usize = 64;
+
+/// The way to the region's other brokers.
+pub trait Peers: Send + Sync + 'static {
+    /// The name of the listener on which they are called.
+    fn listener(&self) -> &str;
+
+    /// Makes one try at having a broker [serve](Broker::serve_group_call) a call.
+    fn call<'a>(&'a self, address: &'a str, call: GroupCall) -> BoxFuture<'a, Result<Option<Commit>>>;
+}
+
+impl Broker {
+    /// Does what another broker of the region asks.
+    pub async fn serve_group_call(&self, call: GroupCall) -> Result<Option<Commit>> {
+        match call {
+            GroupCall::Commit { partition, group, commit, from_outside, coordinator } => {
+                // A coordinator that is cut off from the store goes on with members that the group has replaced.
+                let id = GroupId { namespace: partition.topic.namespace(), name: group };
+                if self.shared.cluster.coordinator(&id)? != coordinator {
+                    return Err(Error::unavailable(format!(
+                        "{coordinator} does not coordinate group {}",
+                        id.name
+                    )));
+                }
+                self.partition(&partition).await?.commit(&id.name, commit, from_outside).await?;
+            }
+            GroupCall::Position(partition, group) => {
+                return self.partition(&partition).await?.position(&group).await;
+            }
+            GroupCall::Refresh(partition) => self.partition(&partition).await?.refresh().await?,
+            GroupCall::CheckEmpty(namespace, name) => {
+                self.shared.check_empty_here(&GroupId { namespace, name }).await?
+            }
+        }
+        Ok(None)
+    }
+
+    /// Deletes a subscription, or the commits that an empty group has in one topic.
+    pub async fn delete_subscription(&self, topic: &TopicName, name: &SubscriptionName) -> Result<()> {
+        let catalog = self.catalog();
+        let id = catalog.describe_topic(topic).await?.id;
+        if catalog.registration(id, name).await?.is_none_or(|found| found.group.is_none()) {
+            return catalog.delete_subscription(topic, name).await;
+        }
+        self.shared.check_empty(&GroupId { namespace: topic.namespace(), name: name.clone() }).await?;
+        self.delete_commits(&catalog.topic(topic).await?, name).await
+    }
+
+    /// Commits do not read the catalog, so the owners are told: one made after this must not go with the old ones.
+    pub(super) async fn delete_commits(&self, topic: &Topic, name: &SubscriptionName) -> Result<()> {
+        self.catalog().delete_subscription(&topic.name, name).await?;
+        let deadline = Instant::now() + PATIENCE;
+        let refresh = |index| async move {
+            // An owner that cannot be reached learns of it from the catalog.
+            drop(until(deadline, || self.at_owner(&topic.name, index, GroupCall::Refresh)).await);
+            Ok(())
+        };
+        stream::iter(0..topic.partitions).map(refresh).buffer_unordered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    /// Makes one try at a call to a partition's owner.
+    pub(super) async fn at_owner(
+        &self,
+        topic: &TopicName,
+        index: u32,
+        call: impl FnOnce(PartitionRef) -> GroupCall,
+    ) -> Result<Option<Commit>> {
+        let mut topic = self.catalog().topic(topic).await?;
+        if index >= topic.partitions {
+            topic = self.catalog().topic_fresh(&topic.name).await?;
+        }
+        let owner = self.shared.cluster.owner(&topic, index)?;
+        let call = call(PartitionRef { topic: topic.name, topic_id: topic.id, index });
+        match owner == self.address() {
+            true => self.serve_group_call(call).await,
+            false => self.shared.call_peer(&owner, call).await,
+        }
+    }
+}
+
+impl Shared {
+    pub(super) async fn call_peer(&self, broker: &str, call: GroupCall) -> Result<Option<Commit>> {
+        let listener = self.peers.listener();
+        let closed = || Error::unavailable(format!("broker {broker} has gone, or has no {listener} port"));
+        self.peers.call(&self.cluster.listener_of(broker, listener).ok_or_else(closed)?, call).await
+    }
+}
+
+/// Repeats a try that may go better, until a deadline.
+pub(super) async fn until<T, F: Future<Output = Result<T>>>(
+    deadline: Instant,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let (mut backoff, mut last) = (RETRIES, Error::unavailable("the partition's owner has not answered"));
+    // A try that began after the deadline would be cut off, and could still land after the client's next commit.
+    while Instant::now() < deadline {
+        match timeout_at(deadline, attempt()).await {
+            Ok(Err(error)) if error.remedy() == Remedy::Retry => last = error,
+            Ok(result) => return result,
+            Err(_) => break,
+        }
+        backoff.wait().await;
+    }
+    Err(last)
+}
+
+impl PartitionHandle {
+    async fn commit(&self, group: &SubscriptionName, commit: Commit, from_outside: bool) -> Result<()> {
+        let offer = || {
+            self.ask(|reply| {
+                PartitionMsg::Commits(CommitsMsg::Commit(group.clone(), commit.clone(), from_outside, reply))
+            })
+        };
+        let mut committed = offer().await?;
+        if matches!(committed, Committed::Unregistered) {
+            self.0.shared.catalog.ensure_group(&self.topic(), group).await?;
+            self.refresh().await?;
+            committed = offer().await?;
+        }
+        match committed {
+            Committed::Durable => Ok(()),
+            Committed::Unregistered => Err(Error::unavailable(format!("group {group} is being deleted"))),
+            Committed::Resets(id) => self.reset(id, commit).await,
+        }
+    }
+
+    async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
+        self.ask(|reply| PartitionMsg::Commits(CommitsMsg::Position(group.clone(), reply))).await
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        self.ask(|reply| PartitionMsg::Commits(CommitsMsg::Refresh(reply))).await
+    }
+
+    async fn reset(&self, id: SubscriptionId, commit: Commit) -> Result<()> {
+        let passed = self.bookmark(within(&commit, self.range().end)).await?;
+        self.ask(|reply| PartitionMsg::Claims(ClaimsMsg::Reset(id, commit, passed, reply))).await
+    }
+
+    /// Moves a group that has no members.
+    pub(super) async fn move_group(
+        &self,
+        id: SubscriptionId,
+        name: &SubscriptionName,
+        change: CursorMove,
+    ) -> Result<()> {
+        let at = |offset: Offset| Commit {
+            offset: offset.try_into().unwrap_or(i64::MAX),
+            metadata: String::new(),
+        };
+        self.0
+            .shared
+            .check_empty(&GroupId { namespace: self.topic().name.namespace(), name: name.clone() })
+            .await?;
+        self.refresh().await?;
+        match change {
+            CursorMove::Seek(position) => self.reset(id, at(self.locate(&position).await?)).await,
+            CursorMove::Skip(count) => {
+                let (position, log) = (self.position(name).await?.unwrap_or_default(), self.range());
+                let from = within(&position, log.end).max(log.start);
+                self.commit(name, at(from.saturating_add(count).min(log.end)), false).await
+            }
+        }
+    }
+}

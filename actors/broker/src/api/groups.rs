@@ -1,0 +1,225 @@
+//! A consumer group, from outside its actor.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use geminga_protocol::admin::{Commit, GroupCall};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
+use geminga_runtime::Reply;
+use tokio::time::Instant;
+
+use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
+use super::{Broker, Shared};
+use crate::actor::BrokerMsg;
+use crate::group::{
+    Answer, GroupError, GroupId, GroupInfo, GroupMsg, Identity, Join, Joined, Membership, Phase, Request,
+};
+
+/// The longest metadata in a commit.
+const METADATA_BYTES_MAX: usize = 4096;
+/// An actor that has just become idle drops what it is sent, and the next try finds that it has gone.
+const TRIES: usize = 3;
+
+/// One group of a namespace, whether or not it has members or commits.
+pub struct Group<'a> {
+    broker: &'a Broker,
+    id: GroupId,
+}
+
+impl Broker {
+    /// A consumer group.
+    pub fn group(&self, namespace: &NamespaceName, name: SubscriptionName) -> Group<'_> {
+        Group { broker: self, id: GroupId { namespace: namespace.clone(), name } }
+    }
+
+    /// The namespace's groups that this broker coordinates, each with its members' protocol type if it has any.
+    pub async fn groups(
+        &self,
+        namespace: &NamespaceName,
+    ) -> Result<BTreeMap<SubscriptionName, Option<String>>> {
+        let mut names = self.catalog().groups(namespace).await?;
+        names.extend(
+            self.shared
+                .groups
+                .lock()
+                .keys()
+                .filter(|id| id.namespace == *namespace)
+                .map(|id| id.name.clone()),
+        );
+        let mut groups = BTreeMap::new();
+        for name in names {
+            let group = self.group(namespace, name);
+            if group.coordinator()? == self.address() {
+                let info =
+                    self.shared.describe(&group.id).await.ok().filter(|info| info.phase != Phase::Empty);
+                groups.insert(group.id.name, info.map(|info| info.protocol_type));
+            }
+        }
+        Ok(groups)
+    }
+}
+
+impl Group<'_> {
+    /// The broker that keeps its members. Calls about those fail on any other.
+    pub fn coordinator(&self) -> Result<String> {
+        self.broker.shared.cluster.coordinator(&self.id)
+    }
+
+    /// Joins or rejoins, and waits until the generation is formed.
+    pub async fn join(&self, join: Join) -> Answer<Joined> {
+        for _ in 0..TRIES {
+            self.broker.shared.check_coordinates(&self.id)?;
+            let message = |reply| BrokerMsg::Join(self.id.clone(), Box::new(join.clone()), reply);
+            if let Some(answer) = self.broker.actor.address().ask(message).await {
+                return answer;
+            }
+        }
+        Err(GroupError::NotCoordinator)
+    }
+
+    /// Waits for a member's share of the generation's work. The leader brings everyone's.
+    pub async fn sync(
+        &self,
+        who: &Identity,
+        generation: i32,
+        mut shares: Vec<(String, Bytes)>,
+    ) -> Answer<Bytes> {
+        // A second try finds the member unknown, so the shares need not be kept while it waits.
+        self.broker
+            .shared
+            .ask(&self.id, |reply| Request::Sync(who.clone(), generation, std::mem::take(&mut shares), reply))
+            .await
+    }
+
+    /// Keeps a member's session, and says whether it has to rejoin.
+    pub async fn heartbeat(&self, who: &Identity, generation: i32) -> Answer<()> {
+        self.broker.shared.ask(&self.id, |reply| Request::Heartbeat(who.clone(), generation, reply)).await
+    }
+
+    /// Takes a member out.
+    pub async fn leave(&self, member: &str) -> Answer<()> {
+        self.broker.shared.ask(&self.id, |reply| Request::Leave(member.into(), reply)).await
+    }
+
+    /// Stores commits, and says for each whether it is durable. With a negative generation and no members, it
+    /// takes them from anyone.
+    pub async fn commit(
+        &self,
+        who: &Identity,
+        generation: i32,
+        commits: Vec<(TopicName, u32, Commit)>,
+    ) -> Answer<Vec<Result<()>>> {
+        let admit = |reply| Request::Commit(who.clone(), generation, reply);
+        let (from_outside, deadline) =
+            (self.broker.shared.ask(&self.id, admit).await?, Instant::now() + PATIENCE);
+        let store = |(topic, index, commit): (TopicName, u32, Commit)| async move {
+            if commit.metadata.len() > METADATA_BYTES_MAX {
+                let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
+                return Err(Error::new(ErrorCode::TOO_LARGE, message));
+            }
+            let call = |partition| GroupCall::Commit {
+                partition,
+                group: self.id.name.clone(),
+                commit: commit.clone(),
+                from_outside,
+                coordinator: self.broker.address().into(),
+            };
+            until(deadline, || self.broker.at_owner(&topic, index, call)).await.map(drop)
+        };
+        Ok(stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await)
+    }
+
+    /// Where the group goes on in each of some partitions, if it has committed there. Any broker answers.
+    pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+        let deadline = Instant::now() + PATIENCE;
+        let find = |(topic, index): (TopicName, u32)| async move {
+            let call = |partition| GroupCall::Position(partition, self.id.name.clone());
+            until(deadline, || self.broker.at_owner(&topic, index, call)).await
+        };
+        stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
+    }
+
+    /// The topics in which it has committed.
+    pub async fn topics(&self) -> Result<Vec<geminga_catalog::Topic>> {
+        self.broker.catalog().group_topics(&self.id.namespace, &self.id.name).await
+    }
+
+    /// Describes a group that has members or commits.
+    pub async fn describe(&self) -> Answer<GroupInfo> {
+        let info = self.broker.shared.describe(&self.id).await?;
+        if info.phase == Phase::Empty && self.topics().await?.is_empty() {
+            return Err(GroupError::NotFound);
+        }
+        Ok(info)
+    }
+
+    /// Deletes an empty group's commits, in every region.
+    pub async fn delete(&self) -> Answer<()> {
+        if self.describe().await?.phase != Phase::Empty {
+            return Err(GroupError::NotEmpty);
+        }
+        for topic in self.topics().await? {
+            match self.broker.delete_commits(&topic, &self.id.name).await {
+                Err(error) if error.code() != ErrorCode::NOT_FOUND => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    pub(crate) fn check_coordinates(&self, id: &GroupId) -> Answer<()> {
+        match self.cluster.coordinator(id) {
+            Ok(broker) if broker == self.cluster.me.address => Ok(()),
+            _ => Err(GroupError::NotCoordinator),
+        }
+    }
+
+    /// Asks a group's actor. A group that has none answers as an empty one does.
+    async fn ask<T>(&self, id: &GroupId, mut request: impl FnMut(Reply<Answer<T>>) -> Request) -> Answer<T> {
+        for _ in 0..TRIES {
+            self.check_coordinates(id)?;
+            let (reply, answer) = tokio::sync::oneshot::channel();
+            match self.groups.lock().get(id) {
+                Some(actor) => actor.send(GroupMsg::Request(request(reply))),
+                None => Membership::default().handle(request(reply), 0, self.env.clock.now()),
+            }
+            if let Ok(answer) = answer.await {
+                return answer;
+            }
+        }
+        Err(GroupError::NotCoordinator)
+    }
+
+    async fn describe(&self, id: &GroupId) -> Answer<GroupInfo> {
+        self.ask(id, Request::Describe).await
+    }
+
+    /// Fails unless a group has no members, wherever its coordinator is.
+    pub(super) async fn check_empty(&self, id: &GroupId) -> Result<()> {
+        let coordinator = self.cluster.coordinator(id)?;
+        if coordinator == self.cluster.me.address {
+            return self.check_empty_here(id).await;
+        }
+        let checked =
+            self.call_peer(&coordinator, GroupCall::CheckEmpty(id.namespace.clone(), id.name.clone()));
+        // A lost answer leaves nothing in doubt, since nothing has been changed yet.
+        checked.await.map(drop).map_err(|error| match error.code() {
+            ErrorCode::OUTCOME_UNKNOWN => Error::unavailable(error.to_string()),
+            _ => error,
+        })
+    }
+
+    pub(super) async fn check_empty_here(&self, id: &GroupId) -> Result<()> {
+        let moved = |_| Error::unavailable(format!("the coordinator of group {} has moved", id.name));
+        match self.describe(id).await.map_err(moved)?.members.len() {
+            0 => Ok(()),
+            _ => Err(Error::new(
+                ErrorCode::BUSY,
+                format!("group {} has members: stop its consumers first", id.name),
+            )),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! OffsetCommit and OffsetFetch.
+
+use std::collections::BTreeMap;
+
+use geminga_broker::Group;
+use geminga_protocol::TopicName;
+use geminga_protocol::admin::Commit;
+
+use super::{failure, identity, open, reply};
+use crate::api::Request;
+use crate::errors::Code;
+use crate::session::Session;
+use crate::wire::{Parsed, Topics, Writer};
+
+/// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
+type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
+type Position = Result<Option<Commit>, Code>;
+
+pub(super) async fn commit(session: &Session, mut request: Request) -> Parsed<Writer> {
+    let (body, version) = (&mut request.body, request.version);
+    let (name, generation, who) = (body.string()?, body.i32()?, identity(body, version >= 7)?);
+    if version <= 4 {
+        let _retention_ms = body.i64()?;
+    }
+    let commits = distinct(body.topics(|body| {
+        let (index, offset) = (body.i32()?, body.i64()?);
+        if version >= 6 {
+            let _leader_epoch = body.i32()?;
+        }
+        Ok((index, Commit { offset, metadata: body.nullable_string()?.unwrap_or_default() }))
+    })?);
+
+    let mut codes = filled(&commits, Code::UnknownTopicOrPartition);
+    let commits = resolve(session, commits);
+    let places: Vec<_> = commits.iter().map(|(topic, index, _)| (topic.clone(), *index)).collect();
+    let store = async { Ok(open(session, &name).await?.commit(&who, generation, commits).await?) };
+    match store.await {
+        Ok(stored) => {
+            place(&mut codes, places, stored.into_iter().map(|it| it.map_or_else(failure, |()| Code::None)))
+        }
+        Err(code) => codes = filled(&codes, code),
+    }
+    let mut out = reply(version >= 3);
+    write(&mut out, codes, |out, code| _ = out.code(code));
+    Ok(out)
+}
+
+pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Writer> {
+    let (body, version) = (&mut request.body, request.version);
+    let name = body.string()?;
+    let wanted =
+        body.nullable_array(|topic| Ok((topic.string()?, topic.array(|body| Ok((body.i32()?, ())))?)))?;
+    let wanted = wanted.map(distinct);
+    let find = async {
+        let group = open(session, &name).await?;
+        let found = match &wanted {
+            Some(wanted) => positions(session, &group, wanted.clone()).await,
+            None => all_positions(session, &group).await?,
+        };
+        // Clients retry only if the whole request has failed.
+        let is_early =
+            found.values().flat_map(BTreeMap::values).any(|at| *at == Err(Code::CoordinatorLoadInProgress));
+        if is_early { Err(Code::CoordinatorLoadInProgress) } else { Ok(found) }
+    };
+    let (code, found) = match find.await {
+        Ok(found) => (Code::None, found),
+        Err(code) if version >= 2 => (code, Partitions::new()),
+        Err(code) => (code, filled(&wanted.unwrap_or_default(), Err(code))),
+    };
+    let mut out = reply(version >= 3);
+    write(&mut out, found, |out, position| {
+        let commit = position.as_ref().ok().and_then(Option::as_ref);
+        out.i64(commit.map_or(-1, |commit| commit.offset));
+        if version >= 5 {
+            // No leader epoch.
+            out.i32(-1);
+        }
+        out.string(commit.map_or("", |commit| &commit.metadata)).code(position.err().unwrap_or_default());
+    });
+    if version >= 2 {
+        out.code(code);
+    }
+    Ok(out)
+}
+
+/// As in Kafka, a partition that does not exist has no commit, and that is no error.
+async fn positions(session: &Session, group: &Group<'_>, wanted: Partitions<()>) -> Partitions<Position> {
+    let mut found = filled(&wanted, Ok(None));
+    let places: Vec<_> =
+        resolve(session, wanted).into_iter().map(|(topic, index, ())| (topic, index)).collect();
+    let translate = |position: geminga_protocol::Result<_>| match position.map_err(failure) {
+        Err(Code::UnknownTopicOrPartition) => Ok(None),
+        position => position,
+    };
+    let answers = group.positions(places.clone()).await;
+    place(&mut found, places, answers.into_iter().map(translate));
+    found
+}
+
+async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partitions<Position>, Code> {
+    let topics = group.topics().await.map_err(failure)?;
+    let whole = |topic: geminga_catalog::Topic| {
+        (topic.name.local_name().into(), (0..topic.partitions as i32).map(|index| (index, ())).collect())
+    };
+    let mut found = positions(session, group, topics.into_iter().map(whole).collect()).await;
+    found.values_mut().for_each(|partitions| partitions.retain(|_, position| *position != Ok(None)));
+    found.retain(|_, partitions| !partitions.is_empty());
+    Ok(found)
+}
+
+fn distinct<T>(topics: Topics<(i32, T)>) -> Partitions<T> {
+    let mut distinct = Partitions::new();
+    topics.into_iter().for_each(|(name, partitions)| distinct.entry(name).or_default().extend(partitions));
+    distinct
+}
+
+/// The same partitions, each with `value`.
+fn filled<T, U: Clone>(partitions: &Partitions<T>, value: U) -> Partitions<U> {
+    let fill = |of: &BTreeMap<i32, T>| of.keys().map(|index| (*index, value.clone())).collect();
+    partitions.iter().map(|(name, of)| (name.clone(), fill(of))).collect()
+}
+
+/// Those partitions that could exist, by the broker's names.
+fn resolve<T>(session: &Session, partitions: Partitions<T>) -> Vec<(TopicName, u32, T)> {
+    let mut resolved = Vec::new();
+    for (name, partitions) in partitions {
+        let Ok(topic) = session.topic_name(&name) else { continue };
+        let numbered = |(index, value): (i32, T)| Some((topic.clone(), index.try_into().ok()?, value));
+        resolved.extend(partitions.into_iter().filter_map(numbered));
+    }
+    resolved
+}
+
+/// Puts the broker's answers, which are in the order of `places`, under Kafka's names.
+fn place<T>(partitions: &mut Partitions<T>, places: Vec<(TopicName, u32)>, answers: impl Iterator<Item = T>) {
+    for ((topic, index), answer) in places.into_iter().zip(answers) {
+        partitions.get_mut(topic.local_name()).map(|of| of.insert(index as i32, answer));
+    }
+}
+
+fn write<T>(out: &mut Writer, partitions: Partitions<T>, mut rest: impl FnMut(&mut Writer, T)) {
+    out.array(partitions, |out, (name, partitions)| {
+        out.string(&name).array(partitions, |out, (index, value)| rest(out.i32(index), value));
+    });
+}

@@ -1,0 +1,238 @@
+//! A consumer group's position crosses regions. Commits are made here as a group's coordinator makes them.
+
+use std::time::Duration;
+
+use geminga_client::admin::{Limit, Policies, PolicyChange};
+use geminga_client::{ErrorCode, Position, Result, SubscriptionType};
+use geminga_integration::eventually;
+use geminga_protocol::admin::{Commit, GroupCall};
+use geminga_protocol::messaging::PartitionRef;
+use tokio::time::sleep;
+
+use super::instance::{Instance, TOPIC, held_in, numbered};
+
+const GROUP: &str = "g";
+const MEMBER: bool = false;
+const OUTSIDE: bool = true;
+
+impl Instance {
+    async fn call_group(
+        &self,
+        region: &str,
+        call: impl Fn(PartitionRef) -> GroupCall,
+    ) -> Result<Option<Commit>> {
+        let admin = self.admin(region);
+        let topic = admin.topic_config(TOPIC).await?;
+        let partition = PartitionRef { topic: topic.name, topic_id: topic.id, index: 0 };
+        admin.group_call(&format!("{region}-0:7650"), call(partition)).await
+    }
+
+    async fn commit(&self, region: &str, offset: i64, from_outside: bool) {
+        let call = |partition| GroupCall::Commit {
+            partition,
+            group: GROUP.parse().unwrap(),
+            commit: Commit { offset, metadata: region.into() },
+            from_outside,
+            coordinator: format!("{region}-0:7650"),
+        };
+        self.call_group(region, call).await.unwrap();
+    }
+
+    async fn try_position(&self, region: &str) -> Result<Option<i64>> {
+        let call = |partition| GroupCall::Position(partition, GROUP.parse().unwrap());
+        Ok(self.call_group(region, call).await?.map(|commit| commit.offset))
+    }
+
+    /// The position in `us` and in `eu`, once each has all of the other's claims.
+    async fn positions(&self) -> [Option<i64>; 2] {
+        self.level("us", "eu").await;
+        self.level("eu", "us").await;
+        [self.try_position("us").await.unwrap(), self.try_position("eu").await.unwrap()]
+    }
+
+    /// What a consumer that starts in a region gets.
+    async fn unread(&self, region: &str) -> Vec<String> {
+        let position = self.try_position(region).await.unwrap().unwrap() as u64;
+        let messages = self.messages(region, TOPIC).await;
+        let unread = messages.iter().filter(|message| message.offset() >= position);
+        unread.map(|message| message.value().unwrap().unwrap()).collect()
+    }
+
+    async fn trimmed_to(&self, region: &str, offset: u64) {
+        let start = async || self.admin(region).describe_partition(TOPIC, 0).await.unwrap().start_offset;
+        eventually("the log was trimmed", async || (start().await == offset).then_some(())).await;
+    }
+}
+
+async fn with_messages(count: usize) -> Instance {
+    let instance = Instance::start(&["us", "eu"]).await;
+    instance.send("us", &numbered("m", count)).await;
+    instance.level("us", "eu").await;
+    instance
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_fails_over_and_back_with_no_gap_and_no_repeat() {
+    let mut instance = with_messages(30).await;
+    assert_eq!(instance.positions().await, [None, None]);
+    instance.commit("us", 0, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(0), Some(0)]);
+    instance.commit("us", 12, MEMBER).await;
+    instance.level("us", "eu").await;
+    instance.crash("us-0").await;
+    instance.restart("eu-0").await;
+    assert_eq!(instance.try_position("eu").await, Ok(Some(12)));
+    let report = instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap();
+    assert_eq!((report.kind, report.backlog), (Some(SubscriptionType::Group), 18));
+
+    instance.send("eu", &numbered("n", 10)).await;
+    instance.commit("eu", 35, MEMBER).await;
+    instance.boot("us-0").await;
+    assert_eq!(instance.positions().await, [Some(35), Some(35)]);
+    // An idle group keeps nothing loaded, and a rebuilt region gets its position back.
+    instance.unloaded().await;
+    instance.wipe("us").await;
+    instance.boot("us-0").await;
+    instance.expect("us", &[&numbered("m", 30), &numbered("n", 10)]).await;
+    instance.level("eu", "us").await;
+    assert_eq!(instance.unread("us").await, numbered("n", 10)[5..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_writers_in_both_regions_the_position_is_the_first_message_that_was_not_committed() {
+    let instance = with_messages(4).await;
+    instance.cut("us", "eu");
+    let (us, eu) = (numbered("us", 10), numbered("eu", 10));
+    futures::join!(instance.send("us", &us), instance.send("eu", &eu));
+    instance.heal("us", "eu");
+    instance.level("eu", "us").await;
+    for committed in [2, 9, 14, 17, 24] {
+        instance.commit("us", committed, MEMBER).await;
+        instance.level("us", "eu").await;
+        let (open, there) = (instance.unread("us").await, instance.read("eu").await);
+        let expected: Vec<_> = there.into_iter().skip_while(|value| !open.contains(value)).collect();
+        assert_eq!(instance.unread("eu").await, expected, "at {committed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_the_committing_region_never_had_is_not_skipped() {
+    let instance = with_messages(3).await;
+    let producer = instance.client("eu").producer::<String>(TOPIC).open().await.unwrap();
+    producer.message("local").regions(["eu"]).send().await.unwrap().await.unwrap();
+    instance.send("eu", &numbered("n", 3)).await;
+    instance.level("eu", "us").await;
+    // Nor does a commit past the end claim what comes later.
+    instance.commit("us", 1000, MEMBER).await;
+    instance.send("us", &numbered("late", 1)).await;
+    assert_eq!(instance.positions().await, [Some(1000), Some(3)]);
+    instance.commit("eu", 4, MEMBER).await;
+    instance.commit("us", 5, MEMBER).await;
+    instance.level("us", "eu").await;
+    assert!(instance.unread("eu").await.contains(&"late0".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_going_back_from_outside_an_empty_group_resets_it_elsewhere() {
+    let instance = with_messages(30).await;
+    instance.commit("us", 20, MEMBER).await;
+    instance.commit("us", 15, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(15), Some(20)]);
+    instance.commit("us", 10, OUTSIDE).await;
+    instance.commit("us", 4, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(4), Some(4)]);
+
+    // A consumer of no group goes on in eu, while the one that it replaced still commits where it was.
+    instance.commit("eu", 18, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(18), Some(18)]);
+    instance.commit("us", 4, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(4), Some(18)]);
+    instance.commit("eu", 19, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(19), Some(19)]);
+
+    instance.admin("us").reset_subscription(TOPIC, GROUP, Position::Offset(7)).await.unwrap();
+    assert_eq!(instance.positions().await, [Some(7), Some(7)]);
+    instance.admin("eu").skip_messages(TOPIC, GROUP, 2).await.unwrap();
+    assert_eq!(instance.positions().await, [Some(9), Some(9)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_outruns_its_messages_holds_the_position_back_while_they_may_come() {
+    for heals_in_time in [true, false] {
+        let instance = Instance::start(&["us", "eu", "ap"]).await;
+        instance.send("ap", &numbered("m", 5)).await;
+        instance.level("ap", "eu").await;
+        instance.cut("ap", "eu");
+        instance.send("ap", &numbered("n", 5)).await;
+        instance.level("ap", "us").await;
+        instance.commit("us", 8, MEMBER).await;
+        instance.level("us", "eu").await;
+        assert_eq!(instance.try_position("eu").await.unwrap_err().code(), ErrorCode::UNAVAILABLE);
+        if !heals_in_time {
+            sleep(Duration::from_secs(6)).await;
+            assert_eq!(instance.try_position("eu").await, Ok(Some(5)));
+        }
+        instance.heal("ap", "eu");
+        instance.level("ap", "eu").await;
+        assert_eq!(instance.try_position("eu").await, Ok(Some(8)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_keeps_no_message_and_a_commit_claims_those_that_have_expired() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    let mut policies = held_in(&["us", "eu"]);
+    (policies.retention_ms, policies.ledger_age_ms) = (Some(Limit::Max(0)), Some(1000));
+    instance.admin("us").create_topic(TOPIC, None, policies).await.unwrap();
+    // This keeps the messages in eu alone.
+    instance.admin("eu").create_subscription(TOPIC, "s", Position::Earliest, false).await.unwrap();
+    instance.commit("us", 0, MEMBER).await;
+    instance.send("us", &numbered("m", 10)).await;
+    instance.trimmed_to("us", 10).await;
+    instance.commit("us", 6, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(6), Some(0)]);
+
+    let mut longer = Policies::default();
+    longer.retention_ms = Some(Limit::Unlimited);
+    instance.admin("us").update_topic(TOPIC, None, PolicyChange::from(longer)).await.unwrap();
+    instance.send("us", &numbered("n", 5)).await;
+    instance.commit("us", 12, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(12), Some(12)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_is_added_gets_the_position_and_a_deletion_reaches_it() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    instance.admin("us").create_topic(TOPIC, Some(2), held_in(&["us"])).await.unwrap();
+    instance.send("us", &numbered("m", 20)).await;
+    instance.commit("us", 6, MEMBER).await;
+    instance.admin("us").update_topic(TOPIC, None, PolicyChange::from(held_in(&["us", "eu"]))).await.unwrap();
+    eventually("eu had a position", async || {
+        (instance.try_position("eu").await == Ok(Some(6))).then_some(())
+    })
+    .await;
+    // It has none in the partition in which it never committed.
+    assert_eq!(instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap().partitions.len(), 1);
+
+    instance.admin("eu").delete_subscription(TOPIC, GROUP).await.unwrap();
+    assert_eq!(instance.positions().await, [None, None]);
+    assert_eq!(instance.admin("us").list_subscriptions(TOPIC).await.unwrap(), []);
+    instance.commit("us", 2, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(2), Some(2)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_and_a_subscription_that_took_one_name_in_two_regions_do_not_move_each_other() {
+    let instance = with_messages(10).await;
+    instance.cut("us", "eu");
+    instance.commit("us", 3, MEMBER).await;
+    instance.admin("eu").create_subscription(TOPIC, GROUP, Position::Earliest, true).await.unwrap();
+    instance.admin("eu").skip_messages(TOPIC, GROUP, 6).await.unwrap();
+    instance.heal("us", "eu");
+    instance.level("eu", "us").await;
+    assert_eq!(instance.try_position("us").await, Ok(Some(3)));
+    instance.commit("us", 9, MEMBER).await;
+    instance.level("us", "eu").await;
+    assert_eq!(instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap().backlog, 4);
+    assert_eq!(instance.try_position("eu").await.unwrap_err().code(), ErrorCode::BUSY);
+}
