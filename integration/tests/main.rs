@@ -12,4 +12,5 @@ mod messaging;
 mod node;
 mod pulsar;
 mod schemas;
+mod security;
 mod sim;

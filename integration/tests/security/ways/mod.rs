@@ -1,0 +1,23 @@
+//! The ways in. A new one is one more entry of [`WAYS`].
+
+mod native;
+pub mod pulsar;
+mod rest;
+
+use super::matrix::Deed::{self, *};
+use super::matrix::Way;
+
+const ALL: &[Deed] = &[Describe, Produce, Consume, CreateTopic, CreateNamespace, Monitor, CreateTenant];
+const MESSAGING: &[Deed] = &[Describe, Produce, Consume];
+const MANAGING: &[Deed] = &[Describe, Consume, CreateTopic, CreateNamespace, Monitor, CreateTenant];
+
+pub const WAYS: &[Way] = &[
+    Way { listener: "native", deeds: ALL, attempt: |cell| Box::pin(native::attempt(cell)) },
+    Way { listener: "native-tls", deeds: ALL, attempt: |cell| Box::pin(native::attempt(cell)) },
+    Way { listener: "pulsar", deeds: MESSAGING, attempt: |cell| Box::pin(pulsar::attempt(cell)) },
+    Way { listener: "pulsar-tls", deeds: MESSAGING, attempt: |cell| Box::pin(pulsar::attempt(cell)) },
+    Way { listener: "http", deeds: MANAGING, attempt: |cell| Box::pin(rest::admin(cell)) },
+    Way { listener: "https", deeds: MANAGING, attempt: |cell| Box::pin(rest::admin(cell)) },
+    Way { listener: "http", deeds: &[Describe], attempt: |cell| Box::pin(rest::lookup(cell)) },
+    Way { listener: "https", deeds: &[Describe], attempt: |cell| Box::pin(rest::lookup(cell)) },
+];
