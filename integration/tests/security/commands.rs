@@ -1,6 +1,7 @@
 //! The commands that make keys and certificates, and the client commands' credentials.
 
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use geminga_integration::{Ended, Process, Secured, Server, geminga};
 
@@ -58,6 +59,24 @@ fn what_the_commands_make_secures_a_server() {
     run(&format!("tenant list --url {plain} --ca-file @ca.pem"), "").fails(1, &["does not speak TLS"]);
     run("tls ca --dir @other", "").ok();
     run(&format!("tenant list --url {tls} --ca-file @other/ca.pem"), "").fails(1, &["not trusted"]);
+}
+
+#[test]
+fn rsa_keys_work_in_the_form_that_pulsar_writes_them() {
+    let directory = tempfile::tempdir().unwrap();
+    for arguments in [
+        "genpkey -algorithm RSA -out pair",
+        "pkcs8 -topk8 -nocrypt -in pair -outform DER -out private",
+        "pkey -pubout -in pair -outform DER -out public",
+    ] {
+        Process::run(Command::new("openssl").args(arguments.split(' ')).current_dir(&directory), "").ok();
+    }
+    let token =
+        Process::run(geminga("auth token ann --private-key private").current_dir(&directory), "").ok();
+    let public = directory.path().join("public");
+    let server =
+        Server::start(&format!("serve --region us --superusers ann --token-public-key {}", public.display()));
+    server.run(&format!("tenant create acme --token {token}"), "").ok();
 }
 
 #[test]

@@ -82,12 +82,16 @@ impl AdminApi {
                 "this node runs no broker, or not yet: ask one that does",
             )
         })?;
-        let _turn = api.turns.acquire().await;
-        let request = &Request::read(principal, request).await?;
-        let path: Vec<_> = request.path.iter().map(String::as_str).collect();
+        let (head, body) = request.into_parts();
+        let request = Request::new(principal, head)?;
+        let segments = request.path.clone();
+        let path: Vec<_> = segments.iter().map(String::as_str).collect();
         let ["admin", "v2", path @ ..] = &path[..] else { return Err(request.lacking()) };
-        let (action, resource) = access::need(request, path)?;
+        // First, so that a caller with no right cannot hold a turn by sending its body slowly.
+        let (action, resource) = access::need(&request, path)?;
         api.guard.check(&request.principal, action, resource).await?;
+        let _turn = api.turns.acquire().await;
+        let request = &request.with_body(body).await?;
         match *path {
             ["clusters", ref rest @ ..] => api.clusters(request, rest),
             ["tenants", ref rest @ ..] => api.tenants(request, rest).await,

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use axum::body::{Bytes, to_bytes};
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use geminga_security::Principal;
 use percent_encoding::percent_decode_str;
@@ -41,18 +42,8 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub async fn read(principal: Principal, request: axum::extract::Request) -> Answer<Self> {
-        let (head, body) = request.into_parts();
-        let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX))
-            .await
-            .map_err(|_| {
-                Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME_MAX:?}"))
-            })?
-            .map_err(|error| {
-                let reason =
-                    format!("cannot read the body, which is at most {BODY_BYTES_MAX} bytes: {error}");
-                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
-            })?;
+    /// All but its body.
+    pub fn new(principal: Principal, head: Parts) -> Answer<Self> {
         let path = head.uri.path().trim_matches('/').split('/').map(decode).collect::<Answer<_>>()?;
         let mut query = BTreeMap::new();
         for pair in head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
@@ -67,7 +58,21 @@ impl Request {
             }
             query.insert(name, value);
         }
-        Ok(Self { principal, method: head.method, path, query, body })
+        Ok(Self { principal, method: head.method, path, query, body: Bytes::new() })
+    }
+
+    pub async fn with_body(self, body: Body) -> Answer<Self> {
+        let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX))
+            .await
+            .map_err(|_| {
+                Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME_MAX:?}"))
+            })?
+            .map_err(|error| {
+                let reason =
+                    format!("cannot read the body, which is at most {BODY_BYTES_MAX} bytes: {error}");
+                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
+            })?;
+        Ok(Self { body, ..self })
     }
 
     pub fn method(&self) -> &str {

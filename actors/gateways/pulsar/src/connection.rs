@@ -69,7 +69,7 @@ pub(crate) async fn serve(
     let (budget, guard) = (gateway.broker.budget(), gateway.broker.guard().clone());
     let mut reader = Reader::new(source, budget.publish.part(2), budget.control.part(2));
     let reads = budget.reads.part(2);
-    let connect = match reader.next_within(arrival.bytes_max(usize::MAX)).await?.map(|frame| frame.command) {
+    let connect = match reader.first(arrival.bytes_max(usize::MAX)).await?.map(|frame| frame.command) {
         Some(Command::Connect(connect)) => connect,
         Some(_) => return Err(frame::invalid(Error::invalid("the first command must be CONNECT"))),
         None => return Ok(()),

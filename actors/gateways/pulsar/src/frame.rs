@@ -49,11 +49,15 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 
     /// The next frame, or `None` if the peer closed the connection between two. It cannot be cancelled.
     pub async fn next(&mut self) -> io::Result<Option<Frame>> {
-        self.next_within(usize::MAX).await
+        self.read(None).await
     }
 
-    /// Like [`Reader::next`], for a frame of at most `bytes_max`.
-    pub async fn next_within(&mut self, bytes_max: usize) -> io::Result<Option<Frame>> {
+    /// A connection's first frame, of at most `bytes_max`. It takes no credit, or strangers could hold it all.
+    pub async fn first(&mut self, bytes_max: usize) -> io::Result<Option<Frame>> {
+        self.read(Some(bytes_max)).await
+    }
+
+    async fn read(&mut self, free_bytes: Option<usize>) -> io::Result<Option<Frame>> {
         let lengths = async {
             if self.source.fill_buf().await?.is_empty() {
                 return io::Result::Ok(None);
@@ -61,14 +65,17 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             Ok(Some((self.source.read_u32().await? as usize, self.source.read_u32().await? as usize)))
         };
         let Some((total, command_bytes)) = timeout(SILENCE_MAX, lengths).await?? else { return Ok(None) };
-        if total > bytes_max {
+        if let Some(bytes_max) = free_bytes.filter(|bytes_max| total > *bytes_max) {
             return Err(invalid(Error::invalid(format!(
                 "a frame of {total} bytes is over the limit of {bytes_max}"
             ))));
         }
         let body_bytes = body_bytes(total, command_bytes).map_err(invalid)?;
         let share = if body_bytes > 0 { &self.payloads } else { &self.control };
-        let credit = share.take(FRAME_BYTES + COMMAND_GROWTH * command_bytes + body_bytes).await;
+        let credit = match free_bytes {
+            Some(_) => Credit::default(),
+            None => share.take(FRAME_BYTES + COMMAND_GROWTH * command_bytes + body_bytes).await,
+        };
 
         let size = command_bytes + body_bytes;
         let mut frame = Vec::with_capacity(size);
@@ -133,4 +140,20 @@ pub fn encode(command: &Command, body_bytes: usize) -> Vec<u8> {
 
 pub(crate) fn invalid(error: Error) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_first_frame_that_stalls_holds_no_credit() {
+        let (share, (mut client, server)) = (Share::new(1 << 20), tokio::io::duplex(64));
+        tokio::io::AsyncWriteExt::write_all(&mut client, &[0, 0, 255, 4, 0, 0, 255, 0]).await.unwrap();
+        let mut reader = Reader::new(server, share.clone(), share.clone());
+        let mut reading = Box::pin(reader.first(1 << 16));
+        assert!((&mut reading).now_or_never().is_none() && share.used() == 0);
+    }
 }

@@ -78,12 +78,9 @@ async fn authenticate(
     // A browser answers the Basic challenge with a dialog, which a script's request must not open.
     let is_script = headers.get("sec-fetch-mode").is_some_and(|mode| mode != "navigate")
         || headers.get(AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"Bearer"));
-    let credentials =
-        (hosts.check(request.uri().path(), headers, arrival.is_tls(), guard.is_on())).and_then(|()| {
-            from_authorization(
-                headers.get(AUTHORIZATION).filter(|_| guard.is_on()).map(HeaderValue::as_bytes),
-            )
-        });
+    let credentials = (hosts.check(request.uri(), headers, arrival.is_tls(), guard.is_on())).and_then(|()| {
+        from_authorization(headers.get(AUTHORIZATION).filter(|_| guard.is_on()).map(HeaderValue::as_bytes))
+    });
     let mut response = match async { guard.authenticate(credentials?, &arrival).await }.await {
         Ok(principal) => {
             request.extensions_mut().insert(principal);

@@ -6,7 +6,7 @@
 
 use std::net::IpAddr;
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, Uri};
 use geminga_protocol::{Error, ErrorCode, Result};
 
 use crate::NodeConfig;
@@ -22,7 +22,7 @@ impl Hosts {
     }
 
     /// `authenticates` says whether the `Authorization` header will be checked.
-    pub fn check(&self, path: &str, headers: &HeaderMap, is_tls: bool, authenticates: bool) -> Result<()> {
+    pub fn check(&self, uri: &Uri, headers: &HeaderMap, is_tls: bool, authenticates: bool) -> Result<()> {
         let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?").to_ascii_lowercase());
         let refuse = |why: String| Err(Error::new(ErrorCode::FORBIDDEN, why));
         let cross_site =
@@ -30,7 +30,8 @@ impl Hosts {
         let (host, origin) = (header("host").unwrap_or_default(), header("origin"));
         // Only a page on HTTPS or on loopback gets this header, and a name that was pointed here is neither.
         if let Some(site) = header("sec-fetch-site") {
-            let is_link = path == "/" && header("sec-fetch-dest").is_some_and(|kind| kind == "document");
+            let is_link =
+                uri.path() == "/" && header("sec-fetch-dest").is_some_and(|kind| kind == "document");
             return if is_link || site == "same-origin" || site == "none" { Ok(()) } else { cross_site() };
         }
         if let Some(origin) = &origin {
@@ -45,6 +46,12 @@ impl Hosts {
         let is_browser = origin.is_some()
             || ["referer", "accept-language"].iter().any(|name| headers.contains_key(*name))
             || header("user-agent").is_some_and(|agent| agent.starts_with("mozilla/"));
+        // Over plain HTTP an image's request names no origin, and a query can make the admin API create a topic.
+        let is_query = uri.path().starts_with("/admin/") && uri.query().is_some();
+        let is_referred = header("referer").is_some_and(|page| page.split('/').nth(2) == Some(&host));
+        if is_browser && is_query && origin.is_none() && !is_referred {
+            return cross_site();
+        }
         // A browser sends credentials only to the name that they were given for.
         let is_signed = authenticates && headers.contains_key("authorization");
         let name = host_of(&host);
@@ -81,7 +88,7 @@ mod tests {
         let pairs = headers.split(", ").map(|pair| pair.split_once('=').unwrap());
         let headers = pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let hosts = Hosts(vec!["127.0.0.1".into(), "mq.example.com".into()]);
-        hosts.check(path, &headers, false, authenticates).is_ok()
+        hosts.check(&path.parse().unwrap(), &headers, false, authenticates).is_ok()
     }
 
     #[test]
@@ -99,6 +106,16 @@ mod tests {
         }
         assert!(passes("/", "host=localhost, sec-fetch-site=cross-site, sec-fetch-dest=document", false));
         assert!(passes("/metrics", "host=a.example.org, user-agent=Mozilla/5.0, authorization=x", true));
+    }
+
+    #[test]
+    fn a_query_needs_a_sign_of_where_a_browser_has_it_from() {
+        let passes = |headers| {
+            passes("/admin/v2/persistent/a/b/t/partitions?checkAllowAutoCreation=true", headers, false)
+        };
+        assert!(passes("host=10.0.0.7:8080") && passes("host=10.0.0.7:8080, referer=http://10.0.0.7:8080/"));
+        assert!(!passes("host=10.0.0.7:8080, user-agent=Mozilla/5.0"));
+        assert!(!passes("host=10.0.0.7:8080, referer=http://other.example.org/10.0.0.7:8080"));
     }
 
     #[test]
