@@ -5,7 +5,7 @@ use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::{NamespaceName, Region, Result, TenantName, TopicId, TopicName};
 
 use crate::catalog::Read;
-use crate::{Catalog, Definition, Scope, Shape};
+use crate::{Catalog, Definition, Scope, Shape, rules};
 
 impl Catalog {
     /// Creates a tenant. `None` allows it in every region.
@@ -111,13 +111,24 @@ impl Catalog {
         partitions: Option<u32>,
         change: &PolicyChange,
     ) -> Result<()> {
-        let grow = |definition: &mut Definition| {
-            if let (Some(topic), Some(partitions)) = (&mut definition.topic, partitions) {
-                topic.partitions = partitions;
-                topic.partitioned |= partitions > 1;
-            }
-        };
-        self.update(Scope::Topic(name.clone()), change, grow).await
+        self.update(Scope::Topic(name.clone()), change, |definition| grow(definition, partitions)).await
+    }
+
+    /// Checks a topic as [`Catalog::create_topic`] or [`Catalog::update_topic`] would leave it, and changes nothing.
+    pub async fn check_topic(
+        &self,
+        name: &TopicName,
+        partitions: Option<u32>,
+        change: &PolicyChange,
+    ) -> Result<()> {
+        let scope = Scope::Topic(name.clone());
+        let above = self.lineage(&Scope::Namespace(name.namespace()), Read::Fresh).await?;
+        let above: Vec<_> = above.iter().map(|level| (**level).clone()).collect();
+        let old = self.known_lineage(&scope, Read::Fresh).await?.get(2).cloned();
+        let mut new = old.as_deref().cloned().unwrap_or_else(|| self.new_topic(None, Policies::default()));
+        new.policies.apply(change)?;
+        grow(&mut new, partitions);
+        rules::check(&scope, self.defaults(), &above, old.as_deref(), &new)
     }
 
     /// Describes a topic's configuration.
@@ -189,5 +200,12 @@ impl Catalog {
     async fn children(&self, parent: Scope, after: Option<Scope>) -> Result<Vec<Scope>> {
         self.lineage(&parent, Read::Fresh).await?;
         Ok(self.0.local.children(&parent, after.as_ref()).await?)
+    }
+}
+
+fn grow(definition: &mut Definition, partitions: Option<u32>) {
+    if let (Some(topic), Some(partitions)) = (&mut definition.topic, partitions) {
+        topic.partitions = partitions;
+        topic.partitioned |= partitions > 1;
     }
 }

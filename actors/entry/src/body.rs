@@ -1,12 +1,12 @@
 //! The few things that need an entry's body opened, for every format.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use geminga_protocol::batch::{self, Batch, BatchBuilder, BatchHeader, Draft};
 use geminga_protocol::limits::ENTRY_BYTES_MAX;
 use geminga_protocol::{Offset, Result, Timestamp, keys};
 
+use crate::kafka::{self, Codec};
+use crate::offload::offload;
 use crate::{Entry, Format, pulsar};
 
 /// What compaction needs of one message.
@@ -26,65 +26,112 @@ impl Entry {
     /// It is at most half as large again as [`Entry::memory_bytes`], so a reply that was sized by that fits a frame.
     pub fn native_body(&self) -> Bytes {
         let bytes_max = (self.memory_bytes() * 3 / 2).min(ENTRY_BYTES_MAX);
-        let converted = match self.envelope.format {
-            Format::Native => return self.body.clone(),
-            Format::Pulsar => self.pulsar().and_then(|body| body.to_native(&self.envelope, bytes_max)),
-        };
-        converted.unwrap_or_else(|why| batch::unreadable(&why))
+        match self.envelope.format {
+            Format::Native => self.body.clone(),
+            _ => self.offload(|| self.to_native(bytes_max)).unwrap_or_else(|why| batch::unreadable(&why)),
+        }
     }
 
-    fn native(&self) -> Result<Batch> {
-        Batch::open(&self.body)
+    fn to_native(&self, bytes_max: usize) -> Result<Bytes> {
+        match self.envelope.format {
+            Format::Native => Ok(self.body.clone()),
+            Format::Pulsar => self.pulsar()?.to_native(&self.envelope, bytes_max),
+            Format::Kafka => self.kafka()?.to_native(&self.envelope, bytes_max),
+        }
     }
 
-    fn pulsar(&self) -> Result<pulsar::Body> {
+    /// Its messages in the native form, through which one other format becomes the third.
+    pub(crate) fn open_as_native(&self) -> Result<Batch> {
+        Batch::open(&self.to_native(ENTRY_BYTES_MAX)?)
+    }
+
+    pub(crate) fn pulsar(&self) -> Result<pulsar::Body> {
         pulsar::Body::parse(self.body.clone())
+    }
+
+    fn kafka(&self) -> Result<kafka::Body> {
+        kafka::Body::parse(self.body.clone())
+    }
+
+    /// Does work that opens the body, away from other tasks if that is large.
+    pub(crate) fn offload<T>(&self, work: impl FnOnce() -> T) -> T {
+        let stored = self.body.len();
+        let opened = match self.envelope.format {
+            Format::Native => BatchHeader::parse(&self.body).map(|header| header.records_bytes as usize),
+            // Reading its metadata would be much of the work on a small one.
+            Format::Pulsar if stored < 4 << 10 => Ok(stored),
+            Format::Pulsar => self.pulsar().map(|body| body.metadata.uncompressed_size() as usize),
+            Format::Kafka => self.kafka().map(|body| if body.codec == Codec::None { 0 } else { 16 * stored }),
+        };
+        offload(opened.unwrap_or(0).max(stored), work)
     }
 
     /// The Key_Shared slot of each message. The body is opened only if their keys may differ.
     pub fn key_slots(&self) -> Result<Vec<u16>> {
-        match (self.envelope.key_slot, self.envelope.format) {
-            (Some(slot), _) => Ok(vec![slot; self.envelope.count as usize]),
-            (None, Format::Native) => Ok(self
-                .native()?
-                .records()
-                .map(|record| keys::slot_for(record.ordering_key.or(record.key)))
-                .collect()),
-            (None, Format::Pulsar) => self.pulsar()?.slots(),
+        if let Some(slot) = self.envelope.key_slot {
+            return Ok(vec![slot; self.envelope.count as usize]);
         }
+        self.offload(|| match self.envelope.format {
+            Format::Native => {
+                self.each_native(|_, record| keys::slot_for(record.ordering_key.or(record.key)))
+            }
+            Format::Pulsar => self.pulsar()?.slots(),
+            Format::Kafka => self.each_kafka(|_, record| keys::slot_for(record.key)),
+        })
     }
 
-    /// The offset of the first message published at or after `time`.
-    pub fn first_published_from(&self, time: Timestamp) -> Result<Option<Offset>> {
-        let index = match self.envelope.format {
-            Format::Native => self.native()?.records().position(|record| record.publish_time >= time),
-            Format::Pulsar => (self.envelope.max_time >= time).then_some(0),
-        };
-        Ok(index.map(|index| self.envelope.offset + index as u64))
+    fn each_native<T>(&self, of: impl Fn(&Batch, batch::Record<'_>) -> T) -> Result<Vec<T>> {
+        let batch = Batch::open(&self.body)?;
+        Ok(batch.records().map(|record| of(&batch, record)).collect())
+    }
+
+    fn each_kafka<T>(&self, of: impl Fn(&kafka::Opened, kafka::Record<'_>) -> T) -> Result<Vec<T>> {
+        let opened = self.kafka()?.open()?;
+        Ok(opened
+            .by_index(self.envelope.count)
+            .map(|record| of(&opened, record.unwrap_or_default()))
+            .collect())
+    }
+
+    /// What is given for each offset of the entry, less that of the messages which compaction has removed.
+    fn held<T>(&self, all: Vec<T>) -> impl Iterator<Item = (Offset, T)> {
+        let held = (0..).zip(all).filter(|(index, _)| self.envelope.holds(*index));
+        held.map(|(index, item)| (self.envelope.offset + u64::from(index), item))
+    }
+
+    /// The offset and the publish time of the first message from `from` on that was published at or after `time`.
+    pub fn first_published(&self, time: Timestamp, from: Offset) -> Result<Option<(Offset, Timestamp)>> {
+        if self.envelope.max_time < time {
+            return Ok(None);
+        }
+        let times = self.offload(|| match self.envelope.format {
+            Format::Native => self.each_native(|_, record| record.publish_time),
+            Format::Pulsar => Ok(vec![self.envelope.max_time; self.envelope.count as usize]),
+            Format::Kafka => self.each_kafka(|_, record| record.publish_time()),
+        })?;
+        Ok(self.held(times).find(|(offset, published)| *offset >= from && *published >= time))
     }
 
     /// The keys of the messages that the entry holds.
     pub fn keys(&self) -> Result<Vec<MessageKey>> {
-        let all: Vec<_> = match self.envelope.format {
-            Format::Native => {
-                let batch = self.native()?;
-                batch
-                    .records()
-                    .map(|record| (record.key.map(|key| batch.share(key)), record.value.is_none()))
-                    .collect()
-            }
-            Format::Pulsar => self.pulsar()?.keys()?,
-        };
-        let held = self.envelope.offsets_from(0);
-        let keys = (self.envelope.offset..).zip(all).filter(|(offset, _)| covers(&held, *offset));
-        Ok(keys.map(|(offset, (key, tombstone))| MessageKey { offset, key, tombstone }).collect())
+        let all = self.offload(|| match self.envelope.format {
+            Format::Native => self.each_native(|batch, record| {
+                (record.key.map(|key| batch.share(key)), record.value.is_none())
+            }),
+            Format::Pulsar => self.pulsar()?.keys(),
+            Format::Kafka => self
+                .each_kafka(|batch, record| (record.key.map(|key| batch.share(key)), record.value.is_none())),
+        })?;
+        Ok(self.held(all).map(|(offset, (key, tombstone))| MessageKey { offset, key, tombstone }).collect())
     }
 
     /// The entry without its messages up to and including a producer sequence, unless none is left.
     pub fn after_sequence(&self, sequence: u64) -> Result<Option<Self>> {
         let batch = match self.envelope.format {
-            Format::Native => self.native()?,
+            Format::Native => Batch::open(&self.body)?,
             Format::Pulsar => return self.pulsar()?.after_sequence(self, sequence),
+            // Kafka's producers repeat only whole batches.
+            Format::Kafka => return Ok(Some(self.clone())),
         };
         let Some(body) = batch.filter(|record| record.sequence > sequence) else { return Ok(None) };
         let header = BatchHeader::parse(&body)?;
@@ -98,16 +145,17 @@ impl Entry {
 
     /// The entry with only the messages at `offsets`, which ascend, unless there are none.
     ///
-    /// It keeps its offset and count: each other message is masked, and shrinks to a few bytes.
+    /// It keeps its offset and count: each other message is masked, and shrinks to a few bytes at most.
     pub fn keeping(&self, offsets: &[Offset]) -> Result<Option<Self>> {
         if offsets.is_empty() || offsets.len() == self.envelope.count as usize {
             return Ok((!offsets.is_empty()).then(|| self.clone()));
         }
         let keep = |index: u64| offsets.binary_search(&(self.envelope.offset + index)).is_ok();
-        let body = match self.envelope.format {
-            Format::Native => masked(&self.native()?, keep),
-            Format::Pulsar => self.pulsar()?.keeping(keep)?,
-        };
+        let body = self.offload(|| match self.envelope.format {
+            Format::Native => Ok(masked(&Batch::open(&self.body)?, keep)),
+            Format::Pulsar => self.pulsar()?.keeping(keep),
+            Format::Kafka => self.kafka()?.keeping(keep),
+        })?;
         let index = |offset: &Offset| (offset - self.envelope.offset) as u32;
         let runs = offsets.chunk_by(|left, right| left + 1 == *right);
         let mut envelope = self.envelope.clone();
@@ -130,8 +178,4 @@ fn masked(batch: &Batch, keep: impl Fn(u64) -> bool) -> Bytes {
         }
     }
     builder.finish(batch.header().compression)
-}
-
-fn covers(ranges: &[Range<Offset>], offset: Offset) -> bool {
-    ranges.get(ranges.partition_point(|range| range.end <= offset)).is_some_and(|range| range.start <= offset)
 }

@@ -29,6 +29,7 @@ const KEPT: u64 = 5;
 const SCHEMA: u64 = 6;
 const NOT_DEDUPLICATED: u64 = 7;
 const TRACE: u64 = 8;
+const NUMBERING: u64 = 9;
 
 /// The format of an entry's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,36 @@ pub enum Format {
     Native = 0,
     /// [`crate::pulsar`].
     Pulsar = 1,
+    /// [`crate::kafka`].
+    Kafka = 2,
+}
+
+/// A batch's place among those that an idempotent Kafka producer sends to one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Numbering {
+    /// The producer's id.
+    pub producer: u64,
+    /// It rises when the producer gives up on a batch, and starts its sequences again.
+    pub epoch: u16,
+    /// The sequence of the first message. Sequences have 31 bits, and wrap.
+    pub sequence: u32,
+}
+
+impl Numbering {
+    const SEQUENCES: u32 = 1 << 31;
+
+    /// The place that follows `count` messages from here.
+    #[must_use]
+    pub fn after(self, count: u32) -> Self {
+        Self { sequence: self.sequence.wrapping_add(count) % Self::SEQUENCES, ..self }
+    }
+
+    /// Whether it comes later than `other` in the same epoch of the same producer.
+    pub fn follows(self, other: Self) -> bool {
+        let ahead = self.sequence.wrapping_sub(other.sequence) % Self::SEQUENCES;
+        (self.producer, self.epoch) == (other.producer, other.epoch)
+            && (1..Self::SEQUENCES / 2).contains(&ahead)
+    }
 }
 
 /// What the broker knows of an entry.
@@ -68,6 +99,8 @@ pub struct Envelope {
     pub last_sequence: u64,
     /// Whether those sequences count. If not, it is stored whatever they are, and leaves its producer's mark alone.
     pub deduplicated: bool,
+    /// What it is deduplicated by instead, if it is an idempotent Kafka producer's.
+    pub numbering: Option<Numbering>,
     /// Where it was first stored.
     pub origin: Origin,
     /// The first message's number within that origin.
@@ -110,6 +143,7 @@ impl Envelope {
             first_sequence: 0,
             last_sequence: 0,
             deduplicated: true,
+            numbering: None,
             origin,
             origin_sequence: 0,
             key_slot: None,
@@ -142,6 +176,14 @@ impl Envelope {
         kept.iter().map(place).filter(|range| !range.is_empty()).collect()
     }
 
+    /// Whether compaction has left the message at this index.
+    pub(crate) fn holds(&self, index: u32) -> bool {
+        let covers = |runs: &[Range<u32>]| {
+            runs.get(runs.partition_point(|run| run.end <= index)).is_some_and(|run| run.start <= index)
+        };
+        self.kept.as_deref().is_none_or(covers)
+    }
+
     pub(crate) fn encode(&self) -> Bytes {
         let out = &mut Vec::with_capacity(96 + self.producer.as_str().len());
         out.extend([VERSION, self.format as u8]);
@@ -154,6 +196,9 @@ impl Envelope {
 
         if !self.deduplicated {
             put_tagged(out, NOT_DEDUPLICATED, |_| {});
+        }
+        if let Some(Numbering { producer, epoch, sequence }) = self.numbering {
+            put_tagged(out, NUMBERING, |out| put_all(out, [producer, epoch.into(), sequence.into()]));
         }
         if let Some(slot) = self.key_slot {
             put_tagged(out, KEY_SLOT, |out| put(out, slot.into()));
@@ -190,6 +235,7 @@ impl Envelope {
         match input {
             [VERSION, 0, rest @ ..] => Self::parse(Format::Native, &mut &*rest).ok_or_else(malformed),
             [VERSION, 1, rest @ ..] => Self::parse(Format::Pulsar, &mut &*rest).ok_or_else(malformed),
+            [VERSION, 2, rest @ ..] => Self::parse(Format::Kafka, &mut &*rest).ok_or_else(malformed),
             [VERSION, format, ..] => Err(unknown(format!("entry body format {format}"))),
             [version, _, ..] => Err(unknown(format!("envelope version {version}"))),
             _ => Err(malformed()),
@@ -213,6 +259,7 @@ impl Envelope {
             first_sequence,
             last_sequence: first_sequence.checked_add(take(input)?)?,
             deduplicated: true,
+            numbering: None,
             origin: Origin { region: take_name(input)?, epoch: take(input)? },
             origin_sequence: take(input)?,
             key_slot: None,
@@ -227,6 +274,10 @@ impl Envelope {
             let (tag, value) = (take(input)?, &mut take_bytes(input)?);
             match tag {
                 NOT_DEDUPLICATED => envelope.deduplicated = false,
+                NUMBERING => {
+                    let (producer, epoch) = (take(value)?, take_small(value)?);
+                    envelope.numbering = Some(Numbering { producer, epoch, sequence: take_small(value)? });
+                }
                 KEY_SLOT => envelope.key_slot = Some(take_small(value)?),
                 DELIVER_AT => envelope.deliver_at = Some(Timestamp(take(value)?)),
                 CHUNK => {

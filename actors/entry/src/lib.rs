@@ -2,6 +2,8 @@
 
 mod body;
 mod envelope;
+pub mod kafka;
+mod offload;
 pub mod pulsar;
 #[cfg(test)]
 mod tests;
@@ -12,7 +14,7 @@ use geminga_protocol::Result;
 use geminga_storage::EntryData;
 
 pub use body::MessageKey;
-pub use envelope::{Envelope, Format};
+pub use envelope::{Envelope, Format, Numbering};
 
 /// What an entry costs in memory apart from its body.
 const OVERHEAD_BYTES: usize = 384;

@@ -35,6 +35,7 @@ fn every_field_survives_encoding() {
     let mut entry = entry(&[("a", Some("1")), ("a", Some("2")), ("a", None)]);
     assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
     (entry.envelope.format, entry.envelope.deduplicated) = (Format::Pulsar, false);
+    entry.envelope.numbering = Some(Numbering { producer: u64::MAX, epoch: 3, sequence: 9 });
     entry.envelope.time_mark = Timestamp(u64::MAX);
     entry.envelope.deliver_at = Some(Timestamp(7));
     entry.envelope.chunk = Some(Chunk { message: u64::MAX, index: 1, count: 2, total_bytes: 9 });
@@ -82,7 +83,7 @@ fn compaction_masks_messages_and_keeps_their_places() {
     assert_eq!((kept.envelope.end(), kept.envelope.offsets_from(0).pop()), (1004, Some(1001..1003)));
     let keys: Vec<_> = kept.keys().unwrap().iter().map(|key| (key.offset, key.tombstone)).collect();
     assert_eq!(keys, [(1001, false), (1002, true)]);
-    assert_eq!(whole.first_published_from(Timestamp(102)).unwrap(), Some(1002));
+    assert_eq!(whole.first_published(Timestamp(102), 0).unwrap(), Some((1002, Timestamp(102))));
 }
 
 proptest! {

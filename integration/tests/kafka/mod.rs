@@ -1,10 +1,13 @@
 //! Kafka's protocol: `confluent-kafka`, `kafka-python` and `kcat`, driven by the Python files beside this one.
 
+mod crossing;
+mod fuzz;
 mod groups;
 
 use std::process::Command;
 
-use geminga_integration::{Process, Server, passes, python_test};
+use geminga_integration::cluster::{Cluster, Layout};
+use geminga_integration::{Keys, Process, Secured, Server, passes, python_test};
 
 fn server() -> Server {
     Server::start("serve --region us")
@@ -18,8 +21,68 @@ fn python(name: &str, server: &Server) -> Command {
     command
 }
 
+/// Runs tests that need only one node.
+#[track_caller]
+fn on_one_node(name: &str) {
+    let server = server();
+    passes(Process::spawn(&mut python(name, &server)));
+}
+
 #[test]
 fn every_version_of_every_api_has_its_layout() {
-    let server = server();
-    passes(Process::spawn(&mut python("wire.Versions", &server)));
+    on_one_node("wire.Versions");
+}
+
+#[test]
+fn producing_follows_the_protocol_and_survives_bad_input() {
+    on_one_node("rules.Producing");
+}
+
+#[test]
+fn fetching_follows_the_protocol() {
+    on_one_node("rules.Fetching");
+}
+
+#[test]
+fn three_clients_produce_and_consume() {
+    on_one_node("clients.Messaging");
+}
+
+#[test]
+fn admin_clients_manage_topics_and_configs() {
+    on_one_node("clients.Admin");
+}
+
+#[test]
+fn deleted_records_stay_deleted_and_repeats_stay_repeats_after_a_crash() {
+    let mut server = server();
+    let mut test = Process::spawn(&mut python("rules.Restarting", &server));
+    test.wait_for_stdout("please kill and restart it");
+    server.restart();
+    test.write("done\n");
+    passes(test);
+}
+
+#[tokio::test]
+async fn a_killed_broker_loses_and_repeats_nothing_of_an_idempotent_producer() {
+    let mut cluster = Cluster::start(Layout { storage: 3, ..Layout::default() }).await;
+    let mut test = Process::spawn(&mut python("faults.Cluster", &cluster.brokers[0]));
+    test.wait_for_stdout("please kill a broker");
+    cluster.brokers[1].kill();
+    test.write("done\n");
+    passes(test);
+}
+
+#[test]
+fn clients_sign_in_and_are_held_to_their_rights() {
+    let Secured { server, keys } = &Secured::start("serve --region us");
+    let mut command = python("secured.Secured", server);
+    command.env("KAFKA_TLS_URL", server.address("kafka-tls", 0)).env("KEYS", keys.path(""));
+    command.env("GEMINGA_TOKEN", keys.token("root"));
+    for role in Keys::ROLES {
+        command
+            .env(format!("TOKEN_{role}"), keys.token(role))
+            .env(format!("PASSWORD_{role}"), Keys::password(role));
+    }
+    passes(Process::spawn(&mut command));
 }

@@ -65,7 +65,7 @@ class Wire:
 
 
 def settings(conf):
-    named = {name.replace("_", "."): value for name, value in conf.items()}
+    named = {name if name == "log_level" else name.replace("_", "."): value for name, value in conf.items()}
     return {"bootstrap.servers": os.environ["KAFKA_URL"], "log_level": 3} | named
 
 
@@ -116,3 +116,13 @@ class Case(unittest.TestCase):
             messages += consumer.consume(count - len(messages), 0.1)
             self.assertEqual([message.error() for message in messages if message.error()], [])
         return messages
+
+    def partition(self):
+        """The topic's first partition, as `geminga` describes it."""
+        return report("topic", "describe", self.topic)["partition_details"][0]
+
+    def reader(self, offset=0, partitions=1, **conf):
+        """A consumer of the topic that is in no group."""
+        made = self.consumer(enable_auto_commit=False, check_crcs=True, **conf)
+        made.assign([ck.TopicPartition(self.topic, index, offset) for index in range(partitions)])
+        return made

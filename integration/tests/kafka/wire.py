@@ -2,15 +2,17 @@
 
 import os
 
+from frames import WireCase, batch, values
+from kafka.protocol import admin
+from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
-from support import Case, geminga
+from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
+from support import report
+
+TOPIC, BROKER = 2, 4
 
 
-class Versions(Case):
-    def setUp(self):
-        super().setUp()
-        self.broker = self.wire()
-
+class Versions(WireCase):
     def versions(self, kind):
         served = self.broker.call(ApiVersionsRequest(), 0).api_keys
         [api] = [api for api in served if api.api_key == kind.API_KEY]
@@ -28,7 +30,6 @@ class Versions(Case):
         self.assertEqual((reply.error_code, [api.max_version for api in reply.api_keys]), (35, [3]))
 
     def test_metadata(self):
-        geminga("topic", "create", self.topic, "--partitions", "3")
         wanted = [MetadataRequest.MetadataRequestTopic(name=name) for name in (self.topic, "~bad")]
         for version in self.versions(MetadataRequest):
             reply = self.broker.call(MetadataRequest(topics=wanted), version)
@@ -42,3 +43,110 @@ class Versions(Case):
             )
             everything = self.broker.call(MetadataRequest(topics=None), version)
             self.assertIn(self.topic, [topic.name for topic in everything.topics])
+
+    def test_produce(self):
+        for version in self.versions(ProduceRequest):
+            # The first three are listed only because old clients look for them.
+            expected = (0, 2 * (version - 3)) if version >= 3 else (35, -1)
+            self.assertEqual(self.produce(batch([b"a", b"b"]), version=version), expected)
+
+    def test_fetch(self):
+        self.produce(batch([b"a", b"b"]))
+        for version in self.versions(FetchRequest):
+            found = self.fetch({0: 1, 1: 0, 2: 1, 3: 0}, version)
+            self.assertEqual(
+                [(it.error_code, it.high_watermark, it.last_stable_offset, values(it)) for it in found],
+                [(0, 2, 2, [b"a", b"b"]), (0, 0, 0, []), (1, -1, -1, []), (3, -1, -1, [])],
+            )
+            self.assertEqual(found[0].log_start_offset, 0 if version >= 5 else -1)
+        reply = self.broker.call(self.fetch_request({0: 0}, session_id=5, session_epoch=1), 11)
+        self.assertEqual((reply.error_code, reply.responses), (70, []))
+
+    def test_list_offsets(self):
+        self.produce(batch([b"a", b"b"], times=[10, 20]))
+        for version in self.versions(ListOffsetsRequest):
+            found = [self.list_offset(time, version) for time in (-2, -1, 11, 21)]
+            self.assertEqual(found, [(0, 0, -1), (0, 2, -1), (0, 1, 20), (0, -1, -1)])
+
+    def test_init_producer_id(self):
+        ids = set()
+        for version in self.versions(InitProducerIdRequest):
+            given = self.broker.call(InitProducerIdRequest(transactional_id=None), version)
+            self.assertEqual((given.error_code, given.producer_epoch, given.producer_id >= 0), (0, 0, True))
+            ids.add(given.producer_id)
+            self.assertEqual(
+                self.broker.call(InitProducerIdRequest(transactional_id="t"), version).error_code, 53
+            )
+        self.assertEqual(len(ids), 2)
+
+    def test_create_and_delete_topics(self):
+        new = admin.CreateTopicsRequest.CreatableTopic
+        pairs = zip(
+            self.versions(admin.CreateTopicsRequest), self.versions(admin.DeleteTopicsRequest), strict=True
+        )
+        for creating, deleting in pairs:
+            configs = [new.CreatableTopicConfig(name="retention.ms", value="5")]
+            fields = {"num_partitions": 2, "replication_factor": 1, "assignments": [], "configs": configs}
+            topics = [new(name=name, **fields) for name in ("made", self.topic, "twice", "twice")]
+            reply = self.broker.call(admin.CreateTopicsRequest(topics=topics), creating)
+            self.assertEqual(
+                {it.name: it.error_code for it in reply.topics}, {"made": 0, self.topic: 36, "twice": 42}
+            )
+            made = report("topic", "describe", "made")
+            self.assertEqual((made["partitions"], made["policies"]), (2, {"replicas": 1, "retention_ms": 5}))
+            reply = self.broker.call(admin.DeleteTopicsRequest(topic_names=["made", "twice"]), deleting)
+            self.assertEqual(
+                [(it.name, it.error_code) for it in reply.responses], [("made", 0), ("twice", 3)]
+            )
+
+    def test_create_partitions(self):
+        for version in self.versions(admin.CreatePartitionsRequest):
+            more = admin.CreatePartitionsRequest.CreatePartitionsTopic(
+                name=self.topic, count=4 + version, assignments=None
+            )
+            replies = [
+                self.broker.call(admin.CreatePartitionsRequest(topics=[more]), version) for _ in range(2)
+            ]
+            self.assertEqual([reply.results[0].error_code for reply in replies], [0, 37])
+
+    def test_delete_records(self):
+        self.produce(batch([b"a", b"b", b"c"]))
+        topic = admin.DeleteRecordsRequest.DeleteRecordsTopic
+        for version in self.versions(admin.DeleteRecordsRequest):
+            asked = [
+                topic.DeleteRecordsPartition(partition_index=index, offset=version + 1) for index in (0, 1)
+            ]
+            request = admin.DeleteRecordsRequest(topics=[topic(name=self.topic, partitions=asked)])
+            found = self.broker.call(request, version).topics[0].partitions
+            self.assertEqual([(it.error_code, it.low_watermark) for it in found], [(0, version + 1), (1, -1)])
+
+    def configs(self, kind, name, version=2):
+        wanted = admin.DescribeConfigsRequest.DescribeConfigsResource(
+            resource_type=kind, resource_name=name, configuration_keys=None
+        )
+        request = admin.DescribeConfigsRequest(resources=[wanted], include_synonyms=True)
+        [found] = self.broker.call(request, version).results
+        self.assertEqual((found.error_code, found.resource_type, found.resource_name), (0, kind, name))
+        self.assertTrue(all(it.synonyms[0].value == it.value for it in found.configs))
+        return {it.name: (it.value, it.config_source, it.read_only) for it in found.configs}
+
+    def test_describe_configs(self):
+        node = self.broker.call(MetadataRequest(topics=[]), 1).controller_id
+        for version in self.versions(admin.DescribeConfigsRequest):
+            self.assertEqual(
+                self.configs(TOPIC, self.topic, version)["retention.ms"], ("604800000", 5, False)
+            )
+            self.assertEqual(self.configs(BROKER, str(node), version)["num.partitions"], ("1", 5, True))
+
+    def test_alter_configs(self):
+        for kind in (admin.AlterConfigsRequest, admin.IncrementalAlterConfigsRequest):
+            for version in self.versions(kind):
+                resource, value = kind.AlterConfigsResource, f"{kind.API_KEY}{version}"
+                configs = [resource.AlterableConfig(name="segment.ms", value=value)]
+                resources = [
+                    resource(resource_type=it, resource_name=self.topic, configs=configs)
+                    for it in (TOPIC, BROKER)
+                ]
+                reply = self.broker.call(kind(resources=resources), version)
+                self.assertEqual([it.error_code for it in reply.responses], [0, 42])
+                self.assertEqual(self.configs(TOPIC, self.topic)["segment.ms"], (value, 1, False))

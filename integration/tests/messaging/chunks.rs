@@ -18,12 +18,11 @@ fn large(seed: u8, megabytes: usize) -> Vec<u8> {
 }
 
 /// A producer that sends one chunk at a time. Its message is its number, in two chunks.
-struct Chunker(Connection<MessagingClient>, u64, u64);
+pub struct Chunker(Connection<MessagingClient>, u64, u64);
 
 impl Chunker {
-    async fn open(rig: &Rig, number: u64) -> Self {
-        let link: Connection<MessagingClient> =
-            rpc::connect(&Tcp, &rig.region.url(), ServiceId::MESSAGING).await.unwrap();
+    pub async fn open(url: &str, number: u64) -> Self {
+        let link: Connection<MessagingClient> = rpc::connect(&Tcp, url, ServiceId::MESSAGING).await.unwrap();
         let topic: geminga_client::TopicName = "t".parse().unwrap();
         let topic_id = link.lookup(rpc::context(), topic.clone(), true).await.unwrap().unwrap().topic_id;
         let request = OpenProducer {
@@ -37,7 +36,7 @@ impl Chunker {
         Self(link, number, 0)
     }
 
-    async fn send(&mut self, index: u32) -> Receipt {
+    pub async fn send(&mut self, index: u32) -> Receipt {
         let mut batch = BatchBuilder::with_capacity(0);
         let value = if index == 0 { " ".into() } else { self.1.to_string() };
         batch.push(&Draft { value: Some(value.as_bytes()), ..Draft::default() });
@@ -60,7 +59,7 @@ impl Chunker {
 async fn interleave(rig: &mut Rig) {
     for index in 0..2 {
         for number in 1..=3 {
-            let mut chunker = Chunker::open(rig, number).await;
+            let mut chunker = Chunker::open(&rig.region.url(), number).await;
             assert_eq!(chunker.send(0).await == Receipt::Duplicate, index == 1);
             if index == 1 {
                 chunker.send(1).await;
@@ -115,7 +114,7 @@ rule! {
     }
 
     async fn a_seek_to_between_a_messages_chunks_keeps_that_message(rig) {
-        let mut chunker = Chunker::open(rig, 1).await;
+        let mut chunker = Chunker::open(&rig.region.url(), 1).await;
         chunker.send(0).await;
         rig.singly(7..9).await;
         chunker.send(1).await;
@@ -140,7 +139,7 @@ rule! {
 
     async fn the_chunks_of_a_producer_that_died_expire(rig) {
         rig.create(1, |policies| policies.chunk_expiry_ms = Some(1000)).await;
-        Chunker::open(rig, 1).await.send(0).await;
+        Chunker::open(&rig.region.url(), 1).await.send(0).await;
         rig.batch(5..6).await;
         rig.fault().await;
         let mut consumer = rig.consumer(Shared).open().await.unwrap();

@@ -21,7 +21,7 @@ macro_rules! rule {
     )*};
 }
 
-mod chunks;
+pub mod chunks;
 mod producers;
 mod redelivery;
 mod subscriptions;

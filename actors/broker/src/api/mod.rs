@@ -8,6 +8,7 @@ mod copies;
 mod follower;
 mod groups;
 mod partition;
+mod polling;
 mod producer;
 
 use std::collections::BTreeMap;
@@ -251,6 +252,20 @@ impl Broker {
         };
         partition.touch();
         Ok(partition)
+    }
+
+    /// Likewise, for a topic that the caller has just looked up.
+    pub async fn partition_of(&self, topic: &Topic, index: u32) -> Result<PartitionHandle> {
+        match self.serving_partition(topic.id, index).filter(|partition| *partition.topic() == *topic) {
+            Some(partition) => {
+                partition.touch();
+                Ok(partition)
+            }
+            None => {
+                let wanted = PartitionRef { topic: topic.name.clone(), topic_id: topic.id, index };
+                Box::pin(self.partition(&wanted)).await
+            }
+        }
     }
 
     /// The partitions that are serving on this broker.

@@ -62,8 +62,8 @@ impl Producer {
         .inspect(|outcome| publishing.end(outcome))
     }
 
-    /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has this producer's name
-    /// and the partition's origin.
+    /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has the partition's
+    /// origin. It is deduplicated under the name or the numbering in its envelope.
     pub fn publish_entry(
         &self,
         turn: u64,

@@ -9,8 +9,8 @@ use geminga_ledger::LedgerId;
 use geminga_protocol::{ClientName, Offset, Origin, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Delays;
 use super::spans::ChunkSpans;
+use super::{Delays, Window};
 use crate::ids::Frontier;
 use crate::offsets::OffsetSet;
 
@@ -18,6 +18,9 @@ use crate::offsets::OffsetSet;
 const PRODUCER_MEMORY: Duration = Duration::from_secs(7 * 86_400);
 /// The most producer names remembered. Beyond it, the longest silent are forgotten.
 const PRODUCERS_MAX: usize = 100_000;
+/// The same two for Kafka's producer ids, which last only as long as a process.
+const WINDOW_MEMORY: Duration = Duration::from_secs(86_400);
+const WINDOWS_MAX: usize = 20_000;
 
 /// One ledger of a partition, in summary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,6 +116,8 @@ impl ProducerMark {
 pub(crate) struct Marks {
     /// The oldest offset that is kept.
     pub start: Offset,
+    /// What is below this goes from the compacted view too, and from the log as soon as followers have it.
+    pub deleted_to: Offset,
     /// The offset after the last committed message.
     pub end: Offset,
     pub last_append: Timestamp,
@@ -120,6 +125,8 @@ pub(crate) struct Marks {
     pub origins: BTreeMap<Origin, u64>,
     /// For this region's producers.
     pub producers: BTreeMap<ClientName, ProducerMark>,
+    /// For this region's idempotent Kafka producers, by id.
+    pub windows: BTreeMap<u64, Window>,
     /// Delayed messages that no subscription needs to read yet.
     pub delays: Delays,
     /// Chunks and delayed messages, which are delivered out of the order of offsets.
@@ -135,6 +142,18 @@ impl Marks {
         if envelope.origin == *own_origin {
             let mark = self.producers.entry(envelope.producer.clone()).or_default();
             *mark = mark.after(envelope);
+        }
+        match envelope.numbering {
+            Some(batch) if envelope.origin == *own_origin => {
+                self.windows.entry(batch.producer).or_default().add(batch, envelope);
+            }
+            // It has gone on in another region, so it will be at some other sequence if it comes back.
+            Some(batch)
+                if self.windows.get(&batch.producer).is_some_and(|window| window.is_behind(batch)) =>
+            {
+                self.windows.remove(&batch.producer);
+            }
+            _ => {}
         }
         if envelope.chunk.is_some() || envelope.deliver_at.is_some() {
             self.out_of_order.insert_range(envelope.offset..envelope.end());
@@ -181,12 +200,8 @@ impl Index {
     /// Tidies the marks and copies them. No subscription needs the offsets below `lowest_floor`.
     pub fn checkpoint(&mut self, lowest_floor: Offset, now: Timestamp) -> Checkpoint {
         let marks = &mut self.marks;
-        marks.producers.retain(|_, mark| now.since(mark.seen) < PRODUCER_MEMORY);
-        if let Some(excess) = marks.producers.len().checked_sub(PRODUCERS_MAX) {
-            let mut times: Vec<_> = marks.producers.values().map(|mark| mark.seen).collect();
-            let oldest_kept = *times.select_nth_unstable(excess).1;
-            marks.producers.retain(|_, mark| mark.seen >= oldest_kept);
-        }
+        forget_silent(&mut marks.producers, |mark| now.since(mark.seen), PRODUCER_MEMORY, PRODUCERS_MAX);
+        forget_silent(&mut marks.windows, |window| now.since(window.seen), WINDOW_MEMORY, WINDOWS_MAX);
         marks.delays.trim(marks.start);
         marks.delays.shrink();
         marks.chunk_spans.trim(marks.start);
@@ -198,7 +213,12 @@ impl Index {
 
     /// Where a reader of everything starts: the compacted view outlives the log that it came from.
     pub fn earliest(&self) -> Offset {
-        if self.compacted.is_some() { 0 } else { self.marks.start }
+        if self.compacted.is_some() { self.deleted_to() } else { self.marks.start }
+    }
+
+    /// The offset below which no reader gets anything, not even from the compacted view.
+    pub fn deleted_to(&self) -> Offset {
+        self.marks.deleted_to.min(self.marks.start)
     }
 
     /// For each origin, the first sequence that is in a ledger or still to come.
@@ -232,5 +252,20 @@ impl Index {
             bytes -= segment.bytes;
         }
         0
+    }
+}
+
+/// Forgets the producers that have been silent for `memory`, and the longest silent beyond `count_max`.
+fn forget_silent<K: Ord, V>(
+    producers: &mut BTreeMap<K, V>,
+    silence: impl Fn(&V) -> Duration,
+    memory: Duration,
+    count_max: usize,
+) {
+    producers.retain(|_, producer| silence(producer) < memory);
+    if producers.len() > count_max {
+        let mut silences: Vec<_> = producers.values().map(&silence).collect();
+        let longest_kept = *silences.select_nth_unstable(count_max - 1).1;
+        producers.retain(|_, producer| silence(producer) <= longest_kept);
     }
 }

@@ -9,6 +9,7 @@ mod index;
 mod search;
 mod spans;
 mod translate;
+mod window;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -26,6 +27,7 @@ pub(crate) use cache::{Cache, Tail};
 pub(crate) use delays::Delays;
 pub(crate) use index::{Checkpoint, Index, Marks, ProducerMark, Segment};
 pub(crate) use translate::Translator;
+pub(crate) use window::Window;
 
 /// The most that one read returns, apart from its last entry.
 pub(crate) const READ_BYTES_MAX: usize = 2 << 20;
@@ -144,6 +146,7 @@ impl Log {
         loop {
             let (segment, from, end) = {
                 let index = self.index.read();
+                let from = from.max(index.deleted_to());
                 let view_end = compacted.map_or(0, |end| end.max(index.marks.start));
                 match index.compacted.as_ref().filter(|view| from < view_end.min(view.end)) {
                     Some(view) => (view.clone(), from, view_end.min(view.end)),

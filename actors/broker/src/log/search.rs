@@ -12,6 +12,8 @@ use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp};
 
 use super::{Log, READ_BYTES_MAX, Read, Segment};
 
+const SCAN_BYTES: usize = 256 << 10;
+
 impl Log {
     /// Where a cursor starts for a position: at the first chunk of any message that began before it.
     pub async fn locate(&self, position: &Position) -> Result<Offset> {
@@ -66,7 +68,37 @@ impl Log {
         let found = self.bisect(|segment| segment.max_time >= time, |envelope| envelope.time_mark >= time);
         let Some(entry) = found.await? else { return Ok(range.end) };
         // A batch that does not open is delivered whole, and its reader reports it.
-        Ok(entry.first_published_from(time).ok().flatten().unwrap_or(entry.envelope.offset).max(range.start))
+        let first = entry.first_published(time, 0).ok().flatten();
+        Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset).max(range.start))
+    }
+
+    /// The offset and publish time of the first whole message from `start` on that was published at or after `time`.
+    ///
+    /// Bisection nearly always lands on it. It reads on if what it lands on was deleted, or is a chunk.
+    pub async fn first_published(
+        &self,
+        time: Timestamp,
+        start: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>> {
+        let range = self.range();
+        let view_reaches = self.index.read().compacted.as_ref().is_some_and(|view| view.max_time >= time);
+        let from =
+            if start < range.start && view_reaches { start } else { self.published_from(time).await? };
+        let mut read =
+            Read { from: from.max(start), bytes_max: 1, compacted: (start < range.start).then_some(0) };
+        while read.from < range.end {
+            let (entries, next) = self.read_entries(read).await?;
+            for entry in
+                entries.iter().filter(|entry| entry.envelope.chunk.is_none_or(|chunk| chunk.is_last()))
+            {
+                let unopened = (entry.envelope.offset.max(read.from), entry.envelope.max_time);
+                if let Some(found) = entry.first_published(time, read.from).unwrap_or(Some(unopened)) {
+                    return Ok(Some(found));
+                }
+            }
+            (read.from, read.bytes_max) = (next, SCAN_BYTES);
+        }
+        Ok(None)
     }
 
     /// The offset of an origin's message.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
@@ -58,15 +59,17 @@ impl Partition {
         let done =
             self.compaction.waiters.extract_if(.., |(end, reply)| *end <= stretch.start || reply.is_closed());
         done.for_each(|(_, reply)| drop(reply.send(Ok(()))));
-        let over = self
-            .topic
-            .policies
-            .compaction_bytes
-            .get()
-            .is_some_and(|max| index.bytes_from(stretch.start) > max);
+        let policies = &self.topic.policies;
+        let is_old = |oldest: &Segment| {
+            oldest.sealed && now.since(oldest.first_append) >= Duration::from_millis(policies.ledger_age_ms)
+        };
+        let over = policies.compaction_bytes.get().is_some_and(|max| {
+            index.bytes_from(stretch.start) > max || index.segment_at(stretch.start).is_some_and(is_old)
+        });
         // A view whose updates had expired would bring old values and deleted keys back.
         let expiring = index.compacted.is_some()
-            && retention::start(&index, &self.topic.policies, unread_from, now) > stretch.start;
+            && !policies.compacted_expires
+            && retention::start(&index, policies, unread_from, now) > stretch.start;
         if (over || expiring || !self.compaction.waiters.is_empty())
             && !std::mem::replace(&mut self.compaction.running, true)
         {

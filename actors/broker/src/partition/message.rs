@@ -40,6 +40,8 @@ pub(crate) enum PartitionMsg {
     /// Answered once a write shows that no other broker has taken the partition.
     Probe(Reply<Result<()>>),
     Compact(Reply<Result<()>>),
+    /// Deletes the messages below an offset.
+    DeleteTo(Offset, Reply<Result<()>>),
     Unload,
     /// Answered from memory, and even while it closes.
     Standings(Reply<Vec<Standing>>),

@@ -8,6 +8,8 @@ mod claims;
 mod compaction;
 mod followers;
 mod groups;
+#[cfg(test)]
+mod idempotence_tests;
 mod journal;
 mod ledgers;
 mod load;
@@ -272,6 +274,7 @@ impl Partition {
             }),
             PartitionMsg::Probe(reply) => self.probe(Some(Box::new(|owned| drop(reply.send(owned)))), cx),
             PartitionMsg::Compact(reply) => self.compact(reply, cx),
+            PartitionMsg::DeleteTo(offset, reply) => self.delete_to(offset, reply, cx),
             PartitionMsg::Unload => self.unload(cx),
             PartitionMsg::WriteCompacted(open, progress, reply) => {
                 drop(reply.send(self.write_compacted(open, progress, cx)))

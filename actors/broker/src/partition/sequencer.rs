@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Timestamp};
 
-use crate::log::{Marks, ProducerMark};
+use crate::log::{Marks, ProducerMark, Window};
 
 /// The partition as it will be once every pending entry is committed.
 ///
@@ -18,6 +18,7 @@ pub(super) struct Sequencer {
     origins: BTreeMap<Origin, u64>,
     /// The marks that are ahead of the committed ones.
     producers: BTreeMap<ClientName, ProducerMark>,
+    windows: BTreeMap<u64, Window>,
 }
 
 impl Sequencer {
@@ -28,6 +29,7 @@ impl Sequencer {
             time_mark: Timestamp(0),
             origins: committed.origins.clone(),
             producers: BTreeMap::new(),
+            windows: BTreeMap::new(),
         }
     }
 
@@ -38,6 +40,12 @@ impl Sequencer {
     /// Places what is new in a local producer's entry, if anything is.
     pub fn publish(&mut self, entry: Entry, committed: &Marks, now: Timestamp) -> Result<Option<Entry>> {
         let envelope = &entry.envelope;
+        if let Some(batch) = envelope.numbering
+            && let Some(window) = self.windows.get(&batch.producer).or(committed.windows.get(&batch.producer))
+            && !window.admits(batch, envelope.count)?
+        {
+            return Ok(None);
+        }
         let mark = self.producers.get(&envelope.producer).or(committed.producers.get(&envelope.producer));
         let mark = mark.copied().unwrap_or_default();
         let stored_to = mark.sequence.filter(|_| envelope.deduplicated);
@@ -66,6 +74,10 @@ impl Sequencer {
             entry.envelope.origin_sequence = self.next_of(&entry.envelope.origin);
             self.place(&mut entry.envelope, now);
             self.producers.insert(entry.envelope.producer.clone(), mark.after(&entry.envelope));
+            if let Some(batch) = entry.envelope.numbering {
+                let stored = || committed.windows.get(&batch.producer).cloned().unwrap_or_default();
+                self.windows.entry(batch.producer).or_insert_with(stored).add(batch, &entry.envelope);
+            }
             entry
         }))
     }
@@ -91,6 +103,11 @@ impl Sequencer {
     pub fn committed(&mut self, envelope: &Envelope, committed: &Marks) {
         if self.producers.get(&envelope.producer) == committed.producers.get(&envelope.producer) {
             self.producers.remove(&envelope.producer);
+        }
+        if let Some(batch) = envelope.numbering
+            && self.windows.get(&batch.producer).is_some_and(|window| window.ends_at(envelope.offset))
+        {
+            self.windows.remove(&batch.producer);
         }
     }
 

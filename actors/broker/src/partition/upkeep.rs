@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_protocol::policy::QuotaAction;
-use geminga_protocol::{Offset, Timestamp};
+use geminga_protocol::{Offset, Result, Timestamp};
+use geminga_runtime::Reply;
 use tokio::time::Instant;
 
 use super::ledgers::{Appending, Successor};
 use super::{Cx, Partition, PartitionMsg, Role, retention};
 use crate::cluster::records::AWAKE;
+use crate::log::Segment;
 use crate::state::Change;
 use crate::subscription::SubscriptionMsg;
 
@@ -67,15 +69,26 @@ impl Partition {
         self.delay_alarm.set(next, now, PartitionMsg::DelaysDue, cx);
     }
 
-    /// Moves subscriptions past what the TTL or the backlog quota has taken from them.
+    /// Deletes the messages below an offset, whatever subscriptions have acked, and answers once that is durable.
+    pub(super) fn delete_to(&mut self, offset: Offset, reply: Reply<Result<()>>, cx: &mut Cx) {
+        let mut index = self.log.index.write();
+        index.marks.deleted_to = index.marks.deleted_to.max(offset.min(index.marks.end));
+        drop(index);
+        let now = self.shared.env.clock.now();
+        self.expire(now, cx);
+        self.trim(now, cx);
+        self.checkpoint(Some(Box::new(|durable| drop(reply.send(durable)))), cx);
+    }
+
+    /// Moves subscriptions past what a deletion, the TTL or the backlog quota has taken from them.
     fn expire(&mut self, now: Timestamp, cx: &mut Cx) {
         let (policies, index) = (&self.topic.policies, self.log.index.read());
         let Some(floor) = self.state.lowest_floor().filter(|floor| *floor < index.marks.end) else { return };
         let quota =
             policies.backlog_bytes.get().filter(|_| policies.backlog_action == QuotaAction::DropOldest);
         let quota = quota.filter(|quota| self.over_quota(&index, *quota).is_some());
-        if let Some(offset) = quota.map(|quota| index.offset_leaving(quota)).filter(|offset| *offset > floor)
-        {
+        let offset = quota.map_or(0, |quota| index.offset_leaving(quota)).max(index.marks.deleted_to);
+        if offset > floor {
             self.subscriptions.tell_all(|| SubscriptionMsg::SkipTo(offset));
         }
         let cutoff = policies.ttl_ms.get().map(|ttl_ms| Timestamp(now.0.saturating_sub(ttl_ms)));
@@ -92,6 +105,7 @@ impl Partition {
     /// The lowest offset that a subscription, a follower or compaction still needs.
     fn needed_from(&self) -> Offset {
         let view_end = self.log.index.read().compacted.as_ref().map(|view| view.end);
+        let view_end = view_end.filter(|_| !self.topic.policies.compacted_expires);
         self.unread_from().min(view_end.unwrap_or(Offset::MAX))
     }
 
@@ -100,7 +114,8 @@ impl Partition {
         let follower = self.kept_for_followers();
         let index = self.log.index.read();
         let compacting = self.topic.policies.compaction_bytes.get().is_some() || self.compaction.is_running();
-        let uncompacted = compacting.then(|| index.compacted.as_ref().map_or(0, |view| view.end));
+        let uncompacted = (compacting && !self.topic.policies.compacted_expires)
+            .then(|| index.compacted.as_ref().map_or(0, |view| view.end));
         [self.state.lowest_floor(), follower, uncompacted]
             .into_iter()
             .flatten()
@@ -109,11 +124,16 @@ impl Partition {
 
     /// Moves the start of the log, and has the ledgers below it deleted once that is in a checkpoint.
     fn trim(&mut self, now: Timestamp, cx: &mut Cx) {
-        let needed_from = self.needed_from();
+        let (needed_from, shipped_to) =
+            (self.needed_from(), self.kept_for_followers().unwrap_or(Offset::MAX));
         // The progress that frees messages is durable first, or a crash would make them look like a gap.
         self.record_followers(cx);
         let mut index = self.log.index.write();
         let start = retention::start(&index, &self.topic.policies, needed_from, now);
+        let start = start.max(index.marks.deleted_to.min(shipped_to));
+        if self.topic.policies.compacted_expires {
+            index.marks.deleted_to = index.marks.deleted_to.max(start);
+        }
         let moved = std::mem::replace(&mut index.marks.start, start) != start;
         let removable = index.segments.front().is_some_and(|oldest| oldest.sealed && oldest.end <= start);
         drop(index);
@@ -131,7 +151,10 @@ impl Partition {
         let mut index = self.log.index.write();
         let below =
             std::iter::from_fn(|| index.segments.pop_front_if(|oldest| oldest.sealed && oldest.end <= start));
-        let ledgers: Vec<_> = below.map(|segment| segment.ledger).collect();
+        let mut ledgers: Vec<_> = below.map(|segment| segment.ledger).collect();
+        let deleted_to = index.marks.deleted_to.min(start);
+        let is_deleted = |view: &mut Segment| view.end <= deleted_to && !self.compaction.is_running();
+        ledgers.extend(index.compacted.take_if(is_deleted).map(|view| view.ledger));
         ledgers.iter().for_each(|ledger| self.ledgers.stop(*ledger));
         let store = self.store.clone();
         cx.run(async move { PartitionMsg::Trimmed(store.delete(ledgers).await) });

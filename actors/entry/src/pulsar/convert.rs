@@ -73,10 +73,14 @@ enum Source {
 impl Entry {
     /// Opens the entry, to deliver its messages one by one. `here` is this region.
     pub fn pulsar_singles(&self, here: &Region) -> Result<Singles> {
+        self.offload(|| self.open_singles(here))
+    }
+
+    fn open_singles(&self, here: &Region) -> Result<Singles> {
         let envelope = &self.envelope;
         let (source, mut common) = match envelope.format {
-            Format::Native => {
-                let batch = Batch::open(&self.body)?;
+            Format::Native | Format::Kafka => {
+                let batch = self.open_as_native()?;
                 let place = batch.records().place();
                 (Source::Native(batch, place), describe(envelope))
             }

@@ -45,6 +45,7 @@ apis! {
     SyncGroup = 14, 0..=3;
     DescribeGroups = 15, 0..=3;
     ListGroups = 16, 0..=2;
+    SaslHandshake = 17, 0..=1;
     ApiVersions = 18, 0..=3;
     CreateTopics = 19, 2..=4;
     DeleteTopics = 20, 1..=3;
@@ -52,6 +53,7 @@ apis! {
     InitProducerId = 22, 0..=1;
     DescribeConfigs = 32, 1..=2;
     AlterConfigs = 33, 0..=1;
+    SaslAuthenticate = 36, 0..=1;
     CreatePartitions = 37, 0..=1;
     DeleteGroups = 42, 0..=1;
     IncrementalAlterConfigs = 44, 0..=0;

@@ -10,31 +10,25 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::BufMut;
 use futures::future::BoxFuture;
 use futures::{FutureExt, poll};
 use geminga_protocol::rpc::Socket;
 use geminga_runtime::Share;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use geminga_runtime::server::Arrival;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use crate::api::{self, Api, Request};
+use crate::produce::{self, Producers};
+use crate::requests::Requests;
 use crate::session::Session;
+use crate::sign_in::{self, SignIn};
 use crate::wire::{Malformed, Output, Writer};
-use crate::{groups, metadata};
+use crate::{Gateway, configs, fetch, groups, metadata, offsets, topics};
 
 /// The most requests that wait for their replies. Reading waits beyond it.
 const IN_FLIGHT_MAX: usize = 1024;
-/// Several entries of the largest size, so that one which is too large can be refused by name.
-const PRODUCE_BYTES_MAX: usize = 32 << 20;
-const REQUEST_BYTES_MAX: usize = 4 << 20;
-/// What a request costs in memory apart from its bytes.
-const REQUEST_BYTES: usize = 1 << 10;
-/// About how much larger a request without batches is once decoded.
-const REQUEST_GROWTH: usize = 8;
-/// How long a peer may hold credit by sending one request slowly.
-const FRAME_TIME_MAX: Duration = Duration::from_secs(30);
 /// Kafka's own default, which clients stay below.
 const IDLE_MAX: Duration = Duration::from_secs(600);
 /// Replies that are ready together are written together, up to this size.
@@ -43,14 +37,15 @@ const UNWRITTEN_BYTES_MAX: usize = 64 << 10;
 /// The work that is left of a request. It may have no reply, and an error closes the connection.
 type Answer = BoxFuture<'static, io::Result<Option<Writer>>>;
 
-pub(crate) async fn serve(session: Session, socket: Box<dyn Socket>) -> io::Result<()> {
-    let (source, sink) = tokio::io::split(socket);
-    let budget = session.broker.budget().clone();
-    let requests = Requests {
-        source: BufReader::with_capacity(16 << 10, source),
-        payloads: budget.publish.part(2),
-        control: budget.control.part(4),
-    };
+pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
+    let (source, mut sink) = tokio::io::split(socket);
+    let broker = gateway.broker.clone();
+    let (guard, reads) = (broker.guard(), &broker.budget().reads);
+    let mut requests = Requests::new(source, arrival.clone(), broker.budget());
+    let sign_in = SignIn { guard, arrival: &arrival, requests: &mut requests, sink: &mut sink, reads };
+    let (principal, namespace) = Box::pin(sign_in.run(IDLE_MAX)).await?;
+    let session = Session::new(gateway, &arrival, principal.clone(), namespace);
+
     let (answers, waiting) = mpsc::channel(IN_FLIGHT_MAX);
     let read = async {
         let Err(error) = read(Arc::new(session), requests, &answers).await else { return Ok(()) };
@@ -60,7 +55,8 @@ pub(crate) async fn serve(session: Session, socket: Box<dyn Socket>) -> io::Resu
     };
     tokio::select! {
         biased;
-        ended = write(sink, waiting, &budget.reads) => ended,
+        lapse = guard.lapsed(&principal), if guard.is_on() => Err(io::Error::other(lapse)),
+        ended = write(sink, waiting, reads) => ended,
         ended = read => ended,
     }
 }
@@ -70,18 +66,38 @@ async fn read(
     mut requests: Requests<impl AsyncRead + Unpin>,
     answers: &mpsc::Sender<(i32, Answer)>,
 ) -> io::Result<()> {
-    while let Some(request) = requests.next().await? {
+    let mut producers = Producers::new(session.env.rng.u64());
+    loop {
+        while let Some(due) = producers.sweep()
+            && timeout_at(due, requests.has_more()).await.is_err()
+        {}
+        if !requests.has_more().await? {
+            return Ok(());
+        }
+        let request = requests.next().await?;
         let (correlation, session) = (request.correlation, session.clone());
-        let answer = async move { dispatch(&session, request).await.map(Some) }.boxed();
+        let answer = match request.api {
+            Api::Produce => produce::start(&session, &mut producers, request).await?.boxed(),
+            _ => async move { dispatch(&session, request).await.map(Some) }.boxed(),
+        };
         drop(answers.send((correlation, answer)).await);
     }
-    Ok(())
 }
 
 async fn dispatch(session: &Session, request: Request) -> io::Result<Writer> {
     Ok(match request.api {
         Api::ApiVersions => api::versions(request.version),
+        Api::SaslHandshake | Api::SaslAuthenticate => sign_in::too_late(&request),
         Api::Metadata => metadata::handle(session, request).await?,
+        Api::Fetch => fetch::handle(session, request).await?,
+        Api::ListOffsets => offsets::list(session, request).await?,
+        Api::DeleteRecords => offsets::delete(session, request).await?,
+        Api::InitProducerId => produce::new_id(session, request).await?,
+        Api::CreateTopics => topics::create(session, request).await?,
+        Api::CreatePartitions => topics::grow(session, request).await?,
+        Api::DeleteTopics => topics::delete(session, request).await?,
+        Api::DescribeConfigs => configs::describe(session, request).await?,
+        Api::AlterConfigs | Api::IncrementalAlterConfigs => configs::alter(session, request).await?,
         Api::OffsetCommit
         | Api::OffsetFetch
         | Api::FindCoordinator
@@ -92,7 +108,7 @@ async fn dispatch(session: &Session, request: Request) -> io::Result<Writer> {
         | Api::DescribeGroups
         | Api::ListGroups
         | Api::DeleteGroups => groups::handle(session, request).await?,
-        _ => return Err(Malformed("its API is not served").into()),
+        Api::Produce => return Err(Malformed("it came out of turn").into()),
     })
 }
 
@@ -123,39 +139,5 @@ async fn write(
         if output.bytes() > UNWRITTEN_BYTES_MAX {
             output.flush(&mut sink, reads).await?;
         }
-    }
-}
-
-/// Reads frames, taking credit for each before it allocates.
-struct Requests<R> {
-    source: BufReader<R>,
-    payloads: Share,
-    control: Share,
-}
-
-impl<R: AsyncRead + Unpin> Requests<R> {
-    /// The next request, or `None` if the peer closed the connection between two.
-    async fn next(&mut self) -> io::Result<Option<Request>> {
-        if self.source.fill_buf().await?.is_empty() {
-            return Ok(None);
-        }
-        let size = (self.source.read_u32().await? as usize).checked_sub(2).ok_or(Malformed("it is empty"))?;
-        let api = Api::with_key(self.source.read_i16().await?)?;
-        let credit = match api {
-            Api::Produce if size <= PRODUCE_BYTES_MAX => self.payloads.take(REQUEST_BYTES + size).await,
-            _ if size <= REQUEST_BYTES_MAX => self.control.take(REQUEST_BYTES + REQUEST_GROWTH * size).await,
-            _ => return Err(Malformed("it is over the size limit").into()),
-        };
-        let mut frame = Vec::with_capacity(size);
-        let fill = async {
-            while let missing @ 1.. = size - frame.len() {
-                if self.source.read_buf(&mut (&mut frame).limit(missing)).await? == 0 {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
-                }
-            }
-            Ok(())
-        };
-        timeout(FRAME_TIME_MAX, fill).await??;
-        Ok(Some(Request::parse(api, frame.into(), credit)?))
     }
 }

@@ -31,7 +31,6 @@ pub(crate) enum Code {
     UnknownMemberId = 25,
     InvalidSessionTimeout = 26,
     RebalanceInProgress = 27,
-    InvalidCommitOffsetSize = 28,
     TopicAuthorizationFailed = 29,
     GroupAuthorizationFailed = 30,
     ClusterAuthorizationFailed = 31,
@@ -44,9 +43,9 @@ pub(crate) enum Code {
     InvalidReplicaAssignment = 39,
     InvalidConfig = 40,
     InvalidRequest = 42,
-    UnsupportedForMessageFormat = 43,
     PolicyViolation = 44,
     OutOfOrderSequenceNumber = 45,
+    DuplicateSequenceNumber = 46,
     InvalidProducerEpoch = 47,
     TransactionalIdAuthorizationFailed = 53,
     KafkaStorageError = 56,
@@ -78,6 +77,28 @@ impl Refusal {
         let message = "Geminga does not support transactions: leave transactional.id out";
         Self::new(Code::TransactionalIdAuthorizationFailed, message)
     }
+
+    /// For an error of the catalog, where what breaks a rule is a config, and no other broker would do better.
+    pub fn for_admin(error: Error) -> Self {
+        match Self::from(error) {
+            Self { code: Code::InvalidRequest, message } => Self::new(Code::InvalidConfig, message),
+            Self { code: Code::NotLeaderOrFollower, message } => Self::new(Code::RequestTimedOut, message),
+            other => other,
+        }
+    }
+
+    /// For a request about something other than a topic, which has this code for a right that is lacking.
+    pub fn denied_as(self, code: Code) -> Self {
+        if self.code == Code::TopicAuthorizationFailed { Self { code, ..self } } else { self }
+    }
+
+    /// Where a reply is about partitions, clients expect a topic that cannot exist to be called unknown.
+    pub fn for_partition(self) -> Self {
+        match self.code {
+            Code::InvalidTopic => Self { code: Code::UnknownTopicOrPartition, ..self },
+            _ => self,
+        }
+    }
 }
 
 impl From<Error> for Refusal {
@@ -92,6 +113,7 @@ impl From<Error> for Refusal {
             ErrorCode::STORAGE_FULL | ErrorCode::DAMAGED => Code::KafkaStorageError,
             ErrorCode::OUT_OF_SEQUENCE => Code::OutOfOrderSequenceNumber,
             ErrorCode::OLD_EPOCH => Code::InvalidProducerEpoch,
+            ErrorCode::FORBIDDEN | ErrorCode::UNAUTHENTICATED => Code::TopicAuthorizationFailed,
             ErrorCode::TOO_FEW_NODES => Code::NotEnoughReplicas,
             _ if error.remedy() == Remedy::Retry => Code::NotLeaderOrFollower,
             _ => Code::UnknownServerError,

@@ -2,14 +2,20 @@
 //!
 //! A connection reads requests and answers them in order. Each API has a file that reads its request, calls
 //! the broker or the catalog, and writes its reply.
-#![allow(dead_code)]
 
 mod api;
+mod configs;
 mod connection;
 mod errors;
+mod fetch;
 mod groups;
 mod metadata;
+mod offsets;
+mod produce;
+mod requests;
 mod session;
+mod sign_in;
+mod topics;
 mod wire;
 
 use std::sync::Arc;
@@ -17,23 +23,22 @@ use std::sync::Arc;
 use futures::FutureExt;
 use geminga_broker::Broker;
 use geminga_runtime::server::{Acceptor, Port, ServeConnection};
-use geminga_runtime::{Actor, Cx, Env};
-
-use crate::session::Session;
+use geminga_runtime::{Actor, Cx, Env, Share};
 
 /// Serves each port from a supervised child of the calling actor. A client is sent to the addresses that
 /// brokers advertise under its port's name.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let serve: ServeConnection = Arc::new(move |socket, arrival| {
-        if broker.guard().is_on() {
-            return std::future::ready(Err(std::io::Error::other("this port cannot authenticate"))).boxed();
-        }
-        arrival.admit();
-        connection::serve(
-            Session::new(broker.clone(), env.clone(), arrival.listener(), arrival.peer()),
-            socket,
-        )
-        .boxed()
-    });
+    let gateway = Gateway { waits: Share::new(broker.budget().control.size()), broker, env };
+    let serve: ServeConnection =
+        Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
+}
+
+/// What all connections share.
+#[derive(Clone)]
+struct Gateway {
+    broker: Broker,
+    env: Env,
+    /// For the fetches that wait.
+    waits: Share,
 }

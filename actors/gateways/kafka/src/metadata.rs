@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use futures::{StreamExt, stream};
-use geminga_protocol::{Remedy, Result};
+use geminga_protocol::{ErrorCode, Result};
+use geminga_security::Action;
 
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of};
@@ -21,13 +22,27 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
     let Request { version, mut body, .. } = request;
     let named = body.nullable_array(Reader::string)?.filter(|names| version > 0 || !names.is_empty());
     let (is_listing, create) = (named.is_none(), named.is_some() && (version < 4 || body.bool()?));
-    let names = match named {
-        Some(names) => BTreeSet::from_iter(names),
-        // The reply has no room for this error, and an empty list would be believed.
-        None => all_names(session).await.map_err(io::Error::other)?,
+    let allowed = &session.may(Action::Describe).await;
+    let create = create && allowed.is_ok() && session.may(Action::AutoCreate).await.is_ok();
+    let names = match (named, allowed) {
+        (Some(names), _) => BTreeSet::from_iter(names),
+        (None, Err(refusal)) if refusal.code == Code::TopicAuthorizationFailed => BTreeSet::new(),
+        // The reply has no room for these errors, and an empty list would be believed.
+        (None, Err(refusal)) => return Err(io::Error::other(refusal.message.clone())),
+        (None, Ok(())) => all_names(session).await.map_err(io::Error::other)?,
     };
     let lookups = stream::iter(names).map(|name| async move {
-        let owners = owners(session, &name, create).await;
+        let owners = async {
+            allowed.clone()?;
+            owners(session, &name, create).await
+        }
+        .await;
+        let owners = owners.map_err(|refusal| match refusal.code {
+            Code::NotLeaderOrFollower | Code::RequestTimedOut => {
+                Refusal { code: Code::LeaderNotAvailable, ..refusal }
+            }
+            _ => refusal,
+        });
         (name, owners)
     });
     let mut topics: Vec<_> = lookups.buffered(LOOKUPS_AT_ONCE).collect().await;
@@ -91,22 +106,20 @@ fn write_partition(out: &mut Writer, version: i16, index: i32, owner: Option<i32
 
 /// The id of each partition's owner.
 async fn owners(session: &Session, name: &str, create: bool) -> Result<Vec<i32>, Refusal> {
-    let route =
-        session.broker.lookup(&session.topic_name(name)?, create).await.map_err(|error| {
-            match error.remedy() {
-                Remedy::Retry => Refusal::new(Code::LeaderNotAvailable, error.to_string()),
-                _ => error.into(),
-            }
-        })?;
+    let route = session.broker.lookup(&session.topic_name(name)?, create).await?;
     let ids: Vec<_> = route.brokers.iter().map(|broker| node_id(broker)).collect();
     Ok(route.owners.iter().map(|owner| ids[*owner as usize]).collect())
 }
 
 async fn all_names(session: &Session) -> Result<BTreeSet<String>> {
     let (catalog, mut names, mut after) = (session.broker.catalog(), BTreeSet::new(), None);
-    while let page @ [.., last] = &catalog.list_topics(&session.namespace, after.as_ref()).await?[..] {
+    loop {
+        let page = match catalog.list_topics(&session.namespace, after.as_ref()).await {
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => Vec::new(),
+            page => page?,
+        };
+        let Some(last) = page.last() else { return Ok(names) };
         names.extend(page.iter().filter(|name| name.is_persistent()).map(|name| name.local_name().into()));
         after = Some(last.clone());
     }
-    Ok(names)
 }

@@ -1,13 +1,20 @@
 //! What one connection sees: one namespace's topics under their bare names, and brokers under numbers.
 
-use geminga_broker::Broker;
-use geminga_catalog::Topic;
+use futures::{StreamExt, stream};
+use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Error, NamespaceName, TopicName, keys};
+use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, Share};
+use geminga_security::{Action, Principal};
 
+use crate::Gateway;
 use crate::errors::{Code, Refusal};
+use crate::fetch::Views;
+use crate::wire::Topics;
 
-#[derive(Clone)]
+const TOPICS_AT_ONCE: usize = 8;
+const PARTITIONS_AT_ONCE: usize = 16;
+
 pub(crate) struct Session {
     pub broker: Broker,
     pub env: Env,
@@ -15,6 +22,10 @@ pub(crate) struct Session {
     pub peer_host: String,
     /// The connection's part of the node's share for reads.
     pub reads: Share,
+    /// For the fetches that wait, on all connections.
+    pub waits: Share,
+    pub views: Views,
+    principal: Principal,
     /// The name of the listener that the client came in on.
     listener: &'static str,
 }
@@ -28,10 +39,21 @@ pub(crate) struct Node {
 }
 
 impl Session {
-    pub fn new(broker: Broker, env: Env, listener: &'static str, peer: &str) -> Self {
-        let peer_host = split_address(peer).map_or(peer, |(host, _)| host).into();
-        let reads = broker.budget().reads.part(2);
-        Self { broker, env, namespace: NamespaceName::public_default(), peer_host, reads, listener }
+    pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
+        let (Gateway { broker, env, waits }, listener) = (gateway, arrival.listener());
+        let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
+        let (reads, views) = (broker.budget().reads.part(2), Views::default());
+        Self { broker, env, namespace, peer_host, reads, waits, views, principal, listener }
+    }
+
+    /// Checks a right. Rights are given on namespaces, so one answer holds for all topics of a request.
+    pub async fn may(&self, action: Action) -> Result<(), Refusal> {
+        let guard = self.broker.guard();
+        if guard.is_on() {
+            Ok(Box::pin(guard.check(&self.principal, action, &self.namespace)).await?)
+        } else {
+            Ok(())
+        }
     }
 
     /// The topic that a Kafka name means here.
@@ -46,9 +68,35 @@ impl Session {
         format!("{}/{name}", self.namespace).parse().map_err(|error: Error| invalid(error.to_string()))
     }
 
-    /// Likewise, if it exists.
-    pub async fn topic(&self, name: &str) -> Result<Topic, Refusal> {
-        Ok(self.broker.catalog().topic(&self.topic_name(name)?).await?)
+    /// Loads the partitions that a request names by number, and does something with each.
+    pub async fn each_partition<T, U, Work>(
+        &self,
+        action: Action,
+        topics: Topics<(i32, T)>,
+        work: impl Fn(PartitionHandle, T) -> Work,
+    ) -> Topics<(i32, Result<U, Refusal>)>
+    where
+        Work: Future<Output = Result<U, Refusal>>,
+    {
+        let (work, allowed) = (&work, &self.may(action).await);
+        let topics = stream::iter(topics).map(|(name, partitions)| async move {
+            let topic = async {
+                let name =
+                    allowed.clone().and_then(|()| self.topic_name(&name)).map_err(Refusal::for_partition)?;
+                Ok(self.broker.catalog().topic(&name).await?)
+            };
+            let topic: &Result<_, Refusal> = &topic.await;
+            let partitions = stream::iter(partitions).map(|(index, asked)| async move {
+                let done = async {
+                    let topic = topic.as_ref().map_err(Refusal::clone)?;
+                    work(self.broker.partition_of(topic, index as u32).await?, asked).await
+                };
+                (index, done.await)
+            });
+            let partitions = partitions.buffered(PARTITIONS_AT_ONCE).collect().await;
+            (name, partitions)
+        });
+        topics.buffered(TOPICS_AT_ONCE).collect().await
     }
 
     /// The broker that has this native address, if it has the listener that the client came in on.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use geminga_broker::{GroupInfo, Phase};
+use geminga_security::Action;
 
 use super::{failure, open, reply};
 use crate::api::Request;
@@ -51,7 +52,11 @@ pub(super) async fn describe(session: &Session, mut request: Request) -> Parsed<
 
 /// Clients ask every broker, and each lists the groups that it coordinates.
 pub(super) async fn list(session: &Session, request: Request) -> Parsed<Writer> {
-    let listed = session.broker.groups(&session.namespace).await.map_err(failure);
+    let listed = match session.may(Action::Describe).await {
+        Ok(()) => session.broker.groups(&session.namespace).await.map_err(failure),
+        Err(refusal) if refusal.code == Code::TopicAuthorizationFailed => Ok(Default::default()),
+        Err(_) => Err(Code::CoordinatorNotAvailable),
+    };
     let mut out = reply(request.version >= 1);
     out.code(listed.as_ref().err().copied().unwrap_or_default());
     out.array(listed.unwrap_or_default(), |out, (name, protocol_type)| {

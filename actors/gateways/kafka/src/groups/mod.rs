@@ -6,6 +6,7 @@ mod offsets;
 
 use geminga_broker::{Group, GroupError, Identity};
 use geminga_protocol::{Error, ErrorCode, Remedy};
+use geminga_security::Action;
 
 use crate::api::{Api, Request};
 use crate::errors::{Code, Refusal};
@@ -56,8 +57,12 @@ async fn find_coordinator(session: &Session, mut request: Request) -> Parsed<Wri
     Ok(out)
 }
 
-/// The group that a Kafka name means here.
+/// The group that a Kafka name means here, to a client that may consume.
 async fn open<'a>(session: &'a Session, name: &str) -> Result<Group<'a>, Refusal> {
+    session.may(Action::Consume).await.map_err(|refusal| match refusal.code {
+        Code::TopicAuthorizationFailed => refusal.denied_as(Code::GroupAuthorizationFailed),
+        _ => Refusal { code: Code::CoordinatorNotAvailable, ..refusal },
+    })?;
     let invalid = |_| Refusal::new(Code::InvalidGroupId, "a group's id is 1 to 255 bytes of printable text");
     Ok(session.broker.group(&session.namespace, name.parse().map_err(invalid)?))
 }

@@ -1,0 +1,53 @@
+//! What a partition offers to clients that keep their own offsets and poll, as Kafka's do.
+
+use std::ops::Range;
+
+use geminga_entry::Numbering;
+use geminga_protocol::{Offset, Result, Timestamp};
+
+use super::PartitionHandle;
+use crate::partition::PartitionMsg;
+
+impl PartitionHandle {
+    /// Whether its policies compact it, so that such a client reads the compacted view.
+    pub fn is_compacted(&self) -> bool {
+        self.0.topic.read().policies.compaction_bytes.get().is_some()
+    }
+
+    /// The offsets that such a client may read.
+    pub fn readable(&self) -> Range<Offset> {
+        let (compacted, index) = (self.is_compacted(), self.0.log.index.read());
+        let start = if compacted { index.earliest() } else { index.marks.start };
+        start.max(index.marks.deleted_to)..index.marks.end
+    }
+
+    /// Waits until there is a message at or after an offset. It is false if this life of the partition ends first.
+    pub async fn reaches(&self, offset: Offset) -> bool {
+        tokio::select! {
+            biased;
+            () = self.0.log.wait_for(offset) => true,
+            () = self.ended() => false,
+        }
+    }
+
+    /// The offset and publish time of the first readable message that was published at or after a time.
+    pub async fn first_published(&self, time: Timestamp) -> Result<Option<(Offset, Timestamp)>> {
+        self.0.log.first_published(time, self.readable().start).await
+    }
+
+    /// Where a batch of `count` messages was committed, if it is among its producer's last five.
+    pub fn offset_of_batch(&self, batch: Numbering, count: u32) -> Option<Offset> {
+        self.0.log.index.read().marks.windows.get(&batch.producer)?.offset_of(batch, count)
+    }
+
+    /// Fails if another broker has taken the partition, and so may have offsets that this one lacks.
+    pub async fn confirm_owner(&self) -> Result<()> {
+        self.ask(PartitionMsg::Probe).await
+    }
+
+    /// Deletes the messages below an offset, in this region. Subscriptions skip them, and followers still get
+    /// them. The answer comes once that is durable.
+    pub async fn delete_to(&self, offset: Offset) -> Result<()> {
+        self.ask(|reply| PartitionMsg::DeleteTo(offset, reply)).await
+    }
+}

@@ -1,0 +1,179 @@
+//! Kafka's body format: one record batch of magic 2.
+//!
+//! ```text
+//! base offset i64, size of the rest i32, leader epoch i32, magic i8, CRC-32C of the rest u32, attributes i16,
+//! last offset delta i32, base time i64, largest time i64, producer id i64, epoch i16, base sequence i32, count i32
+//! ```
+//! The records follow, compressed as a whole. Their offsets are deltas and the CRC leaves the first fields out,
+//! so a batch gets its place on the way to a reader and is otherwise never changed.
+
+mod chunks;
+mod codec;
+mod convert;
+mod records;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use bytes::{Buf, Bytes};
+use geminga_protocol::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX};
+use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Timestamp};
+
+pub use self::chunks::Joiner;
+pub use self::codec::Codec;
+pub use self::records::{Opened, Record};
+pub use self::write::{BatchWriter, placeholder};
+use crate::{Entry, Envelope, Format, Numbering};
+
+/// The size of the header in front of the records.
+pub const HEADER_BYTES: usize = 61;
+/// The most that a batch's records may decompress to.
+pub const OPENED_BYTES_MAX: usize = 32 << 20;
+
+const MAGIC: u8 = 2;
+const MAGIC_AT: usize = 16;
+const CHECKED_FROM: usize = 21;
+/// The bytes up to the end of the size.
+const SIZED_FROM: usize = 12;
+
+const CODEC_BITS: i16 = 7;
+const APPEND_TIME: i16 = 1 << 3;
+const TRANSACTIONAL: i16 = 1 << 4;
+const CONTROL: i16 = 1 << 5;
+
+/// A batch whose header has been read. Its records have not.
+#[derive(Clone, Debug)]
+pub struct Body {
+    bytes: Bytes,
+    attributes: i16,
+    /// How its records are compressed.
+    pub codec: Codec,
+    /// How many offsets it takes.
+    span: u32,
+    /// How many records it has, which is fewer after compaction.
+    count: u32,
+    base_time: i64,
+    max_time: i64,
+    /// Its place among its producer's batches, if that is idempotent.
+    pub numbering: Option<Numbering>,
+}
+
+impl Body {
+    /// Takes what a producer sent for one partition, and checks it as far as is possible without decompressing.
+    /// A wrong checksum is `DAMAGED`, and part of a transaction is `UNSUPPORTED`.
+    pub fn receive(bytes: Bytes) -> Result<Self> {
+        if bytes.len() > ENTRY_BYTES_MAX {
+            let message = format!("a batch of {} bytes is over the limit of {ENTRY_BYTES_MAX}", bytes.len());
+            return Err(Error::new(ErrorCode::TOO_LARGE, message));
+        }
+        let mut body = Self::parse(bytes)?;
+        let (front, checked) = body.bytes.split_at(CHECKED_FROM);
+        if !front.ends_with(&crc_fast::crc32_iscsi(checked).to_be_bytes()) {
+            return Err(Error::new(ErrorCode::DAMAGED, "the batch does not match its checksum"));
+        }
+        if body.attributes & TRANSACTIONAL != 0 {
+            return Err(Error::new(ErrorCode::UNSUPPORTED, "the batch is part of a transaction"));
+        }
+        if body.attributes & (APPEND_TIME | CONTROL) != 0 {
+            return Err(malformed("it has an attribute that only a broker may set"));
+        }
+        if body.count != body.span {
+            return Err(malformed("its count does not agree with its last offset"));
+        }
+        // Some producers leave the largest time for the broker to work out.
+        body.max_time = match body.codec {
+            Codec::None => body.open()?.max_time,
+            _ => body.max_time.max(body.base_time),
+        };
+        Ok(body)
+    }
+
+    /// Reads the header of one whole batch.
+    pub fn parse(bytes: Bytes) -> Result<Self> {
+        if bytes.get(MAGIC_AT).is_some_and(|magic| *magic != MAGIC) {
+            return Err(malformed("it is in a format from before Kafka 0.11: upgrade the client"));
+        }
+        let header = bytes.get(..HEADER_BYTES).ok_or_else(|| malformed("its header is cut short"))?;
+        if (&header[8..]).get_u32() as usize != bytes.len() - SIZED_FROM {
+            return Err(malformed("it is not exactly one batch"));
+        }
+        let mut fields = &header[CHECKED_FROM..];
+        let (attributes, span) = (fields.get_i16(), fields.get_u32().saturating_add(1));
+        let (base_time, max_time) = (fields.get_i64(), fields.get_i64());
+        let (producer, epoch, sequence) = (fields.get_i64(), fields.get_i16(), fields.get_i32());
+        let count = fields.get_u32();
+        if !(1..=span.min(i32::MAX as u32)).contains(&count) {
+            return Err(malformed("its count is out of range"));
+        }
+        if span > BATCH_MESSAGES_MAX {
+            let message = format!("a batch of {span} records is over the limit of {BATCH_MESSAGES_MAX}");
+            return Err(Error::new(ErrorCode::TOO_LARGE, message));
+        }
+        let numbering = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
+            (Err(_), ..) => None,
+            (Ok(producer), Ok(epoch), Ok(sequence)) => Some(Numbering { producer, epoch, sequence }),
+            _ => return Err(malformed("it has a producer id, and no epoch or sequence")),
+        };
+        let codec = Codec::ALL.get((attributes & CODEC_BITS) as usize);
+        let codec = *codec.ok_or_else(|| malformed("its compression is unknown"))?;
+        Ok(Self { bytes, attributes, codec, span, count, base_time, max_time, numbering })
+    }
+
+    /// The entry that stores it untouched, with no place in a partition yet.
+    pub fn into_entry(self, producer: ClientName, origin: Origin) -> Entry {
+        let first_sequence = self.numbering.map_or(0, |numbering| numbering.sequence.into());
+        let envelope = Envelope {
+            count: self.span,
+            first_sequence,
+            last_sequence: first_sequence + u64::from(self.span - 1),
+            deduplicated: false,
+            numbering: self.numbering,
+            ..Envelope::new(Format::Kafka, publish_time(self.max_time), producer, origin)
+        };
+        Entry { envelope, body: self.bytes }
+    }
+}
+
+/// A batch on its way to a reader, in two parts so that a stored one need not be copied.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    /// The base offset, the size and the leader epoch.
+    pub front: [u8; MAGIC_AT],
+    /// The rest.
+    pub rest: Bytes,
+}
+
+impl Placed {
+    fn new(offset: Offset, mut batch: Bytes) -> Self {
+        // All ones is "no leader epoch".
+        let mut front = [0xff; MAGIC_AT];
+        front[..8].copy_from_slice(&offset.to_be_bytes());
+        front[8..SIZED_FROM].copy_from_slice(&((batch.len() - SIZED_FROM) as u32).to_be_bytes());
+        batch.advance(MAGIC_AT);
+        Self { front, rest: batch }
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.front.len() + self.rest.len()
+    }
+
+    /// Whether it is compressed with Zstandard, which old readers lack.
+    pub fn is_zstd(&self) -> bool {
+        (&self.rest[CHECKED_FROM - MAGIC_AT..]).get_i16() & CODEC_BITS == Codec::Zstd as i16
+    }
+}
+
+/// Kafka's -1, "no time", is the epoch, and so is any other time before that.
+fn publish_time(time: i64) -> Timestamp {
+    Timestamp(time.max(0) as u64)
+}
+
+/// A publish time as Kafka's timestamp.
+pub fn timestamp(time: Timestamp) -> i64 {
+    time.0.try_into().unwrap_or(i64::MAX)
+}
+
+fn malformed(why: &str) -> Error {
+    Error::invalid(format!("malformed Kafka batch: {why}"))
+}

@@ -1,0 +1,119 @@
+//! Kafka's configs, and the policies that they stand for.
+
+use geminga_protocol::limits::ENTRY_BYTES_MAX;
+use geminga_protocol::policy::{EffectivePolicies, Limit, Policies};
+
+/// Sets a config's policies from its value, or says what the value must be.
+type Set = fn(&mut Policies, &str) -> Result<(), &'static str>;
+
+pub(super) struct Config {
+    /// Its name on a topic. It is empty if only a broker has it.
+    pub name: &'static str,
+    /// Its name on a broker, where it is the namespace's default and cannot be changed.
+    pub on_broker: &'static str,
+    /// The policies that hold it.
+    pub policies: &'static [&'static str],
+    pub show: fn(&EffectivePolicies) -> String,
+    /// Without this it can be given only the value that it has.
+    pub set: Option<Set>,
+}
+
+pub(super) const CLEANUP_POLICY: &str = "cleanup.policy";
+
+const fn fixed(
+    name: &'static str,
+    on_broker: &'static str,
+    show: fn(&EffectivePolicies) -> String,
+) -> Config {
+    Config { name, on_broker, policies: &[], show, set: None }
+}
+
+pub(super) const CONFIGS: &[Config] = &[
+    Config {
+        name: CLEANUP_POLICY,
+        on_broker: "log.cleanup.policy",
+        policies: &["compaction_bytes", "compacted_expires"],
+        show: |all| match (all.compaction_bytes, all.compacted_expires) {
+            (Limit::Unlimited, _) => "delete".into(),
+            (_, false) => "compact".into(),
+            (_, true) => "compact,delete".into(),
+        },
+        set: Some(set_cleanup),
+    },
+    Config {
+        name: "min.insync.replicas",
+        on_broker: "min.insync.replicas",
+        policies: &["ack_quorum"],
+        show: |all| all.ack_quorum.to_string(),
+        set: Some(|set, text| {
+            let count = positive(text)?.try_into().map_err(|_| "at most 255")?;
+            set.ack_quorum = Some(count);
+            Ok(())
+        }),
+    },
+    Config {
+        name: "retention.bytes",
+        on_broker: "log.retention.bytes",
+        policies: &["retention_bytes"],
+        show: |all| show_limit(all.retention_bytes),
+        set: Some(|set, text| limit(text).map(|limit| set.retention_bytes = Some(limit))),
+    },
+    Config {
+        name: "retention.ms",
+        on_broker: "log.retention.ms",
+        policies: &["retention_ms"],
+        show: |all| show_limit(all.retention_ms),
+        set: Some(|set, text| limit(text).map(|limit| set.retention_ms = Some(limit))),
+    },
+    Config {
+        name: "segment.bytes",
+        on_broker: "log.segment.bytes",
+        policies: &["ledger_bytes"],
+        show: |all| all.ledger_bytes.to_string(),
+        set: Some(|set, text| positive(text).map(|bytes| set.ledger_bytes = Some(bytes))),
+    },
+    Config {
+        name: "segment.ms",
+        on_broker: "log.roll.ms",
+        policies: &["ledger_age_ms"],
+        show: |all| all.ledger_age_ms.to_string(),
+        set: Some(|set, text| positive(text).map(|age| set.ledger_age_ms = Some(age))),
+    },
+    fixed("compression.type", "compression.type", |_| "producer".into()),
+    fixed("max.message.bytes", "message.max.bytes", |_| ENTRY_BYTES_MAX.to_string()),
+    fixed("message.timestamp.type", "log.message.timestamp.type", |_| "CreateTime".into()),
+    fixed("replication.factor", "default.replication.factor", |all| all.replicas.to_string()),
+    fixed("unclean.leader.election.enable", "unclean.leader.election.enable", |_| "false".into()),
+    fixed("", "auto.create.topics.enable", |all| all.auto_create.to_string()),
+    fixed("", "delete.topic.enable", |_| "true".into()),
+    fixed("", "num.partitions", |all| all.auto_create_partitions.to_string()),
+];
+
+/// A compacted topic is compacted after this many new bytes, or after a segment if that is less.
+const COMPACTION_BYTES: u64 = 64 << 20;
+
+fn set_cleanup(set: &mut Policies, text: &str) -> Result<(), &'static str> {
+    let words: Vec<_> = text.split(',').map(str::trim).collect();
+    if words.iter().any(|word| !["compact", "delete"].contains(word)) {
+        return Err("compact, delete or both");
+    }
+    let threshold = if words.contains(&"compact") { Limit::Max(COMPACTION_BYTES) } else { Limit::Unlimited };
+    (set.compaction_bytes, set.compacted_expires) = (Some(threshold), Some(words.contains(&"delete")));
+    Ok(())
+}
+
+fn limit(text: &str) -> Result<Limit, &'static str> {
+    match text.parse::<i64>() {
+        Ok(-1) => Ok(Limit::Unlimited),
+        Ok(max @ 0..) => Ok(Limit::Max(max as u64)),
+        _ => Err("a whole number, or -1 for no limit"),
+    }
+}
+
+fn show_limit(limit: Limit) -> String {
+    limit.get().map_or("-1".into(), |max| max.to_string())
+}
+
+fn positive(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|number| *number > 0).ok_or("a whole number above 0")
+}

@@ -1,0 +1,160 @@
+//! Fills a Fetch's reply with batches, within its byte limits and under credit.
+
+use std::time::Duration;
+
+use geminga_broker::{Page, PartitionHandle, Read};
+use geminga_entry::Entry;
+use geminga_entry::kafka::{Joiner, Placed, placeholder};
+use geminga_protocol::messaging::Position;
+use geminga_protocol::{Error, ErrorCode, Offset, Result};
+use geminga_runtime::{Credit, Share};
+
+use super::{Source, out_of_range};
+use crate::errors::{Code, Refusal};
+use crate::session::Session;
+
+/// The most in one reply, unless its first batch is larger.
+const REPLY_BYTES_MAX: usize = 4 << 20;
+/// librdkafka drops its connection over a reply of 100 MB, and would ask again for ever.
+const JOINED_BYTES_MAX: usize = 95 << 20;
+const ZSTD_VERSION_MIN: i16 = 10;
+
+pub(super) struct Filler<'a> {
+    session: &'a Session,
+    version: i16,
+    /// How much more the reply may take.
+    room: usize,
+    /// How much it has. The first batch goes in whatever its size, so that a reader is never stuck.
+    bytes: usize,
+    /// One credit covers every read: to wait for more while holding some could wait for ever.
+    credit: (Credit, usize),
+    unmetered: Share,
+}
+
+impl<'a> Filler<'a> {
+    pub fn new(session: &'a Session, version: i16, bytes_max: usize) -> Self {
+        let (room, unmetered) = (bytes_max.min(REPLY_BYTES_MAX), Share::new(usize::MAX));
+        Self { session, version, room, bytes: 0, credit: Default::default(), unmetered }
+    }
+
+    /// The credit for all that was read.
+    pub async fn finish(mut self) -> Credit {
+        self.cover(self.bytes).await;
+        self.credit.0.shrink_to(self.bytes);
+        self.credit.0
+    }
+
+    async fn cover(&mut self, bytes: usize) {
+        if bytes > self.credit.1 {
+            self.credit = Default::default();
+            self.credit = (self.session.reads.take(bytes).await, bytes);
+        }
+    }
+
+    /// The batches of one partition, from the one that holds its offset.
+    pub async fn read(&mut self, source: &Source) -> Result<Vec<Placed>, Refusal> {
+        let Source { partition, from, bytes_max } = source;
+        let (from, mut room) = (*from, self.room.min(*bytes_max));
+        if from >= partition.range().end || (room == 0 && self.bytes > 0) {
+            return Ok(Vec::new());
+        }
+        if self.bytes == 0 {
+            self.cover(self.room).await;
+        }
+        let read = Read { from, bytes_max: room, compacted: self.session.views.resume(partition, from) };
+        let page = self.page(partition, read).await.map_err(|error| refusal(partition, error))?;
+        // Retention may have passed the offset meanwhile, and the page would not say so.
+        if from < partition.readable().start {
+            return Err(out_of_range());
+        }
+
+        let (mut batches, mut next) = (Vec::new(), page.span.end);
+        for entry in &page.entries {
+            let envelope = &entry.envelope;
+            let messages = envelope.offsets_from(from).iter().map(|range| range.end - range.start).sum();
+            if messages == 0 {
+                continue;
+            }
+            let batch = match envelope.chunk.map(|_| Joiner::new(entry)) {
+                None => Some(entry.kafka_batch()),
+                Some(None) => continue,
+                Some(Some(joiner)) if self.bytes > 0 && joiner.value_bytes() > room as u64 => None,
+                Some(Some(joiner)) => {
+                    let whole = Box::pin(self.join(partition, entry, joiner, page.view_end)).await;
+                    let Some(whole) = whole.map_err(|error| refusal(partition, error))? else { continue };
+                    Some(whole)
+                }
+            };
+            let is_readable = |batch: &Placed| self.version >= ZSTD_VERSION_MIN || !batch.is_zstd();
+            if batches.is_empty() && !batch.as_ref().is_none_or(is_readable) {
+                return Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs version 10 of Fetch"));
+            }
+            let Some(batch) = batch.filter(|it| is_readable(it) && (self.bytes == 0 || it.bytes() <= room))
+            else {
+                next = envelope.offset.max(from);
+                // Later partitions would be read only to find the same.
+                self.room = if room == self.room { 0 } else { self.room };
+                break;
+            };
+            (room, self.room) = (room.saturating_sub(batch.bytes()), self.room.saturating_sub(batch.bytes()));
+            self.bytes += batch.bytes();
+            partition.delivered(entry, messages);
+            batches.push((batch, envelope.end()));
+        }
+
+        let next = batches.last().map_or(next, |(_, end)| *end);
+        self.session.views.pause(partition, next, page.view_end);
+        Ok(match batches.is_empty() && next > from {
+            true => vec![placeholder(next - 1)],
+            false => batches.into_iter().map(|(batch, _)| batch).collect(),
+        })
+    }
+
+    async fn page(&self, partition: &PartitionHandle, read: Read) -> Result<Page> {
+        partition.read(read, Duration::ZERO, &self.unmetered).await
+    }
+
+    /// The message that ends with `last`, whose earlier chunks may lie before the offset that was asked for.
+    async fn join(
+        &mut self,
+        partition: &PartitionHandle,
+        last: &Entry,
+        mut joiner: Joiner<'_>,
+        compacted: Option<Offset>,
+    ) -> Result<Option<Placed>> {
+        let (bytes, end) = (joiner.value_bytes(), last.envelope.offset);
+        let bytes_max = JOINED_BYTES_MAX.min(self.session.broker.budget().reads.size() * 3 / 2);
+        if bytes > bytes_max as u64 {
+            let why =
+                format!("it has {bytes} bytes, and a Kafka client gets {bytes_max} at most: use another");
+            return Ok(Some(last.kafka_stand_in(&Error::new(ErrorCode::TOO_LARGE, why))));
+        }
+        self.cover(bytes as usize).await;
+        let first = partition.locate(&Position::Offset(end)).await?;
+        // Only the log remembers where a message began that has other entries between its chunks.
+        let in_view = compacted.is_some() && first <= partition.range().start;
+        for mut from in [Some(first), in_view.then(|| partition.readable().start)].into_iter().flatten() {
+            while from < end {
+                let page = self.page(partition, Read { from, bytes_max: REPLY_BYTES_MAX, compacted }).await?;
+                page.entries
+                    .iter()
+                    .filter(|entry| entry.envelope.offset < end)
+                    .for_each(|entry| joiner.push(entry));
+                from = page.span.end;
+            }
+            if joiner.lacks_only_last() {
+                break;
+            }
+        }
+        Ok(joiner.finish())
+    }
+}
+
+fn refusal(partition: &PartitionHandle, error: Error) -> Refusal {
+    if error.code() != ErrorCode::DAMAGED {
+        return error.into();
+    }
+    // The reply has no room for the reason, and any other code would be retried in silence.
+    tracing::warn!("cannot read partition {} of {}: {error}", partition.index(), partition.topic().name);
+    Refusal::new(Code::CorruptMessage, error.to_string())
+}

@@ -1,0 +1,139 @@
+//! Produce and InitProducerId. Every ack level waits for the commit, since a reply has an offset in it.
+
+mod lanes;
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use geminga_entry::kafka::{Body, Codec};
+use geminga_protocol::{ErrorCode, TopicName};
+use geminga_security::Action;
+use tokio::time::Instant;
+
+pub(crate) use self::lanes::Producers;
+use crate::api::Request;
+use crate::errors::{Code, Refusal, code_of};
+use crate::session::Session;
+use crate::wire::{Parsed, Topics, Writer};
+
+/// Earlier versions carry the message sets of Kafka before 0.11.
+const VERSION_MIN: i16 = 3;
+const ZSTD_VERSION_MIN: i16 = 7;
+/// With less, a partition that has to be loaded would refuse the batches that wait for it.
+const TIMEOUT_MIN: Duration = Duration::from_secs(1);
+
+/// Hands a request's batches to their partitions, and returns the wait for its reply.
+pub(crate) async fn start(
+    session: &Session,
+    producers: &mut Producers,
+    request: Request,
+) -> Parsed<impl Future<Output = io::Result<Option<Writer>>> + use<>> {
+    let Request { version, mut body, mut credit, client_id, .. } = request;
+    let frame_bytes = body.bytes_left();
+    let is_transactional = version >= VERSION_MIN && body.nullable_string()?.is_some();
+    let (acks, timeout_ms) = (body.i16()?, body.i32()?);
+    let deadline = Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64).max(TIMEOUT_MIN);
+    let allowed = match acks {
+        _ if version < VERSION_MIN => Err(Refusal::new(Code::UnsupportedVersion, "upgrade the client")),
+        _ if is_transactional => Err(Refusal::no_transactions()),
+        -1..=1 => session.may(Action::Produce).await,
+        _ => Err(Refusal::new(Code::InvalidRequiredAcks, format!("acks is {acks}, and must be 0, 1 or -1"))),
+    };
+
+    let mut topics: Topics<_> = Vec::new();
+    for (name, batches) in body.topics(|body| Ok((body.i32()?, body.nullable_bytes()?)))? {
+        let topic = allowed.clone().and_then(|()| session.topic_name(&name));
+        let check = |(index, batch): (i32, Option<Bytes>)| {
+            (index, topic.clone().and_then(|topic| Ok((topic, receive(batch, version, frame_bytes)?))))
+        };
+        topics.push((name, batches.into_iter().map(check).collect()));
+    }
+    let wanted = topics.iter().flat_map(|(_, batches)| batches).filter_map(|(index, batch)| {
+        batch.as_ref().ok().map(|(topic, body)| ((topic.clone(), *index), body.numbering))
+    });
+    let wanted = producers.unattached(wanted);
+    if !wanted.is_empty() {
+        Box::pin(producers.attach(&session.broker, &client_id, wanted, deadline)).await;
+    }
+
+    let mut publish = |(index, batch): (i32, Result<(TopicName, Body), Refusal>)| {
+        (index, batch.and_then(|(topic, body)| producers.publish(&(topic, index), body, &mut credit)))
+    };
+    let pending: Topics<_> = topics
+        .into_iter()
+        .map(|(name, batches)| (name, batches.into_iter().map(&mut publish).collect()))
+        .collect();
+    Ok(async move {
+        let _credit = credit;
+        let mut topics = Vec::with_capacity(pending.len());
+        for (name, batches) in pending {
+            let mut outcomes = Vec::with_capacity(batches.len());
+            for (index, batch) in batches {
+                let outcome = async { batch?.outcome(deadline).await }.await;
+                match &outcome {
+                    // Closing the connection is the only way to tell such a producer to look again.
+                    Err(refusal) if acks == 0 => return Err(io::Error::other(refusal.message.clone())),
+                    Err(refusal) => tracing::debug!("refused a batch for {name}: {}", refusal.message),
+                    Ok(_) => {}
+                }
+                outcomes.push((index, outcome));
+            }
+            topics.push((name, outcomes));
+        }
+        Ok((acks != 0).then(|| reply(version, topics)))
+    })
+}
+
+fn receive(batch: Option<Bytes>, version: i16, frame_bytes: usize) -> Result<Body, Refusal> {
+    let mut batch = batch.unwrap_or_default();
+    // The tail cache counts an entry's own bytes, so that must not keep a much larger request in memory.
+    if batch.len() < frame_bytes / 2 {
+        batch = Bytes::copy_from_slice(&batch);
+    }
+    let body = Body::receive(batch).map_err(|error| match error.code() {
+        ErrorCode::DAMAGED => Refusal::new(Code::CorruptMessage, error.to_string()),
+        ErrorCode::INVALID => Refusal::new(Code::InvalidRecord, error.to_string()),
+        ErrorCode::UNSUPPORTED => Refusal::no_transactions(),
+        _ => error.into(),
+    })?;
+    match body.codec == Codec::Zstd && version < ZSTD_VERSION_MIN {
+        true => Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs version 7 of Produce")),
+        false => Ok(body),
+    }
+}
+
+fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>) -> Writer {
+    let mut out = Writer::default();
+    out.topics(topics, |out, (index, outcome)| {
+        out.i32(index).code(code_of(&outcome));
+        let (offset, log_start) =
+            outcome.map_or((-1, -1), |stored| (stored.offset as i64, stored.log_start as i64));
+        out.i64(offset);
+        if version >= 2 {
+            // No append time, so the producer's own timestamps stand.
+            out.i64(-1);
+        }
+        if version >= 5 {
+            out.i64(log_start);
+        }
+    });
+    if version >= 1 {
+        out.throttle();
+    }
+    out
+}
+
+/// Answers InitProducerId. An id is 63 random bits, so no two brokers or regions need agree on it.
+pub(crate) async fn new_id(session: &Session, mut request: Request) -> Parsed<Writer> {
+    let allowed = match request.body.nullable_string()? {
+        Some(_) => Err(Refusal::no_transactions()),
+        None => session.may(Action::Produce).await,
+    };
+    let mut out = Writer::default();
+    match allowed.map_err(|refusal| refusal.denied_as(Code::ClusterAuthorizationFailed)) {
+        Ok(()) => out.throttle().code(Code::None).i64((session.env.rng.u64() >> 1) as i64).i16(0),
+        Err(refusal) => out.throttle().code(refusal.code).i64(-1).i16(-1),
+    };
+    Ok(out)
+}

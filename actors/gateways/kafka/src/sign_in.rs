@@ -1,0 +1,138 @@
+//! The start of a connection: who the client is, and which namespace it sees.
+//!
+//! A client that wants SASL says so before any request but ApiVersions. Any other is known by its certificate,
+//! or is anonymous.
+
+use std::io;
+use std::time::Duration;
+
+use geminga_protocol::{Error, NamespaceName, Remedy, Result};
+use geminga_runtime::Share;
+use geminga_runtime::server::Arrival;
+use geminga_security::{Credentials, Guard, Principal};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use crate::api::{self, Api, Request};
+use crate::errors::{Code, Refusal};
+use crate::requests::Requests;
+use crate::wire::{Malformed, Output, Writer};
+
+const PLAIN: &str = "PLAIN";
+/// As the password of a user name that is only a namespace: go by the certificate, or be anonymous.
+const NO_PASSWORD: &str = "-";
+
+pub(crate) struct SignIn<'a, R, W> {
+    pub guard: &'a Guard,
+    pub arrival: &'a Arrival,
+    pub requests: &'a mut Requests<R>,
+    pub sink: &'a mut W,
+    /// Its patience is what a peer gets that does not read.
+    pub reads: &'a Share,
+}
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
+    /// Answers requests until it knows the client. `idle_max` is how long to wait for each.
+    pub async fn run(mut self, idle_max: Duration) -> io::Result<(Principal, NamespaceName)> {
+        if !self.guard.is_on() {
+            self.arrival.admit();
+        }
+        let mut has_mechanism = false;
+        loop {
+            let api = timeout(idle_max, self.requests.peek()).await??;
+            if !has_mechanism && !matches!(api, Api::ApiVersions | Api::SaslHandshake | Api::SaslAuthenticate)
+            {
+                let principal = self.guard.authenticate(Credentials::None, self.arrival).await;
+                return Ok((principal.map_err(io::Error::other)?, NamespaceName::public_default()));
+            }
+            let Request { version, correlation, mut body, .. } = self.requests.next().await?;
+            match (api, has_mechanism) {
+                (Api::ApiVersions, false) => self.reply(correlation, api::versions(version)).await?,
+                (Api::SaslHandshake, false) => {
+                    has_mechanism = body.string()? == PLAIN;
+                    let code = if has_mechanism { Code::None } else { Code::UnsupportedSaslMechanism };
+                    self.reply(correlation, mechanisms(code)).await?;
+                    if has_mechanism && version == 0 {
+                        let message = timeout(idle_max, self.requests.next_bare()).await??;
+                        let known = authenticate(self.guard, self.arrival, &message)
+                            .await
+                            .map_err(io::Error::other)?;
+                        self.reads.patiently(self.sink.write_u32(0)).await?;
+                        return self.reads.patiently(self.sink.flush()).await.map(|()| known);
+                    }
+                }
+                (Api::SaslAuthenticate, true) => {
+                    let known = authenticate(self.guard, self.arrival, &body.bytes()?).await;
+                    // A refusal is final to a client, and a closed connection is not.
+                    if !known.as_ref().is_err_and(|error| error.remedy() == Remedy::Retry) {
+                        let refuse =
+                            |error: &Error| Refusal::new(Code::SaslAuthenticationFailed, error.to_string());
+                        self.reply(correlation, verdict(version, &known.as_ref().map_err(refuse))).await?;
+                    }
+                    return known.map_err(io::Error::other);
+                }
+                _ => return Err(Malformed("it came out of turn").into()),
+            }
+        }
+    }
+
+    async fn reply(&mut self, correlation: i32, body: Writer) -> io::Result<()> {
+        let mut output = Output::default();
+        output.push(correlation, body);
+        output.flush(self.sink, self.reads).await
+    }
+}
+
+/// Answers either SASL request on a connection whose client is known already.
+pub(crate) fn too_late(request: &Request) -> Writer {
+    let refusal = Refusal::new(Code::IllegalSaslState, "the connection has signed in already: make another");
+    match request.api {
+        Api::SaslHandshake => mechanisms(refusal.code),
+        _ => verdict::<()>(request.version, &Err(refusal)),
+    }
+}
+
+fn mechanisms(code: Code) -> Writer {
+    let mut out = Writer::default();
+    out.code(code).array([PLAIN], |out, name| _ = out.string(name));
+    out
+}
+
+fn verdict<T>(version: i16, outcome: &Result<T, Refusal>) -> Writer {
+    let mut out = Writer::default();
+    out.outcome(outcome).bytes(&[]);
+    if version >= 1 {
+        // No lifetime: the connection is closed when its credentials lapse.
+        out.i64(0);
+    }
+    out
+}
+
+async fn authenticate(
+    guard: &Guard,
+    arrival: &Arrival,
+    message: &[u8],
+) -> Result<(Principal, NamespaceName)> {
+    let (namespace, credentials) = read_plain(message)?;
+    Ok((guard.authenticate(credentials, arrival).await?, namespace))
+}
+
+/// Reads `[identity] NUL user NUL password`. The user is `NAME`, `TENANT/NAMESPACE/NAME`, or `TENANT/NAMESPACE`
+/// with a token as its password.
+fn read_plain(message: &[u8]) -> Result<(NamespaceName, Credentials)> {
+    let fields: Vec<_> = str::from_utf8(message).unwrap_or_default().splitn(4, '\0').collect();
+    let &[identity, user, password] = &fields[..] else {
+        return Err(Error::invalid("a PLAIN message is a user name and a password"));
+    };
+    if !identity.is_empty() && identity != user {
+        return Err(Error::invalid("one user cannot act as another: leave the authorization id out"));
+    }
+    Ok(match user.match_indices('/').nth(1) {
+        Some((at, _)) => (user[..at].parse()?, Credentials::password(&user[at + 1..], password)),
+        None if !user.contains('/') => {
+            (NamespaceName::public_default(), Credentials::password(user, password))
+        }
+        None if password == NO_PASSWORD => (user.parse()?, Credentials::None),
+        None => (user.parse()?, Credentials::token(password)),
+    })
+}

@@ -1,0 +1,69 @@
+"""An idempotent producer and a reader, while a broker goes."""
+
+from confluent_kafka.admin import NewTopic
+from frames import WireCase, batch
+from kafka.protocol.metadata import MetadataRequest
+from support import PATIENCE_S, ask, eventually, geminga, numbered, report
+
+
+def place(message):
+    return message.partition(), message.offset(), message.value()
+
+
+class Cluster(WireCase):
+    def leaders(self):
+        """The Kafka address of each partition's owner."""
+        reply = self.wire().call(
+            MetadataRequest(topics=[MetadataRequest.MetadataRequestTopic(name=self.topic)]), 8
+        )
+        addresses = {broker.node_id: f"{broker.host}:{broker.port}" for broker in reply.brokers}
+        return [addresses.get(partition.leader_id) for partition in reply.topics[0].partitions]
+
+    def test_a_broker_is_killed(self):
+        self.topic = "killed"
+        made = self.admin().create_topics([NewTopic(self.topic, 4, 3, config={"min.insync.replicas": "2"})])
+        made[self.topic].result(PATIENCE_S)
+        leaders, survivor = self.leaders(), "{}:{}".format(*self.broker.socket.getpeername())
+        owners = [it["owner"] for it in report("topic", "describe", self.topic)["partition_details"]]
+        self.assertEqual((len(set(leaders)), len(set(zip(leaders, owners, strict=True)))), (2, 2))
+
+        # A batch that the doomed broker stores, and that its producer will send again.
+        moving = next(index for index, leader in enumerate(leaders) if leader != survivor)
+        repeated = batch([b"-1"], 7, 0, 0)
+        self.assertEqual(self.produce(repeated, moving), (6, -1))
+        self.broker = self.wire(leaders[moving])
+        self.assertEqual(self.produce(repeated, moving), (0, 0))
+
+        quick = {"retry_backoff_max_ms": 200, "reconnect_backoff_max_ms": 200, "log_level": 0}
+        producer, results = (
+            self.producer(enable_idempotence=True, batch_num_messages=7, linger_ms=0, **quick),
+            [],
+        )
+        reader = self.reader(partitions=4, **quick)
+
+        def send(numbers):
+            for value in numbered(numbers):
+                producer.produce(
+                    self.topic, value, partition=int(value) % 4, on_delivery=lambda *it: results.append(it)
+                )
+
+        send(range(100))
+        read = self.receive(reader, 101)
+        send(range(100, 8000))
+        eventually("it was under way", lambda: producer.poll(0) >= 0 and len(results) > 500)
+        ask("kill a broker")
+        send(range(8000, 9000))
+        self.assertEqual(producer.flush(2 * PATIENCE_S), 0)
+        self.assertEqual([error for error, _ in results if error], [])
+
+        read += self.receive(reader, 8900)
+        self.assertEqual(
+            sorted(map(place, read)), sorted([(moving, 0, b"-1"), *(place(it) for _, it in results)])
+        )
+        for partition in range(4):
+            values = [it.value() for it in read if it.partition() == partition and it.value() != b"-1"]
+            self.assertEqual(values, numbered(range(partition, 9000, 4)))
+        self.assertEqual(len(geminga("read", self.topic).split()), 9001)
+        self.assertEqual(self.leaders(), [survivor] * 4)
+        self.broker = self.wire()
+        self.assertEqual(self.produce(repeated, moving), (0, 0))
