@@ -11,10 +11,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::PATIENCE;
 
-/// The `geminga` program with these space-separated arguments, and none of the caller's `GEMINGA_*` variables.
+/// The `geminga` program with these space-separated arguments, and none of the caller's settings for it.
 pub fn geminga(arguments: &str) -> Command {
     let mut command = Command::new(program());
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("GEMINGA_")) {
+    let is_setting = |name: &str| name.starts_with("GEMINGA_") || name.starts_with("OTEL_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
         command.env_remove(name);
     }
     command.args(arguments.split_whitespace());

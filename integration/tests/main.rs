@@ -14,3 +14,4 @@ mod pulsar;
 mod schemas;
 mod security;
 mod sim;
+mod telemetry;

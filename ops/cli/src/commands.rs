@@ -10,9 +10,11 @@ use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCo
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
 use crate::keys::{AuthCommand, Tls};
+use crate::log::LogFormat;
 use crate::produce::Produce;
 use crate::receive::{Consume, Read};
 use crate::server::{Dev, Serve, settings};
+use crate::trace::traced;
 use crate::usage::{Usage, one_line};
 
 const SERVER_COMMANDS: [&str; 2] = ["dev", "serve"];
@@ -72,8 +74,8 @@ impl Command {
         match self {
             Self::Dev(dev) => dev.run().await,
             Self::Serve(serve) => serve.run().await,
-            Self::Produce(produce) => produce.run().await,
-            Self::Consume(consume) => consume.run().await,
+            Self::Produce(produce) => traced(async |tracer| produce.run(tracer).await).await,
+            Self::Consume(consume) => traced(async |tracer| consume.run(tracer).await).await,
             Self::Read(read) => read.run().await,
             Self::Topic(Group { command, cx }) => command.run(cx).await,
             Self::Subscription(Group { command, cx }) => command.run(cx).await,
@@ -95,10 +97,12 @@ impl Command {
         }
     }
 
-    pub fn log_filter(&self) -> String {
+    pub fn log(&self) -> (String, LogFormat) {
         match self {
-            Self::Dev(Dev { node, .. }) | Self::Serve(Serve { node, .. }) => node.log.clone(),
-            _ => std::env::var("GEMINGA_LOG").unwrap_or_else(|_| "warn".into()),
+            Self::Dev(Dev { node, .. }) | Self::Serve(Serve { node, .. }) => {
+                (node.log.clone(), node.log_format)
+            }
+            _ => (std::env::var("GEMINGA_LOG").unwrap_or_else(|_| "warn".into()), LogFormat::Text),
         }
     }
 }

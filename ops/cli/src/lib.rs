@@ -7,20 +7,20 @@ mod connect;
 mod credentials;
 mod input;
 mod keys;
+mod log;
 mod produce;
 mod receive;
 mod schema;
 mod server;
 mod signals;
 mod terminal;
+mod trace;
 mod usage;
 mod values;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use tracing_subscriber::EnvFilter;
 
 use crate::usage::Usage;
 
@@ -40,21 +40,11 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let command = commands::parse()?;
-    start_log(command.log_filter())?;
+    let (filter, format) = command.log();
+    log::start(&filter, format)?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(command.run());
     // All that must finish has, and a thread that is stuck on a disk must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-fn start_log(filter: String) -> Result<(), Usage> {
-    // The spans of these two libraries halve the rate of calls, so only naming them turns them on.
-    let filter = EnvFilter::try_new(format!("warn,tarpc=off,ractor=off,{filter}")).map_err(|error| {
-        Usage(format!("{filter:?} is not a log filter ({error}): use a level such as info"))
-    })?;
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    // Reporting a closed stderr on stderr would panic.
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
-    Ok(())
 }

@@ -50,6 +50,8 @@ pub struct NodeConfig {
     pub shutdown_time_max: Duration,
     /// For a region of one node, a delay that a proxy adds to each way of its links.
     pub link_delay: Option<Duration>,
+    /// What it exports over OTLP.
+    pub telemetry: geminga_telemetry::Settings,
 }
 
 impl NodeConfig {
@@ -72,6 +74,7 @@ impl NodeConfig {
             idle_timeout: Broker::IDLE_TIMEOUT_DEFAULT,
             shutdown_time_max: Duration::from_secs(20),
             link_delay: None,
+            telemetry: Default::default(),
         }
     }
 

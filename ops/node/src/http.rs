@@ -4,14 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn;
 use axum::routing::get;
 use geminga_admin::AdminApi;
 use geminga_broker::Broker;
 use tokio::sync::watch;
 
-use crate::metrics;
+use crate::monitor::Monitor;
 use crate::node::Phase;
 use crate::web::monitors_only;
 
@@ -28,13 +27,9 @@ pub fn open(phase: watch::Receiver<Phase>) -> Router {
 }
 
 /// The others. Each checks the rights of the request's principal.
-pub fn guarded(broker: Arc<OnceLock<Broker>>, admin: &AdminApi) -> Router {
-    let lookup = geminga_gateway_pulsar::http::routes(broker.clone());
-    let metrics = move || async move {
-        let text =
-            metrics::gather(broker.get()).await.map(|text| ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text));
-        text.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")))
-    };
+pub fn guarded(broker: Arc<OnceLock<Broker>>, monitor: Monitor, admin: &AdminApi) -> Router {
+    let lookup = geminga_gateway_pulsar::http::routes(broker);
+    let metrics = move || monitor.scrape();
     let routes = Router::new().route("/metrics", get(metrics).route_layer(from_fn(monitors_only)));
     routes.merge(lookup).merge(admin.routes())
 }

@@ -11,7 +11,7 @@ mod directory;
 mod host;
 mod http;
 mod listen;
-mod metrics;
+mod monitor;
 mod node;
 mod peers;
 mod ports;

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::broker::BrokerRole;
 use crate::client::own_client;
 use crate::listen::Listeners;
+use crate::monitor::Monitor;
 use crate::root::Root;
 use crate::web::{self, Hosts};
 use crate::{Disk, Endpoint, NodeConfig, NodeError, Resources, http};
@@ -45,6 +46,7 @@ pub struct Node {
     storage: Option<LocalNode>,
     broker: Option<Broker>,
     geo: Option<Geo>,
+    monitor: Monitor,
     phase: watch::Sender<Phase>,
     shutdown_time_max: Duration,
 }
@@ -61,12 +63,14 @@ impl Node {
         }
         let (root, phase) = (Root::spawn(config.region.as_str()), watch::Sender::new(Phase::Starting));
         let budget = Budget::new(config.memory_bytes);
+        let monitor = Monitor::start(&config, &mut resources, &addresses, &budget, root.0.tree());
         let geo = crate::broker::geo(&config, &resources, &budget).filter(|_| config.role.has_broker());
 
         // First, so that `/health` answers during a long recovery.
         let (admin, measured) = (AdminApi::default(), Arc::new(OnceLock::new()));
         {
-            let (open, guarded) = (http::open(phase.subscribe()), http::guarded(measured.clone(), &admin));
+            let (open, guarded) =
+                (http::open(phase.subscribe()), http::guarded(measured.clone(), monitor.clone(), &admin));
             let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
             let (guard, hosts) = (guard.clone(), Hosts::of(&config));
             root.graft(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
@@ -100,6 +104,7 @@ impl Node {
             admin.attach(Backend { catalog, guard, admin: client.admin(), addresses });
             broker = Some(measured.get_or_init(|| started).clone());
         }
+        monitor.attach(storage.clone(), broker.clone());
 
         let (joined, starting) =
             (join_region(resources.metadata, storage.clone(), broker.clone(), geo.clone()), phase.clone());
@@ -113,7 +118,7 @@ impl Node {
         };
         root.graft(|cx| cx.spawn(announce)).await?;
         let NodeConfig { region, shutdown_time_max, .. } = config;
-        Ok(Self { root, region, addresses, storage, broker, geo, phase, shutdown_time_max })
+        Ok(Self { root, region, addresses, storage, broker, geo, monitor, phase, shutdown_time_max })
     }
 
     /// Waits until the node is a member of its region, for as long as the metadata store is away.
@@ -162,6 +167,7 @@ impl Node {
                 Err(_) => tracing::warn!("storage did not stop in time: its next start will recover the log"),
             }
         }
+        drop(timeout_at(start + time, self.monitor.close()).await);
         self.root.0.stop();
         self.root.0.ended().await;
         sealed

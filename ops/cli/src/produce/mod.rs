@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use geminga_client::{Bytes, Client, Producer, Routing, Schema};
+use geminga_client::{Bytes, Client, Producer, Routing, Schema, TraceContext};
+use geminga_runtime::trace::Tracer;
 use indicatif::ProgressBar;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -21,10 +22,11 @@ use crate::input::{Format, Input, Item};
 use crate::schema::Encoder;
 use crate::signals::first_stop;
 use crate::terminal::{note, progress, report};
+use crate::trace::Sends;
 use crate::values::plural;
 
 impl Produce {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, tracer: Tracer) -> Result<()> {
         let options = self.input.options()?;
         let (name, source, bytes) = self.open_input()?;
         let (mut schema, client) = (self.schema.load()?, self.connection.open().await?);
@@ -38,8 +40,15 @@ impl Produce {
         let (mut interrupted, numbered) = (first_stop()?, self.message.first_sequence.is_some());
         let bar = progress(bytes, "{binary_bytes} read, {binary_bytes_per_sec}, {msg}");
 
-        let feed =
-            Feed { producer: producer.clone(), flags: self.message, encoder, name, stop: Arc::default() };
+        let (sends, confirmations) = Sends::start(tracer, self.topic.clone(), &self.message.headers).unzip();
+        let feed = Feed {
+            producer: producer.clone(),
+            flags: self.message,
+            encoder,
+            sends,
+            name,
+            stop: Arc::default(),
+        };
         let (stop, runtime, reading) = (feed.stop.clone(), Handle::current(), bar.clone());
         let (done, mut fed) = oneshot::channel();
         // Not a task: a read of stdin cannot be cancelled, and must not keep the process from ending.
@@ -69,6 +78,9 @@ impl Produce {
             never = show_confirmed(&bar, &producer) => match never {},
         };
         bar.finish_and_clear();
+        if let Some(confirmations) = confirmations {
+            confirmations.end().await;
+        }
 
         let (confirmed, duplicates) = (producer.confirmed(), producer.duplicates());
         if let Some(producer) = Arc::into_inner(producer).filter(|_| result.is_ok()) {
@@ -155,6 +167,7 @@ struct Feed {
     producer: Arc<Producer>,
     flags: MessageFlags,
     encoder: Option<Encoder>,
+    sends: Option<Sends>,
     name: String,
     stop: Arc<AtomicBool>,
 }
@@ -190,8 +203,14 @@ impl Feed {
         if let Some(key) = &flags.ordering_key {
             message = message.ordering_key(key);
         }
+        let traced = self.sends.as_ref().and_then(|sends| Some((sends, sends.begin()?)));
         for (name, value) in &flags.headers {
-            message = message.header(name, value);
+            if traced.is_none() || name != TraceContext::HEADER {
+                message = message.header(name, value);
+            }
+        }
+        if let Some((_, span)) = &traced {
+            message = message.trace_context(span.context());
         }
         if let Some(time) = flags.event_time {
             message = message.event_time(time);
@@ -209,7 +228,10 @@ impl Feed {
             message =
                 message.sequence(first.checked_add(index).context("the sequence has run out of numbers")?);
         }
-        message.send().await?;
+        let confirmation = message.send().await?;
+        if let Some((sends, span)) = traced {
+            sends.queued(span, &confirmation);
+        }
         Ok(())
     }
 }

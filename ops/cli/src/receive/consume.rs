@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use geminga_client::{Bytes, ChunkOverflow, Client, ClientName, Consumer, Delivery, NamespaceName, Position};
 use geminga_client::{SubscriptionName, SubscriptionType, TopicName};
+use geminga_runtime::trace::{Span, Tracer};
 use tokio::time::Instant;
 
 use super::output::{Format, Output};
@@ -131,7 +132,7 @@ enum AckMode {
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(1);
 
 impl Consume {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, tracer: Tracer) -> Result<()> {
         let is_shared = matches!(self.kind, SubscriptionType::Shared | SubscriptionType::KeyShared);
         let (cumulative, has_slots) = (self.ack == AckMode::Cumulative, !self.key_slots.is_empty());
         refuse_if(cumulative && is_shared, "--ack cumulative needs --type exclusive or failover")?;
@@ -143,7 +144,7 @@ impl Consume {
 
         let client = self.connection.open().await?;
         let mut consumer = self.open(&client).await?;
-        let printed = self.print(&client, &mut consumer).await;
+        let printed = self.print(&client, &mut consumer, &tracer).await;
         let dropped = consumer.stats().chunked_dropped;
         let closed =
             consumer.close().await.context("the last acks may be lost, so their messages may come again");
@@ -171,7 +172,7 @@ impl Consume {
         Ok(span >= idle && asked.elapsed() < idle.max(ANSWER_TIME_MAX))
     }
 
-    async fn print(&self, client: &Client, consumer: &mut Consumer) -> Result<()> {
+    async fn print(&self, client: &Client, consumer: &mut Consumer, tracer: &Tracer) -> Result<()> {
         let mut attached = Instant::now();
         let (mut output, mut unsettled) = (Output::new(self.format), Vec::new());
         let (mut interrupted, counter) = (first_stop()?, super::counter(self.count));
@@ -188,9 +189,16 @@ impl Consume {
             } else if self.is_idle(client, consumer, &mut attached).await? {
                 break;
             }
-            let mut readable = Ok(());
+            let (mut readable, mut spans) = (Ok(()), Vec::new());
             while let Some(delivery) = next.take() {
+                let span =
+                    tracer.is_on().then(|| crate::trace::process(tracer, &delivery, &self.subscription));
                 readable = output.push(&delivery).await;
+                match span.flatten() {
+                    Some(span) if readable.is_ok() => spans.push(span),
+                    Some(span) => span.end_as(&readable),
+                    None => {}
+                }
                 if readable.is_ok() {
                     unsettled.push(delivery);
                     left -= 1;
@@ -202,6 +210,7 @@ impl Consume {
             }
             counter.inc(unsettled.len() as u64);
             unsettled.drain(..).try_for_each(|delivery| self.settle(&delivery))?;
+            spans.into_iter().for_each(Span::end);
             readable?;
         }
         Ok(())

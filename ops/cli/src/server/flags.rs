@@ -24,6 +24,9 @@ pub struct NodeFlags {
     /// What to log on stderr: a level, or a list such as warn,geminga_broker=debug
     #[arg(long, value_name = "FILTER", default_value = "warn")]
     pub log: String,
+    /// How log lines are written
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    pub log_format: crate::log::LogFormat,
     /// Exit when stdin closes. This is how the benchmark's server cannot outlive the benchmark
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
@@ -91,6 +94,7 @@ impl NodeFlags {
             ports: ports.offset(self.port_offset).map_err(|error| Usage(error.to_string()))?,
             memory_bytes: self.memory_budget as usize - Host::PROGRAM_BYTES,
             idle_timeout: self.unload_after,
+            telemetry: crate::trace::settings()?,
             shutdown_time_max: self.shutdown_timeout,
             ..NodeConfig::clustered(region)
         };
