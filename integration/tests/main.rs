@@ -6,6 +6,7 @@ mod client;
 mod cluster;
 mod containers;
 mod crash;
+mod export;
 mod geo;
 mod kafka;
 mod messaging;

@@ -9,20 +9,27 @@ use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::Chunk;
 use tokio::time::Instant;
 
-use crate::{Error, Offset, Result};
+use crate::{Error, ErrorCode, Offset, Result};
 
 /// What to keep of unfinished messages. One alone is kept whatever its size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caps {
     pub messages: usize,
     pub bytes: u64,
+    /// The largest value that is joined. A larger one comes out as an error.
+    pub value_bytes: u64,
     /// How long a message may wait for its next chunk.
     pub expiry: Duration,
 }
 
 impl Default for Caps {
     fn default() -> Self {
-        Self { messages: 100, bytes: 512 << 20, expiry: Duration::from_secs(3600) }
+        Self {
+            messages: 100,
+            bytes: 512 << 20,
+            value_bytes: MESSAGE_BYTES_MAX,
+            expiry: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -100,7 +107,7 @@ impl<K: PartialEq> Assembler<K> {
         partial.offsets.push(offset);
         (partial.next.index, partial.touched) = (chunk.index.saturating_add(1), now);
         if let Ok(value) = &mut partial.value
-            && let Err(error) = append(value, &chunk, batch)
+            && let Err(error) = append(value, &chunk, batch, self.caps.value_bytes)
         {
             partial.value = Err(error);
         }
@@ -139,7 +146,12 @@ impl<K: PartialEq> Assembler<K> {
     }
 }
 
-fn append(Value { bytes: value, packed }: &mut Value, chunk: &Chunk, batch: &Bytes) -> Result<()> {
+fn append(
+    Value { bytes: value, packed }: &mut Value,
+    chunk: &Chunk,
+    batch: &Bytes,
+    bytes_max: u64,
+) -> Result<()> {
     let batch = Batch::open(batch)?;
     let piece = batch.records().next().and_then(|record| record.value).unwrap_or_default();
     let size = (value.len() + piece.len()) as u64;
@@ -148,6 +160,11 @@ fn append(Value { bytes: value, packed }: &mut Value, chunk: &Chunk, batch: &Byt
         || (chunk.is_last() && size < chunk.total_bytes)
     {
         return Err(Error::invalid("its chunks do not add up to the size that they state"));
+    }
+    let largest = chunk.total_bytes.max(packed.map_or(0, |packed| packed.bytes.into()));
+    if largest > bytes_max {
+        let message = format!("it has {largest} bytes, over the limit of {bytes_max}");
+        return Err(Error::new(ErrorCode::TOO_LARGE, message));
     }
     value.reserve_exact(chunk.total_bytes as usize - value.len());
     value.extend_from_slice(piece);

@@ -74,6 +74,11 @@ impl Client {
         ReaderBuilder::new(self.cluster.clone(), topic)
     }
 
+    /// Opens a topic for reading fixed ranges in whole batches, and leaves no trace. The topic must exist.
+    pub async fn scan(&self, topic: &str) -> Result<crate::scan::Scan> {
+        crate::scan::Scan::open(&self.cluster, topic).await
+    }
+
     /// Loads the latest value of each key of a topic, and keeps it up to date. The topic must exist.
     pub async fn table<T: Codec>(&self, topic: &str) -> Result<Table<T>> {
         Table::open(self.cluster.clone(), topic).await

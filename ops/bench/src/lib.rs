@@ -2,6 +2,7 @@
 
 mod consume;
 mod disk;
+mod export;
 mod latency;
 mod link;
 mod machine;
@@ -20,9 +21,10 @@ use geminga_client::{Acks, Compression};
 use serde::Serialize;
 
 pub use disk::DiskSpeed;
+pub use export::{ExportReport, Exported, run_export};
 pub use latency::Percentiles;
 pub use link::{LinkReport, run_link};
-pub use machine::Machine;
+pub use machine::{Machine, peak_memory_bytes};
 pub use payload::MESSAGE_BYTES_MIN;
 pub use report::{Flow, Report};
 pub use run::run;

@@ -33,6 +33,11 @@ impl Machine {
     }
 }
 
+/// The most memory that this process has held, where the system tells.
+pub fn peak_memory_bytes() -> Option<u64> {
+    memory_field("/proc/self/status", "VmHWM")
+}
+
 /// A size in a file of `/proc`, in bytes.
 pub(crate) fn memory_field(file: &str, name: &str) -> Option<u64> {
     Some(field(file, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)

@@ -28,6 +28,7 @@ const TWO_REGIONS_MEMORY_BYTES: u64 = 2 * Budget::BYTES_DEFAULT as u64;
   geminga bench --size 100 --consumers 0
   geminga bench --rate 50000 --duration 30s     # latency
   geminga bench --backlog
+  geminga bench --export                        # exports, and publishing beside one
   geminga bench --url 127.0.0.1:7650 --consume-url 127.0.0.1:7660 --rate 1000
   geminga bench --round-trip 150ms              # a link between two regions")]
 pub struct Bench {
@@ -89,6 +90,9 @@ pub struct Bench {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     #[arg(conflicts_with_all = ["url", "backlog", "consumers", "acks", "replicas"])]
     round_trip: Option<Duration>,
+    /// Measure exports of a tenth of the messages and of all, and publishing at --rate with and without one
+    #[arg(long, conflicts_with_all = ["url", "backlog", "consumers", "round_trip"])]
+    export: bool,
     /// A directory on the disk to measure, for scratch files [default: . without --url]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -121,6 +125,15 @@ impl Bench {
         };
         let run = async {
             let (plan, state) = (self.plan()?, state.clone());
+            if self.export {
+                let (serve, export) =
+                    (own_server("serve", self.memory_budget)?, || own_server("export", None));
+                let result =
+                    geminga_bench::run_export(plan, serve, export, &self.own_directory(), command, state)
+                        .await?;
+                bar.finish_and_clear();
+                return report(self.json, &result, || result.to_string());
+            }
             let Some(round_trip) = self.round_trip else {
                 let result = geminga_bench::run(plan, self.target()?, command, state).await?;
                 bar.finish_and_clear();

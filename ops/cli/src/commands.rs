@@ -9,6 +9,7 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
+use crate::export::Export;
 use crate::keys::{AuthCommand, Tls};
 use crate::log::LogFormat;
 use crate::produce::Produce;
@@ -39,6 +40,8 @@ pub enum Command {
     Consume(Consume),
     /// Print a topic's messages with no subscription
     Read(Read),
+    /// Write a topic's messages as Arrow or Parquet
+    Export(Export),
     /// Manage topics
     Topic(Group<TopicCommand>),
     /// Manage subscriptions
@@ -77,6 +80,7 @@ impl Command {
             Self::Produce(produce) => traced(async |tracer| produce.run(tracer).await).await,
             Self::Consume(consume) => traced(async |tracer| consume.run(tracer).await).await,
             Self::Read(read) => read.run().await,
+            Self::Export(export) => export.run().await,
             Self::Topic(Group { command, cx }) => command.run(cx).await,
             Self::Subscription(Group { command, cx }) => command.run(cx).await,
             Self::Schema(Group { command, cx }) => command.run(cx).await,

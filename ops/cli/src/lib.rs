@@ -5,6 +5,7 @@ mod bench;
 mod commands;
 mod connect;
 mod credentials;
+mod export;
 mod input;
 mod keys;
 mod log;

@@ -1,9 +1,10 @@
 //! The flags that name a schema, and checking what `produce` is given against one.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use geminga_client::{Schema, SchemaKind};
@@ -47,14 +48,19 @@ impl SchemaFlags {
             )?;
             return Ok(Some(from_text(kind, "", properties)?));
         };
-        let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(2 * SCHEMA_BYTES_MAX as u64).read_to_string(&mut text))
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        let schema = from_text(kind, text.trim_start_matches('\u{feff}'), properties)
-            .and_then(|schema| Parsed::new(&schema).map(|_| schema));
-        Ok(Some(schema.with_context(|| path.display().to_string())?))
+        read(path, kind, properties).map(Some)
     }
+}
+
+/// The schema that a file defines, which is valid.
+pub fn read(path: &Path, kind: SchemaKind, properties: BTreeMap<String, String>) -> Result<Schema> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(2 * SCHEMA_BYTES_MAX as u64).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let schema = from_text(kind, text.trim_start_matches('\u{feff}'), properties)
+        .and_then(|schema| Parsed::new(&schema).map(|_| schema));
+    schema.with_context(|| path.display().to_string())
 }
 
 fn property(text: &str) -> Result<(String, String), &'static str> {

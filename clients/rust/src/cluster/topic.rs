@@ -62,6 +62,10 @@ impl Topic {
         }
     }
 
+    pub fn id(&self) -> TopicId {
+        self.known.lock().id
+    }
+
     pub fn partitions(&self) -> u32 {
         self.known.lock().owners.len() as u32
     }

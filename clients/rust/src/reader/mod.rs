@@ -2,6 +2,7 @@
 
 mod builder;
 mod partition;
+pub mod scan;
 mod span;
 mod table;
 

@@ -66,6 +66,62 @@ impl Plan {
         Topic::fan_out(self.partitions.clone().unwrap_or_else(|| (0..topic.partitions()).collect()), span)
             .await
     }
+
+    /// `DETACHED` means that the span's offsets are another region's, or from before this one was rebuilt.
+    pub async fn fetch(&self, span: &Span, from: Offset, bytes_max: u32, wait_ms: u32) -> Result<Fetched> {
+        let compacted = self.compacted.then_some(span.view_end);
+        let request =
+            |partition| Fetch { partition, from, bytes_max, wait_ms, compacted, origin: span.origin.clone() };
+        let fetched = fetch(&self.topic, span.partition, self.patience(), request).await?;
+        if span.origin.as_ref().is_some_and(|origin| *origin != fetched.origin) {
+            return Err(Error::new(ErrorCode::DETACHED, "the partition has other offsets now"));
+        }
+        Ok(fetched)
+    }
+
+    fn patience(&self) -> Patience {
+        if self.follow { Patience::Forever } else { self.topic.cluster.patience() }
+    }
+
+    /// Reads a message whose first chunks were let go or lie before the start, looking twice as far back
+    /// each time.
+    pub async fn look_back(&self, span: &Span, last: Chunk, offset: Offset, caps: Caps) -> Result<Found> {
+        let oldest = locate(&self.topic, span.partition, Position::Earliest).await?;
+        let mut distance = u64::from(last.index).max(1);
+        loop {
+            let start = offset.saturating_sub(distance).max(oldest);
+            let (mut from, mut chunks) = (start, Assembler::new(caps));
+            while from <= offset {
+                let fetched = self.fetch(span, from, FETCH_BYTES, 0).await?;
+                for delivery in &fetched.deliveries {
+                    if let Some(chunk) = delivery.chunk.filter(|chunk| chunk.message == last.message)
+                        && let Step::Whole(value) =
+                            chunks.push((), chunk, delivery.offset, &delivery.batch.0, Instant::now())
+                    {
+                        return Ok(if delivery.offset == offset {
+                            Found::Whole(value)
+                        } else {
+                            Found::Repeat
+                        });
+                    }
+                }
+                from = fetched.next.max(from + 1);
+            }
+            if start == oldest {
+                return Ok(Found::Expired);
+            }
+            distance = distance.saturating_mul(2);
+        }
+    }
+}
+
+/// What lies behind a last chunk.
+pub(super) enum Found {
+    Whole(Joined),
+    /// The message has an earlier last chunk.
+    Repeat,
+    /// Its first chunks are no longer kept.
+    Expired,
 }
 
 /// What the application's side of a reader is told.
@@ -135,7 +191,7 @@ impl Fetcher {
     async fn step(&self, span: &mut Span, behind: bool, arrivals: &mut Vec<Arrival>) -> Result<bool> {
         let share = FETCH_BYTES.min(FETCHES_MAX * FETCH_BYTES / self.plan.topic.partitions());
         let (bytes_max, wait_ms) = if behind { (FETCH_BYTES, 0) } else { (share, WAIT_MS) };
-        let fetched = self.fetch(span, span.from, bytes_max, wait_ms).await?;
+        let fetched = self.plan.fetch(span, span.from, bytes_max, wait_ms).await?;
         (span.origin, span.view_end) = (Some(fetched.origin), fetched.view_end.unwrap_or(span.view_end));
         for mut delivery in fetched.deliveries {
             if !span.narrow(&mut delivery) {
@@ -156,32 +212,17 @@ impl Fetcher {
         Ok(fetched.next < fetched.end)
     }
 
-    /// `DETACHED` means that the span's offsets are another region's, or from before this one was rebuilt.
-    async fn fetch(&self, span: &Span, from: Offset, bytes_max: u32, wait_ms: u32) -> Result<Fetched> {
-        let compacted = self.plan.compacted.then_some(span.view_end);
-        let request =
-            |partition| Fetch { partition, from, bytes_max, wait_ms, compacted, origin: span.origin.clone() };
-        let fetched = fetch(&self.plan.topic, span.partition, self.patience(), request).await?;
-        if span.origin.as_ref().is_some_and(|origin| *origin != fetched.origin) {
-            return Err(Error::new(ErrorCode::DETACHED, "the partition has other offsets now"));
-        }
-        Ok(fetched)
-    }
-
     async fn resume(&self, span: &mut Span) -> Result<()> {
         self.chunks.lock().forget(&span.partition);
         let bookmark = &span.bookmark;
         let call = |link: Link<MessagingClient>, partition| async move {
             answer(link.resume(context(), partition, bookmark.clone()).await)
         };
-        let resumed = self.plan.topic.at_owner(span.partition, self.patience(), Repeat::Safe, call).await?;
+        let resumed =
+            self.plan.topic.at_owner(span.partition, self.plan.patience(), Repeat::Safe, call).await?;
         span.resume(resumed);
         span.view_end = Offset::MAX;
         Ok(())
-    }
-
-    fn patience(&self) -> Patience {
-        if self.plan.follow { Patience::Forever } else { self.plan.topic.cluster.patience() }
     }
 
     /// The whole message, if `delivery` is the last chunk of a message whose other chunks are still kept.
@@ -195,36 +236,11 @@ impl Fetcher {
         };
         match step {
             Step::Whole(value) => Ok(Some(value)),
-            Step::Ignored if chunk.is_last() => self.look_back(span, chunk, delivery.offset).await,
+            Step::Ignored if chunk.is_last() => {
+                let found = self.plan.look_back(span, chunk, delivery.offset, Caps::default()).await?;
+                Ok(if let Found::Whole(value) = found { Some(value) } else { None })
+            }
             Step::Ignored | Step::Held => Ok(None),
-        }
-    }
-
-    /// Reads a message whose first chunks were let go or lie before the start, looking twice as far back
-    /// each time.
-    async fn look_back(&self, span: &Span, last: Chunk, offset: Offset) -> Result<Option<Joined>> {
-        let oldest = locate(&self.plan.topic, span.partition, Position::Earliest).await?;
-        let mut distance = u64::from(last.index).max(1);
-        loop {
-            let start = offset.saturating_sub(distance).max(oldest);
-            let (mut from, mut chunks) = (start, Assembler::new(Caps::default()));
-            while from <= offset {
-                let fetched = self.fetch(span, from, FETCH_BYTES, 0).await?;
-                for delivery in &fetched.deliveries {
-                    if let Some(chunk) = delivery.chunk.filter(|chunk| chunk.message == last.message)
-                        && let Step::Whole(value) =
-                            chunks.push((), chunk, delivery.offset, &delivery.batch.0, Instant::now())
-                    {
-                        // An earlier last chunk means that this one is a repeat.
-                        return Ok((delivery.offset == offset).then_some(value));
-                    }
-                }
-                from = fetched.next.max(from + 1);
-            }
-            if start == oldest {
-                return Ok(None);
-            }
-            distance = distance.saturating_mul(2);
         }
     }
 }

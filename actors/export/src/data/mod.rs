@@ -1,0 +1,149 @@
+//! The typed column `data`: where its shape comes from, and how each value is read for it.
+//!
+//! Every value is read as JSON. One that was written as Avro is first decoded by its own schema.
+
+mod avro;
+mod infer;
+mod json;
+mod numbers;
+mod scalars;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod typed;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use geminga_client::scan::Scan;
+use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
+use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_schema::Parsed;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub(crate) use self::infer::Inference;
+pub(crate) use self::shape::Shape;
+pub(crate) use self::typed::Typed;
+
+/// A result whose error is a reason for the column `error`.
+type Why<T = ()> = std::result::Result<T, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Typing {
+    pub shape: Shape,
+    pub source: Source,
+}
+
+/// Where a shape came from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Source {
+    Registered,
+    Inferred,
+    /// The user gave a schema. This is it, if values that name none are Avro and not JSON.
+    Given(Option<String>),
+}
+
+impl Typing {
+    /// One shape for all of a topic's Avro and JSON versions, if it has any.
+    pub fn registered(versions: &[SchemaInfo], settled: Option<Shape>) -> Result<Option<Self>> {
+        let mut merged = None;
+        for info in versions {
+            if let Some(shape) = Decoder::new(&info.schema)?.written {
+                merged.get_or_insert(Shape::Null).merge(shape, false);
+            }
+        }
+        let shape = match (settled, merged) {
+            (Some(mut settled), Some(merged)) => {
+                settled.merge(merged, true);
+                Some(settled)
+            }
+            (settled, merged) => settled.or(merged),
+        };
+        Ok(shape.map(|shape| Self { shape, source: Source::Registered }))
+    }
+
+    pub fn given(definition: &str, is_avro: bool, settled: Option<Shape>) -> Result<Self> {
+        let given = Decoder::new(&Schema::avro(definition))?.written.unwrap_or(Shape::Json);
+        let mut shape = settled.unwrap_or(Shape::Null);
+        if let Some(field) = shape.merge(given, true) {
+            let advice = "keep its type, or export to another directory";
+            return Err(Error::invalid(format!("earlier files have another type for data{field}: {advice}")));
+        }
+        Ok(Self { shape, source: Source::Given(is_avro.then(|| definition.into())) })
+    }
+}
+
+/// Reads the values of one schema version.
+#[derive(Debug, Default)]
+pub(crate) struct Decoder {
+    /// Unless they are JSON already.
+    avro: Option<Parsed>,
+    /// What their schema says, such as the unit of a time.
+    written: Option<Shape>,
+    /// Why none can be read.
+    fault: Option<String>,
+}
+
+impl Decoder {
+    fn new(schema: &Schema) -> Result<Self> {
+        if !matches!(schema.kind, SchemaKind::Avro | SchemaKind::Json) {
+            return Ok(Self::default());
+        }
+        let avro = Some(Parsed::new(schema)?).filter(|_| schema.kind == SchemaKind::Avro);
+        Ok(Self { avro, written: Some(avro::shape_of(&schema.data)), fault: None })
+    }
+
+    /// A value as JSON that is known to be well formed.
+    pub fn json<'a>(&self, value: &'a [u8], bytes_max: usize) -> Why<Cow<'a, RawValue>> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        if value.len() > bytes_max {
+            return Err(format!("the value has {} bytes, and at most {bytes_max} are parsed", value.len()));
+        }
+        let json = match &self.avro {
+            Some(avro) => {
+                let decoded = avro.decode(value).map_err(|error| error.to_string())?;
+                serde_json::value::to_raw_value(&decoded).map(Cow::Owned)
+            }
+            None => serde_json::from_slice(value).map(Cow::Borrowed),
+        };
+        json.map_err(|error| format!("the value is not JSON: {error}"))
+    }
+}
+
+/// The decoder of each version that has come up.
+pub(crate) struct Decoders {
+    /// For values that name no schema, and for all if nothing is typed.
+    plain: Arc<Decoder>,
+    known: Option<BTreeMap<SchemaVersion, Arc<Decoder>>>,
+}
+
+impl Decoders {
+    pub fn new(typing: Option<&Typing>) -> Result<Self> {
+        let plain = match typing.map(|typing| &typing.source) {
+            Some(Source::Given(Some(definition))) => Decoder::new(&Schema::avro(definition))?,
+            _ => Decoder::default(),
+        };
+        Ok(Self { plain: Arc::new(plain), known: typing.map(|_| BTreeMap::new()) })
+    }
+
+    pub async fn of(&mut self, scan: &Scan, version: Option<SchemaVersion>) -> Result<Arc<Decoder>> {
+        let Some((known, version)) = self.known.as_mut().zip(version) else { return Ok(self.plain.clone()) };
+        if let Some(decoder) = known.get(&version) {
+            return Ok(decoder.clone());
+        }
+        let decoder = match scan.schema(version).await {
+            // Such a schema says nothing of what is in the value.
+            Ok(info) if info.schema.kind == SchemaKind::Bytes => self.plain.clone(),
+            Ok(info) => Arc::new(Decoder::new(&info.schema)?),
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => {
+                Arc::new(Decoder { fault: Some(error.to_string()), ..Decoder::default() })
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(known.entry(version).or_insert(decoder).clone())
+    }
+}

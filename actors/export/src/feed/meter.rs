@@ -1,0 +1,70 @@
+//! Keeps a broker's exports within their share of its memory.
+//!
+//! Pages and joined messages have half of the share each. A feed holds page credit while it waits for the other
+//! kind, and never the reverse, so feeds cannot wait for each other in a circle.
+
+use std::sync::Arc;
+
+use geminga_client::scan::{Page, Scan, Slice};
+use geminga_protocol::Result;
+use geminga_runtime::{Credit, Share};
+
+use super::Limits;
+
+const PAGE_BYTES: usize = 1 << 20;
+/// A page, the record batch that is made of it, and that batch's encoding.
+const COPIES: usize = 3;
+
+pub(crate) struct Meter {
+    pages: Share,
+    joined: Share,
+    value_bytes: u64,
+    /// Each feed that waits for credit holds a clone.
+    waiting: Arc<()>,
+}
+
+impl Meter {
+    pub fn new(share: &Share) -> Self {
+        Self {
+            pages: share.part(2),
+            joined: share.part(2),
+            value_bytes: share.size() as u64,
+            waiting: Arc::new(()),
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { batch_bytes: PAGE_BYTES, value_bytes: self.value_bytes, parsed_bytes: 5 << 20 }
+    }
+
+    /// Whether credit that is held keeps anyone waiting.
+    pub fn is_short(&self) -> bool {
+        Arc::strong_count(&self.waiting) > 1
+    }
+
+    pub(super) async fn page(&self, scan: &Scan, slice: &Slice) -> Result<(Page, Credit)> {
+        let mut bytes = PAGE_BYTES;
+        loop {
+            let credit = self.for_page(bytes).await;
+            let page = scan.page(slice, PAGE_BYTES as u32).await?;
+            if page.bytes <= 2 * bytes {
+                return Ok((page, credit));
+            }
+            // It is one large batch, which must not be held while its credit is waited for.
+            bytes = page.bytes;
+        }
+    }
+
+    pub(super) async fn for_page(&self, bytes: usize) -> Credit {
+        self.take(&self.pages, COPIES * bytes.max(PAGE_BYTES)).await
+    }
+
+    pub(super) async fn for_joined(&self, bytes: u64) -> Credit {
+        self.take(&self.joined, 2 * bytes as usize).await
+    }
+
+    async fn take(&self, half: &Share, bytes: usize) -> Credit {
+        let _waiting = self.waiting.clone();
+        half.take(bytes.min(half.size())).await
+    }
+}

@@ -1,0 +1,191 @@
+//! Reads a plan's offsets in order, and hands them on in parcels that need no more waiting.
+
+mod ahead;
+mod meter;
+mod parcel;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use geminga_client::scan::{Delivery, Page, Scan, Slice};
+use geminga_protocol::batch::BatchHeader;
+use geminga_protocol::limits::MESSAGE_BYTES_MAX;
+use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_runtime::Credit;
+
+use self::ahead::Ahead;
+pub(crate) use self::meter::Meter;
+use self::parcel::Entry;
+pub(crate) use self::parcel::{Parcel, Row, Walk};
+use crate::data::Decoders;
+use crate::plan::Plan;
+
+/// How reading is paced.
+#[derive(Clone)]
+pub(crate) enum Pace {
+    /// Well ahead, for a process that does nothing else.
+    Ahead,
+    /// A page at a time under credit, for a broker.
+    Metered(Arc<Meter>),
+}
+
+/// The sizes that go with a pace.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// A record batch passes this only with a single row.
+    pub batch_bytes: usize,
+    /// The largest value that is read.
+    pub value_bytes: u64,
+    /// The largest value that is parsed.
+    pub parsed_bytes: usize,
+}
+
+impl Pace {
+    pub fn limits(&self) -> Limits {
+        match self {
+            Self::Ahead => {
+                Limits { batch_bytes: 2 << 20, value_bytes: MESSAGE_BYTES_MAX, parsed_bytes: 64 << 20 }
+            }
+            Self::Metered(meter) => meter.limits(),
+        }
+    }
+
+    pub async fn page_credit(&self) -> Credit {
+        match self {
+            Self::Ahead => Credit::default(),
+            Self::Metered(meter) => meter.for_page(0).await,
+        }
+    }
+}
+
+enum Pages {
+    Ahead(Ahead),
+    /// With what is left to read.
+    Metered(Arc<Meter>, VecDeque<Slice>),
+}
+
+pub(crate) struct Feed {
+    scan: Scan,
+    plan: Arc<Plan>,
+    pages: Pages,
+    decoders: Decoders,
+    /// What is left of the present page.
+    page: Option<Page>,
+    page_credit: Credit,
+    joined_credit: Credit,
+}
+
+impl Feed {
+    pub fn new(scan: Scan, plan: Arc<Plan>, pace: Pace) -> Result<Self> {
+        let slices = plan.slices.iter().filter(|slice| !slice.offsets.is_empty()).cloned().collect();
+        let pages = match pace {
+            Pace::Ahead => Pages::Ahead(Ahead::new(scan.clone(), slices)),
+            Pace::Metered(meter) => Pages::Metered(meter, slices),
+        };
+        let (decoders, (page, page_credit, joined_credit)) =
+            (Decoders::new(plan.typing.as_ref())?, Default::default());
+        Ok(Self { scan, plan, pages, decoders, page, page_credit, joined_credit })
+    }
+
+    /// The next run of batches, or the next chunked message. The credit for the parcel before it returns.
+    pub async fn next(&mut self) -> Result<Option<Parcel>> {
+        self.joined_credit = Credit::default();
+        let mut page = match self.page.take() {
+            Some(page) => page,
+            None => match self.next_page().await? {
+                Some(page) => page,
+                None => return Ok(None),
+            },
+        };
+        page.deliveries.retain(|delivery| self.may_hold_rows(delivery));
+        let plain = page.deliveries.iter().take_while(|delivery| delivery.chunk.is_none()).count();
+        let mut entries = VecDeque::new();
+        for delivery in page.deliveries.drain(..plain.max(1).min(page.deliveries.len())) {
+            let joined = match delivery.chunk {
+                None => None,
+                Some(_) => match self.join(&page.slice, &delivery).await? {
+                    None => continue,
+                    joined => joined,
+                },
+            };
+            let decoder = self.decoders.of(&self.scan, delivery.schema).await?;
+            entries.push_back(Entry::new(page.slice.partition, delivery, joined, decoder));
+        }
+        let end = page.deliveries.first().map_or(page.slice.offsets.end, |next| next.wanted[0].start);
+        let offsets = std::mem::replace(&mut page.slice.offsets.start, end)..end;
+        let expired = std::mem::take(&mut page.expired);
+        let parcel =
+            Parcel { plan: self.plan.clone(), partition: page.slice.partition, offsets, expired, entries };
+        self.page = Some(page).filter(|page| !page.deliveries.is_empty());
+        Ok(Some(parcel))
+    }
+
+    /// Says that the last parcel is gone, and only this much that was made of it is still in memory.
+    pub fn keep_only(&mut self, bytes: usize) {
+        if self.page.is_none() {
+            self.page_credit.shrink_to(bytes);
+        }
+    }
+
+    async fn next_page(&mut self) -> Result<Option<Page>> {
+        self.page_credit = Credit::default();
+        let (meter, slices) = match &mut self.pages {
+            Pages::Ahead(ahead) => return ahead.next().await,
+            Pages::Metered(meter, slices) => (meter, slices),
+        };
+        let Some(slice) = slices.front_mut() else { return Ok(None) };
+        let page;
+        (page, self.page_credit) = meter.page(&self.scan, slice).await?;
+        slice.offsets.start = page.slice.offsets.end;
+        slices.pop_front_if(|slice| slice.offsets.is_empty());
+        Ok(Some(page))
+    }
+
+    /// Spares opening a batch, or joining a message, that is not wanted.
+    fn may_hold_rows(&self, delivery: &Delivery) -> bool {
+        let filter = &self.plan.filter;
+        let is_in_time = |header: BatchHeader| match header.count {
+            1 => filter.admits(header.max_time),
+            _ => filter.since.is_none_or(|since| header.max_time >= since),
+        };
+        filter.origins.as_ref().is_none_or(|origins| origins.contains(&delivery.origin.region))
+            && BatchHeader::parse(&delivery.batch.0).map_or(true, is_in_time)
+    }
+
+    async fn join(
+        &mut self,
+        slice: &Slice,
+        last: &Delivery,
+    ) -> Result<Option<Result<geminga_client::Bytes>>> {
+        let Pages::Metered(meter, _) = &self.pages else {
+            return self.scan.join(slice, last, MESSAGE_BYTES_MAX).await;
+        };
+        // A value that was compressed before it was cut is larger than its chunks say.
+        let bytes_max = meter.limits().value_bytes;
+        let mut bytes = last.chunk.map_or(0, |chunk| chunk.total_bytes).min(bytes_max);
+        loop {
+            let credit = meter.for_joined(bytes).await;
+            match self.scan.join(slice, last, bytes).await? {
+                Some(Err(error)) if error.code() == ErrorCode::TOO_LARGE && bytes < bytes_max => {
+                    bytes = bytes_max
+                }
+                joined => {
+                    self.joined_credit = credit;
+                    return Ok(joined);
+                }
+            }
+        }
+    }
+}
+
+/// Does work that takes milliseconds where it holds up no connection.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(failed)?
+}
+
+/// The error for a task of the export that panicked or was ended.
+pub(crate) fn failed(error: tokio::task::JoinError) -> Error {
+    Error::unavailable(format!("the export broke off: {error}"))
+}

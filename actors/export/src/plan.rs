@@ -1,0 +1,153 @@
+//! Turns a request into fixed offsets and columns.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use geminga_client::Client;
+use geminga_client::scan::{Scan, Slice};
+use geminga_protocol::{Error, ErrorCode, Region, Result, Timestamp, TopicId, TopicName};
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Inference, Shape, Source, Typing};
+use crate::feed::{Feed, Pace, Walk, off_thread};
+use crate::{Column, Parse, Progress, Request};
+
+/// How many partitions are looked at together.
+const LOCATES_MAX: usize = 8;
+
+/// All that decides the rows and their schema. A Flight ticket is one of these.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub topic: TopicName,
+    pub topic_id: TopicId,
+    pub slices: Vec<Slice>,
+    pub filter: Filter,
+    pub columns: Vec<Column>,
+    /// Set if `columns` has [`Column::Data`].
+    pub typing: Option<Typing>,
+    pub skip_expired: bool,
+}
+
+/// What offsets alone cannot select.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Filter {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub origins: Option<BTreeSet<Region>>,
+}
+
+impl Filter {
+    #[inline]
+    pub fn admits(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
+    }
+}
+
+/// A request and its open topic.
+pub(crate) struct Planner<'a> {
+    pub client: &'a Client,
+    pub request: &'a Request,
+    pub scan: Scan,
+    pub pace: Pace,
+}
+
+impl<'a> Planner<'a> {
+    pub async fn open(client: &'a Client, request: &'a Request, pace: Pace) -> Result<Self> {
+        request.check()?;
+        Ok(Self { client, request, scan: client.scan(request.topic.as_str()).await?, pace })
+    }
+
+    /// Fixes each partition's offsets.
+    pub async fn slices(&self) -> Result<Vec<Slice>> {
+        let all = || (0..self.scan.partitions()).collect();
+        let slices = stream::iter(self.request.partitions.clone().unwrap_or_else(all));
+        slices.map(|partition| self.slice(partition)).buffered(LOCATES_MAX).try_collect().await
+    }
+
+    async fn slice(&self, partition: u32) -> Result<Slice> {
+        let (request, _credit) = (self.request, self.pace.page_credit().await);
+        let mut slice = self.scan.extent(partition, request.compacted).await?;
+        let (mut start, mut end) = (slice.offsets.start, slice.offsets.end);
+        start = start.max(request.start_offset.unwrap_or(0));
+        end = end.min(request.end_offset.unwrap_or(end));
+        // The index of times covers only the log, and a compacted view may reach further back.
+        if let Some(since) = request.since.filter(|_| slice.view_end.unwrap_or(0) == 0) {
+            start = start.max(self.scan.published_from(partition, since).await?);
+        }
+        if let Some(horizon) = request.horizon() {
+            end = end.min(self.scan.published_from(partition, horizon).await?);
+        }
+        slice.offsets = start.min(end)..end;
+        Ok(slice)
+    }
+
+    /// Fixes the columns. `settled` is what earlier files have for `data`, which may only grow.
+    pub async fn plan(
+        &self,
+        slices: Vec<Slice>,
+        settled: Option<Shape>,
+        progress: &Progress,
+    ) -> Result<Plan> {
+        let request = self.request;
+        let mut plan = Plan {
+            topic: request.topic.clone(),
+            topic_id: self.scan.topic_id(),
+            slices,
+            filter: Filter { since: request.since, until: request.until, origins: request.origins.clone() },
+            columns: request.columns.clone().unwrap_or_else(|| Column::ALL.into()),
+            typing: None,
+            skip_expired: request.skip_expired,
+        };
+        plan.typing = match (request.parse, &request.schema) {
+            _ if !plan.columns.contains(&Column::Data) => None,
+            (Some(Parse::None), _) => None,
+            (parse, Some(schema)) => Some(Typing::given(schema, parse == Some(Parse::Avro), settled)?),
+            (Some(_), None) => Some(self.infer(&plan, settled, progress).await?),
+            (None, None) => {
+                Typing::registered(&self.client.admin().list_schemas(request.topic.as_str()).await?, settled)?
+            }
+        };
+        if plan.typing.is_none() && request.columns.is_none() {
+            plan.columns.retain(|column| !matches!(column, Column::Data | Column::Error));
+        } else if plan.typing.is_none() && plan.columns.contains(&Column::Data) {
+            let advice = "parse its values as JSON, or give a schema";
+            let message = format!("nothing types the column data of {}: {advice}", request.topic);
+            return Err(Error::new(ErrorCode::INVALID, message));
+        }
+        if (request.keep_unreadable || plan.typing.is_some()) && !plan.columns.contains(&Column::Error) {
+            plan.columns.push(Column::Error);
+        }
+        Ok(plan)
+    }
+
+    /// Reads every selected value, so that no field is missed for coming late.
+    async fn infer(&self, plan: &Plan, settled: Option<Shape>, progress: &Progress) -> Result<Typing> {
+        let typing = |shape| Typing { shape, source: Source::Inferred };
+        let plan = Arc::new(Plan { typing: Some(typing(Shape::Null)), ..plan.clone() });
+        progress.begin(true, plan.offsets());
+        let mut feed = Feed::new(self.scan.clone(), plan, self.pace.clone())?;
+        let (mut inference, bytes_max) = (Inference::new(settled), self.pace.limits().parsed_bytes);
+        while let Some(mut parcel) = feed.next().await? {
+            progress.done.fetch_add(parcel.offsets.end - parcel.offsets.start, Relaxed);
+            let observe = move || {
+                parcel.walk(|row| {
+                    if let Some(Ok(json)) = row.value().map(|value| row.decoder().json(value, bytes_max)) {
+                        inference.observe(&json);
+                    }
+                    Ok::<_, Error>(Walk::On)
+                })?;
+                Ok(inference)
+            };
+            inference = off_thread(observe).await?;
+        }
+        Ok(typing(inference.finish()))
+    }
+}
+
+impl Plan {
+    pub fn offsets(&self) -> u64 {
+        self.slices.iter().map(|slice| slice.offsets.end.saturating_sub(slice.offsets.start)).sum()
+    }
+}

@@ -1,0 +1,173 @@
+//! Reading fixed ranges of offsets in whole batches, for tools that copy a topic.
+//!
+//! A [`Scan`] keeps no position and reads nothing ahead, so its user decides how much is in memory. It stays in the
+//! region that it was opened in.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use geminga_protocol::messaging::Delivery;
+use serde::{Deserialize, Serialize};
+
+use super::partition::{Found, Plan};
+use super::span::Span;
+use crate::chunks::Caps;
+use crate::cluster::{Cluster, Topic};
+use crate::position::locate;
+use crate::{Bytes, Error, ErrorCode, Offset, Origin, Position, Result, SchemaInfo, SchemaVersion};
+use crate::{Timestamp, TopicId, TopicName};
+
+/// One life of a topic, open for reading. Clones share it.
+#[derive(Clone)]
+pub struct Scan {
+    topic: Arc<Topic>,
+    id: TopicId,
+}
+
+/// Some offsets of one partition. It can be stored, or sent to another process that is to read it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Slice {
+    /// The partition.
+    pub partition: u32,
+    /// The partition's own origin, which these offsets belong to.
+    pub origin: Origin,
+    /// The offsets.
+    pub offsets: Range<Offset>,
+    /// Where the compacted view ends, if that is to be read.
+    pub view_end: Option<Offset>,
+}
+
+/// What one fetch brought.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// The offsets that it speaks for, from where the slice starts.
+    pub slice: Slice,
+    /// Those of them that retention has removed.
+    pub expired: Range<Offset>,
+    /// The batches, in order. Of a chunked message only the last chunk is here, for [`Scan::join`].
+    pub deliveries: Vec<Delivery>,
+    /// The size of all that was fetched.
+    pub bytes: usize,
+}
+
+impl Scan {
+    pub(crate) async fn open(cluster: &Arc<Cluster>, topic: &str) -> Result<Self> {
+        let topic = Arc::new(Topic::open(cluster, topic.parse()?, false).await?.pinned());
+        Ok(Self { id: topic.id(), topic })
+    }
+
+    /// The topic's name.
+    pub fn topic(&self) -> &TopicName {
+        &self.topic.name
+    }
+
+    /// The topic's life.
+    pub fn topic_id(&self) -> TopicId {
+        self.id
+    }
+
+    /// How many partitions it has.
+    pub fn partitions(&self) -> u32 {
+        self.topic.partitions()
+    }
+
+    /// All that a partition holds now: its log, or with `compacted` its compacted view and the log after that.
+    pub async fn extent(&self, partition: u32, compacted: bool) -> Result<Slice> {
+        let first = self.plan(compacted).fetch(&Span::new(partition, 0, Offset::MAX), 0, 1, 0).await?;
+        let wanted = first.deliveries.first().and_then(|delivery| delivery.wanted.first());
+        let offsets = wanted.map_or(first.next, |wanted| wanted.start).min(first.end)..first.end;
+        // An empty partition answers with what was asked.
+        let view_end = first.view_end.map(|end| if end == Offset::MAX { 0 } else { end });
+        Ok(Slice { partition, origin: first.origin, offsets, view_end })
+    }
+
+    /// The first offset in a partition's log whose publish time is `time` or later. Earlier times may follow it.
+    pub async fn published_from(&self, partition: u32, time: Timestamp) -> Result<Offset> {
+        locate(&self.topic, partition, Position::Time(time)).await
+    }
+
+    /// Reads the front of a slice that is not empty: about `bytes_max`, and at least one batch.
+    pub async fn page(&self, slice: &Slice, bytes_max: u32) -> Result<Page> {
+        let Range { start, end } = slice.offsets;
+        let view_end = slice.view_end.unwrap_or(0);
+        let mut span = span(slice);
+        if start < view_end {
+            // Only so does the answer tell of a newer view, which lacks what messages past the slice replaced.
+            span.view_end = Offset::MAX;
+        }
+        let fetched = self.plan(slice.view_end.is_some()).fetch(&span, start, bytes_max, 0).await;
+        let mut fetched = fetched.map_err(|error| self.explain(slice, error))?;
+        let fault = |code, what: String| {
+            Err(Error::new(code, format!("partition {} of {} {what}", slice.partition, self.topic())))
+        };
+        if start < view_end && fetched.view_end != slice.view_end {
+            return fault(ErrorCode::BUSY, "was compacted while it was read: start again".into());
+        }
+        if fetched.next <= start {
+            return fault(ErrorCode::INVALID, format!("has no offset {start}: it ends at {}", fetched.end));
+        }
+        let bytes = fetched.deliveries.iter().map(|delivery| delivery.batch.0.len()).sum();
+        fetched.deliveries.retain_mut(|delivery| span.narrow(delivery));
+        let next = fetched.next.min(end);
+        let first = fetched.deliveries.first().map_or(next, |delivery| delivery.wanted[0].start);
+        fetched.deliveries.retain(|delivery| delivery.chunk.is_none_or(|chunk| chunk.is_last()));
+        Ok(Page {
+            slice: Slice { offsets: start..next, ..slice.clone() },
+            expired: start.max(view_end).min(first)..first,
+            deliveries: fetched.deliveries,
+            bytes,
+        })
+    }
+
+    /// The value of the message that a page's last chunk ends, wherever its other chunks are, or why it has none
+    /// within `bytes_max`. `None` if the chunk is no message of its own, as when it was stored twice.
+    pub async fn join(
+        &self,
+        slice: &Slice,
+        last: &Delivery,
+        bytes_max: u64,
+    ) -> Result<Option<Result<Bytes>>> {
+        let Some(chunk) = last.chunk else { return Ok(None) };
+        let (plan, caps) =
+            (self.plan(slice.view_end.is_some()), Caps { value_bytes: bytes_max, ..Caps::default() });
+        let found = plan.look_back(&span(slice), chunk, last.offset, caps).await;
+        Ok(match found.map_err(|error| self.explain(slice, error))? {
+            Found::Whole(joined) => Some(joined.value),
+            Found::Repeat => None,
+            Found::Expired => Some(Err(Error::new(ErrorCode::NOT_FOUND, "its first chunks have expired"))),
+        })
+    }
+
+    /// The schema that a [`Delivery`] names.
+    pub async fn schema(&self, version: SchemaVersion) -> Result<Arc<SchemaInfo>> {
+        self.topic.writer_schema(version).await
+    }
+
+    fn plan(&self, compacted: bool) -> Plan {
+        Plan { topic: self.topic.clone(), partitions: None, follow: false, compacted }
+    }
+
+    fn explain(&self, slice: &Slice, error: Error) -> Error {
+        if error.code() != ErrorCode::DETACHED {
+            return error;
+        }
+        let (partition, topic, origin) = (slice.partition, self.topic(), &slice.origin);
+        Error::invalid(format!(
+            "partition {partition} of {topic} does not have the offsets of {origin}: start again"
+        ))
+    }
+}
+
+fn span(slice: &Slice) -> Span {
+    let whole = Span::new(slice.partition, slice.offsets.start, slice.offsets.end);
+    Span { origin: Some(slice.origin.clone()), view_end: slice.view_end.unwrap_or(0), ..whole }
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").field("topic", self.topic()).finish_non_exhaustive()
+    }
+}
