@@ -7,6 +7,7 @@
 mod data;
 mod feed;
 mod files;
+pub mod flight;
 
 mod plan;
 mod request;

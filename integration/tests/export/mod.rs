@@ -2,9 +2,12 @@
 
 mod sample;
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
-use geminga_integration::{Process, Server, geminga, passes, python_test};
+use geminga_integration::cluster::{Cluster, Layout};
+use geminga_integration::{Keys, Process, Secured, Server, Signal, geminga, passes, python_test};
+use serde_json::json;
 
 use crate::messaging::chunks::Chunker;
 
@@ -81,6 +84,49 @@ async fn chunks_on_both_sides_of_a_checkpoint_make_one_row() {
         test.write("done\n");
     }
     passes(test);
+}
+
+#[tokio::test]
+async fn flight_serves_what_was_selected() {
+    run_on_sample("flights.Single").await;
+}
+
+#[test]
+fn flight_keeps_to_its_share_of_memory() {
+    let server = Server::start("serve --region us --memory-budget 256MiB");
+    passes(Process::spawn(&mut python("flights.SmallBudget", &server)));
+}
+
+#[tokio::test]
+async fn flight_sends_readers_to_each_partitions_owner() {
+    let layout = Layout { storage: 1, flags: "--default-replicas 1", ..Layout::default() };
+    let mut cluster = Cluster::start(layout).await;
+    let location = |broker: &Server| (broker.url(), format!("grpc://{}", broker.flight_address(0)));
+    let locations = json!(cluster.brokers.iter().map(location).collect::<BTreeMap<_, _>>());
+    let mut command = python("flights.Cluster", &cluster.brokers[0]);
+    let mut test = Process::spawn(command.env("FLIGHT_URLS", locations.to_string()));
+    test.wait_for_stdout("please stop the second broker");
+    cluster.brokers[1].stop(Signal::TERM).ok();
+    test.write("done\n");
+    passes(test);
+}
+
+#[test]
+fn flight_needs_tls_credentials_and_the_right_to_consume() {
+    let secured = Secured::start("serve --region us");
+    for topic in ["open", "acme/private/open"] {
+        secured.run("root", &format!("produce {topic}"), "hello").ok();
+    }
+    let Secured { server, keys } = &secured;
+    let tokens: BTreeMap<_, _> =
+        Keys::ROLES.into_iter().chain(["guest"]).map(|role| (role, keys.token(role))).collect();
+    let (certificate, password) = (keys.certificate("reader"), Keys::password("reader"));
+    let keys = json!({"ca": keys.ca(), "tokens": tokens, "certificate": certificate, "password": password});
+    let mut command = python("flights.Secured", server);
+    command
+        .env("FLIGHT_URL", format!("grpc+tls://{}", server.flight_address(0)))
+        .env("KEYS", keys.to_string());
+    passes(Process::spawn(&mut command));
 }
 
 #[test]

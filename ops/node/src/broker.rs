@@ -80,7 +80,8 @@ impl BrokerRole {
         if let Some((geo, port)) = geo.zip(listeners.get(Endpoint::Peer)) {
             geo.start(broker.clone(), port.listener.clone(), &port.advertised, cx);
         }
-        drop(listeners.ports(&[Endpoint::Flight]));
+        let ports = listeners.ports(&[Endpoint::Flight]);
+        geminga_export::flight::start(broker.clone(), client, ports, cx);
         let ports = listeners.ports(&[Endpoint::Native, Endpoint::NativeTls]);
         geminga_gateway_native::start(broker.clone(), ports, cx);
         let ports = listeners.ports(&[Endpoint::Pulsar, Endpoint::PulsarTls]);

@@ -12,6 +12,8 @@ use geminga_runtime::{Credit, Share};
 use super::Limits;
 
 const PAGE_BYTES: usize = 1 << 20;
+/// Enough that a page of values usually makes one record batch, with the other columns.
+const BATCH_BYTES: usize = PAGE_BYTES + PAGE_BYTES / 4;
 /// A page, the record batch that is made of it, and that batch's encoding.
 const COPIES: usize = 3;
 
@@ -34,7 +36,7 @@ impl Meter {
     }
 
     pub fn limits(&self) -> Limits {
-        Limits { batch_bytes: PAGE_BYTES, value_bytes: self.value_bytes, parsed_bytes: 5 << 20 }
+        Limits { batch_bytes: BATCH_BYTES, value_bytes: self.value_bytes, parsed_bytes: 5 << 20 }
     }
 
     /// Whether credit that is held keeps anyone waiting.
