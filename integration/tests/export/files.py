@@ -9,6 +9,7 @@ import signal
 import subprocess
 from unittest import mock
 
+import confluent_kafka
 import pulsar
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -225,6 +226,28 @@ class Protocols(Case):
         large = random.Random(2).randbytes(6 << 20) + bytes(6 << 20)
         self.pulsar_producer(compression_type=pulsar.CompressionType.ZSTD, chunking_enabled=True).send(large)
         self.assertTrue(values(self.export("--start-offset", 100)) == [large])
+
+    def test_kafka_batches(self):
+        expected = []
+        for codec in ("none", "gzip", "snappy", "lz4", "zstd"):
+            settings = {
+                "bootstrap.servers": os.environ["KAFKA_URL"],
+                "compression.type": codec,
+                "linger.ms": 10_000,
+            }
+            producer = confluent_kafka.Producer(settings)
+            for number in range(20):
+                # Within a batch, times fall.
+                time, key = NOON - number, (None, b"", b"k")[number % 3]
+                value = f"{codec} {number}".encode() * 20 if number else None
+                headers = [("h", b"1"), ("none", None), ("h", b"\xff")]
+                producer.produce(self.topic, value, key, timestamp=time, headers=headers)
+                headers = [{"key": name, "value": value} for name, value in headers]
+                expected.append({"publish_time": time, "key": key, "headers": headers, "value": value})
+            self.assertEqual(producer.flush(PATIENCE_S), 0)
+        columns = ("--columns", "publish_time,key,headers,value")
+        self.assertEqual(rows(self.export(*columns)), expected)
+        self.assertEqual(rows(self.export(*columns, "--since", "2026-03-02T12:00:00Z")), expected[::20])
 
     def test_an_encrypted_message_fails_it_or_keeps_its_row(self):
         private, public = (str(self.directory / name) for name in ("private", "public"))
