@@ -2,6 +2,7 @@
 
 mod away;
 mod claims;
+mod coordinators;
 mod failover;
 mod generations;
 mod groups;

@@ -1,6 +1,8 @@
 //! Consumer groups.
 
-use geminga_integration::{Process, passes};
+use geminga_integration::cluster::{Cluster, Layout};
+use geminga_integration::{Keys, Process, Server, passes};
+use geminga_metadata::testing::Etcd;
 
 use super::{python, server};
 
@@ -8,4 +10,62 @@ use super::{python, server};
 fn every_version_of_every_group_api_has_its_layout() {
     let server = server();
     passes(Process::spawn(&mut python("groups_wire.Requests", &server)));
+}
+
+#[test]
+fn members_come_and_go_under_load() {
+    let server = server();
+    passes(Process::spawn(&mut python("groups.Members", &server)));
+}
+
+#[test]
+fn commits_are_stored_listed_reset_and_deleted() {
+    let server = server();
+    passes(Process::spawn(&mut python("groups.Commits", &server)));
+}
+
+#[test]
+fn commits_outlast_a_crash() {
+    let mut server = server();
+    let mut test = Process::spawn(&mut python("groups_faults.Restart", &server));
+    test.wait_for_stdout("please restart the server");
+    server.restart();
+    test.write("done\n");
+    passes(test);
+}
+
+#[tokio::test]
+async fn a_group_outlives_a_coordinator_that_owned_none_of_its_partitions() {
+    // The clients have rights in their namespace alone, so the brokers call each other as nodes, over TLS.
+    let keys = Keys::generate();
+    let flags = format!("{} --anonymous-role anyone", keys.flags()).leak();
+    let mut cluster = Cluster::start(Layout { storage: 3, flags, ..Layout::default() }).await;
+    Process::run(
+        &mut keys.command(&cluster.brokers[0], "root", "role grant anyone public/default --rights admin"),
+        "",
+    )
+    .ok();
+    let mut command = python("groups_faults.Cluster", &cluster.brokers[0]);
+    let mut test = Process::spawn(command.env("OTHER_KAFKA_URL", cluster.brokers[1].kafka_address(0)));
+    test.wait_for_stdout("please kill the other broker");
+    cluster.brokers[1].kill();
+    test.write("done\n");
+    passes(test);
+}
+
+#[tokio::test]
+async fn a_group_fails_over_to_another_region_and_back() {
+    let etcd = Etcd::start(1).await;
+    let start = |region| Server::start(&format!("serve --region {region} --global-etcd {}", etcd.urls()[0]));
+    let (mut us, eu) = (start("us"), start("eu"));
+    let mut command = python("groups_faults.Regions", &us);
+    let mut test =
+        Process::spawn(command.env("EU_KAFKA_URL", eu.kafka_address(0)).env("EU_NATIVE_URL", eu.url()));
+    test.wait_for_stdout("please kill us");
+    us.kill();
+    test.write("done\n");
+    test.wait_for_stdout("please start us");
+    us.restart();
+    test.write("done\n");
+    passes(test);
 }

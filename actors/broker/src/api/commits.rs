@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
+use geminga_protocol::{Error, ErrorCode, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
 use tokio::time::{Duration, Instant, timeout_at};
 
@@ -37,10 +37,8 @@ impl Broker {
                 // A coordinator that is cut off from the store goes on with members that the group has replaced.
                 let id = GroupId { namespace: partition.topic.namespace(), name: group };
                 if self.shared.cluster.coordinator(&id)? != coordinator {
-                    return Err(Error::unavailable(format!(
-                        "{coordinator} does not coordinate group {}",
-                        id.name
-                    )));
+                    let message = format!("{coordinator} does not coordinate group {}", id.name);
+                    return Err(Error::new(ErrorCode::FENCED, message));
                 }
                 self.partition(&partition).await?.commit(&id.name, commit, from_outside).await?;
             }

@@ -86,7 +86,8 @@ impl Partition {
         let index = self.log.index.read();
         let position = group.position(&subscription.cursor, index.earliest());
         // A consumer that began at the end would be given the rest of what is claimed when that arrives.
-        let is_ahead = self.state.claimed(id).is_some_and(|(_, known)| known.is_waiting())
+        let is_ahead = group.is_overtaken
+            && self.state.claimed(id).is_some_and(|(_, known)| known.is_waiting())
             && position.as_ref().is_some_and(|at| within(at, index.marks.end) == index.marks.end);
         let heard = index.segments.iter().rfind(|newest| newest.entries > 0).map(|newest| newest.last_append);
         let now = self.shared.env.clock.now();

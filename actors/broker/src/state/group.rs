@@ -18,7 +18,7 @@ pub(crate) struct GroupState {
     /// The part of the log that was below it when it came.
     claimed_to: Offset,
     /// Whether another region has been heard from since.
-    is_overtaken: bool,
+    pub is_overtaken: bool,
 }
 
 /// A step of a group, as the state ledger holds it. Variants are only ever appended.

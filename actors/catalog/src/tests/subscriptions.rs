@@ -78,3 +78,24 @@ async fn a_subscription_lasts_until_every_partition_has_been_left() {
     assert!(!leave(0).await && catalog.registration(id, &audit).await.unwrap().is_some());
     assert!(leave(7).await && catalog.registration(id, &audit).await.unwrap().is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_index_of_groups_follows_their_registrations_and_topics() {
+    let (catalog, groups) = (catalog(), [name("a"), name("a/b")]);
+    let mut topics = Vec::new();
+    for topic in [orders(), name("refunds")] {
+        topics.push(catalog.topic_or_create(&topic).await.unwrap());
+    }
+    for (topic, group) in [(0, 0), (1, 0), (0, 1)] {
+        catalog.ensure_group(&topics[topic], &groups[group]).await.unwrap();
+    }
+    assert_eq!(catalog.group_topics(&public(), &groups[0]).await.unwrap().len(), 2);
+    assert_eq!(catalog.groups(&public()).await.unwrap(), groups.clone().into());
+
+    catalog.delete_topic(&orders()).await.unwrap();
+    assert_eq!(catalog.group_topics(&public(), &groups[0]).await.unwrap(), topics[1..]);
+    assert_eq!(catalog.groups(&public()).await.unwrap(), [groups[0].clone()].into());
+    catalog.finish_chore(&catalog.chores(None).await.unwrap()[0]).await.unwrap();
+    catalog.delete_subscription(&topics[1].name, &groups[0]).await.unwrap();
+    assert_eq!(catalog.0.local.metadata.list_keys("groups/", None, 1).await.unwrap().items, []);
+}

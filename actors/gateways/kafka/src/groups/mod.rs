@@ -113,6 +113,7 @@ impl From<GroupError> for Code {
 fn failure(error: Error) -> Code {
     match error.code() {
         ErrorCode::NOT_FOUND => Code::UnknownTopicOrPartition,
+        ErrorCode::FENCED => Code::NotCoordinator,
         ErrorCode::TOO_LARGE => Code::OffsetMetadataTooLarge,
         // Of the codes that clients retry, this alone does not make them drop their coordinator, and librdkafka
         // repeats an OffsetFetch only for this one.
