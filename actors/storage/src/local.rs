@@ -15,7 +15,7 @@ use crate::log::Log;
 use crate::registry::Registrar;
 use crate::{
     Answer, Append, EntryId, Health, LEDGERS_MAX, LedgerId, NodeId, Read, ReadOutcome, Status, StorageError,
-    StorageNode,
+    StorageNode, trace,
 };
 
 /// The most reads that are on the disk at once.
@@ -81,11 +81,12 @@ impl StorageNode for LocalNode {
     }
 
     fn append(&self, append: Append) -> Answer<()> {
-        if !append.traces.is_empty() {
-            return crate::trace::append(&self.log, &self.tracer, append);
-        }
         let class = append.class.into();
-        self.log.append(append, class)
+        if append.traces.is_empty() {
+            return self.log.append(append, class);
+        }
+        let spans = trace::start(&self.tracer, self.id(), &append);
+        trace::end_with(spans, self.log.append(append, class))
     }
 
     fn read(&self, read: Read) -> Answer<ReadOutcome> {

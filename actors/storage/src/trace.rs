@@ -1,20 +1,21 @@
 //! The spans of an append that holds traced entries, from its arrival to its sync.
 
 use futures::FutureExt;
-use geminga_runtime::trace::{SpanKind, Tracer};
+use geminga_runtime::trace::{Span, SpanKind, Tracer};
 
-use crate::log::Log;
-use crate::{Answer, Append, RUN_ENTRIES_MAX};
+use crate::{Answer, Append, NodeId, RUN_ENTRIES_MAX};
 
 #[inline(never)]
-pub(crate) fn append(log: &Log, tracer: &Tracer, append: Append) -> Answer<()> {
+pub(crate) fn start(tracer: &Tracer, node: NodeId, append: &Append) -> Vec<Span> {
     let start = |parent| {
         let span = tracer.start("storage append", SpanKind::Server, Some(parent))?;
-        let span = span.text("geminga.storage_node", log.node).number("geminga.ledger", append.ledger.0);
+        let span = span.text("geminga.storage_node", node).number("geminga.ledger", append.ledger.0);
         Some(span.number("geminga.entries", append.entries.len() as u64))
     };
-    let spans: Vec<_> = append.traces.iter().copied().take(RUN_ENTRIES_MAX).filter_map(start).collect();
-    let class = append.class.into();
-    let end = move |outcome: &Result<_, _>| spans.into_iter().for_each(|span| span.end_as(outcome));
-    log.append(append, class).inspect(end).boxed()
+    append.traces.iter().copied().take(RUN_ENTRIES_MAX).filter_map(start).collect()
+}
+
+#[inline(never)]
+pub(crate) fn end_with(spans: Vec<Span>, answer: Answer<()>) -> Answer<()> {
+    answer.inspect(|outcome| spans.into_iter().for_each(|span| span.end_as(outcome))).boxed()
 }

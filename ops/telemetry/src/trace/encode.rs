@@ -3,9 +3,8 @@
 use bytes::Bytes;
 use geminga_protocol::trace::TraceContext;
 use geminga_runtime::trace::{SpanData, SpanKind};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status, span, status};
-use prost::Message;
+use prost::{Message, encoding};
 use tokio::time::Instant;
 
 use crate::exporter::{Source, attribute, now_ns, text};
@@ -13,14 +12,24 @@ use crate::exporter::{Source, attribute, now_ns, text};
 /// W3C's flag.
 const SAMPLED: u32 = 1;
 
+/// The numbers of the fields that lead from a request to its spans.
+const RESOURCE_SPANS: u32 = 1;
+const SCOPE_SPANS: u32 = 2;
+const SPANS: u32 = 2;
+
 #[inline(never)]
 pub(super) fn request(spans: Vec<SpanData>, source: &Source) -> Bytes {
     let (now, now_ns) = (Instant::now(), now_ns());
     let time_ns = |at: Instant| now_ns.saturating_sub((now - at).as_nanos() as u64);
-    let spans = spans.into_iter().map(|data| encode(data, time_ns)).collect();
-    let scope_spans = vec![ScopeSpans { scope: source.scope.clone(), spans, ..Default::default() }];
-    let all = ResourceSpans { resource: source.resource.clone(), scope_spans, ..Default::default() };
-    ExportTraceServiceRequest { resource_spans: vec![all] }.encode_to_vec().into()
+    // Each level is appended as a field of the next, since encoding them nested measures every span once for each.
+    let mut scope = ScopeSpans { scope: source.scope.clone(), ..Default::default() }.encode_to_vec();
+    spans.into_iter().for_each(|data| encoding::message::encode(SPANS, &encode(data, time_ns), &mut scope));
+    let mut resource =
+        ResourceSpans { resource: source.resource.clone(), ..Default::default() }.encode_to_vec();
+    encoding::bytes::encode(SCOPE_SPANS, &scope, &mut resource);
+    let mut request = Vec::new();
+    encoding::bytes::encode(RESOURCE_SPANS, &resource, &mut request);
+    request.into()
 }
 
 fn encode(data: SpanData, time_ns: impl Fn(Instant) -> u64) -> Span {
