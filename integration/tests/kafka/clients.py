@@ -72,7 +72,7 @@ class Messaging(Case):
         self.assertEqual(geminga("read", self.topic).split(), numbered(range(500)))
 
     def test_a_compacted_topic(self):
-        self.create(config={"cleanup.policy": "compact", "segment.bytes": "1000"})
+        self.create(config={"cleanup.policy": "compact", "segment.bytes": "1000", "segment.ms": "500"})
         for codec in CODECS:
             values = [b"%s %d " % (codec.encode(), number) * 20 for number in range(10)] + [
                 b"%s kept " % codec.encode() * 20

@@ -1,7 +1,9 @@
-"""An idempotent producer and a reader, while a broker goes."""
+"""Idempotent producers and readers, while a broker or a region goes."""
+
+import os
 
 from confluent_kafka.admin import NewTopic
-from frames import WireCase, batch
+from frames import WireCase, batch, values
 from kafka.protocol.metadata import MetadataRequest
 from support import PATIENCE_S, ask, eventually, geminga, numbered, report
 
@@ -61,9 +63,38 @@ class Cluster(WireCase):
             sorted(map(place, read)), sorted([(moving, 0, b"-1"), *(place(it) for _, it in results)])
         )
         for partition in range(4):
-            values = [it.value() for it in read if it.partition() == partition and it.value() != b"-1"]
-            self.assertEqual(values, numbered(range(partition, 9000, 4)))
+            found = [it.value() for it in read if it.partition() == partition and it.value() != b"-1"]
+            self.assertEqual(found, numbered(range(partition, 9000, 4)))
         self.assertEqual(len(geminga("read", self.topic).split()), 9001)
         self.assertEqual(self.leaders(), [survivor] * 4)
         self.broker = self.wire()
         self.assertEqual(self.produce(repeated, moving), (0, 0))
+
+
+class Regions(WireCase):
+    def test_a_producer_moves_between_regions_and_records_are_deleted_in_one(self):
+        eu_kafka, eu_native = os.environ["EU_KAFKA_URL"], os.environ["EU_NATIVE_URL"]
+        batches = [batch([value], 7, 0, sequence) for sequence, value in enumerate(numbered(range(5)))]
+        geminga("topic", "update", self.topic, "--regions", "us,eu")
+        self.produce(batches[0])
+        eventually(
+            "eu knew the topic", lambda: self.topic.encode() in geminga("topic", "list", url=eu_native)
+        )
+        eventually("it had crossed", lambda: geminga("read", self.topic, url=eu_native) == b"0\n")
+
+        ask("kill eu")
+        self.produce(batches[1])
+        self.produce(batches[2])
+        self.delete_records(2)
+        self.assertEqual(self.list_offset(-2)[1], 2)
+        ask("restart eu")
+        eventually(
+            "eu had all", lambda: geminga("read", self.topic, url=eu_native).split() == numbered(range(3))
+        )
+        eventually("us had let go", lambda: geminga("read", self.topic) == b"2\n")
+
+        us, self.broker = self.broker, self.wire(eu_kafka)
+        self.assertEqual(self.produce(batches[3]), (0, 3))
+        self.broker = us
+        self.assertEqual(values(self.fetch({0: 3}, max_wait_ms=25_000)[0]), [b"3"])
+        self.assertEqual(self.produce(batches[4]), (0, 4))

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use geminga_integration::cluster::{Cluster, Layout};
 use geminga_integration::{Keys, Process, Secured, Server, passes, python_test};
+use geminga_metadata::testing::Etcd;
 
 fn server() -> Server {
     Server::start("serve --region us")
@@ -69,6 +70,23 @@ async fn a_killed_broker_loses_and_repeats_nothing_of_an_idempotent_producer() {
     let mut test = Process::spawn(&mut python("faults.Cluster", &cluster.brokers[0]));
     test.wait_for_stdout("please kill a broker");
     cluster.brokers[1].kill();
+    test.write("done\n");
+    passes(test);
+}
+
+#[tokio::test]
+async fn sequences_and_deletions_hold_in_one_region_and_spare_the_others() {
+    let etcd = Etcd::start(1).await;
+    let in_region = |name| Server::start(&format!("serve --region {name} --global-etcd {}", etcd.urls()[0]));
+    let [us, mut eu] = ["us", "eu"].map(in_region);
+    let mut command = python("faults.Regions", &us);
+    let mut test =
+        Process::spawn(command.env("EU_KAFKA_URL", eu.kafka_address(0)).env("EU_NATIVE_URL", eu.url()));
+    test.wait_for_stdout("please kill eu");
+    eu.kill();
+    test.write("done\n");
+    test.wait_for_stdout("please restart eu");
+    eu.restart();
     test.write("done\n");
     passes(test);
 }

@@ -1,5 +1,6 @@
 """The rules that Kafka's clients rely on, and what none of them would send."""
 
+import contextlib
 import select
 import struct
 
@@ -162,6 +163,28 @@ class Fetching(WireCase):
             self.assertEqual(
                 [len(values(it)) for it in self.fetch({0: 0, 1: 0, 2: 0}, **limits)], counts, limits
             )
+
+    def test_readers_that_stall_lose_their_memory_to_one_that_reads(self):
+        self.send([bytes(900_000)] * 4, partition=0)
+        request = self.fetch_request({0: 0}, partition_max_bytes=1 << 30)
+        # Together they ask for several times the node's share for reads.
+        stalled = [self.wire() for _ in range(40)]
+        with contextlib.suppress(ConnectionError):
+            for wire in stalled * 8:
+                wire.send(request, 11)
+        closing = select.poll()
+        for wire in stalled:
+            closing.register(wire.socket, select.POLLRDHUP)
+
+        def one_was_closed():
+            # A close waits behind the unread replies. A write to a closed connection brings a reset at once.
+            with contextlib.suppress(ConnectionError):
+                for wire in stalled:
+                    wire.send(ApiVersionsRequest(), 0)
+            return closing.poll(200)
+
+        eventually("one was closed", one_was_closed)
+        self.assertGreater(len(self.fetch({0: 0})[0].records), 900_000)
 
     def test_any_timestamps_are_kept_and_found(self):
         times = [[-1, 50], [2**63 - 1], [30, 10], [70, 60]]
