@@ -101,6 +101,14 @@ impl Geo {
     pub fn global(&self) -> &Global {
         &self.0.global
     }
+
+    /// The links from this region or another, with only the few topics that are furthest behind.
+    pub async fn outline(&self, broker: &Broker, region: &Region) -> Result<GeoStatus> {
+        match *region == self.0.region {
+            true => status::outline::own(&self.0, broker).await,
+            false => status::outline::of(&self.0, region).await,
+        }
+    }
 }
 
 impl Shared {

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use geminga_broker::{Broker, Claim, PartitionHandle, Replicated};
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
+use geminga_protocol::admin::GeoStatus;
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Json, ServiceId, Socket, handshake};
 use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId, TopicName};
@@ -16,6 +17,7 @@ use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use crate::geo::Shared;
+use crate::status::outline;
 use crate::status::share::{Share, share};
 use crate::wire::{Hello, Opened, Peer, Shipped, Target, Welcome};
 
@@ -153,5 +155,10 @@ impl Peer for Call<'_> {
             return Err(Error::invalid("a broker reports only to its own region"));
         }
         Ok(Json(share(self.geo, self.broker, topic.as_ref()).await))
+    }
+
+    async fn outline(self, _: Context) -> Result<Json<GeoStatus>> {
+        self.caller()?;
+        outline::own(self.geo, self.broker).await.map(Json)
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use geminga_broker::Claim;
+use geminga_protocol::admin::GeoStatus;
 use geminga_protocol::rpc::{Json, Payload};
 use geminga_protocol::{Origin, Region, Result, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub(crate) trait Peer {
     async fn claim(target: Target, claims: Vec<Claim>) -> Result<()>;
     /// Tells another broker of the same region this one's share of the status.
     async fn share(topic: Option<TopicName>) -> Result<Json<Share>>;
+    /// Tells how far behind this region's links are.
+    async fn outline() -> Result<Json<GeoStatus>>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

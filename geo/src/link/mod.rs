@@ -74,6 +74,12 @@ impl Link {
         Err(Error::unavailable(format!("the brokers of {} do not agree yet on an owner", self.region)))
     }
 
+    /// The connection to the broker that it is in touch with, or at once why there is none.
+    pub async fn control(&self, geo: &Shared) -> Result<Peer> {
+        let address = self.contact.borrow().clone()?;
+        self.connections.get(geo, &address, Lane::Control).await
+    }
+
     async fn keep_in_touch(&self, geo: &Shared) {
         let mut backoff = RECONNECT_BACKOFF;
         loop {

@@ -1,5 +1,6 @@
 //! The region's status, gathered from all its brokers. What cannot be learned is named, never shown as zero.
 
+pub(crate) mod outline;
 pub(crate) mod share;
 
 use std::collections::{BTreeMap, BTreeSet};

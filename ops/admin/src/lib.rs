@@ -111,7 +111,7 @@ pub fn refuse(error: geminga_protocol::Error) -> Response {
 }
 
 /// Every page of one of the catalog's lists.
-async fn all_pages<T: Clone, F>(page: impl Fn(Option<T>) -> F) -> geminga_protocol::Result<Vec<T>>
+pub async fn all_pages<T: Clone, F>(page: impl Fn(Option<T>) -> F) -> geminga_protocol::Result<Vec<T>>
 where
     F: Future<Output = geminga_protocol::Result<Vec<T>>>,
 {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use geminga_admin::{AdminApi, Backend};
 use geminga_broker::Broker;
+use geminga_console::Console;
 use geminga_geo::Geo;
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
@@ -68,9 +69,11 @@ impl Node {
 
         // First, so that `/health` answers during a long recovery.
         let (admin, measured) = (AdminApi::default(), Arc::new(OnceLock::new()));
+        let console = Console::new(root.0.tree().clone(), guard.clone());
         {
-            let (open, guarded) =
-                (http::open(phase.subscribe()), http::guarded(measured.clone(), monitor.clone(), &admin));
+            let open = http::open(phase.subscribe()).merge(geminga_console::pages());
+            let guarded =
+                http::guarded(measured.clone(), monitor.clone(), &admin).merge(console.clone().routes());
             let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
             let (guard, hosts) = (guard.clone(), Hosts::of(&config));
             root.graft(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
@@ -100,6 +103,11 @@ impl Node {
                 listeners,
             };
             let started = root.graft(|cx| role.start(cx)).await?;
+            console.attach(geminga_console::Backend {
+                broker: started.clone(),
+                geo: geo.clone(),
+                client: client.clone(),
+            });
             let (catalog, addresses) = (started.catalog().clone(), addresses.clone());
             admin.attach(Backend { catalog, guard, admin: client.admin(), addresses });
             broker = Some(measured.get_or_init(|| started).clone());

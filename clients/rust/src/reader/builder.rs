@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Reader;
 use super::partition::Plan;
+use crate::chunks::Caps;
 use crate::cluster::{Cluster, Topic};
 use crate::{Codec, Position, Result, Schema};
 
@@ -19,6 +20,7 @@ pub struct ReaderBuilder<T> {
     partitions: Option<BTreeSet<u32>>,
     follow: bool,
     compacted: bool,
+    caps: Caps,
     schema: Option<Schema>,
     codec: PhantomData<fn() -> T>,
 }
@@ -33,6 +35,7 @@ impl<T: Codec> ReaderBuilder<T> {
             partitions: None,
             follow: false,
             compacted: false,
+            caps: Caps::default(),
             schema: None,
             codec: PhantomData,
         }
@@ -64,6 +67,12 @@ impl<T: Codec> ReaderBuilder<T> {
         self
     }
 
+    /// Joins no chunked message that is larger than this. Such a message still comes, and its value is an error.
+    pub fn joined_bytes_max(mut self, bytes: u64) -> Self {
+        self.caps.value_bytes = bytes;
+        self
+    }
+
     /// Declares the schema that the application reads with, as [a consumer does](crate::ConsumerBuilder::schema).
     pub fn schema(mut self, schema: impl Into<Schema>) -> Self {
         self.schema = Some(schema.into());
@@ -72,12 +81,12 @@ impl<T: Codec> ReaderBuilder<T> {
 
     /// Fixes the start, and the end if there is one, and begins to fetch.
     pub async fn open(self) -> Result<Reader<T>> {
-        let Self { cluster, topic, start, partitions, follow, compacted, schema, .. } = self;
+        let Self { cluster, topic, start, partitions, follow, compacted, caps, schema, .. } = self;
         let topic = Topic::open(&cluster, topic.parse()?, false).await?;
         if let Some(schema) = &schema {
             topic.consumer_schema(schema).await?;
         }
-        let plan = Arc::new(Plan { topic, partitions, follow, compacted });
+        let plan = Arc::new(Plan { topic, partitions, follow, compacted, caps });
         let spans = plan.locate(&start, !follow).await?;
         Ok(Reader::start(plan, spans))
     }

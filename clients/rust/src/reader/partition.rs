@@ -30,6 +30,7 @@ pub(super) struct Plan {
     pub partitions: Option<BTreeSet<u32>>,
     pub follow: bool,
     pub compacted: bool,
+    pub caps: Caps,
 }
 
 impl Plan {
@@ -85,12 +86,12 @@ impl Plan {
 
     /// Reads a message whose first chunks were let go or lie before the start, looking twice as far back
     /// each time.
-    pub async fn look_back(&self, span: &Span, last: Chunk, offset: Offset, caps: Caps) -> Result<Found> {
+    pub async fn look_back(&self, span: &Span, last: Chunk, offset: Offset) -> Result<Found> {
         let oldest = locate(&self.topic, span.partition, Position::Earliest).await?;
         let mut distance = u64::from(last.index).max(1);
         loop {
             let start = offset.saturating_sub(distance).max(oldest);
-            let (mut from, mut chunks) = (start, Assembler::new(caps));
+            let (mut from, mut chunks) = (start, Assembler::new(self.caps));
             while from <= offset {
                 let fetched = self.fetch(span, from, FETCH_BYTES, 0).await?;
                 for delivery in &fetched.deliveries {
@@ -139,7 +140,7 @@ pub(super) async fn run(plan: Arc<Plan>, spans: Vec<Span>, sender: Sender) {
     let mut known = spans.len() as u32;
     let grows = plan.follow && plan.partitions.is_none();
     let turns = Semaphore::new(FETCHES_MAX as usize);
-    let fetcher = Fetcher { plan, sender, turns, chunks: Mutex::new(Assembler::new(Caps::default())) };
+    let fetcher = Fetcher { chunks: Mutex::new(Assembler::new(plan.caps)), plan, sender, turns };
     let mut readings: FuturesUnordered<_> = spans.into_iter().map(|span| fetcher.read(span)).collect();
     loop {
         tokio::select! {
@@ -237,7 +238,7 @@ impl Fetcher {
         match step {
             Step::Whole(value) => Ok(Some(value)),
             Step::Ignored if chunk.is_last() => {
-                let found = self.plan.look_back(span, chunk, delivery.offset, Caps::default()).await?;
+                let found = self.plan.look_back(span, chunk, delivery.offset).await?;
                 Ok(if let Found::Whole(value) = found { Some(value) } else { None })
             }
             Step::Ignored | Step::Held => Ok(None),

@@ -131,9 +131,9 @@ impl Scan {
         bytes_max: u64,
     ) -> Result<Option<Result<Bytes>>> {
         let Some(chunk) = last.chunk else { return Ok(None) };
-        let (plan, caps) =
-            (self.plan(slice.view_end.is_some()), Caps { value_bytes: bytes_max, ..Caps::default() });
-        let found = plan.look_back(&span(slice), chunk, last.offset, caps).await;
+        let mut plan = self.plan(slice.view_end.is_some());
+        plan.caps.value_bytes = bytes_max;
+        let found = plan.look_back(&span(slice), chunk, last.offset).await;
         Ok(match found.map_err(|error| self.explain(slice, error))? {
             Found::Whole(joined) => Some(joined.value),
             Found::Repeat => None,
@@ -147,7 +147,7 @@ impl Scan {
     }
 
     fn plan(&self, compacted: bool) -> Plan {
-        Plan { topic: self.topic.clone(), partitions: None, follow: false, compacted }
+        Plan { topic: self.topic.clone(), partitions: None, follow: false, compacted, caps: Caps::default() }
     }
 
     fn explain(&self, slice: &Slice, error: Error) -> Error {

@@ -44,8 +44,15 @@ struct Shared {
 impl<T: Codec> Table<T> {
     pub(crate) async fn open(cluster: Arc<Cluster>, topic: &str) -> Result<Self> {
         let topic = Topic::open(&cluster, topic.parse()?, false).await?;
-        let plan =
-            |follow| Arc::new(Plan { topic: topic.clone(), partitions: None, follow, compacted: true });
+        let plan = |follow| {
+            Arc::new(Plan {
+                topic: topic.clone(),
+                partitions: None,
+                follow,
+                compacted: true,
+                caps: Default::default(),
+            })
+        };
         let shared = Arc::new(Shared::default());
         let spans = plan(false).locate(&Position::Earliest, true).await?;
         let mut reader = Reader::start(plan(false), spans);

@@ -1,0 +1,142 @@
+// The regions and the links between them, as a picture and as a table.
+
+import { ask } from "./api.js";
+import { badge, card, html, link, svg, table } from "./dom.js";
+import { count, short, size, span } from "./format.js";
+
+/**
+ * @typedef {{messages: number, bytes: number, oldest_ms: number, ack_lag_ms: number, gap_messages: number}} Lag
+ * @typedef {Lag & {region: string, state: string, stuck: string | null, topics: (Lag & {topic: string})[]}} Link
+ * @typedef {{name: string, retired: boolean, links: Link[], problems: string[], answered: boolean}} Region
+ * @typedef {[x: number, y: number]} Point
+ */
+
+const [WIDTH, HEIGHT, RADIUS] = [900, 400, 42];
+/** A link that is further behind than this is shown as lagging. */
+const LAGGING_MS = 5000;
+
+/** @param {Link} way */
+function tone(way) {
+  if (way.state === "retired") return "dim";
+  if (way.state === "down") return "bad";
+  return way.stuck || Math.max(way.oldest_ms, way.ack_lag_ms) > LAGGING_MS ? "warn" : "good";
+}
+
+/** @param {Link} way */
+function summary(way) {
+  const state = way.state === "up" ? "" : `${way.state} · `;
+  if (way.messages) return `${state}${short(way.messages)} behind · ${span(way.oldest_ms)}`;
+  return state + (way.ack_lag_ms ? `acks ${span(way.ack_lag_ms)} behind` : "level");
+}
+
+/**
+ * Places regions on an ellipse.
+ * @param {number} index
+ * @param {number} total
+ * @returns {Point}
+ */
+function place(index, total) {
+  if (total === 1) return [WIDTH / 2, HEIGHT / 2];
+  const angle = 2 * Math.PI * index / total - (total === 2 ? Math.PI : Math.PI / 2);
+  // A triangle has no corner at the bottom, and so can be taller.
+  const [middle, reach] = total === 3 ? [235, 185] : [HEIGHT / 2, 150];
+  return [WIDTH / 2 + 350 * Math.cos(angle), middle + reach * Math.sin(angle)];
+}
+
+/**
+ * An arrow that bows to one side, which leaves the other to the link back.
+ * @param {Point} from
+ * @param {Point} to
+ * @param {string} name The region that it leaves.
+ * @param {Link} way
+ */
+function arrow([x0, y0], [x1, y1], name, way) {
+  const length = Math.hypot(x1 - x0, y1 - y0);
+  const [dx, dy] = [(x1 - x0) / length, (y1 - y0) / length];
+  const at = (/** @type {number} */ along, /** @type {number} */ aside) =>
+    `${x0 + dx * along + dy * aside} ${y0 + dy * along - dx * aside}`;
+  const [start, end] = [RADIUS + 6, length - RADIUS - 6];
+  const upright = Math.atan(dy / dx) * 180 / Math.PI;
+  return svg(
+    "g",
+    {
+      class: `link ${tone(way)} ${way.state === "up" ? "" : "broken"}`,
+      "data-link": `${name} ${way.region}`,
+    },
+    svg("path", { class: "line", d: `M${at(start, 9)} Q${at(length / 2, 22)} ${at(end - 9, 9)}` }),
+    svg("path", { class: "head", d: `M${at(end, 8)} L${at(end - 11, 15)} L${at(end - 12, 4)} Z` }),
+    svg("text", { transform: `translate(${at(length / 2, 28)}) rotate(${upright})` }, summary(way)),
+  );
+}
+
+/**
+ * @param {string} here
+ * @param {Region[]} all
+ */
+function picture(here, all) {
+  const places = new Map(all.map((region, index) => [region.name, place(index, all.length)]));
+  const arrows = all.flatMap(({ name, links }) =>
+    links.map((way) => {
+      const [from, to] = [places.get(name), places.get(way.region)];
+      return from && to ? arrow(from, to, name, way) : null;
+    })
+  );
+  const circles = all.map(({ name, retired, answered }, index) => {
+    const [x, y] = place(index, all.length);
+    const [note, colour] = retired ? ["retired", "dim"] : answered ? ["", "series-0"] : ["no answer", "bad"];
+    const caption = name === here ? "here" : note;
+    return svg(
+      "g",
+      { class: `${colour} ${name === here ? "here" : ""}`, "data-region": name },
+      svg("circle", { cx: x, cy: y, r: RADIUS }),
+      svg("text", { class: "name", x, y: y - (caption ? 6 : 0) }, name),
+      svg("text", { x, y: y + 15 }, caption),
+    );
+  });
+  const label = { role: "img", "aria-label": "The regions and their links" };
+  return svg("svg", { class: "map", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, ...label }, ...arrows, ...circles);
+}
+
+/** @returns {import("./app.js").Page} */
+export function regions() {
+  return {
+    async load() {
+      /** @type {{here: string, regions: Region[]}} */
+      const { here, regions } = await ask("regions");
+      const ways = regions.flatMap(({ name, links }) => links.map((way) => ({ from: name, ...way })));
+      const links = ways.map((way) => [
+        `${way.from} → ${way.region}`,
+        badge(way.state, tone(way)),
+        count(way.messages),
+        size(way.bytes),
+        span(way.oldest_ms),
+        span(way.ack_lag_ms),
+        count(way.gap_messages),
+        way.stuck,
+      ]);
+      const behind = ways.flatMap((way) =>
+        way.topics.map((row) => [
+          link(row.topic, "topic", { name: row.topic }),
+          `${way.from} → ${way.region}`,
+          count(row.messages),
+          span(row.oldest_ms),
+          span(row.ack_lag_ms),
+        ])
+      );
+      const problems = regions.flatMap(({ name, problems }) =>
+        problems.map((problem) => html("p", { class: "warn" }, `${name}: ${problem}`))
+      );
+      const headings = ["Link", "State", "#Messages", "#Bytes", "#Oldest", "#Ack lag", "#Gaps", "Held up by"];
+      return [
+        html("h1", {}, "Regions"),
+        card("", picture(here, regions), ...problems),
+        card("Not yet confirmed by the other region", table(headings, links, "This region stands alone.")),
+        behind.length > 0 &&
+        card(
+          "Topics furthest behind",
+          table(["Topic", "Link", "#Messages", "#Oldest", "#Ack lag"], behind, ""),
+        ),
+      ];
+    },
+  };
+}
