@@ -2,7 +2,9 @@
 
 mod admin;
 mod bench;
+mod config;
 mod consume;
+mod context;
 mod produce;
 mod serve;
 mod usage;

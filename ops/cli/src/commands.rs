@@ -1,5 +1,6 @@
 //! The list of commands, and parsing the command line into one.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,16 +10,18 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
+use crate::context::{self, ContextCommand};
 use crate::export::Export;
 use crate::keys::{AuthCommand, Tls};
 use crate::log::LogFormat;
 use crate::produce::Produce;
 use crate::receive::{Consume, Read};
-use crate::server::{Dev, Serve, settings};
+use crate::server::settings::{self, ConfigFile};
+use crate::server::{ConfigCommand, Dev, Serve};
 use crate::trace::traced;
 use crate::usage::{Usage, one_line};
 
-const SERVER_COMMANDS: [&str; 2] = ["dev", "serve"];
+pub const SERVERS: [&str; 2] = ["serve", "dev"];
 
 /// Durable messaging across regions
 #[derive(Debug, clap::Parser)]
@@ -65,6 +68,12 @@ pub enum Command {
     Geo(Group<GeoCommand>),
     /// List, retire and reinstate regions
     Region(Group<RegionCommand>),
+    /// Check a server's configuration file
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Save a region's address and credentials under a name, for --context
+    #[command(subcommand)]
+    Context(ContextCommand),
     /// Measure throughput and latency, beside the bare disk
     Bench(Bench),
     /// Print a shell's completion script
@@ -92,6 +101,8 @@ impl Command {
             Self::Cluster(Group { command, cx }) => command.run(cx).await,
             Self::Geo(Group { command, cx }) => command.run(cx).await,
             Self::Region(Group { command, cx }) => command.run(cx).await,
+            Self::Config(command) => command.run().await,
+            Self::Context(command) => command.run(),
             Self::Bench(bench) => bench.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -112,33 +123,37 @@ impl Command {
 }
 
 /// Prints help or the version and exits, if that is what was asked for.
-pub fn parse() -> Result<Command, Usage> {
-    let parsed = with_config_file(grammar())?.try_get_matches();
+pub fn parse(mut words: Vec<OsString>) -> Result<Command> {
+    // A first, forgiving pass finds `--config` or `--context`, since those supply what the command line lacks.
+    let (mut extended, first) = (grammar(), grammar().ignore_errors(true).try_get_matches_from(&words));
+    if let Some((name, matches)) = first.unwrap_or_default().subcommand()
+        && let Some(command) = extended.find_subcommand_mut(name)
+    {
+        if !is_server(command) {
+            words.splice(2..2, context::flags::apply(command, matches)?);
+        } else if let Some(path) = matches.get_one::<PathBuf>("config") {
+            let file = ConfigFile::read(path).map_err(|error| Usage(format!("{error:#}")))?;
+            file.apply(command, &grammar()).into_iter().try_for_each(|fault| Err(Usage(fault)))?;
+        }
+    }
+    let parsed = extended.try_get_matches_from(words);
     parsed.and_then(|matches| Command::from_arg_matches(&matches)).map_err(|error| {
         if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
             error.exit();
         }
-        Usage(one_line(&error))
+        Usage(one_line(&error)).into()
     })
 }
 
-fn grammar() -> clap::Command {
-    Command::command().mut_subcommands(|command| match SERVER_COMMANDS.contains(&command.get_name()) {
+pub fn is_server(command: &clap::Command) -> bool {
+    SERVERS.contains(&command.get_name())
+}
+
+pub fn grammar() -> clap::Command {
+    Command::command().mut_subcommands(|command| match is_server(&command) {
         true => settings::with_variables(command),
-        false => command,
+        false => context::flags::offer(command),
     })
-}
-
-/// A first, forgiving pass finds `--config`, since the file may supply what the command line lacks.
-fn with_config_file(mut grammar: clap::Command) -> Result<clap::Command, Usage> {
-    let matches = grammar.clone().ignore_errors(true).try_get_matches().unwrap_or_default();
-    if let Some((name, matches)) = matches.subcommand().filter(|(name, _)| SERVER_COMMANDS.contains(name))
-        && let Some(path) = matches.get_one::<PathBuf>("config")
-        && let Some(command) = grammar.find_subcommand_mut(name)
-    {
-        *command = settings::with_file(command.clone(), path).map_err(|error| Usage(format!("{error:#}")))?;
-    }
-    Ok(grammar)
 }
 
 #[cfg(test)]

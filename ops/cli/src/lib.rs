@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod commands;
 mod connect;
+mod context;
 mod credentials;
 mod export;
 mod input;
@@ -40,7 +41,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let command = commands::parse()?;
+    let command = commands::parse(std::env::args_os().collect())?;
     let (filter, format) = command.log();
     log::start(&filter, format)?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;

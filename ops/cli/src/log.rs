@@ -25,15 +25,23 @@ pub fn start(filter: &str, format: LogFormat) -> Result<(), Usage> {
     Ok(())
 }
 
+/// Checks the value of `--log`.
+pub fn filter(text: &str) -> Result<String, Usage> {
+    parse_filter(text).map(|_| text.into())
+}
+
+fn parse_filter(filter: &str) -> Result<EnvFilter, Usage> {
+    // The spans of these two libraries halve the rate of calls, so only naming them turns them on.
+    EnvFilter::try_new(format!("warn,tarpc=off,ractor=off,{filter}"))
+        .map_err(|error| Usage(format!("{filter:?} is not a log filter ({error}): use a level such as info")))
+}
+
 fn log<W: Write + 'static>(
     filter: &str,
     format: LogFormat,
     out: impl Fn() -> W + Send + Sync + 'static,
 ) -> Result<Dispatch, Usage> {
-    // The spans of these two libraries halve the rate of calls, so only naming them turns them on.
-    let filter = EnvFilter::try_new(format!("warn,tarpc=off,ractor=off,{filter}")).map_err(|error| {
-        Usage(format!("{filter:?} is not a log filter ({error}): use a level such as info"))
-    })?;
+    let filter = parse_filter(filter)?;
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(move || Escaping(out(), format));
     // Reporting a closed stderr on stderr would panic.
     let log = log.with_ansi(false).log_internal_errors(false);

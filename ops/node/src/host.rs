@@ -67,8 +67,8 @@ impl Host {
         Ok(Self { nodes: vec![node], directories: directory.into_iter().collect() })
     }
 
-    /// Starts an instance with a single-node region for each name. They share `config`'s memory and disk space evenly.
-    pub async fn dev(config: NodeConfig, regions: &[Region], directory: &Path) -> Result<Self, NodeError> {
+    /// The settings of each of `dev`'s regions, which share `config`'s memory and disk space evenly.
+    pub(crate) fn share(config: NodeConfig, regions: &[Region]) -> Result<Vec<NodeConfig>, NodeError> {
         let count = regions.len().max(1);
         let mut shared = NodeConfig { memory_bytes: config.memory_bytes / count, ..config };
         shared.storage.bytes_max = shared.storage.bytes_max.map(|bytes| bytes / count as u64);
@@ -78,17 +78,21 @@ impl Host {
                 "{count} regions need a --memory-budget of at least {mebibytes}MiB"
             )));
         }
+        let of_region = |(index, region): (usize, &Region)| {
+            let ports = shared.ports.offset(u16::try_from(index * REGION_PORT_STEP).unwrap_or(u16::MAX))?;
+            Ok(NodeConfig { region: region.clone(), ports, ..shared.clone() })
+        };
+        regions.iter().enumerate().map(of_region).collect()
+    }
+
+    /// Starts an instance with a single-node region for each name.
+    pub async fn dev(config: NodeConfig, regions: &[Region], directory: &Path) -> Result<Self, NodeError> {
+        let configs = Self::share(config, regions)?;
         let mut host = Self { nodes: Vec::new(), directories: vec![DataDir::open(directory, DEV)?] };
         let global = Metadata::new(EmbeddedStore::open(directory).map_err(NodeError::new)?);
-        for (index, region) in regions.iter().enumerate() {
-            let ports = shared.ports.offset(u16::try_from(index * REGION_PORT_STEP).unwrap_or(u16::MAX))?;
-            let directory = DataDir::open(&directory.join("regions").join(region.as_str()), DEV)?;
-            host.start_embedded(
-                NodeConfig { region: region.clone(), ports, ..shared.clone() },
-                directory,
-                Some(global.clone()),
-            )
-            .await?;
+        for config in configs {
+            let directory = DataDir::open(&directory.join("regions").join(config.region.as_str()), DEV)?;
+            host.start_embedded(config, directory, Some(global.clone())).await?;
         }
         host.ready().await?;
         host.replicate_default_namespace(regions, &global).await.map_err(NodeError::new)?;

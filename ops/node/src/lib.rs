@@ -4,6 +4,7 @@
 //! production does. A [`Host`] gives nodes the real ones: one node for `serve`, one per region for `dev`.
 
 mod broker;
+mod check;
 mod client;
 mod config;
 pub mod delay;

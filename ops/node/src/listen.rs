@@ -10,7 +10,7 @@ use geminga_runtime::server::Port;
 use geminga_security::Audience;
 
 use crate::ports::{OpenOn, Tls};
-use crate::{Endpoint, NodeConfig, NodeError, Resources};
+use crate::{Endpoint, NodeConfig, NodeError, Ports, Resources};
 
 /// A bound port.
 #[derive(Clone)]
@@ -27,9 +27,10 @@ pub struct Bound {
 pub struct Listeners(BTreeMap<Endpoint, Bound>);
 
 impl Listeners {
-    pub async fn bind(config: &NodeConfig, resources: &Resources) -> Result<Self, NodeError> {
+    /// The ports that a node opens, if they are enough for it.
+    pub fn wanted(config: &NodeConfig, has_global_store: bool) -> Result<Ports, NodeError> {
         let NodeConfig { role, security, .. } = config;
-        let is_linked = role.has_broker() && resources.global.is_some();
+        let is_linked = role.has_broker() && has_global_store;
         let ports = config.ports.only(|endpoint| {
             let row = endpoint.row();
             let is_needed = match row.open_on {
@@ -59,7 +60,22 @@ impl Listeners {
         if let Some((_, why)) = faults.into_iter().find(|(is_so, _)| *is_so) {
             return Err(NodeError::new(why));
         }
-        let mut bound = BTreeMap::new();
+        let mut taken = BTreeMap::new();
+        for endpoint in Endpoint::ALL {
+            if let Some(port @ 1..) = ports[endpoint]
+                && let Some(other) = taken.insert(port, endpoint.name())
+            {
+                let name = endpoint.name();
+                return Err(NodeError::new(format!(
+                    "--{name}-port and --{other}-port are both {port}: change one"
+                )));
+            }
+        }
+        Ok(ports)
+    }
+
+    pub async fn bind(config: &NodeConfig, resources: &Resources) -> Result<Self, NodeError> {
+        let (ports, mut bound) = (Self::wanted(config, resources.global.is_some())?, BTreeMap::new());
         for endpoint in Endpoint::ALL {
             if let Some(port) = ports[endpoint] {
                 bound.insert(endpoint, bind(config, &*resources.env.network, endpoint, port).await?);

@@ -22,7 +22,7 @@ pub struct NodeFlags {
     #[arg(long, value_name = "DIR", default_value = "./geminga-data")]
     pub data_dir: PathBuf,
     /// What to log on stderr: a level, or a list such as warn,geminga_broker=debug
-    #[arg(long, value_name = "FILTER", default_value = "warn")]
+    #[arg(long, value_name = "FILTER", default_value = "warn", value_parser = crate::log::filter)]
     pub log: String,
     /// How log lines are written
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]

@@ -1,5 +1,6 @@
 //! `geminga dev` and `geminga serve`.
 
+mod check;
 mod flags;
 mod listeners;
 mod security;
@@ -10,15 +11,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use geminga_client::Region;
-use geminga_node::{Endpoint, Host, Node, NodeError, Role};
+use geminga_node::{Endpoint, Host, Node, NodeConfig, NodeError, Role};
 use geminga_security::Security;
 
+pub use check::ConfigCommand;
 use flags::{NodeFlags, byte_rate};
 pub use flags::{host, memory_budget};
 use security::EtcdFlags;
 
 use crate::signals::Stop;
-use crate::terminal::print;
+use crate::terminal::{joined, print};
 use crate::usage::refuse_if;
 use crate::values::{choice, duration};
 
@@ -38,7 +40,7 @@ pub struct Dev {
 }
 
 impl Dev {
-    pub async fn run(self) -> Result<()> {
+    fn config(&self) -> Result<NodeConfig> {
         let regions = &self.regions;
         refuse_if(regions.is_empty(), "--regions needs at least one name")?;
         refuse_if(
@@ -52,6 +54,17 @@ impl Dev {
         let mut config = self.node.node_config(regions[0].clone())?;
         config.security = security::load(self.node.security.settings(&self.node.bind)?)?;
         config.link_delay = self.round_trip.map(|round_trip| round_trip / 2);
+        Ok(config)
+    }
+
+    /// Says what it would run, if it can.
+    fn check(&self) -> Result<String> {
+        Host::check_dev(self.config()?, &self.regions)?;
+        Ok(format!("regions {} on {}", joined(&self.regions), self.node.bind))
+    }
+
+    pub async fn run(self) -> Result<()> {
+        let (config, regions) = (self.config()?, &self.regions);
         self.node.watch_stdin();
         run(config.security.clone(), Host::dev(config, regions, &self.node.data_dir), |nodes| {
             self.advice(nodes)
@@ -65,12 +78,16 @@ impl Dev {
             None => format!("{} --tls", node.address("native-tls").unwrap_or_default()),
         };
         let (url, other) = (url_of(&nodes[0]), url_of(nodes.get(1).unwrap_or(&nodes[0])));
+        let console = ["http", "https"].into_iter().find_map(|scheme| {
+            Some(format!("The console is at {scheme}://{}/\n", nodes[0].address(scheme)?))
+        });
+        let console = console.unwrap_or_default();
         format!(
             "\nData is in {}. Stop with Ctrl-C. In another terminal, try:\n  \
              echo hello | geminga produce orders --url {url}\n  \
              geminga consume orders --url {other} --subscription audit --from earliest --idle-timeout 2s\n  \
              geminga topic describe orders --url {url}\n  \
-             geminga geo status --url {url}\n",
+             geminga geo status --url {url}\n{console}",
             self.node.data_dir.display()
         )
     }
@@ -114,11 +131,11 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<()> {
+    fn config(&self) -> Result<NodeConfig> {
         let (node, is_alone) = (&self.node, self.etcd.is_empty());
         refuse_if(
             is_alone && self.role != Role::Both,
-            "a node with one role needs --etcd to find the others",
+            "a node with one --role needs --etcd to find the others",
         )?;
         let is_wildcard = node.bind.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
         let is_nameless =
@@ -130,19 +147,33 @@ impl Serve {
         let is_unreachable = self.role == Role::Storage && node.listeners.ports[Endpoint::Storage].is_none();
         refuse_if(is_unreachable, "--role storage needs a --storage-port")?;
 
-        node.watch_stdin();
-        let mut config = node.node_config(self.region)?;
+        let mut config = node.node_config(self.region.clone())?;
         let mut settings = node.security.settings(&node.bind)?;
         self.etcd_files.extend(&mut settings, &self.etcd, &self.global_etcd)?;
-        let security = security::load(settings)?;
-        config.security = security.clone();
+        config.security = security::load(settings)?;
         config.role = self.role;
         (config.defaults.replicas, config.defaults.ack_quorum) =
             (self.default_replicas, self.default_replicas / 2 + 1);
-        config.zone = self.zone.unwrap_or_default();
+        config.zone = self.zone.clone().unwrap_or_default();
         config.ledgers.repair_delay = self.repair_delay;
         config.ledgers.repair_bytes_per_second = self.repair_rate;
-        match is_alone {
+        Ok(config)
+    }
+
+    /// Says what it would run, if it can.
+    async fn check(&self) -> Result<String> {
+        Host::check(&self.config()?, &self.etcd, &self.global_etcd).await?;
+        let role: String =
+            ROLES.iter().filter(|(_, role)| *role == self.role).map(|(name, _)| *name).collect();
+        let store = if self.etcd.is_empty() { "the embedded store" } else { "etcd" };
+        Ok(format!("region {}, role {role}, on {}, with {store}", self.region, self.node.bind))
+    }
+
+    pub async fn run(self) -> Result<()> {
+        let (config, node) = (self.config()?, &self.node);
+        let security = config.security.clone();
+        node.watch_stdin();
+        match self.etcd.is_empty() {
             true => {
                 run(security, Host::single(config, &node.data_dir, &self.global_etcd), |_| String::new())
                     .await

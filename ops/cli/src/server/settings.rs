@@ -3,11 +3,14 @@
 //! The file's values become the flags' defaults. So one parser checks all three sources, and clap's own
 //! order applies: the flag, then the variable, then the file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, Command};
 use toml::de::{DeTable, DeValue};
+
+/// How alike two names must be for one to be taken as the other misspelled.
+const LIKENESS_MIN: f64 = 0.8;
 
 pub fn with_variables(command: Command) -> Command {
     command.mut_args(|arg| match arg.get_long().filter(|_| !arg.is_hide_set()) {
@@ -19,50 +22,126 @@ pub fn with_variables(command: Command) -> Command {
     })
 }
 
-pub fn with_file(mut command: Command, path: &Path) -> Result<Command> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let at = |offset: usize| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        format!("{}, line {line}", path.display())
-    };
-    let table = DeTable::parse(text)
-        .map_err(|error| anyhow!("{}: {}", at(error.span().map_or(0, |span| span.start)), error.message()))?;
-    for (key, value) in table.get_ref() {
-        command =
-            set_default(command, key.get_ref(), value.get_ref()).with_context(|| at(key.span().start))?;
+/// The number of the line that a byte is on.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+/// A configuration file that is TOML, whatever its keys.
+pub struct ConfigFile {
+    path: PathBuf,
+    /// In the order of their lines.
+    pub settings: Vec<Setting>,
+}
+
+pub struct Setting {
+    pub line: usize,
+    pub key: String,
+    is_list: bool,
+    /// Its values as they would be typed, or why it has none.
+    pub values: Result<Vec<String>, String>,
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let line = line_at(&String::from_utf8_lossy(error.as_bytes()), error.utf8_error().valid_up_to());
+            anyhow!("{}, line {line}: this is not UTF-8: save the file as that", path.display())
+        })?;
+        let text = text.trim_start_matches('\u{feff}');
+        let table = DeTable::parse(text).map_err(|error| {
+            let line = line_at(text, error.span().map_or(0, |span| span.start));
+            anyhow!("{}, line {line}: {}", path.display(), error.message())
+        })?;
+        let settings = table.get_ref().iter().map(|(key, value)| Setting {
+            line: line_at(text, key.span().start),
+            key: key.get_ref().to_string(),
+            is_list: matches!(value.get_ref(), DeValue::Array(_)),
+            values: match value.get_ref() {
+                DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+                value => scalar(value).map(|value| vec![value]),
+            },
+        });
+        let mut settings: Vec<_> = settings.collect();
+        settings.sort_by_key(|setting| setting.line);
+        Ok(Self { path: path.into(), settings })
     }
-    Ok(command)
+
+    /// Makes each setting its flag's default, and returns what is wrong with the rest.
+    pub fn apply(&self, command: &mut Command, grammar: &Command) -> Vec<String> {
+        let apply =
+            |setting| Some(format!("{}: {:#}", self.place(setting), set(command, setting, grammar).err()?));
+        self.settings.iter().filter_map(apply).collect()
+    }
+
+    pub fn place(&self, setting: &Setting) -> String {
+        format!("{}, line {}", self.path.display(), setting.line)
+    }
 }
 
-fn set_default(command: Command, key: &str, value: &DeValue<'_>) -> Result<Command> {
-    let settings = || {
-        command
-            .get_arguments()
-            .filter(|arg| !arg.is_hide_set() && arg.get_long().is_some_and(|flag| flag != "config"))
+fn keys(command: &Command) -> impl Iterator<Item = (&str, &Arg)> {
+    let is_setting = |arg: &&Arg| !arg.is_hide_set() && arg.get_env().is_some();
+    let named = command.get_arguments().filter(is_setting).filter_map(|arg| Some((arg.get_long()?, arg)));
+    named.filter(|(key, _)| *key != "config")
+}
+
+fn set(
+    command: &mut Command,
+    Setting { key, is_list, values, .. }: &Setting,
+    grammar: &Command,
+) -> Result<()> {
+    let values = values.as_ref().map_err(|why| anyhow!("{key:?} {why}"))?;
+    let Some((_, arg)) = keys(command).find(|(name, _)| name == key) else {
+        bail!(
+            "{key:?} is not a setting of `geminga {}`: {}",
+            command.get_name(),
+            instead(command, key, grammar)
+        );
     };
-    let Some(arg) = settings().find(|arg| arg.get_long() == Some(key)) else {
-        let keys: Vec<_> = settings().filter_map(Arg::get_long).collect();
-        bail!("{key:?} is not a setting of `geminga {}`: use {}", command.get_name(), keys.join(", "));
-    };
-    let values = match value {
-        DeValue::Array(items) if arg.get_value_delimiter().is_some() => {
-            items.iter().map(|item| scalar(key, item.get_ref())).collect::<Result<_>>()?
-        }
-        value => vec![scalar(key, value)?],
-    };
-    let words = values.iter().map(|value| format!("--{key}={value}"));
-    let alone = Command::new("").no_binary_name(true).arg(arg.clone().env(None).required(false));
-    alone.try_get_matches_from(words).map_err(|error| anyhow!(crate::usage::one_line(&error)))?;
+    if *is_list && arg.get_value_delimiter().is_none() {
+        bail!("{key} takes one value, and this is an array");
+    }
+    if arg.get_action().takes_values() {
+        let alone = Command::new("").no_binary_name(true).arg(arg.clone().env(None).required(false));
+        let words = values.iter().map(|value| format!("--{key}={value}"));
+        alone.try_get_matches_from(words).map_err(|error| anyhow!(crate::usage::one_line(&error)))?;
+    } else if values[0].parse::<bool>().is_err() {
+        bail!("{key} is true or false");
+    }
     let (id, required) = (arg.get_id().clone(), arg.is_required_set() && values.is_empty());
-    Ok(command.mut_arg(id, |arg| arg.default_values(values).required(required)))
+    *command =
+        std::mem::take(command).mut_arg(id, |arg| arg.default_values(values.clone()).required(required));
+    Ok(())
 }
 
-fn scalar(key: &str, value: &DeValue<'_>) -> Result<String> {
-    Ok(match value {
-        DeValue::String(text) => text.to_string(),
-        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())?.to_string(),
-        DeValue::Boolean(flag) => flag.to_string(),
-        other => bail!("{key} takes a string or a whole number, and this is of type {}", other.type_str()),
-    })
+/// What to do about an unknown key.
+fn instead(command: &Command, key: &str, grammar: &Command) -> String {
+    let mut servers = grammar.get_subcommands().filter(|other| crate::commands::is_server(other));
+    if let Some(other) = servers.find(|other| keys(other).any(|(name, _)| name == key)) {
+        return format!(
+            "remove it, or use the file with `{0}` and check it with --for {0}",
+            other.get_name()
+        );
+    }
+    let spelled = key.to_lowercase().replace('_', "-");
+    let likeness = keys(command).map(|(name, _)| (strsim::jaro(name, &spelled), name));
+    match likeness.max_by(|left, right| left.0.total_cmp(&right.0)) {
+        Some((LIKENESS_MIN.., name)) => format!("use {name}"),
+        _ => format!("`geminga {} --help` lists them", command.get_name()),
+    }
+}
+
+fn scalar(value: &DeValue<'_>) -> Result<String, String> {
+    match value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map(|number| number.to_string())
+            .map_err(|_| "is too large a number".into()),
+        DeValue::Boolean(flag) => Ok(flag.to_string()),
+        DeValue::Table(_) => {
+            Err("is a section, and the file has no sections: write each key at the top".into())
+        }
+        other => Err(format!("is of type {}: write a string in quotes, or a whole number", other.type_str())),
+    }
 }
