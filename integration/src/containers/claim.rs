@@ -1,4 +1,4 @@
-//! Ownership of containers and networks, so that they are removed however a test ends.
+//! Ownership of containers, networks and volumes, so that they are removed however a test ends.
 //!
 //! Each is labelled with the path of a file that its test holds locked. A killed test leaves the lock free,
 //! and the next one removes what has that label. Nothing without the label is ever touched.
@@ -31,7 +31,11 @@ impl Claim {
 
     /// The flag that labels something as this test's.
     pub fn flag(&self) -> String {
-        format!("--label={LABEL}={}", self.0.path().display())
+        format!("--label={}", self.label())
+    }
+
+    pub fn label(&self) -> String {
+        format!("{LABEL}={}", self.0.path().display())
     }
 
     /// Frees the lock, as the death of the process would.
@@ -52,7 +56,7 @@ pub(super) fn sweep() {
         let format = format!("--format={{{{.Label \"{LABEL}\"}}}}");
         attempt(docker(&format!("{list} --filter label={LABEL}")).arg(format)).unwrap_or_default()
     };
-    let owners = [owners("ps --all"), owners("network ls")].join("\n");
+    let owners = [owners("ps --all"), owners("network ls"), owners("volume ls")].join("\n");
     for owner in owners.lines().filter(|owner| !owner.is_empty()).collect::<BTreeSet<_>>() {
         match File::open(owner) {
             // Holding a shared lock, this does not look like the owner to another sweep.
@@ -65,7 +69,9 @@ pub(super) fn sweep() {
 
 /// It does not panic, since it runs while a test unwinds. What it misses, the next sweep finds.
 fn remove(owner: &str) {
-    for (list, remove) in [("ps --all", "rm --force --volumes"), ("network ls", "network rm")] {
+    for (list, remove) in
+        [("ps --all", "rm --force --volumes"), ("network ls", "network rm"), ("volume ls", "volume rm")]
+    {
         let found =
             attempt(docker(&format!("{list} --quiet")).arg(format!("--filter=label={LABEL}={owner}")));
         if let Some(ids) = found.ok().filter(|ids| !ids.is_empty()) {

@@ -1,4 +1,4 @@
-//! The two images that tests run, built from this machine's files and named after their content.
+//! The images that tests run, built from this machine's files and named after their content.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -26,6 +26,13 @@ pub(super) static IMAGES: LazyLock<Images> = LazyLock::new(|| {
         "image prune --all --force --filter label={LABEL} --filter until=2h"
     ))));
     Images { node: node_image(), tools: tools_image() }
+});
+
+/// etcd alone, as `ops/image/build-etcd` makes it.
+pub(super) static ETCD_IMAGE: LazyLock<String> = LazyLock::new(|| {
+    build_once("etcd", &[locate("etcd"), recipe("build-etcd"), recipe("gather")], |tag| {
+        insist(Command::new(recipe("build-etcd")).args([tag, "--label", LABEL]));
+    })
 });
 
 fn node_image() -> String {

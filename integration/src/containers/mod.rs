@@ -4,6 +4,7 @@
 //! this process, and reach every container whatever is cut.
 
 mod claim;
+mod compose;
 mod docker;
 mod images;
 mod region;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use geminga_client::{Client, ClientBuilder, DEFAULT_PORT};
 
 use self::claim::Claim;
+pub use self::compose::Compose;
 use self::docker::{docker, insist};
 use self::images::IMAGES;
 pub use self::region::ContainerRegion;

@@ -1,5 +1,6 @@
 //! The image, and clusters whose links are cut.
 
+mod compose;
 mod cuts;
 mod harness;
 mod regions;
