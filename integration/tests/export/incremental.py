@@ -82,6 +82,14 @@ class Directory(Lake):
         )
         self.assertEqual(self.add()["expired"]["count"], 0)
 
+    def test_a_run_that_writes_nothing_binds_nothing(self):
+        flags = ("--start-offset", 2, "--schema")
+        self.produce(['{"n":0}'])
+        self.assertEqual(self.add(*flags, self.write_schema(record(("n", "string"))))["rows"], 0)
+        self.produce(['{"n":1}', '{"n":2}'])
+        self.add(*flags, self.write_schema(record(("n", "int"))))
+        self.assertEqual(self.query("data.n"), [(2,)])
+
     def test_an_inferred_schema_grows(self):
         for lines in (
             ['{"n":1,"o":{},"u":null}'],

@@ -70,7 +70,8 @@ fn origins_are_selected_and_regions_are_not_confused() {
     passes(Process::spawn(python("incremental.Regions", &server).env("EU_NATIVE_URL", server.region_url(1))));
 }
 
-#[tokio::test]
+// The chunkers' heartbeats must go on while this thread waits for Python.
+#[tokio::test(flavor = "multi_thread")]
 async fn chunks_on_both_sides_of_a_checkpoint_make_one_row() {
     let server = server();
     let mut chunkers = [Chunker::open(&server.url(), 1).await, Chunker::open(&server.url(), 2).await];

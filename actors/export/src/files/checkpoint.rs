@@ -108,8 +108,8 @@ impl Dataset {
         Ok(dataset)
     }
 
-    /// Starts each slice where the last run ended. A partition that is new starts where its slice does.
-    pub fn resume(&mut self, slices: &mut [Slice]) -> Result<()> {
+    /// Starts each slice where the last run ended, and not before `floor`. A new partition starts where its slice does.
+    pub fn resume(&mut self, slices: &mut [Slice], floor: Offset) -> Result<()> {
         for Slice { partition, origin, offsets, .. } in slices {
             let new = || Mark { origin: origin.clone(), next_offset: offsets.start };
             let mark = self.checkpoint.marks.entry(*partition).or_insert_with(new);
@@ -121,7 +121,7 @@ impl Dataset {
                 mark.origin,
                 offsets.end
             );
-            offsets.start = mark.next_offset;
+            offsets.start = mark.next_offset.max(floor).min(offsets.end);
         }
         Ok(())
     }
@@ -208,7 +208,9 @@ impl Checkpoint {
         let version = json["version"].as_u64().with_context(damaged)?;
         ensure!(version == VERSION, "its {CHECKPOINT} has version {version}, and this build reads {VERSION}");
         let checkpoint: Self = serde_json::from_value(json).with_context(damaged)?;
-        Ok(Self { data: checkpoint.data.map(Shape::settled), ..checkpoint })
+        // A type is bound only by files that have it.
+        let data = checkpoint.data.filter(|_| checkpoint.files > 0).map(Shape::settled);
+        Ok(Self { data, ..checkpoint })
     }
 
     fn check(&self, options: &Map<String, Value>, topic_id: TopicId) -> Result<()> {

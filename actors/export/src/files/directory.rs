@@ -39,7 +39,7 @@ pub async fn to_directory(
     // The ends are fixed under the lock, so that they are never behind another run's.
     let mut dataset = Dataset::open(path, request, planner.scan.topic_id()).with_context(unusable)?;
     let mut slices = planner.slices().await?;
-    dataset.resume(&mut slices).with_context(unusable)?;
+    dataset.resume(&mut slices, request.start_offset.unwrap_or(0)).with_context(unusable)?;
     let plan = Arc::new(planner.plan(slices, dataset.checkpoint.data.clone(), progress).await?);
     dataset.checkpoint.data = plan.typing.as_ref().map(|typing| typing.shape.clone());
 
