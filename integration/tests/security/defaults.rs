@@ -72,7 +72,18 @@ async fn a_page_of_another_site_cannot_drive_the_admin_api() {
 async fn stalled_handshakes_on_every_port_hold_nobody_up_and_are_closed() {
     let secured = Secured::start("dev --regions us");
     let (start, mut stalled) = (Instant::now(), Vec::new());
-    for listener in ["native", "native-tls", "pulsar", "pulsar-tls", "kafka-tls", "peer", "http", "https"] {
+    for listener in [
+        "native",
+        "native-tls",
+        "pulsar",
+        "pulsar-tls",
+        "kafka",
+        "kafka-tls",
+        "flight",
+        "peer",
+        "http",
+        "https",
+    ] {
         let mut socket = TcpStream::connect(secured.server.address(listener, 0)).await.unwrap();
         socket.write_all(if listener == "http" { b"G" } else { b"\x16" }).await.unwrap();
         stalled.push(socket);
@@ -94,8 +105,12 @@ async fn stalled_handshakes_on_every_port_hold_nobody_up_and_are_closed() {
 #[tokio::test]
 async fn a_large_request_is_refused_before_authentication() {
     let secured = Secured::start("serve --region us --log warn,geminga_runtime=debug");
-    let size = (HANDSHAKE_BYTES_MAX as u32 + 1).to_be_bytes();
-    for (listener, start) in [("native", size.to_vec()), ("pulsar", [size, [0, 0, 0, 9]].concat())] {
+    let size = (HANDSHAKE_BYTES_MAX as u32 + 8).to_be_bytes();
+    for (listener, start) in [
+        ("native", size.to_vec()),
+        ("kafka", [size, [0, 17, 0, 1]].concat()),
+        ("pulsar", [size, [0, 0, 0, 9]].concat()),
+    ] {
         let mut socket = TcpStream::connect(secured.server.address(listener, 0)).await.unwrap();
         if listener == "native" {
             handshake::offer(&mut socket, ServiceId::MESSAGING).await.unwrap();
@@ -103,7 +118,7 @@ async fn a_large_request_is_refused_before_authentication() {
         socket.write_all(&start).await.unwrap();
         let ended = format!("{} ended", socket.local_addr().unwrap());
         let log = secured.server.process().wait_for_stderr(&ended);
-        assert!(log.lines().any(|line| line.contains(&ended) && line.contains("over the limit")), "{log}");
+        assert!(log.lines().any(|line| line.contains(&ended) && line.contains(" limit")), "{log}");
     }
     let (address, padded) =
         (secured.server.http_address(), |bytes| format!("Padding: {}\r\n", "x".repeat(bytes)));

@@ -24,6 +24,15 @@ pub async fn lookup(cell: &Attempt<'_>) -> Outcome {
     send(cell, &format!("GET /lookup/v2/topic/persistent/{}", cell.topic())).await
 }
 
+pub async fn console(cell: &Attempt<'_>) -> Outcome {
+    let report = match cell.deed {
+        Deed::Describe => format!("topic?name={}", cell.topic()),
+        Deed::Consume => format!("messages?topic={}&partition=0", cell.topic()),
+        _ => "actors".into(),
+    };
+    send(cell, &format!("GET /console/api/{report}")).await
+}
+
 /// The value of the `Authorization` header.
 pub fn authorization(cell: &Attempt<'_>) -> Option<String> {
     match cell.proof {
