@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use geminga_protocol::batch::{self, Batch, BatchBuilder, BatchHeader, Draft};
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
-use geminga_protocol::{Offset, Result, Timestamp, keys};
+use geminga_protocol::limits::{ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
+use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp, keys};
 
 use crate::kafka::{self, Codec};
 use crate::offload::offload;
@@ -26,23 +26,28 @@ impl Entry {
     /// It is at most half as large again as [`Entry::memory_bytes`], so a reply that was sized by that fits a frame.
     pub fn native_body(&self) -> Bytes {
         let bytes_max = (self.memory_bytes() * 3 / 2).min(ENTRY_BYTES_MAX);
-        match self.envelope.format {
-            Format::Native => self.body.clone(),
-            _ => self.offload(|| self.to_native(bytes_max)).unwrap_or_else(|why| batch::unreadable(&why)),
-        }
-    }
-
-    fn to_native(&self, bytes_max: usize) -> Result<Bytes> {
-        match self.envelope.format {
-            Format::Native => Ok(self.body.clone()),
-            Format::Pulsar => self.pulsar()?.to_native(&self.envelope, bytes_max),
-            Format::Kafka => self.kafka()?.to_native(&self.envelope, bytes_max),
-        }
+        let body = match self.converted() {
+            None => return self.body.clone(),
+            Some(builder) => builder.and_then(|builder| {
+                offload(builder.bytes(), || builder.finish_within(bytes_max))
+                    .ok_or_else(|| too_large("it is compressed better than a native batch can be"))
+            }),
+        };
+        body.unwrap_or_else(|why| batch::unreadable(&why))
     }
 
     /// Its messages in the native form, through which one other format becomes the third.
     pub(crate) fn open_as_native(&self) -> Result<Batch> {
-        Batch::open(&self.to_native(ENTRY_BYTES_MAX)?)
+        self.converted().map_or_else(|| Batch::open(&self.body), |builder| Ok(builder?.into_batch()))
+    }
+
+    /// `None` if it is native already.
+    fn converted(&self) -> Option<Result<BatchBuilder>> {
+        match self.envelope.format {
+            Format::Native => None,
+            Format::Pulsar => Some(self.offload(|| self.pulsar()?.to_native(&self.envelope))),
+            Format::Kafka => Some(self.offload(|| self.kafka()?.to_native(&self.envelope))),
+        }
     }
 
     pub(crate) fn pulsar(&self) -> Result<pulsar::Body> {
@@ -76,7 +81,9 @@ impl Entry {
                 self.each_native(|_, record| keys::slot_for(record.ordering_key.or(record.key)))
             }
             Format::Pulsar => self.pulsar()?.slots(),
-            Format::Kafka => self.each_kafka(|_, record| keys::slot_for(record.key)),
+            Format::Kafka => {
+                self.each_kafka(|_, record| keys::slot_for(record.ordering_key().or(record.key)))
+            }
         })
     }
 
@@ -161,6 +168,19 @@ impl Entry {
         let mut envelope = self.envelope.clone();
         envelope.kept = Some(runs.map(|run| index(&run[0])..index(&run[0]) + run.len() as u32).collect());
         Ok(Some(Self { envelope, body }))
+    }
+}
+
+/// Why a reader of another protocol cannot have an entry.
+pub(crate) fn too_large(why: &str) -> Error {
+    Error::new(ErrorCode::TOO_LARGE, format!("{why}: read it with the protocol that wrote it"))
+}
+
+/// Refuses to open a body to this size, if that is over the limit.
+pub(crate) fn check_opened(bytes: usize) -> Result<()> {
+    match bytes {
+        ..=OPENED_BYTES_MAX => Ok(()),
+        _ => Err(too_large(&format!("it is over {OPENED_BYTES_MAX} bytes uncompressed"))),
     }
 }
 

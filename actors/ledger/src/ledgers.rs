@@ -14,7 +14,7 @@ use crate::directory::Directory;
 use crate::health::HealthCheck;
 use crate::record::Record;
 use crate::records::Records;
-use crate::{LedgerError, LedgerSpec, StorageStatus, report, takeover};
+use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, report, takeover};
 
 /// Gets a node's record and the client that would be used for it, and returns the one to use.
 pub type Connector = Arc<dyn Fn(&NodeRecord, Arc<dyn StorageNode>) -> Arc<dyn StorageNode> + Send + Sync>;
@@ -138,6 +138,11 @@ impl Ledgers {
     /// ledger ends, so its writer should close it.
     pub fn is_damaged(&self, id: LedgerId) -> bool {
         self.0.directory.roster(|roster| roster.nodes.values().any(|node| node.damaged.contains(&id)))
+    }
+
+    /// How many storage nodes are staying and take data, as far as is known without asking them.
+    pub fn writable_nodes(&self) -> usize {
+        self.0.directory.roster(|roster| roster.registered(|_, standing| standing.takes(LedgerClass::Data)))
     }
 
     /// Where a ledger's copies are.

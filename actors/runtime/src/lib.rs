@@ -5,6 +5,7 @@ mod actor;
 mod backoff;
 mod budget;
 mod env;
+mod frame;
 mod latency;
 pub mod server;
 #[cfg(test)]
@@ -17,5 +18,6 @@ pub use actor::{Actor, Address, Cx, Exit, Failure, Reply, Supervised, spawn_root
 pub use backoff::Backoff;
 pub use budget::{Budget, Credit, Share};
 pub use env::{Clock, Env, Rng};
+pub use frame::read_frame;
 pub use latency::{Latencies, Latency};
 pub use tree::ActorTree;

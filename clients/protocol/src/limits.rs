@@ -1,7 +1,10 @@
 //! The sizes that clients and servers agree on.
 
-/// The largest batch, before and after compression. A larger message is sent in chunks.
+/// The largest batch that a native producer makes, before and after compression. A larger message is sent in chunks.
 pub const ENTRY_BYTES_MAX: usize = 5 << 20;
+
+/// The most that any batch is decompressed to. Other protocols' producers limit only the compressed size.
+pub const OPENED_BYTES_MAX: usize = 32 << 20;
 
 /// The most messages in one batch.
 pub const BATCH_MESSAGES_MAX: u32 = 1 << 17;

@@ -5,7 +5,7 @@ use geminga_protocol::batch::{
     self, Batch, BatchBuilder, BatchHeader, Compression, Draft, HEADER_BYTES, Record,
 };
 use geminga_protocol::keys::slot_for;
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
+use geminga_protocol::limits::{ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use geminga_protocol::{ErrorCode, Timestamp, varint};
 use proptest::collection::vec;
 use proptest::option;
@@ -134,13 +134,17 @@ fn an_unknown_version_and_an_oversized_batch_are_refused_by_name() {
 }
 
 #[test]
-fn a_batch_cannot_expand_past_the_entry_limit_or_its_stated_size() {
+fn a_batch_cannot_expand_past_the_limits_or_its_stated_size() {
     for compression in [Compression::Lz4, Compression::Zstd] {
         let bomb = build(
             &[Message { value: Some(vec![0; ENTRY_BYTES_MAX].into()), ..Message::default() }],
             compression,
         );
         assert!(bomb.len() < 100_000 && batch::check(&bomb).is_err());
+        assert!(Batch::open(&bomb).is_ok(), "another protocol's batch may convert to this");
+        let mut overstated = bomb.to_vec();
+        overstated[12..16].copy_from_slice(&(OPENED_BYTES_MAX as u32 + 1).to_le_bytes());
+        assert!(BatchHeader::parse(&overstated).is_err());
         let mut understated = bomb.to_vec();
         understated[12..16].copy_from_slice(&1000u32.to_le_bytes());
         assert!(Batch::open(&understated.into()).is_err());

@@ -27,7 +27,8 @@ class Crossing(Case):
         """Each protocol writes a message with every field, an empty one and a null one."""
         self.topic = "nine"
         producer = self.producer(compression_type="lz4", linger_ms=100)
-        producer.produce(self.topic, b"kafka" * 50, b"k", headers=HEADERS, timestamp=1234)
+        event_time = [("geminga.event_time", b"77")]
+        producer.produce(self.topic, b"kafka" * 50, b"k", headers=HEADERS + event_time, timestamp=1234)
         producer.produce(self.topic, b"", b"", timestamp=5)
         producer.produce(self.topic, None, None, timestamp=6)
         self.assertEqual(producer.flush(PATIENCE_S), 0)
@@ -41,9 +42,8 @@ class Crossing(Case):
         ask("publish")
         times = [int(time) for time in input().split()]
 
-        event_time = [("geminga.event_time", b"77")]
         expected = [
-            (b"k", b"kafka" * 50, HEADERS),
+            (b"k", b"kafka" * 50, HEADERS + event_time),
             (b"", b"", []),
             (None, None, []),
             (b"k", b"pulsar", [("h", "é".encode()), *event_time]),
@@ -64,6 +64,7 @@ class Crossing(Case):
             [(key or b"", value) for key, value, _ in expected],
         )
         self.assertEqual([it.publish_timestamp() for it in messages], times)
+        self.assertEqual([it.event_timestamp() for it in messages], [77, 0, 0] * 3)
         for message in (messages[0], messages[6]):
             properties = message.properties()
             self.assertIn(properties.pop("h"), ("1", "2"))
@@ -106,6 +107,31 @@ class Crossing(Case):
         self.assertEqual((after.value(), after.offset()), (b"after", messages[2].offset() + 1))
         sizes = kcat("-C", "-t", self.topic, "-e", "-o", str(messages[2].offset()), "-f", "%S\n")
         self.assertEqual(sizes.split(), [b"%d" % (12 << 20), b"5"])
+
+    def test_a_huge_chunked_message(self):
+        large = random.Random(0).randbytes(1 << 20) * 100
+        geminga("produce", self.topic, "--format", "raw", stdin=large)
+        [told] = self.receive(self.reader(), 1)
+        self.assertIn(b"raise the consumer's fetch.max.bytes", dict(told.headers())["geminga.error"])
+        reader = self.reader(fetch_max_bytes=120 << 20, receive_message_max_bytes=121 << 20)
+        self.assertTrue(self.receive(reader, 1)[0].value() == large)
+
+    def test_large_when_decompressed(self):
+        """A Kafka batch of 12 MB, and then a Kafka message and a Pulsar message of 8 MB each."""
+        lines = [b"%05d" % number * 2000 for number in range(1200)]
+        large = [b"kafka..." * 10**6, b"pulsar.." * 10**6]
+        sizes = {"message_max_bytes": 20 << 20, "batch_size": 20 << 20}
+        producer = self.producer(compression_type="zstd", linger_ms=600_000, message_timeout_ms=0, **sizes)
+        producer.list_topics(self.topic, PATIENCE_S)
+        self.send(lines, producer, partition=0)
+        self.send(large[:1], producer, partition=0)
+        self.pulsar.create_producer(self.topic, compression_type=pulsar.CompressionType.LZ4).send(large[1])
+
+        expected = lines + large
+        self.assertTrue([it.value() for it in self.receive(self.reader(), len(expected))] == expected)
+        self.assertTrue(geminga("read", self.topic).splitlines() == expected)
+        reader = self.pulsar.create_reader(self.topic, pulsar.MessageId.earliest)
+        self.assertTrue([reader.read_next(PATIENCE_S * 1000).data() for _ in expected] == expected)
 
     def test_interleaved_chunks(self):
         """Twenty messages begin, " 2" ends at offset 20 and " 1" at 21, and one more begins."""

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use geminga_client::{Client, Timestamp};
-use geminga_integration::{Process, passes, within};
+use geminga_integration::{Process, Server, passes, within};
 
 use super::{on_one_node, python, server};
 use crate::messaging::chunks::Chunker;
@@ -32,6 +32,7 @@ async fn each_of_three_protocols_reads_what_each_wrote() {
     for ([full, empty, null], value) in messages.as_chunks().0.iter().zip(values) {
         assert_eq!((full.key(), full.bytes().unwrap()), (Some(&b"k"[..]), Some(value.as_bytes())));
         assert_eq!((empty.bytes().unwrap(), null.key(), null.bytes().unwrap()), (Some(&b""[..]), None, None));
+        assert_eq!((full.event_time(), empty.event_time()), (Some(Timestamp(77)), None));
         match value.as_str() {
             "pulsar" => assert!(full.headers().eq([("h", Some("é".as_bytes()))])),
             _ => assert!(full.headers().eq(HEADERS) && empty.key() == Some(b"")),
@@ -46,6 +47,17 @@ async fn each_of_three_protocols_reads_what_each_wrote() {
 #[test]
 fn a_chunked_message_of_any_protocol_arrives_whole() {
     on_one_node("crossing.Crossing.test_chunks");
+}
+
+#[test]
+fn a_chunked_message_is_as_large_as_its_reader_allows() {
+    let server = Server::start("serve --region us --memory-budget 1GiB");
+    passes(Process::spawn(&mut python("crossing.Crossing.test_a_huge_chunked_message", &server)));
+}
+
+#[test]
+fn what_fits_an_entry_only_compressed_crosses() {
+    on_one_node("crossing.Crossing.test_large_when_decompressed");
 }
 
 #[tokio::test]

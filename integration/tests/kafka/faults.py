@@ -2,6 +2,7 @@
 
 import os
 
+from confluent_kafka import TopicCollection
 from confluent_kafka.admin import NewTopic
 from frames import WireCase, batch, values
 from kafka.protocol.metadata import MetadataRequest
@@ -13,6 +14,12 @@ def place(message):
 
 
 class Cluster(WireCase):
+    def copies(self):
+        """How many replicas, and how many in sync, an admin client is told that the partitions have."""
+        described = self.admin().describe_topics(TopicCollection([self.topic]))[self.topic].result(PATIENCE_S)
+        self.assertTrue(all(it.leader.id == it.replicas[0].id for it in described.partitions if it.leader))
+        return {(len({node.id for node in it.replicas}), len(it.isr)) for it in described.partitions}
+
     def leaders(self):
         """The Kafka address of each partition's owner."""
         reply = self.wire().call(
@@ -69,6 +76,10 @@ class Cluster(WireCase):
         self.assertEqual(self.leaders(), [survivor] * 4)
         self.broker = self.wire()
         self.assertEqual(self.produce(repeated, moving), (0, 0))
+
+        eventually("all replicas were in sync", lambda: self.copies() == {(3, 3)})
+        ask("kill a storage node")
+        eventually("one was not", lambda: self.copies() == {(3, 2)})
 
 
 class Regions(WireCase):

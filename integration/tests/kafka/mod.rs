@@ -71,6 +71,9 @@ async fn a_killed_broker_loses_and_repeats_nothing_of_an_idempotent_producer() {
     test.wait_for_stdout("please kill a broker");
     cluster.brokers[1].kill();
     test.write("done\n");
+    test.wait_for_stdout("please kill a storage node");
+    cluster.storage[0].kill();
+    test.write("done\n");
     passes(test);
 }
 

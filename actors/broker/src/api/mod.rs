@@ -273,6 +273,11 @@ impl Broker {
         self.shared.serving.lock().values().cloned().collect()
     }
 
+    /// How many copies of a new message the region can make now. It asks no one.
+    pub fn writable_storage_nodes(&self) -> usize {
+        self.shared.ledgers.writable_nodes()
+    }
+
     /// Checks that the region can store: that its metadata store answers, and that as many storage nodes as
     /// its default ack quorum sync a write.
     pub async fn check_health(&self) -> Result<()> {

@@ -6,9 +6,11 @@ use bytes::{Buf, BufMut};
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use geminga_protocol::batch::Packing;
-use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_protocol::limits::OPENED_BYTES_MAX;
+use geminga_protocol::{Error, Result};
 
-use super::{OPENED_BYTES_MAX, malformed};
+use super::malformed;
+use crate::body::check_opened;
 
 /// What Java's library puts in front of its Snappy blocks. Two versions of 4 bytes follow.
 const XERIAL: &[u8] = b"\x82SNAPPY\0";
@@ -64,11 +66,9 @@ impl Codec {
         };
         match unpacked {
             Some(()) => Ok(plain.bytes),
-            None if plain.over_cap => Err(Error::new(
-                ErrorCode::TOO_LARGE,
-                format!("it is over {OPENED_BYTES_MAX} bytes uncompressed: read it with a Kafka client"),
-            )),
-            None => Err(malformed(&format!("its {self:?} data does not decompress"))),
+            None => Err(plain
+                .over_cap
+                .unwrap_or_else(|| malformed(&format!("its {self:?} data does not decompress")))),
         }
     }
 }
@@ -77,13 +77,13 @@ impl Codec {
 #[derive(Default)]
 struct Plain {
     bytes: Vec<u8>,
-    over_cap: bool,
+    over_cap: Option<Error>,
 }
 
 impl Plain {
     fn admit(&mut self, more: usize) -> Option<()> {
-        self.over_cap = self.bytes.len().saturating_add(more) > OPENED_BYTES_MAX;
-        (!self.over_cap).then_some(())
+        self.over_cap = check_opened(self.bytes.len().saturating_add(more)).err();
+        self.over_cap.is_none().then_some(())
     }
 
     fn extend(&mut self, more: &[u8]) -> Option<()> {

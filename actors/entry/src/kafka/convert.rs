@@ -2,41 +2,55 @@
 
 use bytes::Bytes;
 use geminga_protocol::batch::{self, BatchBuilder, Draft};
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
-use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_protocol::{Error, Result, Timestamp};
 
-use super::{BatchWriter, Body, HEADER_BYTES, Placed, timestamp};
+use super::{BatchWriter, Body, EVENT_TIME, HEADER_BYTES, ORDERING_KEY, Opened, Placed, timestamp};
+use crate::body::check_opened;
+use crate::offload::offload;
 use crate::{Entry, Envelope, Format};
 
-impl Body {
-    /// The same messages as a native batch of at most `bytes_max`, with a blank for each that compaction removed.
-    pub(crate) fn to_native(&self, envelope: &Envelope, bytes_max: usize) -> Result<Bytes> {
-        let too_large =
-            |why: &str| Error::new(ErrorCode::TOO_LARGE, format!("{why}: read it with a Kafka client"));
-        let (opened, mut builder) = (self.open()?, BatchBuilder::with_capacity(self.bytes.len()));
-        let mut headers = Vec::new();
-        for (record, sequence) in opened.by_index(self.span).zip(envelope.first_sequence..) {
+impl Opened {
+    fn to_native(&self, envelope: &Envelope) -> Result<BatchBuilder> {
+        let (mut builder, mut headers) = (BatchBuilder::with_capacity(self.bytes()), Vec::new());
+        for (record, sequence) in self.by_index(envelope.count).zip(envelope.first_sequence..) {
             let record = record.unwrap_or_default();
             headers.clear();
             headers.extend(record.headers().map(|(name, value)| {
-                (String::from_utf8_lossy(name).into_owned(), value.map(|value| opened.share(value)))
+                (String::from_utf8_lossy(name).into_owned(), value.map(|value| self.share(value)))
             }));
-            let (publish_time, key, value) = (record.publish_time(), record.key, record.value);
+            let event_time = lift(&mut headers, EVENT_TIME, |text| str::from_utf8(text).ok()?.parse().ok());
+            let ordering_key = lift(&mut headers, ORDERING_KEY, |key| Some(key.clone()));
             builder.push(&Draft {
                 sequence,
-                publish_time,
-                key,
+                publish_time: record.publish_time(),
+                event_time: event_time.map(Timestamp),
+                key: record.key,
+                ordering_key: ordering_key.as_deref(),
                 headers: &headers,
-                value,
-                ..Draft::default()
+                value: record.value,
             });
-            if builder.bytes() > ENTRY_BYTES_MAX {
-                return Err(too_large(&format!("its batch is over {ENTRY_BYTES_MAX} bytes uncompressed")));
-            }
+            check_opened(builder.bytes())?;
         }
-        builder
-            .finish_within(bytes_max)
-            .ok_or_else(|| too_large("it is compressed better than a native batch can be"))
+        Ok(builder)
+    }
+}
+
+/// Takes the last header of a name out, if `parse` makes a field of its value.
+fn lift<T>(
+    headers: &mut Vec<(String, Option<Bytes>)>,
+    name: &str,
+    parse: impl Fn(&Bytes) -> Option<T>,
+) -> Option<T> {
+    let at = headers.iter().rposition(|(found, _)| found == name)?;
+    parse(headers[at].1.as_ref()?).inspect(|_| drop(headers.remove(at)))
+}
+
+impl Body {
+    /// The same messages as a native batch, with a blank for each that compaction removed.
+    pub(crate) fn to_native(&self, envelope: &Envelope) -> Result<BatchBuilder> {
+        // Only now is it known how much work that is.
+        let opened = self.open()?;
+        offload(opened.bytes(), || opened.to_native(envelope))
     }
 
     /// The batch without each record whose index `keep` refuses. Kafka's own compaction leaves the same gaps.
@@ -89,9 +103,9 @@ impl Entry {
 pub(super) fn put_headers(writer: &mut BatchWriter, record: &batch::Record<'_>) {
     record.headers.clone().for_each(|(name, value)| writer.header(name.as_bytes(), value));
     if let Some(time) = record.event_time {
-        writer.header(b"geminga.event_time", Some(time.0.to_string().as_bytes()));
+        writer.header(EVENT_TIME.as_bytes(), Some(time.0.to_string().as_bytes()));
     }
     if let Some(key) = record.ordering_key {
-        writer.header(b"geminga.ordering_key", Some(key));
+        writer.header(ORDERING_KEY.as_bytes(), Some(key));
     }
 }

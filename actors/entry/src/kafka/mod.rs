@@ -27,14 +27,16 @@ use crate::{Entry, Envelope, Format, Numbering};
 
 /// The size of the header in front of the records.
 pub const HEADER_BYTES: usize = 61;
-/// The most that a batch's records may decompress to.
-pub const OPENED_BYTES_MAX: usize = 32 << 20;
 
 const MAGIC: u8 = 2;
 const MAGIC_AT: usize = 16;
 const CHECKED_FROM: usize = 21;
 /// The bytes up to the end of the size.
 const SIZED_FROM: usize = 12;
+
+/// The headers that carry, in both directions, the fields that Kafka's records lack.
+const EVENT_TIME: &str = "geminga.event_time";
+const ORDERING_KEY: &str = "geminga.ordering_key";
 
 const CODEC_BITS: i16 = 7;
 const APPEND_TIME: i16 = 1 << 3;

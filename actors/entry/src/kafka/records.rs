@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use geminga_protocol::{Result, Timestamp, varint};
 
-use super::{Body, Codec, HEADER_BYTES, malformed, publish_time};
+use super::{Body, Codec, HEADER_BYTES, ORDERING_KEY, malformed, publish_time};
 
 /// The most headers of one record. A converted header is far larger than an encoded one.
 const HEADERS_MAX: i64 = 1 << 15;
@@ -62,6 +62,11 @@ impl Opened {
         std::iter::from_fn(move || take_record(&mut rest, self.base_time))
     }
 
+    /// The size of the records.
+    pub(super) fn bytes(&self) -> usize {
+        self.plain.len()
+    }
+
     /// Something for each of the `span` offsets that the batch takes, some of which may have no record.
     pub(crate) fn by_index(&self, span: u32) -> impl Iterator<Item = Option<Record<'_>>> {
         let mut records = self.records().peekable();
@@ -80,6 +85,10 @@ impl<'a> Record<'a> {
         let mut rest = self.headers;
         take_signed(&mut rest);
         std::iter::from_fn(move || take_header(&mut rest))
+    }
+
+    pub(crate) fn ordering_key(&self) -> Option<&'a [u8]> {
+        self.headers().filter(|(name, _)| *name == ORDERING_KEY.as_bytes()).last()?.1
     }
 
     pub(crate) fn publish_time(&self) -> Timestamp {

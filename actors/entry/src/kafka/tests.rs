@@ -1,5 +1,6 @@
 use geminga_protocol::batch::{Batch, BatchBuilder, BatchHeader, Compression, Draft};
 use geminga_protocol::keys;
+use geminga_protocol::limits::OPENED_BYTES_MAX;
 use geminga_protocol::messaging::Chunk;
 
 use super::*;
@@ -116,7 +117,7 @@ fn decompression_stops_at_the_cap_and_readers_are_told() {
         let entry = store(with(&abc(codec), HEADER_BYTES.., &codec.pack(&plain).unwrap())).unwrap();
         assert_eq!(entry.keys().unwrap_err().code(), ErrorCode::TOO_LARGE);
         let told = Batch::open(&entry.native_body()).unwrap_err().to_string();
-        assert!(told.contains("read it with a Kafka client"), "{told}");
+        assert!(told.contains("bytes uncompressed"), "{told}");
     }
     let claims_4_gib = with(&abc(Codec::Snappy), HEADER_BYTES.., &[0xff, 0xff, 0xff, 0xff, 0x0f]);
     assert_eq!(store(claims_4_gib).unwrap().keys().unwrap_err().code(), ErrorCode::INVALID);
@@ -158,6 +159,36 @@ fn what_kafka_has_no_field_for_goes_in_headers() {
     let expected: [(&[u8], Option<&[u8]>); 3] =
         [(b"h", None), (b"geminga.event_time", Some(b"12")), (b"geminga.ordering_key", Some(b"o"))];
     assert!(record.headers().eq(expected));
+}
+
+#[test]
+fn those_headers_become_fields_again_if_they_fit() {
+    let mut writer = BatchWriter::new(2);
+    for (index, time, key) in [(0, &b"12"[..], Some(&b"o"[..])), (1, b"noon", None)] {
+        writer.header(b"geminga.event_time", Some(time));
+        writer.header(b"geminga.ordering_key", key);
+        writer.header(b"h", None);
+        writer.push(index, 0, Some(b"k"), None);
+    }
+    let entry = store(writer.finish(Codec::None).unwrap()).unwrap();
+    let batch = Batch::open(&entry.native_body()).unwrap();
+    let fields: Vec<_> =
+        batch.records().map(|it| (it.event_time, it.ordering_key, it.headers.count())).collect();
+    assert_eq!(fields, [(Some(Timestamp(12)), Some(&b"o"[..]), 1), (None, None, 3)]);
+    assert_eq!(entry.key_slots().unwrap(), [b"o", b"k"].map(|key| keys::slot_for(Some(key))));
+}
+
+#[test]
+fn a_message_that_no_pulsar_frame_holds_is_reported_and_spares_its_neighbours() {
+    let mut writer = BatchWriter::new(2);
+    writer.header(b"h", Some(&vec![0xff; 4 << 20]));
+    writer.push(0, 0, None, Some(b"its header grows in base64"));
+    writer.push(1, 0, None, Some(b"next"));
+    let entry = store(writer.finish(Codec::None).unwrap()).unwrap();
+    let mut singles = entry.pulsar_singles(&origin().region).unwrap();
+    let told = singles.take(1000).unwrap().joined();
+    assert!(told.len() < 1000 && String::from_utf8_lossy(&told).contains("larger than a Pulsar message"));
+    assert_eq!(singles.take(1001).unwrap().payload, "next");
 }
 
 #[test]

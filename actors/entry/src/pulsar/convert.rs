@@ -3,18 +3,20 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use geminga_protocol::batch::{Batch, BatchBuilder, Draft, PackedValue, Place, Record};
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
+use geminga_protocol::batch::{Batch, BatchBuilder, Draft, PackedValue, Packing, Place, Record};
 use geminga_protocol::{Error, Offset, Region, Result, Timestamp};
+use prost::Message as _;
 
-use super::messages::{Message, Messages, too_large};
+use super::messages::{Message, Messages};
 use super::metadata::{KeyValue, MessageMetadata, SingleMessageMetadata};
-use super::{Body, Parts};
+use super::{BODY_BYTES_MAX, Body, MESSAGE_BYTES_MAX, Parts};
+use crate::body::{check_opened, too_large};
+use crate::offload::offload;
 use crate::{Entry, Envelope, Format};
 
 impl Body {
-    /// The same messages as a native batch of at most `bytes_max`.
-    pub(crate) fn to_native(&self, envelope: &Envelope, bytes_max: usize) -> Result<Bytes> {
+    /// The same messages as a native batch.
+    pub(crate) fn to_native(&self, envelope: &Envelope) -> Result<BatchBuilder> {
         let mut builder = BatchBuilder::with_capacity(self.bytes.len());
         // Native sequences rise within a batch. Pulsar's need not, and need not be there.
         let highest = u64::MAX - u64::from(envelope.count);
@@ -48,12 +50,7 @@ impl Body {
             });
             next = sequence + 1;
         }
-        if builder.bytes() > ENTRY_BYTES_MAX {
-            return Err(too_large());
-        }
-        builder.finish_within(bytes_max).ok_or_else(|| {
-            Error::invalid("it is compressed better than a native batch can be: read it with a Pulsar client")
-        })
+        check_opened(builder.bytes()).map(|()| builder)
     }
 }
 
@@ -106,15 +103,38 @@ impl Entry {
 
     /// A Pulsar body that stands for a message which cannot be opened: no value, and a property that says why.
     pub fn pulsar_stand_in(&self, why: &Error) -> Parts {
-        let why = KeyValue { key: "geminga.error".into(), value: why.to_string().into() };
-        let metadata = MessageMetadata {
-            properties: vec![why],
-            null_value: Some(true),
-            producer_name: self.envelope.producer.to_string().into(),
-            publish_time: self.envelope.max_time.0,
-            ..Default::default()
-        };
-        Parts::new(&metadata, Bytes::new())
+        stand_in(self.envelope.producer.to_string().into(), self.envelope.max_time.0, why)
+    }
+}
+
+fn stand_in(producer_name: Bytes, publish_time: u64, why: &Error) -> Parts {
+    let properties = vec![KeyValue { key: "geminga.error".into(), value: why.to_string().into() }];
+    let metadata = MessageMetadata {
+        properties,
+        null_value: Some(true),
+        producer_name,
+        publish_time,
+        ..Default::default()
+    };
+    Parts::new(&metadata, Bytes::new())
+}
+
+/// A client drops its connection over a body that is too large, and would be sent it again for ever.
+fn within_frame(mut metadata: MessageMetadata, value: Bytes) -> Parts {
+    // The rest is for the command.
+    let room = (BODY_BYTES_MAX - (1 << 10)).saturating_sub(metadata.encoded_len());
+    if value.len() < room || metadata.uuid.is_some() {
+        return Parts::new(&metadata, value);
+    }
+    match offload(value.len(), || Packing::Zstd.pack(&value)) {
+        Ok(packed) if packed.len() < room.min(MESSAGE_BYTES_MAX) => {
+            metadata.compression = Some(Packing::Zstd as i32);
+            Parts::new(&metadata, packed.into())
+        }
+        _ => {
+            let why = too_large("it is larger than a Pulsar message can be");
+            stand_in(metadata.producer_name, metadata.publish_time, &why)
+        }
     }
 }
 
@@ -160,7 +180,7 @@ impl Singles {
             uncompressed_size: self.common.uncompressed_size.or(Some(value.len() as u32)),
             ..self.common.clone()
         };
-        Some(Parts::new(&metadata, value))
+        Some(within_frame(metadata, value))
     }
 }
 

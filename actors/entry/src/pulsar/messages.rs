@@ -3,11 +3,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
 use geminga_protocol::{Error, ErrorCode, Result, keys};
 
 use super::metadata::{SingleMessageMetadata, decode};
 use super::{Body, malformed, take, take_sized};
+use crate::body::check_opened;
+use crate::offload::offload;
 
 /// One message, of a batch or not.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,8 +86,10 @@ impl Body {
         let size = self.metadata.uncompressed_size() as usize;
         let plain = match self.packing()?.filter(|_| self.metadata.num_chunks_from_msg <= Some(1)) {
             None => self.payload(),
-            Some(packing) if size <= ENTRY_BYTES_MAX => packing.unpack(&self.payload(), size)?.into(),
-            Some(_) => return Err(too_large()),
+            Some(packing) => {
+                check_opened(size)?;
+                offload(size, || packing.unpack(&self.payload(), size))?.into()
+            }
         };
         Ok(match self.is_batch() {
             true => Messages::Batch { rest: plain, left: self.count()? },
@@ -120,9 +123,4 @@ impl Body {
         let found = self.messages().ok()?.map(|message| message.ok()?.metadata.sequence_id);
         found.eq((self.metadata.sequence_id..=last).map(Some)).then_some(last)
     }
-}
-
-pub(super) fn too_large() -> Error {
-    let message = format!("it is over {ENTRY_BYTES_MAX} bytes uncompressed: read it with a Pulsar client");
-    Error::new(ErrorCode::TOO_LARGE, message)
 }

@@ -1,6 +1,7 @@
 //! Metadata: the brokers, and which of them owns each partition.
 //!
-//! Brokers keep no copies, so a partition's only replica, and only one in sync, is its owner.
+//! Tools count a partition's replicas, and those in sync, so the counts are the storage nodes' own. The ids have
+//! to be brokers', which keep no copies: the owner's, and then those of the brokers after it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,12 +12,20 @@ use geminga_security::Action;
 
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of};
-use crate::session::{Node, Session, node_id};
+use crate::session::{NODE_IDS, Node, Session, node_id};
 use crate::wire::{Reader, Writer};
 
 const LOOKUPS_AT_ONCE: usize = 16;
 /// In place of a set of permitted operations: they are not told.
 const OPERATIONS_UNTOLD: i32 = i32::MIN;
+
+/// Where a topic is.
+#[derive(Default)]
+struct Placement {
+    /// The id of each partition's owner.
+    owners: Vec<i32>,
+    replicas: usize,
+}
 
 pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Writer> {
     let Request { version, mut body, .. } = request;
@@ -32,27 +41,28 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
         (None, Ok(())) => all_names(session).await.map_err(io::Error::other)?,
     };
     let lookups = stream::iter(names).map(|name| async move {
-        let owners = async {
+        let placement = async {
             allowed.clone()?;
-            owners(session, &name, create).await
+            placement(session, &name, create).await
         }
         .await;
-        let owners = owners.map_err(|refusal| match refusal.code {
+        let placement = placement.map_err(|refusal| match refusal.code {
             Code::NotLeaderOrFollower | Code::RequestTimedOut => {
                 Refusal { code: Code::LeaderNotAvailable, ..refusal }
             }
             _ => refusal,
         });
-        (name, owners)
+        (name, placement)
     });
     let mut topics: Vec<_> = lookups.buffered(LOOKUPS_AT_ONCE).collect().await;
-    topics.retain(|(_, owners)| !is_listing || code_of(owners) != Code::UnknownTopicOrPartition);
+    topics.retain(|(_, placement)| !is_listing || code_of(placement) != Code::UnknownTopicOrPartition);
+    let in_sync_max = session.broker.writable_storage_nodes();
 
     let nodes: Vec<Node> =
         session.broker.brokers().iter().filter_map(|broker| session.node(broker)).collect();
-    let is_listed = |id: &i32| nodes.iter().any(|node| node.id == *id);
     // Every broker serves the admin calls, and this one is known to be alive.
-    let controller = Some(node_id(session.broker.address())).filter(is_listed);
+    let controller =
+        Some(node_id(session.broker.address())).filter(|id| nodes.iter().any(|node| node.id == *id));
 
     let mut out = Writer::default();
     if version >= 3 {
@@ -70,13 +80,17 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
     if version >= 1 {
         out.i32(controller.or(nodes.first().map(|node| node.id)).unwrap_or(-1));
     }
-    out.array(topics, |out, (name, owners)| {
-        out.code(code_of(&owners)).string(&name);
+    out.array(topics, |out, (name, placement)| {
+        out.code(code_of(&placement)).string(&name);
         if version >= 1 {
             out.bool(false);
         }
-        out.array((0..).zip(owners.unwrap_or_default()), |out, (index, owner)| {
-            write_partition(out, version, index, Some(owner).filter(is_listed));
+        let Placement { owners, replicas } = placement.unwrap_or_default();
+        out.array((0..).zip(owners), |out, (index, owner)| {
+            let at = nodes.iter().position(|node| node.id == owner);
+            let (before, after) = nodes.split_at(at.unwrap_or(0));
+            let replicas = after.iter().chain(before).map(|node| node.id).chain(NODE_IDS..).take(replicas);
+            write_partition(out, version, index, at.map(|_| owner), replicas, in_sync_max);
         });
         if version >= 8 {
             out.i32(OPERATIONS_UNTOLD);
@@ -88,7 +102,14 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
     Ok(out)
 }
 
-fn write_partition(out: &mut Writer, version: i16, index: i32, owner: Option<i32>) {
+fn write_partition(
+    out: &mut Writer,
+    version: i16,
+    index: i32,
+    owner: Option<i32>,
+    replicas: impl Iterator<Item = i32> + Clone,
+    in_sync_max: usize,
+) {
     out.code(if owner.is_some() { Code::None } else { Code::LeaderNotAvailable });
     out.i32(index).i32(owner.unwrap_or(-1));
     if version >= 7 {
@@ -98,17 +119,20 @@ fn write_partition(out: &mut Writer, version: i16, index: i32, owner: Option<i32
     let id = |out: &mut Writer, id| {
         out.i32(id);
     };
-    out.array(owner, id).array(owner, id);
+    out.array(replicas.clone(), id).array(replicas.take(in_sync_max), id);
     if version >= 5 {
         out.array(None, id);
     }
 }
 
-/// The id of each partition's owner.
-async fn owners(session: &Session, name: &str, create: bool) -> Result<Vec<i32>, Refusal> {
-    let route = session.broker.lookup(&session.topic_name(name)?, create).await?;
+async fn placement(session: &Session, name: &str, create: bool) -> Result<Placement, Refusal> {
+    let name = session.topic_name(name)?;
+    let route = session.broker.lookup(&name, create).await?;
     let ids: Vec<_> = route.brokers.iter().map(|broker| node_id(broker)).collect();
-    Ok(route.owners.iter().map(|owner| ids[*owner as usize]).collect())
+    Ok(Placement {
+        owners: route.owners.iter().map(|owner| ids[*owner as usize]).collect(),
+        replicas: session.broker.catalog().topic(&name).await?.policies.replicas.into(),
+    })
 }
 
 async fn all_names(session: &Session) -> Result<BTreeSet<String>> {

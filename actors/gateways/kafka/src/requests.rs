@@ -1,13 +1,11 @@
 //! Reads frames, taking credit for each before it allocates. A frame is its size, an API's key and the rest.
 
 use std::io;
-use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use geminga_runtime::server::Arrival;
-use geminga_runtime::{Budget, Credit, Share};
+use geminga_runtime::{Budget, Credit, Share, read_frame};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::time::timeout;
 
 use crate::api::{Api, Request};
 use crate::wire::Malformed;
@@ -19,8 +17,6 @@ const REQUEST_BYTES_MAX: usize = 4 << 20;
 const REQUEST_BYTES: usize = 1 << 10;
 /// About how much larger a request without batches is once decoded.
 const REQUEST_GROWTH: usize = 8;
-/// How long a peer may hold credit by sending one request slowly.
-const FRAME_TIME_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) struct Requests<R> {
     source: BufReader<R>,
@@ -65,14 +61,14 @@ impl<R: AsyncRead + Unpin> Requests<R> {
             Api::Produce => self.payloads.take(REQUEST_BYTES + size).await,
             _ => self.control.take(REQUEST_BYTES + REQUEST_GROWTH * size).await,
         };
-        Ok(Request::parse(api, self.read(size).await?, credit)?)
+        Ok(Request::parse(api, read_frame(&mut self.source, size).await?, credit)?)
     }
 
     /// A frame that has no header, as follows version 0 of SaslHandshake.
     pub async fn next_bare(&mut self) -> io::Result<Bytes> {
         let size = self.source.read_u32().await? as usize;
         self.check_size(size, 64 << 10)?;
-        self.read(size).await
+        read_frame(&mut self.source, size).await
     }
 
     fn check_size(&self, size: usize, usual_max: usize) -> Result<(), Malformed> {
@@ -81,19 +77,5 @@ impl<R: AsyncRead + Unpin> Requests<R> {
         } else {
             Err(Malformed("it is over the size limit"))
         }
-    }
-
-    async fn read(&mut self, size: usize) -> io::Result<Bytes> {
-        let mut frame = Vec::with_capacity(size);
-        let fill = async {
-            while let missing @ 1.. = size - frame.len() {
-                if self.source.read_buf(&mut (&mut frame).limit(missing)).await? == 0 {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
-                }
-            }
-            Ok(())
-        };
-        timeout(FRAME_TIME_MAX, fill).await??;
-        Ok(frame.into())
     }
 }

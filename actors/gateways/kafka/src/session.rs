@@ -12,6 +12,8 @@ use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
 use crate::wire::Topics;
 
+/// Every broker's id is below this. Java's consumer calls its coordinator `i32::MAX - id`, which must be none.
+pub(crate) const NODE_IDS: i32 = 1 << 30;
 const TOPICS_AT_ONCE: usize = 8;
 const PARTITIONS_AT_ONCE: usize = 16;
 
@@ -109,8 +111,7 @@ impl Session {
 
 /// A broker's number is a hash of its native address, so every broker knows it and it outlasts a restart.
 pub(crate) fn node_id(broker: &str) -> i32 {
-    // Java's consumer calls its coordinator `i32::MAX - id`, which must be no broker's id.
-    keys::partition_for(broker.as_bytes(), 1 << 30) as i32
+    keys::partition_for(broker.as_bytes(), NODE_IDS as u32) as i32
 }
 
 fn split_address(address: &str) -> Option<(&str, u16)> {

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use geminga_entry::pulsar::{BODY_BYTES_MAX, metadata};
 use geminga_protocol::limits::REQUEST_HEAD_BYTES_MAX;
 use geminga_protocol::{Error, Result};
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, Share, read_frame};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
@@ -16,8 +16,6 @@ use crate::commands::Command;
 
 /// Clients answer the pings that they are sent, so one that is silent for this long is frozen or cut off.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
-/// How long a peer may hold credit by sending one frame slowly.
-const FRAME_TIME_MAX: Duration = Duration::from_secs(30);
 /// What a frame costs in memory apart from its bytes.
 const FRAME_BYTES: usize = 1 << 10;
 /// About how much larger a command is once decoded.
@@ -77,18 +75,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             None => share.take(FRAME_BYTES + COMMAND_GROWTH * command_bytes + body_bytes).await,
         };
 
-        let size = command_bytes + body_bytes;
-        let mut frame = Vec::with_capacity(size);
-        let fill = async {
-            while let missing @ 1.. = size - frame.len() {
-                if self.source.read_buf(&mut (&mut frame).limit(missing)).await? == 0 {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
-                }
-            }
-            Ok(())
-        };
-        timeout(FRAME_TIME_MAX, fill).await??;
-        let mut body = Bytes::from(frame);
+        let mut body = read_frame(&mut self.source, command_bytes + body_bytes).await?;
         let command = decode(body.split_to(command_bytes)).map_err(invalid)?;
         Ok(Some(Frame { command, body, credit }))
     }

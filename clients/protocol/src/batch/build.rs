@@ -172,9 +172,19 @@ impl BatchBuilder {
         Some(self.seal(Some((Compression::Zstd, compressed))))
     }
 
-    fn seal(mut self, compressed: Option<(Compression, Vec<u8>)>) -> Bytes {
+    /// The messages, to be read here and not sent.
+    pub fn into_batch(mut self) -> Batch {
+        self.complete_header();
+        Batch { header: self.header, records: Bytes::from(self.buffer).slice(HEADER_BYTES..) }
+    }
+
+    fn complete_header(&mut self) {
         self.header.records_bytes = (self.buffer.len() - HEADER_BYTES) as u32;
         self.header.key_slot = (!self.keys_differ).then(|| keys::slot_for(self.shared_key.as_deref()));
+    }
+
+    fn seal(mut self, compressed: Option<(Compression, Vec<u8>)>) -> Bytes {
+        self.complete_header();
         if let Some((compression, compressed)) = compressed {
             self.header.compression = compression;
             self.buffer = [&[0; HEADER_BYTES][..], &compressed].concat();

@@ -19,7 +19,7 @@ pub use build::{BatchBuilder, Draft};
 pub use foreign::{PackedValue, Packing, unreadable};
 pub use read::{Batch, Headers, Place, Record, Records, check};
 
-use crate::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX};
+use crate::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use crate::{Error, ErrorCode, Result, Timestamp};
 
 const VERSION: u8 = 1;
@@ -105,7 +105,7 @@ impl BatchHeader {
         if !(1..=BATCH_MESSAGES_MAX.min(header.records_bytes)).contains(&header.count) {
             return Err(malformed("its count is out of range"));
         }
-        if header.records_bytes as usize > ENTRY_BYTES_MAX - HEADER_BYTES {
+        if header.records_bytes as usize > OPENED_BYTES_MAX {
             return Err(malformed("its records are over the size limit"));
         }
         let span = header.last_sequence.checked_sub(header.first_sequence);

@@ -5,9 +5,12 @@ use bytes::Bytes;
 use super::*;
 use crate::varint;
 
-/// Checks a batch as far as is possible without decompressing it, and returns its header.
+/// Checks a producer's batch as far as is possible without decompressing it, and returns its header.
 pub fn check(batch: &Bytes) -> Result<BatchHeader> {
     let header = BatchHeader::parse(batch)?;
+    if header.records_bytes as usize > ENTRY_BYTES_MAX - HEADER_BYTES {
+        return Err(malformed("its records are over the size limit"));
+    }
     if header.compression == Compression::None {
         Batch::open(batch)?;
     }
@@ -17,8 +20,8 @@ pub fn check(batch: &Bytes) -> Result<BatchHeader> {
 /// A decompressed batch whose records are known to be whole and to agree with its header.
 #[derive(Clone, Debug)]
 pub struct Batch {
-    header: BatchHeader,
-    records: Bytes,
+    pub(super) header: BatchHeader,
+    pub(super) records: Bytes,
 }
 
 impl Batch {

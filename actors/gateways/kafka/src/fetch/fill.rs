@@ -5,6 +5,7 @@ use std::time::Duration;
 use geminga_broker::{Page, PartitionHandle, Read};
 use geminga_entry::Entry;
 use geminga_entry::kafka::{Joiner, Placed, placeholder};
+use geminga_protocol::limits::ENTRY_BYTES_MAX;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::{Credit, Share};
@@ -15,7 +16,8 @@ use crate::session::Session;
 
 /// The most in one reply, unless its first batch is larger.
 const REPLY_BYTES_MAX: usize = 4 << 20;
-/// librdkafka drops its connection over a reply of 100 MB, and would ask again for ever.
+/// The largest chunked message for a reader that does not ask for more. By default librdkafka drops its
+/// connection over a reply of 100 MB, and would ask again for ever.
 const JOINED_BYTES_MAX: usize = 95 << 20;
 const ZSTD_VERSION_MIN: i16 = 10;
 
@@ -24,6 +26,8 @@ pub(super) struct Filler<'a> {
     version: i16,
     /// How much more the reply may take.
     room: usize,
+    /// The largest chunked message that the reader is known to take.
+    joined_bytes_max: usize,
     /// How much it has. The first batch goes in whatever its size, so that a reader is never stuck.
     bytes: usize,
     /// One credit covers every read: to wait for more while holding some could wait for ever.
@@ -34,7 +38,9 @@ pub(super) struct Filler<'a> {
 impl<'a> Filler<'a> {
     pub fn new(session: &'a Session, version: i16, bytes_max: usize) -> Self {
         let (room, unmetered) = (bytes_max.min(REPLY_BYTES_MAX), Share::new(usize::MAX));
-        Self { session, version, room, bytes: 0, credit: Default::default(), unmetered }
+        // Its key and headers take an entry at most.
+        let joined_bytes_max = bytes_max.saturating_sub(ENTRY_BYTES_MAX).max(JOINED_BYTES_MAX);
+        Self { session, version, room, joined_bytes_max, bytes: 0, credit: Default::default(), unmetered }
     }
 
     /// The credit for all that was read.
@@ -123,10 +129,13 @@ impl<'a> Filler<'a> {
         compacted: Option<Offset>,
     ) -> Result<Option<Placed>> {
         let (bytes, end) = (joiner.value_bytes(), last.envelope.offset);
-        let bytes_max = JOINED_BYTES_MAX.min(self.session.broker.budget().reads.size() * 3 / 2);
+        let (bytes_max, setting) = Ord::min(
+            (self.joined_bytes_max, "the consumer's fetch.max.bytes"),
+            (self.session.broker.budget().reads.size() * 3 / 2, "the broker's --memory-budget"),
+        );
         if bytes > bytes_max as u64 {
             let why =
-                format!("it has {bytes} bytes, and a Kafka client gets {bytes_max} at most: use another");
+                format!("it has {bytes} bytes, and this reader gets {bytes_max} at most: raise {setting}");
             return Ok(Some(last.kafka_stand_in(&Error::new(ErrorCode::TOO_LARGE, why))));
         }
         self.cover(bytes as usize).await;
