@@ -81,7 +81,7 @@ async fn a_group_has_an_actor_only_while_it_has_members_and_its_commits_outlast_
     eventually("the actor had ended", no_actor).await;
     assert_eq!(group.heartbeat(&who, 1).await, Err(GroupError::UnknownMember));
     let who = join(&group).await.unwrap();
-    assert_eq!((instance.group_actors("us-1").len(), group.leave(&who.member).await), (1, Ok(())));
+    assert_eq!((instance.group_actors("us-1").len(), group.leave(&who).await), (1, Ok(())));
     eventually("the empty group had no actor", no_actor).await;
     instance.unloaded().await;
     for position in elsewhere.positions((0..2).map(|index| (TOPIC.parse().unwrap(), index)).collect()).await {

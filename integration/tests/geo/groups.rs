@@ -133,11 +133,13 @@ async fn a_message_that_the_committing_region_never_had_is_not_skipped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_going_back_from_outside_an_empty_group_resets_it_elsewhere() {
+async fn going_back_resets_a_group_elsewhere_and_running_behind_does_not() {
     let instance = with_messages(30).await;
     instance.commit("us", 20, MEMBER).await;
     instance.commit("us", 15, MEMBER).await;
-    assert_eq!(instance.positions().await, [Some(15), Some(20)]);
+    assert_eq!(instance.positions().await, [Some(15), Some(15)]);
+    instance.commit("eu", 12, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(15), Some(12)]);
     instance.commit("us", 10, OUTSIDE).await;
     instance.commit("us", 4, OUTSIDE).await;
     assert_eq!(instance.positions().await, [Some(4), Some(4)]);
@@ -154,6 +156,55 @@ async fn only_going_back_from_outside_an_empty_group_resets_it_elsewhere() {
     assert_eq!(instance.positions().await, [Some(7), Some(7)]);
     instance.admin("eu").skip_messages(TOPIC, GROUP, 2).await.unwrap();
     assert_eq!(instance.positions().await, [Some(9), Some(9)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_skips_no_message_that_its_region_never_had() {
+    let instance = with_messages(3).await;
+    let producer = instance.client("eu").producer::<String>(TOPIC).open().await.unwrap();
+    producer.message("local").regions(["eu"]).send().await.unwrap().await.unwrap();
+    instance.send("eu", &numbered("n", 5)).await;
+    instance.level("eu", "us").await;
+    instance.commit("us", 1, MEMBER).await;
+    for (offset, there) in [(7, 3), (2, 2), (6, 3)] {
+        instance.admin("us").reset_subscription(TOPIC, GROUP, Position::Offset(offset)).await.unwrap();
+        assert_eq!(instance.positions().await, [Some(offset as i64), Some(there)]);
+    }
+    instance.commit("us", 5, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(5), Some(3)]);
+
+    // Once it has been read there, it stays read.
+    instance.commit("eu", 9, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(8), Some(9)]);
+    instance.commit("us", 4, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(4), Some(5)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn commits_that_go_to_and_fro_among_two_regions_messages_leave_nothing_out() {
+    let mut instance = with_messages(4).await;
+    for round in 0..4 {
+        let (us, eu) = (numbered(&format!("us{round}-"), 3), numbered(&format!("eu{round}-"), 3));
+        instance.cut("us", "eu");
+        futures::join!(instance.send("us", &us), instance.send("eu", &eu));
+        instance.heal("us", "eu");
+        instance.positions().await;
+    }
+    for (step, offsets) in [[28, 20], [9, 17], [26, 25], [12, 2], [28, 27]].into_iter().enumerate() {
+        // The second commit comes before the first has crossed.
+        instance.cut("us", "eu");
+        for offset in offsets {
+            instance.commit("us", offset, MEMBER).await;
+        }
+        if step == 2 {
+            instance.restart("us-0").await;
+        }
+        instance.heal("us", "eu");
+        instance.level("us", "eu").await;
+        let (open, there) = (instance.unread("us").await, instance.read("eu").await);
+        let expected: Vec<_> = there.into_iter().skip_while(|value| !open.contains(value)).collect();
+        assert_eq!((open.len() as i64, instance.unread("eu").await), (28 - offsets[1], expected));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -198,6 +249,11 @@ async fn a_group_keeps_no_message_and_a_commit_claims_those_that_have_expired() 
     instance.send("us", &numbered("n", 5)).await;
     instance.commit("us", 12, MEMBER).await;
     assert_eq!(instance.positions().await, [Some(12), Some(12)]);
+    instance.commit("us", 11, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(11), Some(11)]);
+    // Going back below the log, as into a compacted view, passes over nothing.
+    instance.commit("us", 3, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(3), Some(0)]);
 }
 
 #[tokio::test(start_paused = true)]

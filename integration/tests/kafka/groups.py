@@ -153,6 +153,35 @@ class Members(Case):
         eventually("every message came", lambda: {*first.got, *second.got, *third.got, *other.got} == sent)
         self.assertEqual(other.revoked, revoked)
 
+    def test_a_static_leader_that_has_restarted_notices_new_partitions(self):
+        def start():
+            made = kafka.KafkaConsumer(
+                self.topic,
+                bootstrap_servers=os.environ["KAFKA_URL"],
+                group_id=self.topic,
+                group_instance_id="a",
+                auto_offset_reset="earliest",
+                auto_commit_interval_ms=100,
+                metadata_max_age_ms=200,
+                heartbeat_interval_ms=100,
+            )
+            self.addCleanup(made.close)
+            return made
+
+        def expect_from(consumer, partition):
+            # This client forgets a rebalance of its own that outlasts a poll, so each poll is long.
+            self.send([b"m"], partition=partition)
+            self.assertEqual([it.partition for it in consumer.poll(PATIENCE_S * 1000)], [partition])
+
+        geminga("topic", "create", self.topic, "--partitions", "2")
+        first = start()
+        expect_from(first, 0)
+        first.close()
+        second = start()
+        expect_from(second, 1)
+        geminga("topic", "update", self.topic, "--partitions", "3")
+        expect_from(second, 2)
+
     def test_a_killed_member_is_replaced_when_its_session_ends(self):
         geminga("topic", "create", self.topic, "--partitions", "2")
         timing = ["-X", "session.timeout.ms=6000", "-X", "heartbeat.interval.ms=100"]
@@ -312,6 +341,24 @@ class Commits(Case):
         for command, offset in ((reset, 3), (skip, 5), (delete, -1)):
             geminga("subscription", *command)
             self.assertEqual(self.offset(), offset)
+
+    def test_a_group_in_a_compacted_view_has_a_lag_and_is_moved_within_it(self):
+        self.topic += "-compacted"
+        self.create(1, {"cleanup.policy": "compact", "segment.ms": "1000", "retention.ms": "1000"})
+        self.send(numbered(range(100)), key=lambda value: value[-1:])
+        eventually("only the view was left", lambda: self.partition()["start_offset"] == 100)
+        commit(self.broker, self.group, self.topic, {0: 92})
+        for command, offset in (
+            (["skip", "-n", "2"], 94),
+            (["reset", "--to", "earliest"], 0),
+            (["reset", "--to", "95"], 95),
+        ):
+            geminga("subscription", *command, self.topic, self.group)
+            [listed] = report("subscription", "list", self.topic)
+            self.assertEqual((self.offset(), listed["backlog"]), (offset, 100 - offset))
+        consumer = self.member()
+        self.assertEqual(values(self.receive(consumer, 5)), numbered(range(95, 100)))
+        consumer.close()
 
     def test_a_name_is_a_groups_or_a_subscriptions(self):
         commit(self.broker, self.group, self.topic, {0: 12})

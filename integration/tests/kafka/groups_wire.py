@@ -1,5 +1,7 @@
 """The group APIs request by request, against Kafka's own schemas."""
 
+import time
+
 from kafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest
 from kafka.protocol.consumer import (
     HeartbeatRequest,
@@ -10,7 +12,7 @@ from kafka.protocol.consumer import (
     SyncGroupRequest,
 )
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
-from support import Case, eventually, geminga
+from support import Case, eventually, geminga, report
 
 
 def join_request(group, member="", instance=None, metadata=b"wants", session_ms=30_000):
@@ -111,7 +113,7 @@ class Requests(Case):
             beats = [wire.call(HeartbeatRequest(generation_id=number, **who), later) for number in (1, 2)]
             self.assertEqual([beat.error_code for beat in beats], [0, 22])
 
-            described = describe(wire, group, later)
+            described = describe(wire, group, min(version, 4))
             self.assertEqual(
                 (described.group_state, described.protocol_type, described.protocol_data),
                 ("Stable", "custom", "even"),
@@ -132,6 +134,28 @@ class Requests(Case):
             self.assertEqual([wire.call(leave, min(version, 2)).error_code for _ in range(2)], [0, 25])
             self.assertEqual(describe(wire, group, later).group_state, "Dead")
 
+    def test_static_members_are_described_and_removed_by_instance_id(self):
+        me = self.broker.call(join_request(self.group, instance="a"), 5).member_id
+        [member] = describe(self.broker, self.group, 4).members
+        self.assertEqual((member.member_id, member.group_instance_id), (me, "a"))
+        names = [("former", "a"), ("", "b"), ("", "a"), (me, None)]
+        members = [
+            LeaveGroupRequest.MemberIdentity(member_id=member, group_instance_id=instance)
+            for member, instance in names
+        ]
+        reply = self.broker.call(LeaveGroupRequest(group_id=self.group, members=members), 3)
+        self.assertEqual([(it.member_id, it.group_instance_id) for it in reply.members], names)
+        self.assertEqual([it.error_code for it in (reply, *reply.members)], [0, 82, 25, 0, 25])
+        self.assertEqual(describe(self.broker, self.group).group_state, "Dead")
+
+    def test_a_static_leader_that_restarts_is_told_that_it_leads_after_time_to_learn_its_topics(self):
+        me = self.broker.call(join_request(self.group, instance="a"), 5).member_id
+        self.broker.call(SyncGroupRequest(group_id=self.group, generation_id=1, member_id=me), 3)
+        asked = time.monotonic()
+        joined = self.broker.call(join_request(self.group, instance="a"), 5)
+        self.assertGreaterEqual(time.monotonic() - asked, 0.5)
+        self.assertEqual((joined.generation_id, joined.leader, len(joined.members)), (1, joined.member_id, 1))
+
     def test_commits(self):
         for version, offset in zip(range(2, 8), [5, 2, 2**63 - 1, -2, 0, 7], strict=True):
             note = f"note {version} \N{SNOWMAN}"
@@ -144,6 +168,17 @@ class Requests(Case):
                 self.assertEqual(list(found.values()), [(offset, note, 0), (-1, "", 0), (-1, "", 0)])
             everything = fetch(self.broker, self.group, version=min(version, 5))
             self.assertEqual(everything, {(self.topic, 0): (offset, note, 0)})
+
+    def test_many_groups_with_odd_names_are_deleted_in_one_request(self):
+        odd = [" a", "a/", "a/b", "..", '"\\', "\N{SNOWMAN}", "x" * 255]
+        names = odd + [f"once{number}" for number in range(60)]
+        for name in [*names, "a"]:
+            self.assertEqual(commit(self.broker, name, self.topic, {0: 0, 1: 0}), {0: 0, 1: 0})
+        results = self.broker.call(DeleteGroupsRequest(groups_names=["nobody", *names]), 1).results
+        self.assertEqual(
+            [(it.group_id, it.error_code) for it in results], [("nobody", 69), *((it, 0) for it in names)]
+        )
+        self.assertEqual([it["name"] for it in report("subscription", "list", self.topic)], ["a"])
 
     def test_refusals(self):
         codes = [

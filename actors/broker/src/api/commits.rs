@@ -11,6 +11,7 @@ use tokio::time::{Duration, Instant, timeout_at};
 
 use super::{Broker, PartitionHandle, Shared};
 use crate::group::GroupId;
+use crate::log::Translator;
 use crate::partition::{ClaimsMsg, CommitsMsg, Committed, PartitionMsg};
 use crate::state::{SubscriptionId, within};
 
@@ -19,6 +20,9 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
 /// How many partitions one request deals with at a time.
 pub(super) const CALLS_AT_ONCE: usize = 64;
+/// Workers that commit out of order often go back this far or less. It is not worth a bookmark, which can take
+/// half a ledger's reading.
+const SHORT_STEP: Offset = 10_000;
 
 /// The way to the region's other brokers.
 pub trait Peers: Send + Sync + 'static {
@@ -138,7 +142,7 @@ impl PartitionHandle {
         match committed {
             Committed::Durable => Ok(()),
             Committed::Unregistered => Err(Error::unavailable(format!("group {group} is being deleted"))),
-            Committed::Resets(id) => self.reset(id, commit).await,
+            Committed::Resets(id, from) => self.reset(id, commit, Some(from)).await,
         }
     }
 
@@ -150,9 +154,15 @@ impl PartitionHandle {
         self.ask(|reply| PartitionMsg::Commits(CommitsMsg::Refresh(reply))).await
     }
 
-    async fn reset(&self, id: SubscriptionId, commit: Commit) -> Result<()> {
-        let passed = self.bookmark(within(&commit, self.range().end)).await?;
-        self.ask(|reply| PartitionMsg::Claims(ClaimsMsg::Reset(id, commit, passed, reply))).await
+    /// Moves a group in every region. A commit that goes back gives the offset that it comes `from`.
+    async fn reset(&self, id: SubscriptionId, commit: Commit, from: Option<Offset>) -> Result<()> {
+        let (log, reads) = (&self.0.log, self.0.shared.budget.reads.clone());
+        let offset = within(&commit, self.range().end);
+        let undone = match from.filter(|from| from.saturating_sub(offset) <= SHORT_STEP) {
+            Some(from) => Translator::new(log.clone(), reads).frontier_before(offset..from).await?,
+            None => self.bookmark(offset).await?,
+        };
+        self.ask(|reply| PartitionMsg::Claims(ClaimsMsg::Reset(id, commit, undone, reply))).await
     }
 
     /// Moves a group that has no members.
@@ -172,9 +182,9 @@ impl PartitionHandle {
             .await?;
         self.refresh().await?;
         match change {
-            CursorMove::Seek(position) => self.reset(id, at(self.locate(&position).await?)).await,
+            CursorMove::Seek(position) => self.reset(id, at(self.locate(&position).await?), None).await,
             CursorMove::Skip(count) => {
-                let (position, log) = (self.position(name).await?.unwrap_or_default(), self.range());
+                let (position, log) = (self.position(name).await?.unwrap_or_default(), self.readable());
                 let from = within(&position, log.end).max(log.start);
                 self.commit(name, at(from.saturating_add(count).min(log.end)), false).await
             }

@@ -7,13 +7,14 @@ use futures::{StreamExt, stream};
 use geminga_protocol::admin::{Commit, GroupCall};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
 use geminga_runtime::Reply;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
 use super::{Broker, Shared};
 use crate::actor::BrokerMsg;
 use crate::group::{
-    Answer, GroupError, GroupId, GroupInfo, GroupMsg, Identity, Join, Joined, Membership, Phase, Request,
+    Answer, GATHER, GroupError, GroupId, GroupInfo, GroupMsg, Identity, Join, Joined, Membership, Phase,
+    Request,
 };
 
 /// The longest metadata in a commit.
@@ -68,10 +69,17 @@ impl Group<'_> {
 
     /// Joins or rejoins, and waits until the generation is formed.
     pub async fn join(&self, join: Join) -> Answer<Joined> {
+        let gathered = Instant::now() + GATHER;
         for _ in 0..TRIES {
             self.broker.shared.check_coordinates(&self.id)?;
             let message = |reply| BrokerMsg::Join(self.id.clone(), Box::new(join.clone()), reply);
             if let Some(answer) = self.broker.actor.address().ask(message).await {
+                // A client that has just started may not know its topics yet. One that led without them would
+                // begin a rebalance on learning of them.
+                if join.who.member.is_empty() && answer.as_ref().is_ok_and(|view| view.leader == view.member)
+                {
+                    sleep_until(gathered).await;
+                }
                 return answer;
             }
         }
@@ -98,8 +106,8 @@ impl Group<'_> {
     }
 
     /// Takes a member out.
-    pub async fn leave(&self, member: &str) -> Answer<()> {
-        self.broker.shared.ask(&self.id, |reply| Request::Leave(member.into(), reply)).await
+    pub async fn leave(&self, who: &Identity) -> Answer<()> {
+        self.broker.shared.ask(&self.id, |reply| Request::Leave(who.clone(), reply)).await
     }
 
     /// Stores commits, and says for each whether it is durable. With a negative generation and no members, it

@@ -91,8 +91,9 @@ impl Membership {
         }
         if keeps_generation {
             self.members.insert(id.clone(), member);
-            // A leader that has restarted is not told that it leads, or it would share the work out again.
-            drop(reply.send(Ok(self.view_of(&id, &leader))));
+            // A leader that has restarted has to know that it leads, since no other member watches for new work.
+            // The shares that it then works out are ignored.
+            drop(reply.send(Ok(self.view_of(&id))));
         } else {
             self.members.insert(id, Member { joining: Some(reply), ..member });
             self.rebalance(now);
@@ -144,11 +145,7 @@ impl Membership {
             Request::Heartbeat(who, generation, reply) => {
                 drop(reply.send(self.hear(&who, generation, Phase::PreparingRebalance, now).map(drop)));
             }
-            Request::Leave(id, reply) => {
-                let was_known = self.promised.remove(&id).is_some() || self.members.contains_key(&id);
-                self.remove(|member| member.join.who.member == id, now);
-                drop(reply.send(if was_known { Ok(()) } else { Err(GroupError::UnknownMember) }));
-            }
+            Request::Leave(who, reply) => drop(reply.send(self.leave(who, now))),
             Request::Commit(_, generation, reply) if generation < 0 && self.members.is_empty() => {
                 drop(reply.send(Ok(true)))
             }
@@ -158,6 +155,18 @@ impl Membership {
             }
             Request::Describe(reply) => drop(reply.send(Ok(self.describe()))),
         }
+    }
+
+    /// A static member can be named by its instance id alone.
+    fn leave(&mut self, mut who: Identity, now: Timestamp) -> Answer<()> {
+        if let Some(holder) = self.holder_of(&who).filter(|_| who.member.is_empty()) {
+            who.member.clone_from(holder);
+        }
+        if self.promised.remove(&who.member).is_none() {
+            self.member(&who)?;
+            self.remove(|member| member.join.who.member == who.member, now);
+        }
+        Ok(())
     }
 
     fn sync(
@@ -218,13 +227,13 @@ impl Membership {
             .map(|(id, _)| id)
     }
 
-    pub(super) fn view_of(&self, id: &str, leader: &str) -> Joined {
+    pub(super) fn view_of(&self, id: &str) -> Joined {
         Joined {
             generation: self.generation,
             protocol: self.protocol.clone(),
-            leader: leader.into(),
+            leader: self.leader.clone(),
             member: id.into(),
-            members: if id == leader { self.describe().members } else { Vec::new() },
+            members: if id == self.leader { self.describe().members } else { Vec::new() },
         }
     }
 

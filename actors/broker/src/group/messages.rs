@@ -135,7 +135,7 @@ pub struct MemberInfo {
 pub(crate) enum Request {
     Sync(Identity, i32, Vec<(String, Bytes)>, Reply<Answer<Bytes>>),
     Heartbeat(Identity, i32, Reply<Answer<()>>),
-    Leave(String, Reply<Answer<()>>),
+    Leave(Identity, Reply<Answer<()>>),
     /// Admits a commit, and says whether it comes from outside an empty group.
     Commit(Identity, i32, Reply<Answer<bool>>),
     Describe(Reply<Answer<GroupInfo>>),

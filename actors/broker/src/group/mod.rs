@@ -18,6 +18,7 @@ use geminga_runtime::{Actor, Address, Clock, Cx, Failure, Reply};
 pub(crate) use self::membership::Membership;
 pub(crate) use self::messages::Request;
 pub use self::messages::{Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase};
+pub(crate) use self::rebalance::GATHER;
 use crate::alarm::Alarm;
 use crate::api::Shared;
 

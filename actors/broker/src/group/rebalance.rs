@@ -8,7 +8,7 @@ use super::member::Member;
 use super::{GroupError, Membership, Phase};
 
 /// A group that was empty waits until nobody has joined for this long, since members tend to start together.
-const GATHER: Duration = Duration::from_millis(500);
+pub(crate) const GATHER: Duration = Duration::from_millis(500);
 /// The shortest that a phase is given, whatever the members ask for.
 const PHASE_TIME_MIN: Duration = Duration::from_secs(1);
 
@@ -85,7 +85,7 @@ impl Membership {
         (self.protocol, self.leader) = (self.elect_protocol(&leader), leader);
         self.enter(Phase::CompletingRebalance, now);
         self.members.values_mut().for_each(|member| member.share.clear());
-        let views: Vec<_> = self.members.keys().map(|id| self.view_of(id, &self.leader)).collect();
+        let views: Vec<_> = self.members.keys().map(|id| self.view_of(id)).collect();
         self.members.values_mut().zip(views).for_each(|(member, view)| member.answer_join(Ok(view), now));
     }
 

@@ -173,10 +173,25 @@ fn a_leader_that_never_shares_out_the_work_is_left_behind() {
 fn a_static_member_restarts_without_a_rebalance_and_fences_its_former_self() {
     let (mut bench, [leader, other]) = Bench::stable([Some("a"), Some("b")]);
     let view = poll(&mut bench.join(newcomer(Some("a")))).unwrap().unwrap();
-    assert!(view.generation == 1 && view.leader != view.member && view.members.is_empty());
+    assert!(view.generation == 1 && view.leader == view.member && view.members.len() == 2);
     let restarted = Identity { member: view.member.clone(), ..leader.clone() };
-    assert_eq!(poll(&mut bench.sync(&restarted, &view)), Some(Ok(share(1, &leader))));
+    let shares = vec![(view.member, Bytes::from("all"))];
+    assert_eq!(bench.ask(|reply| Request::Sync(restarted, 1, shares, reply)), Ok(share(1, &leader)));
     assert_eq!((bench.heartbeat(&other, 1), bench.commit(&leader, 1)), (Ok(()), Err(GroupError::Fenced)));
+}
+
+#[test]
+fn a_static_member_is_removed_by_its_instance_id() {
+    let (mut bench, [stays, goes]) = Bench::stable([Some("a"), Some("b")]);
+    let mut leave = |member: &str, instance: Option<&str>| {
+        let who = Identity { member: member.into(), instance: instance.map(Into::into) };
+        bench.ask(|reply| Request::Leave(who, reply))
+    };
+    assert_eq!(leave("former", Some("a")), Err(GroupError::Fenced));
+    assert_eq!([leave("", None), leave("", Some("c"))], [const { Err(GroupError::UnknownMember) }; 2]);
+    assert_eq!(leave("", Some("b")), Ok(()));
+    assert_eq!(bench.heartbeat(&goes, 1), Err(GroupError::UnknownMember));
+    assert_eq!(bench.heartbeat(&stays, 1), Err(GroupError::Rebalancing));
 }
 
 #[test]
@@ -255,7 +270,9 @@ impl Client {
                     assert_eq!(*protocol, view.protocol);
                     assert_eq!(view.leader == view.member, !view.members.is_empty());
                     if view.leader == view.member {
-                        let told: BTreeSet<_> = view.members.iter().map(|it| it.who.member.clone()).collect();
+                        let name =
+                            |it: &MemberInfo| it.who.instance.as_ref().unwrap_or(&it.who.member).clone();
+                        let told: BTreeSet<_> = view.members.iter().map(name).collect();
                         assert_eq!(*members.get_or_insert(told.clone()), told);
                     }
                     self.who.member.clone_from(&view.member);
@@ -305,7 +322,7 @@ proptest! {
                 0 => bench.wait(Duration::from_millis(millis)),
                 1..=3 => bench.wait(Duration::from_millis(millis / 10)),
                 4 => former.push(std::mem::replace(client, Client::new(index))),
-                5 => drop(bench.ask(|reply| Request::Leave(client.who.member.clone(), reply))),
+                5 => drop(bench.ask(|reply| Request::Leave(client.who.clone(), reply))),
                 6 => (client.version, client.step) = (client.version.wrapping_add(1), Step::Join),
                 7 => client.step = Step::Join,
                 _ => client.advance(&mut bench, &mut history),

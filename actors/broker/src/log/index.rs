@@ -229,6 +229,12 @@ impl Index {
         kept
     }
 
+    /// What was in the ledgers that have been removed.
+    pub fn gone(&self) -> Frontier {
+        let is_whole = self.segments.front().map_or(self.marks.end, |oldest| oldest.start) == 0;
+        if is_whole { Frontier::new() } else { self.kept_from() }
+    }
+
     /// The segment that holds an offset.
     pub fn segment_at(&self, offset: Offset) -> Option<&Segment> {
         self.segments.get(self.segments.partition_point(|segment| segment.end <= offset))

@@ -113,8 +113,8 @@ impl Translator {
         let mut frontier = Frontier::new();
         let segment = {
             let index = self.log.index.read();
-            if offset > 0 && index.segments.front().is_none_or(|oldest| oldest.start > 0) {
-                frontier = index.kept_from();
+            if offset > 0 {
+                frontier = index.gone();
             }
             let before = index.segments.iter().take_while(|segment| segment.end <= offset);
             for (origin, held) in before.flat_map(|segment| &segment.origins) {
@@ -136,6 +136,14 @@ impl Translator {
                 ids::raise(&mut frontier, origin, earlier.last().map_or(0, |last| last + 1));
             }
         }
+        Ok(frontier)
+    }
+
+    /// For each origin, its first sequence at some offsets, or else the one after its last in the log.
+    pub async fn frontier_before(&mut self, offsets: Range<Offset>) -> Result<Frontier> {
+        let mut frontier = self.log.index.read().marks.origins.clone();
+        let ids = self.ids_of(&offsets.into()).await?;
+        frontier.extend(ids.iter().filter_map(|(origin, held)| Some((origin.clone(), held.first()?))));
         Ok(frontier)
     }
 

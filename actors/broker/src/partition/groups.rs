@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_catalog::name_taken;
 use geminga_protocol::admin::{Commit, SubscriptionInfo};
 use geminga_protocol::messaging::SubscriptionType;
-use geminga_protocol::{Error, Result, SubscriptionName};
+use geminga_protocol::{Error, Offset, Result, SubscriptionName};
 use geminga_runtime::Reply;
 
 use super::{Cx, Partition};
@@ -15,7 +15,7 @@ use crate::state::{Change, GroupChange, SubscriptionId, SubscriptionState, withi
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) enum CommitsMsg {
-    /// The flag says that it came from outside an empty group, and so may be a reset.
+    /// The flag says that it came from outside an empty group.
     Commit(SubscriptionName, Commit, bool, Reply<Result<Committed>>),
     Position(SubscriptionName, Reply<Result<Option<Commit>>>),
     /// Answers once the partition has the catalog's registrations.
@@ -27,8 +27,8 @@ pub(crate) enum Committed {
     Durable,
     /// It was not stored, since the partition knows no such group.
     Unregistered,
-    /// It was not stored, since it has to begin a generation.
-    Resets(SubscriptionId),
+    /// It was not stored, since it goes back from this offset and so has to begin a generation.
+    Resets(SubscriptionId, Offset),
 }
 
 impl Partition {
@@ -68,8 +68,10 @@ impl Partition {
             return Committed::Unregistered;
         };
         let (log, earliest) = (self.log.range(), self.log.index.read().earliest());
-        if from_outside && group.goes_back(&commit, cursor, earliest) {
-            return Committed::Resets(id);
+        if let Some(position) = group.position(cursor, earliest)
+            && group.goes_back(&commit, from_outside, &position)
+        {
+            return Committed::Resets(id, within(&position, log.end));
         }
         if !group.has(&commit, log.end) {
             let (offset, claimed) = (within(&commit, log.end), group.newly_claimed(&commit, log));

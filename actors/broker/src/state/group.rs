@@ -71,10 +71,10 @@ impl GroupState {
 
     /// Whether a commit goes back.
     ///
-    /// Once there is a commit here, claims do not count: a consumer that merely runs behind another region's
-    /// would otherwise reset the group there each time that it commits.
-    pub fn goes_back(&self, commit: &Commit, cursor: &Cursor, earliest: Offset) -> bool {
-        let before = self.commit.clone().or_else(|| self.position(cursor, earliest));
+    /// Claims count only against the first commit here, and only if no member makes it: a consumer that merely
+    /// runs behind another region's would otherwise reset the group there.
+    pub fn goes_back(&self, commit: &Commit, from_outside: bool, position: &Commit) -> bool {
+        let before = self.commit.as_ref().or(from_outside.then_some(position));
         before.is_some_and(|before| commit.offset < before.offset)
     }
 
@@ -146,13 +146,16 @@ mod tests {
     #[test]
     fn running_behind_another_region_is_not_going_back() {
         let mut place = Place::default();
-        let goes_back = |place: &Place, offset| place.0.goes_back(&commit(offset), &place.1, 0);
-        assert!(!goes_back(&place, 0));
+        // From a member, and from outside.
+        let goes_back = |place: &Place, offset| {
+            let position = place.0.position(&place.1, 0).unwrap();
+            [false, true].map(|from_outside| place.0.goes_back(&commit(offset), from_outside, &position))
+        };
         place.claim(0..20, 0);
-        assert!(goes_back(&place, 19) && !goes_back(&place, 20));
+        assert_eq!([19, 20].map(|offset| goes_back(&place, offset)), [[false, true], [false; 2]]);
         place.commit(10);
         place.claim(0..30, 0);
-        assert!(goes_back(&place, 9) && !goes_back(&place, 10) && !goes_back(&place, 11));
+        assert_eq!([9, 10, 11].map(|offset| goes_back(&place, offset)), [[true; 2], [false; 2], [false; 2]]);
     }
 
     #[test]

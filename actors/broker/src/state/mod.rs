@@ -53,7 +53,9 @@ impl SubscriptionState {
         let Some(group) = &self.group else {
             return Some((name, self.cursor.next_open(log.start), self.cursor.backlog(log)));
         };
-        let floor = within(&group.position(&self.cursor, index.earliest())?, log.end).max(log.start);
+        // It reads a compacted view too, which reaches back before the log.
+        let earliest = index.earliest();
+        let floor = within(&group.position(&self.cursor, earliest)?, log.end).max(earliest);
         Some((name, floor, log.end - floor))
     }
 }

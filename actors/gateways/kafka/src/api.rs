@@ -41,9 +41,9 @@ apis! {
     FindCoordinator = 10, 0..=2;
     JoinGroup = 11, 0..=5;
     Heartbeat = 12, 0..=3;
-    LeaveGroup = 13, 0..=2;
+    LeaveGroup = 13, 0..=3;
     SyncGroup = 14, 0..=3;
-    DescribeGroups = 15, 0..=3;
+    DescribeGroups = 15, 0..=4;
     ListGroups = 16, 0..=2;
     SaslHandshake = 17, 0..=1;
     ApiVersions = 18, 0..=3;

@@ -42,7 +42,7 @@ pub(crate) enum ClaimsMsg {
     /// A follower's claims. The answer comes once they are durable, and the cursors have them.
     Merge(String, Vec<Claim>, Credit, Reply<Result<()>>),
     Seek(SubscriptionId, Offset, Reply<Result<()>>),
-    /// Begins a generation of a group with a commit, given what is below that.
+    /// Begins a generation of a group with a commit, given from where on the claims are undone.
     Reset(SubscriptionId, Commit, Frontier, Reply<Result<()>>),
     /// Whatever a follower has not confirmed is lost. If it is in another life, so is the rest.
     Restart(Feed),
@@ -98,8 +98,8 @@ impl Partition {
             ClaimsMsg::Seek(id, offset, reply) => {
                 claims.inputs.push(Input::seek(Request::Seek(id, offset), reply))
             }
-            ClaimsMsg::Reset(id, commit, passed, reply) => {
-                claims.inputs.push(Input::seek(Request::Reset(id, commit, passed), reply))
+            ClaimsMsg::Reset(id, commit, undone, reply) => {
+                claims.inputs.push(Input::seek(Request::Reset(id, commit, undone), reply))
             }
             ClaimsMsg::Restart(feed) | ClaimsMsg::Take(feed, _) | ClaimsMsg::Confirm(feed, _)
                 if claims.outboxes.get(&feed.follower).is_none_or(|outbox| outbox.feed > feed.number) => {}

@@ -178,7 +178,7 @@ impl Partition {
                     }
                 }
                 (Request::Seek(id, offset), _) => self.begin_seek(id, offset, cx),
-                (Request::Reset(id, commit, passed), _) => self.begin_reset(id, commit, passed, cx),
+                (Request::Reset(id, commit, undone), _) => self.begin_reset(id, commit, &undone, cx),
                 (Request::Nothing, _) => {}
             }
             round.inputs.push(Input(Request::Nothing, waiter));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::{StreamExt, stream};
 use geminga_broker::{GroupInfo, Phase};
 use geminga_security::Action;
 
@@ -15,6 +16,8 @@ use crate::wire::{Parsed, Reader, Writer};
 const CONSUMER: &str = "consumer";
 /// Says that the operations which the client may perform are not listed.
 const OPERATIONS_OMITTED: i32 = i32::MIN;
+/// A partition reads all its registrations after a deletion, and deletions that come together share a reading.
+const DELETIONS_AT_ONCE: usize = 32;
 
 pub(super) async fn describe(session: &Session, mut request: Request) -> Parsed<Writer> {
     let mut groups = Vec::new();
@@ -39,7 +42,11 @@ pub(super) async fn describe(session: &Session, mut request: Request) -> Parsed<
         }
         out.code(code).string(&name).string(state).string(&info.protocol_type).string(&info.protocol);
         out.array(info.members, |out, member| {
-            out.string(&member.who.member).string(&member.client_id).string(&member.host);
+            out.string(&member.who.member);
+            if request.version >= 4 {
+                out.nullable_string(member.who.instance.as_deref());
+            }
+            out.string(&member.client_id).string(&member.host);
             out.i32(member.metadata.len() as i32).share(member.metadata);
             out.i32(member.share.len() as i32).share(member.share);
         });
@@ -66,11 +73,12 @@ pub(super) async fn list(session: &Session, request: Request) -> Parsed<Writer> 
 }
 
 pub(super) async fn delete(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let mut results = Vec::new();
-    for name in names(&mut request.body)? {
+    let delete = |name: String| async move {
         let deleted: Result<(), Code> = async { Ok(open(session, &name).await?.delete().await?) }.await;
-        results.push((name, deleted.err().unwrap_or_default()));
-    }
+        (name, deleted.err().unwrap_or_default())
+    };
+    let results: Vec<_> =
+        stream::iter(names(&mut request.body)?).map(delete).buffered(DELETIONS_AT_ONCE).collect().await;
     let mut out = reply(true);
     out.array(results, |out, (name, code)| _ = out.string(&name).code(code));
     Ok(out)

@@ -85,9 +85,30 @@ pub(super) async fn heartbeat(session: &Session, mut request: Request) -> Parsed
 }
 
 pub(super) async fn leave(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let (name, member) = (request.body.string()?, request.body.string()?);
-    let left = async { Ok(open(session, &name).await?.leave(&member).await?) };
-    Ok(code_alone(request.version, left.await))
+    let (body, version) = (&mut request.body, request.version);
+    let name = body.string()?;
+    if version < 3 {
+        let who = identity(body, false)?;
+        let left = async { Ok(open(session, &name).await?.leave(&who).await?) };
+        return Ok(code_alone(version, left.await));
+    }
+    let (members, mut codes) = (body.array(|body| identity(body, true))?, Vec::new());
+    let left = async {
+        let group = open(session, &name).await?;
+        for who in &members {
+            codes.push(match group.leave(who).await {
+                // Clients look for the coordinator again only if the whole request has failed.
+                Err(GroupError::NotCoordinator) => return Err(Code::NotCoordinator),
+                left => left.map_or_else(Code::from, |()| Code::None),
+            });
+        }
+        Ok(())
+    };
+    let mut out = code_alone(version, left.await);
+    out.array(members.iter().zip(codes), |out, (who, code)| {
+        out.string(&who.member).nullable_string(who.instance.as_deref()).code(code);
+    });
+    Ok(out)
 }
 
 fn code_alone(version: i16, outcome: Result<(), Code>) -> Writer {
