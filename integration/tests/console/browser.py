@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
+from confluent_kafka import Consumer, TopicPartition
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_S = 30
@@ -100,6 +101,18 @@ class Regions(Browser):
         expect(arrow).to_have_text("level")
 
 
+class ManyRegions(Browser):
+    def test_long_names_fit_and_the_link_that_is_held_up_stands_out(self):
+        geminga("geo", "pause", "me")
+        self.page.goto(URL)
+        expect(self.page.locator(".link.good")).to_have_count(19)
+        expect(self.page.locator(".link text:visible")).to_have_text(["paused · level"])
+        expect(self.page.locator("tbody tr").first).to_contain_text("us-east-1 → me")
+        spare = "all => all.map(name => name.previousSibling.getBBox().width - name.getBBox().width)"
+        self.assertGreater(min(self.page.eval_on_selector_all(".map .name", spare)), 0)
+        self.shoot("many-regions")
+
+
 class Pages(Browser):
     def test_a_busy_topic_has_rates_charts_backlogs_and_consumers(self):
         geminga("topic", "create", "orders", "--partitions", "3")
@@ -129,6 +142,33 @@ class Pages(Browser):
         expect(self.page.locator("tbody tr")).to_have_count(20)
         self.page.get_by_role("link", name="Next page").click()
         expect(self.page.locator("tbody a")).to_have_text(["t20"])
+
+    def test_a_group_has_its_lag_and_no_count_of_consumers(self):
+        geminga("produce", "grouped", stdin=b"a\nb\nc\n")
+        member = Consumer({"bootstrap.servers": os.environ["KAFKA_URL"], "group.id": "billing"})
+        self.addCleanup(member.close)
+        member.commit(offsets=[TopicPartition("grouped", 0, 1)], asynchronous=False)
+        self.open("topic", name="grouped")
+        billing = self.cells("Subscriptions", "billing")
+        expect(billing.nth(2)).to_have_text("2")
+        expect(billing.nth(6)).to_have_text("\N{EN DASH}")
+
+    def test_a_refresh_does_not_take_a_link_from_under_a_click(self):
+        geminga("produce", "clicked", stdin=b"a\n")
+        self.open("topics")
+        self.page.get_by_role("link", name="clicked").hover()
+
+        def press_and_answer(route):
+            self.page.mouse.down()
+            pressed.append(route.request)
+            route.continue_()
+
+        pressed = []
+        self.page.route("**/api/topics?*", press_and_answer, times=1)
+        self.page.wait_for_event("requestfinished", lambda request: request in pressed)
+        self.page.evaluate("new Promise(drawn => requestIdleCallback(drawn))")
+        self.page.mouse.up()
+        expect(self.page.get_by_role("heading", name="public/default/clicked")).to_be_visible()
 
     def test_nodes_are_listed(self):
         self.open("nodes")

@@ -8,6 +8,7 @@ use geminga_integration::{Keys, Process, Secured, Server, passes, python_test};
 fn python(name: &str, server: &Server) -> Command {
     let mut command = python_test("console", name);
     command.env("HTTP_URL", format!("http://{}", server.http_address())).env("NATIVE_URL", server.url());
+    command.env("KAFKA_URL", server.address("kafka", 0));
     command.env("SCREENSHOTS", Path::new(env!("CARGO_TARGET_TMPDIR")).join("console"));
     command
 }
@@ -16,6 +17,13 @@ fn python(name: &str, server: &Server) -> Command {
 fn the_picture_follows_each_region_s_links() {
     let server = Server::start("dev");
     passes(Process::spawn(python("browser.Regions", &server).env("EU_URL", server.region_url(1))));
+}
+
+#[test]
+fn the_picture_of_many_regions_can_be_read() {
+    let regions = "us-east-1,eu-central-1,northamerica-northeast1,me,australiasoutheast";
+    let server = Server::start(&format!("dev --regions {regions} --memory-budget 1GiB"));
+    passes(Process::spawn(&mut python("browser.ManyRegions", &server)));
 }
 
 #[test]

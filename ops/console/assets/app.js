@@ -61,10 +61,10 @@ function showSession() {
   session.replaceChildren(isSignedIn() ? button : "");
 }
 
-/** Drawing again would take a selection or an open menu away. */
+/** Drawing again would take away a selection, an open menu, the keyboard's place or a link that is being clicked. */
 function isInUse() {
-  return document.hidden || getSelection()?.type === "Range" ||
-    !!main.querySelector("select:focus, input:focus");
+  const isHeld = main.querySelector(":active, :focus-visible, select:focus");
+  return main.hasChildNodes() && (document.hidden || getSelection()?.type === "Range" || !!isHeld);
 }
 
 async function open() {
@@ -79,12 +79,10 @@ async function open() {
   const page = make(new URLSearchParams(query));
   while (visit === visits) {
     const start = performance.now();
-    const drawn = main.hasChildNodes() && isInUse()
-      ? null
-      : await page.load().catch((error) => Object(error));
+    const drawn = isInUse() ? null : await page.load().catch((error) => Object(error));
     if (visit !== visits) return;
     if (Array.isArray(drawn)) {
-      main.replaceChildren(html("div", {}, ...drawn));
+      if (!isInUse()) main.replaceChildren(html("div", {}, ...drawn));
       complain(null);
       if (page.still) return;
     } else if (drawn instanceof Refusal && [401, 403].includes(drawn.status)) {

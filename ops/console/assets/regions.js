@@ -14,12 +14,24 @@ import { count, short, size, span } from "./format.js";
 const [WIDTH, HEIGHT, RADIUS] = [900, 400, 42];
 /** A link that is further behind than this is shown as lagging. */
 const LAGGING_MS = 5000;
+/** Among more regions than this, links that are well are faint and have no label. */
+const UNCROWDED_MAX = 4;
+/** The worst first. */
+const TONES = ["bad", "warn", "good", "dim"];
 
 /** @param {Link} way */
 function tone(way) {
   if (way.state === "retired") return "dim";
   if (way.state === "down") return "bad";
   return way.stuck || Math.max(way.oldest_ms, way.ack_lag_ms) > LAGGING_MS ? "warn" : "good";
+}
+
+/**
+ * @template {Link} L
+ * @param {L[]} ways
+ */
+function worstFirst(ways) {
+  return ways.toSorted((left, right) => TONES.indexOf(tone(left)) - TONES.indexOf(tone(right)));
 }
 
 /** @param {Link} way */
@@ -70,17 +82,34 @@ function arrow([x0, y0], [x1, y1], name, way) {
 }
 
 /**
+ * A name that fits its circle. A long one takes two lines, and smaller letters.
+ * @param {string} name
+ * @param {Point} middle
+ */
+function nameAt(name, [x, y]) {
+  const breaks = [...name.matchAll(/[-_.]/g)].map(({ index }) => index + 1);
+  const longer = (/** @type {number} */ at) => Math.max(at, name.length - at);
+  const [cut] = name.length > 9 ? breaks.sort((left, right) => longer(left) - longer(right)) : [];
+  const lines = cut ? [name.slice(0, cut), name.slice(cut)] : [name];
+  // A bold letter is at most about 0.7 of its size wide.
+  const fitting = (2 * RADIUS - 10) / (0.7 * longer(cut ?? 0));
+  const height = Math.min(cut ? 13 : 18, fitting);
+  const line = (/** @type {string} */ text, /** @type {number} */ at) =>
+    svg("tspan", { x, y: y + (at - (lines.length - 1) / 2) * height }, text);
+  return svg("text", { class: "name", "font-size": height }, ...lines.map(line));
+}
+
+/**
  * @param {string} here
  * @param {Region[]} all
+ * @param {(Link & {from: string})[]} ways The first is drawn on top.
  */
-function picture(here, all) {
+function picture(here, all, ways) {
   const places = new Map(all.map((region, index) => [region.name, place(index, all.length)]));
-  const arrows = all.flatMap(({ name, links }) =>
-    links.map((way) => {
-      const [from, to] = [places.get(name), places.get(way.region)];
-      return from && to ? arrow(from, to, name, way) : null;
-    })
-  );
+  const arrows = ways.toReversed().map((way) => {
+    const [from, to] = [places.get(way.from), places.get(way.region)];
+    return from && to ? arrow(from, to, way.from, way) : null;
+  });
   const circles = all.map(({ name, retired, answered }, index) => {
     const [x, y] = place(index, all.length);
     const [note, colour] = retired ? ["retired", "dim"] : answered ? ["", "series-0"] : ["no answer", "bad"];
@@ -89,12 +118,13 @@ function picture(here, all) {
       "g",
       { class: `${colour} ${name === here ? "here" : ""}`, "data-region": name },
       svg("circle", { cx: x, cy: y, r: RADIUS }),
-      svg("text", { class: "name", x, y: y - (caption ? 6 : 0) }, name),
-      svg("text", { x, y: y + 15 }, caption),
+      nameAt(name, [x, y - (caption ? 7 : 0)]),
+      svg("text", { class: "caption", x, y: y + 16 }, caption),
     );
   });
   const label = { role: "img", "aria-label": "The regions and their links" };
-  return svg("svg", { class: "map", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, ...label }, ...arrows, ...circles);
+  const kind = all.length > UNCROWDED_MAX ? "map crowded" : "map";
+  return svg("svg", { class: kind, viewBox: `0 0 ${WIDTH} ${HEIGHT}`, ...label }, ...arrows, ...circles);
 }
 
 /** @returns {import("./app.js").Page} */
@@ -103,7 +133,9 @@ export function regions() {
     async load() {
       /** @type {{here: string, regions: Region[]}} */
       const { here, regions } = await ask("regions");
-      const ways = regions.flatMap(({ name, links }) => links.map((way) => ({ from: name, ...way })));
+      const ways = worstFirst(
+        regions.flatMap(({ name, links }) => links.map((way) => ({ from: name, ...way }))),
+      );
       const links = ways.map((way) => [
         `${way.from} → ${way.region}`,
         badge(way.state, tone(way)),
@@ -129,7 +161,7 @@ export function regions() {
       const headings = ["Link", "State", "#Messages", "#Bytes", "#Oldest", "#Ack lag", "#Gaps", "Held up by"];
       return [
         html("h1", {}, "Regions"),
-        card("", picture(here, regions), ...problems),
+        card("", picture(here, regions, ways), ...problems),
         card("Not yet confirmed by the other region", table(headings, links, "This region stands alone.")),
         behind.length > 0 &&
         card(

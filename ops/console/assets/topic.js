@@ -81,8 +81,10 @@ export function topic(parameters) {
         span(row.backlog_age_ms),
         count(row.delayed),
         rate(named(acked, row.name).latest),
-        count(row.consumers),
+        row.kind === "group" ? "–" : count(row.consumers),
       ]);
+      // Only a group's coordinator knows its members.
+      const hasGroups = subscriptions.some(({ kind }) => kind === "group");
       const summary = figures({
         Published: rate(published.latest),
         Messages: count(totals.messages),
@@ -108,8 +110,9 @@ export function topic(parameters) {
           table(
             ["Name", "Subscription", "#Partitions", "#Unacked"],
             subscriptions.flatMap(consumerRows),
-            "None.",
+            hasGroups ? "" : "None.",
           ),
+          hasGroups && html("p", { class: "dim" }, "Kafka's tools list the members of a group."),
         ),
         card(
           "Partitions",

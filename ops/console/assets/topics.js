@@ -51,7 +51,7 @@ export function topics(parameters) {
       rate(series.latest),
       ...numbers,
       size(totals.bytes),
-      totals.regions.join(" "),
+      totals.regions.join(", "),
     ];
   }
 
