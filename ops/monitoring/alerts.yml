@@ -17,7 +17,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} cannot reach the {{ $labels.store }} metadata store"
-          description: "Restore etcd's quorum or the way to it. Loaded partitions go on, but none can load or move."
+          description: "Restore etcd's quorum or the way to it. Without a region's own, loaded partitions go on but none can load or move."
       - alert: GemingaEtcdLarge
         expr: max by (region, store) (geminga_metadata_database_bytes) > 1.5 * 1024 ^ 3
         for: 10m
@@ -109,7 +109,12 @@ groups:
           summary: "{{ $labels.to }} is {{ $value | humanizeDuration }} behind {{ $labels.region }}"
           description: "Look in `geminga geo status` for a pause, a limit or a topic that is stuck."
       - alert: GemingaReplicationGap
-        expr: max by (region, to) (delta(geminga_geo_link_gap_messages[15m])) > 0
+        # The count is too low while it is incomplete, as when etcd is away, so its return is no new gap.
+        expr: >-
+          max by (region, to) (geminga_geo_link_gap_messages)
+          > min_over_time((max by (region, to) (
+            geminga_geo_link_gap_messages and on (region, instance) geminga_geo_status_complete == 1
+          ))[1h:1m])
         labels:
           severity: critical
         annotations:

@@ -1,5 +1,6 @@
 //! Metrics, traces and logs, as an operator's tools get them.
 
+mod alerts;
 mod metrics;
 mod traces;
 

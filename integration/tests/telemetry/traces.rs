@@ -91,10 +91,19 @@ async fn a_collector_that_is_dead_or_hangs_holds_nothing_up_and_is_logged_once()
 }
 
 #[test]
-fn a_bad_variable_stops_a_server_and_a_command_before_they_start() {
+fn a_bad_endpoint_stops_a_server_and_a_command_before_they_start() {
     let server = Server::prepare("dev");
     for mut command in [server.command(), server.client("produce a"), geminga("consume a -s b")] {
-        command.env("GEMINGA_URL", server.url()).envs(variables("http/json", &server.http_address()));
-        Process::run(&mut command, "").fails(2, &["OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf or grpc"]);
+        command.env("GEMINGA_URL", server.url()).envs(variables("grpc", "127.0.0.1:99999"));
+        Process::run(&mut command, "").fails(2, &["OTEL_EXPORTER_OTLP_ENDPOINT", "http://HOST:PORT"]);
     }
+}
+
+#[test]
+fn an_exporter_that_is_meant_for_other_programs_is_warned_of_and_stops_nothing() {
+    let variables = vec![("OTEL_TRACES_EXPORTER", "zipkin".to_owned())];
+    let node = super::Node::start("serve --region us", &variables);
+    let ended = Process::run(node.server.client("produce a").envs(variables), "b\n");
+    assert!(ended.stderr.contains("OTEL_TRACES_EXPORTER has a value that is ignored"), "{}", ended.stderr);
+    ended.ok();
 }

@@ -10,7 +10,7 @@ use hyper::{HeaderMap, Uri};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 
-use super::{BadSetting, Result, Variable, Variables};
+use super::{BadSetting, PAIRS, Result, Variable, Variables, pairs};
 
 pub(super) struct Signal {
     name: &'static str,
@@ -21,7 +21,7 @@ pub(super) struct Signal {
 
 pub(super) const TRACES: Signal = Signal {
     name: "TRACES",
-    exporters: &["otlp", "none"],
+    exporters: &["none", "otlp"],
     http_path: "/v1/traces",
     grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
 };
@@ -29,14 +29,14 @@ pub(super) const TRACES: Signal = Signal {
 pub(super) const METRICS: Signal = Signal {
     name: "METRICS",
     // `/metrics` is always there.
-    exporters: &["otlp", "none", "prometheus"],
+    exporters: &["none", "otlp", "prometheus"],
     http_path: "/v1/metrics",
     grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
 };
 
 impl Signal {
     /// The signal's own variable if that is set, and else the one for all signals.
-    fn option(&self, variables: &Variables<'_>, option: &str) -> Variable {
+    fn option<'a>(&self, variables: &'a Variables<'_>, option: &str) -> Variable<'a> {
         let own = variables.get(&format!("OTEL_EXPORTER_OTLP_{}_{option}", self.name));
         if own.value.is_some() { own } else { variables.get(&format!("OTEL_EXPORTER_OTLP_{option}")) }
     }
@@ -59,28 +59,28 @@ impl Destination {
             (variables.get(&format!("OTEL_{}_EXPORTER", signal.name)), option("ENDPOINT"));
         let mut wanted = exporter.value.is_none() && endpoint.value.is_some();
         for word in exporter.value.iter().flat_map(|list| list.split(',')) {
-            let one = Variable { name: exporter.name.clone(), value: Some(word.trim().into()) };
-            wanted |= one.choice(signal.exporters)? == "otlp";
+            let one = Variable { value: Some(word.trim().into()), ..exporter.clone() };
+            wanted |= one.choice(signal.exporters) == "otlp";
         }
         if !wanted {
             return Ok(None);
         }
-        let grpc = option("PROTOCOL").choice(&["http/protobuf", "grpc"])? == "grpc";
-        let url = url(&endpoint, signal, grpc, option("INSECURE").is_true()?);
+        let grpc = option("PROTOCOL").choice(&["http/protobuf", "grpc"]) == "grpc";
+        let url = url(&endpoint, signal, grpc, option("INSECURE").is_true());
         let url =
             url.ok_or_else(|| endpoint.refuse("use http://HOST:PORT or https://HOST:PORT, with no user"))?;
         Ok(Some(Self {
             tls: (url.scheme_str() == Some("https")).then(|| tls(&option, grpc)).transpose()?,
-            gzip: option("COMPRESSION").choice(&["none", "gzip"])? == "gzip",
+            gzip: option("COMPRESSION").choice(&["none", "gzip"]) == "gzip",
             headers: headers(&option("HEADERS"))?,
-            timeout: option("TIMEOUT").milliseconds(10_000)?,
+            timeout: option("TIMEOUT").timeout(10_000),
             url,
             grpc,
         }))
     }
 }
 
-fn url(endpoint: &Variable, signal: &Signal, grpc: bool, insecure: bool) -> Option<Uri> {
+fn url(endpoint: &Variable<'_>, signal: &Signal, grpc: bool, insecure: bool) -> Option<Uri> {
     let default = if grpc { "http://localhost:4317" } else { "http://localhost:4318" };
     let given: Uri = endpoint.value.as_deref().unwrap_or(default).parse().ok()?;
     // Only gRPC's endpoint may leave its scheme out.
@@ -100,17 +100,18 @@ fn url(endpoint: &Variable, signal: &Signal, grpc: bool, insecure: bool) -> Opti
         .filter(|_| is_plain && matches!(scheme, "http" | "https"))
 }
 
-fn headers(variable: &Variable) -> Result<HeaderMap> {
+fn headers(variable: &Variable<'_>) -> Result<HeaderMap> {
     let header = |(name, value): (String, String)| {
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(true);
         Some((HeaderName::try_from(name).ok()?, value))
     };
-    let headers = variable.pairs()?.into_iter().map(header).collect::<Option<_>>();
+    let pairs = pairs(variable.value.as_deref().unwrap_or_default()).ok_or_else(|| variable.refuse(PAIRS))?;
+    let headers = pairs.into_iter().map(header).collect::<Option<_>>();
     headers.ok_or_else(|| variable.refuse("one of its names or values cannot be in an HTTP header"))
 }
 
-fn tls(option: &dyn Fn(&str) -> Variable, grpc: bool) -> Result<Arc<ClientConfig>> {
+fn tls<'a>(option: &dyn Fn(&str) -> Variable<'a>, grpc: bool) -> Result<Arc<ClientConfig>> {
     let (authority, chain, key) = (option("CERTIFICATE"), option("CLIENT_CERTIFICATE"), option("CLIENT_KEY"));
     let unusable = |error: Error| BadSetting(error.to_string());
     let mut roots = RootCertStore::empty();
@@ -131,7 +132,7 @@ fn tls(option: &dyn Fn(&str) -> Variable, grpc: bool) -> Result<Arc<ClientConfig
     Ok(Arc::new(config))
 }
 
-fn file(variable: &Variable) -> Result<Vec<u8>> {
+fn file(variable: &Variable<'_>) -> Result<Vec<u8>> {
     let read = std::fs::read(variable.value.as_deref().unwrap_or_default());
     read.map_err(|error| variable.refuse(format!("name a PEM file that can be read ({error})")))
 }

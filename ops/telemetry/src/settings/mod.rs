@@ -1,10 +1,14 @@
 //! Reads the standard `OTEL_*` variables. One that is empty counts as unset.
+//!
+//! They are often set for every program of a machine or cluster, so a word or number that cannot be used is warned of
+//! and ignored, as the specification asks. Only what says where data goes, and as whom, is refused.
 
 mod destination;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -15,6 +19,9 @@ use percent_encoding::percent_decode_str;
 pub(crate) use self::destination::Destination;
 use self::destination::{METRICS, TRACES};
 use crate::trace::{Batching, Sampler};
+
+const MILLISECONDS_MAX: u64 = i32::MAX as u64;
+const PAIRS: &str = "write key=value,key=value, with %2C for a comma in a value";
 
 /// A variable whose value cannot be used. It never repeats the value, which may hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,30 +40,33 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads this process's variables.
+    /// Reads this process's variables, and logs those that it ignores.
     pub fn from_env() -> Result<Self> {
-        Self::read(&Variables(&|name| std::env::var_os(name)))
+        let variables = Variables { values: &|name| std::env::var_os(name), ignored: RefCell::default() };
+        let settings = Self::read(&variables);
+        variables.ignored.into_inner().iter().for_each(|warning| tracing::warn!("{warning}"));
+        settings
     }
 
     fn read(variables: &Variables<'_>) -> Result<Self> {
         let mut settings = Self::default();
-        if variables.get("OTEL_SDK_DISABLED").is_true()? {
+        if variables.get("OTEL_SDK_DISABLED").is_true() {
             return Ok(settings);
         }
         if let Some(destination) = Destination::read(variables, &TRACES)? {
-            let queued_max = variables.get("OTEL_BSP_MAX_QUEUE_SIZE").number(2048, 1..=1 << 20)? as usize;
-            let spans_max =
-                variables.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").number(512, 1..=1 << 20)? as usize;
-            let delay = variables.get("OTEL_BSP_SCHEDULE_DELAY").milliseconds(5000)?;
-            let (sampler, spans_max) = (sampler(variables)?, spans_max.min(queued_max));
+            let size = |name, default| variables.get(name).number(default, 1..=1 << 20, "spans") as usize;
+            let queued_max = size("OTEL_BSP_MAX_QUEUE_SIZE", 2048);
+            let spans_max = size("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512).min(queued_max);
+            let (delay, sampler) = (variables.get("OTEL_BSP_SCHEDULE_DELAY").pause(5000), sampler(variables));
             settings.traces = Some((destination, Batching { sampler, queued_max, spans_max, delay }));
         }
         if let Some(destination) = Destination::read(variables, &METRICS)? {
-            let every = variables.get("OTEL_METRIC_EXPORT_INTERVAL").milliseconds(60_000)?;
+            let every = variables.get("OTEL_METRIC_EXPORT_INTERVAL").pause(60_000);
             settings.metrics = Some((destination, every));
         }
         if settings.traces.is_some() || settings.metrics.is_some() {
-            settings.attributes.extend(variables.get("OTEL_RESOURCE_ATTRIBUTES").pairs()?);
+            let attributes = variables.get("OTEL_RESOURCE_ATTRIBUTES");
+            settings.attributes.extend(attributes.parsed(pairs, PAIRS).unwrap_or_default());
             let name = variables.get("OTEL_SERVICE_NAME").value;
             settings.attributes.extend(name.map(|name| ("service.name".into(), name)));
         }
@@ -64,7 +74,7 @@ impl Settings {
     }
 }
 
-fn sampler(variables: &Variables<'_>) -> Result<Sampler> {
+fn sampler(variables: &Variables<'_>) -> Sampler {
     let name = variables.get("OTEL_TRACES_SAMPLER").choice(&[
         "parentbased_always_on",
         "parentbased_always_off",
@@ -72,67 +82,84 @@ fn sampler(variables: &Variables<'_>) -> Result<Sampler> {
         "always_on",
         "always_off",
         "traceidratio",
-    ])?;
-    let argument = variables.get("OTEL_TRACES_SAMPLER_ARG");
-    let ratio = match (name.trim_start_matches("parentbased_"), &argument.value) {
-        ("always_off", _) => 0.0,
-        ("traceidratio", Some(text)) => {
-            let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
-            ratio.ok_or_else(|| argument.refuse("use a number from 0 to 1, such as 0.01"))?
-        }
-        _ => 1.0,
+    ]);
+    let ratio = |text: &str| text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+    let ratio = match name.trim_start_matches("parentbased_") {
+        "always_off" => Some(0.0),
+        "always_on" => None,
+        _ => variables.get("OTEL_TRACES_SAMPLER_ARG").parsed(ratio, "use a number from 0 to 1, such as 0.01"),
     };
-    Ok(Sampler::new(ratio, name.starts_with("parentbased_")))
+    Sampler::new(ratio.unwrap_or(1.0), name.starts_with("parentbased_"))
 }
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
+struct Variables<'a> {
+    values: &'a dyn Fn(&str) -> Option<OsString>,
+    /// The warnings. Both signals may read one variable.
+    ignored: RefCell<BTreeSet<String>>,
+}
 
 impl Variables<'_> {
-    fn get(&self, name: &str) -> Variable {
-        let value = self.0(name).map(|value| value.to_string_lossy().trim().to_owned());
-        Variable { name: name.into(), value: value.filter(|value| !value.is_empty()) }
+    fn get(&self, name: &str) -> Variable<'_> {
+        let value = (self.values)(name).map(|value| value.to_string_lossy().trim().to_owned());
+        Variable { name: name.into(), value: value.filter(|value| !value.is_empty()), ignored: &self.ignored }
     }
 }
 
-struct Variable {
+#[derive(Clone)]
+struct Variable<'a> {
     name: String,
     value: Option<String>,
+    ignored: &'a RefCell<BTreeSet<String>>,
 }
 
-impl Variable {
+impl Variable<'_> {
     fn refuse(&self, advice: impl Display) -> BadSetting {
         BadSetting(format!("{} has a value that cannot be used: {advice}", self.name))
     }
 
+    /// Its value, unless it has none or one that must be ignored.
+    fn parsed<T>(&self, parse: impl FnOnce(&str) -> Option<T>, advice: impl Display) -> Option<T> {
+        let parsed = parse(self.value.as_deref()?);
+        if parsed.is_none() {
+            self.ignored.borrow_mut().insert(format!("{} has a value that is ignored: {advice}", self.name));
+        }
+        parsed
+    }
+
     /// One of some words, in any case. The first is the default.
-    fn choice(&self, words: &[&'static str]) -> Result<&'static str> {
-        let is_given = |word: &&str| self.value.as_ref().is_none_or(|value| value.eq_ignore_ascii_case(word));
-        words.iter().copied().find(is_given).ok_or_else(|| self.refuse(format!("use {}", words.join(" or "))))
+    fn choice(&self, words: &[&'static str]) -> &'static str {
+        let word = |value: &str| words.iter().copied().find(|word| value.eq_ignore_ascii_case(word));
+        self.parsed(word, format!("use {}", words.join(" or "))).unwrap_or(words[0])
     }
 
-    fn is_true(&self) -> Result<bool> {
-        Ok(self.choice(&["false", "true"])? == "true")
+    fn is_true(&self) -> bool {
+        self.choice(&["false", "true"]) == "true"
     }
 
-    fn number(&self, default: u64, range: RangeInclusive<u64>) -> Result<u64> {
-        let number = self.value.as_ref().map_or(Some(default), |value| value.parse().ok());
-        let advice = || self.refuse(format!("use a whole number from {} to {}", range.start(), range.end()));
-        number.filter(|number| range.contains(number)).ok_or_else(advice)
+    fn number(&self, default: u64, range: RangeInclusive<u64>, unit: &str) -> u64 {
+        let advice = format!("use a whole number of {unit} from {} to {}", range.start(), range.end());
+        self.parsed(|text| text.parse().ok().filter(|number| range.contains(number)), advice)
+            .unwrap_or(default)
     }
 
-    fn milliseconds(&self, default: u64) -> Result<Duration> {
-        let in_units = |BadSetting(advice)| BadSetting(advice + ", in milliseconds");
-        self.number(default, 1..=i32::MAX as u64).map(Duration::from_millis).map_err(in_units)
+    fn pause(&self, default_ms: u64) -> Duration {
+        Duration::from_millis(self.number(default_ms, 1..=MILLISECONDS_MAX, "milliseconds"))
     }
 
-    fn pairs(&self) -> Result<Vec<(String, String)>> {
-        let decode = |text: &str| Some(percent_decode_str(text.trim()).decode_utf8().ok()?.into_owned());
-        let pair = |item: &str| {
-            let (key, value) = item.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
-            decode(key).zip(decode(value))
-        };
-        let items = self.value.iter().flat_map(|list| list.split(',')).filter(|item| !item.trim().is_empty());
-        let pairs = items.map(pair).collect::<Option<_>>();
-        pairs.ok_or_else(|| self.refuse("write key=value,key=value, with %2C for a comma in a value"))
+    /// 0 is the longest.
+    fn timeout(&self, default_ms: u64) -> Duration {
+        match self.number(default_ms, 0..=MILLISECONDS_MAX, "milliseconds") {
+            0 => Duration::from_millis(MILLISECONDS_MAX),
+            milliseconds => Duration::from_millis(milliseconds),
+        }
     }
+}
+
+fn pairs(list: &str) -> Option<Vec<(String, String)>> {
+    let decode = |text: &str| Some(percent_decode_str(text.trim()).decode_utf8().ok()?.into_owned());
+    let pair = |item: &str| {
+        let (key, value) = item.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
+        decode(key).zip(decode(value))
+    };
+    list.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
 }
