@@ -39,6 +39,14 @@ fn every_wrong_line_is_named_with_its_fix() {
 }
 
 #[test]
+fn a_line_that_is_not_toml_is_told_its_form() {
+    for line in ["bind = 127.0.0.1", "memory-budget = 1GiB", "zone: a", "zone = “a”", "zone = \"a"] {
+        check(&format!("region = 'us'\n{line}\n"), "").fails(2, &["line 2", "write key = \"value\""]);
+    }
+    check("region = 'us'\nregion = 'eu'\n", "").fails(2, &["line 2", "remove one"]);
+}
+
+#[test]
 fn settings_that_do_not_fit_together_are_named_by_line() {
     for (text, words) in [
         ("region = 'us'\n\nrole = 'storage'\n", ["line 3", "--etcd"]),

@@ -7,6 +7,7 @@ mod consume;
 mod context;
 mod produce;
 mod serve;
+mod terminal;
 mod usage;
 
 use geminga_integration::{Ended, Server};

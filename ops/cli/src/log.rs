@@ -6,7 +6,7 @@ use tracing::Dispatch;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::terminal::{is_unprintable, printable};
+use crate::terminal::{printable, printable_lines};
 use crate::usage::Usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -57,11 +57,10 @@ struct Escaping<W>(W, LogFormat);
 impl<W: Write> Write for Escaping<W> {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
-        // JSON itself escapes only what is below a space.
-        let in_json = |c: char| if is_unprintable(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
         let line = match self.1 {
             LogFormat::Text => printable(&text),
-            LogFormat::Json => text.chars().map(in_json).collect(),
+            // JSON itself escapes only what is below a space.
+            LogFormat::Json => printable_lines(text.as_bytes()),
         };
         self.0.write_all((line + "\n").as_bytes()).map(|()| event.len())
     }
@@ -74,6 +73,7 @@ impl<W: Write> Write for Escaping<W> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::terminal::is_unprintable;
 
     const NAME: &str = "a\nERROR forged\r\x1b[2J\u{9b}\x7f\u{202e}é";
 

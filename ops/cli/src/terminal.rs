@@ -1,7 +1,7 @@
 //! What people see: notes and progress on stderr, reports and tables on stdout.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -20,6 +20,22 @@ pub fn printable(text: &str) -> String {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
         }
+    }
+    shown
+}
+
+/// Spells those characters out as JSON does, so that JSON keeps its meaning. Line feeds and tabs stay, and a byte
+/// that is not UTF-8 becomes `\xff`.
+pub fn printable_lines(bytes: &[u8]) -> String {
+    let mut shown = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match is_unprintable(c) && !matches!(c, '\n' | '\t') {
+                true => shown += &format!("\\u{:04x}", c as u32),
+                false => shown.push(c),
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
     }
     shown
 }
@@ -55,9 +71,11 @@ pub fn print(bytes: &[u8]) -> anyhow::Result<()> {
     write_out(bytes).map(drop)
 }
 
-/// Writes to stdout and flushes, and tells whether the reader is still there.
+/// Writes to stdout and flushes, and tells whether the reader is still there. A terminal is given only text.
 pub fn write_out(bytes: &[u8]) -> anyhow::Result<bool> {
     let mut stdout = io::stdout().lock();
+    let shown = stdout.is_terminal().then(|| printable_lines(bytes));
+    let bytes = shown.as_ref().map_or(bytes, String::as_bytes);
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use crate::server::settings::line_at;
+use crate::server::settings::syntax_fault;
 use crate::usage::Usage;
 
 /// One context's flags, without their dashes.
@@ -53,10 +53,11 @@ impl Store {
             read => read.with_context(|| format!("cannot read {self}"))?,
         };
         // The error's own text would quote the line, and with it a secret.
-        toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            let line = line_at(&text, error.span().map_or(0, |span| span.start));
+        let text = text.trim_start_matches('\u{feff}');
+        toml::from_str(text).map_err(|error| {
+            let (line, fault) = syntax_fault(text, &error);
             let is_misplaced = error.message().starts_with("invalid type");
-            let why = if is_misplaced { "a setting must come under a [name]" } else { error.message() };
+            let why = if is_misplaced { "a setting must come under a [name]" } else { &fault };
             anyhow!("{self}, line {line}: {why}")
         })
     }

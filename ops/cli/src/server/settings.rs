@@ -23,8 +23,18 @@ pub fn with_variables(command: Command) -> Command {
 }
 
 /// The number of the line that a byte is on.
-pub fn line_at(text: &str, offset: usize) -> usize {
+fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+/// The line of a fault in TOML, and what to do. It quotes nothing, since the line may hold a secret.
+pub fn syntax_fault(text: &str, error: &toml::de::Error) -> (usize, String) {
+    let (line, fault) = (line_at(text, error.span().map_or(0, |span| span.start)), error.message());
+    let fault = match fault.split_once(", expected ").map_or(fault, |(fault, _)| fault) {
+        "duplicate key" => "this key is set twice: remove one of its lines".into(),
+        fault => format!("{fault}: write key = \"value\", with straight quotes and a line for each key"),
+    };
+    (line, fault)
 }
 
 /// A configuration file that is TOML, whatever its keys.
@@ -51,8 +61,8 @@ impl ConfigFile {
         })?;
         let text = text.trim_start_matches('\u{feff}');
         let table = DeTable::parse(text).map_err(|error| {
-            let line = line_at(text, error.span().map_or(0, |span| span.start));
-            anyhow!("{}, line {line}: {}", path.display(), error.message())
+            let (line, fault) = syntax_fault(text, &error);
+            anyhow!("{}, line {line}: {fault}", path.display())
         })?;
         let settings = table.get_ref().iter().map(|(key, value)| Setting {
             line: line_at(text, key.span().start),
