@@ -101,9 +101,19 @@ class Regions(Browser):
         expect(arrow).to_have_text("level")
 
 
-class ManyRegions(Browser):
+class Details(Browser):
     def test_long_names_fit_and_the_link_that_is_held_up_stands_out(self):
-        geminga("geo", "pause", "me")
+        names = ["eu-central-1", "northamerica-northeast1", "australiasoutheast", "us-east-1", "me"]
+        lag = dict.fromkeys(["messages", "bytes", "oldest_ms", "ack_lag_ms", "gap_messages"], 0)
+
+        def region(name):
+            links = [{**lag, "region": to, "state": "up", "topics": []} for to in names if to != name]
+            if name == "us-east-1":
+                links[-1].update(state="paused", stuck="it is paused")
+            return {"name": name, "answered": True, "problems": [], "links": links}
+
+        report = {"here": names[1], "regions": [region(name) for name in names]}
+        self.page.route("**/api/regions?*", lambda route: route.fulfill(json=report))
         self.page.goto(URL)
         expect(self.page.locator(".link.good")).to_have_count(19)
         expect(self.page.locator(".link text:visible")).to_have_text(["paused · level"])
@@ -111,6 +121,33 @@ class ManyRegions(Browser):
         spare = "all => all.map(name => name.previousSibling.getBBox().width - name.getBBox().width)"
         self.assertGreater(min(self.page.eval_on_selector_all(".map .name", spare)), 0)
         self.shoot("many-regions")
+
+    def test_a_group_has_its_lag_and_no_count_of_consumers(self):
+        geminga("produce", "grouped", stdin=b"a\nb\nc\n")
+        member = Consumer({"bootstrap.servers": os.environ["KAFKA_URL"], "group.id": "billing"})
+        self.addCleanup(member.close)
+        member.commit(offsets=[TopicPartition("grouped", 0, 1)], asynchronous=False)
+        self.open("topic", name="grouped")
+        billing = self.cells("Subscriptions", "billing")
+        expect(billing.nth(2)).to_have_text("2")
+        expect(billing.nth(6)).to_have_text("\N{EN DASH}")
+
+    def test_a_refresh_does_not_take_a_link_from_under_a_click(self):
+        geminga("produce", "clicked", stdin=b"a\n")
+        self.open("topics")
+        self.page.get_by_role("link", name="clicked").hover()
+
+        def press_and_answer(route):
+            self.page.mouse.down()
+            pressed.append(route.request)
+            route.continue_()
+
+        pressed = []
+        self.page.route("**/api/topics?*", press_and_answer, times=1)
+        self.page.wait_for_event("requestfinished", lambda request: request in pressed)
+        self.page.evaluate("new Promise(drawn => requestIdleCallback(drawn))")
+        self.page.mouse.up()
+        expect(self.page.get_by_role("heading", name="public/default/clicked")).to_be_visible()
 
 
 class Pages(Browser):
@@ -142,33 +179,6 @@ class Pages(Browser):
         expect(self.page.locator("tbody tr")).to_have_count(20)
         self.page.get_by_role("link", name="Next page").click()
         expect(self.page.locator("tbody a")).to_have_text(["t20"])
-
-    def test_a_group_has_its_lag_and_no_count_of_consumers(self):
-        geminga("produce", "grouped", stdin=b"a\nb\nc\n")
-        member = Consumer({"bootstrap.servers": os.environ["KAFKA_URL"], "group.id": "billing"})
-        self.addCleanup(member.close)
-        member.commit(offsets=[TopicPartition("grouped", 0, 1)], asynchronous=False)
-        self.open("topic", name="grouped")
-        billing = self.cells("Subscriptions", "billing")
-        expect(billing.nth(2)).to_have_text("2")
-        expect(billing.nth(6)).to_have_text("\N{EN DASH}")
-
-    def test_a_refresh_does_not_take_a_link_from_under_a_click(self):
-        geminga("produce", "clicked", stdin=b"a\n")
-        self.open("topics")
-        self.page.get_by_role("link", name="clicked").hover()
-
-        def press_and_answer(route):
-            self.page.mouse.down()
-            pressed.append(route.request)
-            route.continue_()
-
-        pressed = []
-        self.page.route("**/api/topics?*", press_and_answer, times=1)
-        self.page.wait_for_event("requestfinished", lambda request: request in pressed)
-        self.page.evaluate("new Promise(drawn => requestIdleCallback(drawn))")
-        self.page.mouse.up()
-        expect(self.page.get_by_role("heading", name="public/default/clicked")).to_be_visible()
 
     def test_nodes_are_listed(self):
         self.open("nodes")

@@ -20,10 +20,8 @@ fn the_picture_follows_each_region_s_links() {
 }
 
 #[test]
-fn the_picture_of_many_regions_can_be_read() {
-    let regions = "us-east-1,eu-central-1,northamerica-northeast1,me,australiasoutheast";
-    let server = Server::start(&format!("dev --regions {regions} --memory-budget 1GiB"));
-    passes(Process::spawn(&mut python("browser.ManyRegions", &server)));
+fn many_regions_and_groups_are_shown_truly_and_a_refresh_loses_no_click() {
+    passes(Process::spawn(&mut python("browser.Details", &Server::start("serve --region us"))));
 }
 
 #[test]
