@@ -19,6 +19,7 @@ pub(crate) struct Subject {
     /// Its common name, if it has exactly one.
     pub role: Option<RoleName>,
     pub claims_to_be_node: bool,
+    pub starts: Timestamp,
     pub expires: Timestamp,
 }
 
@@ -31,8 +32,10 @@ impl Subject {
             _ => None,
         };
         let claims_to_be_node = subject.iter_organizational_unit().any(|unit| unit.as_str() == Ok(NODE_UNIT));
-        let seconds = u64::try_from(certificate.validity().not_after.timestamp()).unwrap_or(0);
-        Some(Self { role, claims_to_be_node, expires: Timestamp(seconds.saturating_mul(1000)) })
+        let validity = certificate.validity();
+        let [starts, expires] = [validity.not_before, validity.not_after]
+            .map(|time| Timestamp(u64::try_from(time.timestamp()).unwrap_or(0).saturating_mul(1000)));
+        Some(Self { role, claims_to_be_node, starts, expires })
     }
 }
 

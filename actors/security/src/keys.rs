@@ -30,12 +30,14 @@ pub enum Store {
 pub(crate) struct Keys {
     /// How many readings came before it.
     pub number: u64,
+    /// What clients are shown.
+    pub identity: Option<Arc<CertifiedKey>>,
     pub tls: Configs,
     pub node: Option<Arc<NodeKeys>>,
     pub clients: Option<Trust>,
     pub tokens: Verifier,
     pub users: Users,
-    etcd: [Option<EtcdTls>; 2],
+    pub etcd: [Option<EtcdTls>; 2],
 }
 
 /// What the nodes of one process share. The default has no TLS, and lets anyone do anything.
@@ -118,6 +120,7 @@ impl Keys {
         let etcd = |files: &Option<EtcdFiles>| files.as_ref().map(|files| etcd(files, now)).transpose();
         Ok(Self {
             number: last.map_or(0, |last| last.number + 1),
+            identity: public.clone(),
             tls: Configs::new(public, node.as_deref(), clients.as_ref())?,
             tokens: Verifier::load(settings)?,
             users: settings.users.as_deref().map(Users::load).transpose()?.unwrap_or_default(),

@@ -17,6 +17,7 @@ mod tests;
 mod tls;
 pub mod tokens;
 pub mod users;
+mod warnings;
 
 use geminga_protocol::{Error, ErrorCode};
 

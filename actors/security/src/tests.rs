@@ -160,6 +160,36 @@ async fn only_the_nodes_authority_makes_a_node_and_only_the_clients_makes_a_role
     }
 }
 
+#[test]
+fn it_warns_of_a_certificate_near_its_end_and_of_an_etcd_that_clients_can_open() {
+    let (directory, now) = (TempDir::new().unwrap(), Clock::System.now());
+    let [(nodes, node_ca), (_, other_ca)] = ["nodes", "other"].map(|name| {
+        let Issued { certificate, key } = Authority::create(now, 999 * DAY).unwrap();
+        let authority = Authority::open(("", certificate.as_bytes()), ("", key.expose().as_bytes())).unwrap();
+        (authority, file(&directory, name, certificate))
+    });
+    let own = nodes.node("own", Vec::new(), now, 100 * DAY).unwrap();
+    let (certificate, key) =
+        (file(&directory, "own.pem", own.certificate), file(&directory, "key", own.key.expose()));
+    let identity = Some(IdentityFiles { certificate, key });
+    let warnings = |client_ca: &PathBuf, after| {
+        let global_etcd = Some(EtcdFiles { ca: node_ca.clone(), identity: identity.clone() });
+        let (identity, client_ca) = (identity.clone(), Some(client_ca.clone()));
+        let security = Security::load(Settings { identity, client_ca, global_etcd, ..Settings::default() });
+        security.unwrap().warnings(now + after)
+    };
+    assert_eq!(warnings(&other_ca, 89 * DAY), [""; 0]);
+    for (client_ca, after, words) in [
+        (&node_ca, DAY, "--global-etcd"),
+        (&other_ca, 90 * DAY + DAY / 2, "own.pem expires in 9 days"),
+        (&other_ca, 99 * DAY, "own.pem expires within 2 days"),
+        (&other_ca, 101 * DAY, "own.pem has expired"),
+    ] {
+        let warnings = warnings(client_ca, after);
+        assert!(matches!(&warnings[..], [only] if only.contains(words)), "{warnings:?}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_principal_lapses_when_it_expires_or_loses_a_right_that_it_has_used() {
     let directory = TempDir::new().unwrap();

@@ -1,7 +1,7 @@
 //! What a server refuses to start as, whom it refuses to be driven by, and its limits on strangers.
 
 use futures::future::join_all;
-use geminga_integration::{Keys, Process, Secured, Server, within};
+use geminga_integration::{Keys, Process, Secured, Server, geminga, within};
 use geminga_protocol::limits::HANDSHAKE_BYTES_MAX;
 use geminga_protocol::rpc::{ServiceId, Tcp, handshake};
 use geminga_runtime::server::HANDSHAKE_TIME_MAX;
@@ -100,6 +100,39 @@ async fn stalled_handshakes_on_every_port_hold_nobody_up_and_are_closed() {
     let times = within(join_all(stalled.into_iter().map(closed_after))).await;
     // Less would be another reason. Pulsar's own limit on silence is as long as the test's patience.
     assert!(times.iter().all(|time| *time >= HANDSHAKE_TIME_MAX), "{times:?}");
+}
+
+#[tokio::test]
+async fn a_role_with_no_right_cannot_make_the_admin_api_wait_for_a_body() {
+    let secured = Secured::start("serve --region us --anonymous-role nobody");
+    for (request, status) in [("GET /admin/v2/tenants", 200), ("PUT /admin/v2/tenants/t", 403)] {
+        let mut socket = TcpStream::connect(secured.server.http_address()).await.unwrap();
+        socket
+            .write_all(format!("{request} HTTP/1.0\r\nContent-Length: 9\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        let mut start = [0; 12];
+        within(socket.read_exact(&mut start)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&start), format!("HTTP/1.0 {status}"), "{request}");
+    }
+}
+
+#[test]
+fn checking_a_file_warns_of_an_etcd_that_is_a_way_round_the_rights() {
+    let keys = Keys::generate();
+    for (lines, warning) in [
+        ("etcd = ['https://127.0.0.1:1']\nusers = '@users'", None),
+        ("etcd = ['https://127.0.0.1:1']\nclient-ca = '@ca.pem'", Some("any client's certificate opens")),
+        ("global-etcd = ['127.0.0.1:1']\nusers = '@users'", Some("--global-etcd has no TLS")),
+        ("etcd = ['127.0.0.1:1']", None),
+    ] {
+        let node = "region = 'us'\ntls-cert = '@node.pem'\ntls-key = '@node.key'\ntls-ca = '@ca.pem'";
+        keys.write("file", format!("{node}\n{lines}").replace('@', &keys.path("").to_string_lossy()));
+        let ended = Process::run(geminga("config check").arg(keys.path("file")), "");
+        let log = ended.stderr.clone();
+        assert!(warning.map_or(log.is_empty(), |words| log.contains(words)), "{lines}: {log}");
+        ended.ok();
+    }
 }
 
 #[tokio::test]

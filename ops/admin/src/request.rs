@@ -61,7 +61,11 @@ impl Request {
         Ok(Self { principal, method: head.method, path, query, body: Bytes::new() })
     }
 
+    /// A GET's is not waited for: no route reads it, and some are open to a role with no right at all.
     pub async fn with_body(self, body: Body) -> Answer<Self> {
+        if self.method == Method::GET {
+            return Ok(self);
+        }
         let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX))
             .await
             .map_err(|_| {

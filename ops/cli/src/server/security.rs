@@ -2,14 +2,19 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use geminga_client::RoleName;
+use geminga_runtime::Clock;
 use geminga_security::{EtcdFiles, IdentityFiles, Security, Settings};
+use tokio::time::timeout;
 
 use super::flags::host;
 use crate::terminal::print;
 use crate::usage::{Usage, refuse_if};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Security (SIGHUP reads the files again)")]
@@ -125,7 +130,16 @@ impl EtcdFlags {
             let (own, has_tls) =
                 (identity(name, certificate, key)?, |url: &String| url.starts_with("https://"));
             let is_meant = ca.is_some() || own.is_some() || urls.iter().any(has_tls);
-            if !is_meant || urls.is_empty() {
+            if urls.is_empty() {
+                return Ok(None);
+            }
+            if !is_meant {
+                // With no CA for its nodes it is refused anyway.
+                if settings.authenticates() && settings.node_ca.is_some() {
+                    tracing::warn!(
+                        "--{name} has no TLS, so whoever can reach it can take every right: use https:// URLs"
+                    );
+                }
                 return Ok(None);
             }
             refuse_if(
@@ -166,21 +180,35 @@ fn identity(
 /// Settings that cannot be right are wrong usage, and a file that is wrong is a failure.
 pub fn load(settings: Settings) -> Result<Security> {
     settings.check().map_err(|error| Usage(error.to_string()))?;
-    Ok(Security::load(settings)?)
+    Ok(Security::load(settings).inspect(warn)?)
 }
 
-/// From now on, SIGHUP reads the files again instead of ending the process.
+fn warn(security: &Security) {
+    security.warnings(Clock::System.now()).iter().for_each(|warning| tracing::warn!("{warning}"));
+}
+
+/// From now on, SIGHUP reads the files again instead of ending the process, and warnings are repeated.
 pub fn reload_at_hangup(security: Security) -> Result<()> {
     let mut hangups = crate::signals::hangups()?;
     tokio::spawn(async move {
-        while hangups.recv().await.is_some() {
-            let security = security.clone();
-            let reload = move || match security.reload() {
-                Ok(()) => drop(print(b"reloaded the certificates, keys and users\n")),
-                Err(error) => tracing::error!("kept the old certificates, keys and users: {error}"),
-            };
-            drop(tokio::task::spawn_blocking(reload).await);
+        loop {
+            match timeout(WARNING_INTERVAL, hangups.recv()).await {
+                Ok(Some(())) => {
+                    let security = security.clone();
+                    drop(tokio::task::spawn_blocking(move || reload(&security)).await);
+                }
+                Ok(None) => return,
+                Err(_) => {}
+            }
+            warn(&security);
         }
     });
     Ok(())
+}
+
+fn reload(security: &Security) {
+    match security.reload() {
+        Ok(()) => drop(print(b"reloaded the certificates, keys and users\n")),
+        Err(error) => tracing::error!("kept the old certificates, keys and users: {error}"),
+    }
 }

@@ -4,6 +4,7 @@ mod origin;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
@@ -21,9 +22,13 @@ use geminga_security::{Action, Guard, Principal, Resource, from_authorization};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio_io_timeout::TimeoutWriter;
 
 pub use self::origin::Hosts;
 use crate::root::Top;
+
+/// How long a peer that reads nothing may keep a response in memory.
+const STALL_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Serves `open` to anyone, and `guarded` to those who are authenticated and not sent by another site's page.
 ///
@@ -59,12 +64,14 @@ async fn connection(
             })
         })
     };
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(STALL_TIME_MAX));
     // Each request has credentials of its own, so each one's head has the limits of a handshake.
     let served = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HANDSHAKE_TIME_MAX)
         .max_buf_size(HANDSHAKE_BYTES_MAX)
-        .serve_connection(TokioIo::new(socket), service_fn(answer));
+        .serve_connection(TokioIo::new(Box::pin(socket)), service_fn(answer));
     served.await.map_err(io::Error::other)
 }
 
@@ -106,5 +113,24 @@ pub async fn monitors_only(
     match guard.check(&principal, Action::Monitor, Resource::Region).await {
         Ok(()) => next.run(request).await,
         Err(error) => refuse(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::io::{AsyncWriteExt, duplex};
+    use tokio::time::{Instant, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_peer_that_does_not_read_its_response_is_closed() {
+        let ((mut near, far), start) = (duplex(1024), Instant::now());
+        near.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+        let routes = Router::new().route("/", get(async || "x".repeat(1 << 20)));
+        let served = connection(routes, false, Box::new(far), Arrival::detached("http", None));
+        assert!(timeout(2 * STALL_TIME_MAX, served).await.unwrap().is_err());
+        assert_eq!(start.elapsed(), STALL_TIME_MAX);
     }
 }
