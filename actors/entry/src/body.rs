@@ -145,7 +145,7 @@ impl Entry {
         let mut envelope = self.envelope.clone();
         envelope.count = header.count;
         envelope.first_sequence = header.first_sequence;
-        envelope.max_time = header.max_time;
+        (envelope.min_time, envelope.max_time) = (header.min_time(), header.max_time);
         envelope.key_slot = header.key_slot;
         Ok(Some(Self { envelope, body }))
     }

@@ -30,6 +30,7 @@ const SCHEMA: u64 = 6;
 const NOT_DEDUPLICATED: u64 = 7;
 const TRACE: u64 = 8;
 const NUMBERING: u64 = 9;
+const TIME_SPREAD: u64 = 10;
 
 /// The format of an entry's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +85,8 @@ pub struct Envelope {
     pub count: u32,
     /// When it was stored. Never less than that of the entry before.
     pub append_time: Timestamp,
+    /// None of its messages was published before this. It is 0 if only opening the body would tell.
+    pub min_time: Timestamp,
     /// The largest publish time of its messages.
     pub max_time: Timestamp,
     /// The largest `max_time` in its ledger so far. Producers' clocks disagree, but this never falls, so a
@@ -126,7 +129,7 @@ impl Envelope {
     pub fn native(header: &BatchHeader, producer: ClientName, origin: Origin) -> Self {
         let BatchHeader { count, first_sequence, last_sequence, key_slot, max_time, .. } = *header;
         let single = Self::new(Format::Native, max_time, producer, origin);
-        Self { count, first_sequence, last_sequence, key_slot, ..single }
+        Self { count, first_sequence, last_sequence, key_slot, min_time: header.min_time(), ..single }
     }
 
     /// The envelope of one message that has no place in a partition yet.
@@ -136,6 +139,7 @@ impl Envelope {
             offset: 0,
             count: 1,
             append_time: Timestamp(0),
+            min_time: time,
             max_time: time,
             time_mark: time,
             producer,
@@ -194,6 +198,9 @@ impl Envelope {
         put_bytes(out, self.origin.region.as_str().as_bytes());
         put_all(out, [self.origin.epoch, self.origin_sequence]);
 
+        if self.min_time != self.max_time {
+            put_tagged(out, TIME_SPREAD, |out| put(out, self.max_time.0.wrapping_sub(self.min_time.0)));
+        }
         if !self.deduplicated {
             put_tagged(out, NOT_DEDUPLICATED, |_| {});
         }
@@ -252,6 +259,7 @@ impl Envelope {
             offset,
             count,
             append_time,
+            min_time: max_time,
             max_time,
             time_mark,
             producer,
@@ -273,6 +281,7 @@ impl Envelope {
         while !input.is_empty() {
             let (tag, value) = (take(input)?, &mut take_bytes(input)?);
             match tag {
+                TIME_SPREAD => envelope.min_time = Timestamp(max_time.0.wrapping_sub(take(value)?)),
                 NOT_DEDUPLICATED => envelope.deduplicated = false,
                 NUMBERING => {
                     let (producer, epoch) = (take(value)?, take_small(value)?);

@@ -37,6 +37,7 @@ fn every_field_survives_encoding() {
     (entry.envelope.format, entry.envelope.deduplicated) = (Format::Pulsar, false);
     entry.envelope.numbering = Some(Numbering { producer: u64::MAX, epoch: 3, sequence: 9 });
     entry.envelope.time_mark = Timestamp(u64::MAX);
+    (entry.envelope.min_time, entry.envelope.max_time) = (Timestamp(3), Timestamp(5));
     entry.envelope.deliver_at = Some(Timestamp(7));
     entry.envelope.chunk = Some(Chunk { message: u64::MAX, index: 1, count: 2, total_bytes: 9 });
     entry.envelope.kept = Some(vec![0..1, 2..3]);

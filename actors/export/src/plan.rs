@@ -41,7 +41,13 @@ pub(crate) struct Filter {
 impl Filter {
     #[inline]
     pub fn admits(&self, time: Timestamp) -> bool {
-        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
+        self.admits_some(time, time)
+    }
+
+    /// Whether any time from `first` to `last` may pass.
+    #[inline]
+    pub fn admits_some(&self, first: Timestamp, last: Timestamp) -> bool {
+        self.since.is_none_or(|since| last >= since) && self.until.is_none_or(|until| first < until)
     }
 }
 
@@ -75,6 +81,9 @@ impl<'a> Planner<'a> {
         // The index of times covers only the log, and a compacted view may reach further back.
         if let Some(since) = request.since.filter(|_| slice.view_end.unwrap_or(0) == 0) {
             start = start.max(self.scan.published_from(partition, since).await?);
+        }
+        if let Some(until) = request.until {
+            end = end.min(self.scan.published_until(partition, until).await?);
         }
         if let Some(horizon) = request.horizon() {
             end = end.min(self.scan.published_from(partition, horizon).await?);
@@ -128,19 +137,31 @@ impl<'a> Planner<'a> {
         let plan = Arc::new(Plan { typing: Some(typing(Shape::Null)), ..plan.clone() });
         progress.begin(true, plan.offsets());
         let mut feed = Feed::new(self.scan.clone(), plan, self.pace.clone())?;
-        let (mut inference, bytes_max) = (Inference::new(settled), self.pace.limits().parsed_bytes);
+        let mut inference = Inference::new(settled);
         while let Some(mut parcel) = feed.next().await? {
             progress.done.fetch_add(parcel.offsets.end - parcel.offsets.start, Relaxed);
-            let observe = move || {
-                parcel.walk(|row| {
-                    if let Some(Ok(json)) = row.value().map(|value| row.decoder().json(value, bytes_max)) {
-                        inference.observe(&json);
-                    }
-                    Ok::<_, Error>(Walk::On)
-                })?;
-                Ok(inference)
-            };
-            inference = off_thread(observe).await?;
+            // The rest of a parcel that pauses is read with a turn.
+            for wants_turn in [false, true] {
+                let turn = self.pace.turn(wants_turn).await;
+                let room = self.pace.limits().room(turn.is_some());
+                let observe = move || {
+                    let _turn = turn;
+                    let walk = parcel.walk(|row| {
+                        match row.value().map(|value| row.decoder().json(value, room)) {
+                            Some(Ok(json)) => inference.observe(&json),
+                            Some(Err(why)) if room.is_short_for(&why) => return Ok(Walk::Pause),
+                            _ => {}
+                        }
+                        Ok::<_, Error>(Walk::On)
+                    })?;
+                    Ok((inference, parcel, walk))
+                };
+                let walk;
+                (inference, parcel, walk) = off_thread(observe).await?;
+                if walk == Walk::On {
+                    break;
+                }
+            }
         }
         Ok(typing(inference.finish()))
     }

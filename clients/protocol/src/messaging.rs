@@ -257,6 +257,9 @@ pub enum Position {
     /// This message. A broker takes it only for the id's own partition. For the topic's others, the client
     /// locates the message, reads its publish time, and uses that as a [`Position::Time`].
     Id(MessageId),
+    /// A place from which on no stored message was published before this time. It is as early as the index can
+    /// tell, so later times may precede it.
+    Until(Timestamp),
 }
 
 /// How a subscription shares messages among its consumers.

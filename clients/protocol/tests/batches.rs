@@ -106,7 +106,7 @@ fn the_layout_is_fixed() {
         headers: vec![("h".into(), None)],
         value: None,
     };
-    let mut expected = vec![1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 15, 0, 0, 0];
+    let mut expected = vec![1, 0, 2, 0, 0, 0, 0, 0, 2, 0, 0, 0, 15, 0, 0, 0];
     expected.extend([5u64, 8, 9, 9].into_iter().flat_map(u64::to_le_bytes));
     expected.extend([0x40, 1, b'v']);
     expected.extend([0x3f, 1, 2, 0xac, 0x02, 1, b'k', 0, 1, 1, b'h', 0]);
@@ -181,6 +181,8 @@ proptest! {
         prop_assert_eq!(header.key_slot, shared.then(|| slot_for(routing_key(&messages[0]).as_deref())));
         prop_assert_eq!(header.count as usize, messages.len());
         prop_assert_eq!(Some(header.max_time), messages.iter().map(|message| message.publish_time).max());
+        let earliest = messages.iter().map(|message| message.publish_time).min().unwrap();
+        prop_assert_eq!(header.min_time().0, if earliest == messages[0].publish_time { earliest.0 } else { 0 });
     }
 
     #[test]

@@ -10,7 +10,7 @@
 //! let point = Parsed::new(&point)?;
 //! let bytes = point.encode(br#"{"x":3}"#)?;
 //! assert_eq!(*bytes, [6]);
-//! assert_eq!(point.decode(&bytes)?, Some(serde_json::json!({"x": 3})));
+//! assert_eq!(point.decode(&bytes, 1024)?.unwrap(), r#"{"x":3}"#);
 //! # Ok::<(), geminga_protocol::Error>(())
 //! ```
 
@@ -24,15 +24,18 @@ mod tests;
 use std::borrow::Cow;
 
 pub use geminga_protocol::schema::{Schema, SchemaKind};
-use geminga_protocol::{Error, Result};
-use serde_json::Value;
+use geminga_protocol::{Error, ErrorCode, Result};
 
-use crate::avro::Avro;
+use crate::avro::{Avro, Fault};
 pub use crate::pair::{from_text, to_text};
 use crate::protobuf::Descriptors;
 
 /// The most pairs of types that one comparison looks at.
 const COMPARISONS_MAX: usize = 200_000;
+/// The most text that each byte of a value may become, so that the work on it goes with its size.
+const GROWTH_MAX: usize = 256;
+/// What any value may become besides, since a field that is null takes no bytes.
+const FREE_TEXT_BYTES: usize = 64 << 10;
 
 /// A result whose error is a reason, to end a sentence with.
 type Why<T = ()> = std::result::Result<T, String>;
@@ -131,15 +134,26 @@ impl Parsed {
             .map_err(|why| Error::invalid(format!("the value does not fit the {} schema: {why}", self.kind)))
     }
 
-    /// A published value as JSON, for Avro, booleans and numbers. The other kinds are text already or have no
+    /// A published value as JSON text, for Avro, booleans and numbers. The other kinds are text already or have no
     /// JSON form, and give `None`.
-    pub fn decode(&self, bytes: &[u8]) -> Result<Option<Value>> {
+    ///
+    /// It fails with `TOO_LARGE` if Avro would become more than `text_bytes_max`, or more than 64 KiB and 256 times
+    /// its own size. It never needs more than a few times that in memory.
+    pub fn decode(&self, bytes: &[u8], text_bytes_max: usize) -> Result<Option<String>> {
+        let room = text_bytes_max.min(FREE_TEXT_BYTES + GROWTH_MAX * bytes.len());
         let decoded = match (self.kind, &self.shape) {
-            (SchemaKind::Avro, Shape::Avro(avro)) => avro.decode(bytes).map(Some),
-            (kind, _) => primitive::decode(kind, bytes),
+            (SchemaKind::Avro, Shape::Avro(avro)) => avro.decode(bytes, room).map(Some),
+            (kind, _) => primitive::decode(kind, bytes)
+                .map(|json| json.map(|json| json.to_string()))
+                .map_err(Fault::Malformed),
         };
-        decoded.map_err(|why| {
-            Error::invalid(format!("the value is not what its {} schema says: {why}", self.kind))
+        decoded.map_err(|fault| match fault {
+            Fault::Malformed(why) => {
+                Error::invalid(format!("the value is not what its {} schema says: {why}", self.kind))
+            }
+            Fault::TooLarge => {
+                Error::new(ErrorCode::TOO_LARGE, format!("the value needs more than {room} bytes as JSON"))
+            }
         })
     }
 }

@@ -23,6 +23,10 @@ fn holding(kind: Value) -> Value {
     record("R", json!([{"name": "f", "type": kind}]))
 }
 
+fn decode(parsed: &Parsed, bytes: &[u8]) -> Result<Option<Value>> {
+    Ok(parsed.decode(bytes, usize::MAX)?.map(|text| serde_json::from_str(&text).unwrap()))
+}
+
 #[track_caller]
 fn expect(verdict: Why, refusal: &str) {
     match verdict {
@@ -229,11 +233,11 @@ fn values_have_the_encodings_of_avro_and_pulsar() {
     for (kind, text, bytes) in cases {
         let parsed = Parsed::new(&kind.into()).unwrap();
         assert_eq!(&*parsed.encode(text.as_bytes()).unwrap(), bytes);
-        assert_eq!(parsed.decode(bytes).unwrap().unwrap().to_string(), text);
-        assert!(parsed.decode(&[0; 3]).is_err() && parsed.encode(b"x").is_err());
+        assert_eq!(parsed.decode(bytes, 0).unwrap().unwrap(), text);
+        assert!(decode(&parsed, &[0; 3]).is_err() && parsed.encode(b"x").is_err());
     }
     let order = avro(&order());
-    let filled = order.decode(&order.encode(br#"{"id":1}"#).unwrap()).unwrap();
+    let filled = decode(&order, &order.encode(br#"{"id":1}"#).unwrap()).unwrap();
     assert_eq!(
         filled,
         Some(json!({"id": 1, "note": null, "price": 0.1, "raw": "", "tags": {}, "parts": []}))
@@ -263,18 +267,56 @@ fn a_value_that_is_cut_short_padded_or_bottomless_is_an_error() {
     let order = avro(&order());
     let whole = order.encode(br#"{"id":1,"note":"hello"}"#).unwrap();
     for length in 0..whole.len() {
-        assert!(order.decode(&whole[..length]).is_err(), "{length}");
+        assert!(decode(&order, &whole[..length]).is_err(), "{length}");
     }
     let note = avro(&holding(json!(["null", "string"])));
     for bytes in [&b""[..], b"\x02", b"\x02\x0ahel", b"\0\0"] {
-        assert!(note.decode(bytes).is_err(), "{bytes:?}");
+        assert!(decode(&note, bytes).is_err(), "{bytes:?}");
     }
     let list = avro(&record("L", json!([{"name": "next", "type": ["null", "L"]}])));
-    assert!(list.decode(&[2; 100_000]).is_err());
+    assert!(decode(&list, &[2; 100_000]).is_err());
+}
+
+#[test]
+fn a_small_value_cannot_become_a_large_one() {
+    let array = |items: Value| json!({"type": "array", "items": items});
+    let doubling = (0..30).fold(record("R0", json!([])), |inner, level| {
+        let fields = json!([{"name": "a", "type": inner}, {"name": "b", "type": format!("R{level}")}]);
+        record(&format!("R{}", level + 1), fields)
+    });
+    let millions = b"\x80\x80\x80\x04\0";
+    let cases: [(_, &[u8]); 3] =
+        [(array(json!("null")), millions), (array(record("E", json!([]))), millions), (doubling, b"")];
+    for (schema, bytes) in cases {
+        assert_eq!(decode(&avro(&schema), bytes).unwrap_err().code(), ErrorCode::TOO_LARGE);
+    }
+    let nulls = avro(&array(json!("null")));
+    assert_eq!(nulls.decode(&[4, 0], 11).unwrap().unwrap(), "[null,null]");
+    assert_eq!(
+        nulls.decode(&[4, 0], 10).unwrap_err().to_string(),
+        "the value needs more than 10 bytes as JSON"
+    );
+    assert_eq!(decode(&avro(&json!("bytes")), millions).unwrap_err().code(), ErrorCode::INVALID);
+}
+
+#[test]
+fn a_map_may_come_in_sized_blocks_and_repeat_a_key() {
+    let map = avro(&json!({"type": "map", "values": "int"}));
+    let blocks = b"\x03\x0c\x02b\x02\x02a\x04\x02\x02b\x05\0";
+    assert_eq!(map.decode(blocks, 1000).unwrap().unwrap(), r#"{"a":2,"b":-3}"#);
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_bytes_give_json_or_an_error(bytes in prop::collection::vec(0..5u8, 0..24)) {
+        let order = avro(&order());
+        if let Ok(Some(json)) = decode(&order, &bytes) {
+            let text = json.to_string();
+            prop_assert_eq!(decode(&order, &order.encode(text.as_bytes()).unwrap()).unwrap(), Some(json));
+        }
+    }
 
     #[test]
     fn a_value_survives_encoding(id: i64, note: Option<String>, raw: Vec<u8>, tag: i32) {
@@ -283,6 +325,6 @@ proptest! {
         let mut value = part.clone();
         value["parts"] = json!([part]);
         let (order, text) = (avro(&order()), value.to_string());
-        prop_assert_eq!(order.decode(&order.encode(text.as_bytes()).unwrap()).unwrap(), Some(value));
+        prop_assert_eq!(decode(&order, &order.encode(text.as_bytes()).unwrap()).unwrap(), Some(value));
     }
 }

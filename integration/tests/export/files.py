@@ -1,5 +1,6 @@
 """`geminga export` to one file."""
 
+import datetime
 import json
 import os
 import pty
@@ -13,7 +14,7 @@ import confluent_kafka
 import pulsar
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import PATIENCE_S, geminga, report
+from common import PATIENCE_S, eventually, geminga, report
 from support import COLUMNS, Case, rows, sample, sql, values
 
 NOON = 1_772_452_800_000  # 2026-03-02T12:00:00Z
@@ -167,6 +168,16 @@ class Writing(Case):
         self.assertEqual(pq.read_table(self.directory / "out.parquet").num_rows, summary["rows"])
         self.assertEqual((self.export().num_rows, self.reported["expired"]["count"]), (0, 0))
 
+    def test_until_does_not_read_what_was_published_after_it(self):
+        self.produce(["early"])
+        (early,) = rows(self.export())
+        until = datetime.datetime.fromtimestamp(early["publish_time"] // 1000 + 1, datetime.UTC)
+        eventually("that time had come", lambda: datetime.datetime.now(datetime.UTC) > until)
+        for _ in range(3):
+            self.produce(["late"])
+        self.assertEqual(values(self.export("--until", until.isoformat())), [b"early"])
+        self.assertEqual(self.reported["partitions"][0]["end_offset"], 1)
+
     def test_chunks_are_joined(self):
         large = random.Random(1).randbytes(12 << 20)
         self.produce(["before"])
@@ -248,6 +259,33 @@ class Protocols(Case):
         columns = ("--columns", "publish_time,key,headers,value")
         self.assertEqual(rows(self.export(*columns)), expected)
         self.assertEqual(rows(self.export(*columns, "--since", "2026-03-02T12:00:00Z")), expected[::20])
+
+    def test_until_is_found_by_the_index_and_misses_no_late_message(self):
+        def send(times, codec="none"):
+            producer = confluent_kafka.Producer(
+                {"bootstrap.servers": os.environ["KAFKA_URL"], "compression.type": codec}
+            )
+            for batch in times:
+                for time in batch:
+                    producer.produce(self.topic, bytes(50_000), timestamp=NOON + 1000 * time)
+                self.assertEqual(producer.flush(PATIENCE_S), 0)
+
+        def until(seconds):
+            """The times that it selects, and where it stopped reading."""
+            table = self.export("--until", f"2026-03-02T12:00:{seconds:02}Z", "--columns", "publish_time")
+            times = [(row["publish_time"] - NOON) // 1000 for row in rows(table)]
+            return times, self.reported["partitions"][0]["end_offset"]
+
+        geminga("topic", "create", self.topic, "--ledger-size", "1MiB", "--json")
+        send([time] for time in range(50))
+        for seconds in (0, 5, 30):
+            self.assertEqual(until(seconds), (list(range(seconds)), seconds))
+        send([[50, 46], [51], [52], [53], [54]])
+        self.assertEqual(until(5), (list(range(5)), 5))
+        self.assertEqual(until(47), ([*range(47), 46], 52))
+        # What a compressed batch holds is not known to the index.
+        send([[55, 2]], "lz4")
+        self.assertEqual(until(3), ([0, 1, 2, 2], 58))
 
     def test_an_encrypted_message_fails_it_or_keeps_its_row(self):
         private, public = (str(self.directory / name) for name in ("private", "public"))

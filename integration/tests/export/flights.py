@@ -5,6 +5,7 @@ import json
 import os
 import pathlib
 import random
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pyarrow as pa
@@ -161,6 +162,31 @@ class SmallBudget(Flights):
             (row["value"], row["error"]),
             (None, "unreadable: it has 13631488 bytes, over the limit of 12582912"),
         )
+
+    def test_a_value_that_would_swell_keeps_its_row_and_is_not_parsed(self):
+        # Four million nulls, between two lists of one.
+        for value in (b"\x02\0", b"\x80\x80\x80\x04\0", b"\x02\0"):
+            self.produce([value], "--format", "raw")
+        schema = record(("x", {"type": "array", "items": "null"}))
+        table = self.read(self.info(parse="avro", schema=schema))
+        self.assertEqual(table["data"].to_pylist(), [{"x": [None]}, None, {"x": [None]}])
+        self.assertEqual(table["error"][1].as_py(), "the value needs more than 66816 bytes as JSON")
+
+    def test_large_values_are_parsed_in_turns(self):
+        sent = [
+            {"n": 1},
+            {"long": "x" * (2 << 20)},
+            {"many": [0] * 100_000},
+            {"many": [0] * 1_500_000},
+            {"n": 2},
+        ]
+        self.produce(json.dumps(value, separators=",:") for value in sent)
+        info = self.info(parse="json")
+        with ThreadPoolExecutor() as pool:
+            first, second = pool.map(self.read, [info, info])
+        expected = [dict.fromkeys(("n", "long", "many")) | value for value in sent]
+        self.assertTrue(first == second and first["data"].to_pylist() == [*expected[:3], None, expected[4]])
+        self.assertIn("needs more than 20971520 bytes as columns", first["error"][3].as_py())
 
     def test_clients_that_stop_reading_keep_nobody_out(self):
         self.produce_bulk(20_000)

@@ -62,7 +62,7 @@ pub struct Export {
     /// Published before this time
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Messages")]
     until: Option<Timestamp>,
-    /// Stop at the first message that is this far past --until [default: look through all for late ones]
+    /// Stop at the first message that is this far past --until [default: miss no late message]
     #[arg(long, value_name = "TIME", requires = "until", value_parser = millis, help_heading = "Messages")]
     lateness: Option<u64>,
     /// First published in these regions

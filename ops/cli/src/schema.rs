@@ -80,7 +80,7 @@ impl Encoder {
     }
 
     pub fn encode<'a>(&self, input: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        if self.is_raw && self.parsed.decode(input)?.is_some() {
+        if self.is_raw && self.parsed.decode(input, usize::MAX)?.is_some() {
             return Ok(input.into());
         }
         Ok(self.parsed.encode(input)?)

@@ -15,6 +15,7 @@ const HEADERS_SHOWN: usize = 16;
 /// A chunked message above this is not joined, since that would be in the node's memory.
 const JOINED_BYTES_MAX: u64 = 8 << 20;
 const DECODED_BYTES_MAX: usize = 64 << 10;
+const JSON_BYTES_MAX: usize = 512 << 10;
 
 impl Backend {
     /// Without `from`, the newest.
@@ -68,10 +69,8 @@ async fn describe(message: &Message) -> Value {
 /// A value that does not fit its schema is shown as it is stored.
 async fn value_of(message: &Message, value: &[u8]) -> Excerpt {
     let schema = message.schema().await.ok().flatten().filter(|_| value.len() <= DECODED_BYTES_MAX);
-    match schema.and_then(|info| Parsed::new(&info.schema).ok()?.decode(value).ok()?) {
-        Some(json) => {
-            Excerpt { form: "decoded", ..Excerpt::of(json.to_string().as_bytes(), VALUE_BYTES_SHOWN) }
-        }
+    match schema.and_then(|info| Parsed::new(&info.schema).ok()?.decode(value, JSON_BYTES_MAX).ok()?) {
+        Some(json) => Excerpt { form: "decoded", ..Excerpt::of(json.as_bytes(), VALUE_BYTES_SHOWN) },
         None => Excerpt::of(value, VALUE_BYTES_SHOWN),
     }
 }

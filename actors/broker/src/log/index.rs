@@ -32,7 +32,11 @@ pub(crate) struct Segment {
     pub bytes: u64,
     pub first_append: Timestamp,
     pub last_append: Timestamp,
+    /// No message in it was published before this, or after `max_time`.
+    pub min_time: Timestamp,
     pub max_time: Timestamp,
+    /// The furthest that a publish time in it lies behind its entry's time mark.
+    pub lateness_ms: u64,
     /// The span of sequences that it holds of each origin.
     pub origins: Vec<(Origin, Range<u64>)>,
     /// Whether the metadata store has this summary, which is then final.
@@ -52,7 +56,9 @@ impl Segment {
             bytes: 0,
             first_append,
             last_append,
+            min_time: Timestamp(0),
             max_time,
+            lateness_ms: 0,
             origins,
             sealed,
         }
@@ -61,13 +67,15 @@ impl Segment {
     pub fn add(&mut self, entry: &Entry) {
         let envelope = &entry.envelope;
         if self.entries == 0 {
-            self.first_append = envelope.append_time;
+            (self.first_append, self.min_time) = (envelope.append_time, envelope.min_time);
         }
         self.end = envelope.end();
         self.entries += 1;
         self.bytes += entry.body.len() as u64;
         self.last_append = envelope.append_time;
+        self.min_time = self.min_time.min(envelope.min_time);
         self.max_time = self.max_time.max(envelope.max_time);
+        self.lateness_ms = self.lateness_ms.max(envelope.time_mark.0.saturating_sub(envelope.min_time.0));
         match self.origins.iter_mut().find(|(origin, _)| *origin == envelope.origin) {
             Some((_, sequences)) => sequences.end = envelope.origin_end(),
             None => {

@@ -29,6 +29,7 @@ impl Log {
         Ok(match position {
             Position::Earliest => self.index.read().earliest(),
             Position::Time(time) => self.published_from(*time).await?,
+            Position::Until(time) => self.published_until(*time).await?,
             Position::Offset(offset) => (*offset).clamp(self.index.read().earliest(), self.range().end),
             Position::Id(id) => self.offset_of(&id.origin, id.sequence).await?.ok_or_else(|| {
                 let message = format!("message {id} has expired, or has not reached this region");
@@ -70,6 +71,16 @@ impl Log {
         // A batch that does not open is delivered whole, and its reader reports it.
         let first = entry.first_published(time, 0).ok().flatten();
         Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset).max(range.start))
+    }
+
+    /// An offset from which on nothing in the log was published before `time`.
+    async fn published_until(&self, time: Timestamp) -> Result<Offset> {
+        let is_early = |segment: &&Segment| segment.entries > 0 && segment.min_time < time;
+        let start = self.range().start;
+        let Some(last) = self.index.read().segments.iter().rfind(is_early).cloned() else { return Ok(start) };
+        let is_past = |envelope: &Envelope| envelope.time_mark.0.saturating_sub(last.lateness_ms) >= time.0;
+        let found = self.bisect(|segment| segment.ledger == last.ledger, is_past).await?;
+        Ok(found.map_or(last.end, |entry| entry.envelope.offset.min(last.end)).max(start))
     }
 
     /// The offset and publish time of the first whole message from `start` on that was published at or after `time`.

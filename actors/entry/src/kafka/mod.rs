@@ -55,6 +55,8 @@ pub struct Body {
     /// How many records it has, which is fewer after compaction.
     count: u32,
     base_time: i64,
+    /// 0 unless its records were read when it was received.
+    min_time: i64,
     max_time: i64,
     /// Its place among its producer's batches, if that is idempotent.
     pub numbering: Option<Numbering>,
@@ -83,9 +85,9 @@ impl Body {
             return Err(malformed("its count does not agree with its last offset"));
         }
         // Some producers leave the largest time for the broker to work out.
-        body.max_time = match body.codec {
-            Codec::None => body.open()?.max_time,
-            _ => body.max_time.max(body.base_time),
+        (body.min_time, body.max_time) = match body.codec {
+            Codec::None => body.open().map(|opened| (opened.min_time, opened.max_time))?,
+            _ => (0, body.max_time.max(body.base_time)),
         };
         Ok(body)
     }
@@ -118,7 +120,7 @@ impl Body {
         };
         let codec = Codec::ALL.get((attributes & CODEC_BITS) as usize);
         let codec = *codec.ok_or_else(|| malformed("its compression is unknown"))?;
-        Ok(Self { bytes, attributes, codec, span, count, base_time, max_time, numbering })
+        Ok(Self { bytes, attributes, codec, span, count, base_time, min_time: 0, max_time, numbering })
     }
 
     /// The entry that stores it untouched, with no place in a partition yet.
@@ -128,6 +130,7 @@ impl Body {
             count: self.span,
             first_sequence,
             last_sequence: first_sequence + u64::from(self.span - 1),
+            min_time: publish_time(self.min_time),
             deduplicated: false,
             numbering: self.numbering,
             ..Envelope::new(Format::Kafka, publish_time(self.max_time), producer, origin)

@@ -16,6 +16,7 @@ const HEADERS_MAX: i64 = 1 << 15;
 pub struct Opened {
     plain: Bytes,
     base_time: i64,
+    pub(super) min_time: i64,
     pub(super) max_time: i64,
 }
 
@@ -39,19 +40,20 @@ impl Body {
     pub fn open(&self) -> Result<Opened> {
         let stored = self.bytes.slice(HEADER_BYTES..);
         let plain = if self.codec == Codec::None { stored } else { self.codec.unpack(&stored)?.into() };
-        let (mut rest, mut next, mut max_time) = (&plain[..], 0, i64::MIN);
+        let (mut rest, mut next, mut min_time, mut max_time) = (&plain[..], 0, i64::MAX, i64::MIN);
         for _ in 0..self.count {
             let record = take_record(&mut rest, self.base_time).filter(Record::has_whole_headers);
             let record = record.ok_or_else(|| malformed("a record is broken or missing"))?;
             if !(next..self.span).contains(&record.index) {
                 return Err(malformed("its records' offsets are out of order"));
             }
-            (next, max_time) = (record.index + 1, max_time.max(record.time));
+            (next, min_time, max_time) =
+                (record.index + 1, min_time.min(record.time), max_time.max(record.time));
         }
         if !rest.is_empty() {
             return Err(malformed("it has more records than it states"));
         }
-        Ok(Opened { plain, base_time: self.base_time, max_time })
+        Ok(Opened { plain, base_time: self.base_time, min_time, max_time })
     }
 }
 

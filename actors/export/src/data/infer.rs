@@ -70,8 +70,7 @@ fn observe(
     // A part that does not open is passed over: its value will not fit, unless the part becomes JSON text.
     match (kind, &mut *shape) {
         (Kind::List, Shape::List(inner)) => {
-            let items = json::items(json).unwrap_or_default();
-            items.into_iter().try_for_each(|item| observe(inner, item, settled, depth + 1, fields))
+            json::each_item(json, |item| observe(inner, item, settled, depth + 1, fields))
         }
         (Kind::Object, Shape::Map(inner)) => {
             let entries = json::entries(json).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -40,8 +40,19 @@ pub(super) fn text(json: &RawValue) -> Option<Cow<'_, str>> {
     serde_json::from_str(json.get()).ok().map(|Text(text)| text)
 }
 
-pub(super) fn items(json: &RawValue) -> Why<Vec<&RawValue>> {
-    serde_json::from_str(json.get()).map_err(|_| is_not(json, "a list"))
+/// Visits a list's items until `visit` fails. They are not collected, since each may be only two bytes.
+pub(super) fn each_item<'a, E>(
+    json: &'a RawValue,
+    mut visit: impl FnMut(&'a RawValue) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut outcome = Ok(());
+    let items = Items(|item| {
+        outcome = visit(item);
+        outcome.is_ok()
+    });
+    // It is well formed, so this fails only if it is left early or is no list.
+    drop(serde_json::Deserializer::from_str(json.get()).deserialize_seq(items));
+    outcome
 }
 
 pub(super) type Entries<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
@@ -67,6 +78,22 @@ pub(super) fn is_not(json: &RawValue, what: &str) -> String {
 /// Borrowed unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Hands on each item while that returns true.
+struct Items<F>(F);
+
+impl<'a, F: FnMut(&'a RawValue) -> bool> Visitor<'a> for Items<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<S: SeqAccess<'a>>(mut self, mut items: S) -> Result<(), S::Error> {
+        while items.next_element()?.is_some_and(&mut self.0) {}
+        Ok(())
+    }
+}
 
 struct Object<'a>(Entries<'a>);
 

@@ -30,6 +30,28 @@ pub(crate) use self::typed::Typed;
 /// A result whose error is a reason for the column `error`.
 type Why<T = ()> = std::result::Result<T, String>;
 
+/// How many times larger than the largest value its text, or its cells, may be. Missing fields take room too.
+const GROWTH_MAX: usize = 4;
+
+/// How much one value may take while it is parsed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    pub value_bytes: usize,
+    /// Whether there is more to be had.
+    pub can_grow: bool,
+}
+
+impl Room {
+    fn grown_bytes(self) -> usize {
+        GROWTH_MAX * self.value_bytes
+    }
+
+    /// Whether a value that failed so should be tried again with more.
+    pub fn is_short_for(self, failure: &Error) -> bool {
+        self.can_grow && failure.code() == ErrorCode::TOO_LARGE
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Typing {
     pub shape: Shape,
@@ -83,7 +105,7 @@ pub(crate) struct Decoder {
     /// What their schema says, such as the unit of a time.
     written: Option<Shape>,
     /// Why none can be read.
-    fault: Option<String>,
+    fault: Option<Error>,
 }
 
 impl Decoder {
@@ -96,21 +118,23 @@ impl Decoder {
     }
 
     /// A value as JSON that is known to be well formed.
-    pub fn json<'a>(&self, value: &'a [u8], bytes_max: usize) -> Why<Cow<'a, RawValue>> {
+    pub fn json<'a>(&self, value: &'a [u8], room: Room) -> Result<Cow<'a, RawValue>> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        if value.len() > bytes_max {
-            return Err(format!("the value has {} bytes, and at most {bytes_max} are parsed", value.len()));
+        if value.len() > room.value_bytes {
+            let message =
+                format!("the value has {} bytes, and at most {} are parsed", value.len(), room.value_bytes);
+            return Err(Error::new(ErrorCode::TOO_LARGE, message));
         }
         let json = match &self.avro {
             Some(avro) => {
-                let decoded = avro.decode(value).map_err(|error| error.to_string())?;
-                serde_json::value::to_raw_value(&decoded).map(Cow::Owned)
+                let text = avro.decode(value, room.grown_bytes())?;
+                RawValue::from_string(text.unwrap_or_default()).map(Cow::Owned)
             }
             None => serde_json::from_slice(value).map(Cow::Borrowed),
         };
-        json.map_err(|error| format!("the value is not JSON: {error}"))
+        json.map_err(|error| Error::invalid(format!("the value is not JSON: {error}")))
     }
 }
 
@@ -140,7 +164,7 @@ impl Decoders {
             Ok(info) if info.schema.kind == SchemaKind::Bytes => self.plain.clone(),
             Ok(info) => Arc::new(Decoder::new(&info.schema)?),
             Err(error) if error.code() == ErrorCode::NOT_FOUND => {
-                Arc::new(Decoder { fault: Some(error.to_string()), ..Decoder::default() })
+                Arc::new(Decoder { fault: Some(error), ..Decoder::default() })
             }
             Err(error) => return Err(error),
         };

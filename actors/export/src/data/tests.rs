@@ -12,25 +12,27 @@ use serde_json::{Value, json};
 use super::infer::FIELDS_MAX;
 use super::*;
 
-const BYTES_MAX: usize = 1 << 20;
+const ROOM: Room = Room { value_bytes: 1 << 20, can_grow: false };
 
 fn infer(settled: Option<Shape>, values: &[impl AsRef<str>]) -> Typing {
     let mut inference = Inference::new(settled.map(Shape::settled));
     let decoder = Decoder::default();
     values
         .iter()
-        .filter_map(|value| decoder.json(value.as_ref().as_bytes(), BYTES_MAX).ok())
+        .filter_map(|value| decoder.json(value.as_ref().as_bytes(), ROOM).ok())
         .for_each(|json| inference.observe(&json));
     Typing { shape: inference.finish(), source: Source::Inferred }
 }
 
 /// The column, and each row's reason.
 fn build(typing: &Typing, values: &[impl AsRef<str>]) -> (ArrayRef, Vec<Option<String>>) {
-    let mut typed = Typed::new(typing, BYTES_MAX).unwrap();
-    let reasons = values
-        .iter()
-        .map(|value| typed.push(Some(value.as_ref().as_bytes()), &Decoder::default()).1)
-        .collect();
+    let mut typed = Typed::new(typing).unwrap();
+    let mut reasons = Vec::new();
+    for value in values {
+        let why = typed.push(value.as_ref().as_bytes(), &Decoder::default(), ROOM).err();
+        why.iter().for_each(|_| _ = typed.push_null());
+        reasons.push(why.map(|why| why.to_string()));
+    }
     let array = typed.take().unwrap();
     array.to_data().validate_full().unwrap();
     (array, reasons)
@@ -82,6 +84,15 @@ fn a_value_that_fails_half_way_leaves_nothing_behind() {
     assert_eq!(reasons.iter().map(Option::is_some).collect::<Vec<_>>(), [false, true, true, true, false]);
     let items = field(&array).as_list::<i32>().values().as_string::<i32>();
     assert_eq!((items.iter().flatten().collect::<Vec<_>>(), array.null_count()), (vec!["x", "w"], 3));
+}
+
+#[test]
+fn a_list_takes_only_a_list_and_names_the_item_that_does_not_fit() {
+    let typing = given(json!({"type": "array", "items": "int"}));
+    let reasons = build(&typing, &in_field(&["[1,2]", "7", "[3,true,4]"])).1;
+    let expected =
+        [None, Some("in data.x, 7 is not a list"), Some("in data.x[1], true is not of the type int32")];
+    assert_eq!(reasons.iter().map(Option::as_deref).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -163,10 +174,10 @@ fn each_version_is_read_in_its_own_unit_and_scale() {
         SchemaInfo { version, created: Timestamp(0), schema }
     };
     let versions = [version(0, "timestamp-millis", 3), version(1, "timestamp-micros", 1)];
-    let mut typed = Typed::new(&Typing::registered(&versions, None).unwrap().unwrap(), BYTES_MAX).unwrap();
+    let mut typed = Typed::new(&Typing::registered(&versions, None).unwrap().unwrap()).unwrap();
     for info in &versions {
         // 5, and the one byte of -2.
-        assert_eq!(typed.push(Some(&[10, 2, 0xfe]), &Decoder::new(&info.schema).unwrap()).1, None);
+        typed.push(&[10, 2, 0xfe], &Decoder::new(&info.schema).unwrap(), ROOM).unwrap();
     }
     let array = typed.take().unwrap();
     assert_eq!(field(&array).as_primitive::<TimestampMicrosecondType>().values(), &[5000, 5]);

@@ -6,55 +6,54 @@ use arrow_array::types::*;
 use arrow_array::{BooleanArray, ListArray, MapArray, NullArray, StructArray};
 use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
-use geminga_protocol::{Error, Result};
+use geminga_protocol::{Error, ErrorCode, Result};
 use serde_json::value::RawValue;
 
 use super::json::{self, Kind, is_not};
 use super::numbers::DIGITS_MAX;
 use super::shape::{DEPTH_MAX, Member, Shape, Unit, find};
-use super::{Decoder, Source, Typing, Why, scalars};
+use super::{Decoder, Room, Source, Typing, Why, scalars};
 use crate::rows::buffers::{Blobs, Built, Ends, take_numbers};
 
 /// Parquet cannot hold a struct with no fields, so one gets this, which is always null.
 const PLACEHOLDER: &str = "_empty";
-/// What a cell is taken to need, apart from its string.
-const CELL_BYTES: usize = 8;
-/// How many times larger than the largest parsed value one row may be. Missing fields take room too.
-const GROWTH_MAX: usize = 8;
+/// What a cell takes while it is built, apart from its string.
+const CELL_BYTES: usize = size_of::<i128>();
 
 pub(crate) struct Typed {
     root: Node,
     source: Source,
-    value_bytes_max: usize,
 }
 
 impl Typed {
     /// The shape may come from a ticket, and so is checked.
-    pub fn new(typing: &Typing, value_bytes_max: usize) -> Result<Self> {
+    pub fn new(typing: &Typing) -> Result<Self> {
         let root =
             Node::new(&typing.shape, 0).ok_or_else(|| Error::invalid("the type of data is malformed"))?;
-        Ok(Self { root, source: typing.source.clone(), value_bytes_max })
+        Ok(Self { root, source: typing.source.clone() })
     }
 
     pub fn data_type(&self) -> DataType {
         self.root.data_type.clone()
     }
 
-    /// Adds a row. Returns about how many bytes it took, and why it is null if the value does not fit.
-    pub fn push(&mut self, value: Option<&[u8]>, decoder: &Decoder) -> (usize, Option<String>) {
-        let (row, bytes_max) = (self.root.valid.len(), GROWTH_MAX * self.value_bytes_max);
-        let mut fit = Fit { source: &self.source, bytes: 0, bytes_max, path: String::new() };
-        let pushed = value.map(|value| {
-            let json = decoder.json(value, self.value_bytes_max)?;
-            let pushed = self.root.push(&json, decoder.written.as_ref(), &mut fit);
-            pushed.map_err(|why| format!("in data{:.200}, {why}", fit.path))
-        });
-        if let Some(Ok(())) = pushed {
-            return (fit.bytes, None);
-        }
+    /// Adds a row and returns about how many bytes it took, or adds none and says why the value does not fit.
+    pub fn push(&mut self, value: &[u8], decoder: &Decoder, room: Room) -> Result<usize> {
+        let (row, json) = (self.root.valid.len(), decoder.json(value, room)?);
+        let mut fit =
+            Fit { source: &self.source, bytes: 0, bytes_max: room.grown_bytes(), path: String::new() };
+        let Err(why) = self.root.push(&json, decoder.written.as_ref(), &mut fit) else {
+            return Ok(fit.bytes);
+        };
         self.root.truncate(row);
+        let code = if fit.bytes > fit.bytes_max { ErrorCode::TOO_LARGE } else { ErrorCode::INVALID };
+        Err(Error::new(code, format!("in data{:.200}, {why}", fit.path)))
+    }
+
+    /// Returns about how many bytes it took.
+    pub fn push_null(&mut self) -> usize {
         self.root.push_null();
-        (self.root.null_bytes, pushed.and_then(Why::err))
+        self.root.null_bytes
     }
 
     pub fn take(&mut self) -> Built {
@@ -124,8 +123,7 @@ impl Node {
         Some(Self {
             shape: shape.clone(),
             data_type: data_type(shape, &children),
-            null_bytes: below.sum::<usize>()
-                + if matches!(shape, Shape::Decimal(..)) { 16 } else { CELL_BYTES },
+            null_bytes: below.sum::<usize>() + CELL_BYTES,
             valid: NullBufferBuilder::new(0),
             scalars,
             blobs,
@@ -141,7 +139,7 @@ impl Node {
             self.push_null();
             return fit.charge(self.null_bytes);
         }
-        fit.charge(if matches!(self.shape, Shape::Decimal(..)) { 16 } else { CELL_BYTES })?;
+        fit.charge(CELL_BYTES)?;
         let inner = match written {
             Some(Shape::List(inner) | Shape::Map(inner)) => Some(&**inner),
             _ => None,
@@ -156,11 +154,13 @@ impl Node {
                 };
                 pushed.ok_or_else(|| is_not(json, &describe(&self.shape)))?;
             }
+            Shape::List(_) if kind != Kind::List => return Err(is_not(json, "a list")),
             Shape::List(_) => {
-                for (index, item) in json::items(json)?.into_iter().enumerate() {
-                    let pushed = self.children[0].push(item, inner, fit);
-                    fit.within(pushed, || format!("[{index}]"))?;
-                }
+                let (items, first) = (&mut self.children[0], self.ends.last());
+                json::each_item(json, |item| {
+                    let (index, pushed) = (items.valid.len() - first, items.push(item, inner, fit));
+                    fit.within(pushed, || format!("[{index}]"))
+                })?;
                 self.ends.push(self.children[0].valid.len());
             }
             Shape::Map(_) => {

@@ -1,7 +1,7 @@
 //! Keeps a broker's exports within their share of its memory.
 //!
-//! Pages and joined messages have half of the share each. A feed holds page credit while it waits for the other
-//! kind, and never the reverse, so feeds cannot wait for each other in a circle.
+//! Pages and joined messages have half of the share each. Parsing a large value takes many times its size, so
+//! feeds take turns at that. Each asks for these three in that order, so they cannot wait for each other in a circle.
 
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ const COPIES: usize = 3;
 pub(crate) struct Meter {
     pages: Share,
     joined: Share,
+    turn: Share,
     value_bytes: u64,
     /// Each feed that waits for credit holds a clone.
     waiting: Arc<()>,
@@ -30,13 +31,19 @@ impl Meter {
         Self {
             pages: share.part(2),
             joined: share.part(2),
+            turn: Share::new(1),
             value_bytes: share.size() as u64,
             waiting: Arc::new(()),
         }
     }
 
     pub fn limits(&self) -> Limits {
-        Limits { batch_bytes: BATCH_BYTES, value_bytes: self.value_bytes, parsed_bytes: 5 << 20 }
+        Limits {
+            batch_bytes: BATCH_BYTES,
+            value_bytes: self.value_bytes,
+            parsed_bytes: 5 << 20,
+            usual_bytes: 256 << 10,
+        }
     }
 
     /// Whether credit that is held keeps anyone waiting.
@@ -63,6 +70,10 @@ impl Meter {
 
     pub(super) async fn for_joined(&self, bytes: u64) -> Credit {
         self.take(&self.joined, 2 * bytes as usize).await
+    }
+
+    pub(super) async fn turn(&self) -> Credit {
+        self.take(&self.turn, 1).await
     }
 
     async fn take(&self, half: &Share, bytes: usize) -> Credit {

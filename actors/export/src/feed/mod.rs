@@ -17,7 +17,7 @@ use self::ahead::Ahead;
 pub(crate) use self::meter::Meter;
 use self::parcel::Entry;
 pub(crate) use self::parcel::{Parcel, Row, Walk};
-use crate::data::Decoders;
+use crate::data::{Decoders, Room};
 use crate::plan::Plan;
 
 /// How reading is paced.
@@ -38,15 +38,34 @@ pub(crate) struct Limits {
     pub value_bytes: u64,
     /// The largest value that is parsed.
     pub parsed_bytes: usize,
+    /// The largest that is parsed without a [turn](Pace::turn).
+    pub usual_bytes: usize,
+}
+
+impl Limits {
+    /// What may be parsed, with a turn or without.
+    pub fn room(&self, has_turn: bool) -> Room {
+        let bytes = if has_turn { self.parsed_bytes } else { self.usual_bytes };
+        Room { value_bytes: bytes, can_grow: bytes < self.parsed_bytes }
+    }
 }
 
 impl Pace {
     pub fn limits(&self) -> Limits {
         match self {
             Self::Ahead => {
-                Limits { batch_bytes: 2 << 20, value_bytes: MESSAGE_BYTES_MAX, parsed_bytes: 64 << 20 }
+                let (value_bytes, parsed_bytes) = (MESSAGE_BYTES_MAX, 64 << 20);
+                Limits { batch_bytes: 2 << 20, value_bytes, parsed_bytes, usual_bytes: parsed_bytes }
             }
             Self::Metered(meter) => meter.limits(),
+        }
+    }
+
+    /// Waits for the right to parse unusually large values, if that is wanted.
+    pub async fn turn(&self, is_wanted: bool) -> Option<Credit> {
+        match self {
+            Self::Metered(meter) if is_wanted => Some(meter.turn().await),
+            _ => None,
         }
     }
 
@@ -144,10 +163,7 @@ impl Feed {
     /// Spares opening a batch, or joining a message, that is not wanted.
     fn may_hold_rows(&self, delivery: &Delivery) -> bool {
         let filter = &self.plan.filter;
-        let is_in_time = |header: BatchHeader| match header.count {
-            1 => filter.admits(header.max_time),
-            _ => filter.since.is_none_or(|since| header.max_time >= since),
-        };
+        let is_in_time = |header: BatchHeader| filter.admits_some(header.min_time(), header.max_time);
         filter.origins.as_ref().is_none_or(|origins| origins.contains(&delivery.origin.region))
             && BatchHeader::parse(&delivery.batch.0).map_or(true, is_in_time)
     }

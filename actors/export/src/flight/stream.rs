@@ -28,11 +28,14 @@ pub(super) async fn start(
             format!("the ticket is for another topic named {}: ask for the flight again", plan.topic);
         return Err(Error::new(ErrorCode::NOT_FOUND, message));
     }
-    let (rows, feed) = (Rows::new(plan.clone(), pace.limits())?, Feed::new(scan, plan.clone(), pace)?);
-    Ok(Frames::start(caller, shared.meter.clone(), stalled, |outlet| send_all(plan, feed, rows, outlet)))
+    let (rows, feed) =
+        (Rows::new(plan.clone(), pace.limits())?, Feed::new(scan, plan.clone(), pace.clone())?);
+    Ok(Frames::start(caller, shared.meter.clone(), stalled, |outlet| {
+        send_all(plan, pace, feed, rows, outlet)
+    }))
 }
 
-async fn send_all(plan: Arc<Plan>, mut feed: Feed, mut rows: Rows, outlet: Outlet) -> Result<()> {
+async fn send_all(plan: Arc<Plan>, pace: Pace, mut feed: Feed, mut rows: Rows, outlet: Outlet) -> Result<()> {
     outlet.send(frame(&SchemaAsIpc::new(rows.schema(), &IpcWriteOptions::default()).into())).await;
     while let Some(parcel) = feed.next().await? {
         if !parcel.expired.is_empty() && !plan.skip_expired {
@@ -43,15 +46,19 @@ async fn send_all(plan: Arc<Plan>, mut feed: Feed, mut rows: Rows, outlet: Outle
         }
         let mut rest = Some(parcel);
         while let Some(mut parcel) = rest {
+            let mut turn = pace.turn(rows.wants_turn()).await;
+            rows.set_turn(turn.is_some());
             let fill = move || {
                 let mut uncounted = Summary::default();
                 let is_left = parcel.walk(|row| rows.push(row, &mut uncounted))? == Walk::Pause;
                 let rest = is_left.then_some(parcel);
-                Ok((encode(&mut rows)?, rows, rest))
+                Ok((encode(&mut rows)?, rows, rest, turn))
             };
             let data;
-            (data, rows, rest) = off_thread(fill).await?;
+            (data, rows, rest, turn) = off_thread(fill).await?;
             let Some(data) = data else { continue };
+            // The page's credit covers a batch of the usual size.
+            let _turn = turn.filter(|_| data.len() > 2 * pace.limits().batch_bytes);
             if rest.is_none() {
                 feed.keep_only(data.len());
             }

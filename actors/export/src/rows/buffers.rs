@@ -30,6 +30,11 @@ impl Ends {
     /// Keeps `rows`, and returns how many items they have.
     pub fn truncate(&mut self, rows: usize) -> usize {
         self.0.truncate(rows + 1);
+        self.last()
+    }
+
+    /// How many items all rows have.
+    pub fn last(&self) -> usize {
         self.0.last().map_or(0, |end| *end as usize)
     }
 

@@ -29,6 +29,8 @@ pub(crate) struct Rows {
     data: Option<Typed>,
     count: usize,
     bytes: usize,
+    has_turn: bool,
+    wants_turn: bool,
 }
 
 /// A column uses the buffers that its type needs.
@@ -44,7 +46,7 @@ struct Cells {
 
 impl Rows {
     pub fn new(plan: Arc<Plan>, limits: Limits) -> Result<Self> {
-        let data = plan.typing.as_ref().map(|typing| Typed::new(typing, limits.parsed_bytes)).transpose()?;
+        let data = plan.typing.as_ref().map(Typed::new).transpose()?;
         if data.is_some() != plan.columns.contains(&Column::Data) || plan.columns.len() > Column::ALL.len() {
             return Err(Error::invalid("the columns of the export do not agree with its types"));
         }
@@ -63,7 +65,17 @@ impl Rows {
         };
         let schema = Arc::new(Schema::new(plan.columns.iter().map(field).collect::<Fields>()));
         let columns = plan.columns.iter().map(|column| (*column, Cells::new())).collect();
-        Ok(Self { plan, limits, schema, columns, data, count: 0, bytes: 0 })
+        Ok(Self {
+            plan,
+            limits,
+            schema,
+            columns,
+            data,
+            count: 0,
+            bytes: 0,
+            has_turn: false,
+            wants_turn: false,
+        })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -80,7 +92,16 @@ impl Rows {
         self.bytes >= self.limits.batch_bytes
     }
 
-    /// Adds a row and counts it, or pauses because the batch must be taken first.
+    /// Whether it paused at a value that is parsed only with a turn.
+    pub fn wants_turn(&self) -> bool {
+        self.wants_turn
+    }
+
+    pub fn set_turn(&mut self, has_turn: bool) {
+        (self.has_turn, self.wants_turn) = (has_turn, false);
+    }
+
+    /// Adds a row and counts it, or pauses because the batch must be taken first, or for a turn.
     #[inline]
     pub fn push(&mut self, row: &Row<'_>, summary: &mut Summary) -> Result<Walk> {
         let (entry, record) = (row.entry, row.record.as_ref());
@@ -107,12 +128,20 @@ impl Rows {
 
         let mut error = row.unreadable.map(|why| self.unreadable(row, why, summary)).transpose()?;
         if let Some(data) = &mut self.data {
-            let (cost, misfit) = data.push(value, row.decoder());
-            self.bytes += cost;
-            if let Some(why) = misfit {
-                summary.misfits.add(1, || format!("{}: {why}", row.place()));
-                error = Some(why);
-            }
+            let room = self.limits.room(self.has_turn);
+            self.bytes += match value.map(|value| data.push(value, row.decoder(), room)) {
+                Some(Ok(bytes)) => bytes,
+                Some(Err(why)) if room.is_short_for(&why) => {
+                    self.wants_turn = true;
+                    return Ok(Walk::Pause);
+                }
+                Some(Err(why)) => {
+                    summary.misfits.add(1, || format!("{}: {why}", row.place()));
+                    error = Some(why.to_string());
+                    data.push_null()
+                }
+                None => data.push_null(),
+            };
         }
         for (column, cells) in &mut self.columns {
             match column {

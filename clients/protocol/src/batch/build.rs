@@ -65,6 +65,7 @@ impl BatchBuilder {
             last_sequence: 0,
             first_time: Timestamp(0),
             max_time: Timestamp(0),
+            goes_back: false,
         };
         Self { buffer, header, last_time: Timestamp(0), shared_key: None, keys_differ: false }
     }
@@ -100,6 +101,7 @@ impl BatchBuilder {
         let step = draft.publish_time.0.wrapping_sub(self.last_time.0) as i64;
         self.last_time = draft.publish_time;
         self.header.max_time = self.header.max_time.max(draft.publish_time);
+        self.header.goes_back |= draft.publish_time < self.header.first_time;
         self.header.last_sequence = draft.sequence;
         self.header.count += 1;
 

@@ -27,6 +27,9 @@ const VERSION: u8 = 1;
 /// The size of the header in front of the records.
 pub const HEADER_BYTES: usize = 48;
 
+const HAS_KEY_SLOT: u16 = 1;
+const GOES_BACK: u16 = 1 << 1;
+
 const HAS_TIME_STEP: u8 = 1;
 const HAS_SEQUENCE_GAP: u8 = 1 << 1;
 const HAS_EVENT_TIME: u8 = 1 << 2;
@@ -67,9 +70,16 @@ pub struct BatchHeader {
     pub first_time: Timestamp,
     /// The largest publish time.
     pub max_time: Timestamp,
+    /// Whether a publish time is before the first, as when a clock is set back.
+    pub goes_back: bool,
 }
 
 impl BatchHeader {
+    /// No message was published before this.
+    pub fn min_time(&self) -> Timestamp {
+        if self.goes_back { Timestamp(0) } else { self.first_time }
+    }
+
     /// Reads the header at the front of a batch.
     pub fn parse(batch: &[u8]) -> Result<Self> {
         if batch.len() > ENTRY_BYTES_MAX {
@@ -91,16 +101,17 @@ impl BatchHeader {
             2 => Compression::Zstd,
             _ => return Err(malformed("its compression is unknown")),
         };
-        let has_slot = input.get_u16_le() & 1 == 1;
+        let flags = input.get_u16_le();
         let header = Self {
             compression,
-            key_slot: has_slot.then_some(input.get_u32_le() as u16),
+            key_slot: (flags & HAS_KEY_SLOT != 0).then_some(input.get_u32_le() as u16),
             count: input.get_u32_le(),
             records_bytes: input.get_u32_le(),
             first_sequence: input.get_u64_le(),
             last_sequence: input.get_u64_le(),
             first_time: Timestamp(input.get_u64_le()),
             max_time: Timestamp(input.get_u64_le()),
+            goes_back: flags & GOES_BACK != 0,
         };
         if !(1..=BATCH_MESSAGES_MAX.min(header.records_bytes)).contains(&header.count) {
             return Err(malformed("its count is out of range"));
@@ -118,7 +129,9 @@ impl BatchHeader {
     fn write(&self, mut out: &mut [u8]) {
         out.put_u8(VERSION);
         out.put_u8(self.compression as u8);
-        out.put_u16_le(self.key_slot.is_some().into());
+        out.put_u16_le(
+            self.key_slot.map_or(0, |_| HAS_KEY_SLOT) | if self.goes_back { GOES_BACK } else { 0 },
+        );
         out.put_u32_le(self.key_slot.unwrap_or(0).into());
         out.put_u32_le(self.count);
         out.put_u32_le(self.records_bytes);

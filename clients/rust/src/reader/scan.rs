@@ -89,6 +89,11 @@ impl Scan {
         locate(&self.topic, partition, Position::Time(time)).await
     }
 
+    /// An offset from which on no message of a partition was published before `time`. Later times may precede it.
+    pub async fn published_until(&self, partition: u32, time: Timestamp) -> Result<Offset> {
+        locate(&self.topic, partition, Position::Until(time)).await
+    }
+
     /// Reads the front of a slice that is not empty: about `bytes_max`, and at least one batch.
     pub async fn page(&self, slice: &Slice, bytes_max: u32) -> Result<Page> {
         let Range { start, end } = slice.offsets;

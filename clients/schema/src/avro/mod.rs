@@ -3,6 +3,7 @@
 //! Its clients make schemas from classes, with `$` in names and defaults that do not fit their types. So the
 //! library is told to take any name, and is not shown defaults.
 
+mod decode;
 mod resolution;
 mod values;
 
@@ -16,6 +17,7 @@ use apache_avro::validator::{SchemaNameValidator, SchemaNamespaceValidator};
 use apache_avro::{AvroResult, Schema};
 use serde_json::{Map, Value};
 
+pub(crate) use self::decode::Fault;
 use crate::Why;
 
 /// The attribute that holds a field's default.
@@ -23,7 +25,7 @@ const DEFAULT: &str = "geminga.default";
 /// The attribute that holds a named type's aliases. The library would copy the type once for each.
 const ALIASES: &str = "geminga.aliases";
 const NAME_BYTES_MAX: usize = 1024;
-/// How deep a value may nest. The decoder recurses, with large frames.
+/// How deep a value may nest. Encoding and decoding recurse.
 const DEPTH_MAX: usize = 48;
 
 /// A schema with logical types reduced to those beneath them.
@@ -113,7 +115,6 @@ fn configure_library() {
         drop(validator::set_schema_namespace_validator(Box::new(AnyName)));
         drop(validator::set_record_field_name_validator(Box::new(AnyName)));
         drop(validator::set_enum_symbol_name_validator(Box::new(AnyName)));
-        apache_avro::util::max_decode_recursion_depth(DEPTH_MAX);
     });
 }
 

@@ -1,14 +1,13 @@
-//! Avro values as plain JSON: a union is its branch's value, and bytes are a string of U+0000 to U+00FF.
+//! Avro values from plain JSON: a union is its branch's value, and bytes are a string of U+0000 to U+00FF.
 
 use apache_avro::Schema;
-use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::RecordSchema;
 use apache_avro::types::Value as Datum;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde_json::{Map, Value};
 
 use super::{Avro, DEPTH_MAX, default_of, describe};
-use crate::{Why, primitive};
+use crate::Why;
 
 impl Avro {
     pub fn check(&self, json: &Value) -> Why {
@@ -19,16 +18,6 @@ impl Avro {
         let datum = self.datum(&self.root, json, 0)?;
         let writer = GenericDatumWriter::builder(&self.root).validate(false).build();
         writer.and_then(|writer| writer.write_value_to_vec(datum)).map_err(|error| error.to_string())
-    }
-
-    pub fn decode(&self, mut bytes: &[u8]) -> Why<Value> {
-        let reader = GenericDatumReader::builder(&self.root).build();
-        let datum =
-            reader.and_then(|reader| reader.read_value(&mut bytes)).map_err(|error| error.to_string())?;
-        if !bytes.is_empty() {
-            return Err(format!("{} bytes are left over", bytes.len()));
-        }
-        json_of(datum)
     }
 
     /// Unlike the library's conversion, this refuses what it would have to drop or round.
@@ -114,35 +103,4 @@ fn number(json: &Value) -> Option<f64> {
 
 fn bytes(text: &str) -> Option<Vec<u8>> {
     text.chars().map(|c| c.try_into().ok()).collect()
-}
-
-fn json_of(datum: Datum) -> Why<Value> {
-    let object = |entries: Vec<(String, Datum)>| {
-        entries
-            .into_iter()
-            .map(|(key, datum)| Ok((key, json_of(datum)?)))
-            .collect::<Why<_>>()
-            .map(Value::Object)
-    };
-    Ok(match datum {
-        Datum::Null => Value::Null,
-        Datum::Boolean(value) => value.into(),
-        Datum::Int(number) => number.into(),
-        Datum::Long(number) => number.into(),
-        Datum::Float(number) => primitive::float(number),
-        Datum::Double(number) => primitive::double(number),
-        Datum::String(text) | Datum::Enum(_, text) => text.into(),
-        Datum::Bytes(bytes) | Datum::Fixed(_, bytes) => {
-            bytes.into_iter().map(char::from).collect::<String>().into()
-        }
-        Datum::Union(_, datum) => json_of(*datum)?,
-        Datum::Array(items) => Value::Array(items.into_iter().map(json_of).collect::<Why<_>>()?),
-        Datum::Record(fields) => object(fields)?,
-        Datum::Map(entries) => {
-            let mut entries: Vec<_> = entries.into_iter().collect();
-            entries.sort_by(|left, right| left.0.cmp(&right.0));
-            object(entries)?
-        }
-        other => return Err(format!("{other:?} has no JSON form")),
-    })
 }

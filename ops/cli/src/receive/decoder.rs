@@ -9,6 +9,8 @@ use geminga_schema::Parsed;
 
 use crate::terminal::note;
 
+const TEXT_BYTES_MAX: usize = 1 << 30;
+
 #[derive(Default)]
 pub struct Decoder(BTreeMap<(TopicName, SchemaVersion), (Arc<SchemaInfo>, Parsed)>);
 
@@ -32,10 +34,10 @@ impl Decoder {
             let parsed = Parsed::new(&info.schema)?;
             self.0.insert(key.clone(), (info, parsed));
         }
-        let decoded = self.0[&key].1.decode(value).unwrap_or_else(|error| {
+        let decoded = self.0[&key].1.decode(value, TEXT_BYTES_MAX).unwrap_or_else(|error| {
             as_stored(format!("in message {} of {}, {error}", message.id(), message.topic()));
             None
         });
-        Ok(decoded.map(|json| json.to_string().into_bytes()))
+        Ok(decoded.map(String::into_bytes))
     }
 }
