@@ -258,7 +258,10 @@ class Secured(Flights):
         _, header = self.client.authenticate_basic_token(b"reader", password)
         self.assert_reads(self.connect(**self.trust), self.options(header))
         chain, key = (pathlib.Path(path).read_bytes() for path in self.keys["certificate"])
-        self.assert_reads(self.connect(**self.trust, cert_chain=chain, private_key=key))
+        certified = self.connect(**self.trust, cert_chain=chain, private_key=key)
+        self.assert_reads(certified)
+        # What a handshake answers it with.
+        self.assert_reads(certified, self.options(b"Bearer none"))
 
     def test_no_call_passes_without_the_right(self):
         for options in (None, self.options(b"Bearer nonsense")):

@@ -31,8 +31,9 @@ pub fn filter(text: &str) -> Result<String, Usage> {
 }
 
 fn parse_filter(filter: &str) -> Result<EnvFilter, Usage> {
-    // The spans of these two libraries halve the rate of calls, so only naming them turns them on.
-    EnvFilter::try_new(format!("warn,tarpc=off,ractor=off,{filter}"))
+    // The spans of the first two libraries halve the rate of calls, so only naming them turns them on. The third warns
+    // of every client that names an IP address in its handshake.
+    EnvFilter::try_new(format!("warn,tarpc=off,ractor=off,rustls=error,{filter}"))
         .map_err(|error| Usage(format!("{filter:?} is not a log filter ({error}): use a level such as info")))
 }
 

@@ -14,6 +14,8 @@ use super::{CALLS_MAX, Shared, status};
 /// be able to sign one, so it is the same credentials behind this mark.
 const WRAPPED: &str = "Bearer basic.";
 const BASIC: &str = "Basic ";
+/// What the handshake gives a caller that has a certificate, or is anonymous.
+const NOTHING: &str = "Bearer none";
 
 pub(super) struct Caller {
     pub guard: Guard,
@@ -27,9 +29,10 @@ impl Caller {
     pub async fn admit(shared: &Shared, headers: &HeaderMap, arrival: &Arrival) -> Result<Self, Status> {
         let guard = shared.broker.guard().clone();
         let header = headers.get(AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let bearer =
-            header.as_deref().map_or_else(|| "Bearer none".into(), |header| swap(header, BASIC, WRAPPED));
-        let header = header.filter(|_| guard.is_on()).map(|header| swap(&header, WRAPPED, BASIC));
+        let bearer = header.as_deref().map_or_else(|| NOTHING.into(), |header| swap(header, BASIC, WRAPPED));
+        let header = header
+            .filter(|header| guard.is_on() && header != NOTHING)
+            .map(|header| swap(&header, WRAPPED, BASIC));
         let credentials = from_authorization(header.as_deref().map(str::as_bytes)).map_err(status)?;
         let principal = guard.authenticate(credentials, arrival).await.map_err(status)?;
         let busy = |_| {
