@@ -163,6 +163,8 @@ impl Entry {
             Format::Pulsar => self.pulsar()?.keeping(keep),
             Format::Kafka => self.kafka()?.keeping(keep),
         })?;
+        // A producer may compress far better than we do. The mask alone then hides the rest.
+        let body = if body.len() > ENTRY_BYTES_MAX { self.body.clone() } else { body };
         let index = |offset: &Offset| (offset - self.envelope.offset) as u32;
         let runs = offsets.chunk_by(|left, right| left + 1 == *right);
         let mut envelope = self.envelope.clone();

@@ -71,7 +71,10 @@ impl Entry {
     pub fn kafka_batch(&self) -> Placed {
         let envelope = &self.envelope;
         if envelope.format == Format::Kafka && self.body.len() >= HEADER_BYTES {
-            return Placed::new(envelope.offset, self.body.clone());
+            return match self.without_masked() {
+                Ok(body) => Placed::new(envelope.offset, body),
+                Err(why) => self.kafka_stand_in(&why),
+            };
         }
         self.offload(|| {
             let batch = match self.open_as_native() {
@@ -85,6 +88,16 @@ impl Entry {
             }
             writer.place(envelope.offset)
         })
+    }
+
+    /// A Kafka body, less any records that compaction masked and had to leave in it.
+    fn without_masked(&self) -> Result<Bytes> {
+        let Some(kept) = &self.envelope.kept else { return Ok(self.body.clone()) };
+        let body = Body::parse(self.body.clone())?;
+        if body.count as usize == kept.iter().map(ExactSizeIterator::len).sum::<usize>() {
+            return Ok(body.bytes);
+        }
+        self.offload(|| body.keeping(|index| self.envelope.holds(index as u32)))
     }
 
     /// A record for each message, with no key or value, and a header that says why it cannot be read.

@@ -90,6 +90,27 @@ fn compaction_leaves_gaps_for_kafka_and_blanks_for_others() {
 }
 
 #[test]
+fn compaction_never_makes_an_entry_too_large_to_store() {
+    let noise = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    let value: Vec<_> =
+        std::iter::successors(Some(1), noise).map(|state| (state >> 56) as u8).take(2 << 20).collect();
+    let mut writer = BatchWriter::new(4);
+    (0..4).for_each(|index| writer.push(index, 0, Some(&[index as u8]), Some(&value)));
+    let plain = writer.finish(Codec::None).unwrap();
+    // With a window that reaches the value before.
+    let mut packer = zstd::bulk::Compressor::new(1).unwrap();
+    packer.set_parameter(zstd::zstd_safe::CParameter::WindowLog(23)).unwrap();
+    packer.set_parameter(zstd::zstd_safe::CParameter::EnableLongDistanceMatching(true)).unwrap();
+    let packed = with(&plain, HEADER_BYTES.., &packer.compress(&plain[HEADER_BYTES..]).unwrap());
+    let entry = store(with(&packed, 22..23, &[Codec::Zstd as u8])).unwrap();
+
+    let kept = entry.keeping(&[1000, 1002, 1003]).unwrap().unwrap();
+    assert!(kept.body == entry.body);
+    assert!(read(&kept.kafka_batch()).1.records().map(|record| record.index).eq([0, 2, 3]));
+    assert!(kept.keys().unwrap().iter().map(|key| key.offset).eq([1000, 1002, 1003]));
+}
+
+#[test]
 fn a_batch_that_lies_is_refused() {
     let good = abc(Codec::None);
     let code = |batch| store(batch).unwrap_err().code();
