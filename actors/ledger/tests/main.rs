@@ -2,7 +2,6 @@
 
 mod broker;
 mod cluster;
-mod connector;
 mod network;
 mod reading;
 mod recovering;
