@@ -32,6 +32,24 @@ fn bench_keeps_to_its_rate_and_deletes_its_topic() {
     assert_eq!(server.run("topic list", "").ok(), "");
 }
 
+#[test]
+fn bench_spreads_keyed_messages_over_topics_and_keeps_only_named_ones() {
+    let server = server();
+    let load = "--topics 2 --idle-topics 3 --producers 3 --messages 60 --rate 1000";
+    let report = server.run(&format!("bench {load} --keys 7 --consumers 2 --batch-messages 1 --json"), "").json();
+    assert_eq!(report["consume"]["messages"], 60);
+    assert_eq!(server.run("topic list", "").ok(), "");
+
+    let stored = |topic: &str| server.run(&format!("read {topic} --format json"), "").ok().lines().count();
+    server.run(&format!("bench {load} --topic t --consumers 0"), "").ok();
+    assert_eq!(["t-0", "t-1", "t-idle-2"].map(stored), [30, 30, 1]);
+    let report = server.run("bench --topic t-0 --one-at-a-time --messages 5 --consumers 0 --json", "").json();
+    assert_eq!(stored("t-0"), 35);
+    // Sends that overlapped would together have waited for longer than the run took.
+    let figure = |pointer| report.pointer(pointer).and_then(|value| value.as_f64()).unwrap();
+    assert!(3.0 * figure("/publish/latency_ms/p50") <= 1001.0 * figure("/publish/seconds"), "{report}");
+}
+
 #[tokio::test]
 async fn an_interrupted_bench_cleans_up_and_a_killed_one_takes_its_server_along() {
     for (signal, code) in [(Signal::INT, Some(1)), (Signal::KILL, None)] {

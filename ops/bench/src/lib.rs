@@ -11,6 +11,7 @@ mod publish;
 mod report;
 mod run;
 mod server;
+mod topics;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -40,9 +41,17 @@ pub struct Plan {
     pub time_max: Duration,
     /// Messages a second over all producers. `None` sends as fast as the client takes them.
     pub rate: Option<u64>,
-    /// The topic's partitions.
+    /// Whether a producer waits for each message's confirmation before it sends the next.
+    pub one_at_a_time: bool,
+    /// How many keys the messages take turns with. With keys, the subscription is Key_Shared.
+    pub keys: Option<u32>,
+    /// The topics that share the load.
+    pub topics: u32,
+    /// Further topics, which get one message each before the load.
+    pub idle_topics: u32,
+    /// Each topic's partitions.
     pub partitions: u32,
-    /// Producers, each with a thread and a connection.
+    /// The producers of each topic, each with a connection.
     pub producers: u32,
     /// Consumers of one subscription, each with a connection.
     pub consumers: u32,
@@ -50,6 +59,8 @@ pub struct Plan {
     pub backlog: bool,
     /// The size at which a batch goes at once.
     pub batch_bytes: usize,
+    /// The count at which it does.
+    pub batch_messages: Option<u32>,
     /// How long a batch waits to fill.
     pub linger: Duration,
     /// The unconfirmed bytes at which a producer waits.
@@ -77,12 +88,14 @@ pub enum Target {
         /// Where to make the scratch directory.
         directory: PathBuf,
     },
-    /// A running region, in which a topic is made and then deleted.
+    /// A running region, in which topics are made and then deleted.
     Running {
         /// Where to publish.
         url: String,
         /// Where to consume, if that is another region.
         consume_url: Option<String>,
+        /// The name of a topic that may exist, and is kept.
+        topic: Option<String>,
         /// A directory on the server's disk, to measure that too.
         directory: Option<PathBuf>,
     },

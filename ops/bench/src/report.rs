@@ -119,15 +119,21 @@ impl fmt::Display for Report {
         let build = build_note(self.release_build);
         row("Version", format!("{} (server {}){build}", self.version, self.server_version))?;
         row("Machine", machine.to_string())?;
-        let pace = plan.rate.map_or_else(|| "at full speed".into(), |rate| format!("{rate} a second"));
-        let Plan { message_bytes, partitions, producers, consumers, .. } = plan;
-        let parties = format!("partitions {partitions}, producers {producers}, consumers {consumers}");
+        let unpaced = if plan.one_at_a_time { "one at a time" } else { "at full speed" };
+        let pace = plan.rate.map_or_else(|| unpaced.into(), |rate| format!("{rate} a second"));
+        let Plan { message_bytes, topics, idle_topics, partitions, producers, consumers, .. } = plan;
+        let mut parties = format!("partitions {partitions}, producers {producers}, consumers {consumers}");
+        if topics + idle_topics > 1 {
+            parties = format!("topics {topics} and {idle_topics} idle, {parties}");
+        }
+        parties.extend(plan.keys.map(|keys| format!(", keys {keys}")));
         row("Load", format!("{message_bytes} random bytes a message, {pace}; {parties}"))?;
         let (batch, window) = (ByteSize(plan.batch_bytes as u64), ByteSize(plan.window_bytes as u64));
         let (linger, compression) = (plan.linger, plan.compression);
+        let count = plan.batch_messages.map(|count| format!(" or {count} messages")).unwrap_or_default();
         row(
             "Batches",
-            format!("up to {batch}, linger {linger:?}, window {window}, compression {compression:?}"),
+            format!("up to {batch}{count}, linger {linger:?}, window {window}, compression {compression:?}"),
         )?;
         let quorum = format!("replicas {}, ack quorum {}", self.replicas, self.ack_quorum);
         row("Durability", format!("acks {:?}, {quorum}, fsync {}\n", plan.acks, self.fsync))?;
@@ -160,6 +166,7 @@ impl fmt::Display for Report {
         )?;
         f.write_str(match plan.rate {
             Some(_) => "Measured from the time that each message was meant to be sent.",
+            None if plan.one_at_a_time => "Measured from the call to send.",
             None => "At full speed these are mostly time in queues. For latency, pass --rate.",
         })
     }

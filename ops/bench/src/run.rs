@@ -14,7 +14,6 @@ use tempfile::TempDir;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
-use crate::payload::Payloads;
 use crate::report::{FSYNC, Tally};
 use crate::server::Server;
 use crate::{Flow, MESSAGE_BYTES_MIN, Machine, Plan, Progress, Report, Target, consume, disk, publish};
@@ -48,7 +47,7 @@ pub async fn run(plan: Plan, target: Target, command: String, progress: Arc<Prog
     );
     // Declared in this order, the server ends before its directory is removed.
     let (scratch, server);
-    let (url, consume_url) = match target {
+    let (url, consume_url, kept) = match target {
         Target::Own { mut command, directory } => {
             command.args(["--region", "bench"]);
             scratch = Some(make_scratch(&directory, &plan)?);
@@ -56,25 +55,22 @@ pub async fn run(plan: Plan, target: Target, command: String, progress: Arc<Prog
             let started = spawn_blocking(move || Server::start(command, 1, &data)).await??;
             let url = started.urls[0].clone();
             server = Some(started);
-            (url, None)
+            (url, None, None)
         }
-        Target::Running { url, consume_url, directory } => {
+        Target::Running { url, consume_url, topic, directory } => {
             scratch = directory.map(|directory| make_scratch(&directory, &plan)).transpose()?;
             server = None;
-            (url, consume_url)
+            (url, consume_url, topic)
         }
     };
-    let topic = format!("bench-{:016x}", rand::random::<u64>());
+    let topic = kept.clone().unwrap_or_else(|| format!("bench-{:016x}", rand::random::<u64>()));
     let bench = Bench { plan, progress, consume_url: consume_url.unwrap_or_else(|| url.clone()), url, topic };
-    let admin = bench.connect(&bench.url).await?.admin();
-    admin.create_topic(&bench.topic, Some(bench.plan.partitions), bench.policies().await?).await?;
 
     let report = bench.measure(command, scratch.as_ref().map(TempDir::path)).await;
     if let Some(server) = &server {
         return Ok(Report { server_peak_memory_bytes: server.peak_memory_bytes(), ..report? });
     }
-    let deleted =
-        admin.delete_topic(&bench.topic).await.with_context(|| format!("topic {} is left over", bench.topic));
+    let deleted = if kept.is_some() { Ok(()) } else { bench.delete_topics().await };
     report.and_then(|report| deleted.map(|()| report))
 }
 
@@ -127,8 +123,14 @@ impl Bench {
     }
 
     async fn measure(&self, command: String, scratch: Option<&Path>) -> Result<Report> {
-        let admin = self.connect(&self.url).await?.admin();
-        let policies = admin.topic_config(&self.topic).await?.effective;
+        tokio::select! {
+            biased;
+            made = self.make_topics() => made?,
+            interrupted = cancelled(&self.progress) => return Err(interrupted),
+        }
+        let (admin, topic) =
+            (self.connect(&self.url).await?.admin(), self.topics().next().unwrap_or_default());
+        let policies = admin.topic_config(&topic).await?.effective;
         let server_version = admin.cluster_status().await?.version;
         let (directory, bytes) = (scratch.map(Path::to_owned), self.plan.bytes_max());
         let disk = spawn_blocking(move || {
@@ -158,13 +160,14 @@ impl Bench {
     pub async fn load(&self) -> Result<(Flow, Option<Flow>)> {
         let plan = &self.plan;
         let mut producers = Vec::new();
-        for _ in 0..plan.producers {
-            let builder = self.connect(&self.url).await?.producer::<Bytes>(&self.topic);
+        for topic in self.topics().flat_map(|topic| std::iter::repeat_n(topic, plan.producers as usize)) {
+            let builder = self.connect(&self.url).await?.producer::<Bytes>(&topic);
             let builder = builder.acks(plan.acks).compression(plan.compression).send_timeout(plan.timeout);
             let builder =
                 builder.batch_bytes(plan.batch_bytes).linger(plan.linger).memory_bytes(plan.window_bytes);
-            producers.push((builder.open().await?, Payloads::new(plan.message_bytes)));
+            producers.push(builder.batch_messages(plan.batch_messages.unwrap_or(u32::MAX)).open().await?);
         }
+        let teams = publish::Team::divide(plan, producers);
         let live_consumers = if plan.backlog { Vec::new() } else { self.open_consumers().await? };
 
         let (progress, total) = (self.progress.clone(), OnceLock::new());
@@ -172,9 +175,7 @@ impl Bench {
         let consume_all = |consumers: Vec<Consumer>| {
             gather(consumers.into_iter().map(|consumer| consume::consume(load.clone(), consumer)).collect())
         };
-        let publishing = (0..)
-            .zip(producers)
-            .map(|(number, (producer, payloads))| publish::publish(load.clone(), producer, number, payloads));
+        let publishing = teams.into_iter().map(|team| team.publish(load.clone()));
         let publish_all = async {
             let flow = Flow::of(&gather(publishing.collect()).await?, 0, plan.message_bytes);
             load.total.get_or_init(|| flow.messages);
@@ -192,13 +193,18 @@ impl Bench {
     }
 
     async fn open_consumers(&self) -> Result<Vec<Consumer>> {
-        let kind =
-            if self.plan.consumers > 1 { SubscriptionType::Shared } else { SubscriptionType::Exclusive };
+        let kind = match (self.plan.keys, self.plan.consumers) {
+            (Some(_), _) => SubscriptionType::KeyShared,
+            (None, 1) => SubscriptionType::Exclusive,
+            (None, _) => SubscriptionType::Shared,
+        };
         let open = async |_| {
             let client = self.connect(&self.consume_url).await?;
             self.await_topic(&client).await?;
-            let builder =
-                client.consumer::<Bytes>(&self.topic, SUBSCRIPTION).kind(kind).start(Position::Earliest);
+            let mut topics = self.topics();
+            let builder = client.consumer::<Bytes>(&topics.next().unwrap_or_default(), SUBSCRIPTION);
+            let builder = topics.fold(builder, |builder, topic| builder.topic(&topic));
+            let builder = builder.kind(kind).start(Position::Earliest);
             Ok(builder.prefetch_messages(PREFETCH_MESSAGES).open().await?)
         };
         try_join_all((0..self.plan.consumers).map(open)).await
@@ -207,14 +213,15 @@ impl Bench {
     /// Another region hears of the topic a moment later, and a consumer that came first would make its own.
     pub async fn await_topic(&self, client: &Client) -> Result<()> {
         let deadline = Instant::now() + self.plan.timeout;
-        loop {
-            match client.admin().topic_config(&self.topic).await {
-                Err(error) if error.code() == ErrorCode::NOT_FOUND && Instant::now() < deadline => {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
+        for topic in self.topics() {
+            while let Err(error) = client.admin().topic_config(&topic).await {
+                if error.code() != ErrorCode::NOT_FOUND || Instant::now() >= deadline {
+                    return Err(error).context("the consumers' region does not have the topic");
                 }
-                found => return found.map(drop).context("the consumers' region does not have the topic"),
+                tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
+        Ok(())
     }
 }
 
@@ -223,19 +230,21 @@ pub(crate) async fn unless_cancelled<T>(
     progress: &Progress,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let cancelled = async {
-        while !progress.cancelled.load(Relaxed) {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
     let outcome = tokio::select! {
         biased;
         outcome = work => outcome,
-        () = cancelled => Err(anyhow!("interrupted")),
+        interrupted = cancelled(progress) => Err(interrupted),
     };
     // After a failure, this is what ends the producers' threads.
     ensure!(!progress.cancelled.swap(true, Relaxed), "interrupted");
     outcome
+}
+
+async fn cancelled(progress: &Progress) -> anyhow::Error {
+    while !progress.cancelled.load(Relaxed) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    anyhow!("interrupted")
 }
 
 /// Waits for all, or for the first failure, which ends the others.

@@ -27,6 +27,7 @@ const TWO_REGIONS_MEMORY_BYTES: u64 = 2 * Budget::BYTES_DEFAULT as u64;
   geminga bench                                 # 1 KiB messages at full speed, beside the bare disk
   geminga bench --size 100 --consumers 0
   geminga bench --rate 50000 --duration 30s     # latency
+  geminga bench --one-at-a-time --consumers 0
   geminga bench --backlog
   geminga bench --export                        # exports, and publishing beside one
   geminga bench --url 127.0.0.1:7650 --consume-url 127.0.0.1:7660 --rate 1000
@@ -47,11 +48,28 @@ pub struct Bench {
     /// Messages a second over all producers [default: full speed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     rate: Option<u64>,
-    /// The topic's partitions
+    /// Have each producer wait for a message's confirmation before it sends the next
+    #[arg(long, conflicts_with_all = ["rate", "round_trip", "export"])]
+    one_at_a_time: bool,
+    /// Give the messages this many keys, and make the subscription Key_Shared
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    keys: Option<u32>,
+    /// Spread the load over this many topics
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=4096))]
+    #[arg(conflicts_with_all = ["round_trip", "export"])]
+    topics: u32,
+    /// First make this many more topics, with one message each
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=1 << 24))]
+    #[arg(conflicts_with_all = ["round_trip", "export"])]
+    idle_topics: u32,
+    /// Name the topic, which may exist, and keep it. With --topics they are NAME-0, NAME-1 and so on
+    #[arg(long, value_name = "NAME", requires = "url")]
+    topic: Option<String>,
+    /// Each topic's partitions
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     partitions: u32,
-    /// Producers, each with a connection
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=256))]
+    /// Producers for each topic, each with a connection
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=4096))]
     producers: u32,
     /// Consumers that share one subscription. 0 measures publishing alone
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(0..=256))]
@@ -62,6 +80,9 @@ pub struct Bench {
     /// The size at which a batch goes at once
     #[arg(long, value_name = "SIZE", default_value = "512KiB", value_parser = size_in(1..=ENTRY_BYTES_MAX as u64))]
     batch_size: u64,
+    /// The count at which a batch goes at once. 1 turns batching off
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    batch_messages: Option<u32>,
     /// How long a batch waits to fill
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
     linger: Duration,
@@ -112,6 +133,8 @@ pub struct Bench {
 impl Bench {
     pub async fn run(self) -> Result<()> {
         crate::usage::refuse_if(self.backlog && self.consumers == 0, "--backlog needs a consumer")?;
+        // Its consumers would count what an earlier run left in the topic.
+        crate::usage::refuse_if(self.topic.is_some() && self.consumers > 0, "--topic needs --consumers 0")?;
         let (state, mut interrupted) = (Arc::new(Progress::default()), first_stop()?);
         let command = command_line();
         let bar = progress(None, "{elapsed} {msg}");
@@ -161,11 +184,16 @@ impl Bench {
             messages_max: self.messages.unwrap_or(self.amount.div_ceil(self.size)),
             time_max: self.duration,
             rate: self.rate,
+            one_at_a_time: self.one_at_a_time,
+            keys: self.keys,
+            topics: self.topics,
+            idle_topics: self.idle_topics,
             partitions: self.partitions,
             producers: self.producers,
             consumers: self.consumers,
             backlog: self.backlog,
             batch_bytes: self.batch_size as usize,
+            batch_messages: self.batch_messages,
             linger: self.linger,
             window_bytes: self.window as usize,
             acks: self.acks,
@@ -178,7 +206,8 @@ impl Bench {
     fn target(&self) -> Result<Target> {
         let directory = self.data_dir.clone();
         if let Some(url) = self.url.clone() {
-            return Ok(Target::Running { url, consume_url: self.consume_url.clone(), directory });
+            let (consume_url, topic) = (self.consume_url.clone(), self.topic.clone());
+            return Ok(Target::Running { url, consume_url, topic, directory });
         }
         Ok(Target::Own { command: own_server("serve", self.memory_budget)?, directory: self.own_directory() })
     }

@@ -1,0 +1,1 @@
+"""The benchmark behind `integration/compare`."""
