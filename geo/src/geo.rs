@@ -61,7 +61,7 @@ pub(crate) struct Shared {
 impl Geo {
     /// Prepares replication. Nothing runs yet.
     pub fn new(GeoParts { region, env, metadata, global, budget }: GeoParts) -> Self {
-        let half = || Share::new(budget.replication.size() / 2);
+        let half = || budget.replication.part(2);
         Self(Arc::new(Shared {
             regions: global.regions(),
             records: Records::new(&metadata, env.rng.clone()),

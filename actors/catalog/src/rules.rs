@@ -39,7 +39,9 @@ pub(crate) fn named_regions<'a>(old: Option<&Definition>, new: &'a Definition) -
     let changed = |list: fn(&Definition) -> &Option<Vec<Region>>| {
         list(new).iter().filter(move |_| old.map(list) != Some(list(new))).flatten()
     };
-    changed(|level| &level.policies.regions).chain(changed(|level| &level.allowed_regions)).collect()
+    let held =
+        changed(|level| &level.policies.regions).chain(changed(|level| &level.policies.source_regions));
+    held.chain(changed(|level| &level.allowed_regions)).collect()
 }
 
 /// Checks a change from `old` to `new` under the definitions `above` it.

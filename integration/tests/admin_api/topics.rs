@@ -40,6 +40,7 @@ async fn a_subscription_is_made_moved_and_deleted() {
     rest.refuses(412, "POST ~/t/subscription/a%2Fb/resetcursor", from_pulsar, "not one of Geminga's");
     rest.refuses(412, "PUT ~/t/subscription/new", from_pulsar, "not one of Geminga's");
     rest.refuses(404, "POST ~/t/subscription/nobody/skip_all", "", "no subscription");
+    rest.refuses(404, "POST namespaces/public/default/clearBacklog/nobody", "", "no topic of");
     rest.change("POST namespaces/public/default/clearBacklog/before", "");
     assert_eq!(["a/b", "before"].map(|name| stat(name, "msgBacklog")), [10, 0]);
 

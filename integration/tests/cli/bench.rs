@@ -36,7 +36,8 @@ fn bench_keeps_to_its_rate_and_deletes_its_topic() {
 fn bench_spreads_keyed_messages_over_topics_and_keeps_only_named_ones() {
     let server = server();
     let load = "--topics 2 --idle-topics 3 --producers 3 --messages 60 --rate 1000";
-    let report = server.run(&format!("bench {load} --keys 7 --consumers 2 --batch-messages 1 --json"), "").json();
+    let report =
+        server.run(&format!("bench {load} --keys 7 --consumers 2 --batch-messages 1 --json"), "").json();
     assert_eq!(report["consume"]["messages"], 60);
     assert_eq!(server.run("topic list", "").ok(), "");
 

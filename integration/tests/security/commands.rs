@@ -53,7 +53,7 @@ fn what_the_commands_make_secures_a_server() {
     list("--timeout 1h --user ann --password first").fails(1, &["password is wrong"]);
     list("--timeout 1h").fails(1, &["credentials are needed"]);
     list(&format!("--timeout 1h --token {}", token("--secret-key @secret"))).fails(1, &["audience"]);
-    list("--token x --user ann").fails(1, &["only one of"]);
+    list("--token x --user ann").fails(2, &["only one of"]);
     list("--cert-file @ann.pem --key-file @n.key").fails(1, &["is not the key of"]);
     run(&format!("tenant list --url {tls}"), "").fails(1, &["speaks TLS"]);
     run(&format!("tenant list --url {plain} --ca-file @ca.pem"), "").fails(1, &["does not speak TLS"]);

@@ -2,7 +2,7 @@
 
 use geminga_catalog::Topic;
 use geminga_catalog::pulsar::partition_names;
-use geminga_protocol::{ErrorCode, NamespaceName, SubscriptionName, TenantName};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, SubscriptionName, TenantName};
 
 use crate::policies::{self, Level};
 use crate::reply::{Answer, done, no_content, ok};
@@ -87,11 +87,17 @@ impl Api {
     }
 
     async fn clear_backlogs(&self, namespace: &NamespaceName, only: Option<SubscriptionName>) -> Answer {
+        let mut found = false;
         for topic in self.topics_in(namespace, Some(true)).await? {
             let names = self.catalog.registrations(topic.id).await?.into_keys();
             for name in names.filter(|name| only.as_ref().is_none_or(|only| only == name)) {
                 self.admin.skip_messages(topic.name.as_str(), name.as_str(), u64::MAX).await?;
+                found = true;
             }
+        }
+        if let Some(name) = only.filter(|_| !found) {
+            let message = format!("no topic of {namespace} has a subscription {name}");
+            return Err(Error::new(ErrorCode::NOT_FOUND, message).into());
         }
         no_content()
     }

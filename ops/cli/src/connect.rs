@@ -48,12 +48,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(&self) -> geminga_client::Result<Client> {
+    pub async fn open(&self) -> anyhow::Result<Client> {
         let builder = Client::builder(&self.url).timeout(self.timeout).failover_after(self.failover_after);
         let builder = self.standby.iter().fold(builder, |builder, addresses| builder.standby(addresses));
         let builder =
             self.failback_after.into_iter().fold(builder, |builder, span| builder.failback_after(span));
-        self.credentials.apply(builder)?.in_doubt(self.in_doubt).on_move(announce).connect().await
+        Ok(self.credentials.apply(builder)?.in_doubt(self.in_doubt).on_move(announce).connect().await?)
     }
 }
 

@@ -6,6 +6,8 @@ use geminga_client::{ClientBuilder, Error, Result, Secret};
 use geminga_security::files;
 use parking_lot::Mutex;
 
+use crate::usage::Usage;
+
 const SECRET_FLAGS: [&str; 2] = ["--token", "--password"];
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -40,7 +42,7 @@ pub struct CredentialFlags {
 }
 
 impl CredentialFlags {
-    pub fn apply(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
+    pub fn apply(&self, builder: ClientBuilder) -> anyhow::Result<ClientBuilder> {
         let mut builder = match (&self.token, &self.token_file, &self.user, &self.password) {
             (None, None, None, None) => builder,
             (Some(token), None, None, None) => builder.token(token.clone()),
@@ -54,10 +56,10 @@ impl CredentialFlags {
                 })
             }
             (None, None, Some(user), Some(password)) => builder.password(user, password.clone()),
-            (None, None, ..) => return Err(Error::invalid("--user and --password go together")),
+            (None, None, ..) => return Err(Usage("--user and --password go together".into()).into()),
             _ => {
                 let flags = "--token, --token-file and --user";
-                return Err(Error::invalid(format!("give only one of {flags}, and check their variables")));
+                return Err(Usage(format!("give only one of {flags}, and check their variables")).into());
             }
         };
         if self.tls {
@@ -71,7 +73,7 @@ impl CredentialFlags {
                 Ok(builder.tls_identity(files::read(certificate)?, files::read(key)?))
             }
             (None, None) => Ok(builder),
-            _ => Err(Error::invalid("--cert-file and --key-file go together")),
+            _ => Err(Usage("--cert-file and --key-file go together".into()).into()),
         }
     }
 }

@@ -74,6 +74,7 @@ async fn bad_settings_are_refused_and_change_nothing() {
         (None, policies(|set| set.publish_bytes_per_s = Some(Limit::Max(0))), "publish_bytes_per_s must"),
         (None, policies(|set| set.ack_quorum = Some(4)), "ack_quorum 4 is above replicas 3"),
         (None, policies(|set| set.regions = Some(vec![name("us"), name("mars")])), "no region mars"),
+        (None, policies(|set| set.source_regions = Some(vec![name("usa")])), "no region usa"),
     ];
     for (partitions, set, words) in cases {
         refused(catalog.update_topic(&orders(), partitions, &set.into()).await, ErrorCode::INVALID, words);

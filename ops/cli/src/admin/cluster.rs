@@ -14,7 +14,7 @@ pub enum ClusterCommand {
     Health,
     /// Move every ledger off a storage node. It can be turned off once `cluster status` shows it as left
     Decommission {
-        /// The node's id, from `cluster status`
+        /// The node's id or address, from `cluster status`
         node: String,
         /// Put the node back in service
         #[arg(long)]

@@ -82,7 +82,7 @@ impl<R: Read> Lines<R> {
                     return Ok(false);
                 }
                 (self.unread.start, self.searched) = (self.unread.end, self.unread.end);
-                break start..self.unread.end;
+                break start..self.unread.end - usize::from(self.buffer[self.unread.end - 1] == b'\r');
             }
             self.fill()?;
         };

@@ -102,6 +102,7 @@ fn savings(text: &str) -> Vec<Vec<u8>> {
         utf16(text, u16::to_be_bytes),
         text.trim_end_matches('\n').into(),
         format!("{crlf}\r\n\r\n\n").into(),
+        format!("{}\r", crlf.trim_end_matches(['\r', '\n'])).into(),
     ]
 }
 

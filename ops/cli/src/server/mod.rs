@@ -21,7 +21,7 @@ use security::EtcdFlags;
 
 use crate::signals::Stop;
 use crate::terminal::{joined, print};
-use crate::usage::refuse_if;
+use crate::usage::{Usage, refuse_if};
 use crate::values::{choice, duration};
 
 const ROLES: &[(&str, Role)] = &[("broker", Role::Broker), ("storage", Role::Storage), ("both", Role::Both)];
@@ -65,6 +65,7 @@ impl Dev {
 
     pub async fn run(self) -> Result<()> {
         let (config, regions) = (self.config()?, &self.regions);
+        Host::check_dev(config.clone(), regions).map_err(|error| Usage(error.to_string()))?;
         self.node.watch_stdin();
         run(config.security.clone(), Host::dev(config, regions, &self.node.data_dir), |nodes| {
             self.advice(nodes)
@@ -116,10 +117,10 @@ pub struct Serve {
     /// Its rack or zone. A ledger's copies are spread over zones
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]
     zone: Option<String>,
-    /// The copies of a topic that sets none, of which a majority commit. Give all of a region's brokers the same
-    #[arg(long, value_name = "N", default_value_t = 3, help_heading = "Cluster")]
+    /// The copies of a topic that sets none, of which a majority commit. Give all of a region's brokers the same [default: 3]
+    #[arg(long, value_name = "N", help_heading = "Cluster")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=9))]
-    default_replicas: u8,
+    default_replicas: Option<u8>,
     /// How long a storage node may be away before its copies are made again elsewhere
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Cluster")]
     repair_delay: Duration,
@@ -137,6 +138,10 @@ impl Serve {
             is_alone && self.role != Role::Both,
             "a node with one --role needs --etcd to find the others",
         )?;
+        refuse_if(
+            is_alone && self.default_replicas > Some(1),
+            "a node without --etcd keeps one copy, so it cannot have more --default-replicas",
+        )?;
         let is_wildcard = node.bind.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
         let is_nameless =
             !(is_alone && self.global_etcd.is_empty()) && is_wildcard && node.advertise.is_none();
@@ -152,8 +157,9 @@ impl Serve {
         self.etcd_files.extend(&mut settings, &self.etcd, &self.global_etcd)?;
         config.security = security::load(settings)?;
         config.role = self.role;
-        (config.defaults.replicas, config.defaults.ack_quorum) =
-            (self.default_replicas, self.default_replicas / 2 + 1);
+        if let Some(replicas) = self.default_replicas {
+            (config.defaults.replicas, config.defaults.ack_quorum) = (replicas, replicas / 2 + 1);
+        }
         config.zone = self.zone.clone().unwrap_or_default();
         config.ledgers.repair_delay = self.repair_delay;
         config.ledgers.repair_bytes_per_second = self.repair_rate;
@@ -171,6 +177,9 @@ impl Serve {
 
     pub async fn run(self) -> Result<()> {
         let (config, node) = (self.config()?, &self.node);
+        Host::check(&config, &self.etcd, &self.global_etcd)
+            .await
+            .map_err(|error| Usage(error.to_string()))?;
         let security = config.security.clone();
         node.watch_stdin();
         match self.etcd.is_empty() {
