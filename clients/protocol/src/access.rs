@@ -66,6 +66,7 @@ impl Credentials {
 /// What a role may do in a tenant or a namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum Right {
     /// Publish.
     Produce,
@@ -77,7 +78,7 @@ pub enum Right {
 
 impl Right {
     /// Every right.
-    pub const ALL: [Self; 3] = [Self::Produce, Self::Consume, Self::Admin];
+    pub const ALL: &[Self] = &[Self::Produce, Self::Consume, Self::Admin];
 }
 
 impl fmt::Display for Right {
@@ -94,7 +95,7 @@ impl FromStr for Right {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let found = Self::ALL.into_iter().find(|right| right.to_string() == text);
+        let found = Self::ALL.iter().copied().find(|right| right.to_string() == text);
         found.ok_or_else(|| Error::invalid(format!("{text:?} is not a right: use produce, consume or admin")))
     }
 }

@@ -179,6 +179,7 @@ impl From<SchemaKind> for Schema {
 
 /// One version of a topic's schema.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct SchemaInfo {
     /// Its number.
     pub version: SchemaVersion,
@@ -191,6 +192,7 @@ pub struct SchemaInfo {
 /// Which schemas may follow those that a topic has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum Compatibility {
     /// Any, even of another kind.
     Always,

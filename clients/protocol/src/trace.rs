@@ -9,6 +9,7 @@ use crate::Error;
 
 /// A span that later work continues from. Its text is the value of a `traceparent` header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct TraceContext {
     /// The trace.
     pub trace_id: [u8; 16],
@@ -24,6 +25,11 @@ impl TraceContext {
 
     /// The length of its text.
     pub const TEXT_BYTES: usize = 55;
+
+    /// The context of a span, from its ids as OpenTelemetry has them.
+    pub fn new(trace_id: [u8; 16], span_id: [u8; 8], sampled: bool) -> Self {
+        Self { trace_id, span_id, sampled }
+    }
 
     /// Reads a header's value. One that is malformed counts as absent.
     pub fn parse(text: &[u8]) -> Option<Self> {

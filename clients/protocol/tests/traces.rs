@@ -8,7 +8,10 @@ fn a_traceparent_is_read_as_the_standard_says() {
     assert_eq!((context.trace_id[0], context.span_id[7], context.sampled), (0x0a, 0xb7, true));
     assert_eq!(context.to_string(), TEXT);
     let read = |text: String| TraceContext::parse(text.as_bytes());
-    assert_eq!(read(TEXT.replace("-01", "-02")), Some(TraceContext { sampled: false, ..context }));
+    assert_eq!(
+        read(TEXT.replace("-01", "-02")),
+        Some(TraceContext::new(context.trace_id, context.span_id, false))
+    );
     assert_eq!(read(format!("01{}-more", &TEXT[2..])), Some(context));
     for wrong in [
         TEXT[..54].into(),
@@ -25,8 +28,7 @@ fn a_traceparent_is_read_as_the_standard_says() {
 
 #[test]
 fn a_batch_follows_its_first_sampled_message_and_links_a_bounded_number() {
-    let context =
-        |id: u8| TraceContext { trace_id: [id; 16], span_id: [1; 8], sampled: id.is_multiple_of(2) };
+    let context = |id: u8| TraceContext::new([id; 16], [1; 8], id.is_multiple_of(2));
     let kept = |ids: &[u8]| -> Vec<u8> {
         ids.iter().copied().map(context).collect::<Parents>().iter().map(|it| it.trace_id[0]).collect()
     };

@@ -158,7 +158,7 @@ async fn two_regions_replicate_messages_and_rights_over_tls() {
     let mut follower = eventually("the right reached eu", open).await;
     assert_eq!(within(follower.receive()).await.unwrap().unwrap().value().unwrap().unwrap(), "across");
     let root = keys.builder(&us).token(keys.token("root")).connect().await.unwrap();
-    root.admin().revoke("reader", "public", &Right::ALL).await.unwrap();
+    root.admin().revoke("reader", "public", Right::ALL).await.unwrap();
     fails_with(ErrorCode::FORBIDDEN, within(follower.receive()).await);
 
     admits_only_nodes(&keys, &eu.address("peer", 0), ServiceId::LINK).await;

@@ -69,7 +69,7 @@ impl Api {
                 let granted = actions.into_iter().map(right).collect::<Answer<Vec<_>>>()?;
                 done(catalog.change_rights(realm, &role.parse()?, &granted, &ACTIONS).await)
             }
-            ("DELETE", [role]) => done(catalog.change_rights(realm, &role.parse()?, &[], &Right::ALL).await),
+            ("DELETE", [role]) => done(catalog.change_rights(realm, &role.parse()?, &[], Right::ALL).await),
             _ => Err(request.lacking()),
         }
     }

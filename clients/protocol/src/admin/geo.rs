@@ -6,6 +6,7 @@ use crate::{Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct GeoStatus {
     /// The region that answered.
     pub region: Region,
@@ -39,6 +40,7 @@ impl GeoStatus {
 
 /// The way from one region to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct LinkStatus {
     /// The region at the far end.
     pub region: Region,
@@ -72,6 +74,7 @@ pub enum LinkState {
 
 /// One topic on one link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct TopicLag {
     /// Its name.
     pub topic: TopicName,
@@ -86,6 +89,7 @@ pub struct TopicLag {
 
 /// What a region has not confirmed. An age is 0 only if there is nothing that it could be of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Lag {
     /// Messages and chunks. It may count some that name other regions only.
     pub messages: u64,
@@ -120,6 +124,7 @@ impl Lag {
 
 /// One region of the instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct RegionStatus {
     /// Its name.
     pub name: Region,
@@ -159,6 +164,7 @@ pub enum GeoChange {
 
 /// Messages that were removed from this region before another got them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct GapInfo {
     /// Their topic.
     pub topic: TopicName,

@@ -153,6 +153,7 @@ mod service {
 
 /// A move of a subscription that is not an ack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum CursorMove {
     /// Everything before the position counts as done and everything from it on as not. Attached consumers
     /// get `DETACHED`, so that they drop what they prefetched. The position is not [`Position::Id`] of

@@ -9,6 +9,7 @@ use crate::{TopicId, TopicName};
 
 /// One region.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct ClusterStatus {
     /// Its name.
     pub region: Region,
@@ -30,6 +31,7 @@ pub struct ClusterStatus {
 
 /// A live broker.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct BrokerInfo {
     /// Where clients reach it, which is also its name.
     pub address: String,
@@ -39,6 +41,7 @@ pub struct BrokerInfo {
 
 /// A storage node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StorageNodeInfo {
     /// Its identity, which is tied to its data directory.
     pub id: String,
@@ -73,6 +76,7 @@ pub enum StorageNodeState {
 
 /// Where a ledger's copies are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct ReplicaInfo {
     /// The ledger's id.
     pub ledger: u64,
@@ -94,6 +98,7 @@ pub struct ReplicaInfo {
 
 /// A tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct TenantInfo {
     /// Its name.
     pub name: TenantName,
@@ -105,6 +110,7 @@ pub struct TenantInfo {
 
 /// A namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct NamespaceInfo {
     /// Its name.
     pub name: NamespaceName,
@@ -116,6 +122,7 @@ pub struct NamespaceInfo {
 
 /// A topic's configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct TopicInfo {
     /// Its name.
     pub name: TopicName,
@@ -133,6 +140,7 @@ pub struct TopicInfo {
 
 /// A partition in one region.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct PartitionInfo {
     /// Its number.
     pub index: u32,
@@ -161,6 +169,7 @@ pub struct PartitionInfo {
 
 /// One ledger of a partition's chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct LedgerInfo {
     /// Its first offset.
     pub start_offset: Offset,
@@ -176,6 +185,7 @@ pub struct LedgerInfo {
 
 /// An attached producer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct ProducerInfo {
     /// Its name.
     pub name: ClientName,
@@ -189,6 +199,7 @@ pub struct ProducerInfo {
 
 /// A subscription in one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct SubscriptionInfo {
     /// Its name.
     pub name: SubscriptionName,
@@ -210,6 +221,7 @@ pub struct SubscriptionInfo {
 
 /// A consumer attached to one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct ConsumerInfo {
     /// Its name.
     pub name: ClientName,
