@@ -116,6 +116,7 @@ pub struct Route {
 
 /// Who else may publish to a topic while a producer does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum AccessMode {
     /// Any other shared producer.

@@ -5,6 +5,7 @@ mod frames;
 mod handshake;
 mod keys;
 mod names;
+mod reports;
 mod traces;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -70,6 +70,9 @@ pub enum LinkState {
     Paused,
     /// The region has been declared lost, and nothing is kept for it.
     Retired,
+    /// A state that a later server has and this build does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 /// One topic on one link.

@@ -72,6 +72,9 @@ pub enum StorageNodeState {
     Leaving,
     /// Decommissioned: no ledger needs it, so it can be turned off.
     Left,
+    /// A state that a later server has and this build does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Where a ledger's copies are.
