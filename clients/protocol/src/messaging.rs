@@ -260,6 +260,7 @@ pub enum Position {
     Id(MessageId),
     /// A place from which on no stored message was published before this time. It is as early as the index can
     /// tell, so later times may precede it.
+    #[doc(hidden)]
     Until(Timestamp),
 }
 

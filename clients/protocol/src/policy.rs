@@ -75,6 +75,7 @@ macro_rules! policies {
         impl EffectivePolicies {
             /// Overrides these with what a nearer level sets.
             #[must_use]
+            #[doc(hidden)]
             pub fn with(self, nearer: &Policies) -> Self {
                 Self { $($name: nearer.$name.clone().unwrap_or(self.$name),)* }
             }
@@ -85,6 +86,7 @@ macro_rules! policies {
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
 
             /// Applies a change, or none of it if it names a policy that does not exist.
+            #[doc(hidden)]
             pub fn apply(&mut self, change: &PolicyChange) -> Result<()> {
                 let unset = |name| change.unset.iter().any(|unset| unset == name);
                 if let Some(name) = change.unset.iter().find(|name| !Self::NAMES.contains(&name.as_str())) {
@@ -160,6 +162,7 @@ policies! {
 
 impl EffectivePolicies {
     /// Whether what is published in a region is replicated to the topic's others.
+    #[doc(hidden)]
     pub fn is_source(&self, region: &Region) -> bool {
         self.source_regions.is_empty() || self.source_regions.contains(region)
     }

@@ -85,22 +85,25 @@ kinds! {
 
 impl SchemaKind {
     /// Its number in Pulsar's binary protocol.
+    #[doc(hidden)]
     pub fn number(self) -> i32 {
         self as i32
     }
 
     /// The reverse of [`SchemaKind::number`].
+    #[doc(hidden)]
     pub fn from_number(number: i32) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.number() == number)
     }
 
     /// Its name in Pulsar's JSON, such as `PROTOBUF_NATIVE`.
+    #[doc(hidden)]
     pub fn pulsar_name(self) -> String {
         self.name().to_uppercase().replace('-', "_")
     }
 }
 
-/// Takes [`SchemaKind::name`] or [`SchemaKind::pulsar_name`].
+/// Takes [`SchemaKind::name`], or Pulsar's spelling such as `PROTOBUF_NATIVE`.
 impl FromStr for SchemaKind {
     type Err = Error;
 
@@ -155,11 +158,13 @@ impl Schema {
     }
 
     /// What it counts for against [`SCHEMA_BYTES_MAX`].
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.data.len() + self.properties.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
     }
 
     /// Fails with `TOO_LARGE` over [`SCHEMA_BYTES_MAX`].
+    #[doc(hidden)]
     pub fn check_size(&self) -> Result<()> {
         if self.bytes() > SCHEMA_BYTES_MAX {
             let message =

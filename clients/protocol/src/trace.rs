@@ -24,6 +24,7 @@ impl TraceContext {
     pub const HEADER: &str = "traceparent";
 
     /// The length of its text.
+    #[doc(hidden)]
     pub const TEXT_BYTES: usize = 55;
 
     /// The context of a span, from its ids as OpenTelemetry has them.

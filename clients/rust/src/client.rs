@@ -75,6 +75,7 @@ impl Client {
     }
 
     /// Opens a topic for reading fixed ranges in whole batches, and leaves no trace. The topic must exist.
+    #[doc(hidden)]
     pub async fn scan(&self, topic: &str) -> Result<crate::scan::Scan> {
         crate::scan::Scan::open(&self.cluster, topic).await
     }

@@ -23,7 +23,6 @@
 //! | publish | [`Client::producer`] |
 //! | consume through a subscription, with acks | [`Client::consumer`], [`Client::pattern_consumer`] |
 //! | read with no subscription | [`Client::reader`] |
-//! | read fixed ranges in whole batches, as an export does | [`Client::scan`] |
 //! | keep the latest value of each key | [`Client::table`] |
 //! | go on in another region when one fails | [`ClientBuilder::standby`] |
 //! | manage topics, subscriptions and the cluster | [`Client::admin`] |
@@ -64,7 +63,9 @@ pub use codec::{Codec, Json};
 pub use consumer::{Activity, ChunkOverflow, Consumer, ConsumerBuilder, ConsumerStats, Delivery};
 pub use message::Message;
 pub use producer::{Confirmation, Outgoing, Producer, ProducerBuilder, Routing, SendError, Sent};
-pub use reader::{Reader, ReaderBuilder, Table, scan};
+#[doc(hidden)]
+pub use reader::scan;
+pub use reader::{Reader, ReaderBuilder, Table};
 
 /// The sizes that clients and servers agree on.
 pub mod limits {

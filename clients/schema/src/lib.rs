@@ -11,7 +11,7 @@
 //! let bytes = point.encode(br#"{"x":3}"#)?;
 //! assert_eq!(*bytes, [6]);
 //! assert_eq!(point.decode(&bytes, 1024)?.unwrap(), r#"{"x":3}"#);
-//! # Ok::<(), geminga_protocol::Error>(())
+//! # Ok::<(), geminga_schema::Error>(())
 //! ```
 
 mod avro;
@@ -24,7 +24,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub use geminga_protocol::schema::{Schema, SchemaKind};
-use geminga_protocol::{Error, ErrorCode, Result};
+pub use geminga_protocol::{Error, ErrorCode, Result};
 
 use crate::avro::{Avro, Fault};
 pub use crate::pair::{from_text, to_text};
@@ -96,6 +96,7 @@ impl Parsed {
     }
 
     /// A hash that is equal where [`Parsed::is_same`] holds. It is stored, so it never changes.
+    #[doc(hidden)]
     pub fn fingerprint(&self) -> u64 {
         murmur3::murmur3_x64_128(&mut self.identity.as_bytes(), 0).map_or(0, |hash| hash as u64)
     }

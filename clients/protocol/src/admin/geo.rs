@@ -22,6 +22,7 @@ pub struct GeoStatus {
 
 impl GeoStatus {
     /// That of a region with no global store.
+    #[doc(hidden)]
     pub fn alone(region: Region) -> Self {
         Self {
             region,
@@ -114,6 +115,7 @@ impl Lag {
 
     /// The lag of two things together.
     #[must_use]
+    #[doc(hidden)]
     pub fn plus(self, other: Self) -> Self {
         Self {
             messages: self.messages.saturating_add(other.messages),

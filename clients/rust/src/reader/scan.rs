@@ -1,4 +1,4 @@
-//! Reading fixed ranges of offsets in whole batches, for tools that copy a topic.
+//! Reading fixed ranges of offsets in whole batches, for export. It hands out wire types, so it is not for applications.
 //!
 //! A [`Scan`] keeps no position and reads nothing ahead, so its user decides how much is in memory. It stays in the
 //! region that it was opened in.
