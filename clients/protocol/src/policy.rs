@@ -30,7 +30,7 @@ impl Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum QuotaAction {
+pub enum BacklogAction {
     /// Publishes are refused until consumers catch up.
     Refuse,
     /// The oldest unacked messages are skipped.
@@ -131,7 +131,7 @@ policies! {
     /// The most bytes that a subscription may be behind in one partition.
     backlog_bytes: Limit = Limit::Unlimited,
     /// What happens beyond `backlog_bytes`.
-    backlog_action: QuotaAction = QuotaAction::Refuse,
+    backlog_action: BacklogAction = BacklogAction::Refuse,
     /// Messages a second that a partition accepts.
     publish_messages_per_s: Limit = Limit::Unlimited,
     /// Bytes a second that a partition accepts.

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use geminga_client::SubscriptionType::Exclusive;
-use geminga_client::admin::QuotaAction;
+use geminga_client::admin::BacklogAction;
 use tokio::time::Instant;
 
 use super::*;
@@ -119,7 +119,7 @@ rule! {
     }
 
     async fn a_full_backlog_can_drop_its_oldest_instead(rig) {
-        rig.create(1, |set| (set.backlog_bytes, set.backlog_action) = (Some(Limit::Max(200 << 10)), Some(QuotaAction::DropOldest))).await;
+        rig.create(1, |set| (set.backlog_bytes, set.backlog_action) = (Some(Limit::Max(200 << 10)), Some(BacklogAction::DropOldest))).await;
         rig.admin.create_subscription("t", "s", Position::Earliest, false).await.unwrap();
         bulk(rig, 0..10).await;
         rig.fault().await;

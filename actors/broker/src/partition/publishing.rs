@@ -2,7 +2,7 @@
 
 use geminga_entry::Entry;
 use geminga_protocol::messaging::{AccessMode, OpenProducer, ProducerOpened, Receipt};
-use geminga_protocol::policy::QuotaAction;
+use geminga_protocol::policy::BacklogAction;
 use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName};
 use geminga_runtime::{Credit, Reply};
 
@@ -118,7 +118,7 @@ impl Partition {
     fn check_quota(&self) -> Result<()> {
         let policies = &self.topic.policies;
         let Some(quota) =
-            policies.backlog_bytes.get().filter(|_| policies.backlog_action == QuotaAction::Refuse)
+            policies.backlog_bytes.get().filter(|_| policies.backlog_action == BacklogAction::Refuse)
         else {
             return Ok(());
         };

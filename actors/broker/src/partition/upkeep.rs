@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_protocol::policy::QuotaAction;
+use geminga_protocol::policy::BacklogAction;
 use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Reply;
 use tokio::time::Instant;
@@ -85,7 +85,7 @@ impl Partition {
         let (policies, index) = (&self.topic.policies, self.log.index.read());
         let Some(floor) = self.state.lowest_floor().filter(|floor| *floor < index.marks.end) else { return };
         let quota =
-            policies.backlog_bytes.get().filter(|_| policies.backlog_action == QuotaAction::DropOldest);
+            policies.backlog_bytes.get().filter(|_| policies.backlog_action == BacklogAction::DropOldest);
         let quota = quota.filter(|quota| self.over_quota(&index, *quota).is_some());
         let offset = quota.map_or(0, |quota| index.offset_leaving(quota)).max(index.marks.deleted_to);
         if offset > floor {

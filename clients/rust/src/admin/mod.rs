@@ -34,7 +34,7 @@ pub use geminga_protocol::admin::{
 };
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
 pub use geminga_protocol::policy::UnshippedAction;
-pub use geminga_protocol::policy::{EffectivePolicies, Limit, Policies, PolicyChange, QuotaAction};
+pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;
 pub use geminga_protocol::schema::Compatibility;
 use tarpc::client::RpcError;

@@ -11,7 +11,7 @@ use crate::{Result, RoleName};
 /// Rights. A `realm` is `tenant` or `tenant/namespace`, and the caller must administer it.
 impl Admin {
     /// The rights that are given on a tenant or a namespace itself.
-    pub async fn grants(&self, realm: &str) -> Result<Grants> {
+    pub async fn list_grants(&self, realm: &str) -> Result<Grants> {
         let realm: Realm = realm.parse()?;
         Ok(self.read(call!(list_grants(realm))).await?.0)
     }

@@ -187,7 +187,7 @@ impl<T: Codec> ConsumerBuilder<T> {
         self
     }
 
-    /// Nacks a chunked message whose next chunk takes longer than this. 60 s by default.
+    /// Nacks a chunked message whose next chunk takes longer than this. 1 h by default.
     pub fn chunk_expiry(mut self, expiry: Duration) -> Self {
         self.options.chunks.expiry = expiry;
         self

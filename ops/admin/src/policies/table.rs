@@ -1,6 +1,6 @@
 //! Each of Pulsar's policies that Geminga has: its names, and its value both ways.
 
-use geminga_protocol::policy::{EffectivePolicies, Limit, Policies, QuotaAction};
+use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies};
 use geminga_protocol::schema::Compatibility;
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ pub(super) const POLICIES: &[Policy] = &[
         ours: &["backlog_bytes", "backlog_action"],
         unset: Unset::Nothing,
         show: |all| {
-            let evicts = all.backlog_action == QuotaAction::DropOldest;
+            let evicts = all.backlog_action == BacklogAction::DropOldest;
             let policy = if evicts { "consumer_backlog_eviction" } else { "producer_exception" };
             let size = in_units(all.backlog_bytes, 1, -1);
             json!({"limit": size, "limitSize": size, "limitTime": -1, "policy": policy})
@@ -261,8 +261,8 @@ fn backlog_quota(json: Value, set: &mut Policies) -> Answer<()> {
     };
     set.backlog_bytes = Some(u64::try_from(size).map_or(Limit::Unlimited, Limit::Max));
     set.backlog_action = Some(match &*fields.require::<String>("policy")? {
-        "producer_exception" => QuotaAction::Refuse,
-        "consumer_backlog_eviction" => QuotaAction::DropOldest,
+        "producer_exception" => BacklogAction::Refuse,
+        "consumer_backlog_eviction" => BacklogAction::DropOldest,
         other => {
             let advice = format!("use producer_exception or consumer_backlog_eviction, not {other}");
             return Err(unsupported("policy", &advice));

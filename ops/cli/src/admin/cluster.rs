@@ -16,9 +16,11 @@ pub enum ClusterCommand {
     Decommission {
         /// The node's id, from `cluster status`
         node: String,
-        /// Put the node back in service
-        #[arg(long)]
-        undo: bool,
+    },
+    /// Put a decommissioned storage node back in service
+    Recommission {
+        /// The node's id, from `cluster status`
+        node: String,
     },
 }
 
@@ -36,11 +38,11 @@ impl ClusterCommand {
                     format!("region {region} can store")
                 })
             }
-            Self::Decommission { node, undo: false } => {
+            Self::Decommission { node } => {
                 admin.decommission(&node).await?;
                 cx.done("started decommissioning", "node", &node)
             }
-            Self::Decommission { node, undo: true } => {
+            Self::Recommission { node } => {
                 admin.recommission(&node).await?;
                 cx.done("recommissioned", "node", &node)
             }

@@ -3,7 +3,7 @@
 use clap::builder::PossibleValuesParser;
 use geminga_protocol::Region;
 use geminga_protocol::policy::{
-    EffectivePolicies, Limit, Policies, PolicyChange, QuotaAction, UnshippedAction,
+    BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange, UnshippedAction,
 };
 use geminga_protocol::schema::Compatibility;
 
@@ -74,7 +74,7 @@ flags! {
     /// How far a subscription may be behind in one partition
     backlog_bytes "backlog-size" "SIZE": Limit = limit(size), bounded(show_size);
     /// What happens beyond that: refuse or drop-oldest
-    backlog_action "backlog-action" "ACTION": QuotaAction = action, show_action;
+    backlog_action "backlog-action" "ACTION": BacklogAction = action, show_action;
     /// Messages a second that a partition accepts
     publish_messages_per_s "publish-rate" "N": Limit = limit(count), bounded(plain);
     /// Bytes a second that a partition accepts
@@ -129,7 +129,7 @@ pub fn regions(text: &str) -> geminga_protocol::Result<Regions> {
     text.split_terminator(',').map(|name| name.trim().parse()).collect()
 }
 
-fn action(text: &str) -> Result<QuotaAction, &'static str> {
+fn action(text: &str) -> Result<BacklogAction, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "use refuse or drop-oldest")
 }
 
@@ -138,7 +138,7 @@ fn compatibility(text: &str) -> Result<Compatibility, &'static str> {
         .map_err(|_| "use always, never, backward, forward or full, the last three also with -transitive")
 }
 
-fn show_action(action: QuotaAction) -> String {
+fn show_action(action: BacklogAction) -> String {
     super::spelling(&action)
 }
 

@@ -46,7 +46,7 @@ impl RoleCommand {
             }
             Self::Revoke { role, realm, rights } => {
                 // A mistyped name would otherwise look like a success, and leave the real role its rights.
-                let held = admin.grants(realm.as_str()).await?.remove(&role).unwrap_or_default();
+                let held = admin.list_grants(realm.as_str()).await?.remove(&role).unwrap_or_default();
                 let advice = format!("see `geminga role list {}`", realm.as_str());
                 let is_held = rights.iter().any(|right| held.contains(right));
                 anyhow::ensure!(is_held, "role {role:?} was not given that on {realm}: {advice}");
@@ -54,7 +54,7 @@ impl RoleCommand {
                 cx.done("updated", "role", role.as_str())
             }
             Self::List { realm } => {
-                let grants = admin.grants(realm.as_str()).await?;
+                let grants = admin.list_grants(realm.as_str()).await?;
                 let rows =
                     grants.iter().map(|(role, rights)| [role.to_string(), joined(&Vec::from_iter(rights))]);
                 report(cx.json, &grants, || table(["ROLE", "RIGHTS"], rows))
