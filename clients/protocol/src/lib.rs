@@ -1,8 +1,13 @@
 //! Names, ids, the native batch format and the wire protocol of Geminga.
 //!
-//! Applications use this crate through `geminga-client`. Types in [`messaging`] travel as postcard, which
-//! cannot skip a field, so they never change: a new need gets a new method at the end of its service.
-//! Types in [`admin`] and [`policy`] travel as JSON, so they may gain fields that have defaults.
+//! This crate is internal. What it puts on the wire is stable, and of its Rust API only what `geminga-client` and
+//! `geminga-schema` export.
+//!
+//! Arguments and answers travel as postcard, which cannot skip a field, so their structs never change: a new need
+//! gets a new method at the end of its service, or a new variant at the end of its enum. Those wrapped in
+//! [`rpc::Json`], the reports and policies, may gain fields that have defaults. A variant that a client does not
+//! know fails its call, so a server sends a new one only where there is an `Unknown` to read it as, or under a
+//! later version of the [handshake](rpc::handshake).
 
 pub mod access;
 pub mod admin;

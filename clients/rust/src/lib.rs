@@ -30,6 +30,8 @@
 //! Each is generic over a [`Codec`]: [`Bytes`], `String`, or [`Json`] of any serde type. All of them
 //! reconnect and follow partitions by themselves, on the tokio runtime that opened them. An [`Error`] has a
 //! stable [code](Error::code), and a [remedy](Error::remedy) that says what to do next.
+//!
+//! What these pages show is stable. Hidden items serve Geminga's own server and tests, and may change in any release.
 
 pub mod admin;
 mod chunks;
