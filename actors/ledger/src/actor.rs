@@ -41,8 +41,6 @@ pub struct Ledger {
 enum Phase {
     Writing(Box<Writer>),
     Ended(Ending),
-    /// It is closed, and its record says where.
-    Unmeasured,
 }
 
 impl Ledger {
@@ -58,12 +56,6 @@ impl Ledger {
         Self { source, phase: Phase::Writing(Box::new(writer)) }
     }
 
-    /// A reader of a closed ledger. Unless this broker has seen the ledger lately, its first read needs
-    /// the metadata store.
-    pub fn reader(ledgers: Ledgers, id: LedgerId, _: &mut Cx<Self>) -> Self {
-        Self { source: Source::new(ledgers, id, None), phase: Phase::Unmeasured }
-    }
-
     /// A reader of a ledger that was closed with this many entries. It needs no metadata store.
     pub fn sealed(ledgers: Ledgers, id: LedgerId, entries: u64, _: &mut Cx<Self>) -> Self {
         let ending = Ending { committed: entries, failure: None };
@@ -71,18 +63,10 @@ impl Ledger {
     }
 
     /// How many entries are committed.
-    fn length(&self) -> impl Future<Output = Result<u64, LedgerError>> + use<> {
-        let source = self.source.clone();
-        let known = match &self.phase {
-            Phase::Writing(writer) => Some(writer.committed()),
-            Phase::Ended(ending) => Some(ending.committed),
-            Phase::Unmeasured => None,
-        };
-        async move {
-            match known {
-                Some(entries) => Ok(entries),
-                None => source.length().await,
-            }
+    fn length(&self) -> u64 {
+        match &self.phase {
+            Phase::Writing(writer) => writer.committed(),
+            Phase::Ended(ending) => ending.committed,
         }
     }
 }
@@ -95,7 +79,7 @@ impl Actor for Ledger {
         let ending = match (message, &mut self.phase) {
             (Msg::Read(from, bytes_max, reply), _) => {
                 let (source, length) = (self.source.clone(), self.length());
-                cx.spawn(answer(reply, async move { source.read(from, length.await?, bytes_max).await }));
+                cx.spawn(answer(reply, async move { source.read(from, length, bytes_max).await }));
                 None
             }
             (Msg::Append(entries), Phase::Writing(writer)) if !writer.is_closing() => {
@@ -109,12 +93,8 @@ impl Actor for Ledger {
             }
             (Msg::Close(reply), Phase::Writing(writer)) => writer.close(reply, cx),
             (Msg::Writer(message), Phase::Writing(writer)) => writer.handle(message, cx),
-            (Msg::Close(reply), Phase::Ended(Ending { failure: Some(error), .. })) => {
-                drop(reply.send(Err(error.clone())));
-                None
-            }
-            (Msg::Close(reply), _) => {
-                cx.spawn(answer(reply, self.length()));
+            (Msg::Close(reply), Phase::Ended(Ending { committed, failure })) => {
+                drop(reply.send(failure.clone().map_or(Ok(*committed), Err)));
                 None
             }
             // The partition may not have heard of the failure yet.

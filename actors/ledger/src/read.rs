@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::directory::{Directory, RETRY};
-use crate::record::{Record, State};
+use crate::record::Record;
 use crate::{LedgerError, Ledgers};
 
 /// How long a node has before the next is asked as well.
@@ -44,18 +44,6 @@ impl Source {
 
     pub fn set_record(&self, record: Record) -> Arc<Record> {
         self.record.lock().insert(Arc::new(record)).clone()
-    }
-
-    /// The number of entries in a closed ledger.
-    pub async fn length(&self) -> Result<u64, LedgerError> {
-        let record = match self.record().filter(|record| record.tail().is_none()) {
-            Some(record) => record,
-            None => self.reload().await?,
-        };
-        match record.state {
-            State::Closed(entries) => Ok(entries),
-            _ => Err(LedgerError::Invalid(format!("ledger {} is not closed: recover it first", self.id))),
-        }
     }
 
     /// Reads a run from `first`. The entries below `end` must be committed.

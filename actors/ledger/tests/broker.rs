@@ -74,9 +74,9 @@ impl Broker {
         self.ledgers.delete(id, Some(self.guard.clone()), unlink).await
     }
 
-    pub fn reader(&self, id: LedgerId) -> LedgerHandle {
+    pub fn reader(&self, id: LedgerId, entries: u64) -> LedgerHandle {
         let ledgers = self.ledgers.clone();
-        spawn_root("", move |cx| Ledger::reader(ledgers, id, cx)).into()
+        spawn_root("", move |cx| Ledger::sealed(ledgers, id, entries, cx)).into()
     }
 
     pub async fn in_sync(&self, id: LedgerId) -> Vec<String> {

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use geminga_ledger::{Ledger, LedgerConfig, LedgerError};
+use geminga_ledger::{LedgerConfig, LedgerError};
 use geminga_metadata::Reach;
-use geminga_runtime::spawn_root;
 use geminga_storage::StorageNode;
 use tokio::time::Instant;
 
@@ -31,7 +30,7 @@ async fn a_reader_moves_on_from_frozen_nodes_once() {
         (0..3).filter(|at| *at != survivor).for_each(|at| cluster.freeze(at, true));
 
         let started = Instant::now();
-        assert_reads(&broker.reader(id), 5000).await;
+        assert_reads(&broker.reader(id, 5000), 5000).await;
         assert!(started.elapsed() < Duration::from_millis(400));
     }
 }
@@ -46,7 +45,7 @@ async fn the_local_node_is_called_directly_and_read_first() {
         (0..3).for_each(|at| cluster.freeze(at, true));
 
         let started = Instant::now();
-        assert_reads(&broker.reader(id), 10).await;
+        assert_reads(&broker.reader(id, 10), 10).await;
         assert!(started.elapsed() < Duration::from_millis(50));
     }
 }
@@ -61,8 +60,8 @@ async fn closed_ledgers_are_read_during_a_metadata_outage() {
     old.store.set_reach(Reach::CutOff);
     new.store.set_reach(Reach::CutOff);
 
-    assert_reads(&old.reader(id), 3000).await;
-    assert_reads(&spawn_root("", move |cx| Ledger::sealed(new.ledgers, id, 3000, cx)).into(), 3000).await;
+    assert_reads(&old.reader(id, 3000), 3000).await;
+    assert_reads(&new.reader(id, 3000), 3000).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -70,7 +69,7 @@ async fn a_reader_follows_copies_that_repair_has_moved() {
     let mut cluster = Cluster::of(1).await;
     let broker = cluster.broker().await;
     let id = broker.filled(1, 1, 10).await;
-    let reader = broker.reader(id);
+    let reader = broker.reader(id, 10);
     assert_reads(&reader, 10).await;
 
     cluster.add("").await;
@@ -93,13 +92,4 @@ async fn damage_to_the_only_copy_is_an_error_and_is_reported() {
     assert!(matches!(writer.handle.read(0, 1).await, Err(LedgerError::Damaged(_))));
     assert_eq!(cluster.nodes[0].local.status().await.unwrap().damaged, [writer.id]);
     assert_eq!(broker.ledgers.status().await.unwrap().under_replicated[0].ledger, writer.id.0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_open_ledger_has_no_reader_but_its_writer() {
-    let cluster = Cluster::of(1).await;
-    let broker = cluster.broker().await;
-    let mut writer = broker.open(1, 1).await;
-    writer.write(1, 10).await.unwrap();
-    assert!(matches!(broker.reader(writer.id).read(0, 1).await, Err(LedgerError::Invalid(_))));
 }

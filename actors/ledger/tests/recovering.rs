@@ -23,7 +23,7 @@ async fn a_stale_writer_commits_nothing_after_a_takeover() {
         assert_eq!(new.recover(writer.id).await, Ok(20));
         assert_eq!(writer.write(1, 100).await, Err(LedgerError::Fenced));
         assert_eq!(writer.committed(), 20);
-        assert_reads(&new.reader(writer.id), 20).await;
+        assert_reads(&new.reader(writer.id, 20), 20).await;
     }
 }
 
@@ -54,7 +54,7 @@ async fn an_entry_on_one_node_that_is_kept_is_written_back_to_a_quorum() {
     let new = cluster.broker().await;
     assert_eq!(new.recover(writer.id).await, Ok(6));
     cluster.kill(0).await;
-    assert_reads(&new.reader(writer.id), 6).await;
+    assert_reads(&new.reader(writer.id, 6), 6).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,7 +116,7 @@ async fn a_write_back_that_lacks_its_quorum_uses_a_spare() {
 
     let new = cluster.broker().await;
     assert_eq!(new.recover(writer.id).await, Ok(10));
-    assert_reads(&new.reader(writer.id), 10).await;
+    assert_reads(&new.reader(writer.id, 10), 10).await;
     new.healed_within(40).await;
     for at in (0..3).filter(|at| *at != dead) {
         assert!(cluster.holds(at, writer.id, 10).await);
@@ -154,7 +154,8 @@ async fn racing_recoveries_agree() {
         let ((), first, second) = tokio::join!(biased; writing, broker.recover(id), late);
         assert_eq!(first, second);
         assert!(first.clone().unwrap() >= writer.committed());
-        assert_reads(&broker.reader(id), first.unwrap()).await;
+        let entries = first.unwrap();
+        assert_reads(&broker.reader(id, entries), entries).await;
     }
 }
 

@@ -74,7 +74,7 @@ async fn nodes_that_come_back_empty_in_turn_lose_nothing() {
         broker.healed_within(10).await;
         assert_eq!(state_of(&broker, &old).await, StorageNodeState::Left);
     }
-    assert_reads(&broker.reader(closed), 100).await;
+    assert_reads(&broker.reader(closed, 100), 100).await;
     assert_reads(&writer.handle, 60).await;
 }
 
@@ -161,7 +161,7 @@ async fn a_deletion_reaches_live_nodes_at_once_and_a_dead_one_when_it_returns() 
     }
     assert_eq!(broker.keys("linked/").await, 0);
     assert_eq!(broker.recover(ids[0]).await, Err(LedgerError::Deleted));
-    assert_eq!(broker.reader(ids[0]).read(0, 1).await, Err(LedgerError::Deleted));
+    assert_eq!(broker.reader(ids[0], 1).read(0, 1).await, Err(LedgerError::Deleted));
     within(1, "two are told", async || is_empty(&cluster, 0).await && is_empty(&cluster, 1).await).await;
 
     sleep(Duration::from_secs(100)).await;

@@ -79,7 +79,7 @@ async fn check(
         within(10, "it recovers", async || broker.recover(writer.id).await.is_ok()).await;
         let end = broker.recover(writer.id).await.unwrap();
         assert!(lengths.iter().all(|(id, length)| *id != writer.id || *length == end), "recoveries disagree");
-        assert_reads(&broker.reader(writer.id), end).await;
+        assert_reads(&broker.reader(writer.id, end), end).await;
         ends.push(end);
     }
     broker.healed_within(70).await;

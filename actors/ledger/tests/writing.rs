@@ -83,7 +83,7 @@ async fn a_replaced_owner_creates_closes_and_deletes_nothing() {
     assert_eq!(old.recover(open.id).await, Err(LedgerError::Fenced));
     assert_eq!(new.keys("linked/").await, 2);
     assert!(new.open(1, 1).await.id > open.id);
-    assert_reads(&new.reader(closed), 5).await;
+    assert_reads(&new.reader(closed, 5), 5).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -259,7 +259,7 @@ async fn a_full_disk_refuses_data_takes_state_and_resumes_after_a_deletion() {
     let mut state = broker.try_open(LedgerSpec { class: LedgerClass::State, ..spec(1, 1) }).await.unwrap();
     state.write(10, 100).await.unwrap();
     assert_eq!(broker.recover(writer.id).await, Ok(writer.committed()));
-    assert_reads(&broker.reader(writer.id), writer.committed()).await;
+    assert_reads(&broker.reader(writer.id, writer.committed()), writer.committed()).await;
 
     broker.delete(writer.id).await.unwrap();
     within(5, "a ledger opens", async || broker.try_open(spec(1, 1)).await.is_ok()).await;
