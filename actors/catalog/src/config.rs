@@ -87,7 +87,7 @@ pub struct Config {
 
 impl Config {
     /// The prefix of tombstones' keys, which go on with [`Scope::key`].
-    pub const TOMBSTONES: &str = "tombstones/";
+    const TOMBSTONES: &str = "tombstones/";
 
     /// A region's configuration. Changes to it also keep the index of topic ids and queue chores.
     pub fn local(metadata: &Metadata) -> Self {
@@ -100,7 +100,7 @@ impl Config {
     }
 
     /// Whether this is the instance's configuration.
-    pub fn is_global(&self) -> bool {
+    pub(crate) fn is_global(&self) -> bool {
         self.global
     }
 

@@ -40,7 +40,7 @@ pub(crate) struct Lives {
 
 impl Lives {
     /// Makes a transaction depend on the record, and end the lives below `life`.
-    pub fn end_below(&self, life: u64, at: Timestamp, txn: Txn) -> Txn {
+    pub(crate) fn end_below(&self, life: u64, at: Timestamp, txn: Txn) -> Txn {
         let txn = txn.when_at(&self.key, self.revision);
         if life > self.over { txn.put(&self.key, &Ended { lives: life, at }) } else { txn }
     }

@@ -57,7 +57,7 @@ impl Scope {
     }
 
     /// The prefix of its children's keys, if it can have any.
-    pub fn children_prefix(&self) -> Option<String> {
+    pub(crate) fn children_prefix(&self) -> Option<String> {
         match self {
             Self::Tenant(name) => Some(format!("namespaces/{name}/")),
             Self::Namespace(name) => Some(format!("topics/{name}/")),

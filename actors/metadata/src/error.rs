@@ -35,7 +35,8 @@ pub struct OpenError(pub(crate) String);
 
 impl Error {
     /// Whether the call is certain to have changed nothing.
-    pub fn had_no_effect(&self) -> bool {
+    #[cfg(test)]
+    pub(crate) fn had_no_effect(&self) -> bool {
         !matches!(self, Self::Unknown(_))
     }
 

@@ -46,12 +46,7 @@ impl Metadata {
 
     /// The whole of a store.
     pub fn new(store: impl MetadataStore) -> Self {
-        Self::from_shared(Arc::new(store))
-    }
-
-    /// Like [`Metadata::new`], for a store that is chosen at run time.
-    pub fn from_shared(store: Arc<dyn MetadataStore>) -> Self {
-        Self { committer: Arc::new(Committer::new(store)), prefix: "".into() }
+        Self { committer: Arc::new(Committer::new(Arc::new(store))), prefix: "".into() }
     }
 
     /// A new, empty [`MemoryStore`].

@@ -69,7 +69,8 @@ impl Txn {
     }
 
     /// Writes a record that is deleted when the lease ends.
-    pub fn put_leased<T: Record>(self, key: &str, record: &T, lease: LeaseId) -> Self {
+    #[cfg(test)]
+    pub(crate) fn put_leased<T: Record>(self, key: &str, record: &T, lease: LeaseId) -> Self {
         self.put_encoded(key, encode(record), lease)
     }
 

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::{Actor, Cx, Failure};
 
 /// The most connections on one listener. More are closed as they arrive.
-pub const CONNECTIONS_MAX: usize = 10_000;
+const CONNECTIONS_MAX: usize = 10_000;
 /// The most of them that are not admitted yet. The oldest makes room, so that stalled ones keep nobody out.
 pub const WAITING_MAX: usize = 1024;
 /// The longest time from accepting a connection to admitting it.

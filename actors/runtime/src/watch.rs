@@ -101,16 +101,6 @@ impl<T> Receiver<T> {
         self.value.has_changed().map_err(|_| Closed)
     }
 
-    /// Counts the present value as unseen.
-    pub fn mark_changed(&mut self) {
-        self.value.mark_changed();
-    }
-
-    /// Counts the present value as seen.
-    pub fn mark_unchanged(&mut self) {
-        self.value.mark_unchanged();
-    }
-
     /// Waits for an unseen value, and counts it as seen. A sender's last value comes before `Closed`.
     pub async fn changed(&mut self) -> Result<(), Closed> {
         tokio::task::coop::consume_budget().await;
@@ -130,7 +120,7 @@ impl<T> Receiver<T> {
     where
         T: Clone,
     {
-        self.mark_changed();
+        self.value.mark_changed();
         loop {
             self.changed().await?;
             let value = self.borrow_and_update();

@@ -90,7 +90,7 @@ impl Users {
         Ok(Self(users))
     }
 
-    pub fn hash_of(&self, name: &RoleName) -> Option<&Hash> {
+    pub(crate) fn hash_of(&self, name: &RoleName) -> Option<&Hash> {
         self.0.get(name).map(|user| &user.hash)
     }
 }
