@@ -116,6 +116,7 @@ pub struct Route {
 
 /// Who else may publish to a topic while a producer does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum AccessMode {
     /// Any other shared producer.
@@ -259,6 +260,7 @@ pub enum Position {
     Id(MessageId),
     /// A place from which on no stored message was published before this time. It is as early as the index can
     /// tell, so later times may precede it.
+    #[doc(hidden)]
     Until(Timestamp),
 }
 

@@ -30,7 +30,7 @@ impl Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum QuotaAction {
+pub enum BacklogAction {
     /// Publishes are refused until consumers catch up.
     Refuse,
     /// The oldest unacked messages are skipped.
@@ -75,6 +75,7 @@ macro_rules! policies {
         impl EffectivePolicies {
             /// Overrides these with what a nearer level sets.
             #[must_use]
+            #[doc(hidden)]
             pub fn with(self, nearer: &Policies) -> Self {
                 Self { $($name: nearer.$name.clone().unwrap_or(self.$name),)* }
             }
@@ -85,6 +86,7 @@ macro_rules! policies {
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
 
             /// Applies a change, or none of it if it names a policy that does not exist.
+            #[doc(hidden)]
             pub fn apply(&mut self, change: &PolicyChange) -> Result<()> {
                 let unset = |name| change.unset.iter().any(|unset| unset == name);
                 if let Some(name) = change.unset.iter().find(|name| !Self::NAMES.contains(&name.as_str())) {
@@ -129,7 +131,7 @@ policies! {
     /// The most bytes that a subscription may be behind in one partition.
     backlog_bytes: Limit = Limit::Unlimited,
     /// What happens beyond `backlog_bytes`.
-    backlog_action: QuotaAction = QuotaAction::Refuse,
+    backlog_action: BacklogAction = BacklogAction::Refuse,
     /// Messages a second that a partition accepts.
     publish_messages_per_s: Limit = Limit::Unlimited,
     /// Bytes a second that a partition accepts.
@@ -160,6 +162,7 @@ policies! {
 
 impl EffectivePolicies {
     /// Whether what is published in a region is replicated to the topic's others.
+    #[doc(hidden)]
     pub fn is_source(&self, region: &Region) -> bool {
         self.source_regions.is_empty() || self.source_regions.contains(region)
     }

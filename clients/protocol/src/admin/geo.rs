@@ -6,6 +6,7 @@ use crate::{Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct GeoStatus {
     /// The region that answered.
     pub region: Region,
@@ -21,6 +22,7 @@ pub struct GeoStatus {
 
 impl GeoStatus {
     /// That of a region with no global store.
+    #[doc(hidden)]
     pub fn alone(region: Region) -> Self {
         Self {
             region,
@@ -39,6 +41,7 @@ impl GeoStatus {
 
 /// The way from one region to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct LinkStatus {
     /// The region at the far end.
     pub region: Region,
@@ -68,10 +71,14 @@ pub enum LinkState {
     Paused,
     /// The region has been declared lost, and nothing is kept for it.
     Retired,
+    /// A state that a later server has and this build does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 /// One topic on one link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct TopicLag {
     /// Its name.
     pub topic: TopicName,
@@ -86,6 +93,7 @@ pub struct TopicLag {
 
 /// What a region has not confirmed. An age is 0 only if there is nothing that it could be of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Lag {
     /// Messages and chunks. It may count some that name other regions only.
     pub messages: u64,
@@ -107,6 +115,7 @@ impl Lag {
 
     /// The lag of two things together.
     #[must_use]
+    #[doc(hidden)]
     pub fn plus(self, other: Self) -> Self {
         Self {
             messages: self.messages.saturating_add(other.messages),
@@ -120,6 +129,7 @@ impl Lag {
 
 /// One region of the instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct RegionStatus {
     /// Its name.
     pub name: Region,
@@ -159,6 +169,7 @@ pub enum GeoChange {
 
 /// Messages that were removed from this region before another got them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct GapInfo {
     /// Their topic.
     pub topic: TopicName,
