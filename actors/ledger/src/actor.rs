@@ -6,6 +6,7 @@ use futures::FutureExt;
 use geminga_protocol::trace::TraceContext;
 use geminga_runtime::{Actor, Address, Cx, Failure, Reply};
 use geminga_storage::{EntryData, EntryId, LedgerId};
+use tokio::time::Instant;
 
 use crate::read::Source;
 use crate::writer::{Ending, Writer, WriterMsg};
@@ -105,6 +106,12 @@ impl Actor for Ledger {
             self.phase = Phase::Ended(ending);
         }
         Ok(())
+    }
+
+    fn settle(&mut self, cx: &mut Cx<Self>) {
+        if let Phase::Writing(writer) = &mut self.phase {
+            writer.drive(Instant::now(), cx);
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -20,6 +21,8 @@ use crate::{ActorTree, Backoff};
 /// A child that has not failed for this long restarts at once again.
 const FAILURE_MEMORY: Duration = Duration::from_secs(10);
 const RESTART_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
+/// An actor whose mailbox never empties still settles after this many messages.
+pub(crate) const BURST_MAX: usize = 512;
 
 /// Why an actor cannot go on.
 pub type Failure = ractor::ActorProcessingErr;
@@ -41,6 +44,9 @@ pub trait Actor: Send + Sized + 'static {
 
     /// Handles one message.
     fn handle(&mut self, message: Self::Msg, cx: &mut Cx<Self>) -> Result<(), Failure>;
+
+    /// Does once for a burst of messages what their handlers left to it by [`Cx::settle_soon`].
+    fn settle(&mut self, _: &mut Cx<Self>) {}
 }
 
 /// How a child ended.
@@ -62,11 +68,13 @@ enum Mail<M> {
 pub struct Address<M> {
     actor: ActorRef<Mail<M>>,
     tree: ActorTree,
+    /// How many messages are in the mailbox or on their way in, which `ractor` does not tell.
+    unhandled: Arc<AtomicUsize>,
 }
 
 impl<M> Clone for Address<M> {
     fn clone(&self) -> Self {
-        Self { actor: self.actor.clone(), tree: self.tree.clone() }
+        Self { actor: self.actor.clone(), tree: self.tree.clone(), unhandled: self.unhandled.clone() }
     }
 }
 
@@ -85,6 +93,7 @@ impl<M> std::fmt::Debug for Address<M> {
 impl<M: Send + 'static> Address<M> {
     /// Sends a message. If the actor has ended, the message is dropped along with any [`Reply`] in it.
     pub fn send(&self, message: M) {
+        self.unhandled.fetch_add(1, Ordering::Relaxed);
         drop(self.actor.send_message(Mail::Message(message)));
     }
 
@@ -140,12 +149,46 @@ pub struct Cx<A: Actor> {
     children: BTreeMap<ActorId, OnExit<A>>,
     /// For each child that failed lately: its back-off, and the time before which it may not start.
     failures: BTreeMap<(&'static str, String), (Backoff, Instant)>,
+    /// Since it was asked to settle, how many messages it has handled.
+    burst: Option<usize>,
+    /// Whether its last burst had several.
+    busy: bool,
 }
 
 impl<A: Actor> Cx<A> {
     /// This actor's address.
     pub fn address(&self) -> &Address<A::Msg> {
         &self.address
+    }
+
+    /// Has [`Actor::settle`] run after the messages that are waiting.
+    pub fn settle_soon(&mut self) {
+        self.burst.get_or_insert(0);
+    }
+
+    /// Counts a message into the burst, and says whether it is the last.
+    async fn ends_burst(&mut self) -> bool {
+        let Some(length) = self.burst.map(|length| length + 1) else { return false };
+        let is_empty = |address: &Address<A::Msg>| address.unhandled.load(Ordering::Relaxed) == 0;
+        // tokio runs a woken actor next, ahead of the other tasks that have messages for it.
+        if self.busy && length < BURST_MAX && is_empty(&self.address) {
+            tokio::task::yield_now().await;
+        }
+        let is_last = length >= BURST_MAX || is_empty(&self.address);
+        self.burst = (!is_last).then_some(length);
+        if is_last {
+            self.busy = length > 1;
+        }
+        is_last
+    }
+
+    /// Runs a step of the actor. If it fails, the descendants end first.
+    fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<(), Failure>) -> Result<(), Failure> {
+        let done = catch_unwind(AssertUnwindSafe(|| step(self)));
+        if !matches!(done, Ok(Ok(()))) {
+            self.address.tree.kill_descendants();
+        }
+        done.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Runs background work until it finishes or this actor ends. A panic in it fails the actor.
@@ -251,8 +294,8 @@ fn launch<A: Actor>(
     parent: Option<(ActorCell, &ActorTree)>,
 ) -> Address<A::Msg> {
     let (parent, parent_tree) = parent.unzip();
-    let (tree_sender, tree) = oneshot::channel();
-    let life = Life::Unborn { make, not_before, tree };
+    let (address_sender, address) = oneshot::channel();
+    let life = Life::Unborn { make, not_before, address };
     // ractor's names are process-wide, and one process can run several nodes, so actors go unnamed.
     let spawned = match parent {
         Some(parent) => {
@@ -264,12 +307,13 @@ fn launch<A: Actor>(
     let target = actor.clone();
     let inject_panic = Box::new(move || drop(target.send_message(Mail::InjectedPanic)));
     let tree = ActorTree::new(A::KIND, name, actor.get_cell(), inject_panic, parent_tree);
-    drop(tree_sender.send(tree.clone()));
-    Address { actor, tree }
+    let address = Address { actor, tree, unhandled: Arc::default() };
+    drop(address_sender.send(address.clone()));
+    address
 }
 
 enum Life<A: Actor> {
-    Unborn { make: Make<A>, not_before: Option<Instant>, tree: oneshot::Receiver<ActorTree> },
+    Unborn { make: Make<A>, not_before: Option<Instant>, address: oneshot::Receiver<Address<A::Msg>> },
     Alive(A, Cx<A>),
     Ended,
 }
@@ -286,14 +330,13 @@ impl<A: Actor> ractor::Actor for Driver<A> {
     }
 
     // The actor is made here because ractor does not tell a parent of a failure in `pre_start`.
-    async fn post_start(&self, actor: ActorRef<Self::Msg>, life: &mut Life<A>) -> Result<(), Failure> {
-        if let Life::Unborn { make, not_before, tree } = std::mem::replace(life, Life::Ended) {
+    async fn post_start(&self, _: ActorRef<Self::Msg>, life: &mut Life<A>) -> Result<(), Failure> {
+        if let Life::Unborn { make, not_before, address } = std::mem::replace(life, Life::Ended) {
             if let Some(at) = not_before {
                 tokio::time::sleep_until(at).await;
             }
-            let address = Address { actor, tree: tree.await? };
-            let mut cx =
-                Cx { address, tasks: JoinSet::new(), children: BTreeMap::new(), failures: BTreeMap::new() };
+            let (tasks, children, failures, burst, busy) = Default::default();
+            let mut cx = Cx { address: address.await?, tasks, children, failures, burst, busy };
             *life = Life::Alive(make(&mut cx), cx);
         }
         Ok(())
@@ -306,15 +349,21 @@ impl<A: Actor> ractor::Actor for Driver<A> {
         life: &mut Life<A>,
     ) -> Result<(), Failure> {
         let Life::Alive(actor, cx) = life else { return Ok(()) };
-        let handled = catch_unwind(AssertUnwindSafe(|| match mail {
-            Mail::Message(message) => actor.handle(message, cx),
+        cx.step(|cx| match mail {
+            Mail::Message(message) => {
+                cx.address.unhandled.fetch_sub(1, Ordering::Relaxed);
+                actor.handle(message, cx)
+            }
             Mail::TaskPanicked => Err("its background work panicked".into()),
             Mail::InjectedPanic => panic!("injected panic"),
-        }));
-        if !matches!(handled, Ok(Ok(()))) {
-            cx.address.tree.kill_descendants();
+        })?;
+        if cx.ends_burst().await {
+            cx.step(|cx| {
+                actor.settle(cx);
+                Ok(())
+            })?;
         }
-        handled.unwrap_or_else(|panic| resume_unwind(panic))
+        Ok(())
     }
 
     async fn handle_supervisor_evt(

@@ -28,6 +28,8 @@ const FRAME_TIME_MAX: Duration = Duration::from_secs(30);
 const UNWRITTEN_BYTES_MAX: usize = 4 << 20;
 /// What a call costs in memory apart from its frame.
 const CALL_BYTES: usize = 1 << 10;
+/// What a byte of a head that lists payloads stands for: each takes a few there, and hundreds once it is an entry.
+const LISTED_BYTES: usize = 64;
 
 /// What a connection's requests take credit from.
 #[derive(Clone, Debug)]
@@ -61,8 +63,8 @@ where
     let reader = FrameReader::new(read_half, REQUEST_HEAD_BYTES_MAX, SILENCE_MAX);
     let mut requests = pin!(try_unfold(reader, |mut reader| async move {
         let Some(prefix) = reader.prefix().await? else { return io::Result::Ok(None) };
-        let share = if prefix.payload_bytes > 0 { payloads } else { control };
-        let credit = share.take(CALL_BYTES + prefix.head_bytes + prefix.payload_bytes).await;
+        let (share, weight) = if prefix.payload_bytes > 0 { (payloads, LISTED_BYTES) } else { (control, 1) };
+        let credit = share.take(CALL_BYTES + weight * prefix.head_bytes + prefix.payload_bytes).await;
         let (call, request) = timeout(FRAME_TIME_MAX, reader.body(prefix)).await??;
         Ok(Some(((call, request, credit), reader)))
     }));

@@ -31,10 +31,11 @@ mod service {
         /// Attaches a producer. With [`AccessMode::WaitForExclusive`] the answer waits for its turn.
         async fn open_producer(handle: Handle, request: OpenProducer) -> Result<ProducerOpened>;
 
-        /// Stores one batch. Any error but `OUTCOME_UNKNOWN` means that this call stored nothing. After
-        /// any error the handle's later batches are refused with `DETACHED`: attach again under a new
+        /// Stores up to [`PUBLISHES_MAX`] batches, each as an entry of its own, and answers for each in turn.
+        /// Any error but `OUTCOME_UNKNOWN` means that nothing of the batch, or of the call, was stored. After
+        /// a batch's error the handle's later ones are refused with `DETACHED`: attach again under a new
         /// handle, and resend in order.
-        async fn publish(handle: Handle, request: Publish) -> Result<Receipt>;
+        async fn publish(handle: Handle, requests: Vec<Publish>) -> Result<Vec<Result<Receipt>>>;
 
         /// Detaches a producer. With `forget`, its name will never send again, so the broker drops its
         /// deduplication mark.
@@ -83,6 +84,8 @@ mod service {
     }
 }
 
+/// The most batches in one [`Messaging::publish`].
+pub const PUBLISHES_MAX: usize = 64;
 /// The most [`Messaging::receive`] calls that may wait for one consumer.
 pub const RECEIVES_MAX: usize = 8;
 

@@ -245,7 +245,7 @@ pub(super) async fn publish_chunks(region: &TestRegion, chunks: &[(u8, u32)]) {
             traces: Default::default(),
             batch,
         };
-        link.publish(context(), handle, request).await.unwrap().unwrap();
+        link.publish(context(), handle, vec![request]).await.unwrap().unwrap().remove(0).unwrap();
         link.close_producer(context(), handle, false).await.unwrap().unwrap();
     }
 }

@@ -51,7 +51,7 @@ impl Chunker {
             batch: Payload(batch.finish(Compression::None)),
         };
         self.2 += 1;
-        self.0.publish(rpc::context(), Handle(0), request).await.unwrap().unwrap()
+        self.0.publish(rpc::context(), Handle(0), vec![request]).await.unwrap().unwrap().remove(0).unwrap()
     }
 }
 

@@ -47,6 +47,11 @@ use crate::observe::traffic::Meters;
 /// How long a request waits for its partition to load before the client is told to try again.
 const LOAD_WAIT: Duration = Duration::from_secs(10);
 const LOADS_AT_ONCE: usize = 16;
+const REFRESHES_AT_ONCE: usize = 64;
+/// A broker is crowded with more than one loaded partition for each so many bytes of its tail cache.
+const CACHE_BYTES_PER_PARTITION: usize = 16 << 10;
+/// How long a partition that no client uses stays loaded on a crowded broker.
+const CROWDED_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a draining broker waits for the others to learn of it.
 const ANNOUNCE_WAIT: Duration = Duration::from_secs(2);
 
@@ -83,11 +88,12 @@ pub(crate) struct Shared {
     pub ledgers: Ledgers,
     pub budget: Budget,
     pub followers: Arc<dyn Followers>,
-    pub idle_timeout: Duration,
+    idle_timeout: Duration,
     guard: Guard,
     pub cluster: Cluster,
     pub cache: Cache,
     pub loads: Semaphore,
+    pub refreshes: Semaphore,
     /// The partitions that are ready for requests. Each adds and removes itself.
     pub serving: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
     pub traffic: Meters,
@@ -101,6 +107,12 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// How long a partition that no client uses stays loaded.
+    pub fn idle_timeout(&self) -> Duration {
+        let is_crowded = self.serving.lock().len() > self.budget.cache_bytes / CACHE_BYTES_PER_PARTITION;
+        if is_crowded { self.idle_timeout.min(CROWDED_IDLE_TIMEOUT) } else { self.idle_timeout }
+    }
+
     /// A number above all that came before it.
     pub fn next_id(&self) -> u64 {
         self.ids.fetch_add(1, Ordering::Relaxed)
@@ -142,6 +154,7 @@ impl Broker {
             ),
             cache: Cache::new(budget.cache_bytes),
             loads: Semaphore::new(LOADS_AT_ONCE),
+            refreshes: Semaphore::new(REFRESHES_AT_ONCE),
             serving: Mutex::default(),
             traffic: Meters::default(),
             backlogs: Register::default(),

@@ -1,5 +1,7 @@
 //! An attached producer.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
@@ -39,7 +41,7 @@ impl Producer {
     pub fn publish(
         &self,
         mut request: Publish,
-        credit: Credit,
+        credit: Arc<Credit>,
     ) -> impl Future<Output = Result<Receipt>> + use<> {
         let (producer, turn, acks) = (self.id, request.turn, request.acks);
         let copies = Copies::wanted(&self.partition, &request);
@@ -78,7 +80,7 @@ impl Producer {
                 turn,
                 entry,
                 early: false,
-                credit,
+                credit: credit.into(),
                 reply,
             }))
         };

@@ -30,7 +30,7 @@ pub(crate) use translate::Translator;
 pub(crate) use window::Window;
 
 /// The most that one read returns, apart from its last entry.
-pub(crate) const READ_BYTES_MAX: usize = 2 << 20;
+pub(crate) const READ_BYTES_MAX: usize = 4 << 20;
 /// How many places where a read ended are remembered, to spare the next read a search.
 const HINTS_MAX: usize = 64;
 

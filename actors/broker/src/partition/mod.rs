@@ -117,6 +117,12 @@ impl Actor for PartitionActor {
         }
         Ok(())
     }
+
+    fn settle(&mut self, cx: &mut Cx) {
+        if let Phase::Loaded(partition) = &mut self.0 {
+            partition.advance_writes(cx);
+        }
+    }
 }
 
 /// A loaded partition. The files beside this one each add the methods of one job.

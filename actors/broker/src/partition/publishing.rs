@@ -1,5 +1,7 @@
 //! Lets producers and their batches in: access, rate limits and the backlog quota.
 
+use std::sync::Arc;
+
 use geminga_entry::Entry;
 use geminga_protocol::messaging::{AccessMode, OpenProducer, ProducerOpened, Receipt};
 use geminga_protocol::policy::BacklogAction;
@@ -19,7 +21,7 @@ pub(crate) struct Publication {
     /// A batch that was found wrong still comes here, to halt its producer.
     pub entry: Result<Entry>,
     pub early: bool,
-    pub credit: Credit,
+    pub credit: Arc<Credit>,
     pub reply: Reply<Result<Receipt>>,
 }
 
@@ -89,7 +91,7 @@ impl Partition {
             Ok(Box::new(entry))
         });
         match admitted {
-            Ok(entry) => self.write(Write::Publish { producer, entry, early, credit, reply }, cx),
+            Ok(entry) => self.write_soon(Write::Publish { producer, entry, early, credit, reply }, cx),
             Err(error) => {
                 self.access.halt(producer);
                 drop(reply.send(Err(error)));

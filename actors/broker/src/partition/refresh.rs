@@ -1,6 +1,7 @@
 //! Brings a partition in line with the metadata store: its owner, its topic and its subscriptions.
 //!
-//! One refresh runs at a time, so an older reading is never applied over a newer one.
+//! One refresh runs at a time, so an older reading is never applied over a newer one. All of a broker's
+//! partitions can be told at once, so refreshes that nobody waits for take turns, or they would swamp the store.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use geminga_catalog::{Ended, Registration, Topic};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Offset, Result, SubscriptionName};
 use geminga_runtime::Failure;
+use tokio::sync::oneshot;
 
 use super::store::Store;
 use super::{Cx, Partition, PartitionMsg};
@@ -23,6 +25,8 @@ type Waiter = Box<dyn FnOnce(&mut Partition, Result<()>, &mut Cx) + Send>;
 pub(super) struct Refresh {
     running: Option<Vec<Waiter>>,
     next: Option<Vec<Waiter>>,
+    /// Dropping this lets the running one go without a turn.
+    unhurried: Option<oneshot::Sender<()>>,
 }
 
 pub(crate) enum Reading {
@@ -47,7 +51,23 @@ impl Partition {
             let known =
                 self.state.subscriptions.iter().map(|(id, state)| (*id, state.name.clone())).collect();
             let reading = read(self.store.clone(), self.log.clone(), known);
-            cx.run(async { PartitionMsg::Refreshed(reading.await) });
+            let (shared, (unhurried, hurried)) = (self.shared.clone(), oneshot::channel());
+            self.refresh.unhurried = Some(unhurried);
+            cx.run(async move {
+                let _turn = tokio::select! {
+                    biased;
+                    _ = hurried => None,
+                    turn = shared.refreshes.acquire() => turn.ok(),
+                };
+                PartitionMsg::Refreshed(reading.await)
+            });
+        }
+        if [&self.refresh.running, &self.refresh.next]
+            .into_iter()
+            .flatten()
+            .any(|waiters| !waiters.is_empty())
+        {
+            self.refresh.unhurried = None;
         }
     }
 

@@ -184,8 +184,9 @@ impl Partition {
     }
 
     fn is_idle(&self) -> bool {
-        let unused = match *self.handle.0.last_used.lock() {
-            Some(used) => Instant::now() >= used + self.shared.idle_timeout,
+        let last_used = *self.handle.0.last_used.lock();
+        let unused = match last_used {
+            Some(used) => Instant::now() >= used + self.shared.idle_timeout(),
             None => self.upkeeps >= WOKEN_UPKEEPS,
         };
         let index = self.log.index.read();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use geminga_entry::Entry;
-use geminga_ledger::LedgerId;
+use geminga_ledger::{EntryData, LedgerId};
 use geminga_protocol::messaging::Receipt;
 use geminga_protocol::{Error, Result, Timestamp};
 use geminga_runtime::{Credit, Reply};
@@ -27,7 +27,7 @@ pub(super) enum Write {
         producer: ProducerId,
         entry: Box<Entry>,
         early: bool,
-        credit: Credit,
+        credit: Arc<Credit>,
         reply: Reply<Result<Receipt>>,
     },
     Replicate(Vec<Replicated>, Credit, Reply<Result<()>>),
@@ -46,7 +46,7 @@ struct Pending {
     /// How many entries the open ledger has with this write's.
     until: u64,
     then: Then,
-    _credit: Credit,
+    _credit: Arc<Credit>,
 }
 
 /// Both queues are bounded by the credit that their writes hold.
@@ -81,6 +81,12 @@ impl Partition {
         self.advance_writes(cx);
     }
 
+    /// Like [`Self::write`], and those of one burst reach the ledger together.
+    pub(super) fn write_soon(&mut self, write: Write, cx: &mut Cx) {
+        self.writer.waiting.push_back(write);
+        cx.settle_soon();
+    }
+
     pub(super) fn after_writes(
         &mut self,
         cx: &mut Cx,
@@ -109,11 +115,14 @@ impl Partition {
             Some(_) => !matches!(self.writer.successor, Successor::Ready(..)),
             None => !self.persistent,
         };
-        let now = self.shared.env.clock.now();
+        let (now, mut encoded) = (self.shared.env.clock.now(), Vec::new());
         while let Some(write) =
             self.writer.waiting.pop_front_if(|write| open || matches!(write, Write::Barrier(_)))
         {
-            self.sequence(write, now, cx);
+            self.sequence(write, now, &mut encoded, cx);
+        }
+        if let Some(ledger) = self.writer.ledger.as_ref().filter(|_| !encoded.is_empty()) {
+            ledger.handle.append(encoded);
         }
         if !self.persistent {
             self.commit(self.writer.uncommitted.len(), cx);
@@ -130,10 +139,11 @@ impl Partition {
         }
     }
 
-    fn sequence(&mut self, write: Write, now: Timestamp, cx: &mut Cx) {
+    /// Gives a write its place, and adds what the open ledger is to get to `encoded`.
+    fn sequence(&mut self, write: Write, now: Timestamp, encoded: &mut Vec<EntryData>, cx: &mut Cx) {
         let sequencer = &mut self.writer.sequencer;
         let (entries, then, credit) = match write {
-            Write::Barrier(barrier) => (Vec::new(), Then::Run(barrier), Credit::default()),
+            Write::Barrier(barrier) => (Vec::new(), Then::Run(barrier), Arc::default()),
             Write::Publish { producer, mut entry, early, credit, reply } => {
                 let count = entry.envelope.count;
                 entry.envelope.producer_epoch = self.access.epoch().number;
@@ -168,19 +178,18 @@ impl Partition {
                 let result = entries.into_iter().try_for_each(|Replicated { follows, entry }| {
                     sequencer.replicate(entry, follows, now).map(|entry| placed.extend(entry))
                 });
-                (placed, Then::Answer(reply, result), credit)
+                (placed, Then::Answer(reply, result), credit.into())
             }
         };
         if let Some(ledger) = self.writer.ledger.as_mut().filter(|_| !entries.is_empty()) {
-            let encoded: Vec<_> = entries.iter().map(Entry::encode).collect();
             if self.handle.is_tracing() {
                 let traced =
                     (ledger.entries..).zip(&entries).filter_map(|(id, it)| Some((id, it.envelope.trace?)));
                 traced.for_each(|(id, parent)| ledger.handle.trace(id, parent));
             }
-            ledger.entries += encoded.len() as u64;
-            ledger.bytes += encoded.iter().map(|data| data.len() as u64).sum::<u64>();
-            ledger.handle.append(encoded);
+            ledger.entries += entries.len() as u64;
+            encoded
+                .extend(entries.iter().map(Entry::encode).inspect(|data| ledger.bytes += data.len() as u64));
         }
         self.writer.uncommitted.extend(entries.into_iter().map(Arc::new));
         self.writer.pending.push_back(Pending { until: self.writer.entries(), then, _credit: credit });

@@ -21,7 +21,8 @@ use crate::log::{Log, Page, Read};
 use crate::offsets::OffsetSet;
 use crate::state::{Cursor, CursorChange};
 
-const READ_BYTES: usize = 1 << 20;
+/// The size of a read, which grows to an eighth of what was read lately: a disk serves large reads much faster.
+const READ_BYTES_MIN: usize = 1 << 20;
 /// Offsets that are read again tend to lie apart.
 const REREAD_BYTES: usize = 128 << 10;
 /// The most that one answer to a consumer carries, apart from its last entry.
@@ -96,8 +97,12 @@ pub(crate) struct Subscription {
     /// Where the compacted view ended when the consumers began to read it.
     view_end: Offset,
     reading: bool,
+    /// How much it has read, halved at each upkeep.
+    read_lately_bytes: usize,
     read_backoff: Backoff,
     alarm: Alarm,
+    /// Those who wait for the dispatcher's changes, which the partition has yet to be given.
+    waiters: Vec<Durable>,
 }
 
 impl Subscription {
@@ -114,8 +119,10 @@ impl Subscription {
             page_used: false,
             view_end: Offset::MAX,
             reading: false,
+            read_lately_bytes: 0,
             read_backoff: Backoff::default(),
             alarm: Alarm::default(),
+            waiters: Vec::new(),
         }
     }
 
@@ -171,7 +178,10 @@ impl Subscription {
                 return Some(answer(reply, Credit::default()));
             }
             SubscriptionMsg::SkipTo(offset) => dispatcher.skip((dispatcher.cursor().floor()..offset).into()),
-            SubscriptionMsg::Describe(reply) => drop(reply.send(self.describe())),
+            SubscriptionMsg::Describe(reply) => {
+                self.settle(cx);
+                drop(reply.send(self.describe()));
+            }
             SubscriptionMsg::Policies(policies) => dispatcher.set_policies(&policies),
             SubscriptionMsg::Grew => {}
             SubscriptionMsg::Due(offsets) => dispatcher.wake(&offsets),
@@ -179,6 +189,7 @@ impl Subscription {
                 // A page that nobody takes from would keep its credit from other readers.
                 self.page.take_if(|_| !self.page_used);
                 self.page_used = false;
+                self.read_lately_bytes /= 2;
                 dispatcher.tick(self.log.range().end, &self.log.origin, now);
                 self.detach_stalled(now);
             }
@@ -188,6 +199,7 @@ impl Subscription {
             }
             SubscriptionMsg::Read(Ok(page)) => {
                 self.view_end = page.view_end.unwrap_or(self.view_end);
+                self.read_lately_bytes += page.bytes;
                 (self.page, self.reading) = (Some(page), false);
                 self.read_backoff.reset();
             }
@@ -230,7 +242,8 @@ impl Subscription {
             }
             self.page = None;
             if !std::mem::replace(&mut self.reading, true) {
-                let bytes_max = if self.dispatcher.has_read(from) { REREAD_BYTES } else { READ_BYTES };
+                let onward = (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN);
+                let bytes_max = if self.dispatcher.has_read(from) { REREAD_BYTES } else { onward };
                 let (log, reads) = (self.log.clone(), self.reads.clone());
                 cx.run(async move {
                     SubscriptionMsg::Read(log.read(Read { from, bytes_max, compacted }, &reads).await)
@@ -282,19 +295,34 @@ impl Actor for Subscription {
     const KIND: &'static str = "subscription";
 
     fn handle(&mut self, message: SubscriptionMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
+        use SubscriptionMsg::{Ack, Flow, Grew, Receive};
+        let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Receive(..));
+        let durable = self.apply(message, self.clock.now(), cx);
+        self.waiters.extend(durable);
+        if comes_in_bursts {
+            cx.settle_soon()
+        } else {
+            self.settle(cx)
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, cx: &mut Cx<Self>) {
         let now = self.clock.now();
-        let durable = self.apply(message, now, cx);
         self.dispatch(now, cx);
         while self.answer_receivers() {
             self.dispatch(now, cx);
         }
         self.alarm.set(self.dispatcher.next_deadline(now), now, SubscriptionMsg::Deadline, cx);
         // An ack that changes nothing still waits: the ack that it repeats may not be durable yet.
-        let changes = self.dispatcher.take_changes();
-        if !changes.is_empty() || durable.is_some() {
-            (self.persist)(changes, durable);
+        let (changes, waiters) = (self.dispatcher.take_changes(), std::mem::take(&mut self.waiters));
+        if !waiters.is_empty() {
+            let tell =
+                move |result: Result<()>| waiters.into_iter().for_each(|waiter| waiter(result.clone()));
+            (self.persist)(changes, Some(Box::new(tell)));
+        } else if !changes.is_empty() {
+            (self.persist)(changes, None);
         }
-        Ok(())
     }
 }
 

@@ -146,11 +146,15 @@ impl Writer {
 
     pub fn handle(&mut self, message: WriterMsg, cx: &mut Cx<Ledger>) -> Option<Ending> {
         let now = Instant::now();
+        if !matches!(message, WriterMsg::Answered(_, Ok(()))) {
+            // What has been confirmed counts before anything that may change the ensemble or end the ledger.
+            self.commit(now);
+        }
         let result = match message {
             WriterMsg::Answered(lane, _) if !self.lanes.is_current(lane) => return None,
             WriterMsg::Answered(lane, Ok(())) => {
                 self.quorum.answered(lane.node, Ok(()), now);
-                self.drive(now, cx);
+                cx.settle_soon();
                 return None;
             }
             WriterMsg::Answered(lane, Err(error)) => self.refused(lane.node, error, now),
@@ -191,7 +195,7 @@ impl Writer {
     }
 
     /// Commits, sends and closes as far as it can.
-    fn drive(&mut self, now: Instant, cx: &mut Cx<Ledger>) {
+    pub fn drive(&mut self, now: Instant, cx: &mut Cx<Ledger>) {
         self.commit(now);
         let committed = self.committed().checked_sub(1);
         let class = match self.spec.class {

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_protocol::messaging::{
-    Handle, Instance, MessagingClient, OpenProducer, ProducerOpened, Publish, Receipt,
+    Handle, Instance, MessagingClient, OpenProducer, PUBLISHES_MAX, ProducerOpened, Publish, Receipt,
 };
 use geminga_protocol::rpc::{self, Payload, context};
 use tokio::sync::Notify;
@@ -26,6 +26,8 @@ use crate::{AccessMode, Acks, Error, ErrorCode, Origin, Result};
 const CHECK: Duration = Duration::from_millis(100);
 /// Only a publish learns that its partition has moved, so an idle exclusive producer attaches anew this often.
 const RENEW: Duration = Duration::from_secs(2);
+/// Batches that are ready together share a call until they come to this much.
+const CALL_BYTES: usize = 64 << 10;
 
 /// A handle at a broker, which is closed when this is dropped.
 pub(super) struct Attachment {
@@ -94,7 +96,8 @@ pub(super) struct Sender {
     /// The highest sequence that no batch still to be sent has.
     spent_sequence: Option<u64>,
     outbox: Outbox<Ticket>,
-    answers: FuturesOrdered<BoxFuture<'static, Result<Receipt>>>,
+    /// For each call, one for each of its batches.
+    answers: FuturesOrdered<BoxFuture<'static, Vec<Result<Receipt>>>>,
     backoff: Backoff,
     /// When the broker last showed that the attachment stands.
     heard: Instant,
@@ -157,7 +160,7 @@ impl Sender {
             let timer = timer.into_iter().flatten().min();
             tokio::select! {
                 biased;
-                Some(answer) = self.answers.next() => self.answered(answer),
+                Some(answers) = self.answers.next() => self.answered(answers),
                 () = self.wake.notified() => {}
                 () = cluster.left(stay), if handover_end.is_none() => {}
                 () = sleep_until(timer) => {}
@@ -211,25 +214,46 @@ impl Sender {
     }
 
     fn transmit(&mut self) {
+        let (mut requests, mut bytes) = (Vec::new(), 0);
         while let Some((request, ticket)) = self.outbox.transmit() {
             if let (Acks::None, Some(slot)) = (request.acks, &ticket.slot) {
                 slot.fill(Ok(Receipt::Accepted));
             }
-            let (link, handle) = (self.attachment.link.clone(), self.attachment.handle);
-            let call = async move { answer(link.publish(context(), handle, request).await) };
-            self.answers.push_back(rpc::start(call).boxed());
+            bytes += request.batch.0.len();
+            if !requests.is_empty() && (bytes > CALL_BYTES || requests.len() == PUBLISHES_MAX) {
+                self.call(std::mem::take(&mut requests));
+                bytes = request.batch.0.len();
+            }
+            requests.push(request);
+        }
+        if !requests.is_empty() {
+            self.call(requests);
         }
     }
 
-    fn answered(&mut self, answer: Result<Receipt>) {
+    fn call(&mut self, requests: Vec<Publish>) {
+        let (link, handle, count) = (self.attachment.link.clone(), self.attachment.handle, requests.len());
+        let call = async move {
+            match answer(link.publish(context(), handle, requests).await) {
+                Ok(answers) if answers.len() == count => answers,
+                Ok(_) => vec![Err(Error::new(ErrorCode::OUTCOME_UNKNOWN, "the broker miscounted")); count],
+                Err(error) => vec![Err(error); count],
+            }
+        };
+        self.answers.push_back(rpc::start(call).boxed());
+    }
+
+    fn answered(&mut self, answers: Vec<Result<Receipt>>) {
         let now = Instant::now();
-        if let Some((ticket, receipt)) = self.outbox.answer(answer, now) {
-            self.heard = now;
-            self.spend(&ticket);
-            self.backoff.reset();
-            self.shared.queue.lock().confirm(self.partition, ticket, receipt);
-            self.shared.progress.notify_waiters();
+        for answer in answers {
+            if let Some((ticket, receipt)) = self.outbox.answer(answer, now) {
+                self.heard = now;
+                self.spend(&ticket);
+                self.backoff.reset();
+                self.shared.queue.lock().confirm(self.partition, ticket, receipt);
+            }
         }
+        self.shared.progress.notify_waiters();
     }
 
     async fn reattach(&mut self) {

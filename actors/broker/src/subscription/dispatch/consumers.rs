@@ -9,11 +9,11 @@ use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::{Offset, Timestamp};
 
 use crate::Dispatched;
-use crate::log::Page;
+use crate::log::{Page, READ_BYTES_MAX};
 use crate::offsets::OffsetSet;
 
-/// Dispatch to a consumer pauses while its outbox keeps this much memory alive.
-const OUTBOX_BYTES_MAX: usize = 4 << 20;
+/// Dispatch to a consumer pauses while its outbox keeps this much memory alive, which is more than any one page.
+const OUTBOX_BYTES_MAX: usize = READ_BYTES_MAX + (1 << 20);
 /// What one range of a delivery costs, in memory and in a frame.
 const RANGE_BYTES: usize = 24;
 
