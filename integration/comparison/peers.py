@@ -21,7 +21,7 @@ def publish(geminga: Geminga, iggy: Iggy, rounds: int, size: int) -> Iterator[Li
             return {"rate": rate(server.bench("producer", load, size, AMOUNT // size))}
 
     batch = 1000 if size >= 1024 else 10_000
-    loads = [Load(4, batch), Load(8, batch), Load(16, batch), Load(8, 4 * batch), Load(32, batch)]
+    loads = [Load(4, batch), Load(8, batch), Load(16, batch), Load(32, batch), Load(64, batch)]
     trials = {
         "Geminga": best("Geminga", SHAPES, lambda shape: publishing(geminga, f"--size {size} {shape}")),
         "Iggy": best("Iggy", loads, theirs),
@@ -59,7 +59,7 @@ def backlog(geminga: Geminga, iggy: Iggy, rounds: int) -> Iterator[Line]:
             return {"rate": rate(server.bench("consumer", load, 1024, AMOUNT // 1024))}
 
     shapes = ["--partitions 1", "--partitions 4", "--partitions 4 --consumers 2"]
-    loads = [Load(2, 1000), Load(4, 1000), Load(8, 1000), Load(4, 4000)]
+    loads = [Load(1, 1000), Load(2, 500), Load(2, 1000), Load(4, 1000)]
     trials = {"Geminga": best("Geminga", shapes, ours), "Iggy": best("Iggy", loads, theirs)}
     here, peer = alternate(rounds, trials).values()
     yield Line("Read and ack a backlog", "/s", here["rate"], True, 1, ("Iggy", peer["rate"]))

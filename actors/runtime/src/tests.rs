@@ -101,6 +101,40 @@ async fn a_part_is_capped_and_draws_on_its_share() {
     assert_eq!(share.used(), 0);
 }
 
+/// Tells, each time that it settles, how many messages it has had.
+struct Counter(usize, mpsc::Sender<usize>);
+
+impl Actor for Counter {
+    /// Whether to ask to settle.
+    type Msg = bool;
+    const KIND: &'static str = "counter";
+
+    fn handle(&mut self, asks: bool, cx: &mut Cx<Self>) -> Result<(), Failure> {
+        self.0 += 1;
+        if asks {
+            cx.settle_soon();
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, _: &mut Cx<Self>) {
+        self.1.try_send(self.0).unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_actor_settles_once_for_a_burst_however_it_ends_and_within_a_bound() {
+    use crate::actor::BURST_MAX;
+    let (settled, mut counts) = mpsc::channel(16);
+    let counter = spawn_root("counter", |_| Counter(0, settled));
+    [false, true, true, false].into_iter().for_each(|asks| counter.send(asks));
+    assert_eq!(counts.recv().await, Some(4));
+    (0..BURST_MAX + 10).for_each(|_| counter.send(true));
+    assert_eq!([counts.recv().await, counts.recv().await], [Some(4 + BURST_MAX), Some(14 + BURST_MAX)]);
+    counter.send(false);
+    assert!(tokio::time::timeout(Duration::from_secs(1), counts.recv()).await.is_err(), "nothing asked");
+}
+
 #[test]
 fn a_back_off_doubles_to_its_cap_and_starts_over() {
     let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(3));

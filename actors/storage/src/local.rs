@@ -20,6 +20,8 @@ use crate::{
 
 /// The most reads that are on the disk at once.
 const READS_MAX: usize = 8;
+/// A read of this size is taken to be catching up, and gives way to writes.
+const BULK_BYTES_MIN: usize = 512 << 10;
 
 /// A [`StorageNode`] in this process. It stays valid while its actors fail and restart.
 #[derive(Clone)]
@@ -99,6 +101,9 @@ impl StorageNode for LocalNode {
             log.check_running()?;
             if let Some(outcome) = log.lacks(&read)? {
                 return Ok(outcome);
+            }
+            if read.bytes_max >= BULK_BYTES_MIN && !read.fence {
+                log.priority.give_way().await;
             }
             let _turn = reads.acquire().await;
             log.job(|log| async move { log.read(read).await }).await

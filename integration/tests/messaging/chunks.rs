@@ -37,6 +37,18 @@ impl Chunker {
     }
 
     pub async fn send(&mut self, index: u32) -> Receipt {
+        let request = self.request(index);
+        self.call(vec![request]).await.unwrap().remove(0).unwrap()
+    }
+
+    async fn call(
+        &self,
+        requests: Vec<Publish>,
+    ) -> geminga_client::Result<Vec<geminga_client::Result<Receipt>>> {
+        self.0.publish(rpc::context(), Handle(0), requests).await.unwrap()
+    }
+
+    fn request(&mut self, index: u32) -> Publish {
         let mut batch = BatchBuilder::with_capacity(0);
         let value = if index == 0 { " ".into() } else { self.1.to_string() };
         batch.push(&Draft { value: Some(value.as_bytes()), ..Draft::default() });
@@ -51,8 +63,23 @@ impl Chunker {
             batch: Payload(batch.finish(Compression::None)),
         };
         self.2 += 1;
-        self.0.publish(rpc::context(), Handle(0), vec![request]).await.unwrap().unwrap().remove(0).unwrap()
+        request
     }
+}
+
+#[tokio::test]
+async fn a_call_of_several_batches_stores_those_before_its_first_bad_one() {
+    let rig = Rig::start(false).await;
+    let mut chunker = Chunker::open(&rig.region.url(), 7).await;
+    let requests = Vec::from([0, 1, 2, 0].map(|index| chunker.request(index)));
+    let too_many = chunker.call(vec![requests[0].clone(); PUBLISHES_MAX + 1]).await;
+    assert_eq!(too_many.unwrap_err().code(), ErrorCode::INVALID);
+
+    let answers = chunker.call(requests).await.unwrap();
+    let codes: Vec<_> =
+        answers.iter().map(|answer| answer.as_ref().err().map(|error| error.code())).collect();
+    assert_eq!(codes, [None, None, Some(ErrorCode::INVALID), Some(ErrorCode::DETACHED)]);
+    assert_eq!(rig.read().await, [" 7"]);
 }
 
 /// Stores the first chunks of messages 1 to 3, and then their last.

@@ -261,6 +261,26 @@ rule! {
 }
 
 #[tokio::test]
+async fn a_crowded_broker_unloads_idle_partitions_early_and_keeps_those_in_use() {
+    // This much memory is crowded by more than 20 partitions.
+    let region = TestRegion::start_with(|config| {
+        (config.memory_bytes, config.idle_timeout) = (2 << 20, Duration::from_secs(3600));
+    })
+    .await;
+    let client = region.client().await;
+    let rig = Rig { admin: client.admin(), client, region, kills: false };
+    let in_use = rig.client.producer::<String>("used").open().await.unwrap();
+    let loaded = || rig.region.node().tree().walk().into_iter().filter(|actor| actor.kind() == "partition");
+    let used = loaded().next().unwrap();
+    rig.create(40, |_| {}).await;
+    rig.singly(0..40).await;
+    eventually("the crowd is gone", async || (loaded().count() <= 20).then_some(())).await;
+    assert!(loaded().any(|actor| actor == used));
+    assert_eq!(rig.read().await.len(), 40);
+    in_use.close().await.unwrap();
+}
+
+#[tokio::test]
 async fn an_idle_partition_is_unloaded_and_wakes_for_its_retention() {
     let region = TestRegion::start_with(|config| config.idle_timeout = Duration::ZERO).await;
     let client = region.client().await;

@@ -3,15 +3,16 @@
 //! To stay cheap, a short run of messages to one partition shares one reading of the clock and waits on its
 //! last confirmation. That can only overstate a latency.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use geminga_client::{Confirmation, Producer};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -45,6 +46,7 @@ impl Schedule {
 }
 
 struct Run {
+    producer: usize,
     indexes: Range<u64>,
     /// The time before the first was queued.
     began_ns: u64,
@@ -143,7 +145,7 @@ impl Team {
                 }
                 let first = run.map_or(index, |run| run.indexes.start);
                 index += 1;
-                run = Some(Run { indexes: first..index, began_ns: now_ns, last });
+                run = Some(Run { producer, indexes: first..index, began_ns: now_ns, last });
             }
             match run {
                 Some(run) => {
@@ -161,28 +163,40 @@ impl Team {
     }
 }
 
+/// A producer's runs to one partition are confirmed in order, so only the oldest of each is awaited.
 async fn record(load: &Load, schedule: Option<Schedule>, mut queued: mpsc::Receiver<Run>) -> Result<Tally> {
-    let (mut tally, mut waiting) = (Tally::default(), FuturesUnordered::new());
+    let (mut tally, mut oldest) = (Tally::default(), FuturesUnordered::new());
+    let mut lanes = BTreeMap::<(usize, u32), VecDeque<Run>>::new();
+    let watch = |lane, run: &Run| run.last.observer().map(move |_| lane);
     loop {
-        let (outcome, indexes, began_ns) = tokio::select! {
+        let lane = tokio::select! {
             biased;
-            Some(ended) = waiting.next() => ended,
-            Some(Run { indexes, began_ns, last }) = queued.recv() => {
-                waiting.push(async move { (last.await, indexes, began_ns) });
+            Some(lane) = oldest.next() => lane,
+            Some(run) = queued.recv() => {
+                let lane = (run.producer, run.last.partition());
+                let runs = lanes.entry(lane).or_default();
+                oldest.extend(runs.is_empty().then(|| watch(lane, &run)));
+                runs.push_back(run);
                 continue;
             }
             else => return Ok(tally),
         };
-        outcome?;
-        let messages = indexes.end - indexes.start;
+        let runs = lanes.entry(lane).or_default();
+        // Counted before the clock is read, so that none is given a time before its confirmation.
+        let ended =
+            runs.iter().map_while(|run| run.last.outcome()).try_fold(0, |count, it| it.map(|_| count + 1))?;
         tally.last_ns = load.now_ns();
-        load.progress.published.fetch_add(messages, Relaxed);
-        match schedule {
-            Some(schedule) => {
-                indexes.for_each(|index| tally.latencies.record(schedule.due_ns(index), tally.last_ns, 1))
+        for Run { indexes, began_ns, .. } in runs.drain(..ended) {
+            let messages = indexes.end - indexes.start;
+            load.progress.published.fetch_add(messages, Relaxed);
+            match schedule {
+                Some(schedule) => {
+                    indexes.for_each(|index| tally.latencies.record(schedule.due_ns(index), tally.last_ns, 1))
+                }
+                None => tally.latencies.record(began_ns, tally.last_ns, messages),
             }
-            None => tally.latencies.record(began_ns, tally.last_ns, messages),
         }
+        oldest.extend(runs.front().map(|run| watch(lane, run)));
     }
 }
 

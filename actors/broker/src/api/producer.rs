@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::future::join_all;
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
 use geminga_protocol::trace::Parents;
 use geminga_protocol::{ClientName, Error, ErrorCode, Result, batch};
 use geminga_runtime::Credit;
+use tokio::sync::oneshot;
 
 use super::PartitionHandle;
 use super::copies::Copies;
@@ -36,13 +38,25 @@ impl Producer {
         Ok((producer, opened))
     }
 
-    /// Stores a batch. It is queued by the call itself, so calls may be pipelined. `credit` is held until
-    /// the batch is committed, whatever its ack level.
+    /// Stores batches, and answers for each. They are queued by the call itself, so calls may be pipelined.
+    /// `credit` is held until the last is committed, whatever its ack level.
     pub fn publish(
+        &self,
+        requests: Vec<Publish>,
+        credit: Credit,
+    ) -> impl Future<Output = Vec<Result<Receipt>>> + use<> {
+        let credit = Arc::new(credit);
+        let (publications, answers): (_, Vec<_>) =
+            requests.into_iter().map(|request| self.prepare(request, credit.clone())).unzip();
+        self.partition.0.address.send(PartitionMsg::Publish(publications));
+        join_all(answers)
+    }
+
+    fn prepare(
         &self,
         mut request: Publish,
         credit: Arc<Credit>,
-    ) -> impl Future<Output = Result<Receipt>> + use<> {
+    ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
         let (producer, turn, acks) = (self.id, request.turn, request.acks);
         let copies = Copies::wanted(&self.partition, &request);
         let traces = std::mem::take(&mut request.traces);
@@ -50,18 +64,18 @@ impl Producer {
         let publishing = self.partition.publishing(&mut entry, &traces);
         let count = entry.as_ref().map_or(0, |entry| entry.envelope.count);
         let early = matches!(acks, Acks::None | Acks::Leader);
-        let publish = move |reply| {
-            PartitionMsg::Publish(Box::new(Publication { producer, turn, entry, early, credit, reply }))
-        };
-        let answer = self.partition.0.address.ask(publish);
-        async move {
-            let receipt = answer.await.ok_or_else(outcome_unknown)??;
-            if let Ok(Some(copies)) = copies {
-                copies.wait(&receipt, count).await?;
+        let (reply, answer) = oneshot::channel();
+        let publication = Publication { producer, turn, entry, early, credit, reply };
+        let copies = copies.ok().flatten().map(Box::new);
+        let answer = async move {
+            let receipt = answer.await.map_err(|_| outcome_unknown())??;
+            if let Some(copies) = copies {
+                // Unboxed, this rare wait would be most of every publish's future.
+                Box::pin(copies.wait(&receipt, count)).await?;
             }
             Ok(receipt)
-        }
-        .inspect(|outcome| publishing.end(outcome))
+        };
+        (publication, answer.inspect(|outcome| publishing.end(outcome)))
     }
 
     /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has the partition's
@@ -75,14 +89,14 @@ impl Producer {
         let (producer, mut entry) = (self.id, checked(entry));
         let publishing = self.partition.publishing(&mut entry, &Parents::default());
         let publish = move |reply| {
-            PartitionMsg::Publish(Box::new(Publication {
+            PartitionMsg::Publish(vec![Publication {
                 producer,
                 turn,
                 entry,
                 early: false,
                 credit: credit.into(),
                 reply,
-            }))
+            }])
         };
         let answer = self.partition.0.address.ask(publish);
         async { answer.await.ok_or_else(outcome_unknown)? }.inspect(|outcome| publishing.end(outcome))

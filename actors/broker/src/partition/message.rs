@@ -26,7 +26,7 @@ pub(crate) enum PartitionMsg {
 
     // From handles.
     OpenProducer(ProducerId, Box<OpenProducer>, Reply<Result<ProducerOpened>>),
-    Publish(Box<Publication>),
+    Publish(Vec<Publication>),
     RetireProducer(ProducerId),
     CloseProducer(ProducerId),
     Replicate(Vec<Replicated>, Credit, Reply<Result<()>>),

@@ -249,13 +249,13 @@ impl Partition {
             PartitionMsg::Release(wake) => self.release(wake, cx),
             PartitionMsg::Closed => cx.address().stop(),
             PartitionMsg::Standings(reply) => drop(reply.send(self.standings())),
-            PartitionMsg::Publish(publication) if self.closing => {
-                drop(publication.reply.send(Err(crate::moved())))
+            PartitionMsg::Publish(batches) if self.closing => {
+                batches.into_iter().for_each(|batch| drop(batch.reply.send(Err(crate::moved()))))
             }
             // Dropping a reply tells its asker to look the partition up again.
             _ if self.closing => {}
 
-            PartitionMsg::Publish(publication) => self.publish(*publication, cx),
+            PartitionMsg::Publish(batches) => batches.into_iter().for_each(|batch| self.publish(batch, cx)),
             PartitionMsg::Replicate(entries, credit, reply) => self.replicate(entries, credit, reply, cx),
             PartitionMsg::Persist(id, changes, durable) => {
                 self.note_acks(id, &changes);

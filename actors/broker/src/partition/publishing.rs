@@ -14,7 +14,7 @@ use crate::Replicated;
 use crate::log::Index;
 use crate::state::{Change, Cursor};
 
-/// One call of [`crate::Producer::publish`].
+/// One batch of a call of [`crate::Producer::publish`].
 pub(crate) struct Publication {
     pub producer: ProducerId,
     pub turn: u64,

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use geminga_broker::{Consumer, Dispatched, Producer, Read};
 use geminga_protocol::messaging::*;
 use geminga_protocol::rpc::Payload;
@@ -136,14 +135,7 @@ impl Messaging for Call<'_> {
         if requests.len() > PUBLISHES_MAX {
             return Err(Error::invalid(format!("a call publishes at most {PUBLISHES_MAX} batches")));
         }
-        // The batches share one frame's memory, so its credit lasts until the last of them is committed.
-        let credit = Arc::new(self.credit);
-        let publish = |producer: &Producer| {
-            join_all(requests.into_iter().map(|request| producer.publish(request, credit.clone())))
-        };
-        let answers = self.session.producers.with(handle, publish)?;
-        drop(credit);
-        Ok(answers.await)
+        Ok(self.session.producers.with(handle, |producer| producer.publish(requests, self.credit))?.await)
     }
 
     async fn close_producer(self, _: Context, handle: Handle, forget: bool) -> Result<()> {

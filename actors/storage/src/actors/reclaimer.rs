@@ -47,6 +47,7 @@ impl Actor for Reclaimer {
                         drop(timeout(POLL, log.wake.reclaimer.notified()).await);
                     }
                 }
+                log.priority.give_way().await;
                 Msg::Due(progress)
             }),
         };

@@ -11,6 +11,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::BoxFuture;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 use tokio::runtime::Handle;
 
 use super::{Aligned, BLOCK, Capacity, Disk, File, Lane};
@@ -18,8 +20,8 @@ use crate::OpenError;
 
 /// A read of this size bypasses the page cache: it would cost a copy, and push out what is read again.
 const DIRECT_READ_BYTES_MIN: usize = 128 << 10;
-/// Zeros are written in pieces this small so that a commit never waits long behind one.
-const ZEROS_BYTES: usize = 256 << 10;
+/// Each write of zeros delays one commit, by about 2 ms at this size. Smaller ones would delay over 1% of commits.
+const ZEROS_BYTES: usize = 2 << 20;
 
 pub(crate) struct RealDisk {
     path: PathBuf,
@@ -140,7 +142,7 @@ impl RealFile {
     }
 
     fn write_zeros(&self, length: u64) -> io::Result<()> {
-        let zeros = Aligned::new(ZEROS_BYTES);
+        let zeros = Aligned::new(ZEROS_BYTES.min(length as usize));
         (0..length)
             .step_by(ZEROS_BYTES)
             .try_for_each(|at| self.write(at, &zeros[..(length - at).min(ZEROS_BYTES as u64) as usize]))
@@ -156,9 +158,9 @@ impl File for RealFile {
             return Ok(buffer.into());
         }
         let lead = (offset % BLOCK as u64) as usize;
-        let mut buffer = Aligned::new((lead + length).next_multiple_of(BLOCK));
-        let filled = self.aligned(true, |file| fill(file, &mut buffer, offset - lead as u64))?;
-        Ok(buffer.freeze().slice(lead.min(filled)..(lead + length).min(filled)))
+        let blocks = (lead + length).next_multiple_of(BLOCK);
+        let bytes = self.aligned(true, |file| read_blocks(file, offset - lead as u64, blocks))?;
+        Ok(bytes.slice(lead.min(bytes.len())..(lead + length).min(bytes.len())))
     }
 
     fn prefetch(&self, offset: u64, length: usize) {
@@ -186,6 +188,23 @@ impl File for RealFile {
     fn sync(&self) -> BoxFuture<'_, io::Result<()>> {
         async { self.cached.sync_data() }.boxed()
     }
+}
+
+/// Reads whole blocks into memory that direct I/O accepts.
+fn read_blocks(file: &fs::File, offset: u64, length: usize) -> io::Result<Bytes> {
+    // The server's allocator aligns a buffer of whole blocks, which then need not be zeroed first.
+    let mut memory = Vec::<u8>::with_capacity(length);
+    if !(memory.as_ptr().addr() | memory.capacity()).is_multiple_of(BLOCK) {
+        let mut buffer = Aligned::new(length);
+        return fill(file, &mut buffer, offset).map(|filled| buffer.freeze().slice(..filled));
+    }
+    while memory.len() < length {
+        let at = offset + memory.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut memory), at))? == 0 {
+            break;
+        }
+    }
+    Ok(memory.into())
 }
 
 fn fill(file: &fs::File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {

@@ -3,7 +3,7 @@
 use super::Log;
 use super::files::{Files, Name};
 use super::table::Table;
-use crate::format::{Flaw, VERSION, frame};
+use crate::format::{Flaw, SegmentId, VERSION, frame};
 use crate::{NodeId, StorageError};
 
 /// What the two copies of the checkpoint yield.
@@ -60,6 +60,12 @@ impl Log {
     /// Writes both copies of the table, then removes what neither needs. Returns the size of one.
     /// The caller holds `chores`.
     pub(super) async fn checkpoint(&self) -> Result<usize, StorageError> {
+        let (bytes, dead) = self.checkpoint_leaving_logs().await?;
+        dead.into_iter().try_for_each(|id| self.files.remove(Name::Log(id))).map(|()| bytes)
+    }
+
+    /// The same, but the segments that are not needed keep their logs, and are returned.
+    pub(super) async fn checkpoint_leaving_logs(&self) -> Result<(usize, Vec<SegmentId>), StorageError> {
         let (bytes, segments, replay_from) = {
             let mut table = self.table.lock();
             table.generation += 1;
@@ -74,9 +80,11 @@ impl Log {
         };
         write.await.inspect_err(|_| self.table.lock().wants_checkpoint = true)?;
 
+        let mut dead = Vec::new();
         for (name, length) in self.files.list() {
             let Some(id) = name.segment().filter(|id| *id < replay_from) else { continue };
             match (name, segments.get(&id)) {
+                (Name::Log(_), None) => dead.push(id),
                 (Name::Marks(_), _) | (_, None) => self.files.remove(name)?,
                 (Name::Log(_), Some(kept)) if length > kept.length.into() => {
                     self.files.trim(name, kept.length.into());
@@ -84,7 +92,7 @@ impl Log {
                 _ => {}
             }
         }
-        Ok(bytes.len())
+        Ok((bytes.len(), dead))
     }
 
     /// Asks for a new checkpoint if either copy has been damaged or lost since it was written.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Log;
 use super::files::Name;
-use super::queue::{Chore, Group};
+use super::queue::{Chore, GROUP_BYTES_MAX, Group};
 use super::segments::Segment;
 use super::space::Plan;
 use super::table::SegmentUse;
@@ -78,6 +78,8 @@ impl Log {
         let (group, chore) = {
             let mut queue = self.queue.lock();
             self.pack(&mut queue);
+            self.priority
+                .note(queue.has_waiting() || queue.open.buffer.records_bytes() > GROUP_BYTES_MAX / 2);
             let idle = queue.open.replies.is_empty();
             let chore = queue.chore.take_if(|chore| idle || *chore == Chore::Close);
             let group = (!idle && chore.is_none()).then(|| {

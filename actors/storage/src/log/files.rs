@@ -246,11 +246,13 @@ impl Files {
         Ok(())
     }
 
-    /// Gives back the unused end of a file. If that fails, the space returns with the file.
-    pub(super) fn trim(&self, name: Name, length: u64) {
-        if self.writable().is_ok() && self.open(name).and_then(|file| file.truncate(length)).is_ok() {
+    /// Gives back the unused end of a file, and says whether it could. If not, the space returns with the file.
+    pub(super) fn trim(&self, name: Name, length: u64) -> bool {
+        let done = self.writable().is_ok() && self.open(name).and_then(|file| file.truncate(length)).is_ok();
+        if done {
             self.account(name, Some(length));
         }
+        done
     }
 
     pub(super) fn open(&self, name: Name) -> io::Result<Arc<dyn File>> {

@@ -7,6 +7,7 @@ mod checkpoint;
 mod commit;
 mod files;
 mod lookup;
+mod priority;
 mod queue;
 mod read;
 mod reclaim;
@@ -37,6 +38,7 @@ pub(crate) struct Log {
     pub(crate) health: watch::Sender<Health>,
     pub(crate) wake: Wake,
     pub(crate) syncs: Latency,
+    pub(crate) priority: priority::Priority,
     files: files::Files,
     sizes: space::Sizes,
     queue: Mutex<queue::Queue>,

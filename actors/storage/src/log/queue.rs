@@ -15,7 +15,7 @@ use crate::format::group::{GroupBuffer, RECORD_HEADER_BYTES};
 use crate::{Answer, Append, AppendClass, EntryId, Health, LEDGERS_MAX, LedgerId, StorageError};
 
 /// A group takes no more once it would pass this. One append may be larger, and is then alone.
-const GROUP_BYTES_MAX: usize = 4 << 20;
+pub(super) const GROUP_BYTES_MAX: usize = 4 << 20;
 /// Callers hold credit for what they queue, so this bound is only for one that does not.
 const WAITING_MAX: usize = 1 << 20;
 

@@ -23,6 +23,9 @@ const STEP_SEGMENTS: usize = 8;
 /// Checkpoints take no more of the disk than this, however many ledgers there are.
 const CHECKPOINT_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
 const CHECKPOINT_GAP_MIN: Duration = Duration::from_millis(100);
+/// What one step frees. A file system that discards holds every sync up meanwhile, for about 0.4 ms a MiB.
+const FREE_BYTES: u64 = 8 << 20;
+const FREE_PAUSE: Duration = Duration::from_millis(8);
 
 type Entries = (LedgerId, Range<EntryId>);
 
@@ -32,6 +35,8 @@ pub(crate) struct Reclaim {
     /// The segment being emptied, and the entries still to look at.
     emptying: Option<(SegmentId, VecDeque<Entries>)>,
     checkpoint_not_before: Option<Instant>,
+    /// Segments that the last checkpoint does without, and whose logs are still there.
+    dead: Vec<SegmentId>,
 }
 
 /// Whether copying out a segment's live part frees enough to be worth it.
@@ -51,19 +56,22 @@ impl Log {
             return Ok(None);
         }
         let full = health == Health::Full;
+        let freeing = self.free_some(&mut progress.dead, full, room)?;
         // A lack of room for an index must not stop the deletions that would make some.
         let saved = self.save_indexes().await;
         let counted = self.count().await?;
         self.retire_dead(full);
 
         let mut pause = counted.map(|runs| if full { Duration::ZERO } else { COUNT_PAUSE_PER_RUN * runs });
+        pause = pause.max(freeing.then_some(FREE_PAUSE));
         if self.table.lock().wants_checkpoint {
             let wait = progress.checkpoint_not_before.map(|at| at.saturating_duration_since(Instant::now()));
             if let Some(wait) = wait.filter(|wait| !wait.is_zero() && !full) {
                 pause = pause.or(Some(wait.min(CHECKPOINT_GAP_MIN)));
             } else {
-                let gap =
-                    Duration::from_secs_f64(self.checkpoint().await? as f64 / CHECKPOINT_BYTES_PER_SECOND);
+                let bytes;
+                (bytes, progress.dead) = self.checkpoint_leaving_logs().await?;
+                let gap = Duration::from_secs_f64(bytes as f64 / CHECKPOINT_BYTES_PER_SECOND);
                 progress.checkpoint_not_before = Some(Instant::now() + gap.max(CHECKPOINT_GAP_MIN));
                 return Ok(pause.or(Some(Duration::ZERO)));
             }
@@ -76,6 +84,24 @@ impl Log {
         let Some(copied) = self.copy_some(progress, full, room).await? else { return Ok(pause) };
         let rate = if full { f64::INFINITY } else { self.config.reclaim_bytes_per_second.max(1) as f64 };
         Ok(pause.max(Some(Duration::from_secs_f64(copied as f64 / rate))))
+    }
+
+    /// Gives back some of the dead segments' space, or on a full node all of it. True if any is left.
+    fn free_some(&self, dead: &mut Vec<SegmentId>, full: bool, room: u64) -> Result<bool, StorageError> {
+        // Writes may outrun small steps, so those are only for while the dead take less than is left.
+        let is_tight = dead.len() as u64 * self.sizes.segment_max > room;
+        let step = if is_tight { self.sizes.segment_max.max(FREE_BYTES) } else { FREE_BYTES };
+        let mut allowed = if full { u64::MAX } else { step };
+        while let Some(name) = dead.last().copied().map(Name::Log) {
+            let length = self.files.length(name).unwrap_or(0);
+            if length > allowed && self.files.trim(name, length - allowed) {
+                break;
+            }
+            self.files.remove(name)?;
+            allowed = allowed.saturating_sub(length);
+            dead.pop();
+        }
+        Ok(!dead.is_empty())
     }
 
     /// Counts the live bytes of some segments that need it. Returns how many runs they had, if any did.

@@ -78,6 +78,7 @@ impl Log {
             health: watch::Sender::new(Health::Up),
             wake: Default::default(),
             syncs: Default::default(),
+            priority: Default::default(),
             files,
             sizes: Sizes::new(disk_bytes, config.segment_bytes_max),
             config,

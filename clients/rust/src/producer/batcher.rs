@@ -16,7 +16,7 @@ use crate::{Error, ErrorCode, Region, Result, Timestamp};
 /// What a batch costs in memory apart from its buffer.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 /// The longest that load holds a batch back.
-const HOLD_MS_MAX: usize = 50;
+pub(super) const HOLD_MAX: Duration = Duration::from_millis(50);
 
 /// How many batches have not ended yet. With no linger, more of them make the next wait longer, so that
 /// batches grow with the load and their number per second does not.
@@ -30,7 +30,7 @@ pub(super) struct Load {
 
 impl Load {
     fn hold(self) -> Duration {
-        Duration::from_millis(self.partition.div_ceil(4).max(self.producer / 32).min(HOLD_MS_MAX) as u64)
+        Duration::from_millis(self.partition.div_ceil(4).max(self.producer / 32) as u64).min(HOLD_MAX)
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::batcher::{Batcher, Load, Ticket, Unsent};
+use super::batcher::{Batcher, HOLD_MAX, Load, Ticket, Unsent};
 use super::outbox::Outbox;
 use super::queue::Lane;
 use crate::cluster::{Backoff, HANDOVER, Link, Patience, Repeat, Stay, answer};
@@ -98,6 +98,8 @@ pub(super) struct Sender {
     outbox: Outbox<Ticket>,
     /// For each call, one for each of its batches.
     answers: FuturesOrdered<BoxFuture<'static, Vec<Result<Receipt>>>>,
+    /// With batching off, until when messages wait for the answer to a small call, so as to share the next.
+    held_until: Option<Instant>,
     backoff: Backoff,
     /// When the broker last showed that the attachment stands.
     heard: Instant,
@@ -120,6 +122,7 @@ impl Sender {
             spent_sequence: opened.last_sequence,
             outbox: Outbox::new(shared.options.send_timeout, Instant::now()),
             answers: FuturesOrdered::new(),
+            held_until: None,
             backoff: Backoff::default(),
             heard: Instant::now(),
         };
@@ -134,6 +137,7 @@ impl Sender {
             if let Some(error) = self.outbox.verdict(now) {
                 self.fail(&error);
             }
+            self.held_until.take_if(|until| *until <= now || self.answers.is_empty());
             let Some(due) = self.collect(now) else { break };
             let (cluster, stay) = (self.shared.topic.cluster.clone(), self.attachment.stay);
             let present = cluster.stay();
@@ -153,15 +157,16 @@ impl Sender {
                 continue;
             }
             if !closed && handover_end.is_none() {
-                self.transmit();
+                self.transmit(now);
             }
             let check = exclusive.then(|| now + CHECK);
-            let timer = [due, self.outbox.deadline(), check, handover_end.filter(|end| *end > now)];
+            let timer =
+                [due, self.held_until, self.outbox.deadline(), check, handover_end.filter(|end| *end > now)];
             let timer = timer.into_iter().flatten().min();
             tokio::select! {
                 biased;
                 Some(answers) = self.answers.next() => self.answered(answers),
-                () = self.wake.notified() => {}
+                () = self.wake.notified(), if self.held_until.is_none() => {}
                 () = cluster.left(stay), if handover_end.is_none() => {}
                 () = sleep_until(timer) => {}
             }
@@ -192,7 +197,7 @@ impl Sender {
             if closing && self.outbox.is_empty() && batcher.is_empty() {
                 return None;
             }
-            if !self.outbox.has_room() {
+            if !self.outbox.has_room() || self.held_until.is_some() {
                 return Some(None);
             }
             let Some(unsent) = batcher.pop(load, now) else { return Some(batcher.due(load)) };
@@ -213,8 +218,8 @@ impl Sender {
         }
     }
 
-    fn transmit(&mut self) {
-        let (mut requests, mut bytes) = (Vec::new(), 0);
+    fn transmit(&mut self, now: Instant) {
+        let (mut requests, mut bytes, calls) = (Vec::new(), 0, self.answers.len());
         while let Some((request, ticket)) = self.outbox.transmit() {
             if let (Acks::None, Some(slot)) = (request.acks, &ticket.slot) {
                 slot.fill(Ok(Receipt::Accepted));
@@ -227,6 +232,10 @@ impl Sender {
             requests.push(request);
         }
         if !requests.is_empty() {
+            let is_small =
+                self.answers.len() == calls && bytes < CALL_BYTES && requests.len() < PUBLISHES_MAX;
+            self.held_until =
+                (is_small && self.shared.options.batching.messages == 1).then(|| now + HOLD_MAX);
             self.call(requests);
         }
     }

@@ -23,6 +23,9 @@ impl Dispatcher {
         for (id, consumer) in self.consumers.all.iter().filter(|(_, consumer)| consumer.has_credit()) {
             // The rest of a chunked message ignores the limit on unacked, or it could never be acked.
             lowest = lowest.min(consumer.owed_chunks.first().unwrap_or(end));
+            if any_room && !self.keys.any_ready() {
+                continue;
+            }
             let room = self.consumers.is_active(*id) && consumer.room(self.unacked_max) > 0;
             any_room |= room || self.chunks.is_incomplete_at(*id);
             while let Some((offset, slot)) = self.keys.next_ready(*id).filter(|_| room) {

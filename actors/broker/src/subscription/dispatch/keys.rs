@@ -3,6 +3,7 @@
 //! A slot's messages go out in the order of their offsets, to one consumer at a time. One that cannot go
 //! yet is parked with its slot, as an offset only, and dispatch moves on, so a stuck key blocks no other.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_protocol::messaging::ConsumerOptions;
@@ -32,10 +33,12 @@ struct Slot {
 
 #[derive(Default)]
 pub(super) struct KeyOrder {
-    /// Each range's last slot, first slot and owner.
-    owners: BTreeMap<u16, (u16, ConsumerId)>,
+    /// Each range's last slot, ascending. They are apart from `owners` so that a search stays in the cache.
+    ends: Vec<u16>,
+    /// Each range's first slot and owner.
+    owners: Vec<(u16, ConsumerId)>,
     /// The slots that have messages held or parked.
-    slots: BTreeMap<u16, Slot>,
+    slots: BTreeMap<u16, Box<Slot>>,
     held: BTreeMap<Offset, u16>,
     /// The first parked offset of each slot that waits for nothing but its owner's credit.
     ready: BTreeSet<(ConsumerId, Offset, u16)>,
@@ -73,10 +76,9 @@ impl KeyOrder {
 
     /// Divides the slots. Points depend on names alone, so a newcomer takes slots and moves no others.
     pub fn assign<'a>(&mut self, consumers: impl Iterator<Item = (ConsumerId, &'a ConsumerOptions)>) {
-        self.owners.clear();
-        let (mut points, mut namesakes) = (BTreeMap::new(), BTreeMap::new());
+        let (mut ranges, mut points, mut namesakes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for (id, options) in consumers {
-            self.owners.extend(options.key_slots.iter().map(|range| (*range.end(), (*range.start(), id))));
+            ranges.extend(options.key_slots.iter().map(|range| (*range.end(), (*range.start(), id))));
             let namesake: &mut u32 =
                 namesakes.entry(&options.name).and_modify(|count| *count += 1).or_default();
             for point in (0..POINTS).filter(|_| options.key_slots.is_empty()) {
@@ -89,16 +91,17 @@ impl KeyOrder {
         }
         let mut start = 0;
         for (end, id) in points {
-            self.owners.insert(end, (start, id));
+            ranges.insert(end, (start, id));
             start = end.saturating_add(1);
         }
+        (self.ends, self.owners) = ranges.into_iter().unzip();
         for slot in self.slots.keys().copied().collect::<Vec<_>>() {
             self.change(slot, |_| {});
         }
     }
 
     fn owner(&self, slot: u16) -> Option<ConsumerId> {
-        self.owners.range(slot..).next().filter(|(_, (start, _))| *start <= slot).map(|(_, (_, id))| *id)
+        owner_of(slot, &self.ends, &self.owners)
     }
 
     /// The consumer that a message may go to now, given credit.
@@ -107,11 +110,15 @@ impl KeyOrder {
         let clear = |state: &Slot| {
             state.is_open_to(owner) && state.parked.first().is_none_or(|first| offset <= first)
         };
-        self.slots.get(&slot).is_none_or(clear).then_some(owner)
+        self.slots.get(&slot).map(Box::as_ref).is_none_or(clear).then_some(owner)
     }
 
     pub fn is_parked(&self, slot: u16, offset: Offset) -> bool {
-        self.slots.get(&slot).is_some_and(|state| state.parked.contains(offset))
+        self.parked > 0 && self.slots.get(&slot).is_some_and(|state| state.parked.contains(offset))
+    }
+
+    pub fn any_ready(&self) -> bool {
+        !self.ready.is_empty()
     }
 
     /// The lowest parked offset that waits for nothing but this consumer's credit, and its slot.
@@ -193,8 +200,11 @@ impl KeyOrder {
 
     /// Changes a slot, and keeps everything that is derived from it in step.
     fn change(&mut self, slot: u16, change: impl FnOnce(&mut Slot)) {
-        let owner = self.owner(slot);
-        let state = self.slots.entry(slot).or_default();
+        let mut entry = match self.slots.entry(slot) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(Box::default()),
+        };
+        let state = &mut **entry.get_mut();
         let (was_parked, was_paused) = (state.parked.len(), state.paused);
         change(state);
         let parked = state.parked.len();
@@ -205,16 +215,24 @@ impl KeyOrder {
             was_paused.map(|until| self.pauses.remove(&(until, slot)));
             self.pauses.extend(state.paused.map(|until| (until, slot)));
         }
-        let listed = owner.filter(|owner| state.is_open_to(*owner)).zip(state.parked.first());
+        let listed = state.parked.first().and_then(|first| {
+            let owner = owner_of(slot, &self.ends, &self.owners)?;
+            state.is_open_to(owner).then_some((owner, first))
+        });
         if listed != state.listed {
             state.listed.map(|(id, offset)| self.ready.remove(&(id, offset, slot)));
             self.ready.extend(listed.map(|(id, offset)| (id, offset, slot)));
             state.listed = listed;
         }
         if state.holder.is_none() && parked == 0 {
-            self.slots.remove(&slot);
+            entry.remove();
         }
     }
+}
+
+fn owner_of(slot: u16, ends: &[u16], owners: &[(u16, ConsumerId)]) -> Option<ConsumerId> {
+    let (start, id) = owners.get(ends.partition_point(|end| *end < slot))?;
+    (*start <= slot).then_some(*id)
 }
 
 impl Slot {
