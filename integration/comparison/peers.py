@@ -68,7 +68,7 @@ def backlog(geminga: Geminga, iggy: Iggy, rounds: int) -> Iterator[Line]:
 def three_copies(geminga: Geminga, jetstream: JetStream, rounds: int) -> Iterator[Line]:
     def ours() -> Figures:
         with geminga.cluster() as node:
-            report = node.bench("--consumers 0 --partitions 3 --replicas 3 --ack-quorum 2 --amount 1GiB")
+            report = node.bench("--consumers 0 --replicas 3 --ack-quorum 2 --amount 1GiB")
         return {"rate": report["publish"]["messages_per_s"]}
 
     def theirs(in_flight: int) -> Figures:

@@ -53,6 +53,12 @@ def metadata_writes(node: Node, seconds: int) -> int:
     return len(times) - 1
 
 
+def enough(what: str, done_bytes: float) -> float:
+    if done_bytes < AMOUNT / 8:
+        raise RuntimeError(f"only {done_bytes / 1e6:.0f} MB were {what} during the load, which shows nothing")
+    return done_bytes
+
+
 def background(geminga: Geminga, rounds: int) -> Iterator[Line]:
     peak = statistics.median(alternate(rounds, {"peak": partial(publishing, geminga, "")})["peak"]["rate"])
     load = f"--consumers 0 --rate {peak // 2:.0f} --duration 5s --amount 16GiB --topic load"
@@ -88,21 +94,22 @@ def background(geminga: Geminga, rounds: int) -> Iterator[Line]:
             reader = pool.submit(read_until, node, over)
             try:
                 figures = p99(node)
-                read = node.metric("bytes_out_total") / 1e6 / (time.monotonic() - began)
+                read = enough("read", node.metric("bytes_out_total")) / 1e6 / (time.monotonic() - began)
             finally:
                 over.set()
             reader.result()
             return {**figures, "read MB/s": read}
 
     def reclaiming() -> Figures:
-        with geminga.node() as node:
+        with geminga.node() as node, ThreadPoolExecutor() as pool:
             fill(node)
+            before = node.metric("storage_used_bytes") - node.metric("bytes_in_total")
+            publishing = pool.submit(p99, node)
+            time.sleep(0.5)
             run(node.command("topic delete large"))
-            figures = p99(node)
-            freed = AMOUNT - node.metric("storage_used_bytes") + node.metric("storage_live_bytes")
-            if freed < AMOUNT / 4:
-                raise RuntimeError("too little was reclaimed during the load to judge its effect")
-            return {**figures, "freed MB": freed / 1e6}
+            figures = publishing.result()
+            freed = before - node.metric("storage_used_bytes") + node.metric("bytes_in_total")
+            return {**figures, "freed MB": enough("freed", freed) / 1e6}
 
     series = alternate(rounds, {"alone": alone, "reading": reading, "reclaiming": reclaiming})
     for name, beside in [("reading", "a reader catching up"), ("reclaiming", "reclaiming")]:

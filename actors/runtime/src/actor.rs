@@ -161,7 +161,7 @@ impl<A: Actor> Cx<A> {
         &self.address
     }
 
-    /// Has [`Actor::settle`] run after the messages that are waiting.
+    /// Has [`Actor::settle`] run after the messages that are waiting. It is for the handler to call.
     pub fn settle_soon(&mut self) {
         self.burst.get_or_insert(0);
     }

@@ -79,7 +79,7 @@ impl StorageService for Calls {
             node.fence(read.ledger).await?;
         }
         let mut credit = self.0.reads.take(read.bytes_max.clamp(64 << 10, READ_BYTES_MAX)).await;
-        let mut outcome = node.read(Read { fence: false, ..read }).await?;
+        let mut outcome = node.read(read).await?;
         if let ReadOutcome::Entries(entries) = &mut outcome {
             credit.shrink_to(entries.iter().map(|entry| entry.len()).sum());
             // The last body leaves for the socket last.

@@ -281,6 +281,26 @@ async fn a_crowded_broker_unloads_idle_partitions_early_and_keeps_those_in_use()
 }
 
 #[tokio::test]
+async fn a_reader_that_waits_keeps_its_partition_loaded() {
+    let region = TestRegion::start_with(|config| config.idle_timeout = Duration::from_secs(1)).await;
+    let client = region.client().await;
+    let loaded = || region.node().tree().walk().into_iter().filter(|actor| actor.kind() == "partition");
+    client.producer::<String>("awaited").open().await.unwrap().close().await.unwrap();
+    let mut reader = client.reader::<String>("awaited").follow(true).open().await.unwrap();
+    let awaited = loaded().next().unwrap();
+    let others_come_and_go = async {
+        for topic in ["one", "two"] {
+            client.producer::<String>(topic).open().await.unwrap().close().await.unwrap();
+            eventually("it was unloaded", async || (loaded().count() <= 1).then_some(())).await;
+        }
+    };
+    tokio::select! {
+        received = reader.receive() => panic!("nothing was sent: {received:?}"),
+        () = others_come_and_go => assert_eq!(loaded().collect::<Vec<_>>(), [awaited]),
+    }
+}
+
+#[tokio::test]
 async fn an_idle_partition_is_unloaded_and_wakes_for_its_retention() {
     let region = TestRegion::start_with(|config| config.idle_timeout = Duration::ZERO).await;
     let client = region.client().await;

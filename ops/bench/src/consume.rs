@@ -51,6 +51,10 @@ pub async fn consume(load: Arc<Load>, mut consumer: Consumer) -> Result<Tally> {
         }
         stamps.clear();
     }
+    let closing_ns = load.now_ns();
     consumer.close().await?;
+    if load.plan.backlog {
+        tally.last_ns += load.now_ns() - closing_ns;
+    }
     Ok(tally)
 }

@@ -35,7 +35,8 @@ pub struct Report {
     pub ack_quorum: u8,
     /// From the first send to the last confirmation.
     pub publish: Flow,
-    /// From the consumers' start to the last message. Its latency is end to end, and a backlog has none.
+    /// From the consumers' start to the last message, or for a backlog until its ack is durable. Its latency is end to
+    /// end, and a backlog has none.
     pub consume: Option<Flow>,
     /// The bare disk, just before the load.
     pub disk: Option<DiskSpeed>,

@@ -45,6 +45,8 @@ pub(crate) struct Served {
     /// How far each of the topic's followers has got.
     pub followers: watch::Sender<BTreeMap<String, Progress>>,
     pub last_used: Mutex<Option<Instant>>,
+    /// Each reader that waits for a message holds a clone, which keeps the partition loaded.
+    pub waiting: Arc<()>,
     pub counters: Arc<Counters>,
     /// When its subscriptions' first unacked messages were stored.
     pub stored_at: Mutex<BTreeMap<Offset, Timestamp>>,
@@ -104,8 +106,7 @@ impl PartitionHandle {
         if read.from >= self.range().end {
             tokio::select! {
                 biased;
-                () = self.0.log.wait_for(read.from) => {}
-                () = self.ended() => return Err(crate::moved()),
+                reached = self.reaches(read.from) => reached.then_some(()).ok_or_else(crate::moved)?,
                 () = tokio::time::sleep(wait) => return Ok(Page { view_end: read.compacted, ..Page::new(read.from..read.from, Vec::new(), Credit::default()) }),
             }
         }

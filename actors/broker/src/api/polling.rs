@@ -1,12 +1,25 @@
 //! What a partition offers to clients that keep their own offsets and poll, as Kafka's do.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use geminga_entry::Numbering;
 use geminga_protocol::{Offset, Result, Timestamp};
 
 use super::PartitionHandle;
 use crate::partition::PartitionMsg;
+
+/// A reader's wait. The partition counts as used until its end, however that comes.
+struct Waiting<'a> {
+    partition: &'a PartitionHandle,
+    _count: Arc<()>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.partition.touch();
+    }
+}
 
 impl PartitionHandle {
     /// Whether its policies compact it, so that such a client reads the compacted view.
@@ -23,6 +36,7 @@ impl PartitionHandle {
 
     /// Waits until there is a message at or after an offset. It is false if this life of the partition ends first.
     pub async fn reaches(&self, offset: Offset) -> bool {
+        let _waiting = Waiting { partition: self, _count: self.0.waiting.clone() };
         tokio::select! {
             biased;
             () = self.0.log.wait_for(offset) => true,

@@ -42,9 +42,13 @@ impl Producer {
     /// `credit` is held until the last is committed, whatever its ack level.
     pub fn publish(
         &self,
-        requests: Vec<Publish>,
+        mut requests: Vec<Publish>,
         credit: Credit,
     ) -> impl Future<Output = Vec<Result<Receipt>>> + use<> {
+        if requests.len() > 1 {
+            // As slices, one that is cached would keep the others alive, and the cache would not count those.
+            requests.iter_mut().for_each(|request| request.batch.0 = request.batch.0.to_vec().into());
+        }
         let credit = Arc::new(credit);
         let (publications, answers): (_, Vec<_>) =
             requests.into_iter().map(|request| self.prepare(request, credit.clone())).unzip();

@@ -178,6 +178,7 @@ impl Partition {
             topic: topic.clone().into(),
             followers: Default::default(),
             last_used: Default::default(),
+            waiting: Default::default(),
             counters: shared.traffic.counters(&topic.name),
             stored_at: Default::default(),
         };

@@ -82,12 +82,13 @@ impl Partition {
 
     pub(super) fn publish(&mut self, publication: Publication, cx: &mut Cx) {
         let Publication { producer, turn, entry, early, credit, reply } = publication;
-        let admitted = self.access.take_turn(producer, turn).and(entry).and_then(|entry| {
+        let admitted = self.access.take_turn(producer, turn).and(entry).and_then(|mut entry| {
             if !continues(&entry) {
                 self.check_quota()?;
                 self.held_up.clone().map_or(Ok(()), Err)?;
             }
             self.charge(&entry)?;
+            entry.envelope.producer_epoch = self.access.epoch().number;
             Ok(Box::new(entry))
         });
         match admitted {

@@ -184,6 +184,7 @@ impl Partition {
     }
 
     fn is_idle(&self) -> bool {
+        let awaited = Arc::strong_count(&self.handle.0.waiting) > 1;
         let last_used = *self.handle.0.last_used.lock();
         let unused = match last_used {
             Some(used) => Instant::now() >= used + self.shared.idle_timeout(),
@@ -194,7 +195,7 @@ impl Partition {
             self.handle.0.followers.borrow().values().all(|progress| progress.offset >= index.marks.end);
         let tidy =
             index.segments.front().is_none_or(|oldest| oldest.entries == 0 || oldest.end > index.marks.start);
-        let attached = !self.access.is_empty() || self.subscriptions.any_in_use();
+        let attached = awaited || !self.access.is_empty() || self.subscriptions.any_in_use();
         let working = self.trimming || self.expiring || self.compaction.is_running();
         unused
             && shipped

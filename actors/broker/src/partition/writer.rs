@@ -144,9 +144,8 @@ impl Partition {
         let sequencer = &mut self.writer.sequencer;
         let (entries, then, credit) = match write {
             Write::Barrier(barrier) => (Vec::new(), Then::Run(barrier), Arc::default()),
-            Write::Publish { producer, mut entry, early, credit, reply } => {
+            Write::Publish { producer, entry, early, credit, reply } => {
                 let count = entry.envelope.count;
-                entry.envelope.producer_epoch = self.access.epoch().number;
                 let placed = sequencer.publish(*entry, &self.log.index.read().marks, now);
                 let placed = match placed {
                     Ok(placed) => placed,

@@ -47,8 +47,9 @@ pub(crate) struct Log {
     tail: tokio::sync::Mutex<commit::Tail>,
     /// The next segment, made ahead of need. Held while one is made.
     spare: tokio::sync::Mutex<Option<segments::Segment>>,
-    /// Held by whoever writes indexes and checkpoints.
-    chores: tokio::sync::Mutex<()>,
+    /// Held by whoever writes indexes and checkpoints. It lists the segments that the last checkpoint does without,
+    /// and whose logs have yet to be freed.
+    chores: tokio::sync::Mutex<Vec<SegmentId>>,
     /// Held while an index is rebuilt, so that many readers cause one scan.
     rebuilding: tokio::sync::Mutex<()>,
 }

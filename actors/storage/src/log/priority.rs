@@ -6,7 +6,8 @@ use geminga_runtime::watch;
 use tokio::time::{Instant, timeout_at};
 
 /// Writes that are still behind after this long would take all that the disk has, so the rest get their share again.
-const YIELD_MAX: Duration = Duration::from_millis(200);
+/// It is less than a broker waits before it asks another node to read the same.
+const YIELD_MAX: Duration = Duration::from_millis(100);
 
 /// Since when writes have been behind, if they are.
 #[derive(Default)]

@@ -35,8 +35,6 @@ pub(crate) struct Reclaim {
     /// The segment being emptied, and the entries still to look at.
     emptying: Option<(SegmentId, VecDeque<Entries>)>,
     checkpoint_not_before: Option<Instant>,
-    /// Segments that the last checkpoint does without, and whose logs are still there.
-    dead: Vec<SegmentId>,
 }
 
 /// Whether copying out a segment's live part frees enough to be worth it.
@@ -48,7 +46,7 @@ fn is_sparse(segment: &SegmentUse, full: bool) -> bool {
 impl Log {
     /// Does a little work. Returns how long to pause before the next step, or `None` if there is none.
     pub(crate) async fn reclaim(&self, progress: &mut Reclaim) -> Result<Option<Duration>, StorageError> {
-        let _chores = self.chores.lock().await;
+        let dead = &mut *self.chores.lock().await;
         self.files.measure();
         let room = self.assess(&mut self.queue.lock());
         let health = *self.health.borrow();
@@ -56,7 +54,7 @@ impl Log {
             return Ok(None);
         }
         let full = health == Health::Full;
-        let freeing = self.free_some(&mut progress.dead, full, room)?;
+        let freeing = self.free_some(dead, full, room)?;
         // A lack of room for an index must not stop the deletions that would make some.
         let saved = self.save_indexes().await;
         let counted = self.count().await?;
@@ -70,7 +68,7 @@ impl Log {
                 pause = pause.or(Some(wait.min(CHECKPOINT_GAP_MIN)));
             } else {
                 let bytes;
-                (bytes, progress.dead) = self.checkpoint_leaving_logs().await?;
+                (bytes, *dead) = self.checkpoint_leaving_logs().await?;
                 let gap = Duration::from_secs_f64(bytes as f64 / CHECKPOINT_BYTES_PER_SECOND);
                 progress.checkpoint_not_before = Some(Instant::now() + gap.max(CHECKPOINT_GAP_MIN));
                 return Ok(pause.or(Some(Duration::ZERO)));
@@ -89,7 +87,7 @@ impl Log {
     /// Gives back some of the dead segments' space, or on a full node all of it. True if any is left.
     fn free_some(&self, dead: &mut Vec<SegmentId>, full: bool, room: u64) -> Result<bool, StorageError> {
         // Writes may outrun small steps, so those are only for while the dead take less than is left.
-        let is_tight = dead.len() as u64 * self.sizes.segment_max > room;
+        let is_tight = dead.len() as u64 * self.sizes.segment_max > room.saturating_sub(self.sizes.reserve);
         let step = if is_tight { self.sizes.segment_max.max(FREE_BYTES) } else { FREE_BYTES };
         let mut allowed = if full { u64::MAX } else { step };
         while let Some(name) = dead.last().copied().map(Name::Log) {

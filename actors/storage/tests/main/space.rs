@@ -71,6 +71,28 @@ async fn an_emptied_node_gives_back_even_its_active_segment_and_keeps_deletions_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_dead_segment_goes_in_steps_and_a_power_loss_among_them_harms_nothing() {
+    let mut node = Node::new(Config::default()).await;
+    for id in 0..80 {
+        node.put(1, id..id + 1, 500_000).await.unwrap();
+    }
+    node.restart().await;
+    node.put(2, 0..3, 1000).await.unwrap();
+    let (name, length) = node.files(".log").into_iter().max_by_key(|(_, length)| *length).unwrap();
+    assert!(length > 24 << 20, "{length}");
+    node.delete(vec![LedgerId(1)]).await.unwrap();
+    while node.files(&name)[0].1 == length {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    assert_eq!(node.files(&name)[0].1, length - (8 << 20));
+
+    node.lose_power().await;
+    assert_eq!(node.files(&name), []);
+    node.assert_holds(2, 0..3, 1000).await;
+    node.assert_deleted(1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_disk_refuses_data_serves_the_rest_restarts_and_resumes() {
     let mut node = small_disk().await;
     let count = fill(&node).await;
