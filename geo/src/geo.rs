@@ -47,8 +47,6 @@ pub(crate) struct Shared {
     pub global: Global,
     pub regions: watch::Receiver<Regions>,
     pub records: Records,
-    /// The halves of the replication budget. With one pool, two regions that had each spent it on sending
-    /// could not receive, and would wait for each other for ever.
     pub outgoing: Share,
     pub incoming: Share,
     /// The present life of each link.
@@ -61,12 +59,11 @@ pub(crate) struct Shared {
 impl Geo {
     /// Prepares replication. Nothing runs yet.
     pub fn new(GeoParts { region, env, metadata, global, budget }: GeoParts) -> Self {
-        let half = || budget.replication.part(2);
         Self(Arc::new(Shared {
             regions: global.regions(),
             records: Records::new(&metadata, env.rng.clone()),
-            outgoing: half(),
-            incoming: half(),
+            outgoing: budget.replication_out.clone(),
+            incoming: budget.replication_in.clone(),
             links: Mutex::default(),
             neighbours: Connections::new(region.clone()),
             actor: OnceLock::new(),

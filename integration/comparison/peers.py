@@ -58,7 +58,12 @@ def backlog(geminga: Geminga, iggy: Iggy, rounds: int) -> Iterator[Line]:
             server.bench("producer", load, 1024, AMOUNT // 1024)
             return {"rate": rate(server.bench("consumer", load, 1024, AMOUNT // 1024))}
 
-    shapes = ["--partitions 1", "--partitions 4", "--partitions 4 --consumers 2"]
+    shapes = [
+        "--partitions 1",
+        "--partitions 4",
+        "--partitions 4 --consumers 2",
+        "--partitions 8 --consumers 4",
+    ]
     loads = [Load(1, 1000), Load(2, 500), Load(2, 1000), Load(4, 1000)]
     trials = {"Geminga": best("Geminga", shapes, ours), "Iggy": best("Iggy", loads, theirs)}
     here, peer = alternate(rounds, trials).values()

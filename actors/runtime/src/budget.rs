@@ -16,8 +16,11 @@ const STALL_CHECK: Duration = Duration::from_millis(500);
 pub struct Budget {
     /// Batches from producers, until they are committed.
     pub publish: Share,
-    /// Entries from other regions, until they are committed, and entries on their way to them.
-    pub replication: Share,
+    /// Entries from other regions, until they are committed.
+    pub replication_in: Share,
+    /// Entries on their way to other regions. With one pool for both, two regions that had each spent it on
+    /// sending could not receive, and would wait for each other for ever.
+    pub replication_out: Share,
     /// Entries on their way to consumers and readers.
     pub reads: Share,
     /// Entries that a storage node is writing or serving for remote brokers.
@@ -45,7 +48,8 @@ impl Budget {
         let part = bytes / 32;
         Self {
             publish: Share::new(5 * part),
-            replication: Share::new(2 * part),
+            replication_in: Share::new(part),
+            replication_out: Share::new(part),
             reads: Share::new(4 * part),
             storage: Share::new(3 * part),
             exports: Share::new(3 * part),

@@ -33,7 +33,8 @@ pub(super) struct Member {
     pub joining: bool,
     /// It fell too far behind and has missed committed entries.
     pub skipped: bool,
-    /// How long its last confirmed run took.
+    /// How long its confirmed runs have taken lately. It falls by a quarter at most with each, so that one quick run
+    /// does not make its peers look slow.
     pub latency: Duration,
     sent: EntryId,
     in_flight: VecDeque<(Range<EntryId>, u64, Instant)>,
@@ -98,7 +99,7 @@ impl Member {
             Ok(()) if run.start > self.synced => {}
             Ok(()) => {
                 self.synced = self.synced.max(run.end);
-                self.latency = now - sent_at;
+                self.latency = (now - sent_at).max(self.latency * 3 / 4);
                 self.owing_since = (!self.in_flight.is_empty()).then_some(now);
                 self.refusal = None;
                 self.backoff.reset();

@@ -69,6 +69,7 @@ impl Log {
             } else {
                 let bytes;
                 (bytes, *dead) = self.checkpoint_leaving_logs().await?;
+                self.free_some(dead, full, room)?;
                 let gap = Duration::from_secs_f64(bytes as f64 / CHECKPOINT_BYTES_PER_SECOND);
                 progress.checkpoint_not_before = Some(Instant::now() + gap.max(CHECKPOINT_GAP_MIN));
                 return Ok(pause.or(Some(Duration::ZERO)));

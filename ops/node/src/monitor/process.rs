@@ -26,10 +26,12 @@ pub(super) fn actors(tree: &ActorTree, metrics: &mut Metrics) {
 }
 
 pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
-    let Budget { publish, replication, reads, storage, exports, control, cache_bytes: _ } = budget;
+    let Budget { publish, replication_in, replication_out, reads, storage, exports, control, cache_bytes: _ } =
+        budget;
     let shares = [
         ("publish", publish),
-        ("replication", replication),
+        ("replication_in", replication_in),
+        ("replication_out", replication_out),
         ("reads", reads),
         ("storage", storage),
         ("exports", exports),
