@@ -28,11 +28,12 @@ class Node:
     def bench(self, flags: str) -> Any:
         return json.loads(run(self.command(f"bench --json {flags}")))
 
-    def metric(self, name: str) -> float:
+    def metric(self, name: str, label: str = "") -> float:
         with closing(http.client.HTTPConnection(self.addresses["http"], timeout=30)) as connection:
             connection.request("GET", "/metrics")
             lines = connection.getresponse().read().decode().splitlines()
-        return next(float(line.split()[-1]) for line in lines if line.startswith(f"geminga_{name}"))
+        named = (line for line in lines if line.startswith(f"geminga_{name}{{"))
+        return next(float(line.split()[-1]) for line in named if label in line)
 
 
 @dataclass

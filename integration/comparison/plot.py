@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from .geminga import Geminga
 from .results import Figures, alternate
 
-RATES = [1000, 50_000, 200_000, 400_000, 600_000, 800_000, 1_000_000, 1_200_000]
+RATES = [1000, 50_000, *range(100_000, 3_000_001, 100_000)]
 CURVES = {"publish": "Confirmed", "consume": "Received"}
 
 
@@ -22,7 +22,13 @@ def draw(geminga: Geminga, rounds: int, path: Path) -> None:
         }
         return {"rate": report["publish"]["messages_per_s"], **latencies}
 
-    points = alternate(rounds, {str(rate): partial(trial, rate) for rate in RATES}).values()
+    points = []
+    for rate in RATES:
+        [point] = alternate(rounds, {str(rate): partial(trial, rate)}).values()
+        points.append(point)
+        # From here on, latency says only how long the run was.
+        if statistics.median(point["rate"]) < 0.95 * rate:
+            break
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     rates = [statistics.median(point["rate"]) / 1000 for point in points]

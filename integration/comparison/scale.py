@@ -25,7 +25,7 @@ def topics(geminga: Geminga, rounds: int) -> Iterator[Line]:
             note(f"  the topics took {time.monotonic() - began:.0f} s to make and fill")
             with ThreadPoolExecutor() as pool:
                 load = pool.submit(node.bench, f"{busy} --rate 10000 --duration 2m")
-                wait_until("the idle topics unload", lambda: node.metric("partitions_loaded") <= 100, 85)
+                wait_until("the idle topics unload", lambda: node.metric("actors", '"partition"') <= 100, 85)
                 writes = metadata_writes(node, 31)
                 load.result()
             memory = memory_mb(node.pid, "VmHWM")

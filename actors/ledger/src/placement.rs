@@ -7,6 +7,7 @@ use geminga_storage::NodeId;
 pub(crate) struct Candidate<'a> {
     pub id: NodeId,
     pub zone: &'a str,
+    pub address: Option<&'a str>,
     /// When it was last chosen, in any unit that rises.
     pub turn: u64,
 }
@@ -14,7 +15,7 @@ pub(crate) struct Candidate<'a> {
 /// Chooses up to `count` nodes to join others that are in the zones `taken`.
 ///
 /// Each comes from the zone that has the fewest copies so far, and among equals is the node that has
-/// waited longest, so that ledgers spread evenly.
+/// waited longest, so that ledgers spread evenly. No two have one address: of those, all but one are gone.
 pub(crate) fn choose<'a>(
     mut candidates: Vec<Candidate<'a>>,
     mut taken: Vec<&'a str>,
@@ -25,6 +26,7 @@ pub(crate) fn choose<'a>(
         let rank = |node: &Candidate| (taken.iter().filter(|zone| **zone == node.zone).count(), node.turn);
         let Some(best) = (0..candidates.len()).min_by_key(|&at| rank(&candidates[at])) else { break };
         let node = candidates.remove(best);
+        candidates.retain(|other| other.address.is_none() || other.address != node.address);
         taken.push(node.zone);
         chosen.push(node.id);
     }
@@ -36,7 +38,11 @@ mod tests {
     use super::*;
 
     fn nodes(zones: &[&'static str]) -> Vec<Candidate<'static>> {
-        zones.iter().zip(0..).map(|(zone, id)| Candidate { id: NodeId(id), zone, turn: id }).collect()
+        zones
+            .iter()
+            .zip(0..)
+            .map(|(zone, id)| Candidate { id: NodeId(id), zone, address: None, turn: id })
+            .collect()
     }
 
     #[test]

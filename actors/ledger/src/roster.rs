@@ -241,14 +241,24 @@ impl Roster {
         fits: impl Fn(NodeId, Standing) -> bool,
         awaited: impl Fn(Standing) -> bool,
     ) {
-        let zones = nodes.iter().filter_map(|id| self.nodes.get(id)).map(|node| &*node.record.zone).collect();
+        let members = || nodes.iter().filter_map(|id| self.nodes.get(id)).map(|node| &node.record);
+        let zones = members().map(|member| &*member.zone).collect();
         let turn = |node: &Node| match fits(node.record.id, node.standing) {
             true => Some(if first.contains(&node.record.id) { 0 } else { node.turn }),
             false => awaited(node.standing).then_some(u64::MAX),
         };
         let candidates = (self.nodes.iter())
-            .filter(|(id, node)| !nodes.contains(id) && !node.standing.leaving)
-            .filter_map(|(&id, node)| Some(Candidate { id, zone: &node.record.zone, turn: turn(node)? }));
+            .filter(|(_, node)| {
+                !node.standing.leaving && members().all(|it| it.address != node.record.address)
+            })
+            .filter_map(|(&id, node @ Node { record, .. })| {
+                Some(Candidate {
+                    id,
+                    zone: &record.zone,
+                    address: record.address.as_deref(),
+                    turn: turn(node)?,
+                })
+            });
         let mut chosen =
             placement::choose(candidates.collect(), zones, usize::from(size).saturating_sub(nodes.len()));
         chosen.retain(|id| fits(*id, self.standing(*id)));

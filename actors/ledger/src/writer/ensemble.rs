@@ -65,6 +65,16 @@ mod tests {
     }
 
     #[test]
+    fn two_lives_of_one_address_never_share_an_ensemble() {
+        let mut roster = roster(&[true; 4]);
+        roster.nodes.get_mut(&NodeId(1)).unwrap().record.address = Some("node0".into());
+        assert_eq!(roster.place(&spec()).unwrap(), [0, 2, 3].map(NodeId));
+        let mut nodes = vec![NodeId(0)];
+        roster.top_up(&mut nodes, &spec(), &[]);
+        assert_eq!(nodes, [0, 2, 3].map(NodeId));
+    }
+
+    #[test]
     fn a_zone_keeps_its_place_through_a_restart_and_gets_it_back_after_a_loss() {
         let (mut roster, now) = (roster(&[true; 4]), tokio::time::Instant::now());
         for (node, zone) in roster.nodes.values_mut().zip(["a", "a", "b", "c"]) {

@@ -20,8 +20,9 @@ use crate::OpenError;
 
 /// A read of this size bypasses the page cache: it would cost a copy, and push out what is read again.
 const DIRECT_READ_BYTES_MIN: usize = 128 << 10;
-/// Each write of zeros delays one commit, by about 2 ms at this size. Smaller ones would delay over 1% of commits.
-const ZEROS_BYTES: usize = 2 << 20;
+/// Zeros are written in pieces this small so that a commit never waits long behind one. Larger ones delay fewer
+/// commits, which flatters a client that sends one message at a time, and multiply the p99 of a steady load.
+const ZEROS_BYTES: usize = 256 << 10;
 
 pub(crate) struct RealDisk {
     path: PathBuf,
@@ -142,7 +143,7 @@ impl RealFile {
     }
 
     fn write_zeros(&self, length: u64) -> io::Result<()> {
-        let zeros = Aligned::new(ZEROS_BYTES.min(length as usize));
+        let zeros = Aligned::new(ZEROS_BYTES);
         (0..length)
             .step_by(ZEROS_BYTES)
             .try_for_each(|at| self.write(at, &zeros[..(length - at).min(ZEROS_BYTES as u64) as usize]))

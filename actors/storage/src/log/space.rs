@@ -9,10 +9,10 @@ const RESERVE_BYTES_MAX: u64 = 256 << 20;
 const BALLAST_BYTES_MAX: u64 = 2 << 20;
 const SEGMENT_BYTES_MIN: u64 = 512 << 10;
 /// A segment that is filled with zeros beforehand is at most this large.
-const WRITTEN_SEGMENT_BYTES_MAX: u64 = 32 << 20;
+const WRITTEN_SEGMENT_BYTES_MAX: u64 = 8 << 20;
 /// With groups smaller than this, the file system's bookkeeping for fresh blocks is much of each sync.
 const SMALL_GROUP_BYTES: u64 = 32 << 10;
-/// A segment that fills faster than this is followed by one four times as large. Each new one takes a dozen syncs.
+/// A segment that fills faster than this is followed by a larger one.
 const SEGMENT_AGE: Duration = Duration::from_secs(60);
 
 /// The sizes that follow from the disk's.
@@ -48,7 +48,7 @@ impl Sizes {
     pub(super) fn after(&self, capacity: u64, length: u64, groups: u64, age: Duration) -> Plan {
         let written = length < groups * SMALL_GROUP_BYTES;
         let largest = if written { WRITTEN_SEGMENT_BYTES_MAX } else { u64::MAX };
-        let bytes = if age < SEGMENT_AGE { capacity * 4 } else { capacity };
+        let bytes = if age < SEGMENT_AGE { capacity * 2 } else { capacity };
         Plan { bytes: bytes.min(largest).clamp(self.segment_min, self.segment_max), written }
     }
 

@@ -73,7 +73,7 @@ async fn an_emptied_node_gives_back_even_its_active_segment_and_keeps_deletions_
 #[tokio::test(start_paused = true)]
 async fn a_large_dead_segment_goes_in_steps_and_a_power_loss_among_them_harms_nothing() {
     let mut node = Node::new(Config::default()).await;
-    for id in 0..80 {
+    for id in 0..140 {
         node.put(1, id..id + 1, 500_000).await.unwrap();
     }
     node.restart().await;
