@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from .geminga import Geminga
 from .results import Figures, alternate
 
-RATES = [1000, 50_000, *range(100_000, 3_000_001, 100_000)]
+RATES = [1000, 50_000, 100_000, *range(200_000, 3_000_001, 200_000)]
 CURVES = {"publish": "Confirmed", "consume": "Received"}
 
 

@@ -84,7 +84,8 @@ async fn a_large_dead_segment_goes_in_steps_and_a_power_loss_among_them_harms_no
     while node.files(&name)[0].1 == length {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
-    assert_eq!(node.files(&name)[0].1, length - (8 << 20));
+    // A step that finishes another segment has less left for this one.
+    assert!(node.files(&name)[0].1 >= length - (8 << 20), "{:?} of {length}", node.files(&name));
 
     node.lose_power().await;
     assert_eq!(node.files(&name), []);

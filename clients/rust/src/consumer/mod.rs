@@ -209,11 +209,11 @@ impl<T> Consumer<T> {
 
     /// For how long every partition has been attached, or `None` while one is not. A consumer reconnects
     /// in silence, so only within this time does getting nothing mean that there is nothing.
-    pub fn attached_for(&self) -> Option<Duration> {
-        let sources = self.shared.sources.lock().clone();
-        let shorter =
-            |least: Duration, source: &Arc<Source>| Some(least.min(source.state.lock().attached?.elapsed()));
-        sources.iter().try_fold(Duration::MAX, shorter)
+    /// It asks each partition's broker.
+    pub async fn attached_for(&self) -> Option<Duration> {
+        let (sources, now) = (self.shared.sources.lock().clone(), tokio::time::Instant::now());
+        let starts = futures::future::join_all(sources.iter().map(|source| source.confirm_attached())).await;
+        starts.into_iter().try_fold(Duration::MAX, |least, since| Some(least.min(now - since?)))
     }
 
     /// Counts since the consumer was opened.

@@ -64,7 +64,11 @@ async fn stay_attached(
         let mut session = Session::new(shared, &attachment, Receipt { source: source.clone(), generation });
         source.state.lock().attached = Some(tokio::time::Instant::now());
         let ended = session.run().await;
-        source.state.lock().attached = None;
+        {
+            let mut state = source.state.lock();
+            state.attached = None;
+            state.doubters.clear();
+        }
         if session.worked {
             backoff.reset();
         }

@@ -130,9 +130,19 @@ impl<'a> Session<'a> {
         let room = CALLS_MAX.saturating_sub(self.calls.len());
         let nacks: Vec<_> = std::iter::from_fn(|| state.acks.next_nack()).take(room).collect();
         let (held, closing, settled) = (state.held, state.closing, state.acks.is_settled());
+        let doubters = std::mem::take(&mut state.doubters);
         drop(state);
 
         self.send_acks(acks);
+        if !doubters.is_empty() {
+            self.calls.push(self.attachment.start(|link, handle| async move {
+                let answer = link.flow(context(), handle, 0, 0).await;
+                if matches!(answer, Ok(Ok(()))) {
+                    doubters.into_iter().for_each(|doubter| _ = doubter.send(()));
+                }
+                answer
+            }));
+        }
         for (ranges, delay_ms) in nacks {
             self.calls.push(
                 self.attachment.start(|link, handle| async move {

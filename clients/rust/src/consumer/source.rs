@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::acks::AckBook;
@@ -47,6 +47,8 @@ pub(super) struct State {
     pub stranded: bool,
     /// When its present attachment began, unless it has none.
     pub attached: Option<Instant>,
+    /// Those who want the broker to confirm that attachment. They are dropped with it.
+    pub doubters: Vec<oneshot::Sender<()>>,
     /// Set during a seek, when the task must stay detached.
     pub paused: bool,
     pub closing: bool,
@@ -127,6 +129,17 @@ impl Source {
     pub fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
         self.wake.notify_one();
+    }
+
+    /// When the present attachment began, once the broker has answered on it. A connection that has broken
+    /// may not have been noticed yet, such as just after the process was frozen.
+    pub async fn confirm_attached(&self) -> Option<Instant> {
+        let ((doubter, confirmed), mut since) = (oneshot::channel(), None);
+        self.change(|state| {
+            since = state.attached;
+            state.doubters.extend(since.map(|_| doubter));
+        });
+        confirmed.await.ok().and(since)
     }
 
     /// Waits until the acks made before this call are durable.

@@ -161,7 +161,7 @@ impl Consume {
         if self.connection.open().await.is_err() {
             client.admin().list_tenants().await.context("messages stopped because the server is away")?;
         }
-        let Some(span) = consumer.attached_for() else {
+        let Some(span) = consumer.attached_for().await else {
             ensure!(
                 attached.elapsed() < idle + self.connection.timeout,
                 "messages stopped because a partition is unavailable: see `geminga cluster status`"
