@@ -5,6 +5,7 @@ mod sim;
 
 use std::fmt::Debug;
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
@@ -77,9 +78,12 @@ pub trait File: Send + Sync + 'static {
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Gives an empty file this length, and the space for it. With `written`, zeros are written too, which
-    /// takes longer now and makes each later sync quicker.
-    fn allocate(&self, length: u64, written: bool) -> io::Result<()>;
+    /// Gives an empty file this length, and the space for it.
+    fn allocate(&self, length: u64) -> io::Result<()>;
+
+    /// Writes zeros to allocated space that holds nothing, where that spares later syncs the file system's
+    /// bookkeeping for fresh blocks.
+    fn prime(&self, blocks: Range<u64>) -> io::Result<()>;
 
     /// Cuts the file to this length.
     fn truncate(&self, length: u64) -> io::Result<()>;

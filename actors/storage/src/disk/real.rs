@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,9 +21,8 @@ use crate::OpenError;
 
 /// A read of this size bypasses the page cache: it would cost a copy, and push out what is read again.
 const DIRECT_READ_BYTES_MIN: usize = 128 << 10;
-/// Zeros are written in pieces this small so that a commit never waits long behind one. Larger ones delay fewer
-/// commits, which flatters a client that sends one message at a time, and multiply the p99 of a steady load.
-const ZEROS_BYTES: usize = 256 << 10;
+/// The most zeros in one write.
+const ZEROS_BYTES: u64 = 256 << 10;
 
 pub(crate) struct RealDisk {
     path: PathBuf,
@@ -126,12 +126,13 @@ struct RealFile {
 }
 
 impl RealFile {
+    fn direct(&self) -> Option<&fs::File> {
+        self.direct.as_ref().filter(|_| !self.direct_refused.load(Ordering::Relaxed))
+    }
+
     /// Does `io` directly if it is aligned and the file system allows, and through the page cache if not.
     fn aligned<T>(&self, aligned: bool, mut io: impl FnMut(&fs::File) -> io::Result<T>) -> io::Result<T> {
-        if let Some(direct) = &self.direct
-            && aligned
-            && !self.direct_refused.load(Ordering::Relaxed)
-        {
+        if let Some(direct) = self.direct().filter(|_| aligned) {
             match io(direct) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                     self.direct_refused.store(true, Ordering::Relaxed);
@@ -142,11 +143,10 @@ impl RealFile {
         io(&self.cached)
     }
 
-    fn write_zeros(&self, length: u64) -> io::Result<()> {
-        let zeros = Aligned::new(ZEROS_BYTES);
-        (0..length)
-            .step_by(ZEROS_BYTES)
-            .try_for_each(|at| self.write(at, &zeros[..(length - at).min(ZEROS_BYTES as u64) as usize]))
+    fn write_zeros(&self, range: Range<u64>) -> io::Result<()> {
+        let zeros = Aligned::new((range.end - range.start).min(ZEROS_BYTES) as usize);
+        let piece = |at: u64| &zeros[..(range.end - at).min(ZEROS_BYTES) as usize];
+        range.clone().step_by(ZEROS_BYTES as usize).try_for_each(|at| self.write(at, piece(at)))
     }
 }
 
@@ -175,11 +175,13 @@ impl File for RealFile {
         self.aligned(aligned, |file| file.write_all_at(bytes, offset))
     }
 
-    fn allocate(&self, length: u64, written: bool) -> io::Result<()> {
-        if !system::reserve(&self.cached, length)? || written {
-            self.write_zeros(length)?;
-        }
-        Ok(())
+    fn allocate(&self, length: u64) -> io::Result<()> {
+        if system::reserve(&self.cached, length)? { Ok(()) } else { self.write_zeros(0..length) }
+    }
+
+    fn prime(&self, blocks: Range<u64>) -> io::Result<()> {
+        // Through the page cache, they would all be left for the next sync to write.
+        if self.direct().is_some() { self.write_zeros(blocks) } else { Ok(()) }
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {

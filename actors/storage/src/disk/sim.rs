@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -455,8 +456,15 @@ impl File for SimFile {
         self.edit(Edit::Write(offset as usize, bytes.to_vec()))
     }
 
-    fn allocate(&self, length: u64, _: bool) -> io::Result<()> {
+    fn allocate(&self, length: u64) -> io::Result<()> {
         self.edit(Edit::Resize(length as usize))
+    }
+
+    fn prime(&self, blocks: Range<u64>) -> io::Result<()> {
+        // Only zeros that would destroy something take memory.
+        let present = self.read(blocks.start, (blocks.end - blocks.start) as usize)?;
+        let zeros = vec![0; present.len()];
+        if present == zeros { Ok(()) } else { self.write(blocks.start, &zeros) }
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {

@@ -57,14 +57,13 @@ impl Log {
         }
     }
 
-    /// Writes both copies of the table, then removes what neither needs. Returns the size of one.
-    /// The caller holds `chores`.
-    pub(super) async fn checkpoint(&self) -> Result<usize, StorageError> {
-        let (bytes, dead) = self.checkpoint_leaving_logs().await?;
-        dead.into_iter().try_for_each(|id| self.files.remove(Name::Log(id))).map(|()| bytes)
+    /// Writes both copies of the table, then removes what neither needs. The caller holds `chores`.
+    pub(super) async fn checkpoint(&self) -> Result<(), StorageError> {
+        let (_, dead) = self.checkpoint_leaving_logs().await?;
+        dead.into_iter().try_for_each(|id| self.files.remove(Name::Log(id)))
     }
 
-    /// The same, but the segments that are not needed keep their logs, and are returned.
+    /// The same, but the segments that are not needed keep their logs. Returns the size of a copy, and those.
     pub(super) async fn checkpoint_leaving_logs(&self) -> Result<(usize, Vec<SegmentId>), StorageError> {
         let (bytes, segments, replay_from) = {
             let mut table = self.table.lock();

@@ -11,7 +11,7 @@ use super::Log;
 use super::files::Name;
 use super::queue::{Chore, GROUP_BYTES_MAX, Group};
 use super::segments::Segment;
-use super::space::Plan;
+use super::sizes::Fill;
 use super::table::SegmentUse;
 use crate::StorageError;
 use crate::disk::BLOCK;
@@ -51,8 +51,12 @@ impl Active {
         self.segment.capacity.saturating_sub(self.length + BLOCK as u32)
     }
 
-    fn successor(&self, log: &Log) -> Plan {
-        log.sizes.after(self.segment.capacity.into(), self.length.into(), self.groups, self.since.elapsed())
+    fn fill(&self) -> Fill {
+        Fill { capacity: self.segment.capacity.into(), length: self.length.into(), groups: self.groups }
+    }
+
+    fn successor(&self, log: &Log) -> u64 {
+        log.sizes.after(self.fill(), self.since.elapsed())
     }
 }
 
@@ -114,7 +118,7 @@ impl Log {
         queue.writing_bytes = 0;
         if let Some(active) = &mut tail.active {
             queue.active_room = active.room().into();
-            if !active.spare_asked && active.length >= active.segment.capacity / 2 {
+            if !active.spare_asked && active.fill().wants_spare() {
                 active.spare_asked = true;
                 queue.spare_wanted = Some(active.successor(self));
                 self.wake.writer.notify_one();
@@ -138,6 +142,7 @@ impl Log {
         }
         group.buffer.clear();
         tail.idle_buffer = group.buffer;
+        tail.active.iter().for_each(|active| self.prime_spare(active.fill()));
     }
 
     /// Makes a group durable, and returns its segment, its offset and where it ends.
@@ -193,8 +198,15 @@ impl Log {
             Some(segment) => segment,
             None => {
                 self.discard(spare.take())?;
-                let plan = tail.active.as_ref().map_or(self.sizes.first(), |active| active.successor(self));
-                self.make_segment(plan, needed).await?
+                let first = self.sizes.segment_min;
+                let bytes = tail.active.as_ref().map_or(first, |active| active.successor(self));
+                let mut segment = self.make_segment(bytes, needed).await?;
+                // The first has no segment before it to keep pace with, and is small.
+                let capacity = u64::from(segment.capacity);
+                if capacity <= first {
+                    self.prime(&mut segment, 0..capacity);
+                }
+                segment
             }
         };
         self.close_active(tail);
@@ -264,8 +276,6 @@ impl Log {
         let saved = self.save_indexes().await.and(self.checkpoint().await);
         self.disk().release();
         // With no room for a checkpoint, the next start scans the tail and finds the seal.
-        sealed.and(
-            saved.map(drop).or_else(|error| if error == StorageError::Full { Ok(()) } else { Err(error) }),
-        )
+        sealed.and(saved.or_else(|error| if error == StorageError::Full { Ok(()) } else { Err(error) }))
     }
 }

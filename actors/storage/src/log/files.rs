@@ -1,6 +1,7 @@
 //! The directory's files: their names, the space they take, and the rule that a failed sync is the last.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
@@ -210,6 +211,11 @@ impl Files {
         self.grow(name, bytes.len() as u64, || file.write(offset, bytes))?;
         self.account(name, Some(offset + bytes.len() as u64));
         Ok(())
+    }
+
+    /// See [`File::prime`].
+    pub(super) fn prime(&self, name: Name, file: &dyn File, blocks: Range<u64>) -> Result<(), StorageError> {
+        self.grow(name, 0, || file.prime(blocks.clone()))
     }
 
     /// Writes into space that the file has, and syncs. Any failure stops the node.

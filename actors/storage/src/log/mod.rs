@@ -15,6 +15,7 @@ mod recover;
 mod scan;
 mod scrub;
 mod segments;
+mod sizes;
 mod space;
 mod table;
 
@@ -40,18 +41,23 @@ pub(crate) struct Log {
     pub(crate) syncs: Latency,
     pub(crate) priority: priority::Priority,
     files: files::Files,
-    sizes: space::Sizes,
+    sizes: sizes::Sizes,
     queue: Mutex<queue::Queue>,
     pages: Mutex<cache::Cache<(SegmentId, u32), lookup::Cached>>,
     /// Held by whoever writes groups.
     tail: tokio::sync::Mutex<commit::Tail>,
     /// The next segment, made ahead of need. Held while one is made.
     spare: tokio::sync::Mutex<Option<segments::Segment>>,
-    /// Held by whoever writes indexes and checkpoints. It lists the segments that the last checkpoint does without,
-    /// and whose logs have yet to be freed.
-    chores: tokio::sync::Mutex<Vec<SegmentId>>,
+    /// Held by whoever writes indexes and checkpoints.
+    chores: tokio::sync::Mutex<Chores>,
     /// Held while an index is rebuilt, so that many readers cause one scan.
     rebuilding: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Chores {
+    /// The segments that the last checkpoint does without, and whose logs have yet to be freed.
+    dead: Vec<SegmentId>,
 }
 
 /// What tells each part of the node that it has work.

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::Log;
 use super::files::Name;
-use super::space::{Plan, Space};
+use super::space::Space;
 use crate::format::Mark;
 use crate::format::group::{GroupBuffer, RECORD_HEADER_BYTES};
 use crate::{Answer, Append, AppendClass, EntryId, Health, LEDGERS_MAX, LedgerId, StorageError};
@@ -81,8 +81,8 @@ pub(super) struct Queue {
     pub(super) spare_room: u64,
     /// The size of the group that is being written.
     pub(super) writing_bytes: u64,
-    /// The segment that the log writer should prepare.
-    pub(super) spare_wanted: Option<Plan>,
+    /// The size of the segment that the log writer should prepare.
+    pub(super) spare_wanted: Option<u64>,
     pub(super) chore: Option<Chore>,
     pub(super) groups: u64,
     /// How many supervisors keep the node's actors running.

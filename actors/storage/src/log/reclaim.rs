@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::files::Name;
 use super::lookup::Located;
 use super::table::SegmentUse;
-use super::{Chore, Class, Log};
+use super::{Chore, Chores, Class, Log};
 use crate::format::SegmentId;
 use crate::format::group::RECORD_HEADER_BYTES;
 use crate::{Append, AppendClass, EntryId, Health, LedgerId, Read, ReadOutcome, StorageError};
@@ -46,7 +46,7 @@ fn is_sparse(segment: &SegmentUse, full: bool) -> bool {
 impl Log {
     /// Does a little work. Returns how long to pause before the next step, or `None` if there is none.
     pub(crate) async fn reclaim(&self, progress: &mut Reclaim) -> Result<Option<Duration>, StorageError> {
-        let dead = &mut *self.chores.lock().await;
+        let Chores { dead } = &mut *self.chores.lock().await;
         self.files.measure();
         let room = self.assess(&mut self.queue.lock());
         let health = *self.health.borrow();
@@ -78,7 +78,7 @@ impl Log {
         saved?;
         if !full && self.files.length(Name::Ballast) != Some(self.sizes.ballast) {
             let bytes = self.sizes.ballast;
-            self.files.create(Name::Ballast, bytes, |file| file.allocate(bytes, false))?;
+            self.files.create(Name::Ballast, bytes, |file| file.allocate(bytes))?;
         }
         let Some(copied) = self.copy_some(progress, full, room).await? else { return Ok(pause) };
         let rate = if full { f64::INFINITY } else { self.config.reclaim_bytes_per_second.max(1) as f64 };

@@ -11,7 +11,7 @@ use super::cache::Cache;
 use super::checkpoint::{self, Loaded};
 use super::files::{Files, Name};
 use super::scan::{End, Scan};
-use super::space::Sizes;
+use super::sizes::Sizes;
 use super::table::SegmentUse;
 use super::{Log, lookup};
 use crate::disk::Disk;
@@ -97,7 +97,7 @@ impl Log {
         match log.save_indexes().await.and(log.checkpoint().await) {
             // The next start can find the same again, unless it is a loss or a new identity.
             Err(StorageError::Full) if !lost && !empty => log.table.lock().wants_checkpoint = true,
-            result => _ = result?,
+            result => result?,
         }
         log.assess(&mut log.queue.lock());
         Ok(log)
