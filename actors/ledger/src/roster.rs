@@ -97,6 +97,13 @@ pub(crate) struct Node {
     turn: u64,
 }
 
+impl Node {
+    fn candidate(&self, turn: u64) -> Candidate<'_> {
+        let NodeRecord { id, zone, address } = &self.record;
+        Candidate { id: *id, zone, address: address.as_deref(), turn }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Roster {
     pub nodes: BTreeMap<NodeId, Node>,
@@ -241,26 +248,16 @@ impl Roster {
         fits: impl Fn(NodeId, Standing) -> bool,
         awaited: impl Fn(Standing) -> bool,
     ) {
-        let members = || nodes.iter().filter_map(|id| self.nodes.get(id)).map(|node| &node.record);
-        let zones = members().map(|member| &*member.zone).collect();
         let turn = |node: &Node| match fits(node.record.id, node.standing) {
+            _ if node.standing.leaving => None,
             true => Some(if first.contains(&node.record.id) { 0 } else { node.turn }),
             false => awaited(node.standing).then_some(u64::MAX),
         };
-        let candidates = (self.nodes.iter())
-            .filter(|(_, node)| {
-                !node.standing.leaving && members().all(|it| it.address != node.record.address)
-            })
-            .filter_map(|(&id, node @ Node { record, .. })| {
-                Some(Candidate {
-                    id,
-                    zone: &record.zone,
-                    address: record.address.as_deref(),
-                    turn: turn(node)?,
-                })
-            });
-        let mut chosen =
-            placement::choose(candidates.collect(), zones, usize::from(size).saturating_sub(nodes.len()));
+        let members = nodes.iter().filter_map(|id| self.nodes.get(id)).map(|node| node.candidate(node.turn));
+        let candidates: Vec<_> =
+            self.nodes.values().filter_map(|node| Some(node.candidate(turn(node)?))).collect();
+        let count = usize::from(size).saturating_sub(nodes.len());
+        let mut chosen = placement::choose(&candidates, members.collect(), count);
         chosen.retain(|id| fits(*id, self.standing(*id)));
         for id in chosen {
             self.turn += 1;
