@@ -41,6 +41,11 @@ impl Entry {
 
     /// What the entry counts for against a memory budget.
     pub fn memory_bytes(&self) -> usize {
-        OVERHEAD_BYTES + self.body.len()
+        Self::memory_bytes_for(&self.body)
+    }
+
+    /// What an entry with this body would.
+    pub fn memory_bytes_for(body: &[u8]) -> usize {
+        OVERHEAD_BYTES + body.len()
     }
 }

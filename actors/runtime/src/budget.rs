@@ -1,11 +1,12 @@
 //! The byte budget. Mailboxes are unbounded, so whatever enters one holds credit from here.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -23,6 +24,8 @@ pub struct Budget {
     pub replication_out: Share,
     /// Entries on their way to consumers and readers.
     pub reads: Share,
+    /// Entries that are read before anyone asks. Nothing waits for this share.
+    pub read_ahead: Share,
     /// Entries that a storage node is writing or serving for remote brokers.
     pub storage: Share,
     /// Record batches on their way to Arrow Flight's clients.
@@ -42,7 +45,7 @@ impl Budget {
 
     /// Divides the memory that a node may use.
     ///
-    /// Under three quarters are handed out. The rest is for what is not counted in bytes: actors, indexes,
+    /// About three quarters are handed out. The rest is for what is not counted in bytes: actors, indexes,
     /// the log's write buffers, and pages that the allocator has yet to return.
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 32;
@@ -51,6 +54,7 @@ impl Budget {
             replication_in: Share::new(part),
             replication_out: Share::new(part),
             reads: Share::new(4 * part),
+            read_ahead: Share::new(2 * part),
             storage: Share::new(3 * part),
             exports: Share::new(3 * part),
             control: Share::new(part),
@@ -123,6 +127,21 @@ impl Share {
             }
         }
         Err(io::Error::new(io::ErrorKind::TimedOut, "the peer is not reading"))
+    }
+
+    /// Writes all of `parts` in as few calls as it can, each of them [patiently](Self::patiently).
+    pub async fn write_patiently(
+        &self,
+        sink: &mut (impl AsyncWrite + Unpin),
+        mut parts: &mut [IoSlice<'_>],
+    ) -> io::Result<()> {
+        while parts.iter().any(|part| !part.is_empty()) {
+            match self.patiently(sink.write_vectored(parts)).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut parts, written),
+            }
+        }
+        Ok(())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use geminga_protocol::{Error, ErrorCode, Result, keys};
 
-use super::metadata::{SingleMessageMetadata, decode};
+use super::metadata::{SingleMessageMetadata, SingleMessageNumbers, decode};
 use super::{Body, malformed, take, take_sized};
 use crate::body::check_opened;
 use crate::offload::offload;
@@ -57,6 +57,14 @@ fn take_message(input: &mut Bytes) -> Result<Message> {
     let metadata: SingleMessageMetadata = decode(take_sized(input)?)?;
     let size = metadata.payload_size.try_into().map_err(|_| malformed("a value's size is negative"))?;
     Ok(Message { metadata, value: take(input, size)? })
+}
+
+/// Passes over a message, and gives its sequence. Every published message comes this way, so nothing else is decoded.
+fn take_sequence(input: &mut &[u8]) -> Option<u64> {
+    let size = input.try_get_u32().ok()?;
+    let numbered: SingleMessageNumbers = prost::Message::decode(input.split_off(..size as usize)?).ok()?;
+    input.split_off(..numbered.payload_size.try_into().ok()?)?;
+    numbered.sequence_id
 }
 
 impl Body {
@@ -120,7 +128,8 @@ impl Body {
     pub(super) fn last_of_consecutive(&self) -> Option<u64> {
         let count = self.count().ok().filter(|count| *count > 1)?;
         let last = self.metadata.sequence_id.checked_add(u64::from(count - 1))?;
-        let found = self.messages().ok()?.map(|message| message.ok()?.metadata.sequence_id);
-        found.eq((self.metadata.sequence_id..=last).map(Some)).then_some(last)
+        let Messages::Batch { rest, .. } = self.messages().ok()? else { return None };
+        let rest = &mut &rest[..];
+        (self.metadata.sequence_id..=last).all(|due| take_sequence(rest) == Some(due)).then_some(last)
     }
 }

@@ -100,6 +100,15 @@ pub struct SingleMessageMetadata {
     pub null_partition_key: Option<bool>,
 }
 
+/// Two fields of [`SingleMessageMetadata`].
+#[derive(prost::Message)]
+pub(super) struct SingleMessageNumbers {
+    #[prost(int32, required, tag = "3")]
+    pub payload_size: i32,
+    #[prost(uint64, optional, tag = "8")]
+    pub sequence_id: Option<u64>,
+}
+
 /// Decodes a message, once it is known to have at most [`FIELDS_MAX`] fields.
 pub fn decode<M: prost::Message + Default>(bytes: Bytes) -> Result<M> {
     let malformed = |error| Error::invalid(format!("malformed Pulsar protobuf: {error}"));

@@ -1,6 +1,6 @@
 //! The frames that wait to be written to one connection, in order.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,9 +18,6 @@ const FRAMES_MAX: usize = 1024;
 const BYTES_MAX: usize = 4 << 20;
 /// Pings go even while back-pressure keeps the client's own from being read, so that it does not give up.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
-
-/// A peer that takes this much is reading.
-const PIECE_BYTES: usize = 128 << 10;
 
 struct Queued {
     front: Vec<u8>,
@@ -75,10 +72,8 @@ async fn write(
         };
         reads.patiently(sink.write_all(&ping)).await?;
         for frame in frames.drain(..) {
-            let parts = [&frame.front[..], &frame.body.head, &frame.body.payload];
-            for piece in parts.into_iter().flat_map(|part| part.chunks(PIECE_BYTES)) {
-                reads.patiently(sink.write_all(piece)).await?;
-            }
+            let mut parts = [&frame.front[..], &frame.body.head, &frame.body.payload].map(IoSlice::new);
+            reads.write_patiently(&mut sink, &mut parts).await?;
         }
         reads.patiently(sink.flush()).await?;
     }

@@ -1,9 +1,8 @@
 //! Writes replies, without copying the batches in them.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use geminga_runtime::{Credit, Share};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -117,7 +116,7 @@ impl Writer {
 /// The replies that wait to be written to one connection.
 #[derive(Debug, Default)]
 pub(crate) struct Output {
-    pieces: VecDeque<Bytes>,
+    pieces: Vec<Bytes>,
     bytes: usize,
     credit: Vec<Credit>,
 }
@@ -130,35 +129,24 @@ impl Output {
     pub fn push(&mut self, correlation: i32, body: Writer) {
         let Writer { own, shared, credit } = body;
         let size = 4 + own.len() + shared.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
-        self.pieces.push_back([(size as i32).to_be_bytes(), correlation.to_be_bytes()].concat().into());
+        self.pieces.push([(size as i32).to_be_bytes(), correlation.to_be_bytes()].concat().into());
         let (own, mut from) = (own.freeze(), 0);
         for (at, bytes) in shared {
             self.pieces.extend([own.slice(from..at), bytes]);
             from = at;
         }
-        self.pieces.push_back(own.slice(from..));
+        self.pieces.push(own.slice(from..));
         self.bytes += 4 + size;
         self.credit.extend(credit);
     }
 
     /// Writes all of it. A peer that stops reading gets the patience of `reads`.
     pub async fn flush(&mut self, sink: &mut (impl AsyncWrite + Unpin), reads: &Share) -> io::Result<()> {
-        while self.bytes > 0 {
-            let slices: Vec<_> =
-                self.pieces.iter().take(SLICES_MAX).map(|piece| IoSlice::new(piece)).collect();
-            let mut written = reads.patiently(sink.write_vectored(&slices)).await?;
-            if written == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
-            self.bytes -= written;
-            while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
-                written -= piece.len();
-            }
-            if let Some(piece) = self.pieces.front_mut() {
-                piece.advance(written);
-            }
+        for pieces in self.pieces.chunks(SLICES_MAX) {
+            let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+            reads.write_patiently(sink, &mut slices).await?;
         }
-        self.credit.clear();
+        *self = Self::default();
         reads.patiently(sink.flush()).await
     }
 }
