@@ -121,7 +121,7 @@ groups:
           summary: "{{ $labels.region }} removed messages before {{ $labels.to }} had them"
           description: "`geminga geo status` lists what is lost. Raise the topic's quota for unshipped data."
       - alert: GemingaMemoryShareFull
-        expr: min_over_time(geminga_memory_used_bytes[10m]) / geminga_memory_budget_bytes > 0.9
+        expr: min_over_time(geminga_memory_used_bytes{share!="read_ahead"}[10m]) / geminga_memory_budget_bytes > 0.9
         labels:
           severity: warning
         annotations:

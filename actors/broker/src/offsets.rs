@@ -159,6 +159,7 @@ impl OffsetSet {
     pub fn ranges_in(&self, within: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
         let (mut run, mut runs) = match &self.0 {
             Run(run) => (Some(overlap(run, &within)).filter(|run| !run.is_empty()), None),
+            Many(bitmap) if bitmap.is_empty() => (None, None),
             // Its state is too large to move about for every set.
             Many(bitmap) => (None, Some(Box::new(runs_of(bitmap, within)))),
         };

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use geminga_catalog::Catalog;
 use geminga_protocol::access::{Realm, Right};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, RoleName, TenantName, TopicName};
@@ -167,11 +169,15 @@ impl Guard {
 
     /// Waits until a principal has [expired](Guard::expired), or has lost a right that it has used.
     pub async fn lapsed(&self, principal: &Principal) -> Error {
-        tokio::select! {
-            biased;
-            error = self.expired(principal) => error,
-            error = self.revoked(principal) => error,
-        }
+        let lapse = async {
+            tokio::select! {
+                biased;
+                error = self.expired(principal) => error,
+                error = self.revoked(principal) => error,
+            }
+        };
+        // In a set it has a waker of its own, so it is not polled for each of the connection's frames.
+        FuturesUnordered::from_iter([lapse]).select_next_some().await
     }
 
     async fn revoked(&self, principal: &Principal) -> Error {

@@ -103,3 +103,34 @@ async fn a_table_has_the_latest_value_of_each_key_and_follows() {
     let ended = within(table.wait_until(|_| None::<()>)).await;
     assert_eq!(ended.unwrap_err().code(), ErrorCode::NOT_FOUND);
 }
+
+#[tokio::test]
+async fn reads_in_order_from_the_disk_are_read_ahead_until_the_partition_ends() {
+    let mut region = TestRegion::start().await;
+    let producer = region.client().await.producer::<bytes::Bytes>("t").open().await.unwrap();
+    for number in 0..40 {
+        producer.send(&vec![number; 400_000]).await.unwrap();
+    }
+    within(producer.close()).await.unwrap();
+    region.restart_cleanly().await;
+    region.client().await.admin().describe_partition("t", 0).await.unwrap();
+    let broker = region.node().broker().unwrap();
+    let (partition, budget) = (broker.serving().remove(0), broker.budget());
+
+    let (mut from, mut ahead) = (0, Vec::new());
+    while from < 30 {
+        let read = geminga_broker::Read { from, bytes_max: 1 << 20, compacted: None };
+        for entry in partition.read(read, std::time::Duration::ZERO, &budget.reads).await.unwrap().entries {
+            assert_eq!((entry.envelope.offset, entry.body.last()), (from, Some(&(from as u8))));
+            from += 1;
+        }
+        ahead.push(budget.read_ahead.used() > 0);
+    }
+    // One read does not show an order.
+    assert_eq!((ahead[0], ahead[1], ahead.last()), (false, true, Some(&true)));
+    partition.unload().await;
+    geminga_integration::eventually("its credit is back", async || {
+        (budget.read_ahead.used() == 0).then_some(())
+    })
+    .await;
+}

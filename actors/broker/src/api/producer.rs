@@ -26,6 +26,14 @@ pub struct Producer {
     name: ClientName,
 }
 
+/// What a publish asks for beyond [`Acks::All`].
+#[derive(Default)]
+struct Terms {
+    early: bool,
+    copies: Option<Copies>,
+    traces: Parents,
+}
+
 impl Producer {
     pub(super) async fn open(
         partition: PartitionHandle,
@@ -50,10 +58,22 @@ impl Producer {
             requests.iter_mut().for_each(|request| request.batch.0 = request.batch.0.to_vec().into());
         }
         let credit = Arc::new(credit);
+        let waits_for_regions = requests.iter().any(|request| matches!(request.acks, Acks::Regions(_)));
         let (publications, answers): (_, Vec<_>) =
             requests.into_iter().map(|request| self.prepare(request, credit.clone())).unzip();
         self.partition.0.address.send(PartitionMsg::Publish(publications));
-        join_all(answers)
+        async move {
+            // One after another, each duplicate would wait for what came while the one before it waited.
+            if waits_for_regions {
+                return join_all(answers).await;
+            }
+            // They end in order, so one waker will do for all.
+            let mut outcomes = Vec::with_capacity(answers.len());
+            for answer in answers {
+                outcomes.push(answer.await);
+            }
+            outcomes
+        }
     }
 
     fn prepare(
@@ -61,16 +81,23 @@ impl Producer {
         mut request: Publish,
         credit: Arc<Credit>,
     ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
-        let (producer, turn, acks) = (self.id, request.turn, request.acks);
+        let (turn, early) = (request.turn, matches!(request.acks, Acks::None | Acks::Leader));
         let copies = Copies::wanted(&self.partition, &request);
         let traces = std::mem::take(&mut request.traces);
-        let mut entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
+        let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
+        self.publication(turn, entry, Terms { early, copies: copies.ok().flatten(), traces }, credit)
+    }
+
+    fn publication(
+        &self,
+        turn: u64,
+        mut entry: Result<Entry>,
+        Terms { early, copies, traces }: Terms,
+        credit: Arc<Credit>,
+    ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
         let publishing = self.partition.publishing(&mut entry, &traces);
         let count = entry.as_ref().map_or(0, |entry| entry.envelope.count);
-        let early = matches!(acks, Acks::None | Acks::Leader);
         let (reply, answer) = oneshot::channel();
-        let publication = Publication { producer, turn, entry, early, credit, reply };
-        let copies = copies.ok().flatten().map(Box::new);
         let answer = async move {
             let receipt = answer.await.map_err(|_| outcome_unknown())??;
             if let Some(copies) = copies {
@@ -79,6 +106,8 @@ impl Producer {
             }
             Ok(receipt)
         };
+        let publication =
+            Publication { producer: self.id, turn, entry: entry.map(Box::new), early, credit, reply };
         (publication, answer.inspect(|outcome| publishing.end(outcome)))
     }
 
@@ -90,20 +119,9 @@ impl Producer {
         entry: Entry,
         credit: Credit,
     ) -> impl Future<Output = Result<Receipt>> + use<> {
-        let (producer, mut entry) = (self.id, checked(entry));
-        let publishing = self.partition.publishing(&mut entry, &Parents::default());
-        let publish = move |reply| {
-            PartitionMsg::Publish(vec![Publication {
-                producer,
-                turn,
-                entry,
-                early: false,
-                credit: credit.into(),
-                reply,
-            }])
-        };
-        let answer = self.partition.0.address.ask(publish);
-        async { answer.await.ok_or_else(outcome_unknown)? }.inspect(|outcome| publishing.end(outcome))
+        let (publication, answer) = self.publication(turn, checked(entry), Terms::default(), credit.into());
+        self.partition.0.address.send(PartitionMsg::Publish(vec![publication]));
+        answer
     }
 
     fn entry(&self, request: Publish) -> Result<Entry> {

@@ -77,7 +77,8 @@ impl Tail {
             |tail: &&VecDeque<Arc<Entry>>| tail.front().is_some_and(|first| first.envelope.offset <= from);
         let Some(tail) = cache.tails.get(&self.id).filter(holds) else { return Vec::new() };
         let first = tail.partition_point(|entry| entry.envelope.end() <= from);
-        super::fill(tail.range(first..).cloned(), bytes_max)
+        let mut fits = super::within(bytes_max);
+        tail.range(first..).take_while(|entry| fits(entry.memory_bytes())).cloned().collect()
     }
 }
 

@@ -3,6 +3,7 @@
 //! Reads run in the reader's task and never pass through the partition's mailbox, except to borrow the
 //! actor of a ledger that the tail cache cannot stand in for.
 
+mod ahead;
 mod cache;
 mod delays;
 mod index;
@@ -16,13 +17,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_entry::Entry;
-use geminga_ledger::{EntryId, LedgerError, LedgerHandle, LedgerId};
+use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerHandle, LedgerId};
 use geminga_protocol::{Error, Offset, Origin, Result};
 use geminga_runtime::{Credit, Share, watch};
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use ahead::ReadAhead;
 pub(crate) use cache::{Cache, Tail};
 pub(crate) use delays::Delays;
 pub(crate) use index::{Checkpoint, Index, Marks, ProducerMark, Segment};
@@ -31,6 +34,8 @@ pub(crate) use window::Window;
 
 /// The most that one read returns, apart from its last entry.
 pub(crate) const READ_BYTES_MAX: usize = 4 << 20;
+/// A read of this size that starts where another ended is taken to be one of many.
+const STREAMING_BYTES_MIN: usize = 512 << 10;
 /// How many places where a read ended are remembered, to spare the next read a search.
 const HINTS_MAX: usize = 64;
 
@@ -72,6 +77,15 @@ impl Page {
         let bytes = entries.iter().map(|entry| entry.memory_bytes()).sum();
         Self { span, entries, bytes, credit: Arc::new(credit), view_end: None }
     }
+
+    /// The index of the first entry that ends after `offset`. A right `guess` spares a search, which misses the
+    /// processor's cache at each step.
+    pub(crate) fn find(&self, offset: Offset, guess: usize) -> usize {
+        match self.entries.get(guess) {
+            Some(entry) if entry.envelope.offset == offset => guess,
+            _ => self.entries.partition_point(|entry| entry.envelope.end() <= offset),
+        }
+    }
 }
 
 pub(crate) struct Log {
@@ -82,16 +96,26 @@ pub(crate) struct Log {
     pub offered: AtomicU64,
     end: watch::Sender<Offset>,
     tail: Tail,
+    pub ahead: ReadAhead,
     ledgers: LedgerSource,
     /// The ledger, offset and entry at which recent reads began and ended.
     hints: Mutex<VecDeque<(LedgerId, Offset, EntryId)>>,
 }
 
 impl Log {
-    pub fn new(index: Index, origin: Origin, tail: Tail, ledgers: LedgerSource) -> Self {
+    pub fn new(index: Index, origin: Origin, tail: Tail, ahead: ReadAhead, ledgers: LedgerSource) -> Self {
         let end = watch::Sender::new(index.marks.end);
         let offered = crate::ids::at(&index.marks.origins, &origin).into();
-        Self { index: RwLock::new(index), origin, offered, end, tail, ledgers, hints: Mutex::default() }
+        Self {
+            index: RwLock::new(index),
+            origin,
+            offered,
+            end,
+            tail,
+            ahead,
+            ledgers,
+            hints: Mutex::default(),
+        }
     }
 
     /// The offsets that are kept and committed.
@@ -197,39 +221,62 @@ impl Log {
         if first == segment.entries {
             return Ok(Vec::new());
         }
+        let follows = self.hints.lock().contains(&(segment.ledger, from, first));
         let entries = self.entries(segment, first, bytes_max).await?;
-        let mut hints = self.hints.lock();
-        if let (Some(head), Some(last)) = (entries.first(), entries.last()) {
-            hints.push_back((segment.ledger, head.envelope.offset, first));
-            hints.push_back((segment.ledger, last.envelope.end(), first + entries.len() as u64));
+        let (Some(head), Some(last)) = (entries.first(), entries.last()) else { return Ok(entries) };
+        let (end, next) = (last.envelope.end(), first + entries.len() as u64);
+        {
+            let mut hints = self.hints.lock();
+            hints.extend([(segment.ledger, head.envelope.offset, first), (segment.ledger, end, next)]);
+            let excess = hints.len().saturating_sub(HINTS_MAX);
+            hints.drain(..excess);
         }
-        let excess = hints.len().saturating_sub(HINTS_MAX);
-        hints.drain(..excess);
+        let is_cached = self.tail.start().is_some_and(|start| start <= end);
+        if follows
+            && bytes_max >= STREAMING_BYTES_MIN
+            && next < segment.entries
+            && !is_cached
+            && let Some(credit) = self.ahead.wants(segment.ledger, next)
+            && let Some(ledger) = (self.ledgers)(segment.ledger, segment.entries).await
+        {
+            let reading = ledger.read(next, READ_BYTES_MAX).map(Result::unwrap_or_default);
+            self.ahead.keep(segment.ledger, next, credit, reading.boxed());
+        }
         Ok(entries)
     }
 
     /// At least one entry of a segment, from `first` on.
     async fn entries(&self, segment: &Segment, first: EntryId, bytes_max: usize) -> Result<Vec<Arc<Entry>>> {
-        let ledger = (self.ledgers)(segment.ledger, segment.entries).await.ok_or_else(crate::moved)?;
-        let mut stored = ledger.read(first, bytes_max).await.map_err(|error| match error {
-            LedgerError::Deleted => crate::moved(),
-            other => Error::from(other),
-        })?;
         // The ledger may have committed more than the index has taken in.
-        stored.truncate((segment.entries - first) as usize);
-        let entries: Result<Vec<_>> =
-            stored.into_iter().map(|data| Entry::decode(data).map(Arc::new)).collect();
-        Ok(fill(entries?.into_iter(), bytes_max))
+        let count_max = (segment.entries - first) as usize;
+        let mut stored = match self.ahead.take(segment.ledger, first, count_max, bytes_max).await {
+            Some(stored) => stored,
+            None => {
+                let ledger =
+                    (self.ledgers)(segment.ledger, segment.entries).await.ok_or_else(crate::moved)?;
+                ledger.read(first, bytes_max).await.map_err(|error| match error {
+                    LedgerError::Deleted => crate::moved(),
+                    other => Error::from(other),
+                })?
+            }
+        };
+        stored.truncate(fitting(stored.iter().take(count_max), bytes_max));
+        stored.into_iter().map(|data| Entry::decode(data).map(Arc::new)).collect()
     }
 }
 
-/// Takes entries while they fit in `bytes_max`, and at least one.
-fn fill(entries: impl Iterator<Item = Arc<Entry>>, bytes_max: usize) -> Vec<Arc<Entry>> {
+/// Says of the size of one entry after another whether it still fits in `bytes_max`. The first always does.
+fn within(bytes_max: usize) -> impl FnMut(usize) -> bool {
     let mut bytes = 0;
-    let fits = |entry: &Arc<Entry>| {
-        let first = bytes == 0;
-        bytes += entry.memory_bytes();
-        first || bytes <= bytes_max
-    };
-    entries.take_while(fits).collect()
+    move |more| {
+        let is_first = bytes == 0;
+        bytes += more;
+        is_first || bytes <= bytes_max
+    }
+}
+
+/// How many of these are [`within`] `bytes_max` once they are decoded.
+fn fitting<'a>(stored: impl Iterator<Item = &'a EntryData>, bytes_max: usize) -> usize {
+    let mut fits = within(bytes_max);
+    stored.take_while(|data| fits(Entry::memory_bytes_for(&data.body))).count()
 }

@@ -220,7 +220,8 @@ mod tests {
     /// A log that is all in the cache, and the id at each of its offsets.
     fn build(shapes: &[Shape]) -> (Translator, Vec<(Origin, u64)>) {
         let no_ledgers = Box::new(|_, _| async { None }.boxed());
-        let log = Log::new(Index::default(), origin("us"), Cache::new(1 << 24).tail(), no_ledgers);
+        let ahead = crate::log::ReadAhead::new(geminga_runtime::Share::new(0));
+        let log = Log::new(Index::default(), origin("us"), Cache::new(1 << 24).tail(), ahead, no_ledgers);
         let (mut next, mut ids) = ([0; 3], Vec::new());
         for (number, (of, hole, count, opens)) in (0..).zip(shapes.iter().copied()) {
             let (mut entry, offset) = (batch(0, &vec![0; count]), ids.len() as u64);

@@ -56,7 +56,7 @@ use crate::PartitionHandle;
 use crate::alarm::Alarm;
 use crate::api::{Served, Shared};
 use crate::cluster::records::{Link, PartitionKey};
-use crate::log::Log;
+use crate::log::{Log, ReadAhead};
 use crate::rate::RateLimit;
 use crate::state::{Change, State};
 use crate::subscription::SubscriptionMsg;
@@ -169,7 +169,9 @@ impl Partition {
         let borrow = Box::new(move |id, entries| {
             lender.ask(move |reply| PartitionMsg::Ledger(id, entries, reply)).boxed()
         });
-        let log = Arc::new(Log::new(index, store.ownership.origin.clone(), shared.cache.tail(), borrow));
+        let (origin, ahead) =
+            (store.ownership.origin.clone(), ReadAhead::new(shared.budget.read_ahead.clone()));
+        let log = Arc::new(Log::new(index, origin, shared.cache.tail(), ahead, borrow));
         let served = Served {
             shared: shared.clone(),
             index: store.key.index,
@@ -414,6 +416,7 @@ impl Partition {
 impl Drop for Partition {
     fn drop(&mut self) {
         self.withdraw();
+        self.log.ahead.clear();
         let (key, mut loaded) = (self.store.key, self.shared.backlogs.loaded.lock());
         loaded.extract_if(key..=key, |_, handle| *handle == self.handle).for_each(drop);
     }

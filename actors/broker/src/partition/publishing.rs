@@ -19,7 +19,7 @@ pub(crate) struct Publication {
     pub producer: ProducerId,
     pub turn: u64,
     /// A batch that was found wrong still comes here, to halt its producer.
-    pub entry: Result<Entry>,
+    pub entry: Result<Box<Entry>>,
     pub early: bool,
     pub credit: Arc<Credit>,
     pub reply: Reply<Result<Receipt>>,
@@ -89,7 +89,7 @@ impl Partition {
             }
             self.charge(&entry)?;
             entry.envelope.producer_epoch = self.access.epoch().number;
-            Ok(Box::new(entry))
+            Ok(entry)
         });
         match admitted {
             Ok(entry) => self.write_soon(Write::Publish { producer, entry, early, credit, reply }, cx),

@@ -46,7 +46,8 @@ impl Sequencer {
         {
             return Ok(None);
         }
-        let mark = self.producers.get(&envelope.producer).or(committed.producers.get(&envelope.producer));
+        let mark =
+            self.producers.get(&envelope.producer).or_else(|| committed.producers.get(&envelope.producer));
         let mark = mark.copied().unwrap_or_default();
         let stored_to = mark.sequence.filter(|_| envelope.deduplicated);
         if stored_to >= Some(envelope.last_sequence) {

@@ -33,6 +33,7 @@ impl Partition {
         self.settle_access(cx);
         self.subscriptions.tell_all(|| SubscriptionMsg::Upkeep);
         self.ledgers.upkeep();
+        self.log.ahead.upkeep();
         self.open_delays(cx);
         if self.upkeeps.is_multiple_of(CHECKPOINT_EVERY_UPKEEPS) && self.journal.is_worth_a_checkpoint() {
             self.checkpoint(None, cx);

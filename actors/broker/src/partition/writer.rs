@@ -232,7 +232,11 @@ impl Partition {
         self.apply_waiting_claims(&entries);
         self.log.extend(entries.clone());
         let index = self.log.index.read();
-        entries.iter().for_each(|entry| self.writer.sequencer.committed(&entry.envelope, &index.marks));
+        // The marks are past all of these, so of each run of one producer's entries only the last matters.
+        let runs = entries.chunk_by(|one, next| sender(one) == sender(next));
+        for last in runs.filter_map(<[_]>::last) {
+            self.writer.sequencer.committed(&last.envelope, &index.marks);
+        }
         let next_delay = index.marks.delays.next_opening();
         drop(index);
 
@@ -272,4 +276,9 @@ impl Partition {
             segment.sealed = true;
         }
     }
+}
+
+/// All that tells one producer's entries from another's. Names and ids are the same in every region.
+fn sender(Entry { envelope, .. }: &Entry) -> impl Eq {
+    (&envelope.producer, envelope.numbering.map(|batch| batch.producer), &envelope.origin)
 }

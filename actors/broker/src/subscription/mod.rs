@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
 use geminga_protocol::policy::EffectivePolicies;
@@ -21,10 +22,12 @@ use crate::log::{Log, Page, Read};
 use crate::offsets::OffsetSet;
 use crate::state::{Cursor, CursorChange};
 
-/// The size of a read, which grows to an eighth of what was read lately: a disk serves large reads much faster.
+/// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
 const READ_BYTES_MIN: usize = 1 << 20;
 /// Offsets that are read again tend to lie apart.
 const REREAD_BYTES: usize = 128 << 10;
+/// How many reads in a row may end within one step of the actor, before other work gets a turn.
+const READS_AT_ONCE: usize = 3;
 /// The most that one answer to a consumer carries, apart from its last entry.
 const RECEIVE_BYTES: usize = 4 << 20;
 
@@ -197,21 +200,7 @@ impl Subscription {
                 self.alarm.rang();
                 dispatcher.tick(self.log.range().end, &self.log.origin, now);
             }
-            SubscriptionMsg::Read(Ok(page)) => {
-                self.view_end = page.view_end.unwrap_or(self.view_end);
-                self.read_lately_bytes += page.bytes;
-                (self.page, self.reading) = (Some(page), false);
-                self.read_backoff.reset();
-            }
-            SubscriptionMsg::Read(Err(error)) => {
-                tracing::warn!("{:?} cannot read, and will try again: {error}", cx.address());
-                cx.after(self.read_backoff.step(), SubscriptionMsg::ReadAgain);
-                // Silence would pass for the end of the topic.
-                if error.code() == ErrorCode::DAMAGED {
-                    let waiting = self.receivers.values_mut().flat_map(|receiver| receiver.waiting.drain(..));
-                    waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
-                }
-            }
+            SubscriptionMsg::Read(result) => self.end_read(result, cx),
             SubscriptionMsg::ReadAgain => self.reading = false,
         }
         None
@@ -228,28 +217,57 @@ impl Subscription {
         }
     }
 
-    /// Dispatches from the page in hand, and starts a read if what is wanted next lies outside it.
+    /// Dispatches from the page in hand, and reads if what is wanted next lies outside it.
     fn dispatch(&mut self, now: Timestamp, cx: &mut Cx<Self>) {
+        for reads_done in 0.. {
+            let Some(read) = self.dispatch_page(now).filter(|_| !self.reading) else { return };
+            self.reading = true;
+            let (log, reads) = (self.log.clone(), self.reads.clone());
+            let mut reading = Box::pin(async move { log.read(read, &reads).await });
+            // The cache answers at once. A task for that would wait behind every producer's connection.
+            match (reads_done < READS_AT_ONCE).then(|| reading.as_mut().now_or_never()).flatten() {
+                Some(result) => self.end_read(result, cx),
+                None => return drop(cx.run(reading.map(SubscriptionMsg::Read))),
+            }
+        }
+    }
+
+    /// Dispatches what the page in hand has, and returns the read that is wanted next.
+    fn dispatch_page(&mut self, now: Timestamp) -> Option<Read> {
         let compacted = self.dispatcher.compacted().then_some(self.view_end);
         self.page.take_if(|page| page.view_end.is_some() != compacted.is_some());
         let index = self.log.index.read();
         let (end, delayed) = (index.marks.end, index.marks.delays.waiting());
-        while let Some(from) = self.dispatcher.wanted(end, delayed, now) {
-            if let Some(page) = self.page.as_ref().filter(|page| page.span.contains(&from)) {
-                self.dispatcher.offer(page, from, delayed, now);
-                self.page_used = true;
-                continue;
-            }
-            self.page = None;
-            if !std::mem::replace(&mut self.reading, true) {
+        loop {
+            let from = self.dispatcher.wanted(end, delayed, now)?;
+            let Some(page) = self.page.as_ref().filter(|page| page.span.contains(&from)) else {
+                self.page = None;
                 let onward = (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN);
                 let bytes_max = if self.dispatcher.has_read(from) { REREAD_BYTES } else { onward };
-                let (log, reads) = (self.log.clone(), self.reads.clone());
-                cx.run(async move {
-                    SubscriptionMsg::Read(log.read(Read { from, bytes_max, compacted }, &reads).await)
-                });
+                return Some(Read { from, bytes_max, compacted });
+            };
+            self.dispatcher.offer(page, from, delayed, now);
+            self.page_used = true;
+        }
+    }
+
+    fn end_read(&mut self, result: Result<Page>, cx: &mut Cx<Self>) {
+        match result {
+            Ok(page) => {
+                self.view_end = page.view_end.unwrap_or(self.view_end);
+                self.read_lately_bytes += page.bytes;
+                (self.page, self.reading) = (Some(page), false);
+                self.read_backoff.reset();
             }
-            break;
+            Err(error) => {
+                tracing::warn!("{:?} cannot read, and will try again: {error}", cx.address());
+                cx.after(self.read_backoff.step(), SubscriptionMsg::ReadAgain);
+                // Silence would pass for the end of the topic.
+                if error.code() == ErrorCode::DAMAGED {
+                    let waiting = self.receivers.values_mut().flat_map(|receiver| receiver.waiting.drain(..));
+                    waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
+                }
+            }
         }
     }
 

@@ -26,13 +26,23 @@ pub(super) fn actors(tree: &ActorTree, metrics: &mut Metrics) {
 }
 
 pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
-    let Budget { publish, replication_in, replication_out, reads, storage, exports, control, cache_bytes: _ } =
-        budget;
+    let Budget {
+        publish,
+        replication_in,
+        replication_out,
+        reads,
+        read_ahead,
+        storage,
+        exports,
+        control,
+        cache_bytes: _,
+    } = budget;
     let shares = [
         ("publish", publish),
         ("replication_in", replication_in),
         ("replication_out", replication_out),
         ("reads", reads),
+        ("read_ahead", read_ahead),
         ("storage", storage),
         ("exports", exports),
         ("control", control),

@@ -84,6 +84,10 @@ impl Chunks {
         self.messages.values().any(|message| !message.complete && message.holder == Some(id))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
     pub fn any_incomplete(&self) -> bool {
         self.messages.values().any(|message| !message.complete)
     }

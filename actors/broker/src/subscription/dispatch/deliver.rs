@@ -21,6 +21,9 @@ impl Dispatcher {
         }
         let (mut lowest, mut any_room) = (end, false);
         for (id, consumer) in self.consumers.all.iter().filter(|(_, consumer)| consumer.has_credit()) {
+            if any_room && !self.keys.any_ready() && self.chunks.is_empty() {
+                break;
+            }
             // The rest of a chunked message ignores the limit on unacked, or it could never be acked.
             lowest = lowest.min(consumer.owed_chunks.first().unwrap_or(end));
             if any_room && !self.keys.any_ready() {
@@ -68,7 +71,8 @@ impl Dispatcher {
 
     /// Deals with the entry that holds `at`, an offset from [`Dispatcher::wanted`] within the page's span.
     pub fn offer(&mut self, page: &Page, at: Offset, delayed: &OffsetSet, now: Timestamp) {
-        let entry = page.entries.get(page.entries.partition_point(|entry| entry.envelope.end() <= at));
+        self.offered_index = page.find(at, self.offered_index + 1);
+        let entry = page.entries.get(self.offered_index);
         let present = entry.map(|entry| entry.envelope.offsets_from(at)).unwrap_or_default();
         let (Some(entry), true) = (entry, present.first().is_some_and(|first| first.start == at)) else {
             let absent_to =

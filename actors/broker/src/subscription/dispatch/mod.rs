@@ -42,6 +42,8 @@ pub(crate) struct Dispatcher {
     changes: Vec<CursorChange>,
     consumers: Consumers,
     read_next: Offset,
+    /// Where the last entry that was offered lay in its page.
+    offered_index: usize,
     /// The append time of the newest entry read.
     read_time: Timestamp,
     replay: OffsetSet,
