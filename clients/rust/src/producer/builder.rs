@@ -96,7 +96,7 @@ impl<T: Codec> ProducerBuilder<T> {
 
     /// The number of messages at which a batch goes at once. 1 turns batching off, which lets a Shared
     /// subscription deal out single messages. They still share calls: while a few await their confirmation,
-    /// the next wait for it too, for up to 50 ms. By default only the size counts.
+    /// the next wait for it too, for up to 50 ms unless the broker is falling behind. By default only the size counts.
     pub fn batch_messages(mut self, messages: u32) -> Self {
         self.options.batching.messages = messages.clamp(1, BATCH_MESSAGES_MAX);
         self

@@ -5,6 +5,7 @@
 
 mod batcher;
 mod builder;
+mod hold;
 mod outbox;
 mod outcome;
 mod outgoing;

@@ -15,7 +15,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::batcher::{Batcher, HOLD_MAX, Load, Ticket, Unsent};
+use super::batcher::{Batcher, Load, Ticket, Unsent};
+use super::hold::Hold;
 use super::outbox::Outbox;
 use super::queue::Lane;
 use crate::cluster::{Backoff, HANDOVER, Link, Patience, Repeat, Stay, answer};
@@ -96,10 +97,9 @@ pub(super) struct Sender {
     /// The highest sequence that no batch still to be sent has.
     spent_sequence: Option<u64>,
     outbox: Outbox<Ticket>,
-    /// For each call, one for each of its batches.
-    answers: FuturesOrdered<BoxFuture<'static, Vec<Result<Receipt>>>>,
-    /// With batching off, until when messages wait for the answer to a small call, so as to share the next.
-    held_until: Option<Instant>,
+    /// For each call, when it began, and an answer for each of its batches.
+    answers: FuturesOrdered<BoxFuture<'static, (Instant, Vec<Result<Receipt>>)>>,
+    hold: Hold,
     backoff: Backoff,
     /// When the broker last showed that the attachment stands.
     heard: Instant,
@@ -122,7 +122,7 @@ impl Sender {
             spent_sequence: opened.last_sequence,
             outbox: Outbox::new(shared.options.send_timeout, Instant::now()),
             answers: FuturesOrdered::new(),
-            held_until: None,
+            hold: Hold::default(),
             backoff: Backoff::default(),
             heard: Instant::now(),
         };
@@ -137,7 +137,7 @@ impl Sender {
             if let Some(error) = self.outbox.verdict(now) {
                 self.fail(&error);
             }
-            self.held_until.take_if(|until| *until <= now || self.answers.is_empty());
+            self.hold.until.take_if(|until| *until <= now || self.answers.is_empty());
             let Some(due) = self.collect(now) else { break };
             let (cluster, stay) = (self.shared.topic.cluster.clone(), self.attachment.stay);
             let present = cluster.stay();
@@ -161,12 +161,12 @@ impl Sender {
             }
             let check = exclusive.then(|| now + CHECK);
             let timer =
-                [due, self.held_until, self.outbox.deadline(), check, handover_end.filter(|end| *end > now)];
+                [due, self.hold.until, self.outbox.deadline(), check, handover_end.filter(|end| *end > now)];
             let timer = timer.into_iter().flatten().min();
             tokio::select! {
                 biased;
-                Some(answers) = self.answers.next() => self.answered(answers),
-                () = self.wake.notified(), if self.held_until.is_none() => {}
+                Some((began, answers)) = self.answers.next() => self.answered(began, answers),
+                () = self.wake.notified(), if self.hold.until.is_none() => {}
                 () = cluster.left(stay), if handover_end.is_none() => {}
                 () = sleep_until(timer) => {}
             }
@@ -197,7 +197,7 @@ impl Sender {
             if closing && self.outbox.is_empty() && batcher.is_empty() {
                 return None;
             }
-            if !self.outbox.has_room() || self.held_until.is_some() {
+            if !self.outbox.has_room() || self.hold.until.is_some() {
                 return Some(None);
             }
             let Some(unsent) = batcher.pop(load, now) else { return Some(batcher.due(load)) };
@@ -226,7 +226,7 @@ impl Sender {
             }
             bytes += request.batch.0.len();
             if !requests.is_empty() && (bytes > CALL_BYTES || requests.len() == PUBLISHES_MAX) {
-                self.call(std::mem::take(&mut requests));
+                self.call(std::mem::take(&mut requests), now);
                 bytes = request.batch.0.len();
             }
             requests.push(request);
@@ -234,13 +234,15 @@ impl Sender {
         if !requests.is_empty() {
             let is_small =
                 self.answers.len() == calls && bytes < CALL_BYTES && requests.len() < PUBLISHES_MAX;
-            self.held_until =
-                (is_small && self.shared.options.batching.messages == 1).then(|| now + HOLD_MAX);
-            self.call(requests);
+            self.hold.until = None;
+            if is_small && self.shared.options.batching.messages == 1 {
+                self.hold.begin(now);
+            }
+            self.call(requests, now);
         }
     }
 
-    fn call(&mut self, requests: Vec<Publish>) {
+    fn call(&mut self, requests: Vec<Publish>, now: Instant) {
         let (link, handle, count) = (self.attachment.link.clone(), self.attachment.handle, requests.len());
         let call = async move {
             match answer(link.publish(context(), handle, requests).await) {
@@ -249,11 +251,12 @@ impl Sender {
                 Err(error) => vec![Err(error); count],
             }
         };
-        self.answers.push_back(rpc::start(call).boxed());
+        self.answers.push_back(rpc::start(call).map(move |answers| (now, answers)).boxed());
     }
 
-    fn answered(&mut self, answers: Vec<Result<Receipt>>) {
+    fn answered(&mut self, began: Instant, answers: Vec<Result<Receipt>>) {
         let now = Instant::now();
+        self.hold.answered(now - began);
         for answer in answers {
             if let Some((ticket, receipt)) = self.outbox.answer(answer, now) {
                 self.heard = now;
@@ -293,6 +296,7 @@ impl Sender {
                     self.arrive(opened.last_sequence);
                 }
                 self.outbox.attached();
+                self.hold = Hold::default();
                 if idle {
                     self.backoff.reset();
                 }
