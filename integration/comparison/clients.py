@@ -47,7 +47,7 @@ def by_pulsar(address: str, message_bytes: int, messages: int) -> None:
         block_if_queue_full=True,
     )
     for value in values(message_bytes, messages):
-        producer.send_async(value, lambda _result, _id: None)
+        producer.send_async(value, None)
     producer.flush()
     earliest = pulsar.InitialPosition.Earliest
     consumer = client.subscribe("bench", "bench", initial_position=earliest, receiver_queue_size=50_000)

@@ -34,16 +34,22 @@ def publish(geminga: Geminga, iggy: Iggy, rounds: int, size: int) -> Iterator[Li
 def one_at_a_time(geminga: Geminga, iggy: Iggy, rounds: int) -> Iterator[Line]:
     messages = 10_000
 
-    def ours() -> Figures:
-        latency = geminga.bench(f"--one-at-a-time --consumers 0 --messages {messages} --duration 1m")
-        return {key: latency["publish"]["latency_ms"][key] for key in ("p50", "p99")}
+    def ours(threads: str) -> Figures:
+        with geminga.node(threads) as node:
+            report = node.bench(
+                f"--one-at-a-time --consumers 0 --messages {messages} --duration 1m {threads}"
+            )
+        return {"rate": report["publish"]["messages_per_s"], **report["publish"]["latency_ms"]}
 
     def theirs(load: Load) -> Figures:
         with iggy.server() as server:
             [client] = server.bench("producer", load, 1024, messages)
         return {"rate": rate([client]), "p50": client["p50_latency_ms"], "p99": client["p99_latency_ms"]}
 
-    trials = {"Geminga": ours, "Iggy": best("Iggy", [Load(1, 1), Load(1, 1, nodelay=True)], theirs)}
+    trials = {
+        "Geminga": best("Geminga", ["", "--threads 1"], ours),
+        "Iggy": best("Iggy", [Load(1, 1), Load(1, 1, nodelay=True)], theirs),
+    }
     here, peer = alternate(rounds, trials).values()
     for key in ("p50", "p99"):
         yield Line(f"One publish at a time, {key}", " ms", here[key], False, 0.7, ("Iggy", peer[key]))

@@ -43,6 +43,18 @@ fn a_server_is_quiet_answers_http_and_outlives_a_hangup() {
 }
 
 #[test]
+fn a_server_has_the_threads_that_it_is_given_and_works_with_one() {
+    let threads = |count| {
+        let server = Server::start(&format!("serve --region us --threads {count}"));
+        server.run("produce t --compression zstd", numbered(0..100_000)).ok();
+        assert_eq!(server.run("read t", "").ok(), numbered(0..100_000));
+        std::fs::read_dir(format!("/proc/{}/task", server.process().id())).unwrap().count()
+    };
+    assert!(threads(1) < 100 && threads(100) > 100);
+    Process::run(&mut geminga("serve --region us --threads 0"), "").fails(2, &["--threads"]);
+}
+
+#[test]
 fn a_node_waits_for_an_etcd_that_is_down_and_says_so() {
     let etcd = Ports::claim();
     let mut server = Server::prepare(&format!("serve --region us --role broker --etcd {}", etcd.address(0)));

@@ -17,7 +17,7 @@ use crate::credentials::{CredentialFlags, command_line};
 use crate::server::memory_budget;
 use crate::signals::first_stop;
 use crate::terminal::{progress, report};
-use crate::values::{acks, compression, duration, size_in};
+use crate::values::{acks, compression, duration, size_in, threads};
 
 /// The default budget of a node, for each.
 const TWO_REGIONS_MEMORY_BYTES: u64 = 2 * Budget::BYTES_DEFAULT as u64;
@@ -51,6 +51,9 @@ pub struct Bench {
     /// Have each producer wait for a message's confirmation before it sends the next
     #[arg(long, conflicts_with_all = ["rate", "round_trip", "export"])]
     one_at_a_time: bool,
+    /// How many threads run the clients, and the server if it starts one [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = threads())]
+    pub threads: Option<u16>,
     /// Give the messages this many keys, and make the subscription Key_Shared
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     keys: Option<u32>,
@@ -150,7 +153,7 @@ impl Bench {
             let (plan, state) = (self.plan()?, state.clone());
             if self.export {
                 let (serve, export) =
-                    (own_server("serve", self.memory_budget)?, || own_server("export", None));
+                    (self.own_server("serve", self.memory_budget)?, || this_program("export"));
                 let result =
                     geminga_bench::run_export(plan, serve, export, &self.own_directory(), command, state)
                         .await?;
@@ -162,7 +165,7 @@ impl Bench {
                 bar.finish_and_clear();
                 return report(self.json, &result, || result.to_string());
             };
-            let dev = || own_server("dev", Some(self.memory_budget.unwrap_or(TWO_REGIONS_MEMORY_BYTES)));
+            let dev = || self.own_server("dev", Some(self.memory_budget.unwrap_or(TWO_REGIONS_MEMORY_BYTES)));
             let result =
                 geminga_bench::run_link(plan, round_trip, dev, &self.own_directory(), command, state).await?;
             bar.finish_and_clear();
@@ -209,7 +212,17 @@ impl Bench {
             let (consume_url, topic) = (self.consume_url.clone(), self.topic.clone());
             return Ok(Target::Running { url, consume_url, topic, directory });
         }
-        Ok(Target::Own { command: own_server("serve", self.memory_budget)?, directory: self.own_directory() })
+        Ok(Target::Own {
+            command: self.own_server("serve", self.memory_budget)?,
+            directory: self.own_directory(),
+        })
+    }
+
+    fn own_server(&self, kind: &str, memory_budget: Option<u64>) -> Result<Command> {
+        let mut command = this_program(kind)?;
+        command.args(memory_budget.map(|bytes| format!("--memory-budget={bytes}")));
+        command.args(self.threads.map(|threads| format!("--threads={threads}")));
+        Ok(command)
     }
 
     /// The temporary directory is often in memory, where a sync does nothing.
@@ -218,9 +231,9 @@ impl Bench {
     }
 }
 
-fn own_server(kind: &str, memory_budget: Option<u64>) -> Result<Command> {
+fn this_program(kind: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
-    command.arg(kind).args(memory_budget.map(|bytes| format!("--memory-budget={bytes}")));
+    command.arg(kind);
     // Settings meant for a real server must neither change the result nor lead into its cluster.
     let is_setting = |name: &str| name.starts_with("GEMINGA_") && name != "GEMINGA_LOG";
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)) {

@@ -112,6 +112,15 @@ impl Command {
         }
     }
 
+    /// How many threads the runtime is to have, if not one for each core.
+    pub fn threads(&self) -> Option<u16> {
+        match self {
+            Self::Dev(Dev { node, .. }) | Self::Serve(Serve { node, .. }) => node.threads,
+            Self::Bench(bench) => bench.threads,
+            _ => None,
+        }
+    }
+
     pub fn log(&self) -> (String, LogFormat) {
         match self {
             Self::Dev(Dev { node, .. }) | Self::Serve(Serve { node, .. }) => {

@@ -1,6 +1,7 @@
 //! The `geminga` command. It is a library so that the whole-system tests can build the same program.
 
 mod admin;
+mod allocator;
 mod bench;
 mod commands;
 mod connect;
@@ -26,11 +27,9 @@ use anyhow::{Context, Result};
 
 use crate::usage::Usage;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs the process's command line. The exit code is 0 when done, 1 on failure and 2 for wrong usage.
 pub fn main() -> ExitCode {
+    allocator::tune();
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -44,7 +43,11 @@ fn run() -> Result<()> {
     let command = commands::parse(std::env::args_os().collect())?;
     let (filter, format) = command.log();
     log::start(&filter, format)?;
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = command.threads() {
+        runtime.worker_threads(threads.into());
+    }
+    let runtime = runtime.enable_all().build().context("cannot start threads")?;
     let result = runtime.block_on(command.run());
     // All that must finish has, and a thread that is stuck on a disk must not hold up the exit.
     runtime.shutdown_background();

@@ -103,6 +103,10 @@ pub fn acks(text: &str) -> Result<Acks> {
     }
 }
 
+pub fn threads() -> impl TypedValueParser<Value = u16> {
+    clap::value_parser!(u16).range(1..=1024)
+}
+
 /// `none`, `lz4` or `zstd`.
 pub fn compression() -> impl TypedValueParser<Value = Compression> {
     choice(&[("none", Compression::None), ("lz4", Compression::Lz4), ("zstd", Compression::Zstd)])

@@ -11,7 +11,7 @@ use geminga_runtime::Budget;
 use super::listeners::ListenerFlags;
 use super::security::SecurityFlags;
 use crate::usage::Usage;
-use crate::values::{duration, size_in};
+use crate::values::{duration, size_in, threads};
 
 #[derive(Debug, clap::Args)]
 pub struct NodeFlags {
@@ -27,6 +27,9 @@ pub struct NodeFlags {
     /// How log lines are written
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
     pub log_format: crate::log::LogFormat,
+    /// How many threads run actors and connections [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = threads())]
+    pub threads: Option<u16>,
     /// Exit when stdin closes. This is how the benchmark's server cannot outlive the benchmark
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
