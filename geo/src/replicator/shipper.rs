@@ -10,9 +10,9 @@ use geminga_protocol::{Offset, Origin, Region};
 
 use super::note::Note;
 
-/// The most bytes that are sent and not confirmed: 850 MB a second over a round trip of 150 ms. They are in
+/// The most bytes that are sent and not confirmed: 1.7 GB a second over a round trip of 150 ms. They are in
 /// the network and not in memory, since a resend reads the log again.
-const WINDOW_BYTES: u64 = 128 << 20;
+const WINDOW_BYTES: u64 = 256 << 20;
 const WINDOW_CALLS: usize = 4096;
 
 /// Messages that the other region lacks and that are no longer here.
