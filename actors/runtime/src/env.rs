@@ -11,6 +11,7 @@ use rand::rngs::StdRng;
 use rand::{Rng as _, SeedableRng};
 use tokio::time::Instant;
 
+use crate::Problems;
 use crate::trace::Tracer;
 
 /// The world outside a node, apart from its disk and its metadata store.
@@ -24,6 +25,8 @@ pub struct Env {
     pub network: Arc<dyn Network>,
     /// Where its spans go.
     pub tracer: Tracer,
+    /// Where it says what is wrong with it.
+    pub problems: Problems,
 }
 
 impl Env {
@@ -34,6 +37,7 @@ impl Env {
             rng: Rng::from(StdRng::from_os_rng()),
             network: Arc::new(Tcp),
             tracer: Tracer::default(),
+            problems: Problems::default(),
         }
     }
 
@@ -44,6 +48,7 @@ impl Env {
             rng: Rng::seeded(seed),
             network,
             tracer: Tracer::default(),
+            problems: Problems::default(),
         }
     }
 }

@@ -7,6 +7,7 @@ mod budget;
 mod env;
 mod frame;
 mod latency;
+mod problems;
 pub mod server;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub use budget::{Budget, Credit, Share};
 pub use env::{Clock, Env, Rng};
 pub use frame::read_frame;
 pub use latency::{Latencies, Latency};
+pub use problems::{Problem, ProblemChanges, ProblemKind, Problems, Severity};
 pub use tree::ActorTree;

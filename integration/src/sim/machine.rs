@@ -141,7 +141,13 @@ impl Machine {
         let process = Process::start(&self.name, now);
         let (clock, network) = (process.clock(), self.network.interface(self.host));
         let resources = Resources {
-            env: Env { clock, rng: Rng::seeded(self.rng.u64()), network, tracer: Default::default() },
+            env: Env {
+                clock,
+                rng: Rng::seeded(self.rng.u64()),
+                network,
+                tracer: Default::default(),
+                problems: Default::default(),
+            },
             metadata: store.through(&self.metadata),
             disk: Some(Disk::Mounted(self.disk.mount())),
             global: self.global.as_ref().map(|(_, metadata)| metadata.clone()),

@@ -56,7 +56,7 @@ impl Instance {
             (host.into(), IDLE_TIMEOUT, 1 << 20);
         config.role = if host.ends_with("-0") { Role::Both } else { Role::Broker };
         let resources = Resources {
-            env: Env { network: self.wan.host(host), ..self.env.clone() },
+            env: Env { network: self.wan.host(host), problems: Default::default(), ..self.env.clone() },
             metadata: Metadata::new(stores[0].clone()),
             global: Some(Metadata::new(stores[1].clone())),
             disk: config.role.has_storage().then(|| Disk::Mounted(disk.mount())),
