@@ -47,6 +47,8 @@ pub struct Admission {
 /// `handle` gets each request with the credit taken for it, which it holds for as long as the request's
 /// data is in memory. Its future is first polled before the next request is read, so whatever it does
 /// before its first wait happens in the order of the wire. An error from it closes the connection.
+///
+/// A method past the end of the service is refused as `UNSUPPORTED`, so each must return the protocol's `Result`.
 pub async fn serve_calls<Request, Response, Answer, E>(
     socket: Box<dyn Socket>,
     admission: &Admission,
@@ -65,7 +67,7 @@ where
         let Some(prefix) = reader.prefix().await? else { return io::Result::Ok(None) };
         let (share, weight) = if prefix.payload_bytes > 0 { (payloads, LISTED_BYTES) } else { (control, 1) };
         let credit = share.take(CALL_BYTES + weight * prefix.head_bytes + prefix.payload_bytes).await;
-        let (call, request) = timeout(FRAME_TIME_MAX, reader.body(prefix)).await??;
+        let (call, request) = timeout(FRAME_TIME_MAX, reader.request(prefix)).await??;
         Ok(Some(((call, request, credit), reader)))
     }));
     let mut writer = FrameWriter::new(write_half, RESPONSE_HEAD_BYTES_MAX);
@@ -81,7 +83,12 @@ where
                     && let Poll::Ready(next) = requests.poll_next_unpin(cx)
                 {
                     let Some((call, request, credit)) = next.transpose()? else { return Poll::Ready(Ok(())) };
-                    calls.push(rpc::start(handle(request, credit)).map(move |answer| (call, answer)));
+                    match request {
+                        Ok(request) => {
+                            calls.push(rpc::start(handle(request, credit)).map(move |answer| (call, answer)));
+                        }
+                        Err(unknown) => writer.push(call, &unknown)?,
+                    }
                 } else {
                     break;
                 }
@@ -100,3 +107,6 @@ where
     })
     .await
 }
+
+#[cfg(test)]
+mod tests;

@@ -28,7 +28,7 @@ pub fn start<A: Actor>(broker: Broker, ports: Vec<Port>, cx: &mut Cx<A>) {
 
 async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
     let (budget, guard) = (broker.budget(), broker.guard());
-    let service = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await?;
+    let agreed = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await?;
     let principal = handshake::admit(&mut socket, |shown| guard.authenticate(shown, &arrival)).await?;
     let caller = &Caller::new(broker.clone(), principal, arrival.listener());
     let admission = Admission {
@@ -37,7 +37,7 @@ async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) ->
         replies: budget.reads.clone(),
     };
     let context = rpc::context();
-    if service == ServiceId::ADMIN {
+    if agreed.service == ServiceId::ADMIN {
         // Each call is checked, and none leaves anything attached.
         let answer = |request, _| admin::Call { caller }.serve().serve(context, request);
         return until(guard.expired(&caller.principal), serve_calls(socket, &admission, answer)).await;

@@ -1,5 +1,6 @@
 //! The calling side of a connection.
 
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -16,6 +17,7 @@ use tokio::io::WriteHalf;
 use tokio::task::{JoinHandle, unconstrained};
 
 use super::frame::{FrameReader, FrameWriter};
+use super::method::{UnknownMethod, number_of};
 use super::{Network, ServiceId, Socket, handshake};
 use crate::access::Credentials;
 use crate::limits::{REQUEST_HEAD_BYTES_MAX, RESPONSE_HEAD_BYTES_MAX};
@@ -29,10 +31,16 @@ const CALLS_MAX: usize = 1 << 16;
 #[derive(Debug)]
 pub struct Connection<C> {
     client: C,
+    version: u16,
     dispatch: JoinHandle<()>,
 }
 
 impl<C> Connection<C> {
+    /// The version that the handshake agreed on.
+    pub fn version(&self) -> u16 {
+        self.version
+    }
+
     /// Whether the connection has broken. It never recovers: make a new one.
     pub fn is_closed(&self) -> bool {
         self.dispatch.is_finished()
@@ -82,13 +90,14 @@ where
 {
     let opening = async {
         let mut socket = network.connect(address).await?;
-        handshake::offer(&mut socket, service).await?;
+        let version = handshake::offer(&mut socket, service).await?;
         if service.is_for_clients() {
             handshake::sign_in(&mut socket, credentials).await?;
         }
-        io::Result::Ok(socket)
+        io::Result::Ok((socket, version))
     };
-    let (read_half, write_half) = tokio::io::split(tokio::time::timeout(handshake::TIMEOUT, opening).await??);
+    let (socket, version) = tokio::time::timeout(handshake::TIMEOUT, opening).await??;
+    let (read_half, write_half) = tokio::io::split(socket);
     let reader = FrameReader::new(read_half, RESPONSE_HEAD_BYTES_MAX, SILENCE_MAX);
     let replies = try_unfold(reader, |mut reader| async move {
         let Some(prefix) = reader.prefix().await? else { return Ok(None) };
@@ -100,10 +109,17 @@ where
     let mut config = Config::default();
     config.max_in_flight_requests = CALLS_MAX;
     config.pending_request_buffer = CALLS_MAX;
-    let new = tarpc::client::new(config, Transport { replies: replies.boxed(), writer, sent: false });
+    let transport = Transport {
+        replies: replies.boxed(),
+        writer,
+        sent: false,
+        methods: service.methods_in(version),
+        refused: VecDeque::new(),
+    };
+    let new = tarpc::client::new(config, transport);
     // Every pending call is told why the connection ended, so the dispatcher's own result adds nothing.
     let dispatch = tokio::spawn(async move { drop(new.dispatch.await) });
-    Ok(Connection { client: new.client.into(), dispatch })
+    Ok(Connection { client: new.client.into(), version, dispatch })
 }
 
 /// The context for a call: one with no deadline to speak of.
@@ -134,9 +150,13 @@ struct Transport<Reply> {
     writer: FrameWriter<WriteHalf<Box<dyn Socket>>>,
     /// Whether a call has gone out since replies were last looked for.
     sent: bool,
+    /// How many methods the server has, if a call of any other would make it close the connection.
+    methods: Option<u32>,
+    /// The calls of those others, which are answered here. tarpc bounds them, as calls in flight.
+    refused: VecDeque<(u64, UnknownMethod)>,
 }
 
-impl<Reply> Stream for Transport<Reply> {
+impl<Reply: DeserializeOwned> Stream for Transport<Reply> {
     type Item = io::Result<Response<Reply>>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -144,6 +164,10 @@ impl<Reply> Stream for Transport<Reply> {
         // Waking it every time lets a simulation replay.
         if std::mem::take(&mut self.sent) {
             cx.waker().wake_by_ref();
+        }
+        if let Some((request_id, refusal)) = self.refused.pop_front() {
+            let response = refusal.into_reply().map(|reply| Response { request_id, message: Ok(reply) });
+            return Poll::Ready(Some(response.map_err(io::Error::other)));
         }
         self.replies.poll_next_unpin(cx)
     }
@@ -161,11 +185,16 @@ impl<Request: Serialize, Reply> Sink<ClientMessage<Request>> for Transport<Reply
 
     fn start_send(mut self: Pin<&mut Self>, message: ClientMessage<Request>) -> io::Result<()> {
         self.sent = true;
-        match message {
-            ClientMessage::Request(request) => self.writer.push(request.id, &request.message),
-            // A server finishes what it starts, and the reply to a dropped call is discarded.
-            _ => Ok(()),
+        // A server finishes what it starts, and the reply to a dropped call is discarded.
+        let ClientMessage::Request(request) = message else { return Ok(()) };
+        if let Some(methods) = self.methods {
+            let method = number_of(&request.message).map_err(io::Error::other)?;
+            if method >= methods {
+                self.refused.push_back((request.id, UnknownMethod::new(method)));
+                return Ok(());
+            }
         }
+        self.writer.push(request.id, &request.message)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

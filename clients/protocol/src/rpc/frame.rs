@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
+use super::method::{UnknownMethod, methods};
 use super::wrappers::with_payloads;
 use crate::limits::FRAME_PAYLOAD_BYTES_MAX;
 
@@ -66,6 +67,28 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// Reads the rest of the frame. Its payloads share one allocation that holds nothing but this frame.
     pub async fn body<T: DeserializeOwned>(&mut self, prefix: Prefix) -> io::Result<(u64, T)> {
+        decode(self.rest(prefix).await?, prefix)
+    }
+
+    /// Like [`Self::body`], for a call of a service whose requests are `T`. A newer caller may know more methods.
+    pub async fn request<T: DeserializeOwned>(
+        &mut self,
+        prefix: Prefix,
+    ) -> io::Result<(u64, Result<T, UnknownMethod>)> {
+        let frame = self.rest(prefix).await?;
+        let error = match decode(frame.clone(), prefix) {
+            Ok((call, request)) => return Ok((call, Ok(request))),
+            Err(error) => error,
+        };
+        match postcard::from_bytes::<(u64, u32)>(&frame[..prefix.head_bytes]) {
+            Ok((call, method)) if method as usize >= methods::<T>().len() => {
+                Ok((call, Err(UnknownMethod::new(method))))
+            }
+            _ => Err(error),
+        }
+    }
+
+    async fn rest(&mut self, prefix: Prefix) -> io::Result<Bytes> {
         let size = prefix.head_bytes + prefix.payload_bytes;
         let mut frame = Vec::with_capacity(size);
         frame.put((&mut self.ahead).take(size));
@@ -76,13 +99,16 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
                 return Err(cut_short());
             }
         }
-        let mut head = Bytes::from(frame);
-        let payloads = VecDeque::from([head.split_off(prefix.head_bytes)]);
-        match with_payloads(payloads, || postcard::take_from_bytes(&head)) {
-            (Ok((message, [])), rest) if rest.iter().all(Bytes::is_empty) => Ok(message),
-            (Ok(_), _) => Err(invalid("a frame has bytes left over".into())),
-            (Err(error), _) => Err(invalid(format!("a frame is malformed: {error}"))),
-        }
+        Ok(frame.into())
+    }
+}
+
+fn decode<T: DeserializeOwned>(mut frame: Bytes, prefix: Prefix) -> io::Result<(u64, T)> {
+    let payloads = VecDeque::from([frame.split_off(prefix.head_bytes)]);
+    match with_payloads(payloads, || postcard::take_from_bytes(&frame)) {
+        (Ok((message, [])), rest) if rest.iter().all(Bytes::is_empty) => Ok(message),
+        (Ok(_), _) => Err(invalid("a frame has bytes left over".into())),
+        (Err(error), _) => Err(invalid(format!("a frame is malformed: {error}"))),
     }
 }
 

@@ -4,6 +4,11 @@
 //! `u16`s. The server repeats the client's service id if it offers that service, and sends 0 otherwise.
 //! Both then use the highest version that they share.
 //!
+//! | Version | For clients | Between nodes |
+//! |---|---|---|
+//! | 1 | a method that the server lacks closes the connection | postcard calls, which are no longer spoken |
+//! | 2 | such a method is answered with `UNSUPPORTED` | tagged calls |
+//!
 //! On a service for clients, the client then sends its [`Credentials`] and the server its verdict, each as a
 //! big-endian `u32` length and postcard. Nodes know each other by their certificates alone.
 
@@ -21,7 +26,8 @@ use crate::limits::HANDSHAKE_BYTES_MAX;
 use crate::{Error, ErrorCode, Result};
 
 const MAGIC: [u8; 4] = *b"GMGA";
-const VERSIONS: RangeInclusive<u16> = 1..=1;
+const CLIENT_VERSIONS: RangeInclusive<u16> = 1..=2;
+const NODE_VERSIONS: RangeInclusive<u16> = 2..=2;
 /// How a TLS server's answer to anything but TLS begins.
 const TLS_ALERT: [u8; 2] = [21, 3];
 
@@ -45,24 +51,84 @@ impl ServiceId {
     pub(super) fn is_for_clients(self) -> bool {
         matches!(self, Self::MESSAGING | Self::ADMIN)
     }
-}
 
-/// The client's half.
-pub async fn offer(socket: &mut impl Socket, service: ServiceId) -> io::Result<()> {
-    send(socket, service).await?;
-    if receive(socket).await? != service {
-        return Err(io::Error::new(io::ErrorKind::Unsupported, "that port serves something else"));
+    fn versions(self) -> RangeInclusive<u16> {
+        if matches!(self, Self::STORAGE | Self::LINK) { NODE_VERSIONS } else { CLIENT_VERSIONS }
     }
-    Ok(())
+
+    /// How many methods a server has, if it is of a version that closes the connection at any other.
+    pub(super) fn methods_in(self, version: u16) -> Option<u32> {
+        match (self, version) {
+            (Self::MESSAGING, 1) => Some(17),
+            (Self::ADMIN, 1) => Some(36),
+            _ => None,
+        }
+    }
 }
 
-/// The server's half. Returns which of `offered` the client wants.
-pub async fn answer(socket: &mut impl Socket, offered: &[ServiceId]) -> io::Result<ServiceId> {
-    let wanted = receive(socket).await;
-    let agreed = wanted.as_ref().ok().copied().filter(|service| offered.contains(service));
-    send(socket, agreed.unwrap_or(ServiceId(0))).await?;
-    wanted?;
-    agreed.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, "the peer wants another service"))
+/// What a server has agreed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Agreed {
+    /// The service that the connection carries.
+    pub service: ServiceId,
+    /// The highest version that both sides speak.
+    pub version: u16,
+}
+
+/// What each side says first.
+struct Hello {
+    service: ServiceId,
+    versions: RangeInclusive<u16>,
+}
+
+/// The client's half. Returns the version that is agreed.
+pub async fn offer(socket: &mut impl Socket, service: ServiceId) -> io::Result<u16> {
+    send(socket, Hello { service, versions: service.versions() }).await?;
+    let answer = receive(socket).await?;
+    let version = highest_shared(service.versions(), answer.versions)?;
+    if answer.service != service {
+        return Err(unsupported("that port serves something else"));
+    }
+    Ok(version)
+}
+
+/// The server's half, which agrees to one of the services `offered`.
+pub async fn answer(socket: &mut impl Socket, offered: &[ServiceId]) -> io::Result<Agreed> {
+    let hello = receive(socket).await;
+    // The versions of the service that was asked for, so that a wrong port is not taken for a wrong version.
+    let versions = hello.as_ref().map_or(CLIENT_VERSIONS, |hello| hello.service.versions());
+    let agreed = hello.and_then(|hello| {
+        let version = highest_shared(versions.clone(), hello.versions)?;
+        if !offered.contains(&hello.service) {
+            return Err(unsupported("the peer wants another service"));
+        }
+        Ok(Agreed { service: hello.service, version })
+    });
+    let service = agreed.as_ref().map_or(ServiceId(0), |agreed| agreed.service);
+    send(socket, Hello { service, versions }).await?;
+    agreed
+}
+
+fn highest_shared(ours: RangeInclusive<u16>, theirs: RangeInclusive<u16>) -> io::Result<u16> {
+    let highest = *ours.end().min(theirs.end());
+    if ours.contains(&highest) && theirs.contains(&highest) {
+        return Ok(highest);
+    }
+    let (age, behind) =
+        if theirs.end() < ours.end() { ("an older", "the peer") } else { ("a newer", "this side") };
+    let spoken = |versions: RangeInclusive<u16>| match versions.into_inner() {
+        (lowest, highest) if lowest == highest => format!("version {lowest}"),
+        (lowest, highest) => format!("versions {lowest} to {highest}"),
+    };
+    Err(unsupported(format!(
+        "the peer runs {age} Geminga, which speaks protocol {}, and this build speaks {}: upgrade {behind}",
+        spoken(theirs),
+        spoken(ours)
+    )))
+}
+
+fn unsupported(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, why.into())
 }
 
 /// The client's half of saying who it is.
@@ -125,30 +191,23 @@ fn check_size(bytes: usize) -> io::Result<()> {
     Ok(())
 }
 
-async fn send(socket: &mut impl Socket, service: ServiceId) -> io::Result<()> {
-    let hello = [&MAGIC[..], &[service.0], &VERSIONS.start().to_be_bytes(), &VERSIONS.end().to_be_bytes()];
+async fn send(socket: &mut impl Socket, Hello { service, versions }: Hello) -> io::Result<()> {
+    let hello = [&MAGIC[..], &[service.0], &versions.start().to_be_bytes(), &versions.end().to_be_bytes()];
     socket.write_all(&hello.concat()).await?;
     socket.flush().await
 }
 
-async fn receive(socket: &mut impl Socket) -> io::Result<ServiceId> {
+async fn receive(socket: &mut impl Socket) -> io::Result<Hello> {
     let mut hello = [0; 9];
     socket.read_exact(&mut hello[..4]).await?;
     if hello[..4] != MAGIC {
-        let why = match hello[..2] == TLS_ALERT {
+        return Err(unsupported(match hello[..2] == TLS_ALERT {
             true => "that port speaks TLS: turn TLS on",
             false => "the peer does not speak Geminga's protocol",
-        };
-        return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }));
     }
     socket.read_exact(&mut hello[4..]).await?;
     let lowest = u16::from_be_bytes([hello[5], hello[6]]);
     let highest = u16::from_be_bytes([hello[7], hello[8]]);
-    if lowest > *VERSIONS.end() || highest < *VERSIONS.start() {
-        let ours = format!("{} to {}", VERSIONS.start(), VERSIONS.end());
-        let message =
-            format!("the peer speaks protocol versions {lowest} to {highest}, and this build {ours}");
-        return Err(io::Error::new(io::ErrorKind::Unsupported, message));
-    }
-    Ok(ServiceId(hello[4]))
+    Ok(Hello { service: ServiceId(hello[4]), versions: lowest..=highest })
 }

@@ -7,11 +7,15 @@
 mod client;
 pub mod frame;
 pub mod handshake;
+mod method;
 mod network;
 pub mod tls;
 mod wrappers;
 
 pub use client::{Connection, connect, connect_as, context, start};
 pub use handshake::ServiceId;
+pub use method::{UnknownMethod, methods};
 pub use network::{Listener, Network, Opened, Socket, Tcp};
+#[cfg(feature = "tagged")]
+pub use wrappers::Tagged;
 pub use wrappers::{Json, Payload};

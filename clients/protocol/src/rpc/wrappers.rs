@@ -67,3 +67,24 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Json<T> {
         serde_json::from_str(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
+
+/// A value that travels as a Protocol Buffers message, so that either side may know fields that the other does not.
+///
+/// Its bytes are copied, so entries travel beside it as [`Payload`]s.
+#[cfg(feature = "tagged")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tagged<T>(pub T);
+
+#[cfg(feature = "tagged")]
+impl<T: prost::Message> Serialize for Tagged<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0.encode_to_vec())
+    }
+}
+
+#[cfg(feature = "tagged")]
+impl<'de, T: prost::Message + Default> Deserialize<'de> for Tagged<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::decode(<&[u8]>::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
