@@ -5,9 +5,11 @@
 //! producer name, producer epoch, first sequence, last sequence (above the first),
 //! origin region, origin epoch, origin sequence, then any number of: tag, length, value
 //! ```
-//! Integers and lengths are varints. A reader skips a tag that it does not know.
+//! Integers and lengths are varints. A reader keeps a tag that it does not know and writes it again, so that it
+//! survives shipping and compaction by an older node. A tag in [`REQUIRED_TAGS`] changes what the entry means,
+//! and a reader that does not know it refuses the entry.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 
 use bytes::Bytes;
@@ -31,6 +33,34 @@ const NOT_DEDUPLICATED: u64 = 7;
 const TRACE: u64 = 8;
 const NUMBERING: u64 = 9;
 const TIME_SPREAD: u64 = 10;
+
+/// The tags that no reader may pass over.
+const REQUIRED_TAGS: RangeInclusive<u64> = 32..=63;
+
+/// The tags of an envelope that this build does not know, as they were encoded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UnknownTags(Vec<u8>);
+
+impl UnknownTags {
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn push(&mut self, tag: u64, value: &[u8]) {
+        put(&mut self.0, tag);
+        put_bytes(&mut self.0, value);
+    }
+
+    fn first_required(&self) -> Option<u64> {
+        let input = &mut &self.0[..];
+        let next_tag = || {
+            let tag = take(input)?;
+            take_bytes(input)?;
+            Some(tag)
+        };
+        std::iter::from_fn(next_tag).find(|tag| REQUIRED_TAGS.contains(tag))
+    }
+}
 
 /// The format of an entry's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +152,8 @@ pub struct Envelope {
     pub schema: Option<SchemaVersion>,
     /// The span that stored it, if that was sampled.
     pub trace: Option<TraceContext>,
+    /// What a later version has added.
+    pub unknown_tags: UnknownTags,
 }
 
 impl Envelope {
@@ -157,6 +189,7 @@ impl Envelope {
             kept: None,
             schema: None,
             trace: None,
+            unknown_tags: UnknownTags::default(),
         }
     }
 
@@ -232,6 +265,7 @@ impl Envelope {
         if let Some(TraceContext { trace_id, span_id, .. }) = &self.trace {
             put_tagged(out, TRACE, |out| out.extend(trace_id.iter().chain(span_id)));
         }
+        out.extend(&self.unknown_tags.0);
         std::mem::take(out).into()
     }
 
@@ -239,13 +273,17 @@ impl Envelope {
         let unknown =
             |what: String| Error::new(ErrorCode::UNSUPPORTED, format!("{what} is unknown: upgrade Geminga"));
         let malformed = || Error::new(ErrorCode::DAMAGED, "an entry's envelope is malformed");
-        match input {
+        let envelope = match input {
             [VERSION, 0, rest @ ..] => Self::parse(Format::Native, &mut &*rest).ok_or_else(malformed),
             [VERSION, 1, rest @ ..] => Self::parse(Format::Pulsar, &mut &*rest).ok_or_else(malformed),
             [VERSION, 2, rest @ ..] => Self::parse(Format::Kafka, &mut &*rest).ok_or_else(malformed),
             [VERSION, format, ..] => Err(unknown(format!("entry body format {format}"))),
             [version, _, ..] => Err(unknown(format!("envelope version {version}"))),
             _ => Err(malformed()),
+        }?;
+        match envelope.unknown_tags.first_required() {
+            Some(tag) => Err(unknown(format!("envelope tag {tag}, which a reader must understand,"))),
+            None => Ok(envelope),
         }
     }
 
@@ -277,6 +315,7 @@ impl Envelope {
             kept: None,
             schema: None,
             trace: None,
+            unknown_tags: UnknownTags::default(),
         };
         while !input.is_empty() {
             let (tag, value) = (take(input)?, &mut take_bytes(input)?);
@@ -306,7 +345,7 @@ impl Envelope {
                     envelope.trace =
                         Some(TraceContext { trace_id, span_id: *rest.first_chunk()?, sampled: true });
                 }
-                _ => {}
+                _ => envelope.unknown_tags.push(tag, value),
             }
         }
         offset.max(envelope.origin_sequence).checked_add(count.into())?;

@@ -14,7 +14,7 @@ use geminga_protocol::Result;
 use geminga_storage::EntryData;
 
 pub use body::MessageKey;
-pub use envelope::{Envelope, Format, Numbering};
+pub use envelope::{Envelope, Format, Numbering, UnknownTags};
 
 /// What an entry costs in memory apart from its body.
 const OVERHEAD_BYTES: usize = 384;
@@ -41,7 +41,7 @@ impl Entry {
 
     /// What the entry counts for against a memory budget.
     pub fn memory_bytes(&self) -> usize {
-        Self::memory_bytes_for(&self.body)
+        Self::memory_bytes_for(&self.body) + self.envelope.unknown_tags.bytes()
     }
 
     /// What an entry with this body would.

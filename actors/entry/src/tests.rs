@@ -50,10 +50,30 @@ fn every_field_survives_encoding() {
 }
 
 #[test]
-fn an_unknown_tag_is_skipped_and_an_unknown_version_is_refused_by_name() {
-    let envelope = entry(&[("a", Some("1"))]).envelope;
-    let mut head = [&envelope.encode()[..], &[99, 2, 7, 7]].concat();
-    assert_eq!(Envelope::decode(&head).unwrap(), envelope);
+fn unknown_tags_survive_being_stored_again_cut_and_compacted() {
+    const TAGS: &[u8] = &[99, 2, 7, 7, 31, 0, 0x80, 1, 1, 9];
+    let known = entry(&[("a", Some("1")), ("b", Some("2"))]);
+    let head = Bytes::from([&known.envelope.encode()[..], TAGS].concat());
+    let newer = Entry::decode(EntryData { head: head.clone(), body: known.body }).unwrap();
+    assert_eq!(Envelope { unknown_tags: UnknownTags::default(), ..newer.envelope.clone() }, known.envelope);
+    assert_eq!(newer.encode().head, head);
+    for rewritten in [newer.keeping(&[1001]), newer.after_sequence(10)] {
+        let rewritten = rewritten.unwrap().unwrap().encode().head;
+        assert!(rewritten != head && rewritten.ends_with(TAGS), "{rewritten:?}");
+    }
+}
+
+#[test]
+fn an_unknown_tag_that_must_be_understood_is_refused_by_name() {
+    let head = [&entry(&[("a", Some("1"))]).envelope.encode()[..], &[99, 1, 63, 63, 1, 7]].concat();
+    let error = Envelope::decode(&head).unwrap_err();
+    assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
+    assert!(error.to_string().contains("envelope tag 63"), "{error}");
+}
+
+#[test]
+fn an_unknown_version_is_refused_by_name() {
+    let mut head = entry(&[("a", Some("1"))]).envelope.encode().to_vec();
     head[0] = 9;
     let error = Envelope::decode(&head).unwrap_err();
     assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
