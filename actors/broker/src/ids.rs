@@ -111,6 +111,12 @@ pub(crate) fn raise(frontier: &mut Frontier, origin: &Origin, sequence: u64) {
     }
 }
 
+impl FromIterator<(Origin, OffsetSet)> for IdSet {
+    fn from_iter<I: IntoIterator<Item = (Origin, OffsetSet)>>(origins: I) -> Self {
+        Self(origins.into_iter().filter(|(_, held)| !held.is_empty()).collect())
+    }
+}
+
 impl BitOrAssign<&Self> for IdSet {
     fn bitor_assign(&mut self, other: &Self) {
         for (origin, more) in other.0.iter().filter(|(_, more)| !more.is_empty()) {

@@ -31,6 +31,7 @@ pub use log::{Page, Read};
 pub use observe::backlog::{Backlog, Backlogs};
 pub use observe::traffic::{Flow, Traffic, Volume};
 pub use offsets::OffsetSet;
+pub use state::format::tagged;
 pub use state::{Claim, Generation};
 
 /// What a caller is told when the actor that it was talking to has ended.

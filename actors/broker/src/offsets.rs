@@ -192,6 +192,19 @@ impl OffsetSet {
         self.bitmap().serialized_size()
     }
 
+    /// It in the portable 64-bit Roaring format.
+    pub(crate) fn to_roaring(&self) -> Vec<u8> {
+        let bitmap = self.bitmap();
+        let mut bytes = Vec::with_capacity(bitmap.serialized_size());
+        bitmap.serialize_into(&mut bytes).expect("writing to memory cannot fail");
+        bytes
+    }
+
+    /// Reads what [`Self::to_roaring`] wrote.
+    pub(crate) fn from_roaring(bytes: &[u8]) -> std::io::Result<Self> {
+        RoaringTreemap::deserialize_from(bytes).map(|bitmap| Self(Many(bitmap)))
+    }
+
     /// Turns dense stretches into runs, which adding offsets one at a time does not.
     pub fn shrink(&mut self) {
         if let Many(bitmap) = &mut self.0 {
@@ -280,19 +293,13 @@ impl std::fmt::Debug for OffsetSet {
 /// In the portable 64-bit Roaring format.
 impl Serialize for OffsetSet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bitmap = self.bitmap();
-        let mut bytes = Vec::with_capacity(bitmap.serialized_size());
-        bitmap.serialize_into(&mut bytes).map_err(serde::ser::Error::custom)?;
-        serializer.serialize_bytes(&bytes)
+        serializer.serialize_bytes(&self.to_roaring())
     }
 }
 
 impl<'de> Deserialize<'de> for OffsetSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = <&[u8]>::deserialize(deserializer)?;
-        RoaringTreemap::deserialize_from(bytes)
-            .map(|bitmap| Self(Many(bitmap)))
-            .map_err(serde::de::Error::custom)
+        Self::from_roaring(<&[u8]>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 
@@ -349,8 +356,7 @@ mod tests {
                 prop_assert_eq!(set.count_in(range.clone()), within.len() as u64);
                 prop_assert_eq!(Vec::from_iter(set.ranges_in(range.clone()).flatten()), within);
                 prop_assert_eq!(Some(set.first_absent(range.start)), (range.start..).find(|at| !plain.contains(at)));
-                let stored = postcard::to_stdvec(&set).unwrap();
-                prop_assert_eq!(&postcard::from_bytes::<OffsetSet>(&stored).unwrap(), &set);
+                prop_assert_eq!(&OffsetSet::from_roaring(&set.to_roaring()).unwrap(), &set);
             }
         }
     }

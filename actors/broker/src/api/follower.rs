@@ -9,7 +9,6 @@ use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{Error, Offset, Origin, Result, Timestamp, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
 
 use super::{Broker, PartitionHandle};
 use crate::cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
@@ -73,7 +72,7 @@ impl Followers for NoFollowers {
 }
 
 /// How far a follower has got. The partition keeps it durably.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// It needs nothing below this offset.
     pub offset: Offset,

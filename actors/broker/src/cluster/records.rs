@@ -16,6 +16,7 @@ use geminga_protocol::{Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::log::Segment;
+use crate::state::format::link;
 
 pub(crate) const MEMBERS: &str = "brokers/";
 pub(crate) const OWNERS: &str = "owners/";
@@ -112,7 +113,7 @@ impl Record for Ownership {
 
 /// What a ledger is to its partition. A summary is there once the ledger is complete.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(from = "link::Link", into = "link::Link")]
 pub(crate) enum Link {
     Data(Option<Segment>),
     State,

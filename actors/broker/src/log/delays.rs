@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use geminga_protocol::{Offset, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use crate::offsets::OffsetSet;
 
@@ -12,10 +11,10 @@ use crate::offsets::OffsetSet;
 /// It stores no time per offset. A page spans about 1/256 of the wait that was left when it was chosen and
 /// opens at its start, so there are a few thousand pages at most, and an offset costs a few bytes or, in a
 /// run, none. Whoever takes an offset from an open page reads its entry, and files it again if it is early.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Delays {
-    pages: BTreeMap<Timestamp, OffsetSet>,
-    all: OffsetSet,
+    pub pages: BTreeMap<Timestamp, OffsetSet>,
+    pub all: OffsetSet,
 }
 
 impl Delays {
@@ -67,6 +66,8 @@ impl Delays {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::log::{Checkpoint, Marks};
+    use crate::state::{Change, format};
 
     #[test]
     fn two_million_messages_due_tomorrow_cost_a_few_bytes_each_and_none_opens_late() {
@@ -78,10 +79,15 @@ mod tests {
             .for_each(|offset| pages.entry(Delays::page_for(due(offset), now)).or_default().insert(offset));
         pages.iter().for_each(|(opens, offsets)| delays.insert(offsets, *opens));
         delays.shrink();
-        let stored = postcard::to_stdvec(&delays).unwrap();
-        assert!(stored.len() as u64 <= 3 * COUNT, "{} bytes", stored.len());
+        let checkpoint = Checkpoint { marks: Marks { delays, ..Marks::default() }, ..Checkpoint::default() };
+        let stored = format::encode(&[Change::Checkpoint(Box::new(checkpoint))]);
+        let bytes: usize = stored.iter().map(|entry| entry.len()).sum();
+        assert!(bytes as u64 <= 3 * COUNT, "{bytes} bytes");
 
-        let mut delays: Delays = postcard::from_bytes(&stored).unwrap();
+        let mut decoder = format::Decoder::default();
+        let loaded = stored.iter().flat_map(|entry| decoder.push(entry).unwrap()).next();
+        let Some(Change::Checkpoint(checkpoint)) = loaded else { panic!("no checkpoint was read") };
+        let mut delays = checkpoint.marks.delays;
         assert_eq!((delays.waiting().len(), delays.open(Timestamp(now.0 + 85_000_000)).len()), (COUNT, 0));
         assert!(delays.open(due(12_345)).contains(12_345));
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use geminga_entry::{Entry, Envelope};
 use geminga_ledger::LedgerId;
 use geminga_protocol::{ClientName, Offset, Origin, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use super::spans::ChunkSpans;
 use super::{Delays, Window};
@@ -23,7 +22,7 @@ const WINDOW_MEMORY: Duration = Duration::from_secs(86_400);
 const WINDOWS_MAX: usize = 20_000;
 
 /// One ledger of a partition, in summary.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Segment {
     pub ledger: LedgerId,
     pub start: Offset,
@@ -40,7 +39,6 @@ pub(crate) struct Segment {
     /// The span of sequences that it holds of each origin.
     pub origins: Vec<(Origin, Range<u64>)>,
     /// Whether the metadata store has this summary, which is then final.
-    #[serde(skip)]
     pub sealed: bool,
 }
 
@@ -98,7 +96,7 @@ impl Segment {
 }
 
 /// How far a producer name has got.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ProducerMark {
     /// The sequence of its last whole message.
     pub sequence: Option<u64>,
@@ -120,7 +118,7 @@ impl ProducerMark {
 }
 
 /// The part of the index that is not per segment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Marks {
     /// The oldest offset that is kept.
     pub start: Offset,
@@ -180,7 +178,7 @@ impl Marks {
 }
 
 /// The index at one moment, less the segments that the metadata store describes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Checkpoint {
     pub marks: Marks,
     pub unsealed: Vec<Segment>,

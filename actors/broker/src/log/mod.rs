@@ -29,8 +29,9 @@ pub(crate) use ahead::ReadAhead;
 pub(crate) use cache::{Cache, Tail};
 pub(crate) use delays::Delays;
 pub(crate) use index::{Checkpoint, Index, Marks, ProducerMark, Segment};
+pub(crate) use spans::ChunkSpans;
 pub(crate) use translate::Translator;
-pub(crate) use window::Window;
+pub(crate) use window::{StoredBatch, Window};
 
 /// The most that one read returns, apart from its last entry.
 pub(crate) const READ_BYTES_MAX: usize = 4 << 20;

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use geminga_protocol::Offset;
 use geminga_protocol::messaging::Chunk;
-use serde::{Deserialize, Serialize};
 
 /// The most that are remembered. Beyond it the oldest go, and a seek into one of those misses it.
 const SPANS_MAX: usize = 100_000;
 
 /// By message, the offsets of its first chunk and its latest. A whole one in a single run needs none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ChunkSpans(BTreeMap<u64, (Offset, Offset)>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ChunkSpans(pub BTreeMap<u64, (Offset, Offset)>);
 
 impl ChunkSpans {
     pub fn add(&mut self, chunk: Chunk, offset: Offset) {

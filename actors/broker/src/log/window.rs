@@ -4,25 +4,24 @@ use std::collections::VecDeque;
 
 use geminga_entry::{Envelope, Numbering};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp};
-use serde::{Deserialize, Serialize};
 
 /// As many as a producer may have in flight.
 const BATCHES_MAX: usize = 5;
 
 /// A producer's latest batches. One that has no window may start at any sequence.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Window {
-    epoch: u16,
+    pub epoch: u16,
     /// Oldest first.
-    batches: VecDeque<Stored>,
+    pub batches: VecDeque<StoredBatch>,
     pub seen: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Stored {
-    sequence: u32,
-    count: u32,
-    offset: Offset,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StoredBatch {
+    pub sequence: u32,
+    pub count: u32,
+    pub offset: Offset,
 }
 
 impl Window {
@@ -50,7 +49,7 @@ impl Window {
 
     /// Where a batch was stored, if it is one of these.
     pub fn offset_of(&self, batch: Numbering, count: u32) -> Option<Offset> {
-        let is_same = |stored: &&Stored| {
+        let is_same = |stored: &&StoredBatch| {
             (self.epoch, stored.sequence, stored.count) == (batch.epoch, batch.sequence, count)
         };
         self.batches.iter().find(is_same).map(|stored| stored.offset)
@@ -64,7 +63,7 @@ impl Window {
         if self.batches.len() == BATCHES_MAX {
             self.batches.pop_front();
         }
-        self.batches.push_back(Stored {
+        self.batches.push_back(StoredBatch {
             sequence: batch.sequence,
             count: envelope.count,
             offset: envelope.offset,

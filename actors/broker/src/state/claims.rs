@@ -54,7 +54,7 @@ pub struct Claim {
 }
 
 /// All claims on one subscription, and how far they and its cursor have taken each other in.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Claimed {
     pub generation: Generation,
     /// The start that another region gave. It is empty if the generation began here, and `None` until told.
@@ -74,8 +74,8 @@ pub(crate) struct Claimed {
     pub overruled: bool,
 }
 
-/// A step of a [`Claimed`], as the state ledger holds it. Variants are only ever appended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A step of a [`Claimed`], which the state ledger holds.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ClaimChange {
     /// A generation began: here at an offset, or else in another region.
     Began(Generation, Option<Offset>),

@@ -4,22 +4,21 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use geminga_protocol::Offset;
-use serde::{Deserialize, Serialize};
 
 use crate::offsets::OffsetSet;
 
 /// A floor, below which everything is done, and the done offsets above it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Cursor {
-    floor: Offset,
-    above: OffsetSet,
+    pub(super) floor: Offset,
+    pub(super) above: OffsetSet,
     /// The offsets that are not done and have been redelivered, by how often.
-    redeliveries: BTreeMap<u32, OffsetSet>,
-    seeks: u64,
+    pub(super) redeliveries: BTreeMap<u32, OffsetSet>,
+    pub(super) seeks: u64,
 }
 
-/// A step in a cursor's life, as the state ledger holds it. Variants are only ever appended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A step in a cursor's life, which the state ledger holds.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum CursorChange {
     /// A consumer finished these, or an operator did for it.
     Acked(OffsetSet),

@@ -6,23 +6,22 @@ use std::ops::Range;
 
 use geminga_protocol::Offset;
 use geminga_protocol::admin::Commit;
-use serde::{Deserialize, Serialize};
 
 use super::{Cursor, CursorChange};
 use crate::offsets::OffsetSet;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct GroupState {
     /// The last commit in this region and generation.
-    commit: Option<Commit>,
+    pub(super) commit: Option<Commit>,
     /// The part of the log that was below it when it came.
-    claimed_to: Offset,
+    pub(super) claimed_to: Offset,
     /// Whether another region has been heard from since.
     pub is_overtaken: bool,
 }
 
-/// A step of a group, as the state ledger holds it. Variants are only ever appended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A step of a group, which the state ledger holds.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum GroupChange {
     /// A commit, and its offset brought within the log.
     Committed(Commit, Offset),

@@ -10,7 +10,6 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_protocol::{ClientName, Offset, SubscriptionName};
-use serde::{Deserialize, Serialize};
 
 pub use claims::{Claim, Generation};
 pub(crate) use claims::{ClaimChange, Claimed};
@@ -22,11 +21,11 @@ use crate::log::{Checkpoint, Index};
 use crate::observe::backlog::Standing;
 
 /// One life of a subscription: the id of its registration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SubscriptionId(pub u64);
 
 /// What cannot be rebuilt from the partition's entries.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     pub subscriptions: BTreeMap<SubscriptionId, SubscriptionState>,
     pub followers: BTreeMap<String, Progress>,
@@ -37,7 +36,7 @@ pub(crate) struct State {
     pub absent: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SubscriptionState {
     pub name: SubscriptionName,
     pub replicated: bool,
@@ -61,13 +60,13 @@ impl SubscriptionState {
 }
 
 /// The newest grant of access to producers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Epoch {
     pub number: u64,
     pub grant: Grant,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Grant {
     /// To shared producers.
     #[default]
@@ -78,8 +77,8 @@ pub(crate) enum Grant {
     Left,
 }
 
-/// One step in the state ledger. Variants are only ever appended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One step in the state ledger. [`mod@format`] says how it is stored.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
     /// Replaces everything. Every state ledger starts with one, followed by a checkpoint.
     Snapshot(Box<State>),

@@ -1,6 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_protocol::ErrorCode;
 use proptest::prelude::*;
 
 use super::format::{Decoder, encode};
@@ -90,14 +89,6 @@ fn a_record_counts_only_once_it_is_complete() {
     assert!(entries.len() > 1);
     assert_eq!(decode(&entries[..entries.len() - 1]), []);
     assert_eq!(decode(&entries), changes);
-}
-
-#[test]
-fn an_unknown_version_is_refused_by_name() {
-    let entry = geminga_ledger::EntryData { head: vec![7, 1].into(), body: vec![0].into() };
-    let error = Decoder::default().push(&entry).unwrap_err();
-    assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
-    assert!(error.to_string().contains("version 7"), "{error}");
 }
 
 #[test]
