@@ -12,6 +12,8 @@ use tokio::sync::broadcast::error::RecvError;
 
 use crate::PartitionHandle;
 use crate::api::Shared;
+use crate::api::health::partitions::PartitionProblems;
+use crate::cluster::cut_off;
 use crate::cluster::janitor::{Janitor, JanitorMsg};
 use crate::cluster::records::PartitionKey;
 use crate::group::{Answer, GroupActor, GroupId, GroupMsg, Join, Joined};
@@ -47,6 +49,8 @@ impl BrokerActor {
         shared.groups.lock().clear();
         cx.spawn(shared.cluster.session.run());
         cx.spawn(shared.cluster.members.run());
+        cx.spawn(cut_off::follow_peers(shared.clone()));
+        PartitionProblems::clear_all(&shared.env.problems);
         let (catalog, mut changes) = (shared.catalog.clone(), shared.catalog.changes());
         cx.spawn(async move { catalog.run().await });
         let observed = shared.clone();
@@ -85,9 +89,10 @@ impl BrokerActor {
         self.partitions.entry(key).or_insert_with(|| {
             let (shared, name) = (self.shared.clone(), name.clone());
             let label = format!("{name}/{}", key.index);
+            let problems = PartitionProblems::new(&shared.env.problems, &name, key.index);
             cx.child(
                 label,
-                move |cx| PartitionActor::start(shared, key, cx),
+                move |cx| PartitionActor::start(shared, key, problems, cx),
                 move |exit| BrokerMsg::Ended(key, name, exit),
             )
         })
@@ -131,6 +136,8 @@ impl Actor for BrokerActor {
                 // One that is no longer this broker's finds that out as it loads, and stops.
                 if exit != Exit::Stopped && !draining {
                     self.partition(key, &name, cx);
+                } else {
+                    PartitionProblems::new(&self.shared.env.problems, &name, key.index).left();
                 }
             }
             BrokerMsg::Join(id, join, reply) => self.join(id, GroupMsg::Join(join, reply), cx),

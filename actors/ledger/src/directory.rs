@@ -73,12 +73,14 @@ impl Turns {
 
 impl Directory {
     pub fn new(metadata: Metadata, env: Env, config: &LedgerConfig) -> Self {
+        let mut roster = Roster::new(config.repair_delay);
+        roster.nodes_min = config.nodes_min;
         Self {
             metadata,
             env,
             local: config.local.clone(),
             connector: config.connector.clone(),
-            roster: Mutex::new(Roster::new(config.repair_delay)),
+            roster: Mutex::new(roster),
             clients: RwLock::default(),
             standings: Mutex::default(),
             standings_changed: Notify::new(),

@@ -11,10 +11,13 @@ pub enum LedgerError {
     /// Too few storage nodes have space.
     #[error("the storage nodes are out of space: delete data, shorten retention or add a storage node")]
     Full,
-    /// Fewer storage nodes are registered than the ledger has replicas.
+    /// Fewer storage nodes have registered than the region is meant to have, and than the ledger has replicas.
+    ///
+    /// Policies hold in every region, so the advice names only what is this region's own.
     #[error(
         "{replicas} replicas need {replicas} storage nodes and this region has {registered}: start more \
-         storage nodes, or ask for fewer replicas"
+         storage nodes, or if the region is meant to stay this small, give its brokers `--default-replicas {}`",
+        registered.max(&1)
     )]
     TooFewNodes {
         /// The nodes there are.
@@ -59,7 +62,7 @@ impl From<geminga_metadata::Error> for LedgerError {
     fn from(error: geminga_metadata::Error) -> Self {
         use geminga_metadata::Error;
         match error {
-            Error::Unavailable(_) | Error::Unknown(_) | Error::LeaseExpired => {
+            Error::Unavailable(_) | Error::Unknown(_) | Error::Refused(_) | Error::LeaseExpired => {
                 Self::Unavailable(error.to_string())
             }
             Error::TooLarge(message) => Self::Invalid(message),

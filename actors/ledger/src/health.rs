@@ -29,7 +29,12 @@ impl HealthCheck {
 }
 
 async fn write(directory: &Directory, quorum: u8) -> Result<(), LedgerError> {
-    let needed = directory.roster(|roster| roster.registered(|_, _| true)).min(quorum.into()).max(1);
+    let (registered, replicas) =
+        directory.roster(|roster| (roster.registered(|_, _| true), roster.nodes_min));
+    if registered < replicas.into() {
+        return Err(LedgerError::TooFewNodes { registered, replicas });
+    }
+    let needed = usize::from(quorum);
     let entries = vec![EntryData { body: "health".into(), ..EntryData::default() }];
     let append = Append {
         ledger: LedgerId::PROBE,
@@ -42,7 +47,7 @@ async fn write(directory: &Directory, quorum: u8) -> Result<(), LedgerError> {
     let staying = directory.ids().into_iter().filter(|id| !directory.standing(*id).leaving);
     let mut answers: FuturesUnordered<_> =
         staying.map(|id| directory.call(id, |node| node.append(append.clone()))).collect();
-    let (mut synced, mut why) = (0, String::from("none has registered"));
+    let (mut synced, mut why) = (0, String::from("too few are staying"));
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(()) if synced + 1 >= needed => return Ok(()),

@@ -9,12 +9,13 @@ use geminga_metadata::{Condition, Metadata, Txn};
 use geminga_protocol::admin::ReplicaInfo;
 use geminga_runtime::Env;
 use geminga_storage::{LedgerId, NodeRecord, StorageNode};
+use tokio::sync::Notify;
 
 use crate::directory::Directory;
 use crate::health::HealthCheck;
 use crate::record::Record;
 use crate::records::Records;
-use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, report, takeover};
+use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, census, report, takeover};
 
 /// Gets a node's record and the client that would be used for it, and returns the one to use.
 pub type Connector = Arc<dyn Fn(&NodeRecord, Arc<dyn StorageNode>) -> Arc<dyn StorageNode> + Send + Sync>;
@@ -26,6 +27,11 @@ pub struct LedgerConfig {
     pub local: Option<Arc<dyn StorageNode>>,
     /// Wraps or replaces the way to each storage node.
     pub connector: Option<Connector>,
+    /// How many storage nodes the region is meant to have at least.
+    ///
+    /// A ledger that asks for more replicas than this, and than there are nodes, keeps fewer. One that asks for no
+    /// more than this is refused until that many nodes have registered.
+    pub nodes_min: u8,
     /// How long a node may be away before its copies are made again elsewhere.
     pub repair_delay: Duration,
     /// The most that repair copies in a second.
@@ -39,6 +45,7 @@ impl Default for LedgerConfig {
         Self {
             local: None,
             connector: None,
+            nodes_min: 3,
             repair_delay: Duration::from_secs(30),
             repair_bytes_per_second: 64 << 20,
             lag_bytes_max: 32 << 20,
@@ -59,6 +66,18 @@ impl OpenLedger {
     pub fn id(&self) -> LedgerId {
         self.id
     }
+
+    /// What its copies were chosen by, for [`Ledgers::is_outdated`].
+    pub fn placement(&self) -> Placement {
+        Placement { reduced_to: self.record.wanted_replicas.map(|_| self.record.spec.replicas) }
+    }
+}
+
+/// What the region was like when a ledger's copies were chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    /// Its replicas, if the region was too small for those that were asked for.
+    reduced_to: Option<u8>,
 }
 
 /// A region's ledgers, as one broker sees them. Clones share everything.
@@ -76,6 +95,7 @@ pub(crate) struct Shared {
     /// What all writers keep for nodes that are behind.
     pub lag_bytes: AtomicU64,
     pub health: HealthCheck,
+    pub census_wanted: Notify,
 }
 
 impl Ledgers {
@@ -89,6 +109,7 @@ impl Ledgers {
             env,
             lag_bytes: 0.into(),
             health: HealthCheck::default(),
+            census_wanted: Notify::new(),
         }))
     }
 
@@ -109,12 +130,16 @@ impl Ledgers {
             )));
         }
         let directory = &self.0.directory;
-        let place = || directory.roster(|roster| roster.place(&spec));
-        let nodes = match (!directory.has_unasked()).then(place) {
-            Some(Ok(nodes)) => nodes,
+        let place = || directory.roster(|roster| roster.plan(&spec));
+        let record = match (!directory.has_unasked()).then(place) {
+            // Keeping fewer copies is decided on a fresh list of the nodes.
+            Some(Ok(record)) if record.wanted_replicas.is_none() => record,
             _ => directory.survey().await.and_then(|()| place())?,
         };
-        let (id, record) = self.0.records.create(spec, nodes, &guard, link).await?;
+        let (id, record) = self.0.records.create(record, &guard, link).await?;
+        if record.wanted_replicas.is_some() {
+            census::note_fewer_copies(&self.0);
+        }
         Ok(OpenLedger { id, record, guard })
     }
 
@@ -140,6 +165,13 @@ impl Ledgers {
         self.0.directory.roster(|roster| roster.nodes.values().any(|node| node.damaged.contains(&id)))
     }
 
+    /// Whether a ledger that is being written should give way to a new one, which would get more copies.
+    pub fn is_outdated(&self, placement: Placement) -> bool {
+        placement
+            .reduced_to
+            .is_some_and(|replicas| replicas < self.0.directory.roster(|roster| roster.size()))
+    }
+
     /// How many storage nodes are staying and take data, as far as is known without asking them.
     pub fn writable_nodes(&self) -> usize {
         self.0.directory.roster(|roster| roster.registered(|_, standing| standing.takes(LedgerClass::Data)))
@@ -155,7 +187,7 @@ impl Ledgers {
         report::status(&self.0).await
     }
 
-    /// Checks that `quorum` storage nodes sync a write, or all of them if there are fewer.
+    /// Checks that `quorum` storage nodes sync a write, and that the region has the nodes that it is meant to.
     pub async fn check_health(&self, quorum: u8) -> Result<(), LedgerError> {
         self.0.health.run(&self.0.directory, quorum).await
     }

@@ -4,6 +4,7 @@
 //! The rules are in `quorum`, `recovery`, `placement`, `roster` and `record`, which do no I/O.
 
 mod actor;
+mod census;
 mod deletion;
 mod directory;
 mod error;
@@ -26,7 +27,7 @@ mod writer;
 pub use actor::{Ledger, LedgerEvent, LedgerHandle, LedgerMsg};
 pub use error::LedgerError;
 pub use geminga_storage::{EntryData, EntryId, LedgerId};
-pub use ledgers::{Connector, LedgerConfig, Ledgers, OpenLedger};
+pub use ledgers::{Connector, LedgerConfig, Ledgers, OpenLedger, Placement};
 pub use record::{LedgerClass, LedgerSpec};
 pub use repair::{Repairer, RepairerMsg};
 pub use report::StorageStatus;

@@ -64,13 +64,16 @@ pub(crate) struct Record {
     pub doubted: BTreeSet<NodeId>,
     /// Every node that may ever have been sent an entry, and so must hear of the deletion.
     pub holders: BTreeSet<NodeId>,
+    /// The replicas that were asked for, while `spec` has fewer because the region is too small.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted_replicas: Option<u8>,
 }
 
 impl Record {
     pub fn new(spec: LedgerSpec, nodes: Vec<NodeId>) -> Self {
         let holders = nodes.iter().copied().collect();
         let fragments = vec![Fragment { first: 0, nodes }];
-        Self { spec, state: State::Open, fragments, doubted: BTreeSet::new(), holders }
+        Self { spec, state: State::Open, fragments, doubted: BTreeSet::new(), holders, wanted_replicas: None }
     }
 
     pub fn replicas(&self) -> usize {
@@ -104,6 +107,21 @@ impl Record {
     /// Whether the record alone shows work for repair.
     pub fn needs_repair(&self) -> bool {
         !self.doubted.is_empty() || self.spans().any(|(_, nodes)| nodes.len() < self.replicas())
+    }
+
+    /// Whether a region of this many storage nodes can give it more of the replicas that were asked for.
+    pub fn can_grow(&self, region_size: u8) -> bool {
+        self.wanted_replicas.is_some() && self.spec.replicas < region_size
+    }
+
+    /// Gives a closed ledger as many of those as fit, for repair to make.
+    pub fn grow(&mut self, region_size: u8) {
+        if let Some(wanted) = self.wanted_replicas
+            && self.tail().is_none()
+        {
+            self.spec.replicas = wanted.min(region_size).max(self.spec.replicas);
+            self.wanted_replicas = (self.spec.replicas < wanted).then_some(wanted);
+        }
     }
 
     /// Starts a new tail. Doing it twice is the same as doing it once.

@@ -7,8 +7,8 @@ use geminga_storage::{LedgerId, NodeId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::LedgerError;
 use crate::record::{Record, State};
-use crate::{LedgerError, LedgerSpec};
 
 const RECORDS: &str = "ledgers/records/";
 /// A marker for each ledger whose record shows work for repair, so that finding those needs no scan.
@@ -55,14 +55,12 @@ impl Records {
 
     pub async fn create(
         &self,
-        spec: LedgerSpec,
-        nodes: Vec<NodeId>,
+        record: Record,
         guard: &Condition,
         link: impl Fn(LedgerId, Txn) -> Txn,
     ) -> Result<(LedgerId, Record), LedgerError> {
         let drawn = self.metadata.txn().when(guard.clone()).put(ID_SOURCE, &()).commit().await?;
         let id = LedgerId(drawn.committed().ok_or(LedgerError::Fenced)?.0);
-        let record = Record::new(spec, nodes);
         let txn = link(id, self.write(id, &record).when(guard.clone()).when_absent(&key(RECORDS, id)));
         self.settle(&txn, id, true).await.map(|()| (id, record))
     }

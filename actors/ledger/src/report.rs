@@ -23,6 +23,8 @@ pub struct StorageStatus {
     pub under_replicated_ledgers: u64,
     /// The first 100 of those.
     pub under_replicated: Vec<ReplicaInfo>,
+    /// How many have fewer replicas than were asked for, since the region is too small.
+    pub reduced_ledgers: u64,
 }
 
 pub(crate) async fn describe(shared: &Shared, id: LedgerId) -> Result<ReplicaInfo, LedgerError> {
@@ -36,6 +38,7 @@ pub(crate) async fn status(shared: &Shared) -> Result<StorageStatus, LedgerError
     let (mut status, mut counts) = (StorageStatus::default(), BTreeMap::<NodeId, u64>::new());
     let count = |id, record: &Record| {
         status.ledgers += 1;
+        status.reduced_ledgers += u64::from(record.wanted_replicas.is_some());
         record.nodes().into_iter().for_each(|node| *counts.entry(node).or_default() += 1);
         let copies = shared.directory.roster(|roster| replicas(roster, id, record));
         status.under_replicated_ledgers += u64::from(copies.under_replicated);
@@ -73,6 +76,7 @@ fn replicas(roster: &Roster, id: LedgerId, record: &Record) -> ReplicaInfo {
         ledger: id.0,
         label: record.spec.label.clone(),
         replicas: record.spec.replicas,
+        wanted_replicas: record.wanted_replicas,
         copies,
         ack_quorum: record.spec.ack_quorum,
         in_sync: in_sync.iter().map(NodeId::to_string).collect(),

@@ -107,13 +107,15 @@ impl Node {
 #[derive(Debug)]
 pub(crate) struct Roster {
     pub nodes: BTreeMap<NodeId, Node>,
+    /// See [`crate::LedgerConfig::nodes_min`].
+    pub nodes_min: u8,
     repair_delay: Duration,
     turn: u64,
 }
 
 impl Roster {
     pub fn new(repair_delay: Duration) -> Self {
-        Self { nodes: BTreeMap::new(), repair_delay, turn: u32::MAX.into() }
+        Self { nodes: BTreeMap::new(), nodes_min: u8::MAX, repair_delay, turn: u32::MAX.into() }
     }
 
     /// Takes what metadata says of a node. `chance` keeps brokers from all starting with the same nodes.
@@ -189,6 +191,23 @@ impl Roster {
         let staying = self.nodes.values().filter(|node| !node.standing.leaving);
         let others = staying.filter(|node| counts(node.record.id, node.standing));
         others.map(|node| &node.record.address).collect::<BTreeSet<_>>().len()
+    }
+
+    /// The most replicas that the region keeps of a ledger.
+    ///
+    /// A node counts from when it first registers until an operator removes it, so nodes that are down never make a
+    /// region look small. Nor do those that have yet to start, up to the number that it is meant to have.
+    pub fn size(&self) -> u8 {
+        u8::try_from(self.registered(|_, _| true)).unwrap_or(u8::MAX).max(self.nodes_min)
+    }
+
+    /// The record of a new ledger, with as many of the replicas that are asked for as the region can keep.
+    pub fn plan(&mut self, wanted: &LedgerSpec) -> Result<Record, LedgerError> {
+        let replicas = wanted.replicas.min(self.size());
+        let spec = LedgerSpec { replicas, ack_quorum: wanted.ack_quorum.min(replicas), ..wanted.clone() };
+        let nodes = self.place(&spec)?;
+        let wanted_replicas = (replicas < wanted.replicas).then_some(wanted.replicas);
+        Ok(Record { wanted_replicas, ..Record::new(spec, nodes) })
     }
 
     /// The ensemble of a new ledger.

@@ -19,7 +19,8 @@ use tokio::time::{Instant, timeout};
 use crate::handle::{CALL_TIME_MAX, bounded};
 use crate::{Condition, Error, LeaseId, MetadataStore, Op, Outcome, Result, Revision, Transaction};
 
-const RECEIPT_PREFIX: &str = "geminga-receipts/";
+/// Under `geminga/` like every other key, so that a role in etcd needs only that one prefix.
+const RECEIPT_PREFIX: &str = "geminga/receipts/";
 const RECEIPT_TTL: Duration = Duration::from_secs(3600);
 /// A lease serves new commits for this long, which leaves the rest of its time for settling them.
 const RECEIPT_USE: Duration = Duration::from_secs(1800);
@@ -130,6 +131,18 @@ impl Committer {
                 *progress = Progress::InDoubt(receipt, reason);
                 return Ok(None);
             }
+            // etcd applies a write that finds the quota used up as it is applied, and only then answers with the
+            // error. The answer shows that the write is no longer on its way, so the receipt is final.
+            Ok(Err(Error::Refused(reason))) => match bounded(self.store.get(&receipt.key())).await {
+                Ok(Some(stored)) if Some(stored.revision) != receipt.revision => {
+                    Ok(Outcome::Committed(stored.revision))
+                }
+                Ok(_) | Err(Error::Refused(_)) => Err(Error::Refused(reason)),
+                Err(_) => {
+                    *progress = Progress::InDoubt(receipt, reason);
+                    return Ok(None);
+                }
+            },
             Ok(answer) => answer,
         };
         *progress = Progress::Unapplied;

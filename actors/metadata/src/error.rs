@@ -14,6 +14,9 @@ pub enum Error {
     /// The write may have been applied, or may yet be.
     #[error("a metadata write may or may not have happened ({0}): check before repeating it")]
     Unknown(String),
+    /// The store answers and refuses, since it is full or denies this node's role. An operator must act.
+    #[error("{0}")]
+    Refused(String),
     /// The lease has expired or was revoked.
     #[error("a metadata lease has expired: try again under a new one")]
     LeaseExpired,
@@ -42,7 +45,7 @@ impl Error {
 
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Unknown(_))
+        matches!(self, Self::Unavailable(_) | Self::Unknown(_) | Self::Refused(_))
     }
 }
 
@@ -51,6 +54,7 @@ impl From<Error> for geminga_protocol::Error {
         let code = match error {
             Error::Unavailable(_) | Error::LeaseExpired => ErrorCode::UNAVAILABLE,
             Error::Unknown(_) => ErrorCode::OUTCOME_UNKNOWN,
+            Error::Refused(_) => ErrorCode::METADATA_REFUSED,
             Error::TooLarge(_) => ErrorCode::TOO_LARGE,
             Error::Unsupported(_) => ErrorCode::UNSUPPORTED,
             Error::Damaged(_) => ErrorCode::DAMAGED,

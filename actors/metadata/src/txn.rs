@@ -116,6 +116,18 @@ impl Txn {
         }
     }
 
+    /// Fails with [`Error::Refused`] if the store would refuse the transaction. It changes nothing.
+    ///
+    /// etcd checks its quota and the role's rights before it looks at the conditions, so this sends the transaction
+    /// with one that never holds. A store that has no quota has no roles either, and is sent nothing.
+    pub async fn rehearse(self) -> Result<()> {
+        if self.metadata.bytes().await == Ok(None) {
+            return Ok(());
+        }
+        let doomed = self.when_at("rehearsal", crate::Revision(0));
+        crate::handle::bounded(doomed.metadata.committer.store.transact(&doomed.transaction)).await.map(drop)
+    }
+
     fn check_limits(&self) -> Result<()> {
         let Transaction { conditions, ops } = &self.transaction;
         let value_bytes = |op: &Op| if let Op::Put(value, _) = op { value.len() } else { 0 };

@@ -90,6 +90,19 @@ impl Problems {
         }
     }
 
+    /// Ends every problem of a kind.
+    pub fn clear_all(&self, kind: ProblemKind) {
+        let subjects = self.0.borrow().get(&kind).cloned().unwrap_or_default();
+        for subject in subjects.keys() {
+            self.clear(kind, subject);
+        }
+    }
+
+    /// What a problem says, if it is raised.
+    pub fn message(&self, kind: ProblemKind, subject: &str) -> Option<String> {
+        self.0.borrow().get(&kind)?.get(subject).cloned()
+    }
+
     /// Whether any subject has a problem of this kind.
     pub fn has(&self, kind: ProblemKind) -> bool {
         self.0.borrow().contains_key(&kind)

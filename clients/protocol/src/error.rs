@@ -124,4 +124,6 @@ codes! {
     OUT_OF_SEQUENCE = 20, GiveUp;
     /// An idempotent Kafka producer has started a later epoch than its batch's.
     OLD_EPOCH = 21, GiveUp;
+    /// The metadata store is out of space or denies the server's role, so the request had no effect.
+    METADATA_REFUSED = 22, GiveUp;
 }

@@ -116,8 +116,11 @@ policies! {
     unshipped_action: UnshippedAction = UnshippedAction::Hold,
     /// How many storage nodes hold each entry. A single-node region defaults to 1.
     replicas: u8 = 3,
-    /// How many of them must sync an entry to commit it. A single-node region defaults to 1.
+    /// How many of them must sync an entry to commit it. Unless it was set for these replicas, it is at least a
+    /// majority of them.
     ack_quorum: u8 = 2,
+    /// A floor under `ack_quorum`, which Kafka calls `min.insync.replicas`. 0 is none.
+    min_ack_quorum: u8 = 0,
     /// How long messages that no subscription needs are kept. 0 makes the topic a queue.
     retention_ms: Limit = Limit::Max(7 * 24 * HOUR_MS),
     /// How many bytes a partition keeps, beyond which messages that no subscription needs are removed.

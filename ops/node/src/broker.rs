@@ -50,7 +50,8 @@ impl BrokerRole {
             geo,
         } = self;
         let local = storage.map(|storage| Arc::new(storage) as _);
-        let ledgers = Ledgers::new(metadata.clone(), env.clone(), LedgerConfig { local, ..config.ledgers });
+        let ledger_config = LedgerConfig { local, nodes_min: config.defaults.replicas, ..config.ledgers };
+        let ledgers = Ledgers::new(metadata.clone(), env.clone(), ledger_config);
         let repaired = ledgers.clone();
         cx.supervise("ledgers", move |cx| Repairer::start(repaired.clone(), cx));
         let parts = BrokerParts {

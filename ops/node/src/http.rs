@@ -8,6 +8,7 @@ use axum::middleware::from_fn;
 use axum::routing::get;
 use geminga_admin::AdminApi;
 use geminga_broker::Broker;
+use geminga_runtime::Problems;
 use tokio::sync::watch;
 
 use crate::monitor::Monitor;
@@ -15,13 +16,16 @@ use crate::node::Phase;
 use crate::web::monitors_only;
 
 /// Those that need no credentials.
-pub fn open(phase: watch::Receiver<Phase>) -> Router {
+pub fn open(phase: watch::Receiver<Phase>, problems: Problems) -> Router {
     let ready = move || {
-        std::future::ready(match *phase.borrow() {
-            Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
-            Phase::Serving => (StatusCode::OK, "ready\n"),
-            Phase::Refused(_) | Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-        })
+        // Anyone may ask, so a problem is named by its kind alone.
+        let (status, word) = match (&*phase.borrow(), problems.not_ready()) {
+            (_, Some(problem)) => (StatusCode::SERVICE_UNAVAILABLE, problem.kind.name),
+            (Phase::Starting, None) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
+            (Phase::Serving, None) => (StatusCode::OK, "ready"),
+            (Phase::Refused(_) | Phase::Stopping, None) => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+        };
+        std::future::ready((status, format!("{word}\n")))
     };
     Router::new().route("/health", get(async || "ok\n")).route("/ready", get(ready))
 }

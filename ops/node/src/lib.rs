@@ -16,6 +16,7 @@ mod monitor;
 mod node;
 mod peers;
 mod ports;
+mod problems;
 mod root;
 mod web;
 

@@ -9,7 +9,7 @@ use geminga_console::Console;
 use geminga_geo::Geo;
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
-use geminga_runtime::{ActorTree, Backoff, Budget};
+use geminga_runtime::{ActorTree, Backoff, Budget, Problems};
 use geminga_security::{Audience, Guard};
 use geminga_storage::{Listen, LocalNode, Options, Storage};
 use tokio::sync::watch;
@@ -48,6 +48,7 @@ pub struct Node {
     broker: Option<Broker>,
     geo: Option<Geo>,
     monitor: Monitor,
+    problems: Problems,
     phase: watch::Sender<Phase>,
     shutdown_time_max: Duration,
 }
@@ -71,13 +72,17 @@ impl Node {
         let (admin, measured) = (AdminApi::default(), Arc::new(OnceLock::new()));
         let console = Console::new(root.0.tree().clone(), guard.clone());
         {
-            let open = http::open(phase.subscribe()).merge(geminga_console::pages());
+            let open =
+                http::open(phase.subscribe(), resources.env.problems.clone()).merge(geminga_console::pages());
             let guarded =
                 http::guarded(measured.clone(), monitor.clone(), &admin).merge(console.clone().routes());
             let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
             let (guard, hosts) = (guard.clone(), Hosts::of(&config));
             root.graft(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
         }
+        let problems = resources.env.problems.clone();
+        let tended = crate::problems::tend(&config, &resources, &listeners);
+        root.graft(|cx| cx.spawn(tended)).await?;
         let mut storage = None;
         if config.role.has_storage() {
             let listen = listeners.get(Endpoint::Storage).cloned().map(|port| Listen {
@@ -126,7 +131,18 @@ impl Node {
         };
         root.graft(|cx| cx.spawn(announce)).await?;
         let NodeConfig { region, shutdown_time_max, .. } = config;
-        Ok(Self { root, region, addresses, storage, broker, geo, monitor, phase, shutdown_time_max })
+        Ok(Self {
+            root,
+            region,
+            addresses,
+            storage,
+            broker,
+            geo,
+            monitor,
+            problems,
+            phase,
+            shutdown_time_max,
+        })
     }
 
     /// Waits until the node is a member of its region, for as long as the metadata store is away.
@@ -199,6 +215,11 @@ impl Node {
     /// Its actors.
     pub fn tree(&self) -> &ActorTree {
         self.root.0.tree()
+    }
+
+    /// What it says is wrong with it.
+    pub fn problems(&self) -> &Problems {
+        &self.problems
     }
 
     /// Its broker, if it has that role.

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use geminga_broker::Peers;
 use geminga_client::admin::Admin;
 use geminga_protocol::Result;
-use geminga_protocol::admin::{Commit, GroupCall};
+use geminga_protocol::admin::{BrokerList, Commit, GroupCall};
 
 use crate::Endpoint;
 
@@ -23,5 +23,9 @@ impl Peers for ClientPeers {
 
     fn call<'a>(&'a self, address: &'a str, call: GroupCall) -> BoxFuture<'a, Result<Option<Commit>>> {
         self.admin.group_call(address, call).boxed()
+    }
+
+    fn list_brokers<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<BrokerList>> {
+        self.admin.list_brokers(address).boxed()
     }
 }

@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
-use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
+use geminga_protocol::admin::{BrokerList, Commit, CursorMove, GroupCall};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{Error, ErrorCode, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
@@ -31,6 +31,9 @@ pub trait Peers: Send + Sync + 'static {
 
     /// Makes one try at having a broker [serve](Broker::serve_group_call) a call.
     fn call<'a>(&'a self, address: &'a str, call: GroupCall) -> BoxFuture<'a, Result<Option<Commit>>>;
+
+    /// Makes one try at having a broker [list](Broker::list_brokers) the region's brokers.
+    fn list_brokers<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<BrokerList>>;
 }
 
 impl Broker {

@@ -7,6 +7,7 @@ mod consumer;
 mod copies;
 mod follower;
 mod groups;
+pub(crate) mod health;
 mod partition;
 mod polling;
 mod producer;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use geminga_catalog::{Catalog, Topic};
 use geminga_ledger::Ledgers;
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{BrokerInfo, ClusterStatus};
+use geminga_protocol::admin::{BrokerInfo, BrokerList, ClusterStatus};
 use geminga_protocol::messaging::{PartitionRef, Route};
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
@@ -291,13 +292,9 @@ impl Broker {
         self.shared.ledgers.writable_nodes()
     }
 
-    /// Checks that the region can store: that its metadata store answers, and that as many storage nodes as
-    /// its default ack quorum sync a write.
-    pub async fn check_health(&self) -> Result<()> {
-        if !self.shared.cluster.is_in_touch() {
-            return Err(Error::unavailable("its metadata store does not answer"));
-        }
-        Ok(self.shared.ledgers.check_health(self.catalog().defaults().ack_quorum).await?)
+    /// The region's brokers, for another that cannot reach the metadata store.
+    pub fn list_brokers(&self) -> BrokerList {
+        self.shared.cluster.list_for_peer()
     }
 
     /// Describes the region.
@@ -319,6 +316,7 @@ impl Broker {
             ledgers: storage.ledgers,
             under_replicated_ledgers: storage.under_replicated_ledgers,
             under_replicated: storage.under_replicated,
+            reduced_ledgers: storage.reduced_ledgers,
         })
     }
 

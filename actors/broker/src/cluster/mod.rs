@@ -1,6 +1,7 @@
 //! This broker among the others: who is alive, and who should own what.
 
 mod assignment;
+pub(crate) mod cut_off;
 pub(crate) mod janitor;
 pub(crate) mod records;
 
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use geminga_catalog::Topic;
 use geminga_metadata::{Metadata, Session, View};
+use geminga_protocol::admin::BrokerList;
 use geminga_protocol::messaging::Route;
 use geminga_protocol::{Error, ErrorCode, Result, TopicId};
 use parking_lot::Mutex;
@@ -27,6 +29,9 @@ pub(crate) struct Cluster {
     listeners: BTreeMap<String, String>,
     draining: AtomicBool,
     assignments: Mutex<Assignments>,
+    /// While this broker is cut off from the store, what another has said in place of `members`: each broker that takes
+    /// partitions, with its listeners.
+    told_by_peer: Mutex<Option<BTreeMap<String, BTreeMap<String, String>>>>,
 }
 
 #[derive(Default)]
@@ -38,8 +43,15 @@ struct Assignments {
 impl Cluster {
     pub fn join(metadata: &Metadata, me: Owner, listeners: BTreeMap<String, String>) -> Self {
         let (session, members) = (Session::new(metadata.clone()), View::new(metadata.clone(), MEMBERS));
-        let cluster =
-            Self { me, session, members, listeners, draining: false.into(), assignments: Mutex::default() };
+        let cluster = Self {
+            me,
+            session,
+            members,
+            listeners,
+            draining: false.into(),
+            assignments: Mutex::default(),
+            told_by_peer: Mutex::default(),
+        };
         cluster.announce();
         cluster
     }
@@ -61,6 +73,9 @@ impl Cluster {
     }
 
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
+        if let Some(listeners) = self.told_by_peer.lock().as_ref().and_then(|told| told.get(broker)) {
+            return listeners.get(listener).cloned();
+        }
         match broker == self.me.address {
             true => self.listeners.get(listener).cloned(),
             false => self.members.current().get(broker)?.value.listeners.get(listener).cloned(),
@@ -74,6 +89,9 @@ impl Cluster {
 
     /// The brokers that take partitions, in order. This one counts even while its lease is being replaced.
     pub fn brokers(&self) -> Vec<String> {
+        if let Some(told) = &*self.told_by_peer.lock() {
+            return told.keys().cloned().collect();
+        }
         let members = self.members.current();
         let others =
             members.iter().filter(|(address, member)| !member.value.draining && **address != self.me.address);
@@ -83,6 +101,17 @@ impl Cluster {
                 .insert(brokers.partition_point(|other| *other < self.me.address), self.me.address.clone());
         }
         brokers
+    }
+
+    /// What a broker that is cut off from the store is told.
+    pub fn list_for_peer(&self) -> BrokerList {
+        if !self.is_in_touch() || !self.members.is_loaded() {
+            return BrokerList::default();
+        }
+        let members = self.members.current();
+        let taking = members.iter().filter(|(_, member)| !member.value.draining);
+        let brokers = taking.map(|(address, member)| (address.clone(), member.value.listeners.clone()));
+        BrokerList { in_touch: true, brokers: brokers.collect() }
     }
 
     fn owners(&self, topic: &Topic, brokers: &[String]) -> Arc<[u32]> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use geminga_ledger::{Ledger, LedgerEvent, LedgerHandle, LedgerId, Ledgers, OpenLedger};
+use geminga_ledger::{Ledger, LedgerEvent, LedgerHandle, LedgerId, Ledgers, OpenLedger, Placement};
 use geminga_runtime::{Cx, Exit};
 
 use super::{PartitionActor, PartitionMsg};
@@ -97,8 +97,9 @@ pub(super) struct Appending {
     pub handle: LedgerHandle,
     pub entries: u64,
     pub bytes: u64,
-    /// The replicas and ack quorum that it was made with.
+    /// The replicas and ack quorum that were asked for when it was made.
     pub quorum: (u8, u8),
+    pub placement: Placement,
 }
 
 /// The ledger that will take an [`Appending`] one's place.

@@ -54,6 +54,7 @@ use self::subscriptions::Subscriptions;
 use self::writer::Writer;
 use crate::PartitionHandle;
 use crate::alarm::Alarm;
+use crate::api::health::partitions::PartitionProblems;
 use crate::api::{Served, Shared};
 use crate::cluster::records::{Link, PartitionKey};
 use crate::log::{Log, ReadAhead};
@@ -67,18 +68,19 @@ type Asker = (Box<Topic>, Reply<Result<PartitionHandle>>);
 pub(crate) struct PartitionActor(Phase);
 
 enum Phase {
-    Loading { shared: Arc<Shared>, ledgers: LedgerActors, askers: Vec<Asker> },
+    Loading { shared: Arc<Shared>, ledgers: LedgerActors, askers: Vec<Asker>, problems: PartitionProblems },
     Loaded(Box<Partition>),
 }
 
 impl PartitionActor {
-    pub fn start(shared: Arc<Shared>, key: PartitionKey, cx: &mut Cx) -> Self {
+    pub fn start(shared: Arc<Shared>, key: PartitionKey, problems: PartitionProblems, cx: &mut Cx) -> Self {
         let loading = load::load(shared.clone(), key, cx.address().clone());
         cx.run(loading.map(|loaded| PartitionMsg::Loaded(loaded.map(Box::new))));
         Self(Phase::Loading {
             ledgers: LedgerActors::new(shared.ledgers.clone()),
             shared,
             askers: Vec::new(),
+            problems,
         })
     }
 }
@@ -88,9 +90,9 @@ impl Actor for PartitionActor {
     const KIND: &'static str = "partition";
 
     fn handle(&mut self, message: PartitionMsg, cx: &mut Cx) -> Result<(), Failure> {
-        let (shared, ledgers, askers) = match &mut self.0 {
+        let (shared, ledgers, askers, problems) = match &mut self.0 {
             Phase::Loaded(partition) => return partition.handle(message, cx),
-            Phase::Loading { shared, ledgers, askers } => (shared, ledgers, askers),
+            Phase::Loading { shared, ledgers, askers, problems } => (shared, ledgers, askers, problems),
         };
         match message {
             PartitionMsg::Ready(topic, reply) => {
@@ -102,12 +104,18 @@ impl Actor for PartitionActor {
             PartitionMsg::MembersChanged if shared.cluster.is_draining() => cx.address().stop(),
             PartitionMsg::Loaded(Ok(loaded)) => {
                 let ledgers = std::mem::replace(ledgers, LedgerActors::new(shared.ledgers.clone()));
-                self.0 =
-                    Phase::Loaded(Box::new(Partition::new(*loaded, ledgers, std::mem::take(askers), cx)));
+                let partition =
+                    Partition::new(*loaded, ledgers, std::mem::take(askers), problems.clone(), cx);
+                self.0 = Phase::Loaded(Box::new(partition));
             }
-            PartitionMsg::Loaded(Err(error)) => {
+            PartitionMsg::Loaded(Err(mut error)) => {
+                // A producer or consumer that is following its partition waits for the store, as it does in an outage.
+                if error.code() == ErrorCode::METADATA_REFUSED {
+                    error = Error::unavailable(error.to_string());
+                }
                 askers.drain(..).for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
                 if !matches!(error.code(), ErrorCode::NOT_OWNER | ErrorCode::NOT_FOUND) {
+                    problems.failed_to_load(&error);
                     return Err(format!("it cannot be loaded: {error}").into());
                 }
                 cx.address().stop();
@@ -157,10 +165,17 @@ struct Partition {
     expiring: bool,
     trimming: bool,
     upkeeps: u64,
+    problems: PartitionProblems,
 }
 
 impl Partition {
-    fn new(loaded: Loaded, ledgers: LedgerActors, askers: Vec<Asker>, cx: &mut Cx) -> Self {
+    fn new(
+        loaded: Loaded,
+        ledgers: LedgerActors,
+        askers: Vec<Asker>,
+        problems: PartitionProblems,
+        cx: &mut Cx,
+    ) -> Self {
         let Loaded { store, topic, state, index, state_ledgers, garbage } = loaded;
         let (shared, topic, address) = (store.shared.clone(), Arc::new(topic), cx.address().clone());
         let unsealed: Vec<_> = index.segments.iter().filter(|segment| !segment.sealed).cloned().collect();
@@ -210,6 +225,7 @@ impl Partition {
             ledgers,
             writer,
             askers,
+            problems,
         };
         unsealed.into_iter().for_each(|segment| partition.seal(segment, None, cx));
         partition.delete_ledgers(garbage, cx);
@@ -310,6 +326,7 @@ impl Partition {
 
     fn serve(&mut self, cx: &mut Cx) {
         self.ready = true;
+        self.problems.loaded();
         self.shared.serving.lock().insert(self.store.key, self.handle.clone());
         self.shared.backlogs.loaded.lock().insert(self.store.key, self.handle.clone());
         // From here on it is told of changes, and one may have come since its refresh.
@@ -380,13 +397,21 @@ impl Partition {
         cx: &mut Cx,
     ) -> Result<(), Failure> {
         match result {
-            Ok(open) => *self.successor(role) = Successor::Ready(open, quorum),
+            Ok(open) => {
+                if role == Role::Data {
+                    self.problems.opened_data_ledger();
+                }
+                *self.successor(role) = Successor::Ready(open, quorum);
+            }
             Err(LedgerError::Fenced) => return Err("another broker has claimed it".into()),
             Err(error) => {
                 *self.successor(role) = Successor::Refused;
-                let error = store::refusal(error, &self.topic);
+                let error = Error::from(error);
                 match role {
-                    Role::Data if self.writer.ledger.is_none() => self.refuse_waiting(None, &error, cx),
+                    Role::Data if self.writer.ledger.is_none() => {
+                        self.problems.failed_to_open_ledger(&error);
+                        self.refuse_waiting(None, &error, cx);
+                    }
                     Role::State if self.journal.ledger.is_none() => self.refuse_waiters(&error),
                     _ => {}
                 }
@@ -399,9 +424,10 @@ impl Partition {
 
     fn start_appending(&mut self, open: OpenLedger, quorum: (u8, u8), cx: &mut Cx) -> Appending {
         let (id, address) = (open.id(), cx.address().clone());
+        let placement = open.placement();
         let handle =
             self.ledgers.writer(open, move |event| address.send(PartitionMsg::LedgerEvent(id, event)), cx);
-        Appending { id, handle, entries: 0, bytes: 0, quorum }
+        Appending { id, handle, entries: 0, bytes: 0, quorum, placement }
     }
 
     fn delete_ledgers(&mut self, ledgers: Vec<LedgerId>, cx: &mut Cx) {

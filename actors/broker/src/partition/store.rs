@@ -169,16 +169,6 @@ impl Store {
     }
 }
 
-/// What clients are told when a topic can have no new ledger.
-pub(super) fn refusal(error: LedgerError, topic: &Topic) -> Error {
-    let LedgerError::TooFewNodes { registered: nodes @ 1.., .. } = error else { return error.into() };
-    let flags = format!("--replicas {nodes} --ack-quorum {}", nodes / 2 + 1);
-    Error::new(
-        ErrorCode::TOO_FEW_NODES,
-        format!("{error} with `geminga topic update {} {flags}`", topic.name),
-    )
-}
-
 pub(super) fn deleted() -> Error {
     Error::new(ErrorCode::NOT_FOUND, "the topic has been deleted")
 }

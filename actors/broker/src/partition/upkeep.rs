@@ -168,13 +168,14 @@ impl Partition {
         let outdated = |ledger: &Appending| {
             ledger.quorum != (policies.replicas, policies.ack_quorum)
                 || self.shared.ledgers.is_damaged(ledger.id)
+                || self.shared.ledgers.is_outdated(ledger.placement)
         };
         let spent = index
             .segments
             .back()
             .is_some_and(|open| retention::is_spent(open, index.marks.start, policies, now));
         drop(index);
-        let roll_data = self.writer.ledger.as_ref().is_some_and(|ledger| spent || outdated(ledger));
+        let roll_data = self.writer.ledger.as_ref().is_none_or(|ledger| spent || outdated(ledger));
         let roll_state = self.journal.ledger.as_ref().is_none_or(outdated);
         if roll_data && matches!(self.writer.successor, Successor::None) {
             self.create(Role::Data, cx);

@@ -110,7 +110,9 @@ impl From<Error> for Refusal {
             ErrorCode::TOO_LARGE => Code::MessageTooLarge,
             ErrorCode::OUTCOME_UNKNOWN | ErrorCode::THROTTLED => Code::RequestTimedOut,
             ErrorCode::BUSY | ErrorCode::FENCED | ErrorCode::QUOTA_EXCEEDED => Code::PolicyViolation,
-            ErrorCode::STORAGE_FULL | ErrorCode::DAMAGED => Code::KafkaStorageError,
+            ErrorCode::STORAGE_FULL | ErrorCode::METADATA_REFUSED | ErrorCode::DAMAGED => {
+                Code::KafkaStorageError
+            }
             ErrorCode::OUT_OF_SEQUENCE => Code::OutOfOrderSequenceNumber,
             ErrorCode::OLD_EPOCH => Code::InvalidProducerEpoch,
             ErrorCode::FORBIDDEN | ErrorCode::UNAUTHENTICATED => Code::TopicAuthorizationFailed,

@@ -44,6 +44,23 @@ impl Admin for Call<'_> {
         broker.check_health().await.map(|()| broker.catalog().region().clone())
     }
 
+    async fn health_report(self, _: Context) -> Result<Json<HealthReport>> {
+        let mut report = self.caller.may(Describe, Resource::Region).await?.health_report().await;
+        // A problem may name any tenant's topics.
+        if self.caller.may(Monitor, Resource::Region).await.is_err() {
+            for problem in &mut report.problems {
+                problem.subject.clear();
+                problem.message = "only a role that may monitor the region sees more".into();
+            }
+            report.problems.dedup();
+        }
+        Ok(Json(report))
+    }
+
+    async fn list_brokers(self, _: Context) -> Result<Json<BrokerList>> {
+        Ok(Json(self.caller.may(Action::Admin, Resource::Region).await?.list_brokers()))
+    }
+
     async fn group_call(self, _: Context, call: GroupCall) -> Result<Option<Commit>> {
         self.caller.may(Action::Admin, Resource::Region).await?.serve_group_call(call).await
     }

@@ -55,7 +55,7 @@ impl From<Error> for Refusal {
             ErrorCode::FORBIDDEN => AUTHORIZATION,
             ErrorCode::FENCED => PRODUCER_FENCED,
             ErrorCode::QUOTA_EXCEEDED | ErrorCode::STORAGE_FULL => QUOTA_EXCEEDED,
-            ErrorCode::TOO_FEW_NODES | ErrorCode::DAMAGED => PERSISTENCE,
+            ErrorCode::TOO_FEW_NODES | ErrorCode::METADATA_REFUSED | ErrorCode::DAMAGED => PERSISTENCE,
             ErrorCode::INCOMPATIBLE_SCHEMA => INCOMPATIBLE_SCHEMA,
             _ => NOT_ALLOWED,
         };

@@ -10,12 +10,12 @@ use geminga_storage::{LEDGERS_MAX, LedgerId, NodeId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::LedgerError;
 use crate::directory::Standings;
 use crate::ledgers::Shared;
 use crate::record::Record;
 use crate::records::{REPAIRS, id_of};
 use crate::roster::Standing;
+use crate::{LedgerError, census};
 
 const MARKERS_EVERY: Duration = Duration::from_secs(300);
 const SCAN_EVERY: Duration = Duration::from_secs(3600);
@@ -96,12 +96,16 @@ async fn scan(shared: &Shared, found: &impl Fn(LedgerId)) -> Result<Standings, L
             }
         }
     }
+    let region_size = shared.directory.roster(|roster| roster.size());
     let check = |id, record: &Record| {
+        if record.wanted_replicas.is_some() {
+            census::note_fewer_copies(shared);
+        }
         let is_amiss = |node: &NodeId| {
             shared.directory.standing(*node).is_unwanted()
                 || holdings.get(node).is_some_and(|ledgers| !ledgers.contains(&id))
         };
-        if record.needs_repair() || record.nodes().iter().any(is_amiss) {
+        if record.needs_repair() || record.can_grow(region_size) || record.nodes().iter().any(is_amiss) {
             found(id);
         }
     };

@@ -46,6 +46,15 @@ pub(super) async fn mend(shared: &Shared, id: LedgerId, abandoned: Option<Fragme
             takeover::recover(shared, id, None).await?;
             record = shared.records.load(id).await?;
         }
+        let region_size = shared.directory.roster(|roster| roster.size());
+        if record.can_grow(region_size) {
+            let grow = |record: &mut Record| {
+                record.grow(region_size);
+                Ok(())
+            };
+            record = shared.records.update(id, None, grow).await?;
+            shared.census_wanted.notify_one();
+        }
         shared.directory.learn(&record.holders).await?;
         Mender { shared, id, record: &record, held: BTreeMap::new(), lacking: BTreeMap::new() }.run().await
     };
@@ -105,6 +114,8 @@ impl Mender<'_> {
             // `repaired` also clears damage that was found during the copy, which only another look shows.
             _ if !damaged.is_empty() => Verdict::Later,
             _ if unwanted || mended.needs_repair() || !self.lacking.is_empty() => Verdict::Later,
+            // It is open, and grows once its partition has moved on to a ledger with more copies.
+            _ if mended.can_grow(directory.roster(|roster| roster.size())) => Verdict::Later,
             _ => Verdict::Whole,
         })
     }

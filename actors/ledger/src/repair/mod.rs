@@ -24,7 +24,7 @@ use self::mend::{Verdict, mend};
 use self::queue::Queue;
 use crate::ledgers::Shared;
 use crate::writer::Task;
-use crate::{Ledgers, deletion};
+use crate::{Ledgers, census, deletion};
 
 /// A key under each repairer's lease. The oldest leads.
 const CANDIDATES: &str = "ledgers/repairers/";
@@ -57,7 +57,9 @@ impl Repairer {
     /// Starts the work. A broker supervises one.
     pub fn start(ledgers: Ledgers, cx: &mut Cx<Self>) -> Self {
         let shared = ledgers.0.clone();
-        cx.spawn(async move { shared.directory.follow().await });
+        cx.spawn(async move {
+            futures::join!(shared.directory.follow(), census::run(&shared));
+        });
 
         let metadata = &ledgers.0.records.metadata;
         let name = format!("{:016x}", ledgers.0.env.rng.u64());

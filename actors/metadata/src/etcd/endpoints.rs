@@ -27,6 +27,18 @@ const PING_EVERY: Duration = Duration::from_secs(6);
 
 const HTTPS: &str = "https://";
 
+/// etcd's words for its refusals, and what to do about each. Its codes are too coarse: a full database shares one
+/// with a passing overload.
+const REFUSALS: [(&str, &str); 3] = [
+    (
+        "database space exceeded",
+        "it is full, so compact it and run `etcdctl defrag`, or raise its quota, and then run `etcdctl alarm disarm`",
+    ),
+    ("etcdserver: permission denied", GRANT),
+    ("etcdserver: user name is empty", GRANT),
+];
+const GRANT: &str = "give the user that this node's certificate names readwrite on the prefix geminga/";
+
 /// The client of one member. Replacing it ends the watches that use it.
 pub(super) type Connection = watch::Receiver<Client>;
 
@@ -36,6 +48,8 @@ pub(super) enum Failure {
     NotSent(String),
     /// It may have arrived.
     Lost(String),
+    /// It was refused, as it would be by every member. The text says why and what to do.
+    Refused(String),
 }
 
 struct Member {
@@ -125,6 +139,7 @@ impl Endpoints {
                     self.prefer(first, index).await;
                     return Ok(answer);
                 }
+                Some((_, Err(Failure::Refused(why)))) => return Err(Error::Refused(why)),
                 Some((_, Err(Failure::NotSent(why) | Failure::Lost(why)))) => reason = why,
                 None => return Err(Error::Unavailable(reason)),
             }
@@ -141,12 +156,13 @@ impl Endpoints {
         for index in self.in_turn(self.preferred.load(Ordering::Relaxed)) {
             let failure = match self.attempt(index, time_max, &call).await {
                 Ok(answer) => return Ok(answer),
+                Err(Failure::Refused(why)) => return Err(Error::Refused(why)),
                 Err(failure) => failure,
             };
             self.prefer(index, (index + 1) % self.members.len()).await;
             match failure {
                 Failure::NotSent(why) => reason = why,
-                Failure::Lost(why) => return Err(Error::Unknown(why)),
+                Failure::Lost(why) | Failure::Refused(why) => return Err(Error::Unknown(why)),
             }
         }
         Err(Error::Unavailable(reason))
@@ -176,6 +192,7 @@ impl Endpoints {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(Failure::NotSent(why))) => Err(Failure::NotSent(at(why))),
             Ok(Err(Failure::Lost(why))) => Err(Failure::Lost(at(why))),
+            Ok(Err(Failure::Refused(why))) => Err(Failure::Refused(format!("etcd at {} {why}", member.url))),
             Err(_) => {
                 // After a cut, TCP's back-off would keep the old connection silent long after the link is back.
                 if !connection.has_changed().unwrap_or(true) {
@@ -209,6 +226,9 @@ impl Member {
 impl From<etcd_client::Error> for Failure {
     fn from(error: etcd_client::Error) -> Self {
         let etcd_client::Error::GRpcStatus(status) = &error else { return Self::Lost(error.to_string()) };
+        if let Some((_, advice)) = REFUSALS.iter().find(|(words, _)| status.message().contains(words)) {
+            return Self::Refused(format!("refuses the request ({}): {advice}", status.message()));
+        }
         let causes = || std::iter::successors(std::error::Error::source(status), |cause| cause.source());
         let reason = causes().last().map_or_else(|| status.message().to_owned(), ToString::to_string);
         // Only these come from connecting and never from a connection that was made.

@@ -109,7 +109,7 @@ async fn expired_receipts_cause_no_false_refusal() {
 #[tokio::test(start_paused = true)]
 async fn receipts_are_reused_and_then_cleared_away() {
     let metadata = Metadata::in_memory();
-    let receipts = async || metadata.list_keys("geminga-receipts/", None, 100).await.unwrap().items.len();
+    let receipts = async || metadata.list_keys("geminga/receipts/", None, 100).await.unwrap().items.len();
     increment(&metadata, 50).await;
     assert_eq!(receipts().await, 1);
     sleep(Duration::from_secs(3601)).await;

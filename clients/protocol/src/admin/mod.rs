@@ -4,12 +4,14 @@
 
 mod geo;
 mod groups;
+mod health;
 mod reports;
 
 use serde::{Deserialize, Serialize};
 
 pub use geo::*;
 pub use groups::*;
+pub use health::*;
 pub use reports::*;
 pub use service::*;
 
@@ -148,6 +150,11 @@ mod service {
             granted: Vec<Right>,
             revoked: Vec<Right>,
         ) -> Result<()>;
+
+        /// Checks that the region can store, as [`Admin::check_health`] does, and gathers its nodes' problems.
+        async fn health_report() -> Result<Json<HealthReport>>;
+        /// Serves another broker of the region, which cannot reach the metadata store.
+        async fn list_brokers() -> Result<Json<BrokerList>>;
     }
 }
 

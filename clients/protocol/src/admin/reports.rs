@@ -27,6 +27,9 @@ pub struct ClusterStatus {
     pub under_replicated_ledgers: u64,
     /// The first 100 of those.
     pub under_replicated: Vec<ReplicaInfo>,
+    /// How many ledgers have fewer replicas than their topics ask for, since the region has too few storage nodes.
+    #[serde(default)]
+    pub reduced_ledgers: u64,
 }
 
 /// A live broker.
@@ -87,6 +90,9 @@ pub struct ReplicaInfo {
     pub label: String,
     /// How many copies it should have.
     pub replicas: u8,
+    /// How many its topic asks for, if that is more than the region has storage nodes.
+    #[serde(default)]
+    pub wanted_replicas: Option<u8>,
     /// The fewest good copies that any of its entries has.
     pub copies: u8,
     /// How many copies commit an entry.

@@ -19,6 +19,7 @@ mod catalog;
 mod catch_up;
 mod geo;
 mod groups;
+mod health;
 mod partitions;
 mod reports;
 mod rights;
@@ -33,6 +34,7 @@ pub use geminga_protocol::admin::{
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
+pub use geminga_protocol::admin::{HealthReport, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::policy::UnshippedAction;
 pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;
@@ -40,7 +42,7 @@ pub use geminga_protocol::schema::Compatibility;
 use tarpc::client::RpcError;
 
 pub(crate) use partitions::seek;
-pub use reports::{PartitionBacklog, SubscriptionReport, TopicReport};
+pub use reports::{PartitionBacklog, SubscriptionReport, TopicReport, UnavailablePartition};
 
 use crate::Result;
 use crate::cluster::{Cluster, Link, Repeat, answer, retry};

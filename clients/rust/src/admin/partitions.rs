@@ -1,16 +1,21 @@
 //! The calls that go to the owner of each partition.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_protocol::admin::{AdminClient, CursorMove};
 use geminga_protocol::rpc::context;
+use tokio::time::timeout;
 
 use super::catalog::call;
 use super::reports::summarize;
-use super::{Admin, PartitionInfo, SubscriptionReport, TopicReport};
+use super::{Admin, PartitionInfo, SubscriptionReport, TopicReport, UnavailablePartition};
 use crate::cluster::{Link, Patience, Repeat, Topic, answer};
 use crate::position::Resolved;
 use crate::{Error, ErrorCode, Position, Result, SubscriptionName};
+
+/// How long a partition may keep failing before a description goes without it. A move after a crash takes less.
+const FAILING_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// What is in a topic's partitions. These calls load partitions that are idle.
 impl Admin {
@@ -19,7 +24,28 @@ impl Admin {
         let config = self.topic_config(topic).await?;
         let partitions = describe_all(&*self.open(topic).await?).await?;
         let subscriptions = summarize(&partitions, self.cluster.now());
-        Ok(TopicReport { config, partitions, subscriptions })
+        Ok(TopicReport { config, partitions, subscriptions, unavailable: Vec::new() })
+    }
+
+    /// Like [`Self::describe_topic`], but a partition that keeps failing does not fail the call. It is listed in
+    /// [`TopicReport::unavailable`], and left out of the rest.
+    pub async fn describe_topic_partly(&self, topic: &str) -> Result<TopicReport> {
+        let config = self.topic_config(topic).await?;
+        let topic = &*self.open(topic).await?;
+        let attempt = |index| async move {
+            let described = describe_within(topic, index, Patience::WhileFailing(FAILING_TIME_MAX));
+            let silent = |_| Err(Error::unavailable("its broker does not answer"));
+            Ok((index, timeout(topic.cluster.settings.timeout, described).await.unwrap_or_else(silent)))
+        };
+        let (mut partitions, mut unavailable) = (Vec::new(), Vec::new());
+        for (index, described) in Topic::fan_out(0..topic.partitions(), attempt).await? {
+            match described {
+                Ok(partition) => partitions.push(partition),
+                Err(error) => unavailable.push(UnavailablePartition { index, reason: error.to_string() }),
+            }
+        }
+        let subscriptions = summarize(&partitions, self.cluster.now());
+        Ok(TopicReport { config, partitions, subscriptions, unavailable })
     }
 
     /// Describes one partition's ledgers, producers and subscriptions.
@@ -149,8 +175,12 @@ async fn describe_all(topic: &Topic) -> Result<Vec<PartitionInfo>> {
 }
 
 async fn describe(topic: &Topic, index: u32) -> Result<PartitionInfo> {
+    describe_within(topic, index, topic.cluster.patience()).await
+}
+
+async fn describe_within(topic: &Topic, index: u32, patience: Patience) -> Result<PartitionInfo> {
     let call = |link: Link<AdminClient>, partition| async move {
         answer(link.describe_partition(context(), partition).await)
     };
-    Ok(topic.at_owner(index, topic.cluster.patience(), Repeat::Safe, call).await?.0)
+    Ok(topic.at_owner(index, patience, Repeat::Safe, call).await?.0)
 }

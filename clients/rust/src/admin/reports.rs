@@ -17,6 +17,18 @@ pub struct TopicReport {
     pub partitions: Vec<PartitionInfo>,
     /// Each subscription, in order of name.
     pub subscriptions: Vec<SubscriptionReport>,
+    /// The partitions that [`Admin::describe_topic_partly`](super::Admin::describe_topic_partly) left out of those two.
+    pub unavailable: Vec<UnavailablePartition>,
+}
+
+/// A partition that could not be described.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct UnavailablePartition {
+    /// Its number.
+    pub index: u32,
+    /// Why not.
+    pub reason: String,
 }
 
 /// A subscription over all partitions of its topic.

@@ -10,7 +10,7 @@ use crate::terminal::{fields, joined, report, table};
 pub enum ClusterCommand {
     /// Show the brokers, the storage nodes and what is under-replicated
     Status,
-    /// Check that the region can store, by a synced write. Exits 1 if it cannot
+    /// Check that the region can store, by a synced write, and list its problems. Exits 1 for any but a warning
     Health,
     /// Move every ledger off a storage node. It can be turned off once `cluster status` shows it as left
     Decommission {
@@ -32,12 +32,7 @@ impl ClusterCommand {
                 let status = admin.cluster_status().await?;
                 report(cx.json, &status, || describe(&status))
             }
-            Self::Health => {
-                let region = admin.check_health().await?;
-                report(cx.json, &serde_json::json!({ "region": region }), || {
-                    format!("region {region} can store")
-                })
-            }
+            Self::Health => super::health::run(&admin, cx.json).await,
             Self::Decommission { node } => {
                 admin.decommission(&node).await?;
                 cx.done("started decommissioning", "node", &node)
@@ -53,7 +48,9 @@ impl ClusterCommand {
 /// A ledger's id, its count of copies, and the nodes that are in and out of sync.
 pub fn copies(ledger: &ReplicaInfo) -> [String; 4] {
     let warning = if ledger.under_replicated { ", under-replicated" } else { "" };
-    let count = format!("{} of {}, quorum {}{warning}", ledger.copies, ledger.replicas, ledger.ack_quorum);
+    let wanted = ledger.wanted_replicas.map(|wanted| format!(" ({wanted} asked for)")).unwrap_or_default();
+    let count =
+        format!("{} of {}{wanted}, quorum {}{warning}", ledger.copies, ledger.replicas, ledger.ack_quorum);
     [ledger.ledger.to_string(), count, joined(&ledger.in_sync), joined(&ledger.out_of_sync)]
 }
 
@@ -67,6 +64,10 @@ fn describe(status: &ClusterStatus) -> String {
         let [id, count, in_sync, out_of_sync] = copies(ledger);
         [id, ledger.label.clone(), count, in_sync, out_of_sync]
     });
+    let reduced = match status.reduced_ledgers {
+        0 => String::new(),
+        count => format!("; {count} have fewer replicas than asked for, since the region is too small"),
+    };
     [
         fields([
             ("Region", status.region.to_string()),
@@ -74,7 +75,7 @@ fn describe(status: &ClusterStatus) -> String {
             ("Version", status.version.clone()),
             (
                 "Under-replicated",
-                format!("{} of {} ledgers", status.under_replicated_ledgers, status.ledgers),
+                format!("{} of {} ledgers{reduced}", status.under_replicated_ledgers, status.ledgers),
             ),
         ]),
         table(["BROKER", "LOADED PARTITIONS"], brokers),

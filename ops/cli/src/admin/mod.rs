@@ -2,6 +2,7 @@
 
 mod cluster;
 mod geo;
+mod health;
 pub mod policy;
 mod role;
 mod schema;

@@ -61,6 +61,8 @@ flags! {
     replicas "replicas" "N": u8 = clap::value_parser!(u8).range(1..), plain;
     /// How many of them must sync an entry to commit it
     ack_quorum "ack-quorum" "N": u8 = clap::value_parser!(u8).range(1..), plain;
+    /// A floor under the ack quorum, which Kafka calls min.insync.replicas. 0 is none
+    min_ack_quorum "min-ack-quorum" "N": u8 = clap::value_parser!(u8), plain;
     /// How long to keep messages that no subscription needs, such as 7d. 0 makes a queue
     retention_ms "retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How much a partition keeps of such messages, such as 10GiB

@@ -1,7 +1,9 @@
 //! `geminga topic`.
 
-use anyhow::Result;
-use geminga_client::admin::{PartitionInfo, SubscriptionReport, TopicInfo, TopicReport};
+use anyhow::{Result, ensure};
+use geminga_client::admin::{
+    PartitionInfo, SubscriptionReport, TopicInfo, TopicReport, UnavailablePartition,
+};
 use geminga_client::limits::PARTITIONS_MAX;
 use geminga_client::{NamespaceName, TopicName};
 use serde::Serialize;
@@ -59,6 +61,7 @@ struct Description<'a> {
     config: &'a TopicInfo,
     partition_details: &'a [PartitionInfo],
     subscriptions: &'a [SubscriptionReport],
+    unavailable_partitions: &'a [UnavailablePartition],
 }
 
 impl TopicCommand {
@@ -80,11 +83,21 @@ impl TopicCommand {
                 cx.names(&topics)
             }
             Self::Describe { topic } => {
-                let topic = cx.admin().await?.describe_topic(topic.as_str()).await?;
-                let TopicReport { config, partitions, subscriptions, .. } = &topic;
-                report(cx.json, &Description { config, partition_details: partitions, subscriptions }, || {
-                    describe(&topic)
-                })
+                let topic = cx.admin().await?.describe_topic_partly(topic.as_str()).await?;
+                let TopicReport { config, partitions, subscriptions, unavailable, .. } = &topic;
+                let description = Description {
+                    config,
+                    partition_details: partitions,
+                    subscriptions,
+                    unavailable_partitions: unavailable,
+                };
+                report(cx.json, &description, || describe(&topic))?;
+                let (missing, all) = (unavailable.len(), config.partitions);
+                ensure!(
+                    missing == 0,
+                    "{missing} of {all} partitions are unavailable, and the figures leave them out"
+                );
+                Ok(())
             }
             Self::Update { topic, partitions, change } => {
                 let change = change.change(partitions.is_some())?;
@@ -109,7 +122,7 @@ fn partitions() -> impl clap::builder::TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=i64::from(PARTITIONS_MAX))
 }
 
-fn describe(TopicReport { config, partitions, subscriptions, .. }: &TopicReport) -> String {
+fn describe(TopicReport { config, partitions, subscriptions, unavailable, .. }: &TopicReport) -> String {
     let optional = |number: Option<u64>| number.map(|number| number.to_string()).unwrap_or_default();
     let (mut ledgers, mut producers, mut short) = (Vec::new(), Vec::new(), 0);
     for partition in partitions {
@@ -152,6 +165,10 @@ fn describe(TopicReport { config, partitions, subscriptions, .. }: &TopicReport)
             ("Under-replicated", format!("{short} of {} ledgers", ledgers.len())),
         ]),
         table(["PARTITION", "OWNER", "OFFSETS", "SIZE", "COMPACTED TO"], owners),
+        table(
+            ["UNAVAILABLE PARTITION", "WHY"],
+            unavailable.iter().map(|partition| [partition.index.to_string(), partition.reason.clone()]),
+        ),
         table(
             ["PARTITION", "LEDGER", "KIND", "OFFSETS", "SIZE", "COPIES", "IN SYNC", "OUT OF SYNC"],
             ledgers,

@@ -13,7 +13,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use geminga_broker::Broker;
 use geminga_protocol::Region;
-use geminga_runtime::{ActorTree, Budget, Clock};
+use geminga_runtime::{ActorTree, Budget, Clock, Problems};
 use geminga_storage::LocalNode;
 use geminga_telemetry::{Metrics, Telemetry};
 use tokio::time::Instant;
@@ -41,6 +41,7 @@ struct Parts {
     telemetry: Telemetry,
     tree: ActorTree,
     budget: Budget,
+    problems: Problems,
     surveys: Surveys,
     roles: OnceLock<(Option<LocalNode>, Option<Broker>)>,
     closing: AtomicBool,
@@ -65,6 +66,7 @@ impl Monitor {
             telemetry,
             tree: tree.clone(),
             budget: budget.clone(),
+            problems: resources.env.problems.clone(),
             surveys: Surveys::new(resources),
             roles: OnceLock::new(),
             closing: false.into(),
@@ -112,6 +114,7 @@ impl Parts {
         if let Some(storage) = &storage {
             process::storage(storage, &mut metrics).await;
         }
+        crate::problems::measure(&self.problems, &mut metrics);
         process::actors(&self.tree, &mut metrics);
         process::memory(&self.budget, &mut metrics);
         self.telemetry.report(&mut metrics);

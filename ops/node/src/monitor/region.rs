@@ -104,6 +104,9 @@ fn members(status: &ClusterStatus, metrics: &mut Metrics) {
     let family =
         metrics.gauge("under_replicated_ledgers", "Ledgers with fewer good copies than they should have");
     family.add([], status.under_replicated_ledgers);
+    let family =
+        metrics.gauge("reduced_ledgers", "Ledgers with more replicas asked for than there are nodes");
+    family.add([], status.reduced_ledgers);
 }
 
 fn links(status: &GeoStatus, metrics: &mut Metrics) {
