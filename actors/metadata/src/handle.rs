@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use geminga_runtime::Backoff;
+use geminga_runtime::{Backoff, Rng};
 use tokio::time::timeout;
 
 use crate::commit::Committer;
+use crate::gate::{Gate, Gated};
 use crate::record::decode;
 use crate::{Change, Changes, Condition, Error, Expect, LeaseId, MemoryStore, MetadataStore, RawPage};
 use crate::{Record, Result, Revision, Txn, Versioned};
@@ -27,6 +28,9 @@ pub(crate) async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<
 pub struct Metadata {
     pub(crate) committer: Arc<Committer>,
     prefix: Arc<str>,
+    gate: Option<Gate>,
+    /// A condition of every transaction.
+    required: Option<Arc<Condition>>,
 }
 
 /// Some records in key order.
@@ -46,7 +50,8 @@ impl Metadata {
 
     /// The whole of a store.
     pub fn new(store: impl MetadataStore) -> Self {
-        Self { committer: Arc::new(Committer::new(Arc::new(store))), prefix: "".into() }
+        let committer = Arc::new(Committer::new(Arc::new(store)));
+        Self { committer, prefix: "".into(), gate: None, required: None }
     }
 
     /// A new, empty [`MemoryStore`].
@@ -58,7 +63,28 @@ impl Metadata {
     #[must_use]
     pub fn scoped(&self, name: &str) -> Self {
         let prefix = format!("{}{}/", self.prefix, name.trim_end_matches('/')).into();
-        Self { committer: self.committer.clone(), prefix }
+        Self { prefix, ..self.clone() }
+    }
+
+    /// The same keys behind a [`Gate`], unless they are behind one already. The identity is kept in this scope.
+    #[must_use]
+    pub fn guarded(&self, rng: Rng) -> Self {
+        if self.gate.is_some() {
+            return self.clone();
+        }
+        let gate = Gate::new(self.clone(), rng);
+        let store = Gated { gate: gate.clone(), store: self.committer.store.clone() };
+        Self { committer: Arc::new(Committer::new(Arc::new(store))), gate: Some(gate), ..self.clone() }
+    }
+
+    /// The gate that it is behind, if any.
+    pub fn gate(&self) -> Option<&Gate> {
+        self.gate.as_ref()
+    }
+
+    /// The same keys, whose every transaction has this condition.
+    pub(crate) fn requiring(&self, condition: Condition) -> Self {
+        Self { required: Some(Arc::new(condition)), ..self.clone() }
     }
 
     /// Reads one record.
@@ -114,7 +140,7 @@ impl Metadata {
 
     /// Starts a transaction.
     pub fn txn(&self) -> Txn {
-        Txn::new(self.clone())
+        Txn::new(self.clone()).when_all(self.required.as_deref().cloned())
     }
 
     /// A condition on a key, from an [`Expect`], a [`Revision`], or an optional one where `None` is absent.

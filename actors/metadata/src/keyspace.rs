@@ -52,6 +52,7 @@ impl TableMut for BTreeMap<String, Stored> {
     }
 }
 
+#[derive(Clone)]
 struct Lease {
     ttl: Duration,
     expires: Instant,
@@ -63,6 +64,8 @@ pub(crate) type Undo = Vec<(String, Option<(Stored, LeaseId)>)>;
 pub(crate) struct Keyspace {
     /// The last revision or lease id that was given out. They share one counter.
     clock: u64,
+    /// Added to lease ids, so that none is given out again after a restore.
+    lease_base: u64,
     leases: BTreeMap<LeaseId, Lease>,
     leased: BTreeMap<String, Stored>,
     holders: BTreeMap<String, LeaseId>,
@@ -72,7 +75,28 @@ pub(crate) struct Keyspace {
 impl Keyspace {
     pub(crate) fn starting_after(clock: u64) -> Self {
         let (leases, leased, holders, watchers) = Default::default();
-        Self { clock, leases, leased, holders, watchers }
+        Self { clock, lease_base: 0, leases, leased, holders, watchers }
+    }
+
+    /// Everything but the watchers.
+    pub(crate) fn copy(&self) -> Self {
+        Self {
+            leases: self.leases.clone(),
+            leased: self.leased.clone(),
+            holders: self.holders.clone(),
+            watchers: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// Becomes a copy of another. Its watches end, and the copy's leases, which it returns, start over.
+    pub(crate) fn restore(&mut self, other: &Self, now: Instant) -> Vec<LeaseId> {
+        let lease_base = other.lease_base.max((self.clock + self.lease_base).saturating_sub(other.clock));
+        *self = Self { lease_base, ..other.copy() };
+        for lease in self.leases.values_mut() {
+            lease.expires = now + lease.ttl;
+        }
+        self.leases.keys().copied().collect()
     }
 
     pub(crate) fn get(&self, table: &impl Table, key: &str) -> Result<Option<Stored>> {
@@ -104,6 +128,7 @@ impl Keyspace {
             let found = self.get(table, &condition.key)?.map(|stored| stored.revision);
             let holds = match condition.expect {
                 Expect::At(revision) => found == Some(revision),
+                Expect::AtLeast(revision) => found >= Some(revision),
                 Expect::Absent => found.is_none(),
                 Expect::Exists => found.is_some(),
             };
@@ -166,8 +191,9 @@ impl Keyspace {
 
     pub(crate) fn grant(&mut self, ttl: Duration, now: Instant) -> LeaseId {
         self.clock += 1;
-        self.leases.insert(LeaseId(self.clock), Lease { ttl, expires: now + ttl });
-        LeaseId(self.clock)
+        let lease = LeaseId(self.clock + self.lease_base);
+        self.leases.insert(lease, Lease { ttl, expires: now + ttl });
+        lease
     }
 
     pub(crate) fn keep_alive(&mut self, lease: LeaseId, now: Instant) -> Result<()> {

@@ -7,6 +7,7 @@ mod commit;
 mod embedded;
 mod error;
 mod etcd;
+mod gate;
 mod handle;
 mod keyspace;
 mod memory;
@@ -23,8 +24,9 @@ mod view;
 pub use embedded::EmbeddedStore;
 pub use error::{Error, OpenError, Result};
 pub use etcd::{EtcdStore, EtcdTls};
+pub use gate::{Gate, Lineage, Refusal, Remembered, StoreId, StoreRecovery};
 pub use handle::{Metadata, Page};
-pub use memory::{Faults, MemoryStore, Reach};
+pub use memory::{Faults, MemoryStore, Reach, Snapshot};
 pub use record::{Record, Versioned};
 pub use session::{Session, SessionStatus};
 pub use store::{

@@ -55,6 +55,9 @@ struct State {
     table: BTreeMap<String, Stored>,
 }
 
+/// All that a [`MemoryStore`] held at one moment. Like a snapshot of etcd, it has the leases too.
+pub struct Snapshot(State);
+
 impl Default for MemoryStore {
     fn default() -> Self {
         Self::new()
@@ -87,6 +90,21 @@ impl MemoryStore {
     /// Expires every lease of every client now.
     pub fn expire_leases(&self) {
         self.state.lock().keyspace.expire(|_| true);
+    }
+
+    /// A copy of the store as it is now.
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.state.lock();
+        Snapshot(State { keyspace: state.keyspace.copy(), table: state.table.clone() })
+    }
+
+    /// Puts a snapshot, of this store or another, in its place for every client.
+    pub fn restore(&self, snapshot: &Snapshot) {
+        let mut state = self.state.lock();
+        state.table.clone_from(&snapshot.0.table);
+        for lease in state.keyspace.restore(&snapshot.0.keyspace, Instant::now()) {
+            tokio::spawn(expire_when_due(Arc::downgrade(&self.state), lease));
+        }
     }
 
     fn chance(&self, percent: u8) -> bool {

@@ -32,6 +32,8 @@ pub struct Condition {
 pub enum Expect {
     /// It was last written at this revision.
     At(Revision),
+    /// It was last written at this revision or a later one.
+    AtLeast(Revision),
     /// It does not exist.
     Absent,
     /// It exists.

@@ -188,6 +188,7 @@ fn compare(Condition { key, expect }: &Condition) -> Compare {
     let (op, revision) = match expect {
         Expect::At(Revision(0)) => (CompareOp::Less, 0),
         Expect::At(revision) => (CompareOp::Equal, revision.0 as i64),
+        Expect::AtLeast(revision) => (CompareOp::Greater, revision.0.saturating_sub(1) as i64),
         Expect::Absent => (CompareOp::Equal, 0),
         Expect::Exists => (CompareOp::Greater, 0),
     };

@@ -4,6 +4,7 @@ mod commits;
 mod contract;
 mod embedded;
 mod etcd;
+mod gates;
 mod sessions;
 mod views;
 
