@@ -26,6 +26,22 @@ groups:
         annotations:
           summary: "The {{ $labels.store }} etcd of {{ $labels.region }} holds {{ $value | humanize1024 }}B"
           description: "etcd stops writing at its quota, 2 GiB by default. Turn auto-compaction on and run `etcdctl defrag`, or raise the quota and this rule."
+      - alert: GemingaProblem
+        expr: max by (region, kind) (geminga_problems{severity="critical"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.region }} has the problem {{ $labels.kind }}"
+          description: "`geminga cluster health` and the node's log say what is wrong and what to do."
+      - alert: GemingaWarning
+        expr: max by (region, kind) (geminga_problems{severity="warning"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.region }} has the warning {{ $labels.kind }}"
+          description: "`geminga cluster health` and the node's log say what is wrong and what to do."
       - alert: GemingaStorageFailed
         expr: geminga_storage_failed == 1
         labels:
@@ -120,6 +136,14 @@ groups:
         annotations:
           summary: "{{ $labels.region }} removed messages before {{ $labels.to }} had them"
           description: "`geminga geo status` lists what is lost. Raise the topic's quota for unshipped data."
+      - alert: GemingaReplicationUnknown
+        expr: max by (region) (geminga_geo_status_complete) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The lag of {{ $labels.region }} leaves some partitions out"
+          description: "`geminga geo status` lists what is not counted, and why."
       - alert: GemingaMemoryShareFull
         expr: min_over_time(geminga_memory_used_bytes{share!="read_ahead"}[10m]) / geminga_memory_budget_bytes > 0.9
         labels:

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use etcd_client::{AlarmAction, AlarmType};
 use geminga_runtime::Env;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -18,6 +19,7 @@ const START_TIME_MAX: Duration = Duration::from_secs(60);
 pub struct Etcd {
     members: Vec<Member>,
     directory: TempDir,
+    flags: Vec<String>,
 }
 
 struct Member {
@@ -29,6 +31,12 @@ struct Member {
 impl Etcd {
     /// Starts a cluster from the `etcd` on the path, and waits until every member serves.
     pub async fn start(members: usize) -> Self {
+        Self::start_with(members, &[]).await
+    }
+
+    /// Like [`Etcd::start`], with more flags for every member.
+    pub async fn start_with(members: usize, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
         let listeners: Vec<_> = (0..2 * members).map(|_| reserve_port()).collect();
         let url = |index: usize| format!("http://{}", listeners[index].local_addr().expect("a bound port"));
         let members = (0..members).map(|index| Member {
@@ -36,8 +44,11 @@ impl Etcd {
             peer_url: url(2 * index + 1),
             process: None,
         });
-        let mut etcd =
-            Self { members: members.collect(), directory: TempDir::new().expect("a directory for etcd") };
+        let mut etcd = Self {
+            members: members.collect(),
+            directory: TempDir::new().expect("a directory for etcd"),
+            flags,
+        };
         drop(listeners);
         (0..etcd.members.len()).for_each(|member| etcd.launch(member));
         for member in 0..etcd.members.len() {
@@ -79,6 +90,7 @@ impl Etcd {
             .args(["--name", &format!("m{member}"), "--initial-cluster", &cluster.join(",")])
             .args(["--listen-client-urls", url, "--advertise-client-urls", url])
             .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url])
+            .args(&self.flags)
             .arg("--data-dir")
             .arg(self.directory.path().join(format!("m{member}")))
             .stdout(log.try_clone().expect("a log for etcd"))
@@ -92,6 +104,17 @@ impl Etcd {
     pub async fn restart(&mut self, member: usize) {
         self.launch(member);
         self.serving(member).await;
+    }
+
+    /// Raises or disarms the alarm by which a cluster that is out of quota refuses writes.
+    pub async fn set_full(&self, is_full: bool) {
+        let mut client =
+            etcd_client::Client::connect(self.urls(), None).await.expect("the cluster's own URLs");
+        let status = client.status().await.expect("etcd serves");
+        let mut member = etcd_client::AlarmOptions::new();
+        member.with_member(status.header().expect("a reply has a header").member_id());
+        let action = if is_full { AlarmAction::Activate } else { AlarmAction::Deactivate };
+        client.alarm(action, AlarmType::Nospace, Some(member)).await.expect("etcd serves");
     }
 
     /// Freezes a member with SIGSTOP.

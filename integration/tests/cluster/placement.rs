@@ -1,23 +1,33 @@
 use std::collections::BTreeSet;
 
+use geminga_integration::Server;
 use geminga_integration::cluster::publish;
 
 use super::{assert_holds, await_copies, ledgers, one_broker};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn too_few_nodes_is_refused_with_a_command_that_helps() {
+async fn too_few_nodes_is_refused_with_advice_that_helps_and_changes_no_policy() {
     let mut cluster = one_broker(2, "").await;
-    cluster.run("namespace create public/other", "").ok();
+    let refused = cluster.run("produce t", "lost\n");
+    let flag = refused.stderr.split('`').nth(1).unwrap_or_default().to_owned();
+    refused.fails(1, &["3 storage nodes", "has 2", "start more storage nodes"]);
+    cluster.run("cluster health", "").fails(1, &["cannot store", "has 2"]);
+
+    cluster.brokers[0].kill();
+    let etcd = cluster.etcd.urls().join(",");
+    cluster.brokers[0] = Server::start(&format!("serve --region us --role broker --etcd {etcd} {flag}"));
     cluster.run("topic create strict --replicas 3 --ack-quorum 3", "").ok();
-    for topic in ["t", "public/other/t", "strict"] {
-        let refused = cluster.run(&format!("produce {topic}"), "lost\n");
-        let command = refused.stderr.split('`').nth(1).unwrap_or_default().replace("geminga ", "");
-        refused.fails(1, &["3 storage nodes", "has 2", "--replicas"]);
-        cluster.run(&command, "").ok();
+    for topic in ["t", "strict"] {
         cluster.run(&format!("produce {topic}"), "kept\n").ok();
         assert_eq!(cluster.run(&format!("read {topic}"), "").ok(), "kept\n");
     }
+    assert!(cluster.run("topic describe strict", "").ok().contains("2 of 2 (3 asked for), quorum 2"));
+    assert!(cluster.run("cluster status", "").ok().contains("fewer replicas than asked for"));
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_region_that_was_short_of_nodes_stores_once_they_have_started() {
+    let mut cluster = one_broker(2, "").await;
     cluster.run("produce late", "lost\n").fails(1, &["start more storage nodes"]);
     cluster.add_storage("");
     cluster.run("produce late", "kept\n").ok();

@@ -1,6 +1,7 @@
 //! The store on etcd, version 3.4 or later.
 
 mod endpoints;
+mod renewals;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use futures::StreamExt;
 use tokio::sync::watch;
 
 use self::endpoints::{Connection, Endpoints, Failure};
+use self::renewals::Renewals;
 use crate::{Change, Changes, Condition, Error, Expect, LeaseId, MetadataStore, Op, OpenError, Outcome};
 use crate::{RawPage, Result, Revision, Transaction, Txn, Versioned};
 
@@ -32,6 +34,7 @@ pub struct EtcdTls {
 /// An etcd cluster, reached through any of its members.
 pub struct EtcdStore {
     endpoints: Endpoints,
+    renewals: Renewals,
 }
 
 impl EtcdStore {
@@ -46,7 +49,7 @@ impl EtcdStore {
         tls: watch::Receiver<Option<EtcdTls>>,
     ) -> Result<Self, OpenError> {
         let urls: Vec<String> = urls.into_iter().map(Into::into).collect();
-        Ok(Self { endpoints: Endpoints::new(urls, tls).await? })
+        Ok(Self { endpoints: Endpoints::new(urls, tls).await?, renewals: Renewals::default() })
     }
 
     /// Watches from a revision, or with 0 from now.
@@ -123,18 +126,11 @@ impl MetadataStore for EtcdStore {
     }
 
     async fn keep_alive(&self, lease: LeaseId) -> Result<()> {
-        // Opening the stream renews the lease once, and the client checks the TTL in that first reply.
-        let renew = |connection: Connection| async move {
-            match client(&connection).lease_keep_alive(lease.0 as i64).await {
-                Ok(_) => Ok(Ok(())),
-                Err(error) if is_lease_gone(&error) => Ok(Err(Error::LeaseExpired)),
-                Err(error) => Err(error.into()),
-            }
-        };
-        self.endpoints.any(renew).await?
+        self.endpoints.any(|connection| self.renewals.renew(connection, lease)).await?
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<()> {
+        self.renewals.forget(lease);
         let revoke = |connection: Connection| async move {
             match client(&connection).lease_revoke(lease.0 as i64).await {
                 Err(error) if !is_lease_gone(&error) => Err(error.into()),

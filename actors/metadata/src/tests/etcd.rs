@@ -1,5 +1,7 @@
 //! What only the etcd store promises, against real processes.
 
+mod refusals;
+
 use futures::future::join_all;
 use tokio::time::Instant;
 
