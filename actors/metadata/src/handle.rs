@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::commit::Committer;
 use crate::gate::{Gate, Gated};
-use crate::record::decode;
+use crate::unknown::NewerKinds;
 use crate::{Change, Changes, Condition, Error, Expect, LeaseId, MemoryStore, MetadataStore, RawPage};
 use crate::{Record, Result, Revision, Txn, Versioned};
 
@@ -27,6 +27,7 @@ pub(crate) async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<
 #[derive(Clone)]
 pub struct Metadata {
     pub(crate) committer: Arc<Committer>,
+    pub(crate) newer_kinds: NewerKinds,
     prefix: Arc<str>,
     gate: Option<Gate>,
     /// A condition of every transaction.
@@ -51,7 +52,7 @@ impl Metadata {
     /// The whole of a store.
     pub fn new(store: impl MetadataStore) -> Self {
         let committer = Arc::new(Committer::new(Arc::new(store)));
-        Self { committer, prefix: "".into(), gate: None, required: None }
+        Self { committer, newer_kinds: NewerKinds::default(), prefix: "".into(), gate: None, required: None }
     }
 
     /// A new, empty [`MemoryStore`].
@@ -90,13 +91,16 @@ impl Metadata {
     /// Reads one record.
     pub async fn get<T: Record>(&self, key: &str) -> Result<Option<Versioned<T>>> {
         let key = self.absolute(key);
-        bounded(self.store().get(&key)).await?.map(|stored| decode(&key, &stored)).transpose()
+        bounded(self.store().get(&key))
+            .await?
+            .map(|stored| self.newer_kinds.decode(&key, &stored))
+            .transpose()
     }
 
     /// Reads up to `limit` records under `prefix`, and at most [`Metadata::PAGE_MAX`]. `after` and the keys
     /// that come back leave the prefix out.
     pub async fn list<T: Record>(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Page<T>> {
-        self.list_with(prefix, after, limit, decode).await
+        self.list_with(prefix, after, limit, |key, stored| self.newer_kinds.decode(key, stored)).await
     }
 
     /// Like [`Metadata::list`], for the keys and revisions alone, whatever their records' types.

@@ -19,6 +19,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod txn;
+mod unknown;
 mod view;
 
 pub use embedded::EmbeddedStore;

@@ -1,14 +1,17 @@
 //! Building a transaction and committing it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_runtime::Backoff;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::time::timeout;
 
 use crate::commit::Progress;
+use crate::handle::bounded;
 use crate::record::encode;
+use crate::unknown::Carry;
 use crate::{Condition, Error, Expect, LeaseId, Metadata, Op, Outcome, Record, Result, Transaction};
 
 /// The longest that [`Txn::commit`] takes.
@@ -22,6 +25,10 @@ const COMMIT_TIME_MAX: Duration = Duration::from_secs(7);
 pub struct Txn {
     metadata: Metadata,
     transaction: Transaction,
+    /// The keys whose stored records may have fields that this build does not know.
+    carriers: BTreeMap<String, Carry>,
+    /// The transaction with those fields. It is settled before it is first sent.
+    completed: OnceCell<Transaction>,
     progress: Mutex<Progress>,
 }
 
@@ -33,7 +40,13 @@ impl Txn {
     pub const BYTES_MAX: usize = 1 << 20;
 
     pub(crate) fn new(metadata: Metadata) -> Self {
-        Self { metadata, transaction: Transaction::default(), progress: Mutex::default() }
+        Self {
+            metadata,
+            transaction: Transaction::default(),
+            carriers: BTreeMap::new(),
+            completed: OnceCell::new(),
+            progress: Mutex::default(),
+        }
     }
 
     /// Requires a condition, which may come from a handle with another scope.
@@ -64,7 +77,15 @@ impl Txn {
     }
 
     /// Writes a record.
-    pub fn put<T: Record>(self, key: &str, record: &T) -> Self {
+    ///
+    /// If the transaction requires that key to be at a revision, this is a change to the record that was read there,
+    /// and the fields of it that `T` does not know are kept. To start it afresh, delete the key first.
+    pub fn put<T: Record>(mut self, key: &str, record: &T) -> Self {
+        let carrier = self.metadata.newer_kinds.carrier::<T>();
+        let absolute = self.metadata.absolute(key);
+        if !matches!(self.transaction.ops.get(&absolute), Some(Op::Delete)) {
+            self.carriers.extend(carrier.map(|carry| (absolute, carry)));
+        }
         self.op(key, Op::Put(encode(record), None))
     }
 
@@ -75,7 +96,8 @@ impl Txn {
     }
 
     /// Deletes a key, if it exists.
-    pub fn delete(self, key: &str) -> Self {
+    pub fn delete(mut self, key: &str) -> Self {
+        self.carriers.remove(&self.metadata.absolute(key));
         self.op(key, Op::Delete)
     }
 
@@ -96,7 +118,13 @@ impl Txn {
     pub async fn commit(&self) -> Result<Outcome> {
         self.check_limits()?;
         let mut progress = self.progress.lock().await;
-        let attempt = self.metadata.committer.commit(&self.transaction, &mut progress);
+        let attempt = async {
+            let transaction = match self.carriers.is_empty() {
+                true => &self.transaction,
+                false => self.completed.get_or_try_init(|| self.with_unknown_fields()).await?,
+            };
+            self.metadata.committer.commit(transaction, &mut progress).await
+        };
         timeout(COMMIT_TIME_MAX, attempt).await.unwrap_or_else(|_| Err(progress.give_up()))
     }
 
@@ -125,7 +153,22 @@ impl Txn {
             return Ok(());
         }
         let doomed = self.when_at("rehearsal", crate::Revision(0));
-        crate::handle::bounded(doomed.metadata.committer.store.transact(&doomed.transaction)).await.map(drop)
+        bounded(doomed.metadata.committer.store.transact(&doomed.transaction)).await.map(drop)
+    }
+
+    async fn with_unknown_fields(&self) -> Result<Transaction> {
+        let mut transaction = self.transaction.clone();
+        for Condition { key, expect } in &self.transaction.conditions {
+            // If the record is at another revision by now, the transaction fails whatever it writes.
+            if let (Expect::At(_), Some(carry)) = (expect, self.carriers.get(key))
+                && let Some(Op::Put(value, None)) = transaction.ops.get_mut(key)
+                && let Some(stored) = bounded(self.metadata.committer.store.get(key)).await?
+                && let Some(carried) = carry(key, &stored.value, value)
+            {
+                *value = carried;
+            }
+        }
+        Ok(transaction)
     }
 
     fn check_limits(&self) -> Result<()> {

@@ -9,7 +9,6 @@ use geminga_runtime::{Backoff, watch};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::record::decode;
 use crate::{Metadata, Record, Result, Revision, Versioned};
 
 /// How long a view goes without a read when no hint comes.
@@ -105,7 +104,7 @@ impl<T: Record> View<T> {
                 .await?;
             let revision = *first_revision.get_or_insert(page.revision);
             for (key, stored) in page.items {
-                match decode(&format!("{prefix}{key}"), &stored) {
+                match metadata.newer_kinds.decode(&format!("{prefix}{key}"), &stored) {
                     Ok(record) => drop(records.insert(key, record)),
                     Err(error) => tracing::error!("{error}"),
                 }

@@ -5,6 +5,7 @@ mod contract;
 mod embedded;
 mod etcd;
 mod gates;
+mod records;
 mod sessions;
 mod views;
 
