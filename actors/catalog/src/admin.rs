@@ -159,9 +159,9 @@ impl Catalog {
             .collect())
     }
 
-    /// Deletes a topic, and queues the removal of its messages and subscriptions.
+    /// Deletes a topic in every region. It goes to the trash, unless its trash time is 0.
     pub async fn delete_topic(&self, name: &TopicName) -> Result<()> {
-        self.change(&Scope::Topic(name.clone()), |_| Ok(None)).await
+        self.trash().delete(name).await
     }
 
     pub(crate) fn new_topic(&self, partitions: Option<u32>, policies: Policies) -> Definition {

@@ -1,7 +1,7 @@
 //! Where changes to configuration are decided.
 
 use async_trait::async_trait;
-use geminga_protocol::{Region, Result};
+use geminga_protocol::{Region, Result, TopicName};
 
 use crate::{Config, Scope};
 
@@ -13,6 +13,12 @@ pub trait Authority: Send + Sync + 'static {
 
     /// Makes the region's store and [`Authority::config`] agree on a scope and those above it.
     async fn reconcile(&self, scope: &Scope) -> Result<()>;
+
+    /// Makes the region's trash of one name agree with what the instance has purged and restored.
+    async fn reconcile_trash(&self, name: &TopicName) -> Result<()>;
+
+    /// Fails while changes must not be made, though the store answers.
+    fn check_changeable(&self) -> Result<()>;
 
     /// False while it is known to be away, so that callers who can do without it need not wait.
     fn is_reachable(&self) -> bool;
@@ -37,6 +43,14 @@ impl Authority for Standalone {
     }
 
     async fn reconcile(&self, _: &Scope) -> Result<()> {
+        Ok(())
+    }
+
+    async fn reconcile_trash(&self, _: &TopicName) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_changeable(&self) -> Result<()> {
         Ok(())
     }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use geminga_metadata::{Error, Result};
 use geminga_protocol::{TopicId, TopicName};
 use parking_lot::Mutex;
@@ -13,6 +15,8 @@ use crate::{Config, Definition, Scope};
 
 /// The longest wait for a turn to read a key, behind reads that are timing out.
 const TURN_WAIT_MAX: Duration = Duration::from_secs(3);
+
+const READS_AT_ONCE: usize = 16;
 
 /// A bounded cache. Its contents are never dropped for being old, only replaced, so it serves through an outage.
 pub(crate) struct Cache {
@@ -63,8 +67,28 @@ impl Cache {
             state.tick()
         };
         let definition = self.config.get(scope).await?.map(|stored| Arc::new(stored.value));
+        if let Some(new) = &definition {
+            self.reload_topics_first(scope, new).await?;
+        }
         self.state.lock().install(scope, definition.clone(), began);
         Ok(definition)
+    }
+
+    /// Before a merge shortens what a tenant or a namespace keeps, it sets what they had on the topics below.
+    /// No topic may be seen under the new policies without that, or a partition would apply them.
+    fn reload_topics_first(&self, scope: &Scope, new: &Definition) -> BoxFuture<'_, Result<()>> {
+        let state = self.state.lock();
+        let old = state.slots.get(scope).and_then(|slot| slot.definition.as_ref());
+        let is_merged = |old: &&Arc<Definition>| {
+            old.policies != new.policies && !new.ancestry.is_deliberate_since(&old.ancestry)
+        };
+        let mut topics = Vec::new();
+        if !matches!(scope, Scope::Topic(_)) && old.filter(is_merged).is_some() {
+            let cached = state.names.values().map(|name| Scope::Topic(name.clone()));
+            topics.extend(cached.filter(|topic| topic.lineage().contains(scope)));
+        }
+        let reload = move |topic: Scope| async move { self.reload(&topic).await.map(drop) };
+        stream::iter(topics).map(reload).buffered(READS_AT_ONCE).try_collect().boxed()
     }
 
     pub(crate) fn holds(&self, scope: &Scope) -> bool {
@@ -114,7 +138,7 @@ impl State {
     fn install(&mut self, scope: &Scope, definition: Option<Arc<Definition>>, began: u64) {
         let Some(slot) = self.slots.get_mut(scope) else { return };
         if let Some(id) = slot.topic_id() {
-            self.names.remove(&id);
+            forget_name(&mut self.names, id, scope);
         }
         // A name that does not exist counts as never used, so that bad lookups cannot push real ones out.
         slot.used = match (&slot.definition, &definition) {
@@ -132,11 +156,19 @@ impl State {
     fn evict(&mut self) {
         let mut uses: Vec<_> = self.slots.values().map(|slot| slot.used).collect();
         let threshold = *uses.select_nth_unstable(self.slots.len() / 8).1;
-        for (_, slot) in self.slots.extract_if(.., |_, slot| slot.used <= threshold && !slot.is_being_read())
+        for (scope, slot) in
+            self.slots.extract_if(.., |_, slot| slot.used <= threshold && !slot.is_being_read())
         {
             if let Some(id) = slot.topic_id() {
-                self.names.remove(&id);
+                forget_name(&mut self.names, id, &scope);
             }
         }
+    }
+}
+
+/// A topic that is restored keeps its id, which may therefore have another name by now.
+fn forget_name(names: &mut BTreeMap<TopicId, TopicName>, id: TopicId, scope: &Scope) {
+    if matches!(scope, Scope::Topic(name) if names.get(&id) == Some(name)) {
+        names.remove(&id);
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{broadcast, watch};
 use crate::authority::Standalone;
 use crate::cache::Cache;
 use crate::schemas::SchemaCache;
-use crate::{Authority, CatalogChange, Config, Definition, Scope, rules};
+use crate::{Authority, CatalogChange, Config, Definition, Scope, Tombstone, Trash, rules};
 
 /// How many definitions are cached. One takes under 1 KiB.
 pub(crate) const CACHED_MAX: usize = 16_384;
@@ -86,6 +86,11 @@ impl Catalog {
         &self.0.defaults
     }
 
+    /// The topics that are deleted and can still be restored.
+    pub fn trash(&self) -> Trash<'_> {
+        Trash(self)
+    }
+
     /// This region.
     pub fn region(&self) -> &Region {
         &self.0.region
@@ -146,7 +151,8 @@ impl Catalog {
         rules::effective(&self.0.defaults, lineage.iter().map(|level| &**level))
     }
 
-    /// Sets a definition to what `decide` makes of the present one, or with `None` deletes it.
+    /// Sets a definition to what `decide` makes of the present one, or with `None` deletes a tenant or a
+    /// namespace.
     pub(crate) async fn change(
         &self,
         scope: &Scope,
@@ -160,6 +166,7 @@ impl Catalog {
     pub(crate) async fn deciding(&self, scope: &Scope) -> Result<&Config> {
         self.ready().await?;
         let authority = &self.0.authority;
+        authority.check_changeable()?;
         // What only this region knows must reach the authority before it can be changed there.
         authority.reconcile(scope).await.map_err(|error| match error.code() {
             ErrorCode::OUTCOME_UNKNOWN => Error::unavailable(format!("{scope} was not changed: {error}")),
@@ -200,14 +207,10 @@ impl Catalog {
         decide: impl Fn(Option<&Definition>) -> Result<Option<Definition>>,
     ) -> Result<()> {
         for _ in 0..ATTEMPTS_MAX {
-            let mut above = Vec::new();
-            for level in scope.parent().map(|parent| parent.lineage()).unwrap_or_default() {
-                above.push(config.get(&level).await?.ok_or_else(|| level.not_found())?.value);
-            }
+            let above = config.above(scope).await?;
             let stored = config.get(scope).await?;
             let old = stored.as_ref().map(|stored| &stored.value);
             let new = decide(old)?;
-            let ended = old.and_then(|old| old.topic).filter(|_| new.is_none() && config.is_global());
             let txn = match (new, &stored) {
                 (Some(mut new), _) => {
                     new.shared = config.is_global();
@@ -217,24 +220,45 @@ impl Catalog {
                     }
                     rules::check(scope, &self.0.defaults, &above, old, &new)?;
                     self.check_regions_exist(&rules::named_regions(old, &new)).await?;
+                    self.note_edit(config, scope, old, &mut new).await?;
                     config.put(scope, stored.as_ref(), &new)
                 }
                 (None, Some(stored)) => {
-                    config.delete(scope, stored).await?.ok_or_else(|| not_empty(scope))?
+                    let mut last = stored.value.clone();
+                    last.follow(&stored.value, self.0.env.rng.u64());
+                    let tombstone = Tombstone { last: Some(last), ..Tombstone::default() };
+                    config.delete(scope, stored, &tombstone).await?.ok_or_else(|| not_empty(scope))?
                 }
                 (None, None) => return Err(scope.not_found()),
             };
             if let Outcome::Committed(_) = txn.commit().await? {
-                // A region's copies go with the topic's chore. Nothing reads what a failure leaves here.
-                if let Some(topic) = ended
-                    && let Err(error) = config.remove_schemas(topic.id).await
-                {
-                    tracing::warn!("cannot remove the schemas of deleted {scope}: {error}");
-                }
                 return Ok(());
             }
         }
         Err(contended(scope))
+    }
+
+    /// Adds an operator's change to a definition's ancestry.
+    async fn note_edit(
+        &self,
+        config: &Config,
+        scope: &Scope,
+        old: Option<&Definition>,
+        new: &mut Definition,
+    ) -> Result<()> {
+        let rng = &self.0.env.rng;
+        match (old, scope) {
+            (Some(old), _) if old.settings() == new.settings() => {}
+            (Some(old), _) => new.follow(old, rng.u64()),
+            (None, Scope::Topic(_)) => new.follow(&Definition::default(), rng.u64()),
+            // It follows what had the name before, so that a region which missed the deletion knows it as newer.
+            (None, _) => {
+                let last = config.tombstone(scope).await?.and_then(|tombstone| tombstone.value.last);
+                new.follow(&last.unwrap_or_default(), rng.u64());
+                new.ancestry.incarnation = rng.u64();
+            }
+        }
+        Ok(())
     }
 
     async fn check_regions_exist(&self, named: &[&Region]) -> Result<()> {

@@ -34,6 +34,10 @@ impl ChoreKind {
         }
     }
 
+    pub(crate) async fn is_queued(&self, metadata: &Metadata) -> Result<bool> {
+        Ok(metadata.get::<Self>(&format!("{CHORES}{}", self.key())).await?.is_some())
+    }
+
     pub(crate) fn queue(&self, txn: Txn) -> Txn {
         txn.put(&format!("{CHORES}{}", self.key()), self)
     }
@@ -85,7 +89,8 @@ impl Catalog {
     }
 
     /// Takes a chore off the queue, unless it was queued again since it was listed. For a deleted topic, this
-    /// also removes its schemas and the subscriptions' registrations.
+    /// also removes its schemas and the subscriptions' registrations. For a restored one, it indexes its groups
+    /// under the namespace that it is in now.
     pub async fn finish_chore(&self, chore: &Chore) -> Result<()> {
         let metadata = &self.0.local.metadata;
         let key = format!("{CHORES}{}", chore.kind.key());
@@ -94,6 +99,12 @@ impl Catalog {
             let unindex = |name: &str, old: &Registration, txn| old.unindex(id, name, txn);
             self.clear(chore, &subscriptions::prefix(id), unindex).await?;
             self.clear(chore, &lives::prefix(id), |_, _: &Ended, txn| txn).await?;
+        }
+        if let ChoreKind::Review(scope @ Scope::Topic(_)) = &chore.kind
+            && let Some(stored) = self.0.local.get(scope).await?
+            && let Some(shape) = stored.value.topic.filter(|_| !stored.value.restored_from.is_empty())
+        {
+            self.move_groups(shape.id).await?;
         }
         Ok(metadata.txn().when_at(&key, chore.revision).delete(&key).commit().await.map(drop)?)
     }

@@ -1,18 +1,21 @@
 //! Configuration as it is stored, and everything that one change to it must write.
 
+use std::collections::BTreeSet;
+
 use geminga_metadata::{Changes, Condition, Metadata, Record, Result, Revision, Txn, Versioned};
 use geminga_protocol::access::Grants;
 use geminga_protocol::policy::Policies;
 use geminga_protocol::{Region, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::{ChoreKind, History, Scope};
+use crate::{Ancestry, Bin, ChoreKind, Deletions, History, Incarnation, Scope, Settings, Tombstone};
 
 /// Overwritten by every change, so that one read tells whether anything has changed.
 const VERSION: &str = "version";
 /// Present once the built-in tenant and namespace were made, so that they stay deleted if they are deleted.
 const INITIALIZED: &str = "initialized";
 const UNSHARED: &str = "unshared/";
+const STAMPED: &str = "stamped/";
 pub(crate) const IDS: &str = "ids/";
 
 /// What is set on a tenant, a namespace or a topic.
@@ -35,6 +38,36 @@ pub struct Definition {
     pub schemas: History,
     /// Whether the global store has accepted it. Otherwise only this region knows it.
     pub shared: bool,
+    /// How its settings came to be.
+    #[serde(skip_serializing_if = "Ancestry::is_empty")]
+    pub ancestry: Ancestry,
+    /// For a topic that was restored from the trash, the incarnations whose data it has, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored_from: Vec<Incarnation>,
+}
+
+impl Definition {
+    /// For a topic, what the instance knows it by.
+    pub fn incarnation(&self) -> Option<TopicId> {
+        self.topic.map(|shape| shape.incarnation)
+    }
+
+    /// Its policies, rights and allowed regions.
+    pub fn settings(&self) -> Settings {
+        Settings::of(self)
+    }
+
+    /// Notes that an operator has made this out of `old`. `edit` is a random number.
+    pub fn follow(&mut self, old: &Self, edit: u64) {
+        let settings = self.settings();
+        self.ancestry = old.ancestry.clone();
+        self.ancestry.push(edit, settings.digest(), settings.differences(&old.settings()), false);
+    }
+
+    /// Notes that a merge has decided the settings that are named. `edit` is a random number.
+    pub fn note_merge(&mut self, decided: BTreeSet<String>, edit: u64) {
+        self.ancestry.push(edit, self.settings().digest(), decided, true);
+    }
 }
 
 impl Record for Definition {
@@ -55,17 +88,6 @@ pub struct Shape {
     pub partitioned: bool,
 }
 
-/// Says that something of this name was once deleted from the instance. It stays if the name is used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tombstone {
-    /// For a topic, the life that was deleted last.
-    pub incarnation: Option<TopicId>,
-}
-
-impl Record for Tombstone {
-    const KIND: &'static str = "tombstone";
-}
-
 /// Exists while a topic id is alive, and is written again whenever the topic changes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Named(pub(crate) TopicName);
@@ -78,6 +100,14 @@ pub(crate) fn id_key(id: TopicId) -> String {
     format!("{IDS}{id}")
 }
 
+pub(crate) fn unshared_key(scope: &Scope) -> String {
+    format!("{UNSHARED}{}", scope.key())
+}
+
+pub(crate) fn stamped_key(scope: &Scope) -> String {
+    format!("{STAMPED}{}", scope.key())
+}
+
 /// The configuration in one store: a region's, or the global one.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -87,14 +117,14 @@ pub struct Config {
 
 impl Config {
     /// The prefix of tombstones' keys, which go on with [`Scope::key`].
-    const TOMBSTONES: &str = "tombstones/";
+    pub const TOMBSTONES: &str = "tombstones/";
 
     /// A region's configuration. Changes to it also keep the index of topic ids and queue chores.
     pub fn local(metadata: &Metadata) -> Self {
         Self { metadata: metadata.scoped("catalog"), global: false }
     }
 
-    /// The instance's configuration. Deletions from it leave tombstones.
+    /// The instance's configuration.
     pub fn global(metadata: &Metadata) -> Self {
         Self { metadata: metadata.scoped("config"), global: true }
     }
@@ -112,6 +142,31 @@ impl Config {
     /// Reads one definition.
     pub async fn get(&self, scope: &Scope) -> Result<Option<Versioned<Definition>>> {
         self.metadata.get(&scope.key()).await
+    }
+
+    /// The definitions above a scope, its tenant first, or an error that names the first one missing.
+    pub(crate) async fn above(&self, scope: &Scope) -> geminga_protocol::Result<Vec<Definition>> {
+        let mut above = Vec::new();
+        for level in scope.parent().map(|parent| parent.lineage()).unwrap_or_default() {
+            above.push(self.get(&level).await?.ok_or_else(|| level.not_found())?.value);
+        }
+        Ok(above)
+    }
+
+    /// The record of which incarnations of topics are over.
+    pub fn deletions(&self) -> Deletions<'_> {
+        Deletions(self)
+    }
+
+    /// A region's trash.
+    pub fn bin(&self) -> Bin<'_> {
+        Bin(self)
+    }
+
+    /// Where the global store has a second copy of a definition. A region that runs version 0.1 drops the
+    /// ancestry from a record that it rewrites, but leaves this copy, which then shows what it has changed.
+    pub fn stamped_key(scope: &Scope) -> String {
+        stamped_key(scope)
     }
 
     /// Reads a name's tombstone.
@@ -165,18 +220,20 @@ impl Config {
         self.add_put(self.metadata.txn(), scope, old, new, true)
     }
 
-    /// A transaction that deletes a definition if it is still `old`, or `None` if the scope has children.
-    pub async fn delete(&self, scope: &Scope, old: &Versioned<Definition>) -> Result<Option<Txn>> {
+    /// A transaction that replaces a tenant or a namespace with a tombstone if it is still `old`, or `None` if
+    /// it has children. Topics are deleted through [`Config::deletions`].
+    pub async fn delete(
+        &self,
+        scope: &Scope,
+        old: &Versioned<Definition>,
+        tombstone: &Tombstone,
+    ) -> Result<Option<Txn>> {
+        assert!(!matches!(scope, Scope::Topic(_)), "a topic's deletion names its incarnation");
         let Some(childless) = self.childless(scope).await? else { return Ok(None) };
         let key = scope.key();
         let txn = self.touch(self.metadata.txn()).when_at(&key, old.revision).when_all(childless);
-        let txn = txn.delete(&key).delete(&births_key(scope));
-        Ok(Some(if self.global {
-            let incarnation = old.value.topic.map(|topic| topic.incarnation);
-            txn.put(&Self::tombstone_key(scope), &Tombstone { incarnation })
-        } else {
-            old.value.topic.iter().fold(txn.delete(&format!("{UNSHARED}{key}")), |txn, old| bury(txn, old.id))
-        }))
+        let txn = txn.delete(&key).delete(&births_key(scope)).put(&Self::tombstone_key(scope), tombstone);
+        Ok(Some(txn.delete(&if self.global { stamped_key(scope) } else { unshared_key(scope) })))
     }
 
     /// Makes `public` and `public/default` in a region's store, the first time only.
@@ -190,7 +247,8 @@ impl Config {
         namespace.lineage().iter().fold(txn, add).commit().await.map(drop)
     }
 
-    pub(crate) fn touch(&self, txn: Txn) -> Txn {
+    /// Makes a transaction change [`Config::version`].
+    pub fn touch(&self, txn: Txn) -> Txn {
         txn.put(VERSION, &())
     }
 
@@ -207,17 +265,21 @@ impl Config {
         if let (Some(parent), None, true) = (scope.parent(), old, needs_parent) {
             txn = txn.when_exists(&parent.key()).put(&births_key(&parent), &());
         }
-        if self.global {
-            return txn;
+        if let (Scope::Topic(name), Some(id), None) = (scope, new.incarnation(), old) {
+            // A slow broker must not bring back what another has just deleted.
+            txn = txn.when_absent(&Deletions::key(&Incarnation { topic: name.clone(), id }));
         }
-        let unshared = format!("{UNSHARED}{key}");
+        if self.global {
+            return if new.ancestry.is_empty() { txn } else { txn.put(&stamped_key(scope), new) };
+        }
+        let unshared = unshared_key(scope);
         txn = if new.shared { txn.delete(&unshared) } else { txn.put(&unshared, &()) };
         let old = old.map(|old| &old.value);
         if let (Scope::Topic(name), Some(Shape { id, .. })) = (scope, new.topic) {
             txn = txn.put(&id_key(id), &Named(name.clone()));
-            let old_id = old.and_then(|old| old.topic).map(|old| old.id);
-            if old_id != Some(id) {
-                return old_id.into_iter().fold(txn.when_absent(&id_key(id)), bury);
+            match old.and_then(|old| old.topic) {
+                Some(old) => assert_eq!(old.id, id, "a topic's id never changes"),
+                None => return txn.when_absent(&id_key(id)),
             }
         }
         if old.is_some_and(|old| concerns_idle_partitions(old, new)) {
@@ -238,10 +300,6 @@ impl Config {
 /// Overwritten whenever a child is made, since a transaction cannot ask that a prefix be empty.
 fn births_key(scope: &Scope) -> String {
     format!("births/{}", scope.key())
-}
-
-fn bury(txn: Txn, id: TopicId) -> Txn {
-    ChoreKind::TopicDeleted { id }.queue(txn.delete(&id_key(id)))
 }
 
 /// Whether the change can alter what a partition keeps or ships. A topic ships nothing until it is shared.

@@ -10,7 +10,8 @@ use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Registration, Topic};
+use crate::catalog::contended;
+use crate::{Catalog, Registration, Topic, subscriptions};
 
 /// Ends a group's name in a key. A name may hold a slash, but no control character.
 const NAME_END: char = '\t';
@@ -72,7 +73,7 @@ impl Catalog {
     ) -> Result<Vec<Topic>> {
         let mut topics = Vec::new();
         for (id, _) in self.index_under(&format!("{}{name}{NAME_END}", prefix(namespace))).await? {
-            topics.extend(self.indexed_topic(&id).await?);
+            topics.extend(self.indexed_topic(namespace, &id).await?);
         }
         Ok(topics)
     }
@@ -82,7 +83,7 @@ impl Catalog {
         let mut groups = BTreeSet::new();
         for (key, _) in self.index_under(&prefix(namespace)).await? {
             if let Some((name, id)) = key.split_once(NAME_END)
-                && self.indexed_topic(id).await?.is_some()
+                && self.indexed_topic(namespace, id).await?.is_some()
             {
                 groups.insert(name.parse()?);
             }
@@ -94,11 +95,27 @@ impl Catalog {
         Ok(self.0.local.metadata.list_all(prefix).await?)
     }
 
-    /// A deleted topic stays in the index until its chore is done.
-    async fn indexed_topic(&self, id: &str) -> Result<Option<Topic>> {
-        match u64::from_str_radix(id, 16) {
-            Ok(id) => self.topic_by_id(TopicId(id)).await,
-            Err(_) => Ok(None),
+    /// A topic that is deleted, or restored into another namespace, stays in the index until its chore is done.
+    async fn indexed_topic(&self, namespace: &NamespaceName, id: &str) -> Result<Option<Topic>> {
+        let Ok(id) = u64::from_str_radix(id, 16) else { return Ok(None) };
+        Ok(self.topic_by_id(TopicId(id)).await?.filter(|topic| topic.name.namespace() == *namespace))
+    }
+
+    /// Indexes a topic's groups under the namespace that it is in now.
+    pub(crate) async fn move_groups(&self, id: TopicId) -> Result<()> {
+        let Some(topic) = self.topic_by_id_fresh(id).await? else { return Ok(()) };
+        let (metadata, prefix) = (&self.0.local.metadata, subscriptions::prefix(id));
+        let namespace = topic.name.namespace();
+        for (name, stored) in metadata.list_all::<Registration>(&prefix).await? {
+            if stored.value.group.as_ref().is_none_or(|indexed| *indexed == namespace) {
+                continue;
+            }
+            let key = format!("{prefix}{name}");
+            let moved = Registration { group: Some(namespace.clone()), ..stored.value.clone() };
+            let txn = metadata.txn().when_at(&key, stored.revision).put(&key, &moved);
+            let txn = moved.index(id, &name, stored.value.unindex(id, &name, txn));
+            txn.commit().await?.committed().ok_or_else(|| contended(&format_args!("group {name}")))?;
         }
+        Ok(())
     }
 }

@@ -4,12 +4,14 @@
 //! [`Authority`], which is that same store unless the region is part of a larger instance.
 
 mod admin;
+mod ancestry;
 mod authority;
 mod cache;
 mod catalog;
 mod chores;
 mod config;
 mod feed;
+mod format;
 mod grants;
 mod groups;
 mod lives;
@@ -17,19 +19,25 @@ pub mod pulsar;
 mod rules;
 mod schemas;
 mod scope;
+mod settings;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod trash;
 
+pub use ancestry::Relation;
 pub use authority::Authority;
 pub use catalog::Catalog;
 pub use chores::{Chore, ChoreKind, TopicPage};
-pub use config::{Config, Definition, Shape, Tombstone};
+pub use config::{Config, Definition, Shape};
 pub use feed::CatalogChange;
+pub use format::{Ancestry, Deletion, Fate, Incarnation, Tombstone, Trashed, TrashedSize};
 pub use groups::name_taken;
 pub use lives::Ended;
 pub use schemas::History;
 pub use scope::Scope;
+pub use settings::{Setting, Settings};
 pub use subscriptions::Registration;
 pub use topics::Topic;
+pub use trash::{Bin, Deletions, Hearing, Listed, Selection, Trash};

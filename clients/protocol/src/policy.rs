@@ -125,6 +125,8 @@ policies! {
     retention_ms: Limit = Limit::Max(7 * 24 * HOUR_MS),
     /// How many bytes a partition keeps, beyond which messages that no subscription needs are removed.
     retention_bytes: Limit = Limit::Unlimited,
+    /// How long a deleted topic can be restored. 0 erases it at once.
+    trash_ms: Limit = Limit::Max(24 * HOUR_MS),
     /// A ledger is sealed at this size. Data is removed a whole ledger at a time.
     ledger_bytes: u64 = 256 << 20,
     /// A ledger is sealed at this age.

@@ -1,75 +1,212 @@
-//! What to do when a region's definition and the instance's differ.
+//! What to do when a region's definition and the instance's differ, and neither is deleted.
 //!
-//! Only a tombstone removes anything from a region. A definition that the global store merely lacks is put
-//! there, which adopts what was made during an outage and refills a global store that was lost.
+//! The newer of two copies replaces the older, whichever store has it. That carries an operator's change to every
+//! region, and mends a global store that has come back empty or old. Where neither is the newer they are merged,
+//! setting by setting, and a merge takes the side on which nothing is lost.
 
-use geminga_catalog::{Definition, Shape};
-use geminga_protocol::TopicId;
+use std::collections::BTreeSet;
+
+use geminga_catalog::{Definition, Relation, Setting, Settings, Shape};
 
 /// One step towards agreement.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Agreed,
-    PutLocal(Definition),
-    DeleteLocal,
-    PutGlobal(Definition),
+    PutLocal(Outcome),
+    PutGlobal(Outcome),
 }
 
-/// Whether [`step`] can depend on the name having a tombstone.
-pub(super) fn needs_tombstone(local: Option<&Definition>, global: Option<&Definition>) -> bool {
-    global.is_none() || local.is_some_and(|local| Some(incarnation(local)) != global.map(incarnation))
+/// What both stores are to have.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Outcome {
+    pub definition: Definition,
+    /// The settings that a merge has decided and no operator. They must cost this region's topics nothing.
+    pub merged: BTreeSet<String>,
 }
 
-/// `buried` says whether the name has a tombstone, and `mint` makes an id that was never used.
-pub(super) fn step(
-    local: Option<&Definition>,
-    global: Option<&Definition>,
-    buried: bool,
-    mint: impl FnOnce() -> TopicId,
-) -> Step {
-    match (local, global) {
-        (None, None) => Step::Agreed,
-        (None, Some(global)) => Step::PutLocal(global.clone()),
-        // A new region's untouched built-ins are no reason to bring back what was deleted.
-        (Some(local), None) if buried && (local.shared || *local == Definition::default()) => {
-            Step::DeleteLocal
-        }
-        (Some(local), None) => {
-            // Other regions may have buried the id that this one has, and a buried id never comes back.
-            let topic = local.topic.map(|shape| {
-                let incarnation = if buried { mint() } else { shape.incarnation };
-                Shape { id: incarnation, incarnation, ..shape }
-            });
-            Step::PutGlobal(Definition { topic, shared: true, ..local.clone() })
-        }
-        (Some(local), Some(global))
-            if buried && local.shared && incarnation(local) != incarnation(global) =>
-        {
-            Step::PutLocal(global.clone())
-        }
-        (Some(local), Some(global)) => join(local, global),
+/// What a merge depends on, apart from the two definitions.
+#[derive(Debug, Default)]
+pub(super) struct Circumstances {
+    /// For a topic, the policies that it inherits.
+    pub inherited: Settings,
+    /// For a tenant or a namespace, whether there are topics below it in the region, and in the instance.
+    pub we_have_topics: bool,
+    pub they_have_topics: bool,
+}
+
+/// Whether there is nothing to do for the two, which is nearly always so.
+pub(super) fn agree(ours: &Definition, theirs: &Definition) -> bool {
+    if ours.schemas.clashes_with(&theirs.schemas) {
+        return !ours.shared;
     }
+    !theirs.ancestry.is_empty() && *ours == under_id_of(ours, theirs.clone())
 }
 
-/// The two are one thing. The instance's settings win, and the region keeps its data and every partition.
-fn join(local: &Definition, global: &Definition) -> Step {
+/// A region's definition, for a global store that has none. `edit` is a random number.
+pub(super) fn offer(ours: &Definition, edit: u64) -> Definition {
+    let topic = ours.topic.map(|shape| Shape { id: shape.incarnation, ..shape });
+    let mut offered = Definition { topic, shared: true, ..ours.clone() };
+    if offered.ancestry.is_empty() {
+        offered.note_merge(BTreeSet::new(), edit);
+    }
+    offered
+}
+
+/// The two are one thing. The region keeps its data, and both keep every partition and schema.
+pub(super) fn step(
+    ours: &Definition,
+    theirs: &Definition,
+    relation: Relation,
+    circumstances: &Circumstances,
+    edit: u64,
+) -> Step {
     // Messages name their schemas by number, so two topics that number them differently are not one.
-    let Some(schemas) = local.schemas.join(&global.schemas) else {
-        let apart = Definition { shared: false, ..local.clone() };
-        return if local.shared { Step::PutLocal(apart) } else { Step::Agreed };
+    let Some(schemas) = ours.schemas.join(&theirs.schemas) else {
+        let apart =
+            Outcome { definition: Definition { shared: false, ..ours.clone() }, merged: BTreeSet::new() };
+        return if ours.shared { Step::PutLocal(apart) } else { Step::Agreed };
     };
-    let mut joined = Definition { schemas, ..global.clone() };
-    if let (Some(ours), Some(shape)) = (local.topic, &mut joined.topic) {
+    let Outcome { mut definition, merged } = match relation {
+        Relation::Same | Relation::Older => {
+            Outcome { definition: theirs.clone(), merged: theirs.ancestry.merged_since(&ours.ancestry) }
+        }
+        Relation::Newer => Outcome { definition: ours.clone(), merged: BTreeSet::new() },
+        Relation::Forked | Relation::Unrelated => merge(ours, theirs, relation, circumstances, edit),
+    };
+    definition.shared = true;
+    definition.schemas = schemas;
+    definition.topic = theirs.topic;
+    // Version 0.1 drops this list from a record that it rewrites.
+    if ours.incarnation() == theirs.incarnation() && theirs.restored_from.is_empty() {
+        definition.restored_from.clone_from(&ours.restored_from);
+    } else {
+        definition.restored_from.clone_from(&theirs.restored_from);
+    }
+    if let (Some(ours), Some(shape)) = (ours.topic, &mut definition.topic) {
         shape.partitions = shape.partitions.max(ours.partitions);
         shape.partitioned |= ours.partitioned;
-        if Some(*shape) != global.topic || joined.schemas != global.schemas {
-            return Step::PutGlobal(joined);
-        }
-        shape.id = ours.id;
     }
-    if joined == *local { Step::Agreed } else { Step::PutLocal(joined) }
+    if definition != *theirs {
+        return Step::PutGlobal(Outcome { definition, merged });
+    }
+    let definition = under_id_of(ours, definition);
+    if definition == *ours { Step::Agreed } else { Step::PutLocal(Outcome { definition, merged }) }
 }
 
-fn incarnation(definition: &Definition) -> Option<TopicId> {
-    definition.topic.map(|shape| shape.incarnation)
+fn under_id_of(ours: &Definition, mut definition: Definition) -> Definition {
+    if let (Some(ours), Some(shape)) = (ours.topic, &mut definition.topic) {
+        shape.id = ours.id;
+    }
+    definition
+}
+
+fn merge(
+    ours: &Definition,
+    theirs: &Definition,
+    relation: Relation,
+    circumstances: &Circumstances,
+    edit: u64,
+) -> Outcome {
+    let (here, there) = (ours.settings(), theirs.settings());
+    let changed_here = ours.ancestry.changed_since(&theirs.ancestry);
+    let changed_there = theirs.ancestry.changed_since(&ours.ancestry);
+    let contest = Contest { ours, theirs, relation, circumstances };
+    let (mut settings, mut contested) = (there.clone(), BTreeSet::new());
+    for name in here.differences(&there) {
+        let (our_value, their_value) = (here.get(&name), there.get(&name));
+        match (relation, changed_here.contains(&name), changed_there.contains(&name)) {
+            (Relation::Forked, true, false) => settings.set(&name, our_value.cloned()),
+            (Relation::Forked, false, true) => {}
+            _ => {
+                settings.set(&name, contest.decide(&name, our_value, their_value));
+                contested.insert(name);
+            }
+        }
+    }
+    let mut definition = theirs.clone();
+    settings.store_in(&mut definition);
+    // Other regions may hold our edits too, and must find that the result has had them.
+    let brings_edits = ours.shared && !ours.ancestry.is_empty();
+    if brings_edits || relation == Relation::Forked {
+        definition.ancestry.absorb(&ours.ancestry);
+    }
+    if definition != *theirs || definition.ancestry.is_empty() {
+        let mut decided = contested.clone();
+        if relation == Relation::Unrelated {
+            decided.retain(|name| settings.get(name) != there.get(name));
+        }
+        definition.note_merge(decided, edit);
+    }
+    contested.extend(theirs.ancestry.merged_since(&ours.ancestry));
+    Outcome { definition, merged: contested }
+}
+
+/// Two values of one setting, of which neither is known to be the later.
+struct Contest<'a> {
+    ours: &'a Definition,
+    theirs: &'a Definition,
+    relation: Relation,
+    circumstances: &'a Circumstances,
+}
+
+impl Contest<'_> {
+    fn decide(&self, name: &str, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+        if name == Settings::ALLOWED_REGIONS {
+            return self.allowed_regions(ours, theirs);
+        }
+        if !Settings::is_policy(name) {
+            return self.rights(ours, theirs);
+        }
+        // Above a topic a setting beats a default, and the topics that had the default are given it as their own.
+        // A topic has nothing below it to do that with, so there the values in force are compared.
+        let inherited = self.circumstances.inherited.get(name).filter(|_| self.ours.topic.is_some());
+        let in_force = ours.or(inherited).zip(theirs.or(inherited));
+        match in_force.and_then(|(ours, theirs)| Settings::keeping_most(name, ours, theirs)) {
+            Some(most) if theirs.is_none() && Some(&most) == inherited && ours != inherited => None,
+            Some(most) => Some(most),
+            None => theirs.or(ours).cloned(),
+        }
+    }
+
+    /// A role keeps what both sides give it. But a side with no topics has nothing to protect, and a joining
+    /// region that has given no rights at all must not lock the instance's clients out.
+    fn rights(&self, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+        let Circumstances { we_have_topics, they_have_topics, .. } = *self.circumstances;
+        let they_set_none = !has_had_rights(self.theirs);
+        if self.relation == Relation::Unrelated && !self.ours.shared {
+            let ours_stand = !they_have_topics && (we_have_topics || they_set_none);
+            if ours_stand && !self.ours.grants.is_empty() {
+                return ours.cloned();
+            }
+            if !we_have_topics || self.ours.grants.is_empty() {
+                return theirs.cloned();
+            }
+        }
+        // A new region has put its built-in namespace in a global store that was lost.
+        if self.relation == Relation::Unrelated
+            && self.ours.shared
+            && they_set_none
+            && !self.theirs.ancestry.is_empty()
+        {
+            return ours.cloned();
+        }
+        Settings::common_rights(ours, theirs)
+    }
+
+    /// A region that joins cannot shut the instance's topics out of the regions that they are in.
+    fn allowed_regions(&self, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+        if !self.ours.shared && self.circumstances.they_have_topics {
+            return theirs.cloned();
+        }
+        let (Some(Setting::Array(here)), Some(Setting::Array(there))) = (ours, theirs) else {
+            return theirs.or(ours).cloned();
+        };
+        let common: Vec<_> = there.iter().filter(|region| here.contains(region)).cloned().collect();
+        if common.is_empty() { theirs.cloned() } else { Some(Setting::Array(common)) }
+    }
+}
+
+fn has_had_rights(definition: &Definition) -> bool {
+    let changed = definition.ancestry.changed_since(&Default::default());
+    !definition.grants.is_empty() || changed.iter().any(|name| name.starts_with(Settings::ROLE))
 }

@@ -2,94 +2,118 @@
 //!
 //! Every broker does this, with no leader. Each reads the region's store first and the global store second,
 //! and writes on the condition that what it read is unchanged, so a slow one never undoes a newer copy.
+//!
+//! Either store can be the one that is behind, so all goes both ways: definitions, deletions and tombstones.
+//! What one store merely lacks is put there. Only a deletion that names it removes anything.
 
-use std::pin::pin;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use futures::future::try_join_all;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use geminga_catalog::{Config, Definition, Scope, Tombstone};
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use geminga_catalog::{Config, Definition, Deletion, Fate, Hearing, Incarnation, Relation, Scope, Settings};
+use geminga_catalog::{Shape, Tombstone, Trashed};
 use geminga_metadata::{Metadata, Outcome, Revision, Txn, Versioned};
-use geminga_protocol::{Error, Remedy, Result, TopicId};
-use geminga_runtime::Rng;
+use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::{Error, Region, Remedy, Result, TopicId, TopicName};
+use geminga_runtime::Env;
 
-use super::merge::{self, Step};
+use super::merge::{self, Circumstances, Step};
+use super::protect::{Protection, topics_prefix};
+use super::{tombstones, v1};
 
 /// How often one scope starts over because others got in first.
 const ATTEMPTS_MAX: usize = 64;
 const SCOPES_AT_ONCE: usize = 16;
+/// A deletion that is older than this when it arrives is reported as heard late.
+const LATE_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Mirror {
     pub(super) local: Config,
     pub(super) global: Config,
-    rng: Rng,
+    /// What applies in this region where no policy is set.
+    pub(super) defaults: OnceLock<EffectivePolicies>,
+    /// Whether changes may have been missed since the last whole sweep.
+    pub(super) behind: AtomicBool,
+    env: Env,
+    region: Region,
     initialized: AtomicBool,
 }
 
-/// What one store has under a name. The tombstone is read only where it matters.
-struct Side {
-    stored: Option<Versioned<Definition>>,
-    tombstone: Option<Versioned<Tombstone>>,
-}
+type Stored = Option<Versioned<Definition>>;
 
-impl Side {
-    async fn read(
-        config: &Config,
-        scope: &Scope,
-        needs_tombstone: impl FnOnce(Option<&Definition>) -> bool,
-    ) -> Result<Self> {
-        let mut side = Self { stored: config.get(scope).await?, tombstone: None };
-        // In this order, a deletion that the first read saw cannot be missed by the second.
-        if needs_tombstone(side.definition()) {
-            side.tombstone = config.tombstone(scope).await?;
-        }
-        Ok(side)
-    }
-
-    fn definition(&self) -> Option<&Definition> {
-        self.stored.as_ref().map(|stored| &stored.value)
-    }
-
-    /// Keeps a write to an absent name from applying if the name has since been made and deleted again.
-    fn guard(&self, scope: &Scope, txn: Txn) -> Txn {
-        if self.stored.is_some() {
-            return txn;
-        }
-        txn.when_at(
-            &Config::tombstone_key(scope),
-            self.tombstone.as_ref().map(|tombstone| tombstone.revision),
-        )
-    }
+fn value(stored: &Stored) -> Option<&Definition> {
+    stored.as_ref().map(|stored| &stored.value)
 }
 
 impl Mirror {
-    pub(super) fn new(local: &Metadata, global: &Metadata, rng: Rng) -> Self {
-        Self { local: Config::local(local), global: Config::global(global), rng, initialized: false.into() }
+    pub(super) fn new(local: &Metadata, global: &Metadata, env: Env, region: Region) -> Self {
+        Self {
+            local: Config::local(local),
+            global: Config::global(global),
+            defaults: OnceLock::new(),
+            behind: true.into(),
+            initialized: false.into(),
+            env,
+            region,
+        }
     }
 
     /// Makes the stores agree on a scope and those above it.
-    pub(super) async fn reconcile(&self, scope: &Scope) -> Result<()> {
-        self.initialize().await?;
-        let lineage = scope.lineage();
-        for _ in 0..ATTEMPTS_MAX {
-            if self.pass(&lineage).await? {
-                return Ok(());
+    pub(super) fn reconcile<'a>(&'a self, scope: &'a Scope) -> BoxFuture<'a, Result<()>> {
+        async move {
+            self.initialize().await?;
+            let lineage = scope.lineage();
+            for _ in 0..ATTEMPTS_MAX {
+                if self.pass(&lineage).await? {
+                    return Ok(());
+                }
             }
+            Err(contended(scope))
         }
-        Err(Error::unavailable(format!("{scope} keeps changing in the global store: try again")))
+        .boxed()
     }
 
     /// Reconciles each scope. One that never can be is logged, so that it does not hold up the others.
     pub(super) async fn reconcile_each(&self, scopes: Vec<Scope>) -> Result<()> {
-        let reconcile = |scope: Scope| async move {
-            match self.reconcile(&scope).await {
-                Err(error) if error.remedy() == Remedy::Retry => return Err(error),
-                Err(error) => tracing::error!("cannot mirror {scope}: {error}"),
-                Ok(()) => {}
-            }
-            Ok(())
-        };
+        let reconcile = |scope: Scope| async move { unless_lasting(&scope, self.reconcile(&scope).await) };
         stream::iter(scopes).map(reconcile).buffered(SCOPES_AT_ONCE).try_collect().await
+    }
+
+    /// Makes the stores agree on what became of each of some incarnations, and the region's trash follow that.
+    pub(super) async fn reconcile_deletions(&self, deleted: Vec<Incarnation>) -> Result<()> {
+        let reconcile = |of: Incarnation| async move {
+            let reconciled = self.reconcile_deletion(&of).await;
+            unless_lasting(&Scope::Topic(of.topic), reconciled)
+        };
+        stream::iter(deleted).map(reconcile).buffered(SCOPES_AT_ONCE).try_collect().await
+    }
+
+    /// Takes in what the instance has done with the topics of one name that are in the region's trash.
+    pub(super) async fn reconcile_trash(&self, name: &TopicName) -> Result<()> {
+        for entry in self.local.bin().of_name(name).await? {
+            let of = Incarnation { topic: name.clone(), id: entry.value.incarnation };
+            if let Some(Fate::Restored(next)) = self.reconcile_deletion(&of).await? {
+                self.reconcile(&Scope::Topic(next.topic)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Erases what was purged of one name.
+    pub(super) async fn settle_trash(&self, name: &TopicName) -> Result<()> {
+        let bin = self.local.bin();
+        for _ in 0..ATTEMPTS_MAX {
+            let mut settled = true;
+            for entry in bin.of_name(name).await? {
+                settled &= bin.settle(&entry).await?;
+            }
+            if settled {
+                return Ok(());
+            }
+        }
+        Err(contended(&Scope::Topic(name.clone())))
     }
 
     /// A value that differs after any change to either store.
@@ -97,46 +121,15 @@ impl Mirror {
         Ok([self.local.version().await?, self.global.version().await?])
     }
 
-    /// Walks both stores side by side, a page at a time, and reconciles whatever differs.
+    /// Compares the two stores whole, and reconciles whatever differs.
     pub(super) async fn sweep(&self) -> Result<()> {
-        self.initialize().await?;
-        for level in Scope::LEVELS {
-            let (mut locals, mut globals) = (pin!(walk(&self.local, level)), pin!(walk(&self.global, level)));
-            let (mut local, mut global) = (locals.try_next().await?, globals.try_next().await?);
-            let mut differing = Vec::new();
-            while let Some(key) = local.iter().chain(&global).map(|(key, _)| key).min().cloned() {
-                let (ours, theirs) =
-                    (local.take_if(|(at, _)| *at == key), global.take_if(|(at, _)| *at == key));
-                if ours.is_some() {
-                    local = locals.try_next().await?;
-                }
-                if theirs.is_some() {
-                    global = globals.try_next().await?;
-                }
-                let [ours, theirs] =
-                    [&ours, &theirs].map(|side| side.as_ref().map(|(_, stored)| &stored.value));
-                if ours.zip(theirs).is_some_and(|(ours, theirs)| ours.schemas.clashes_with(&theirs.schemas))
-                    && let Some(scope) = Scope::from_key(&format!("{level}{key}"))
-                {
-                    tracing::warn!(
-                        "{scope} is not replicated, as other regions number its schemas differently: \
-                         delete it in this region to take theirs"
-                    );
-                }
-                if merge::step(ours, theirs, false, || self.mint()) != Step::Agreed {
-                    differing.extend(Scope::from_key(&format!("{level}{key}")));
-                }
-                if differing.len() >= Metadata::PAGE_MAX {
-                    self.reconcile_each(std::mem::take(&mut differing)).await?;
-                }
-            }
-            self.reconcile_each(differing).await?;
-        }
+        super::sweep::sweep(self).await?;
+        self.behind.store(false, Ordering::Relaxed);
         Ok(())
     }
 
     /// The built-ins are made before anything is copied, since making them requires their absence.
-    async fn initialize(&self) -> Result<()> {
+    pub(super) async fn initialize(&self) -> Result<()> {
         if !self.initialized.load(Ordering::Acquire) {
             self.local.initialize().await?;
             self.initialized.store(true, Ordering::Release);
@@ -144,94 +137,379 @@ impl Mirror {
         Ok(())
     }
 
-    fn mint(&self) -> TopicId {
-        TopicId(self.rng.u64())
+    async fn reconcile_deletion(&self, of: &Incarnation) -> Result<Option<Fate>> {
+        for _ in 0..ATTEMPTS_MAX {
+            let ours = self.local.deletions().get(of).await?.map(|stored| stored.value);
+            let theirs = self.global.deletions().get(of).await?.map(|stored| stored.value);
+            let Some(latest) = ours.as_ref().max(theirs.as_ref()) else { return Ok(None) };
+            let mut agreed = true;
+            for (config, known) in [(&self.local, &ours), (&self.global, &theirs)] {
+                if known.as_ref() != Some(latest) {
+                    agreed &= config.deletions().apply(of, latest, self.hearing(latest)).await?;
+                }
+            }
+            if agreed {
+                self.settle_trash(&of.topic).await?;
+                return Ok(Some(latest.fate.clone()));
+            }
+        }
+        Err(contended(&Scope::Topic(of.topic.clone())))
+    }
+
+    fn hearing(&self, deletion: &Deletion) -> Hearing {
+        let at = self.env.clock.now();
+        let is_old = deletion.at.is_some_and(|deleted| at.since(deleted) > LATE_AFTER);
+        let is_from_elsewhere = deletion.region.as_ref() != Some(&self.region);
+        Hearing { at, late: is_old || (is_from_elsewhere && self.behind.load(Ordering::Relaxed)) }
     }
 
     /// Takes one step on each of some scopes, parents first. True if they all agree afterwards.
-    async fn pass(&self, scopes: &[Scope]) -> Result<bool> {
-        let locals =
-            try_join_all(scopes.iter().map(|scope| Side::read(&self.local, scope, |ours| ours.is_none())))
-                .await?;
-        let globals = try_join_all(scopes.iter().zip(&locals).map(|(scope, local)| {
-            Side::read(&self.global, scope, |theirs| merge::needs_tombstone(local.definition(), theirs))
-        }))
-        .await?;
-        for (scope, (local, global)) in scopes.iter().zip(locals.iter().zip(&globals)) {
-            if !self.step(scope, local, global).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    async fn step(&self, scope: &Scope, local: &Side, global: &Side) -> Result<bool> {
-        let tombstone = global.tombstone.as_ref().map(|tombstone| tombstone.value);
-        // The region's copy of a tombstone is what stops a slower broker from bringing the name back.
-        let with_tombstone =
-            |txn: Txn| tombstone.iter().fold(txn, |txn, copy| txn.put(&Config::tombstone_key(scope), copy));
-        let step = merge::step(local.definition(), global.definition(), tombstone.is_some(), || self.mint());
-        let txn = match (step, &local.stored) {
-            (Step::Agreed, None)
-                if tombstone.is_some() && tombstone != local.tombstone.as_ref().map(|copy| copy.value) =>
-            {
-                with_tombstone(self.local.metadata().txn().when_absent(&scope.key()))
-            }
-            (Step::Agreed, _) | (Step::DeleteLocal, None) => return Ok(true),
-            (Step::PutLocal(definition), stored) => {
-                let (from, old) = ((&self.global, global.definition()), local.definition());
-                if !self.local.copy_schemas(scope, from, old, &definition).await? {
+    fn pass<'a>(&'a self, scopes: &'a [Scope]) -> BoxFuture<'a, Result<bool>> {
+        async move {
+            let locals = try_join_all(scopes.iter().map(|scope| self.local.get(scope))).await?;
+            let globals = try_join_all(scopes.iter().map(|scope| self.global.get(scope))).await?;
+            for (scope, (ours, theirs)) in scopes.iter().zip(locals.iter().zip(&globals)) {
+                if value(ours).zip(value(theirs)).is_some_and(|(ours, theirs)| merge::agree(ours, theirs)) {
+                    continue;
+                }
+                if v1::catch_up(&self.global, scope, theirs.as_ref(), &self.env.rng).await? {
                     return Ok(false);
                 }
-                self.local.put(scope, stored.as_ref(), &definition)
+                let agreed = match scope {
+                    Scope::Topic(name) => self.step_topic(name, ours, theirs).await?,
+                    _ => self.step_parent(scope, ours, theirs).await?,
+                };
+                if !agreed {
+                    return Ok(false);
+                }
             }
-            (Step::DeleteLocal, Some(stored)) => match self.local.delete(scope, stored).await? {
-                Some(txn) => with_tombstone(txn),
-                None => return Box::pin(self.settle_children(scope)).await.map(|()| false),
-            },
-            (Step::PutGlobal(definition), stored) => {
-                // Another broker may have shared it since it was read, and a user then deleted it.
-                let (from, old) = ((&self.local, local.definition()), global.definition());
-                if self.local.get(scope).await? == *stored
-                    && self.global.copy_schemas(scope, from, old, &definition).await?
-                {
-                    self.restore_parents(scope).await?;
-                    let txn = self.global.put(scope, global.stored.as_ref(), &definition);
-                    global.guard(scope, txn).commit().await.map(drop)?;
+            Ok(true)
+        }
+        .boxed()
+    }
+
+    async fn step_topic(&self, name: &TopicName, ours: &Stored, theirs: &Stored) -> Result<bool> {
+        let scope = &Scope::Topic(name.clone());
+        let here = value(ours).and_then(Definition::incarnation);
+        let there = value(theirs).and_then(Definition::incarnation);
+        if here != there {
+            for (id, holder, other) in [(here, &self.local, &self.global), (there, &self.global, &self.local)]
+            {
+                let Some(of) = id.map(|id| Incarnation { topic: name.clone(), id }) else { continue };
+                if let Some(deletion) = other.deletions().find(&of).await? {
+                    holder.deletions().apply(&of, &deletion, self.hearing(&deletion)).await?;
+                    return Ok(false);
+                }
+            }
+        }
+        match (ours, theirs) {
+            (None, None) => Ok(true),
+            (Some(ours), None) => self.offer(scope, ours).await,
+            (None, Some(theirs)) => self.take_topic(name, theirs).await,
+            (Some(ours), Some(theirs)) => {
+                if here != there && self.was_replaced_by_v1(scope, &ours.value).await? {
+                    let deletion = Deletion::inferred();
+                    let hearing = Hearing { late: true, ..self.hearing(&deletion) };
+                    self.local.bin().set_aside(name, ours, &deletion, hearing).await?;
+                    return Ok(false);
+                }
+                self.join(scope, ours, theirs, Relation::of(&ours.value, &theirs.value)).await
+            }
+        }
+    }
+
+    /// A tombstone of version 0.1 names only the last of several deletions that a region may have missed. Its
+    /// topic is then most likely an earlier one, whose messages must not become the new one's.
+    async fn was_replaced_by_v1(&self, scope: &Scope, ours: &Definition) -> Result<bool> {
+        if !ours.shared || !ours.ancestry.is_empty() {
+            return Ok(false);
+        }
+        let known = self.local.tombstone(scope).await?.map(|stored| stored.value);
+        let theirs = self.global.tombstone(scope).await?.map(|stored| stored.value);
+        Ok(theirs.is_some() && theirs != known)
+    }
+
+    /// Starts a topic that the region lacks, with the data that it has for it in the trash if there is any.
+    async fn take_topic(&self, name: &TopicName, theirs: &Versioned<Definition>) -> Result<bool> {
+        let (scope, bin) = (&Scope::Topic(name.clone()), self.local.bin());
+        let Some(shape) = theirs.value.topic else { return Ok(true) };
+        let own = Incarnation { topic: name.clone(), id: shape.incarnation };
+        for former in theirs.value.restored_from.iter().chain([&own]).rev() {
+            let live = self.local.get(&Scope::Topic(former.topic.clone())).await?;
+            if value(&live).and_then(Definition::incarnation) == Some(former.id) {
+                // The region has yet to hear of the deletion that came before the restore.
+                if *former != own && self.reconcile_deletion(former).await?.is_none() {
+                    continue;
                 }
                 return Ok(false);
             }
-        };
-        Ok(local.guard(scope, txn).commit().await? != Outcome::Conflict)
-    }
-
-    /// Each child of a deleted scope was either deleted too, or is provisional and brings the scope back.
-    async fn settle_children(&self, scope: &Scope) -> Result<()> {
-        for children in self.local.children(scope, None).await?.chunks(SCOPES_AT_ONCE) {
-            try_join_all(children.iter().map(|child| self.pass(std::slice::from_ref(child)))).await?;
-        }
-        Ok(())
-    }
-
-    async fn restore_parents(&self, scope: &Scope) -> Result<()> {
-        for parent in scope.parent().map(|parent| parent.lineage()).unwrap_or_default() {
-            if self.global.get(&parent).await?.is_none()
-                && let Some(ours) = self.local.get(&parent).await?
-            {
-                let definition = Definition { shared: true, ..ours.value };
-                self.global.put(&parent, None, &definition).commit().await.map(drop)?;
+            let is_its = |entry: &Versioned<Trashed>| {
+                entry.value.incarnation == former.id
+                    && !entry.value.definition.schemas.clashes_with(&theirs.value.schemas)
+            };
+            if let Some(entry) = bin.of_name(&former.topic).await?.into_iter().rfind(is_its) {
+                return self.revive(name, &entry, theirs).await;
             }
         }
+        let id = if bin.is_taken(name, shape.id).await? { TopicId(self.env.rng.u64()) } else { shape.id };
+        let new = Definition { topic: Some(Shape { id, ..shape }), ..theirs.value.clone() };
+        if !self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), None, &new).await? {
+            return Ok(false);
+        }
+        committed(self.local.put(scope, None, &new)).await
+    }
+
+    async fn revive(
+        &self,
+        name: &TopicName,
+        entry: &Versioned<Trashed>,
+        theirs: &Versioned<Definition>,
+    ) -> Result<bool> {
+        let (scope, old) = (&Scope::Topic(name.clone()), &entry.value.definition);
+        let circumstances = self.circumstances(scope).await?;
+        let relation = Relation::of(old, &theirs.value);
+        let new = match merge::step(old, &theirs.value, relation, &circumstances, self.env.rng.u64()) {
+            Step::PutGlobal(outcome) => {
+                return self.put_global(scope, old, Some(theirs), &outcome.definition).await.map(|()| false);
+            }
+            Step::PutLocal(outcome) => outcome.definition,
+            Step::Agreed => old.clone(),
+        };
+        if !self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), Some(old), &new).await? {
+            return Ok(false);
+        }
+        committed(self.local.bin().revive(entry, name, &new)).await
+    }
+
+    async fn step_parent(&self, scope: &Scope, ours: &Stored, theirs: &Stored) -> Result<bool> {
+        // In this order, a deletion that the reads of the definitions saw cannot be missed.
+        let our_stone = self.local.tombstone(scope).await?;
+        let their_stone = self.global.tombstone(scope).await?;
+        let [here, there] = [&our_stone, &their_stone].map(|stone| stone.as_ref().map(|stone| &stone.value));
+        let shared = here.filter(|stone| tombstones::is_shared(stone));
+        let key = Config::tombstone_key(scope);
+        // Keeps a write to an absent name from applying if the name has since been made and deleted again.
+        let guard = |txn: Txn, stone: &Option<Versioned<Tombstone>>| {
+            txn.when_absent(&scope.key()).when_at(&key, stone.as_ref().map(|stone| stone.revision))
+        };
+        match (ours, theirs) {
+            (Some(ours), Some(theirs)) => {
+                let mut relation = Relation::of(&ours.value, &theirs.value);
+                let is_replaced =
+                    |stone| ours.value.shared && tombstones::deletes(stone, scope, &ours.value, here);
+                if relation == Relation::Unrelated
+                    && !theirs.value.ancestry.is_empty()
+                    && there.is_some_and(is_replaced)
+                {
+                    relation = Relation::Older;
+                }
+                self.join(scope, ours, theirs, relation).await
+            }
+            (Some(ours), None) => {
+                match there.filter(|stone| tombstones::deletes(stone, scope, &ours.value, here)) {
+                    Some(stone) => self.delete_parent(&self.local, scope, ours, stone).await,
+                    None => self.offer(scope, ours).await,
+                }
+            }
+            (None, Some(theirs)) => {
+                match shared.filter(|stone| tombstones::deletes(stone, scope, &theirs.value, there)) {
+                    Some(stone) => self.delete_parent(&self.global, scope, theirs, stone).await,
+                    None => committed(guard(self.local.put(scope, None, &theirs.value), &our_stone)).await,
+                }
+            }
+            (None, None) => {
+                if let Some(stone) = there.filter(|stone| tombstones::is_later(stone, shared)) {
+                    return committed(guard(self.local.metadata().txn(), &our_stone).put(&key, stone)).await;
+                }
+                if let Some(stone) = shared.filter(|stone| tombstones::is_later(stone, there)) {
+                    let txn = self.global.touch(self.global.metadata().txn());
+                    return committed(guard(txn, &their_stone).put(&key, stone)).await;
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    /// Applies the other store's tombstone. Each child was either deleted too, or keeps the scope alive.
+    async fn delete_parent(
+        &self,
+        config: &Config,
+        scope: &Scope,
+        stored: &Versioned<Definition>,
+        tombstone: &Tombstone,
+    ) -> Result<bool> {
+        if let Some(txn) = config.delete(scope, stored, tombstone).await? {
+            return committed(txn).await;
+        }
+        let children = config.children(scope, None).await?;
+        for children in children.chunks(SCOPES_AT_ONCE) {
+            try_join_all(children.iter().map(|child| self.pass(std::slice::from_ref(child)))).await?;
+        }
+        // A region's child has brought the scope back by being offered. The instance's needs it done here.
+        if std::ptr::eq(config, &self.global) && config.children(scope, None).await? == children {
+            let txn = config.put(scope, Some(stored), &self.outliving(&stored.value, Some(tombstone)));
+            committed(txn.put(&Config::tombstone_key(scope), tombstone)).await?;
+        }
+        Ok(false)
+    }
+
+    /// A definition as one that comes after a tombstone, which then no longer deletes it.
+    fn outliving(&self, definition: &Definition, tombstone: Option<&Tombstone>) -> Definition {
+        let mut outliving = merge::offer(definition, self.env.rng.u64());
+        if let Some(last) = tombstone.and_then(|tombstone| tombstone.last.as_ref()) {
+            outliving.ancestry.absorb(&last.ancestry);
+            outliving.note_merge(last.settings().differences(&definition.settings()), self.env.rng.u64());
+        }
+        outliving
+    }
+
+    /// Puts in the global store what only the region has.
+    async fn offer(&self, scope: &Scope, ours: &Versioned<Definition>) -> Result<bool> {
+        for level in scope.lineage() {
+            if self.global.get(&level).await?.is_some() {
+                continue;
+            }
+            let stone = self.global.tombstone(&level).await?;
+            // Another broker may have shared it since it was read, and a user then deleted it.
+            let Some(now) = self.local.get(&level).await?.filter(|now| level != *scope || now == ours) else {
+                break;
+            };
+            let stone_value = stone.as_ref().map(|stone| &stone.value);
+            if level == *scope && ours.value.topic.is_none() {
+                let beside = self.local.tombstone(scope).await?.map(|stored| stored.value);
+                if stone_value
+                    .is_some_and(|stone| tombstones::deletes(stone, scope, &now.value, beside.as_ref()))
+                {
+                    break;
+                }
+            }
+            let new = self.outliving(&now.value, stone_value);
+            if !self.global.copy_schemas(&level, (&self.local, Some(&now.value)), None, &new).await? {
+                break;
+            }
+            let txn = self.global.put(&level, None, &new);
+            let txn = txn.when_at(&Config::tombstone_key(&level), stone.as_ref().map(|stone| stone.revision));
+            if committed(txn).await? && now.value.shared {
+                tracing::warn!("the global store lacked {level}, which is put back from this region");
+            }
+        }
+        Ok(false)
+    }
+
+    async fn join(
+        &self,
+        scope: &Scope,
+        stored: &Versioned<Definition>,
+        theirs: &Versioned<Definition>,
+        relation: Relation,
+    ) -> Result<bool> {
+        let ours = &stored.value;
+        let is_merge = matches!(relation, Relation::Forked | Relation::Unrelated);
+        let circumstances =
+            if is_merge { self.circumstances(scope).await? } else { Circumstances::default() };
+        let step = merge::step(ours, &theirs.value, relation, &circumstances, self.env.rng.u64());
+        let (Step::PutLocal(outcome) | Step::PutGlobal(outcome)) = &step else { return Ok(true) };
+        let new = &outcome.definition;
+        let mut protected = Vec::new();
+        if !outcome.merged.is_empty() && ours.topic.is_none() {
+            let inherited = self.inherited(scope).await?;
+            let protection = Protection {
+                local: &self.local,
+                global: &self.global,
+                rng: &self.env.rng,
+                scope,
+                before: inherited.with(&ours.settings()),
+                after: inherited.with(&new.settings()),
+                merged: &outcome.merged,
+            };
+            let Some(topics) = protection.run().await? else { return Ok(false) };
+            protected = topics;
+        }
+        let agreed = if matches!(step, Step::PutGlobal(_)) {
+            // Another broker may have taken in a newer copy since this one was read.
+            if self.local.get(scope).await?.as_ref() == Some(stored) {
+                self.put_global(scope, ours, Some(theirs), new).await?;
+            }
+            false
+        } else {
+            self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), Some(ours), new).await?
+                && committed(self.local.put(scope, Some(stored), new)).await?
+        };
+        if is_merge {
+            log_merge(scope, ours, &theirs.value, new);
+        } else if relation == Relation::Newer && ours.shared && ours.settings() != theirs.value.settings() {
+            tracing::warn!(
+                "the global store had older settings of {scope}, which are replaced by this region's"
+            );
+        }
+        self.reconcile_each(protected).await?;
+        Ok(agreed)
+    }
+
+    async fn put_global(
+        &self,
+        scope: &Scope,
+        ours: &Definition,
+        theirs: Option<&Versioned<Definition>>,
+        new: &Definition,
+    ) -> Result<()> {
+        let old = theirs.map(|theirs| &theirs.value);
+        if self.global.copy_schemas(scope, (&self.local, Some(ours)), old, new).await? {
+            committed(self.global.put(scope, theirs, new)).await?;
+        }
         Ok(())
+    }
+
+    async fn circumstances(&self, scope: &Scope) -> Result<Circumstances> {
+        let mut circumstances =
+            Circumstances { inherited: self.inherited(scope).await?, ..Default::default() };
+        if let Some(prefix) = topics_prefix(scope) {
+            let ours = self.local.metadata().list_keys(&prefix, None, 1).await?;
+            let theirs = self.global.metadata().list_keys(&prefix, None, 1).await?;
+            circumstances.we_have_topics = !ours.items.is_empty();
+            circumstances.they_have_topics = !theirs.items.is_empty();
+        }
+        Ok(circumstances)
+    }
+
+    /// The policies that a scope has from above in this region.
+    async fn inherited(&self, scope: &Scope) -> Result<Settings> {
+        let mut inherited = Settings::from(&self.defaults.get().cloned().unwrap_or_default());
+        for level in scope.parent().map(|parent| parent.lineage()).unwrap_or_default() {
+            if let Some(stored) = self.local.get(&level).await? {
+                inherited = inherited.with(&Settings::from(&stored.value.policies));
+            }
+        }
+        Ok(inherited)
     }
 }
 
-/// Every definition of one level, in key order.
-fn walk(config: &Config, level: &'static str) -> impl Stream<Item = Result<(String, Versioned<Definition>)>> {
-    let pages = stream::try_unfold(Some(None), move |after: Option<Option<String>>| async move {
-        let Some(after) = after else { return Result::<_>::Ok(None) };
-        let page = config.metadata().list(level, after.as_deref(), Metadata::PAGE_MAX).await?;
-        Ok(Some((stream::iter(page.items).map(Ok), page.next.map(Some))))
-    });
-    pages.try_flatten()
+/// Names each setting that one side had, and that the merge has not kept.
+fn log_merge(scope: &Scope, ours: &Definition, theirs: &Definition, new: &Definition) {
+    let result = new.settings();
+    for (side, had) in [("this region", ours.settings()), ("the instance", theirs.settings())] {
+        for name in had.differences(&result) {
+            let Some(was) = had.get(&name) else { continue };
+            let now = result.get(&name).map_or("not set".into(), ToString::to_string);
+            tracing::warn!("{scope} is merged: {name} was {was} in {side}, and is now {now}");
+        }
+    }
+}
+
+async fn committed(txn: Txn) -> Result<bool> {
+    Ok(txn.commit().await? != Outcome::Conflict)
+}
+
+/// Logs a failure that trying again would not mend.
+fn unless_lasting<T>(scope: &Scope, result: Result<T>) -> Result<()> {
+    match result {
+        Err(error) if error.remedy() == Remedy::Retry => return Err(error),
+        Err(error) => tracing::error!("cannot mirror {scope}: {error}"),
+        Ok(_) => {}
+    }
+    Ok(())
+}
+
+fn contended(scope: &Scope) -> Error {
+    Error::unavailable(format!("{scope} keeps changing in the global store: try again"))
 }

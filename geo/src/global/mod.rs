@@ -4,9 +4,14 @@
 
 mod merge;
 mod mirror;
+mod protect;
 mod regions;
+mod retirements;
+mod sweep;
 #[cfg(test)]
 mod tests;
+mod tombstones;
+mod v1;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,10 +20,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use geminga_catalog::{Authority, Catalog, Config, Scope};
+use geminga_catalog::{Authority, Catalog, Config, Deletions, Scope};
 use geminga_metadata::{Change, Metadata, Revision};
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Error, Region, Remedy, Result};
+use geminga_protocol::{Error, Region, Remedy, Result, TopicName};
 use geminga_runtime::{Backoff, Env, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -51,7 +56,7 @@ impl Global {
     /// Joins `region`, whose own metadata is `local`, to the instance in `global`. The two may be different
     /// scopes of one store. Nothing is read yet, so this works while either is down.
     pub fn new(local: Metadata, global: Metadata, env: Env, region: Region) -> Self {
-        let mirror = Mirror::new(&local, &global, env.rng.clone());
+        let mirror = Mirror::new(&local, &global, env.clone(), region.clone());
         let registry = Registry::new(&local, &global, region.clone());
         Self(Arc::new(Shared { local, env, region, mirror, registry, reachable: true.into() }))
     }
@@ -59,6 +64,7 @@ impl Global {
     /// A catalog of the region whose changes hold in the whole instance. It has a [`Catalog::run`] of its own.
     pub fn catalog(&self, defaults: EffectivePolicies) -> Catalog {
         let Shared { local, env, region, .. } = &*self.0;
+        self.0.mirror.defaults.get_or_init(|| defaults.clone());
         Catalog::with_authority(local.clone(), env.clone(), region.clone(), defaults, self.0.clone())
     }
 
@@ -115,6 +121,7 @@ impl Shared {
     async fn probe(&self) {
         loop {
             let failure = self.mirror.global.version().await.err().filter(|error| error.is_transient());
+            self.mirror.behind.fetch_or(failure.is_some(), Ordering::Relaxed);
             match (self.reachable.swap(failure.is_none(), Ordering::Relaxed), failure) {
                 (true, Some(error)) => {
                     tracing::warn!("serving from the region's copy of the global store: {error}")
@@ -144,9 +151,11 @@ impl Shared {
         let (mut swept, mut due) = (None, Instant::now() + SWEEP_EVERY);
         loop {
             let mut round = timeout_at(due, hints.next()).await.ok().flatten().unwrap_or_default();
+            self.mirror.behind.fetch_or(round.contains(&Change::Missed), Ordering::Relaxed);
             if Instant::now() >= due {
                 due = Instant::now() + SWEEP_EVERY;
-                if self.mirror.versions().await.is_ok_and(|versions| Some(versions) != swept) {
+                let is_behind = self.mirror.behind.load(Ordering::Relaxed);
+                if self.mirror.versions().await.is_ok_and(|versions| is_behind || Some(versions) != swept) {
                     round.push(Change::Missed);
                 }
             }
@@ -163,8 +172,16 @@ impl Shared {
 
     /// `swept` holds the stores' versions as of the start of the last whole sweep.
     async fn take_in(&self, hints: &[Change], swept: &mut Option<[Option<Revision>; 2]>) -> Result<()> {
-        let scope = |hint: &Change| if let Change::Key(key) = hint { Scope::from_key(key) } else { None };
-        let scopes: BTreeSet<_> = hints.iter().filter_map(scope).collect();
+        let keys: Vec<_> = hints
+            .iter()
+            .filter_map(|hint| if let Change::Key(key) = hint { Some(key) } else { None })
+            .collect();
+        let deleted: BTreeSet<_> = keys.iter().filter_map(|key| Deletions::from_key(key)).collect();
+        let scopes: BTreeSet<_> = keys
+            .iter()
+            .filter_map(|key| Scope::from_key(key.strip_prefix(Config::TOMBSTONES).unwrap_or(key)))
+            .collect();
+        self.mirror.reconcile_deletions(deleted.into_iter().collect()).await?;
         self.mirror.reconcile_each(scopes.into_iter().collect()).await?;
         if hints.contains(&Change::Missed) {
             let versions = self.mirror.versions().await?;
@@ -185,6 +202,14 @@ impl Authority for Shared {
         self.mirror.reconcile(scope).await.map_err(|error| {
             Error::new(error.code(), format!("{scope} is kept in the global store, and {error}"))
         })
+    }
+
+    async fn reconcile_trash(&self, name: &TopicName) -> Result<()> {
+        self.mirror.reconcile_trash(name).await
+    }
+
+    fn check_changeable(&self) -> Result<()> {
+        Ok(())
     }
 
     fn is_reachable(&self) -> bool {

@@ -3,15 +3,18 @@
 //! A broker announces itself under a lease in its own region's store only. The region's record in the global
 //! store has no lease, so a region that cannot reach that store stays known to the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_metadata::{Change, Metadata, Outcome, Record, Session, View};
+use futures::future::try_join_all;
+use geminga_metadata::{Change, Metadata, Outcome, Record, Session, Versioned, View};
 use geminga_protocol::{Error, Region, Result};
 use geminga_runtime::{Backoff, watch};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
+
+use super::retirements::Count;
 
 const REGIONS: &str = "regions/";
 const PEERS: &str = "peers/";
@@ -120,8 +123,11 @@ impl Registry {
     pub(super) async fn retire(&self, region: &Region, retired: bool) -> Result<()> {
         let key = format!("{REGIONS}{region}");
         for _ in 0..ATTEMPTS_MAX {
+            let known = Count::read(&self.local, region.as_str()).await?.get();
+            let count = Count::read(&self.global, region.as_str()).await?;
             let stored = self.global.get::<RegionInfo>(&key).await?;
             let txn = self.global.txn().when_at(&key, stored.as_ref().map(|stored| stored.revision));
+            let txn = count.set(count.get().max(known).saturating_add(1), txn);
             let info = stored.map(|stored| stored.value).or_else(|| self.known.borrow().get(region).cloned());
             if txn.put(&key, &RegionInfo { retired, ..info.unwrap_or_default() }).commit().await?
                 != Outcome::Conflict
@@ -132,25 +138,52 @@ impl Registry {
         Err(contended())
     }
 
-    /// Copies the global list. A region that it lacks is kept, because the global store may have been lost.
+    /// Copies the global list. What that lacks is put back, because the global store may have been lost.
     pub(super) async fn pull(&self) -> Result<()> {
         for _ in 0..ATTEMPTS_MAX {
-            let (copy, mut agreed) = (self.copy.refresh().await?, true);
-            for (name, theirs) in self.global.list_all::<RegionInfo>(REGIONS).await? {
-                let ours = copy.get(&name);
-                if ours.is_none_or(|ours| ours.value != theirs.value) {
-                    let key = format!("{REGIONS}{name}");
-                    let txn = self.local.txn().when_at(&key, ours.map(|ours| ours.revision));
-                    txn.put(&key, &theirs.value).commit().await.map(drop)?;
-                    agreed = false;
-                }
-            }
+            let copy = self.copy.refresh().await?;
+            let listed = BTreeMap::from_iter(self.global.list_all::<RegionInfo>(REGIONS).await?);
+            let names: BTreeSet<_> = copy.keys().chain(listed.keys()).collect();
+            let steps = names.into_iter().map(|name| self.reconcile(name, copy.get(name), listed.get(name)));
+            let agreed = try_join_all(steps).await?.into_iter().all(|agreed| agreed);
             if agreed {
                 self.publish();
                 return Ok(());
             }
         }
         Err(contended())
+    }
+
+    /// Takes one step towards agreement on a region. True if none was needed.
+    async fn reconcile(
+        &self,
+        name: &str,
+        ours: Option<&Versioned<RegionInfo>>,
+        theirs: Option<&Versioned<RegionInfo>>,
+    ) -> Result<bool> {
+        let key = format!("{REGIONS}{name}");
+        let here = Count::read(&self.local, name).await?;
+        let there = Count::read(&self.global, name).await?;
+        if here.get() == there.get() && ours.map(|ours| &ours.value) == theirs.map(|theirs| &theirs.value) {
+            return Ok(true);
+        }
+        // A count must go with the record that was written with it.
+        if self.local.get(&key).await?.as_ref() != ours || self.global.get(&key).await?.as_ref() != theirs {
+            return Ok(false);
+        }
+        let txn = match (ours, theirs) {
+            (Some(ours), _) if theirs.is_none() || here.get() > there.get() => {
+                let info = RegionInfo { retired: ours.value.retired, ..theirs.unwrap_or(ours).value.clone() };
+                let txn = self.global.txn().when_at(&key, theirs.map(|theirs| theirs.revision));
+                there.set(here.get(), txn.put(&key, &info))
+            }
+            (_, Some(theirs)) => {
+                let txn = self.local.txn().when_at(&key, ours.map(|ours| ours.revision));
+                here.set(there.get(), txn.put(&key, &theirs.value))
+            }
+            (_, None) => return Ok(true),
+        };
+        Ok(txn.commit().await.map(|_| false)?)
     }
 
     fn publish(&self) {

@@ -33,6 +33,7 @@ pub fn fully_replicated(world: &mut World, site: &Site) {
     });
 }
 
+/// Deletes a topic, and purges it from the trash.
 pub fn delete(world: &mut World, site: &Site, topic: &str) {
     world.demand("the topic is deleted", PATIENCE, |world| {
         match world.complete(site.client().admin().delete_topic(topic)) {
@@ -40,9 +41,15 @@ pub fn delete(world: &mut World, site: &Site, topic: &str) {
             _ => Ok(()),
         }
     });
+    world.demand("the topic is purged", PATIENCE, |world| {
+        match world.complete(site.client().admin().purge_topic(topic, None)) {
+            Err(error) if error.code() != ErrorCode::NOT_FOUND => Err(error.to_string()),
+            _ => Ok(()),
+        }
+    });
 }
 
-/// Once every topic is deleted, no record of a partition or a ledger is left, and no node holds an entry.
+/// Once every topic is purged, no record of a partition or a ledger is left, and no node holds an entry.
 pub fn nothing_left(world: &mut World) {
     world.demand("deleted topics leave nothing behind", PATIENCE, |world| {
         for store in world.regions.iter().map(|region| region.store.memory.clone()).collect::<Vec<_>>() {
@@ -79,4 +86,5 @@ const TOPIC_KEYS: &[&str] = &[
     "catalog/ids/",
     "catalog/subscriptions/",
     "catalog/chores/",
+    "catalog/trash/",
 ];

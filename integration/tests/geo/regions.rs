@@ -138,7 +138,7 @@ async fn a_region_that_was_down_catches_up_with_new_partitions_and_a_deleted_top
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_region_taken_off_a_topic_keeps_its_copy_until_the_topic_is_deleted() {
+async fn a_region_taken_off_a_topic_keeps_its_copy_until_the_topic_is_purged() {
     let instance = Instance::start(&["us", "eu", "ap"]).await;
     let (admin, before, after) = (instance.admin("us"), numbered("before", 10), numbered("after", 10));
     instance.send("eu", &before).await;
@@ -150,6 +150,7 @@ async fn a_region_taken_off_a_topic_keeps_its_copy_until_the_topic_is_deleted() 
     instance.expect("eu", &[&before]).await;
 
     admin.delete_topic(TOPIC).await.unwrap();
+    admin.purge_topic(TOPIC, None).await.unwrap();
     let erased =
         async || instance.admin("eu").cluster_status().await.ok().filter(|status| status.ledgers == 0);
     eventually("the copy was erased", erased).await;

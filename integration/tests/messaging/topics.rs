@@ -243,7 +243,7 @@ rule! {
         assert_eq!(ledgers(rig).await, 0);
     }
 
-    async fn deleting_a_topic_removes_its_ledgers_and_cursors(rig) {
+    async fn purging_a_deleted_topic_removes_its_ledgers_and_cursors(rig) {
         rig.create(8, |_| {}).await;
         rig.singly(0..16).await;
         let mut consumer = rig.consumer(Exclusive).open().await.unwrap();
@@ -252,6 +252,8 @@ rule! {
         rig.admin.delete_topic("t").await.unwrap();
         rig.fault().await;
         assert_eq!(code(within(consumer.receive()).await), Some(ErrorCode::NOT_FOUND));
+        assert!(ledgers(rig).await >= 16);
+        rig.admin.purge_topic("t", None).await.unwrap();
         eventually("its ledgers went", async || (ledgers(rig).await == 0).then_some(())).await;
 
         rig.batch(20..21).await;

@@ -79,6 +79,9 @@ async fn each_native_call_needs_its_right() {
             KEEPERS => admin.create_topic(t(), Some(0), Json::default());
             KEEPERS => admin.update_topic(t(), None, Json::default());
             KEEPERS => admin.delete_topic(t());
+            KEEPERS => admin.restore_topic(t(), None, None);
+            KEEPERS => admin.purge_topic(t(), None);
+            OWNERS => admin.restore_topic(t(), None, Some(name("public/other/t")));
             KEEPERS => admin.compact(place());
             KEEPERS => admin.unload(place());
             KEEPERS => admin.upload_schema(t(), schema());

@@ -110,6 +110,8 @@ impl Bench {
         let mut policies = Policies::default();
         (policies.replicas, policies.ack_quorum) = self.plan.quorum.unzip();
         policies.unacked_messages = Some(Limit::Unlimited);
+        // The next run needs the space.
+        policies.trash_ms = Some(Limit::Max(0));
         let here = self.connect(&self.url).await?.admin().cluster_status().await?;
         let there = self.connect(&self.consume_url).await?.admin().cluster_status().await?;
         let wanted =

@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
+use crate::admin::TrashCommand;
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
@@ -47,6 +48,8 @@ pub enum Command {
     Export(Export),
     /// Manage topics
     Topic(Group<TopicCommand>),
+    /// List, restore and purge deleted topics
+    Trash(Group<TrashCommand>),
     /// Manage subscriptions
     Subscription(Group<SubscriptionCommand>),
     /// Manage topics' schemas
@@ -91,6 +94,7 @@ impl Command {
             Self::Read(read) => read.run().await,
             Self::Export(export) => export.run().await,
             Self::Topic(Group { command, cx }) => command.run(cx).await,
+            Self::Trash(Group { command, cx }) => command.run(cx).await,
             Self::Subscription(Group { command, cx }) => command.run(cx).await,
             Self::Schema(Group { command, cx }) => command.run(cx).await,
             Self::Namespace(Group { command, cx }) => command.run(cx).await,

@@ -44,6 +44,7 @@ async fn another_brokers_change_is_cached_before_it_is_announced() {
     writer.create_subscription(&orders(), &name("audit"), Position::Latest, false).await.unwrap();
     hear(&mut feed, CatalogChange::Subscriptions(id)).await;
     writer.delete_topic(&orders()).await.unwrap();
+    writer.trash().purge(&all_named(orders())).await.unwrap();
     hear(&mut feed, CatalogChange::Topic(id)).await;
     hear(&mut feed, CatalogChange::Chores).await;
     assert_eq!(seen().await, None);

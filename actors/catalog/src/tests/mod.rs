@@ -2,8 +2,10 @@
 
 mod admin;
 mod caching;
+mod formats;
 mod schemas;
 mod subscriptions;
+mod trash;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use geminga_protocol::rpc::Tcp;
 use geminga_protocol::{ErrorCode, NamespaceName, Result, TopicName};
 use geminga_runtime::Env;
 
-use crate::{Catalog, ChoreKind, Scope};
+use crate::{Catalog, ChoreKind, Scope, Selection};
 
 /// One broker's catalog of region `us`, which follows nothing until it is run.
 fn broker(store: &MemoryStore, seed: u64) -> Catalog {
@@ -48,6 +50,11 @@ fn policies(set: impl FnOnce(&mut Policies)) -> Policies {
 fn refused<T: std::fmt::Debug>(result: Result<T>, code: ErrorCode, words: &str) {
     let error = result.unwrap_err();
     assert!(error.code() == code && error.to_string().contains(words), "{error:?}");
+}
+
+/// Every deleted topic of a name.
+fn all_named(topic: TopicName) -> Selection {
+    Selection { topic, id: None, orphans: true }
 }
 
 async fn chores(catalog: &Catalog) -> Vec<ChoreKind> {

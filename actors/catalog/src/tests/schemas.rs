@@ -111,6 +111,7 @@ async fn deleted_versions_stay_readable_until_their_topic_goes() {
 
     let old = catalog.topic(&orders()).await.unwrap().id;
     catalog.delete_topic(&orders()).await.unwrap();
+    catalog.trash().purge(&all_named(orders())).await.unwrap();
     for chore in catalog.chores(None).await.unwrap() {
         catalog.finish_chore(&chore).await.unwrap();
     }

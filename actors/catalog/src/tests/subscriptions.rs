@@ -51,6 +51,7 @@ async fn a_deleted_topic_takes_its_id_and_registrations_with_it() {
     assert_eq!(catalog.topic_by_id(old.id).await, Ok(None));
     refused(subscribe(&old, 300).await, ErrorCode::NOT_FOUND, "topic");
 
+    catalog.trash().purge(&all_named(orders())).await.unwrap();
     assert_eq!(chores(&catalog).await, [ChoreKind::TopicDeleted { id: old.id }]);
     catalog.finish_chore(&catalog.chores(None).await.unwrap()[0]).await.unwrap();
     assert_eq!(chores(&catalog).await, []);
@@ -95,6 +96,7 @@ async fn the_index_of_groups_follows_their_registrations_and_topics() {
     catalog.delete_topic(&orders()).await.unwrap();
     assert_eq!(catalog.group_topics(&public(), &groups[0]).await.unwrap(), topics[1..]);
     assert_eq!(catalog.groups(&public()).await.unwrap(), [groups[0].clone()].into());
+    catalog.trash().purge(&all_named(orders())).await.unwrap();
     catalog.finish_chore(&catalog.chores(None).await.unwrap()[0]).await.unwrap();
     catalog.delete_subscription(&topics[1].name, &groups[0]).await.unwrap();
     assert_eq!(catalog.0.local.metadata.list_keys("groups/", None, 1).await.unwrap().items, []);

@@ -6,12 +6,15 @@ use geminga_protocol::messaging::{PartitionRef, Position};
 use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::rpc::Json;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
-use geminga_protocol::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicName};
+use geminga_protocol::{
+    NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName,
+};
 use geminga_security::Action::{self, Consume, Describe, Monitor};
 use geminga_security::Resource;
 use tarpc::context::Context;
 
 use crate::caller::Caller;
+use crate::trash;
 
 pub(crate) struct Call<'a> {
     pub caller: &'a Caller,
@@ -202,6 +205,24 @@ impl Admin for Call<'_> {
 
     async fn delete_topic(self, _: Context, name: TopicName) -> Result<()> {
         self.caller.may(Action::Admin, &name).await?.catalog().delete_topic(&name).await
+    }
+
+    async fn list_trash(self, _: Context, after: Option<String>) -> Result<Json<TrashPage>> {
+        trash::list(self.caller, after).await.map(Json)
+    }
+
+    async fn restore_topic(
+        self,
+        _: Context,
+        name: TopicName,
+        id: Option<TopicId>,
+        new_name: Option<TopicName>,
+    ) -> Result<()> {
+        trash::restore(self.caller, name, id, new_name).await
+    }
+
+    async fn purge_topic(self, _: Context, name: TopicName, id: Option<TopicId>) -> Result<()> {
+        trash::purge(self.caller, name, id).await
     }
 
     async fn create_subscription(

@@ -3,6 +3,7 @@
 mod admin;
 mod caller;
 mod messaging;
+mod trash;
 
 use std::io;
 use std::sync::Arc;

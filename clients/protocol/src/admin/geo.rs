@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::TrashedTopic;
 use crate::{Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
@@ -18,6 +19,9 @@ pub struct GeoStatus {
     pub gaps: Vec<GapInfo>,
     /// What the figures leave out, and why. While there is any, the lag may be more than they say.
     pub unknown: Vec<String>,
+    /// Topics that were deleted while this region was out of touch. What it confirmed meanwhile is in its trash.
+    #[serde(default)]
+    pub trashed: Vec<TrashedTopic>,
 }
 
 impl GeoStatus {
@@ -30,6 +34,7 @@ impl GeoStatus {
             links: Vec::new(),
             gaps: Vec::new(),
             unknown: Vec::new(),
+            trashed: Vec::new(),
         }
     }
 

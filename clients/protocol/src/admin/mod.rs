@@ -6,6 +6,7 @@ mod geo;
 mod groups;
 mod health;
 mod reports;
+mod trash;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +15,14 @@ pub use groups::*;
 pub use health::*;
 pub use reports::*;
 pub use service::*;
+pub use trash::*;
 
 use crate::access::{Grants, Realm, Right};
 use crate::messaging::{PartitionRef, Position};
 use crate::policy::{Policies, PolicyChange};
 use crate::rpc::Json;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
-use crate::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicName};
+use crate::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName};
 
 #[allow(missing_docs)] // tarpc generates items that cannot be documented.
 mod service {
@@ -85,7 +87,7 @@ mod service {
         async fn describe_topic(name: TopicName) -> Result<Json<TopicInfo>>;
         /// Lists a namespace's topics.
         async fn list_topics(namespace: NamespaceName, after: Option<TopicName>) -> Result<Vec<TopicName>>;
-        /// Deletes a topic with its messages and subscriptions.
+        /// Deletes a topic. It goes to the trash with its messages and subscriptions, unless its trash time is 0.
         async fn delete_topic(name: TopicName) -> Result<()>;
 
         /// Registers a subscription. `Latest` is fixed on each partition when its owner next hears of the
@@ -155,6 +157,17 @@ mod service {
         async fn health_report() -> Result<Json<HealthReport>>;
         /// Serves another broker of the region, which cannot reach the metadata store.
         async fn list_brokers() -> Result<Json<BrokerList>>;
+
+        /// Lists the deleted topics that the region still has.
+        async fn list_trash(after: Option<String>) -> Result<Json<TrashPage>>;
+        /// Brings a deleted topic back in every region. With no `id` it is the one that was deleted last.
+        async fn restore_topic(
+            name: TopicName,
+            id: Option<TopicId>,
+            new_name: Option<TopicName>,
+        ) -> Result<()>;
+        /// Erases a deleted topic in every region. With no `id` it erases all of that name.
+        async fn purge_topic(name: TopicName, id: Option<TopicId>) -> Result<()>;
     }
 }
 

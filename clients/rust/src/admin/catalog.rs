@@ -161,7 +161,7 @@ impl Admin {
         self.list(|link, after| async move { link.list_topics(context(), name.clone(), after).await }).await
     }
 
-    /// Deletes a topic with its messages and subscriptions.
+    /// Deletes a topic in every region. For its trash time, [`Self::restore_topic`] can bring it back.
     pub async fn delete_topic(&self, topic: &str) -> Result<()> {
         let name: TopicName = topic.parse()?;
         self.write(Repeat::Unsafe, call!(delete_topic(name))).await

@@ -24,11 +24,13 @@ mod partitions;
 mod reports;
 mod rights;
 mod schemas;
+mod trash;
 
 use std::sync::Arc;
 
 pub use geminga_protocol::access::{Grants, Right};
 use geminga_protocol::admin::AdminClient;
+pub use geminga_protocol::admin::TrashedTopic;
 pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,

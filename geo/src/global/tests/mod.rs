@@ -1,16 +1,20 @@
 //! Regions over stores in memory, with faults.
 
+mod joining;
 mod outages;
+mod restores;
 mod schemas;
 mod sharing;
 mod storms;
+mod trash;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_catalog::{Catalog, ChoreKind, Topic};
+use geminga_catalog::{Catalog, ChoreKind, Selection, Topic};
 use geminga_metadata::{MemoryStore, Metadata, Reach};
-use geminga_protocol::policy::{EffectivePolicies, Policies};
+use geminga_protocol::access::{Realm, Right};
+use geminga_protocol::policy::{EffectivePolicies, Limit, Policies};
 use geminga_protocol::rpc::Tcp;
 use geminga_protocol::{ErrorCode, NamespaceName, TopicId, TopicName};
 use geminga_runtime::Env;
@@ -77,6 +81,29 @@ impl Node {
         topics
     }
 
+    /// The ids of the topics in its trash, in order.
+    async fn trashed(&self) -> Vec<TopicId> {
+        let page = self.catalog.trash().bin().page(None).await.unwrap();
+        let mut ids: Vec<_> = page.items.iter().map(|(_, entry)| entry.value.id).collect();
+        ids.sort();
+        ids
+    }
+
+    /// The policies in force on a topic, from the region's store.
+    async fn in_force(&self, topic: &str) -> EffectivePolicies {
+        self.catalog.topic_fresh(&name(topic)).await.unwrap().policies
+    }
+
+    async fn set(&self, set: impl FnOnce(&mut Policies)) {
+        self.catalog.update_namespace(&NamespaceName::public_default(), &policies(set).into()).await.unwrap();
+    }
+
+    /// The roles that have rights in `public/default`.
+    async fn roles(&self) -> Vec<String> {
+        self.catalog.grants(&public()).await.unwrap().keys().map(ToString::to_string).collect()
+    }
+
+    /// The ids of the topics that are being erased.
     async fn buried(&self) -> Vec<TopicId> {
         let chores = self.catalog.chores(None).await.unwrap();
         chores
@@ -101,6 +128,25 @@ async fn instance() -> (MemoryStore, Node, Node) {
 fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
 }
+
+fn public() -> Realm {
+    Realm::Namespace(NamespaceName::public_default())
+}
+
+async fn grant(catalog: &Catalog, role: &str) {
+    catalog.change_rights(&public(), &name(role), &[Right::Consume], &[]).await.unwrap();
+}
+
+async fn revoke(catalog: &Catalog, role: &str) {
+    catalog.change_rights(&public(), &name(role), &[], Right::ALL).await.unwrap();
+}
+
+/// Every deleted topic of a name.
+fn all_named(topic: &str) -> Selection {
+    Selection { topic: name(topic), id: None, orphans: true }
+}
+
+const HOUR: Limit = Limit::Max(3_600_000);
 
 fn orders() -> TopicName {
     name("orders")

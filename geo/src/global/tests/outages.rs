@@ -66,11 +66,11 @@ async fn two_provisional_topics_of_one_name_merge_and_keep_their_data() {
         let merged =
             |topic: &Topic| (topic.id, topic.incarnation, topic.partitions) == (before.id, Some(small.id), 4);
         until(async || merged(&node.topics().await[0])).await;
-        assert_eq!(node.buried().await, []);
+        assert_eq!(node.trashed().await, []);
     }
 
     us.catalog.delete_topic(&orders()).await.unwrap();
-    until(async || eu.buried().await == [large.id]).await;
+    until(async || eu.trashed().await == [large.id]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +87,7 @@ async fn no_tombstone_erases_a_provisional_topic() {
     until(async || eu.topics().await[0].incarnation.is_some()).await;
     let (here, there) = (eu.topics().await.remove(0), us.catalog.topic(&orders()).await.unwrap());
     assert_eq!((here.id, here.incarnation), (provisional.id, there.incarnation));
-    assert_eq!(eu.buried().await, []);
+    assert_eq!(eu.trashed().await, []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -108,7 +108,8 @@ async fn a_region_that_was_away_catches_up_on_deletions_and_new_lives() {
     let new = us.catalog.topic_or_create(&remade).await.unwrap();
 
     eu.reconnect();
-    until(async || eu.buried().await == old_ids).await;
+    until(async || eu.trashed().await == old_ids).await;
+    eu.global.sync().await.unwrap();
     assert_eq!(eu.topics().await, [new]);
     for node in [&us, &eu] {
         assert_eq!(
@@ -130,7 +131,7 @@ async fn a_lost_global_store_is_refilled_and_erases_nothing() {
     let us = Node::start("us", &local, &empty, 3).await;
     let ap = Node::start("ap", &MemoryStore::new(), &empty, 4).await;
     assert_eq!([us.topics().await, ap.topics().await], [before.clone(), before]);
-    assert_eq!(us.buried().await, []);
+    assert_eq!(us.trashed().await, []);
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,7 +32,7 @@ async fn a_change_is_read_back_at_once_and_reaches_the_other_region() {
 
     us.catalog.delete_topic(&orders()).await.unwrap();
     assert_eq!(us.catalog.topic(&orders()).await.unwrap_err().code(), ErrorCode::NOT_FOUND);
-    until(async || eu.buried().await == [id]).await;
+    until(async || eu.trashed().await == [id]).await;
 }
 
 #[tokio::test(start_paused = true)]

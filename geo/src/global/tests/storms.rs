@@ -10,7 +10,7 @@ use super::*;
 
 const SEEDS: u64 = 12;
 
-/// Uses `kept-*` and `churn-*` topics and deletes only the latter. Returns the kept ones as it saw them.
+/// Uses `kept-*` and `churn-*` topics and deletes and restores only the latter. Returns the kept ones as it saw them.
 async fn work(node: &Node, rng: &Rng) -> Vec<Topic> {
     let (delay_max, late_max) = (Duration::from_millis(40), Duration::from_millis(500));
     let faults = Faults { delay_max, lost_reply_percent: 2, late_percent: 10, late_max, ..Faults::default() };
@@ -21,10 +21,11 @@ async fn work(node: &Node, rng: &Rng) -> Vec<Topic> {
             [Reach::Connected, Reach::Connected, Reach::Refused, Reach::CutOff][rng.below(4) as usize];
         node.uplink.set_faults(Faults { reach, ..faults });
         let churn = name(&format!("churn-{}", rng.below(2)));
-        match rng.below(4) {
+        match rng.below(5) {
             0 => kept.extend(node.catalog.topic_or_create(&name(&format!("kept-{}", rng.below(6)))).await),
             1 => drop(node.catalog.topic_or_create(&churn).await),
             2 => drop(node.catalog.delete_topic(&churn).await),
+            3 => drop(node.catalog.trash().restore(&all_named(churn.as_str()), None).await),
             _ => {
                 let change =
                     policies(|set| set.auto_create_partitions = Some(1 + rng.below(8) as u32)).into();
@@ -69,10 +70,10 @@ async fn regions_converge_and_lose_no_topic_that_nobody_deleted() {
                     "seed {seed}: {before:?}"
                 );
             }
-            let (topics, buried) = (node.topics().await, BTreeSet::from_iter(node.buried().await));
+            let (topics, buried) = (node.topics().await, BTreeSet::from_iter(node.trashed().await));
             assert!(
                 topics.iter().all(|topic| !buried.contains(&topic.id)),
-                "seed {seed}: a buried id is alive"
+                "seed {seed}: a deleted id is alive"
             );
             merges += topics.iter().filter(|topic| topic.incarnation != Some(topic.id)).count();
         }

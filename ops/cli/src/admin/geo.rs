@@ -30,7 +30,7 @@ pub enum GeoCommand {
         #[arg(value_name = "SIZE", value_parser = limit(size))]
         rate: Limit,
     },
-    /// Stop replicating a topic with a region. Its copy stays: `topic delete` erases a topic everywhere
+    /// Stop replicating a topic with a region. Its copy stays: `topic delete` deletes a topic everywhere
     RemoveRegion { topic: TopicName, region: Region },
 }
 
@@ -134,6 +134,7 @@ fn describe(status: &GeoStatus) -> String {
         table(["LINK TO", "STATE", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "LIMIT", "STUCK"], links),
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),
+        super::trash::heard_late(&status.trashed),
         status.unknown.iter().map(|what| format!("Not counted: {}\n", printable(what))).collect(),
     ]
     .concat()

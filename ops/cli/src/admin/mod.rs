@@ -9,6 +9,7 @@ mod schema;
 mod subscription;
 mod tenant;
 mod topic;
+mod trash;
 
 use anyhow::Result;
 use geminga_client::admin::Admin;
@@ -21,6 +22,7 @@ pub use schema::SchemaCommand;
 pub use subscription::SubscriptionCommand;
 pub use tenant::{NamespaceCommand, TenantCommand};
 pub use topic::TopicCommand;
+pub use trash::TrashCommand;
 
 use crate::connect::Connection;
 use crate::terminal::{note, report, table};

@@ -50,7 +50,7 @@ pub enum TopicCommand {
     },
     /// Build a view that holds the latest value of each key, for --compacted readers
     Compact { topic: TopicName },
-    /// Delete a topic with its messages and subscriptions, in every region
+    /// Delete a topic in every region. `trash restore` can bring it back for its --trash-time, 24h by default
     Delete { topic: TopicName },
 }
 

@@ -1,0 +1,151 @@
+//! The stored records of how configuration came to be, and of what was deleted. All are JSON.
+//!
+//! | Key | Record | Store |
+//! |---|---|---|
+//! | `deletions/<topic's key>\t<incarnation>` | [`Deletion`] | the global one, and each region's copy |
+//! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
+//! | `trash/<topic's key>\t<id>` | [`Trashed`] | a region's |
+
+use std::collections::BTreeSet;
+
+use geminga_metadata::Record;
+use geminga_protocol::policy::{Limit, Policies};
+use geminga_protocol::{Region, Timestamp, TopicId, TopicName};
+use serde::{Deserialize, Serialize};
+
+use crate::Definition;
+
+/// The latest edits of a definition's settings, by which two copies of it tell which is the newer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ancestry {
+    /// For a tenant or a namespace, a random number that is new each time that the name is created. It is 0
+    /// for the built-in ones, and for those that version 0.1 made.
+    pub incarnation: u64,
+    /// The id of the first edit. There are several once unrelated copies were merged.
+    pub(crate) roots: BTreeSet<u64>,
+    /// The highest number among the edits that are no longer listed.
+    pub(crate) forgotten: u64,
+    /// Oldest first.
+    pub(crate) edits: Vec<Edit>,
+}
+
+/// One change of a definition's settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Edit {
+    /// Above that of every edit that it follows.
+    pub number: u64,
+    /// Random, since a store that is restored gives the same numbers out again.
+    pub id: u64,
+    /// Of the settings after it, as version 0.1 sees them.
+    pub digest: u32,
+    /// The names of the settings that it changed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub changed: BTreeSet<String>,
+    /// Whether a merge made it, and no operator.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merged: bool,
+}
+
+/// One incarnation of a topic, with the name that it had.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Incarnation {
+    /// The name.
+    pub topic: TopicName,
+    /// What all regions know it by.
+    pub id: TopicId,
+}
+
+/// Says that one incarnation of a topic is over. It never comes back: restoring it makes another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Deletion {
+    /// What became of its data.
+    pub fate: Fate,
+    /// How long each region keeps it in the trash. `None` is for good.
+    pub trash_ms: Option<u64>,
+    /// When it was deleted, if that is known. Nothing is erased by it.
+    pub at: Option<Timestamp>,
+    /// The region that was asked to delete it, if that is known.
+    pub region: Option<Region>,
+}
+
+impl Record for Deletion {
+    const KIND: &'static str = "deletion";
+}
+
+/// Of two that differ, the later one here holds. Only copies of the global store that ran side by side can
+/// both purge and restore a topic, and it is then kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// Each region keeps it for the trash time.
+    Trashed,
+    /// Each region erases it at once.
+    Purged,
+    /// It lives on as another incarnation.
+    Restored(Incarnation),
+}
+
+/// The last deletion of a name. It stays if the name is used again.
+///
+/// That of a topic is there for regions that run version 0.1, which know no [`Deletion`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tombstone {
+    /// For a topic, the incarnation that was deleted.
+    pub incarnation: Option<TopicId>,
+    /// For a topic, whether a [`Deletion`] was written with this. Version 0.1 wrote none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recorded: bool,
+    /// For a tenant or a namespace, what was deleted. Version 0.1 did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last: Option<Definition>,
+}
+
+impl Record for Tombstone {
+    const KIND: &'static str = "tombstone";
+}
+
+/// A deleted topic whose data this region still has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trashed {
+    /// Its name.
+    pub topic: TopicName,
+    /// What this region keeps its data under.
+    pub id: TopicId,
+    /// What all regions knew it by.
+    pub incarnation: TopicId,
+    /// As it was last.
+    pub definition: Definition,
+    /// The policies that it had from its tenant and its namespace.
+    pub inherited: Policies,
+    /// The [`Ancestry::incarnation`] of its tenant, and that of its namespace.
+    pub parents: [u64; 2],
+    /// How long it is kept.
+    pub trash_ms: Limit,
+    /// When it came into this region's trash.
+    pub at: Timestamp,
+    /// The region that was asked to delete it, if that is known.
+    pub region: Option<Region>,
+    /// Whether this region heard of the deletion late, and so may have confirmed messages after it.
+    pub late: bool,
+    /// The catalog's version when it came in, which orders the trash whatever the clocks say.
+    pub order: u64,
+    /// When a broker whose clock was not in doubt first saw it here.
+    pub seen: Option<Timestamp>,
+    /// What it takes up, once that has been measured.
+    pub size: Option<TrashedSize>,
+}
+
+impl Record for Trashed {
+    const KIND: &'static str = "trashed topic";
+}
+
+/// What a topic in the trash takes up, in one copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrashedSize {
+    /// Its ledgers, of data and of state.
+    pub ledgers: u64,
+    /// The bytes of its messages.
+    pub bytes: u64,
+}

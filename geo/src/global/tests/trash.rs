@@ -1,0 +1,104 @@
+//! Restoring and purging, in every region.
+
+use geminga_protocol::schema::{Schema, SchemaKind};
+
+use super::*;
+
+/// An instance whose regions both have `orders`, with a schema. Returns its id.
+async fn with_orders() -> (MemoryStore, Node, Node, TopicId) {
+    let (global, us, eu) = instance().await;
+    us.catalog.create_topic(&orders(), Some(2), policies(|set| set.ttl_ms = Some(HOUR))).await.unwrap();
+    us.catalog.upload_schema(&orders(), &SchemaKind::String.into()).await.unwrap();
+    eu.global.sync().await.unwrap();
+    let id = eu.catalog.topic(&orders()).await.unwrap().id;
+    (global, us, eu, id)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_was_away_gives_its_data_to_the_topic_whatever_it_is_called_by_now() {
+    let (global, us, eu, id) = with_orders().await;
+    eu.cut_off().await;
+    for (from, to) in [("orders", "b"), ("b", "a")] {
+        us.catalog.delete_topic(&name(from)).await.unwrap();
+        us.catalog.trash().restore(&all_named(from), Some(&name(to))).await.unwrap();
+    }
+    us.catalog.topic_or_create(&orders()).await.unwrap();
+    let topics = us.topics().await;
+    assert_eq!((topics[0].id, topics[0].policies.ttl_ms), (id, HOUR));
+
+    eu.reconnect();
+    until(async || eu.topics().await == topics).await;
+    let ap = Node::start("ap", &MemoryStore::new(), &global, 3).await;
+    for node in [&us, &eu, &ap] {
+        assert_eq!(
+            node.catalog.schema(&name("a"), None).await.unwrap().schema,
+            Schema::from(SchemaKind::String)
+        );
+        assert_eq!((node.trashed().await, node.buried().await), (vec![], vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_reaches_a_region_that_was_away_even_through_a_lost_global_store() {
+    let (global, us, eu, id) = with_orders().await;
+    eu.cut_off().await;
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    us.catalog.trash().restore(&all_named("orders"), Some(&name("b"))).await.unwrap();
+    us.catalog.delete_topic(&name("b")).await.unwrap();
+    us.catalog.trash().purge(&all_named("b")).await.unwrap();
+    assert_eq!(us.buried().await, [id]);
+    global.restore(&MemoryStore::new().snapshot());
+    us.global.sync().await.unwrap();
+
+    eu.reconnect();
+    until(async || eu.buried().await == [id]).await;
+    assert_eq!((eu.trashed().await, eu.topics().await), (vec![], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_reaches_a_region_that_still_has_what_this_one_has_erased() {
+    let (_, us, eu, id) = with_orders().await;
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    let bin = us.catalog.trash().bin();
+    bin.erase(&bin.of_name(&orders()).await.unwrap()[0], "a disk is full").await.unwrap();
+    until(async || eu.trashed().await == [id]).await;
+    us.catalog.trash().purge(&all_named("orders")).await.unwrap();
+    until(async || eu.buried().await == [id]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_global_store_does_not_delete_a_restored_topic_again() {
+    let (global, us, eu, id) = with_orders().await;
+    let live = global.snapshot();
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    let deleted = global.snapshot();
+    eu.catalog.trash().restore(&all_named("orders"), None).await.unwrap();
+    for backup in [deleted, live] {
+        global.restore(&backup);
+        for node in [&us, &eu, &us] {
+            node.global.sync().await.unwrap();
+        }
+        assert_eq!(us.topics().await, eu.topics().await);
+        assert_eq!((us.topics().await[0].id, us.trashed().await), (id, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_brings_a_deleted_namespace_and_tenant_back_everywhere_with_their_rights() {
+    let (_, us, eu, id) = with_orders().await;
+    grant(&us.catalog, "billing").await;
+    us.set(|set| set.retention_ms = Some(Limit::Unlimited)).await;
+    let before = us.in_force("orders").await;
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    us.catalog.delete_namespace(&NamespaceName::public_default()).await.unwrap();
+    us.catalog.delete_tenant(&name("public")).await.unwrap();
+    until(async || eu.catalog.list_tenants(None).await.unwrap().is_empty()).await;
+
+    eu.catalog.trash().restore(&all_named("orders"), None).await.unwrap();
+    for node in [&us, &eu] {
+        node.global.sync().await.unwrap();
+        let topic = node.topics().await.remove(0);
+        assert_eq!((topic.id, &topic.policies), (id, &before));
+        assert_eq!(node.roles().await, ["billing"]);
+    }
+}
