@@ -5,7 +5,7 @@ use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::{NamespaceName, Region, Result, TenantName, TopicId, TopicName};
 
 use crate::catalog::Read;
-use crate::{Catalog, Definition, Scope, Shape, rules};
+use crate::{Catalog, Definition, Scope, Shape, quorum, rules};
 
 impl Catalog {
     /// Creates a tenant. `None` allows it in every region.
@@ -175,7 +175,8 @@ impl Catalog {
         Definition { policies, topic: Some(shape), ..Definition::default() }
     }
 
-    async fn create(&self, scope: Scope, definition: Definition) -> Result<()> {
+    async fn create(&self, scope: Scope, mut definition: Definition) -> Result<()> {
+        definition.quorum_is_chosen = definition.policies.ack_quorum.is_some();
         self.change(&scope, |old| {
             if old.is_some() { Err(scope.already_exists()) } else { Ok(Some(definition.clone())) }
         })
@@ -191,6 +192,7 @@ impl Catalog {
         let decide = |old: Option<&Definition>| {
             let mut definition = old.cloned().ok_or_else(|| scope.not_found())?;
             definition.policies.apply(change)?;
+            quorum::note_choice(&mut definition, change);
             edit(&mut definition);
             Ok(Some(definition))
         };

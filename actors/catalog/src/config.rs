@@ -24,6 +24,9 @@ pub(crate) const IDS: &str = "ids/";
 pub struct Definition {
     /// The policies set at this level.
     pub policies: Policies,
+    /// Whether a request set this level's `ack_quorum` for its present replicas, so that it may be below a majority.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quorum_is_chosen: bool,
     /// For a tenant, the regions that it may use. `None` allows all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_regions: Option<Vec<Region>>,

@@ -16,6 +16,7 @@ mod grants;
 mod groups;
 mod lives;
 pub mod pulsar;
+mod quorum;
 mod rules;
 mod schemas;
 mod scope;

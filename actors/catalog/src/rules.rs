@@ -4,7 +4,7 @@ use geminga_protocol::limits::PARTITIONS_MAX;
 use geminga_protocol::policy::{EffectivePolicies, Policies};
 use geminga_protocol::{Error, Region, Result};
 
-use crate::{Definition, Scope};
+use crate::{Definition, Scope, quorum};
 
 /// With the longest names, this many still fit in one record.
 const ROLES_MAX: usize = 1000;
@@ -12,14 +12,14 @@ const ROLES_MAX: usize = 1000;
 /// The policies in force below a line of definitions, tenant first.
 ///
 /// A level above can change after the levels below were checked, and defaults differ between regions, so the
-/// quorum is capped and forbidden regions are left out here.
+/// quorum is worked out and forbidden regions are left out here.
 pub(crate) fn effective<'a>(
     defaults: &EffectivePolicies,
     lineage: impl IntoIterator<Item = &'a Definition> + Clone,
 ) -> EffectivePolicies {
     let mut policies =
         lineage.clone().into_iter().fold(defaults.clone(), |above, level| above.with(&level.policies));
-    policies.ack_quorum = policies.ack_quorum.min(policies.replicas);
+    policies.ack_quorum = quorum::in_force(&policies, lineage.clone());
     for allowed in lineage.into_iter().filter_map(|level| level.allowed_regions.as_ref()) {
         policies.regions.retain(|region| allowed.contains(region));
     }
@@ -79,6 +79,12 @@ pub(crate) fn check(
     if let Some(quorum) = now.ack_quorum.filter(|quorum| quorum_changed && *quorum > replicas) {
         return refuse(format!(
             "ack_quorum {quorum} is above replicas {replicas}: lower one or raise the other"
+        ));
+    }
+    let floor_changed = was.is_none_or(|was| was.min_ack_quorum != now.min_ack_quorum);
+    if let Some(floor) = now.min_ack_quorum.filter(|floor| floor_changed && *floor > replicas) {
+        return refuse(format!(
+            "min_ack_quorum {floor} is above replicas {replicas}: lower one or raise the other"
         ));
     }
     if let Some(allowed) = &above.first().unwrap_or(new).allowed_regions

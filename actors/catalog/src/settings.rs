@@ -66,7 +66,11 @@ impl Settings {
     pub fn store_in(&self, definition: &mut Definition) {
         let roles = self.0.iter().filter_map(|(name, rights)| Some((name.strip_prefix(Self::ROLE)?, rights)));
         let policies = self.0.iter().filter(|(name, _)| Self::is_policy(name));
+        let copies = (definition.policies.replicas, definition.policies.ack_quorum);
         definition.policies = typed(policies.map(|(name, value)| (name.as_str(), value.clone())).collect());
+        // A quorum that comes about by a merge was chosen by nobody, so it is at least a majority.
+        definition.quorum_is_chosen &=
+            copies == (definition.policies.replicas, definition.policies.ack_quorum);
         definition.grants = typed(roles.map(|(role, rights)| (role, rights.clone())).collect());
         definition.allowed_regions = self.get(Self::ALLOWED_REGIONS).cloned().map(typed);
     }

@@ -135,7 +135,7 @@ class Admin(Case):
         self.assertEqual(
             report("topic", "describe", self.topic)["policies"],
             {
-                "ack_quorum": 1,
+                "min_ack_quorum": 1,
                 "retention_ms": "unlimited",
                 "retention_bytes": 1000000,
                 "ledger_bytes": 2000,

@@ -30,10 +30,13 @@ class Cluster(WireCase):
 
     def test_a_broker_is_killed(self):
         self.topic = "killed"
-        made = self.admin().create_topics([NewTopic(self.topic, 4, 3, config={"min.insync.replicas": "2"})])
+        made = self.admin().create_topics([NewTopic(self.topic, 4, 3, config={"min.insync.replicas": "1"})])
         made[self.topic].result(PATIENCE_S)
         leaders, survivor = self.leaders(), "{}:{}".format(*self.broker.socket.getpeername())
-        owners = [it["owner"] for it in report("topic", "describe", self.topic)["partition_details"]]
+        partitions = report("topic", "describe", self.topic)["partition_details"]
+        # Kafka's default for the floor must not make one disk enough for `acks=all`.
+        self.assertEqual({it["ledgers"][0]["copies"]["ack_quorum"] for it in partitions}, {2})
+        owners = [it["owner"] for it in partitions]
         self.assertEqual((len(set(leaders)), len(set(zip(leaders, owners, strict=True)))), (2, 2))
 
         # A batch that the doomed broker stores, and that its producer will send again.

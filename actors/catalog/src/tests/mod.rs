@@ -3,6 +3,7 @@
 mod admin;
 mod caching;
 mod formats;
+mod quorum;
 mod schemas;
 mod subscriptions;
 mod trash;

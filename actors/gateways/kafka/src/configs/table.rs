@@ -43,11 +43,12 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "min.insync.replicas",
         on_broker: "min.insync.replicas",
-        policies: &["ack_quorum"],
-        show: |all| all.ack_quorum.to_string(),
+        policies: &["min_ack_quorum"],
+        // Tools compare what they read with what they set, so a floor is shown as it was given.
+        show: |all| if all.min_ack_quorum > 0 { all.min_ack_quorum } else { all.ack_quorum }.to_string(),
         set: Some(|set, text| {
             let count = positive(text)?.try_into().map_err(|_| "at most 255")?;
-            set.ack_quorum = Some(count);
+            set.min_ack_quorum = Some(count);
             Ok(())
         }),
     },
