@@ -33,6 +33,8 @@ pub(crate) enum BrokerMsg {
     MembersChanged,
     SessionChanged(SessionStatus),
     CatalogChanged(CatalogChange),
+    /// The metadata store is not the one that the partitions were loaded from.
+    StoreRefused,
     /// Answers once every partition has been handed over.
     Drain(Reply<()>),
 }
@@ -73,6 +75,17 @@ impl BrokerActor {
                 });
             }
         });
+
+        if let Some(gate) = shared.metadata.gate() {
+            let (mut refusals, address) = (gate.watch(), cx.address().clone());
+            cx.spawn(async move {
+                while refusals.changed().await.is_ok() {
+                    if refusals.borrow().is_some() {
+                        address.send(BrokerMsg::StoreRefused);
+                    }
+                }
+            });
+        }
 
         let (for_janitor, broker) = (shared.clone(), cx.address().clone());
         let janitor =
@@ -155,6 +168,8 @@ impl Actor for BrokerActor {
                 self.partitions.range(keys).for_each(|(_, partition)| partition.send(PartitionMsg::Refresh));
             }
             BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Refresh),
+            // If the store is recovered, the revisions that guard their writes will mean something else.
+            BrokerMsg::StoreRefused => self.partitions.values().for_each(Address::stop),
             BrokerMsg::Drain(reply) => {
                 self.drained.push(reply);
                 self.brokers_changed();

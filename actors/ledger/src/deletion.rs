@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, StreamExt};
+use geminga_metadata::Metadata;
 use geminga_runtime::Backoff;
 use geminga_storage::{LedgerId, NodeId};
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,15 @@ pub(crate) async fn announce(shared: &Shared) {
         };
         notes_due |= timeout(wait, nodes_changed).await.unwrap_or(true);
     }
+}
+
+/// The deleted ledgers that some node has yet to hear of.
+pub(crate) async fn undelivered(metadata: &Metadata) -> Result<BTreeSet<LedgerId>, LedgerError> {
+    // In this order, one that moves from a record to a note meanwhile is not missed.
+    let records = metadata.list_all::<Holders>(DELETIONS).await?;
+    let notes = metadata.list_all::<Note>(NOTES).await?;
+    let noted = notes.into_iter().flat_map(|(_, note)| note.value.0);
+    Ok(records.iter().filter_map(|(key, _)| id_of(key)).chain(noted).collect())
 }
 
 /// Clears every deletion record, and says whether that left a note.

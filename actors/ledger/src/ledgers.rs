@@ -9,13 +9,14 @@ use geminga_metadata::{Condition, Metadata, Txn};
 use geminga_protocol::admin::ReplicaInfo;
 use geminga_runtime::Env;
 use geminga_storage::{LedgerId, NodeRecord, StorageNode};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 
 use crate::directory::Directory;
 use crate::health::HealthCheck;
+use crate::ids::Ids;
 use crate::record::Record;
 use crate::records::Records;
-use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, census, report, takeover};
+use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, census, report, takeover, vouch};
 
 /// Gets a node's record and the client that would be used for it, and returns the one to use.
 pub type Connector = Arc<dyn Fn(&NodeRecord, Arc<dyn StorageNode>) -> Arc<dyn StorageNode> + Send + Sync>;
@@ -59,12 +60,19 @@ pub struct OpenLedger {
     pub(crate) id: LedgerId,
     pub(crate) record: Record,
     pub(crate) guard: Condition,
+    pub(crate) description: Box<[u8]>,
 }
 
 impl OpenLedger {
     /// Its id.
     pub fn id(&self) -> LedgerId {
         self.id
+    }
+
+    /// Has these bytes stored with its first entry, for [`crate::Found::description`].
+    #[must_use]
+    pub fn described(self, description: Vec<u8>) -> Self {
+        Self { description: description.into(), ..self }
     }
 
     /// What its copies were chosen by, for [`Ledgers::is_outdated`].
@@ -96,6 +104,9 @@ pub(crate) struct Shared {
     pub lag_bytes: AtomicU64,
     pub health: HealthCheck,
     pub census_wanted: Notify,
+    ids: Ids,
+    /// Set once the storage nodes have been asked whether the metadata store is current.
+    pub vouched: OnceCell<()>,
 }
 
 impl Ledgers {
@@ -106,6 +117,8 @@ impl Ledgers {
             records: Records::new(metadata),
             directory,
             config,
+            ids: Ids::new(&env.rng),
+            vouched: OnceCell::new(),
             env,
             lag_bytes: 0.into(),
             health: HealthCheck::default(),
@@ -115,7 +128,7 @@ impl Ledgers {
 
     /// Makes a ledger's record and whatever `link` adds, in one transaction under `guard`.
     ///
-    /// Ids rise across the whole region. An error means that nothing was written: if the store goes away
+    /// Ids are random. An error means that nothing was written: if the store goes away
     /// with the transaction on its way, this waits for it. A condition of `link`'s that fails is `Fenced`.
     pub async fn create(
         &self,
@@ -129,6 +142,7 @@ impl Ledgers {
                 "an ack quorum of {ack_quorum} does not fit {replicas} replicas: set it from 1 to the replicas"
             )));
         }
+        vouch::require_current_store(&self.0).await?;
         let directory = &self.0.directory;
         let place = || directory.roster(|roster| roster.plan(&spec));
         let record = match (!directory.has_unasked()).then(place) {
@@ -136,11 +150,17 @@ impl Ledgers {
             Some(Ok(record)) if record.wanted_replicas.is_none() => record,
             _ => directory.survey().await.and_then(|()| place())?,
         };
-        let (id, record) = self.0.records.create(record, &guard, link).await?;
+        let id = self.0.ids.next();
+        self.0.records.create(id, &record, &guard, link).await?;
         if record.wanted_replicas.is_some() {
             census::note_fewer_copies(&self.0);
         }
-        Ok(OpenLedger { id, record, guard })
+        Ok(OpenLedger { id, record, guard, description: Box::default() })
+    }
+
+    /// Fails if a storage node has seen a later state of the metadata store, which is then refused.
+    pub async fn check_store(&self) -> Result<(), LedgerError> {
+        vouch::require_current_store(&self.0).await
     }
 
     /// Fences a ledger's writer, finds its end and closes it. Returns how many entries it has.
@@ -148,6 +168,7 @@ impl Ledgers {
     /// A closed ledger costs one read. With too little evidence this fails as `Unavailable`, and never
     /// truncates.
     pub async fn recover(&self, id: LedgerId, guard: Condition) -> Result<u64, LedgerError> {
+        vouch::require_current_store(&self.0).await?;
         takeover::recover(&self.0, id, Some(&guard)).await
     }
 
@@ -156,6 +177,7 @@ impl Ledgers {
     /// Its storage nodes are told soon after, and those that are down when they return. Like
     /// [`Ledgers::create`], this does not return while its transaction is in doubt.
     pub async fn delete(&self, id: LedgerId, guard: Option<Condition>, also: Txn) -> Result<(), LedgerError> {
+        vouch::require_current_store(&self.0).await?;
         self.0.records.delete(id, also.when_all(guard)).await
     }
 

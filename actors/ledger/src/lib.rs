@@ -8,7 +8,9 @@ mod census;
 mod deletion;
 mod directory;
 mod error;
+mod format;
 mod health;
+mod ids;
 mod ledgers;
 #[cfg(test)]
 mod model;
@@ -21,7 +23,9 @@ mod recovery;
 mod repair;
 mod report;
 mod roster;
+mod salvage;
 mod takeover;
+mod vouch;
 mod writer;
 
 pub use actor::{Ledger, LedgerEvent, LedgerHandle, LedgerMsg};
@@ -31,3 +35,5 @@ pub use ledgers::{Connector, LedgerConfig, Ledgers, OpenLedger, Placement};
 pub use record::{LedgerClass, LedgerSpec};
 pub use repair::{Repairer, RepairerMsg};
 pub use report::StorageStatus;
+pub use salvage::{Found, Salvage};
+pub use vouch::assigned_to;

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use geminga_storage::{
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::directory::{Directory, RETRY};
+use crate::format::Preface;
 use crate::record::Record;
 use crate::{LedgerError, Ledgers};
 
@@ -68,7 +70,10 @@ impl Source {
         loop {
             let nodes = self.order(record.as_deref(), first);
             let error = match fetch(&self.ledgers.0.directory, &nodes, read).await {
-                Ok((node, entries)) => {
+                Ok((node, mut entries)) => {
+                    if first == 0 {
+                        Preface::detach(id, &mut entries[0])?;
+                    }
                     if record.is_none() || node != nodes[0] {
                         *self.stand_in.lock() = Some((node, Instant::now()));
                     }
@@ -135,6 +140,8 @@ impl Source {
 }
 
 /// Asks the nodes in turn, moving on when one fails or is slow. `Damaged` means that all of them answered.
+///
+/// The run is never empty, and is as the nodes store it: entry 0 has the ledger's preface.
 pub(crate) async fn fetch(
     directory: &Directory,
     nodes: &[NodeId],
@@ -166,4 +173,20 @@ pub(crate) async fn fetch(
             "no storage node has a good copy of {what}: restore one's data directory from a backup"
         )),
     })
+}
+
+/// Whether any of these nodes has recorded a ledger's deletion. If none has, all must answer.
+pub(crate) async fn is_deleted_on(
+    directory: &Directory,
+    nodes: &[NodeId],
+    ledger: LedgerId,
+) -> Result<bool, LedgerError> {
+    // No ledger has this entry, so the answer needs no disk.
+    let read = Read { ledger, first: EntryId::MAX, last: EntryId::MAX, bytes_max: 0, fence: false };
+    let answers = join_all(nodes.iter().map(|node| directory.call(*node, |from| from.read(read)))).await;
+    if answers.iter().any(|answer| matches!(answer, Err(StorageError::Deleted(_)))) {
+        return Ok(true);
+    }
+    let silence = answers.into_iter().find_map(Result::err);
+    silence.map_or(Ok(false), |error| Err(LedgerError::Unavailable(error.to_string())))
 }

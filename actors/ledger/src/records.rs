@@ -1,6 +1,6 @@
 //! Ledger records in the metadata store, and the keys that go with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use geminga_metadata::{Condition, Error, Metadata, Outcome, Txn, Versioned};
 use geminga_storage::{LedgerId, NodeId};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::LedgerError;
 use crate::record::{Record, State};
 
-const RECORDS: &str = "ledgers/records/";
+pub(crate) const RECORDS: &str = "ledgers/records/";
 /// A marker for each ledger whose record shows work for repair, so that finding those needs no scan.
 pub(crate) const REPAIRS: &str = "ledgers/repairs/";
 /// The deletion records that storage nodes have yet to hear of.
@@ -18,8 +18,6 @@ pub(crate) const DELETIONS: &str = "ledgers/deletions/";
 /// The holders of each ledger that has gained one. A deletion cannot compare the record's revision, since
 /// its caller's transaction can be tried only once, so it finds here any holder that it raced with.
 pub(crate) const GAINED_HOLDERS: &str = "ledgers/holders/";
-/// Written for each new ledger, whose id is the revision of that write.
-const ID_SOURCE: &str = "ledgers/last-id";
 const REMEMBERED_MAX: usize = 4096;
 
 impl geminga_metadata::Record for Record {
@@ -45,7 +43,7 @@ pub(crate) fn id_of(key: &str) -> Option<LedgerId> {
 pub(crate) struct Records {
     pub metadata: Metadata,
     /// The newest closed ledgers seen here, so that reading them needs no metadata.
-    remembered: Mutex<BTreeMap<LedgerId, Record>>,
+    remembered: Mutex<Remembered>,
 }
 
 impl Records {
@@ -55,24 +53,23 @@ impl Records {
 
     pub async fn create(
         &self,
-        record: Record,
+        id: LedgerId,
+        record: &Record,
         guard: &Condition,
         link: impl Fn(LedgerId, Txn) -> Txn,
-    ) -> Result<(LedgerId, Record), LedgerError> {
-        let drawn = self.metadata.txn().when(guard.clone()).put(ID_SOURCE, &()).commit().await?;
-        let id = LedgerId(drawn.committed().ok_or(LedgerError::Fenced)?.0);
-        let txn = link(id, self.write(id, &record).when(guard.clone()).when_absent(&key(RECORDS, id)));
-        self.settle(&txn, id, true).await.map(|()| (id, record))
+    ) -> Result<(), LedgerError> {
+        let txn = put(self.metadata.txn(), id, record).when(guard.clone()).when_absent(&key(RECORDS, id));
+        self.settle(&link(id, txn), id, true).await
     }
 
     pub async fn delete(&self, id: LedgerId, txn: Txn) -> Result<(), LedgerError> {
         let txn = match self.load(id).await {
-            Ok(record) => txn.put(&key(DELETIONS, id), &Holders(record.holders)),
+            Ok(record) => note_deletion(txn, id, record.holders),
             Err(LedgerError::Deleted) => txn,
             Err(error) => return Err(error),
         };
-        self.settle(&txn.delete(&key(RECORDS, id)).delete(&key(REPAIRS, id)), id, false).await?;
-        self.remembered.lock().remove(&id);
+        self.settle(&remove(txn, id), id, false).await?;
+        self.remembered.lock().remove(id);
         Ok(())
     }
 
@@ -96,7 +93,7 @@ impl Records {
 
     /// A closed ledger's record as it was last seen. Its length is right, and repair may have moved copies.
     pub fn remembered(&self, id: LedgerId) -> Option<Record> {
-        self.remembered.lock().get(&id).cloned()
+        self.remembered.lock().records.get(&id).cloned()
     }
 
     /// Edits a record by compare-and-swap, and returns it. An edit that changes nothing writes nothing.
@@ -120,8 +117,9 @@ impl Records {
             if record == before {
                 return Ok(record);
             }
-            let mut txn =
-                self.write(id, &record).when_at(&key(RECORDS, id), revision).when_all(guard.cloned());
+            let mut txn = put(self.metadata.txn(), id, &record)
+                .when_at(&key(RECORDS, id), revision)
+                .when_all(guard.cloned());
             if record.holders != before.holders {
                 txn = txn.put(&key(GAINED_HOLDERS, id), &Holders(record.holders.clone()));
             }
@@ -161,25 +159,57 @@ impl Records {
         let record = self.metadata.get::<Record>(&key(RECORDS, id)).await?;
         match &record {
             Some(record) => self.remember(id, &record.value),
-            None => drop(self.remembered.lock().remove(&id)),
+            None => self.remembered.lock().remove(id),
         }
         Ok(record)
     }
 
-    fn write(&self, id: LedgerId, record: &Record) -> Txn {
-        let txn = self.metadata.txn().put(&key(RECORDS, id), record);
-        if record.needs_repair() { txn.put(&key(REPAIRS, id), &()) } else { txn.delete(&key(REPAIRS, id)) }
-    }
-
     fn remember(&self, id: LedgerId, record: &Record) {
         if let State::Closed(_) = record.state {
-            let mut remembered = self.remembered.lock();
-            remembered.insert(id, record.clone());
-            if remembered.len() > REMEMBERED_MAX {
-                remembered.pop_first();
-            }
+            self.remembered.lock().insert(id, record.clone());
         }
     }
+}
+
+/// The last records to be put in.
+#[derive(Default)]
+struct Remembered {
+    records: BTreeMap<LedgerId, Record>,
+    /// Oldest first. It may name some that have been removed.
+    order: VecDeque<LedgerId>,
+}
+
+impl Remembered {
+    fn insert(&mut self, id: LedgerId, record: Record) {
+        if self.records.insert(id, record).is_none() {
+            self.order.push_back(id);
+        }
+        if self.order.len() > REMEMBERED_MAX
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.remove(oldest);
+        }
+    }
+
+    fn remove(&mut self, id: LedgerId) {
+        self.records.remove(&id);
+    }
+}
+
+/// Adds the writing of a record, and of its marker for repair.
+pub(crate) fn put(txn: Txn, id: LedgerId, record: &Record) -> Txn {
+    let txn = txn.put(&key(RECORDS, id), record);
+    if record.needs_repair() { txn.put(&key(REPAIRS, id), &()) } else { txn.delete(&key(REPAIRS, id)) }
+}
+
+/// Adds the removal of a record. That alone erases nothing on any node.
+pub(crate) fn remove(txn: Txn, id: LedgerId) -> Txn {
+    txn.delete(&key(RECORDS, id)).delete(&key(REPAIRS, id))
+}
+
+/// Adds the record on whose word these nodes are told to erase a ledger.
+pub(crate) fn note_deletion(txn: Txn, id: LedgerId, holders: BTreeSet<NodeId>) -> Txn {
+    txn.put(&key(DELETIONS, id), &Holders(holders))
 }
 
 /// Repeats an attempt for as long as it is `Unavailable`.

@@ -65,7 +65,8 @@ impl Cluster {
             budget: Budget::new(Budget::BYTES_DEFAULT),
         };
         let metadata = Some(Metadata::new(self.store.clone()));
-        let (local, actor) = storage.spawn(Options { listen: Some(listen), metadata, zone: zone.clone() });
+        let options = Options { listen: Some(listen), metadata, zone: zone.clone(), assigned: None };
+        let (local, actor) = storage.spawn(options);
         local.registered().await.unwrap();
         Node { address, zone, disk, local, actor }
     }

@@ -167,8 +167,8 @@ async fn a_deletion_reaches_live_nodes_at_once_and_a_dead_one_when_it_returns() 
     sleep(Duration::from_secs(100)).await;
     cluster.restart(2).await;
     within(2, "the third is told", async || is_empty(&cluster, 2).await).await;
-    // What stays is the source of ids and the repairer's lease.
-    within(1, "the records are cleared", async || broker.keys("ledgers/").await == 2).await;
+    // What stays is the repairer's lease.
+    within(1, "the records are cleared", async || broker.keys("ledgers/").await == 1).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -82,7 +82,7 @@ async fn a_replaced_owner_creates_closes_and_deletes_nothing() {
     assert_eq!(open.handle.close().await, Err(LedgerError::Fenced));
     assert_eq!(old.recover(open.id).await, Err(LedgerError::Fenced));
     assert_eq!(new.keys("linked/").await, 2);
-    assert!(new.open(1, 1).await.id > open.id);
+    assert_ne!(new.open(1, 1).await.id, open.id);
     assert_reads(&new.reader(closed, 5), 5).await;
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use geminga_metadata::StoreId;
 use geminga_protocol::trace::TraceContext;
 use serde::{Deserialize, Serialize};
 
@@ -17,13 +18,22 @@ pub const READ_BYTES_MAX: usize = 4 << 20;
 /// The most ledgers in one deletion, one page of a listing, or [`Status::damaged`].
 pub const LEDGERS_MAX: usize = 1 << 14;
 
-/// A ledger. Ids are never reused.
+/// A ledger. Its id is random, and so is also the token by which a node tells it from every other ledger: no
+/// restore of the metadata store can have an id given out again. Ids say nothing of order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LedgerId(pub u64);
 
 impl LedgerId {
     /// For health checks. No record has this id, and its one entry is written over and over.
     pub const PROBE: Self = Self(u64::MAX);
+
+    /// The ids that are given out. Those below were revisions of the metadata store, in the first release.
+    pub const RANDOM: Range<u64> = 1 << 62..1 << 63;
+
+    /// Whether it is one of [`LedgerId::RANDOM`].
+    pub fn is_random(self) -> bool {
+        Self::RANDOM.contains(&self.0)
+    }
 }
 
 impl fmt::Display for LedgerId {
@@ -73,7 +83,7 @@ impl fmt::Debug for EntryData {
 }
 
 /// Why entries are written, which decides what may refuse them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppendClass {
     /// Messages. A fence or a full disk refuses them.
     Data,
@@ -135,7 +145,7 @@ pub(crate) fn check_deletion(ledgers: &[LedgerId]) -> Result<(), StorageError> {
 }
 
 /// A request for consecutive entries of one ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Read {
     /// The ledger.
     pub ledger: LedgerId,
@@ -175,7 +185,7 @@ pub enum Health {
 }
 
 /// A node's report on itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
     /// Whether it takes writes.
     pub health: Health,
@@ -190,10 +200,12 @@ pub struct Status {
     /// Up to [`LEDGERS_MAX`] ledgers that have lost entries here, or may have. Append what
     /// [`StorageNode::held`] lacks, then call [`StorageNode::repaired`].
     pub damaged: Vec<LedgerId>,
+    /// The metadata store that has its latest [`crate::Witness`], and that one's count.
+    pub witnessed: Option<(StoreId, u64)>,
 }
 
 /// Why a call failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StorageError {
     /// The append was refused and stored nothing: this writer has been replaced.
     #[error("ledger {0} is fenced: another broker has taken it over")]

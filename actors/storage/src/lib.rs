@@ -11,12 +11,15 @@ mod format;
 mod local;
 mod log;
 mod ranges;
+mod registrar;
 mod registry;
 mod remote;
 mod service;
+mod standing;
 mod start;
 mod trace;
 mod wire;
+mod witness;
 
 pub use api::{
     APPEND_BYTES_MAX, Answer, Append, AppendClass, EntryData, EntryId, Health, LEDGERS_MAX, LedgerId, NodeId,
@@ -25,6 +28,8 @@ pub use api::{
 pub use config::{Config, OpenError};
 pub use disk::SimDisk;
 pub use local::LocalNode;
-pub use registry::{NodeLiveness, NodeRecord, Stranger};
+pub use registrar::{Assigned, RunningTwice};
+pub use registry::{NodeLiveness, NodeRecord};
 pub use remote::RemoteNode;
 pub use start::{Listen, Options, Storage};
+pub use witness::Witness;

@@ -12,7 +12,8 @@ use tokio::sync::Semaphore;
 
 use crate::api::check_deletion;
 use crate::log::Log;
-use crate::registry::Registrar;
+use crate::registrar::Registrar;
+use crate::standing::Standing;
 use crate::{
     Answer, Append, EntryId, Health, LEDGERS_MAX, LedgerId, NodeId, Read, ReadOutcome, Status, StorageError,
     StorageNode, trace,
@@ -28,12 +29,12 @@ const BULK_BYTES_MIN: usize = 512 << 10;
 pub struct LocalNode {
     log: Arc<Log>,
     reads: Arc<Semaphore>,
-    registrar: Option<Registrar>,
+    registrar: Option<Arc<Registrar>>,
     tracer: Tracer,
 }
 
 impl LocalNode {
-    pub(crate) fn new(log: Arc<Log>, registrar: Option<Registrar>, tracer: Tracer) -> Self {
+    pub(crate) fn new(log: Arc<Log>, registrar: Option<Arc<Registrar>>, tracer: Tracer) -> Self {
         Self { log, reads: Arc::new(Semaphore::new(READS_MAX)), registrar, tracer }
     }
 
@@ -48,7 +49,7 @@ impl LocalNode {
     }
 
     /// Waits until brokers can find the node in the metadata store, if it was given one.
-    pub async fn registered(&self) -> Result<(), crate::Stranger> {
+    pub async fn registered(&self) -> Result<(), crate::RunningTwice> {
         match &self.registrar {
             Some(registrar) => registrar.registered().await,
             None => Ok(()),
@@ -59,6 +60,9 @@ impl LocalNode {
     ///
     /// Later calls fail as `Unreachable`. The actors go when their parent does.
     pub async fn shutdown(&self) -> Result<(), StorageError> {
+        if let Some(registrar) = &self.registrar {
+            registrar.witness_the_end().await;
+        }
         let closed = self.log.job(|log| async move { log.close().await });
         if let Some(registrar) = &self.registrar {
             registrar.leave().await;
@@ -67,7 +71,12 @@ impl LocalNode {
     }
 
     fn answer<T: Send + 'static>(&self, ask: impl FnOnce(&Log) -> T) -> Answer<T> {
-        ready(self.log.check_running().map(|()| ask(&self.log))).boxed()
+        let allowed = self.log.check_running().and_then(|()| self.check(Standing::check_vouches));
+        ready(allowed.map(|()| ask(&self.log))).boxed()
+    }
+
+    fn check(&self, check: fn(&Standing) -> Result<(), StorageError>) -> Result<(), StorageError> {
+        self.registrar.as_ref().map_or(Ok(()), |registrar| check(&registrar.standing.borrow()))
     }
 }
 
@@ -83,6 +92,9 @@ impl StorageNode for LocalNode {
     }
 
     fn append(&self, append: Append) -> Answer<()> {
+        if let Err(error) = self.check(Standing::check_writes) {
+            return ready(Err(error)).boxed();
+        }
         let class = append.class.into();
         if append.traces.is_empty() {
             return self.log.append(append, class);
@@ -92,7 +104,8 @@ impl StorageNode for LocalNode {
     }
 
     fn read(&self, read: Read) -> Answer<ReadOutcome> {
-        let fenced = read.fence.then(|| self.log.fence(read.ledger));
+        let vouches = self.check(Standing::check_vouches);
+        let fenced = read.fence.then(|| self.fence(read.ledger));
         let (log, reads) = (self.log.clone(), self.reads.clone());
         let reading = tokio::spawn(async move {
             if let Some(fenced) = fenced {
@@ -100,7 +113,7 @@ impl StorageNode for LocalNode {
             }
             log.check_running()?;
             if let Some(outcome) = log.lacks(&read)? {
-                return Ok(outcome);
+                return vouches.map(|()| outcome);
             }
             if read.bytes_max >= BULK_BYTES_MIN && !read.fence {
                 log.priority.give_way().await;
@@ -112,6 +125,9 @@ impl StorageNode for LocalNode {
     }
 
     fn fence(&self, ledger: LedgerId) -> Answer<Option<EntryId>> {
+        if let Err(error) = self.check(Standing::check_vouches) {
+            return ready(Err(error)).boxed();
+        }
         let log = self.log.clone();
         self.log.fence(ledger).map(move |fenced| fenced.and_then(|()| log.committed(ledger))).boxed()
     }
@@ -125,7 +141,7 @@ impl StorageNode for LocalNode {
     }
 
     fn delete(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
-        match check_deletion(&ledgers) {
+        match check_deletion(&ledgers).and_then(|()| self.check(Standing::check_writes)) {
             Ok(()) => self.log.delete(ledgers),
             Err(error) => ready(Err(error)).boxed(),
         }
@@ -136,6 +152,7 @@ impl StorageNode for LocalNode {
     }
 
     fn status(&self) -> Answer<Status> {
-        self.answer(Log::status)
+        let witnessed = self.registrar.as_ref().and_then(|registrar| registrar.witnessed());
+        self.answer(|log| Status { witnessed, ..log.status() })
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::ready;
-use geminga_protocol::rpc::{self, Connection, Network, ServiceId, context};
+use geminga_protocol::rpc::{self, Connection, Network, ServiceId, Tagged, context};
 use parking_lot::Mutex;
 use tarpc::client::RpcError;
 use tokio::sync::oneshot;
 
 use crate::api::check_deletion;
-use crate::wire::StorageServiceClient as Client;
+use crate::wire::{self, Reply, StorageServiceClient as Client};
 use crate::{
     Answer, Append, EntryId, LedgerId, NodeId, Read, ReadOutcome, Status, StorageError, StorageNode,
 };
@@ -47,6 +47,10 @@ impl RemoteNode {
     pub fn address(&self) -> &str {
         &self.writes.address
     }
+
+    fn about(&self, ledger: LedgerId) -> Tagged<wire::LedgerCall> {
+        Tagged(wire::LedgerCall { node: self.id.0, ledger: ledger.0 })
+    }
 }
 
 impl fmt::Debug for RemoteNode {
@@ -65,48 +69,64 @@ impl StorageNode for RemoteNode {
         if let Err(error) = append.check() {
             return ready(Err(error)).boxed();
         }
-        let id = self.id;
-        self.writes.call(move |client| async move { client.append(context(), id, append.into()).await })
+        let (call, entries) = wire::AppendCall::new(self.id, append);
+        self.writes.call(move |client| async move {
+            Ok(taken(client.append(context(), Tagged(call), entries).await?))
+        })
     }
 
     fn read(&self, read: Read) -> Answer<ReadOutcome> {
-        let id = self.id;
+        let call = Tagged(wire::ReadCall::new(self.id, read));
         let link = if read.fence { &self.writes } else { &self.reads };
-        link.call(move |client| async move { Ok(client.read(context(), id, read).await?.map(Into::into)) })
+        link.call(move |client| async move {
+            let reply = client.read(context(), call).await?.map_err(refused);
+            Ok(reply.and_then(|(Tagged(reply), entries)| reply.into_outcome(entries)))
+        })
     }
 
     fn fence(&self, ledger: LedgerId) -> Answer<Option<EntryId>> {
-        let id = self.id;
-        self.writes.call(move |client| async move { client.fence(context(), id, ledger).await })
+        let call = self.about(ledger);
+        self.writes.call(move |client| async move { Ok(taken(client.fence(context(), call).await?)) })
     }
 
     fn held(&self, ledger: LedgerId) -> Answer<Vec<Range<EntryId>>> {
-        let id = self.id;
-        self.writes.call(move |client| async move { client.held(context(), id, ledger).await })
+        let call = self.about(ledger);
+        self.writes.call(move |client| async move { Ok(taken(client.held(context(), call).await?)) })
     }
 
     fn repaired(&self, ledger: LedgerId) -> Answer<()> {
-        let id = self.id;
-        self.writes.call(move |client| async move { client.repaired(context(), id, ledger).await })
+        let call = self.about(ledger);
+        self.writes.call(move |client| async move { Ok(taken(client.repaired(context(), call).await?)) })
     }
 
     fn delete(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
         if let Err(error) = check_deletion(&ledgers) {
             return ready(Err(error)).boxed();
         }
-        let id = self.id;
-        self.writes.call(move |client| async move { client.delete(context(), id, ledgers).await })
+        let call = Tagged(wire::DeleteCall { node: self.id.0, ledgers: wire::numbers(ledgers) });
+        self.writes.call(move |client| async move { Ok(taken(client.delete(context(), call).await?)) })
     }
 
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>> {
-        let id = self.id;
-        self.writes.call(move |client| async move { client.ledgers(context(), id, after, limit).await })
+        let call =
+            Tagged(wire::ListCall { node: self.id.0, after: after.map(|id| id.0), limit: limit as u64 });
+        self.writes.call(move |client| async move { Ok(taken(client.ledgers(context(), call).await?)) })
     }
 
     fn status(&self) -> Answer<Status> {
-        let id = self.id;
-        self.writes.call(move |client| async move { client.status(context(), id).await })
+        let call = Tagged(wire::StatusCall { node: self.id.0 });
+        self.writes.call(move |client| async move { Ok(taken(client.status(context(), call).await?)) })
     }
+}
+
+/// What a reply says.
+fn taken<R: Reply>(reply: geminga_protocol::Result<Tagged<R>>) -> Result<R::Value, StorageError> {
+    reply.map_err(refused)?.0.into_result()
+}
+
+/// The node did not take the call at all, as when it does not know the method.
+fn refused(error: geminga_protocol::Error) -> StorageError {
+    StorageError::Unreachable(error.to_string())
 }
 
 struct Link {

@@ -1,19 +1,18 @@
 //! The node's listener side: remote calls in, calls on the local node out.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use geminga_protocol::rpc::{Listener, ServiceId, Socket, context, handshake};
+use geminga_protocol::rpc::{Listener, ServiceId, Socket, Tagged, context, handshake};
 use geminga_runtime::server::{Admission, Arrival, ServeConnection, serve_calls};
 use geminga_runtime::{Budget, Share};
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
-use crate::wire::{StorageService, WireAppend, WireOutcome};
+use crate::wire::{self, AppendCall, DeleteCall, Done, Entries, FenceReply, HeldReply, LedgerCall, ListCall};
+use crate::wire::{ListReply, ReadCall, ReadReply, Reply, Sent, StatusCall, StatusReply, StorageService};
 use crate::{
-    EntryId, LedgerId, LocalNode, NodeId, READ_BYTES_MAX, Read, ReadOutcome, Status, StorageError,
-    StorageNode,
+    Answer, LedgerId, LocalNode, NodeId, READ_BYTES_MAX, Read, ReadOutcome, StorageError, StorageNode,
 };
 
 type Result<T> = std::result::Result<T, StorageError>;
@@ -61,18 +60,21 @@ impl Calls {
         .await
     }
 
-    fn node(&self, expected: NodeId) -> Result<&LocalNode> {
-        let found = self.0.node.id();
+    fn node(&self, expected: u64) -> Result<&LocalNode> {
+        let (expected, found) = (NodeId(expected), self.0.node.id());
         if found == expected { Ok(&self.0.node) } else { Err(StorageError::WrongNode { expected, found }) }
     }
-}
 
-impl StorageService for Calls {
-    async fn append(self, _: Context, node: NodeId, append: WireAppend) -> Result<()> {
-        self.node(node)?.append(append.into()).await
+    /// Makes a call on the node, if it is the one that is meant.
+    async fn reply<R: Reply>(&self, node: u64, call: impl FnOnce(&LocalNode) -> Answer<R::Value>) -> Sent<R> {
+        let result = match self.node(node) {
+            Ok(node) => call(node).await,
+            Err(error) => Err(error),
+        };
+        Ok(Tagged(R::from_result(result)))
     }
 
-    async fn read(self, _: Context, node: NodeId, read: Read) -> Result<WireOutcome> {
+    async fn read_with_credit(&self, node: u64, read: Read) -> Result<ReadOutcome> {
         let node = self.node(node)?;
         // The fence keeps its place among the connection's writes, so it comes before the wait for credit.
         if read.fence {
@@ -87,36 +89,50 @@ impl StorageService for Calls {
                 last.body = Arc::new(credit).cover(last.body.clone());
             }
         }
-        Ok(outcome.into())
+        Ok(outcome)
+    }
+}
+
+impl StorageService for Calls {
+    async fn append(self, _: Context, Tagged(call): Tagged<AppendCall>, entries: Entries) -> Sent<Done> {
+        let node = call.node;
+        match call.into_append(entries) {
+            Ok(append) => self.reply(node, |node| node.append(append)).await,
+            Err(error) => Ok(Tagged(Done::from_result(Err(error)))),
+        }
     }
 
-    async fn fence(self, _: Context, node: NodeId, ledger: LedgerId) -> Result<Option<EntryId>> {
-        self.node(node)?.fence(ledger).await
-    }
-
-    async fn held(self, _: Context, node: NodeId, ledger: LedgerId) -> Result<Vec<Range<EntryId>>> {
-        self.node(node)?.held(ledger).await
-    }
-
-    async fn repaired(self, _: Context, node: NodeId, ledger: LedgerId) -> Result<()> {
-        self.node(node)?.repaired(ledger).await
-    }
-
-    async fn delete(self, _: Context, node: NodeId, ledgers: Vec<LedgerId>) -> Result<()> {
-        self.node(node)?.delete(ledgers).await
-    }
-
-    async fn ledgers(
+    async fn read(
         self,
         _: Context,
-        node: NodeId,
-        after: Option<LedgerId>,
-        limit: usize,
-    ) -> Result<Vec<LedgerId>> {
-        self.node(node)?.ledgers(after, limit).await
+        Tagged(call): Tagged<ReadCall>,
+    ) -> geminga_protocol::Result<(Tagged<ReadReply>, Entries)> {
+        let (reply, entries) = ReadReply::new(self.read_with_credit(call.node, call.to_read()).await);
+        Ok((Tagged(reply), entries))
     }
 
-    async fn status(self, _: Context, node: NodeId) -> Result<Status> {
-        self.node(node)?.status().await
+    async fn fence(self, _: Context, Tagged(call): Tagged<LedgerCall>) -> Sent<FenceReply> {
+        self.reply(call.node, |node| node.fence(LedgerId(call.ledger))).await
+    }
+
+    async fn held(self, _: Context, Tagged(call): Tagged<LedgerCall>) -> Sent<HeldReply> {
+        self.reply(call.node, |node| node.held(LedgerId(call.ledger))).await
+    }
+
+    async fn repaired(self, _: Context, Tagged(call): Tagged<LedgerCall>) -> Sent<Done> {
+        self.reply(call.node, |node| node.repaired(LedgerId(call.ledger))).await
+    }
+
+    async fn delete(self, _: Context, Tagged(call): Tagged<DeleteCall>) -> Sent<Done> {
+        self.reply(call.node, |node| node.delete(wire::ledgers(call.ledgers))).await
+    }
+
+    async fn ledgers(self, _: Context, Tagged(call): Tagged<ListCall>) -> Sent<ListReply> {
+        let limit = usize::try_from(call.limit).unwrap_or(usize::MAX);
+        self.reply(call.node, |node| node.ledgers(call.after.map(LedgerId), limit)).await
+    }
+
+    async fn status(self, _: Context, Tagged(call): Tagged<StatusCall>) -> Sent<StatusReply> {
+        self.reply(call.node, |node| node.status()).await
     }
 }

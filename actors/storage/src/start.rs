@@ -11,9 +11,9 @@ use geminga_runtime::{Actor, Address, Budget, Cx, Env, spawn_root};
 use crate::actors::{Parts, StorageActor};
 use crate::disk::{Disk, Lane, RealDisk, offload};
 use crate::log::Log;
-use crate::registry::Registrar;
+use crate::registrar::Registrar;
 use crate::service::Service;
-use crate::{Config, LocalNode, NodeId, NodeRecord, OpenError};
+use crate::{Assigned, Config, LocalNode, NodeId, NodeRecord, OpenError};
 
 /// A data directory that is locked and recovered. Clones are the same one.
 #[derive(Clone)]
@@ -31,6 +31,8 @@ pub struct Options {
     pub metadata: Option<Metadata>,
     /// Its rack or zone.
     pub zone: String,
+    /// How it learns which ledgers it may have lost part of, if its directory turns out to be an old copy.
+    pub assigned: Option<Assigned>,
 }
 
 /// A node's port.
@@ -83,10 +85,12 @@ impl Storage {
         (node, root)
     }
 
-    fn wire(&self, Options { listen, metadata, zone }: Options) -> (LocalNode, Driver) {
+    fn wire(&self, Options { listen, metadata, zone, assigned }: Options) -> (LocalNode, Driver) {
         let address = listen.as_ref().map(|listen| listen.advertised.clone());
-        let (record, newest) = (NodeRecord { id: self.id(), address, zone }, self.log.table.lock().newest());
-        let registrar = metadata.map(|metadata| Registrar::new(metadata, record, newest));
+        let record = NodeRecord { id: self.id(), address, zone };
+        let registrar = metadata.map(|metadata| {
+            Arc::new(Registrar::new(self.log.clone(), self.env.clone(), &metadata, record, assigned))
+        });
         let node = LocalNode::new(self.log.clone(), registrar.clone(), self.env.tracer.clone());
         let service = listen.map(|listen| Service::new(node.clone(), listen.listener, &listen.budget));
         self.log.add_driver();

@@ -90,10 +90,15 @@ fn a_data_directory_that_has_lost_its_metadata_or_its_log_is_refused_and_can_be_
     let (mut server, aside) = (server(), tempfile::tempdir().unwrap());
     server.run("produce t", "kept\n").ok();
     server.kill();
-    for (name, words) in [("metadata.redb", "does not know of"), ("storage", "storage is missing")] {
+    for name in ["metadata.redb", "storage"] {
         let (place, copy) = (server.directory().join(name), aside.path().join(name));
         std::fs::rename(&place, &copy).unwrap();
-        Process::run(&mut server.command(), "").fails(1, &[words]);
+        if name == "storage" {
+            Process::run(&mut server.command(), "").fails(1, &["storage is missing"]);
+        } else {
+            server.spawn().wait_for_stderr("the metadata store is empty");
+            server.kill();
+        }
         std::fs::rename(copy, place).unwrap();
     }
     server.restart();

@@ -17,6 +17,7 @@ mod node;
 mod peers;
 mod ports;
 mod problems;
+mod refusal;
 mod root;
 mod web;
 

@@ -11,7 +11,7 @@ use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
 use geminga_runtime::{ActorTree, Backoff, Budget, Problems};
 use geminga_security::{Audience, Guard};
-use geminga_storage::{Listen, LocalNode, Options, Storage};
+use geminga_storage::{Assigned, Listen, LocalNode, Options, Storage};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -63,6 +63,12 @@ impl Node {
         if config.security.has_tls(Audience::Nodes) {
             resources.env.network = config.security.between_nodes(resources.env.network);
         }
+        resources.metadata = resources.metadata.guarded(resources.env.rng.clone());
+        let gate = resources.metadata.gate().expect("a guarded handle has a gate").clone();
+        if config.role.has_storage() {
+            // Nothing is written until the storage node has said which store its directory remembers.
+            gate.hold();
+        }
         let (root, phase) = (Root::spawn(config.region.as_str()), watch::Sender::new(Phase::Starting));
         let budget = Budget::new(config.memory_bytes);
         let monitor = Monitor::start(&config, &mut resources, &addresses, &budget, root.0.tree());
@@ -83,6 +89,8 @@ impl Node {
         let problems = resources.env.problems.clone();
         let tended = crate::problems::tend(&config, &resources, &listeners);
         root.graft(|cx| cx.spawn(tended)).await?;
+        let refusals = crate::refusal::follow(gate, problems.clone());
+        root.graft(|cx| cx.spawn(refusals)).await?;
         let mut storage = None;
         if config.role.has_storage() {
             let listen = listeners.get(Endpoint::Storage).cloned().map(|port| Listen {
@@ -90,8 +98,12 @@ impl Node {
                 advertised: port.advertised,
                 budget: budget.clone(),
             });
-            let options =
-                Options { listen, metadata: Some(resources.metadata.clone()), zone: config.zone.clone() };
+            let options = Options {
+                listen,
+                metadata: Some(resources.metadata.clone()),
+                zone: config.zone.clone(),
+                assigned: Some(assigned(resources.metadata.clone())),
+            };
             let opened = open_storage(&config, &resources).await?;
             storage = Some(root.graft(move |cx| opened.start(cx, options)).await?);
         }
@@ -236,6 +248,13 @@ impl Node {
     pub fn storage(&self) -> Option<&LocalNode> {
         self.storage.as_ref()
     }
+}
+
+fn assigned(metadata: Metadata) -> Assigned {
+    Arc::new(move |node| {
+        let metadata = metadata.clone();
+        Box::pin(async move { geminga_ledger::assigned_to(&metadata, node).await })
+    })
 }
 
 async fn open_storage(config: &NodeConfig, resources: &Resources) -> Result<Storage, NodeError> {

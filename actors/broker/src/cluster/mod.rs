@@ -2,7 +2,9 @@
 
 mod assignment;
 pub(crate) mod cut_off;
+pub(crate) mod format;
 pub(crate) mod janitor;
+pub(crate) mod positions;
 pub(crate) mod records;
 
 use std::collections::BTreeMap;

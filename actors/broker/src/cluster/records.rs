@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `brokers/<address>` | [`Member`], under the broker's lease |
 //! | `owners/<topic id>/<partition>` | [`Ownership`]. Its revision guards every other write for the partition |
-//! | `chains/<topic id>/<partition>/<ledger id>` | [`Link`], for each ledger that the partition has |
+//! | `chains/<topic id>/<partition>/p<position>/<ledger id>` | [`Link`], for each ledger that the partition has. The first release wrote no position |
 //! | `wake/<time>/<topic id>/<partition>` | [`Wake`]: from this time on, the partition must be loaded |
 //! | `backlogs/<topic id>/<partition>` | [`crate::Backlogs`], as they were when it was last unloaded |
 
@@ -15,6 +15,7 @@ use geminga_metadata::Record;
 use geminga_protocol::{Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
+use super::positions::UNPOSITIONED;
 use crate::log::Segment;
 use crate::state::format::link;
 
@@ -59,8 +60,11 @@ impl PartitionKey {
         format!("{CHAINS}{self}/")
     }
 
-    pub fn link_key(self, ledger: LedgerId) -> String {
-        format!("{CHAINS}{self}/{:020}", ledger.0)
+    pub fn link_key(self, position: u64, ledger: LedgerId) -> String {
+        match position {
+            UNPOSITIONED => format!("{CHAINS}{self}/{:020}", ledger.0),
+            _ => format!("{CHAINS}{self}/p{position:020}/{:020}", ledger.0),
+        }
     }
 
     pub fn wake_key(self, time: Timestamp) -> String {
@@ -75,6 +79,12 @@ pub(crate) fn wake_prefix(time: Timestamp) -> String {
 /// The ledger that a key under [`CHAINS`] names.
 pub(crate) fn linked_ledger(key: &str) -> Option<LedgerId> {
     key.rsplit('/').next()?.parse().ok().map(LedgerId)
+}
+
+/// The position that such a key has.
+pub(crate) fn linked_position(key: &str) -> u64 {
+    let position = key.rsplit('/').nth(1).and_then(|part| part.strip_prefix('p')?.parse().ok());
+    position.unwrap_or(UNPOSITIONED)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -75,6 +75,11 @@ pub(super) async fn load(
         let start = (loader.store.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS;
         (checkpoint.marks.start, checkpoint.marks.end) = (start, start);
     }
+    if let Some((_, Some(oldest))) = data.first() {
+        // After `cluster recover`, the chain may begin later than the state says.
+        checkpoint.marks.start = checkpoint.marks.start.max(oldest.start);
+        checkpoint.marks.end = checkpoint.marks.end.max(oldest.start);
+    }
     let mut index = Index { marks: checkpoint.marks, segments: VecDeque::new(), compacted };
     let checkpoint_end = index.marks.end;
     for (ledger, sealed) in data {

@@ -8,11 +8,15 @@ use geminga_ledger::{LedgerClass, LedgerError, LedgerHandle, LedgerId, LedgerSpe
 use geminga_metadata::{Condition, Outcome, Revision, Txn};
 use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 use geminga_runtime::Backoff;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::Backlogs;
 use crate::api::Shared;
-use crate::cluster::records::{AWAKE, Link, MEMBERS, Ownership, PartitionKey, Wake, linked_ledger};
+use crate::cluster::format::Description;
+use crate::cluster::positions::Positions;
+use crate::cluster::records::{AWAKE, Link, MEMBERS, Ownership, PartitionKey, Wake};
+use crate::cluster::records::{linked_ledger, linked_position};
 
 /// How long a live owner gets to hand over before it is fenced.
 const HANDOVER_WAIT: Duration = Duration::from_secs(6);
@@ -23,6 +27,7 @@ pub(super) struct Store {
     pub key: PartitionKey,
     pub ownership: Ownership,
     revision: Revision,
+    positions: Arc<Mutex<Positions>>,
 }
 
 impl Store {
@@ -73,7 +78,7 @@ impl Store {
             let wake = Wake { broker: Some(cluster.me.address.clone()) };
             let txn = txn.put(&key.owner_key(), &ownership).put(&key.wake_key(AWAKE), &wake);
             if let Outcome::Committed(revision) = txn.commit().await? {
-                return Ok((Self { shared, key, ownership, revision }, topic));
+                return Ok((Self { shared, key, ownership, revision, positions: Arc::default() }, topic));
             }
             backoff.wait().await;
         }
@@ -95,7 +100,17 @@ impl Store {
     /// The partition's ledgers, oldest first.
     pub async fn links(&self) -> Result<Vec<(LedgerId, Link)>> {
         let stored = self.shared.metadata.list_all::<Link>(&self.key.chain_prefix()).await?;
-        Ok(stored.into_iter().filter_map(|(key, link)| Some((linked_ledger(&key)?, link.value))).collect())
+        let mut links = Vec::new();
+        for (key, link) in stored {
+            let Some(ledger) = linked_ledger(&key) else { continue };
+            self.positions.lock().insert(ledger, linked_position(&key));
+            links.push((ledger, link.value));
+        }
+        Ok(links)
+    }
+
+    fn link_key(&self, ledger: LedgerId) -> String {
+        self.key.link_key(self.positions.lock().of(ledger), ledger)
     }
 
     pub async fn create(&self, topic: &Topic, link: Link) -> Result<OpenLedger, LedgerError> {
@@ -111,7 +126,14 @@ impl Store {
             class,
             label: format!("{}/{} {role}", topic.name, self.key.index),
         };
-        self.shared.ledgers.create(spec, self.guard(), |id, txn| txn.put(&self.key.link_key(id), &link)).await
+        let store = self.shared.metadata.gate().and_then(|gate| gate.remembered());
+        let position = self.positions.lock().next(store.map_or(0, |store| store.lineage.recoveries));
+        let put_link = |id, txn: Txn| txn.put(&self.key.link_key(position, id), &link);
+        let open = self.shared.ledgers.create(spec, self.guard(), put_link).await?;
+        self.positions.lock().insert(open.id(), position);
+        let description =
+            Description::new(topic, self.key.index, position, link, self.shared.env.clock.now());
+        Ok(open.described(description.encode()))
     }
 
     /// Fences a ledger's old writer, and returns how many entries it has.
@@ -124,7 +146,7 @@ impl Store {
         if let Some(writer) = writer {
             writer.close().await?;
         }
-        let txn = self.txn().put(&self.key.link_key(ledger), &link);
+        let txn = self.txn().put(&self.link_key(ledger), &link);
         txn.commit_patiently().await?.committed().map(drop).ok_or_else(crate::moved)
     }
 
@@ -133,12 +155,13 @@ impl Store {
         let mut backoff = Backoff::default();
         for ledger in ledgers {
             loop {
-                let unlink = self.shared.metadata.txn().delete(&self.key.link_key(ledger));
+                let unlink = self.shared.metadata.txn().delete(&self.link_key(ledger));
                 match self.shared.ledgers.delete(ledger, Some(self.guard()), unlink).await {
                     Err(LedgerError::Unavailable(_)) => backoff.wait().await,
                     result => break result?,
                 }
             }
+            self.positions.lock().remove(ledger);
         }
         Ok(())
     }

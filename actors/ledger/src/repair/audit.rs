@@ -10,6 +10,7 @@ use geminga_storage::{LEDGERS_MAX, LedgerId, NodeId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::unlisted;
 use crate::directory::Standings;
 use crate::ledgers::Shared;
 use crate::record::Record;
@@ -97,7 +98,9 @@ async fn scan(shared: &Shared, found: &impl Fn(LedgerId)) -> Result<Standings, L
         }
     }
     let region_size = shared.directory.roster(|roster| roster.size());
+    let mut listed = BTreeSet::new();
     let check = |id, record: &Record| {
+        listed.insert(id);
         if record.wanted_replicas.is_some() {
             census::note_fewer_copies(shared);
         }
@@ -109,10 +112,12 @@ async fn scan(shared: &Shared, found: &impl Fn(LedgerId)) -> Result<Standings, L
             found(id);
         }
     };
-    shared.records.scan(check).await.map(|()| standings)
+    shared.records.scan(check).await?;
+    unlisted::review(shared, &holdings, &listed).await?;
+    Ok(standings)
 }
 
-async fn ledgers_on(shared: &Shared, node: NodeId) -> Option<BTreeSet<LedgerId>> {
+pub(crate) async fn ledgers_on(shared: &Shared, node: NodeId) -> Option<BTreeSet<LedgerId>> {
     let mut ledgers = BTreeSet::new();
     loop {
         let after = ledgers.last().copied();

@@ -7,7 +7,8 @@ mod audit;
 mod decommission;
 mod mend;
 mod queue;
-mod ranges;
+pub(crate) mod ranges;
+mod unlisted;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use geminga_storage::LedgerId;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::audit::ledgers_on;
 pub(crate) use self::decommission::decommission;
 use self::mend::{Verdict, mend};
 use self::queue::Queue;
@@ -92,7 +94,10 @@ impl Actor for Repairer {
                     cx.spawn(duties(self.ledgers.0.clone(), scan_wanted.clone(), cx.address().clone()));
                 self.lead = Some(Lead { queue: Queue::default(), scan_wanted, _duties: Task(duties) });
             }
-            (Msg::Leading(false), _) => self.lead = None,
+            (Msg::Leading(false), _) => {
+                self.lead = None;
+                self.ledgers.0.env.problems.clear(unlisted::UNLISTED, "");
+            }
             _ => {}
         }
         let Some(Lead { queue, scan_wanted, .. }) = &mut self.lead else { return Ok(()) };

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use geminga_storage::EntryId;
 
-pub(super) type Ranges = Vec<Range<EntryId>>;
+pub(crate) type Ranges = Vec<Range<EntryId>>;
 
 /// The parts of `wanted` that are not in `held`.
-pub(super) fn missing(wanted: Range<EntryId>, held: &[Range<EntryId>]) -> Ranges {
+pub(crate) fn missing(wanted: Range<EntryId>, held: &[Range<EntryId>]) -> Ranges {
     let (mut gaps, mut from) = (Vec::new(), wanted.start);
     for run in held {
         gaps.push(from..run.start.min(wanted.end));
@@ -19,7 +19,7 @@ pub(super) fn missing(wanted: Range<EntryId>, held: &[Range<EntryId>]) -> Ranges
 }
 
 /// The entries from `first` on that are in any of the runs.
-pub(super) fn union(first: EntryId, mut runs: Ranges) -> Ranges {
+pub(crate) fn union(first: EntryId, mut runs: Ranges) -> Ranges {
     runs.sort_by_key(|run| run.start);
     missing(first..EntryId::MAX, &missing(first..EntryId::MAX, &runs))
 }

@@ -18,6 +18,7 @@ pub(crate) use self::lanes::Task;
 use self::lanes::{LaneId, Lanes};
 use self::trace::Spans;
 use crate::actor::Msg;
+use crate::format::Preface;
 use crate::quorum::{Quorum, Refusal, Run, STALL_MAX};
 use crate::read::Source;
 use crate::record::{Record, State};
@@ -68,6 +69,8 @@ pub(crate) struct Writer {
     guard: Condition,
     source: Arc<Source>,
     on_event: Box<dyn Fn(LedgerEvent) + Send>,
+    /// Until the first entry has been given it.
+    preface: Option<Preface>,
     quorum: Quorum,
     lanes: Lanes,
     spans: Spans,
@@ -86,7 +89,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn start(
         ledgers: Ledgers,
-        OpenLedger { id, record, guard }: OpenLedger,
+        OpenLedger { id, record, guard, description }: OpenLedger,
         source: Arc<Source>,
         on_event: Box<dyn Fn(LedgerEvent) + Send>,
         cx: &mut Cx<Ledger>,
@@ -99,6 +102,7 @@ impl Writer {
             }
         });
         Self {
+            preface: Some(Preface::new(&record, description.into())),
             quorum: Quorum::new(&record.fragments[0].nodes, record.ack_quorum(), Instant::now()),
             ledgers,
             id,
@@ -127,7 +131,12 @@ impl Writer {
         !self.closers.is_empty()
     }
 
-    pub fn append(&mut self, entries: Vec<EntryData>, cx: &mut Cx<Ledger>) -> Option<Ending> {
+    pub fn append(&mut self, mut entries: Vec<EntryData>, cx: &mut Cx<Ledger>) -> Option<Ending> {
+        if let Some(first) = entries.first_mut()
+            && let Some(preface) = self.preface.take()
+        {
+            preface.attach(first);
+        }
         let now = Instant::now();
         self.quorum.append(entries, now);
         self.drive(now, cx);

@@ -10,7 +10,7 @@ use geminga_runtime::server::Acceptor;
 use geminga_runtime::{Actor, Cx, Failure, Rng};
 
 use crate::log::Log;
-use crate::registry::Registrar;
+use crate::registrar::Registrar;
 use crate::service::Service;
 
 /// The top of a storage node's actor tree.
@@ -21,7 +21,7 @@ pub(crate) struct Parts {
     pub(crate) log: Arc<Log>,
     pub(crate) rng: Rng,
     pub(crate) service: Option<Service>,
-    pub(crate) registrar: Option<Registrar>,
+    pub(crate) registrar: Option<Arc<Registrar>>,
 }
 
 impl StorageActor {
@@ -36,7 +36,7 @@ impl StorageActor {
             Acceptor::supervise(vec![("storage", service.listener())], service.connections(), cx);
         }
         if let Some(registrar) = parts.registrar.clone() {
-            cx.spawn(registrar.run(parts.log.health.subscribe()));
+            cx.spawn(registrar.run());
         }
         Self
     }

@@ -225,6 +225,29 @@ impl SimDisk {
         }
     }
 
+    /// Another disk with what this one would hold after losing power now, as an atomic snapshot has.
+    #[must_use]
+    pub fn snapshot(&self, seed: u64) -> Self {
+        let (copy, state) = (Self::new(seed), self.0.lock());
+        let mut copied = copy.0.lock();
+        for id in state.durable_names.values() {
+            let Inode { durable, durable_length, .. } = &state.inodes[id];
+            let inode = Inode {
+                durable: durable.clone(),
+                durable_length: *durable_length,
+                length: *durable_length,
+                edits: Unsynced::new(),
+                open: Arc::default(),
+            };
+            copied.inodes.insert(*id, inode);
+        }
+        copied.names.clone_from(&state.durable_names);
+        copied.durable_names.clone_from(&state.durable_names);
+        copied.next_inode = state.next_inode;
+        drop(copied);
+        copy
+    }
+
     /// Sets the disk's size. Going below what is in use is like another program filling it.
     pub fn set_capacity(&self, bytes: u64) {
         self.0.lock().capacity_bytes = bytes;

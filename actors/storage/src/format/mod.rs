@@ -3,6 +3,7 @@
 pub(crate) mod frame;
 pub(crate) mod group;
 pub(crate) mod index;
+pub(crate) mod witness;
 
 use serde::{Deserialize, Serialize};
 

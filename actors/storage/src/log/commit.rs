@@ -133,6 +133,10 @@ impl Log {
         }
         self.assess(&mut queue);
         drop(queue);
+        self.wake.written.notify_one();
+        if !group.marks.is_empty() {
+            self.wake.marked.notify_one();
+        }
 
         for (reply, ledger) in group.replies {
             let deleted = ledger.filter(|ledger| self.table.lock().is_deleted(*ledger));

@@ -28,6 +28,8 @@ pub(super) enum Name {
     Scratch,
     /// Space that is given back when something else has filled the disk.
     Ballast,
+    /// What the directory remembers of its metadata store.
+    Witness,
 }
 
 impl fmt::Display for Name {
@@ -39,6 +41,7 @@ impl fmt::Display for Name {
             Self::Checkpoint(copy) => write!(f, "checkpoint.{copy}"),
             Self::Scratch => f.write_str("scratch"),
             Self::Ballast => f.write_str("ballast"),
+            Self::Witness => f.write_str("witness"),
         }
     }
 }
@@ -48,7 +51,8 @@ impl Name {
 
     fn parse(text: &str) -> Option<Self> {
         let id = text.split('.').next()?.parse().unwrap_or(0);
-        let others = [Self::Log(id), Self::Marks(id), Self::Index(id), Self::Scratch, Self::Ballast];
+        let others =
+            [Self::Log(id), Self::Marks(id), Self::Index(id), Self::Scratch, Self::Ballast, Self::Witness];
         others.into_iter().chain(Self::CHECKPOINTS).find(|name| name.to_string() == text)
     }
 

@@ -18,6 +18,7 @@ mod segments;
 mod sizes;
 mod space;
 mod table;
+mod witness;
 
 use std::sync::Arc;
 
@@ -67,6 +68,9 @@ pub(crate) struct Wake {
     pub(crate) writer: Notify,
     pub(crate) reclaimer: Notify,
     pub(crate) scrubber: Notify,
+    /// A group has been written, and one that has marks.
+    pub(crate) written: Notify,
+    pub(crate) marked: Notify,
 }
 
 impl Log {
@@ -100,6 +104,7 @@ impl Log {
             bytes_free,
             ledgers: table.ledgers.len() as u64,
             damaged: table.damaged.keys().take(LEDGERS_MAX).copied().collect(),
+            witnessed: None,
         }
     }
 }

@@ -104,7 +104,7 @@ pub(super) enum Whereabouts {
 }
 
 impl Table {
-    /// The newest ledger that it has ever heard of.
+    /// The highest ledger id that it has ever heard of.
     pub(crate) fn newest(&self) -> Option<LedgerId> {
         self.ledgers
             .range(..LedgerId::PROBE)
@@ -176,6 +176,21 @@ impl Table {
         for (id, ledger) in &mut self.ledgers {
             ledger.suspect = true;
             self.damaged.entry(*id).or_default().unbounded = true;
+        }
+        self.wants_checkpoint = true;
+    }
+
+    /// Notes that the table is from an earlier time. It may lack any entry of the `assigned` ledgers, and any
+    /// ledger that it has may have been fenced or deleted since.
+    pub(super) fn distrust(&mut self, assigned: &[LedgerId]) {
+        for id in assigned {
+            if let Some(ledger) = self.open(*id) {
+                ledger.suspect = true;
+                self.damaged.entry(*id).or_default().unbounded = true;
+            }
+        }
+        for (_, ledger) in self.ledgers.range_mut(..LedgerId::PROBE) {
+            ledger.fenced = true;
         }
         self.wants_checkpoint = true;
     }

@@ -68,7 +68,7 @@ async fn a_node_registers_reports_its_health_and_leaves() {
     let (disk, metadata) = (SimDisk::new(1), Metadata::in_memory());
     let storage = Storage::open_on(disk.mount(), Config::default(), &env(1)).await.unwrap();
     let (node, _root) =
-        storage.spawn(Options { metadata: Some(metadata.clone()), zone: "b".into(), listen: None });
+        storage.spawn(Options { metadata: Some(metadata.clone()), zone: "b".into(), ..Options::default() });
     let id = node.id();
     let health = async || {
         metadata.get::<NodeLiveness>(&NodeLiveness::key_of(id)).await.unwrap().map(|live| live.value.health)

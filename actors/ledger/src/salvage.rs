@@ -1,0 +1,289 @@
+//! Finding out from the storage nodes which ledgers there are, when the metadata store is older than they are.
+//!
+//! The store's records are hints here: a ledger may since have been closed, moved or deleted, and others made.
+//! The nodes take no writes meanwhile, and every ledger is fenced before it is measured.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use geminga_metadata::{Metadata, Txn};
+use geminga_storage::{EntryData, EntryId, LedgerId, NodeId, Read, StorageError};
+use tokio::time::{Instant, sleep};
+
+use crate::deletion::undelivered;
+use crate::format::Preface;
+use crate::read::{fetch, is_deleted_on};
+use crate::record::{Record, State};
+use crate::repair::ledgers_on;
+use crate::repair::ranges::{Ranges, missing, union};
+use crate::roster::Seen;
+use crate::{LedgerError, Ledgers, records};
+
+/// Nodes that the store does not list get this long to join. They look at it several times a second.
+const MUSTER_TIME_MIN: Duration = Duration::from_secs(3);
+/// Those that it lists get this long.
+const MUSTER_TIME_MAX: Duration = Duration::from_secs(20);
+const MUSTER_EVERY: Duration = Duration::from_millis(250);
+const LEDGERS_AT_ONCE: usize = 16;
+const READ_BYTES: usize = 1 << 20;
+
+/// The storage nodes that take part in a recovery, and the way to rewrite the ledgers' records.
+pub struct Salvage {
+    ledgers: Ledgers,
+    present: Vec<NodeId>,
+}
+
+/// One ledger that the store or a storage node knows of.
+#[derive(Debug)]
+pub struct Found {
+    /// Which.
+    pub id: LedgerId,
+    /// Whether its deletion is recorded, in the store or on some node.
+    pub is_deleted: bool,
+    /// How many entries, from the first, the nodes have between them. The last may not have been committed.
+    pub entries: u64,
+    /// Whether they lack one that is known to have been committed.
+    pub is_short: bool,
+    /// Whether a node that takes no part may have more of it.
+    pub may_be_elsewhere: bool,
+    record: Option<Record>,
+    /// It is read only for a ledger that has no record.
+    preface: Option<Preface>,
+    held: BTreeMap<NodeId, Ranges>,
+}
+
+impl Found {
+    /// Whether the store has a record of it.
+    pub fn is_listed(&self) -> bool {
+        self.record.is_some()
+    }
+
+    /// How many entries the store says that it was closed with.
+    pub fn closed_at(&self) -> Option<u64> {
+        match self.record.as_ref()?.state {
+            State::Closed(entries) => Some(entries),
+            State::Open | State::Recovering => None,
+        }
+    }
+
+    /// What its owner said of it, unless it is listed.
+    pub fn description(&self) -> Option<&Bytes> {
+        self.preface.as_ref().map(|preface| &preface.description)
+    }
+
+    /// Whether no node has, or may have, a single entry of it.
+    pub fn is_void(&self) -> bool {
+        !self.may_be_elsewhere && self.held.values().all(Vec::is_empty)
+    }
+
+    /// Whether the store's record says all that the nodes do.
+    pub fn is_as_listed(&self) -> bool {
+        let knows_holders = |record: &Record| self.held.keys().all(|node| record.holders.contains(node));
+        !self.is_deleted
+            && self.closed_at().is_some()
+            && (!self.is_short || self.may_be_elsewhere)
+            && self.record.as_ref().is_some_and(knows_holders)
+    }
+
+    fn holders(&self) -> BTreeSet<NodeId> {
+        let listed = self.record.iter().flat_map(|record| record.holders.iter().copied());
+        listed.chain(self.preface.iter().flat_map(Preface::nodes)).chain(self.held.keys().copied()).collect()
+    }
+
+    /// Its record, closed with this many entries, on the nodes that have most of them. Repair fills those in.
+    fn closed_record(&self, entries: u64) -> Option<Record> {
+        let mut record = match (&self.record, &self.preface) {
+            (Some(record), _) => record.clone(),
+            (None, preface) => Record::new(preface.as_ref()?.spec(), Vec::new()),
+        };
+        record.holders = self.holders();
+        if self.closed_at() == Some(entries) && self.is_short {
+            return Some(record);
+        }
+        let lack = |node: &NodeId| -> u64 {
+            missing(0..entries, &self.held[node]).iter().map(|gap| gap.end - gap.start).sum()
+        };
+        let mut nodes: Vec<_> = self.held.keys().copied().collect();
+        nodes.sort_by_cached_key(lack);
+        nodes.truncate(record.replicas());
+        let doubted: Vec<_> = nodes.iter().copied().filter(|node| lack(node) > 0).collect();
+        record.fragments = Record::new(record.spec.clone(), nodes).fragments;
+        record.doubted.clear();
+        record.close(entries, &doubted);
+        Some(record)
+    }
+}
+
+impl Salvage {
+    /// Waits for the storage nodes to join the recovery whose store is `metadata`.
+    pub async fn muster(ledgers: &Ledgers, metadata: Metadata) -> Result<Self, LedgerError> {
+        let ledgers = Ledgers::new(metadata, ledgers.0.env.clone(), ledgers.0.config.clone());
+        let mut salvage = Self { ledgers, present: Vec::new() };
+        let began = Instant::now();
+        loop {
+            let directory = &salvage.ledgers.0.directory;
+            directory.list().await?;
+            futures::future::join_all(directory.ids().into_iter().map(|id| directory.probe(id))).await;
+            let answers = |id: &NodeId| matches!(directory.standing(*id).seen, Seen::Answering(_));
+            salvage.present = directory.ids().into_iter().filter(answers).collect();
+            let is_complete = !salvage.present.is_empty() && salvage.absent([]).is_empty();
+            if began.elapsed() >= if is_complete { MUSTER_TIME_MIN } else { MUSTER_TIME_MAX } {
+                return Ok(salvage);
+            }
+            sleep(MUSTER_EVERY).await;
+        }
+    }
+
+    /// The nodes that take part, each as its id and address.
+    pub fn present(&self) -> Vec<String> {
+        self.present.iter().map(|node| self.name(*node)).collect()
+    }
+
+    /// The nodes that take no part, of those that the store lists or that these ledgers say they were put on.
+    pub fn absent<'a>(&self, found: impl IntoIterator<Item = &'a Found>) -> Vec<String> {
+        let mut nodes: BTreeSet<_> = self.ledgers.0.directory.ids().into_iter().collect();
+        nodes.extend(found.into_iter().flat_map(|found| &found.preface).flat_map(Preface::nodes));
+        nodes.into_iter().filter(|node| self.is_absent(*node)).map(|node| self.name(node)).collect()
+    }
+
+    /// Fences every ledger, and says what there is of it.
+    pub async fn survey(&self) -> Result<BTreeMap<LedgerId, Found>, LedgerError> {
+        let shared = &self.ledgers.0;
+        let mut known = BTreeMap::<LedgerId, (Option<Record>, Vec<NodeId>)>::new();
+        shared.records.scan(|id, record| known.entry(id).or_default().0 = Some(record.clone())).await?;
+        for &node in &self.present {
+            let silent = || LedgerError::Unavailable(format!("storage node {node} has stopped answering"));
+            for id in ledgers_on(shared, node).await.ok_or_else(silent)? {
+                known.entry(id).or_default().1.push(node);
+            }
+        }
+        known.remove(&LedgerId::PROBE);
+        let deleted = undelivered(&shared.records.metadata).await?;
+        let examine = |(id, (record, holders))| self.examine(id, record, holders, deleted.contains(&id));
+        let found = stream::iter(known).map(examine).buffered(LEDGERS_AT_ONCE);
+        found.map_ok(|found| (found.id, found)).try_collect().await
+    }
+
+    async fn examine(
+        &self,
+        id: LedgerId,
+        record: Option<Record>,
+        holders: Vec<NodeId>,
+        is_deleted: bool,
+    ) -> Result<Found, LedgerError> {
+        let directory = &self.ledgers.0.directory;
+        let held = holders.iter().map(|node| (*node, Ranges::new())).collect();
+        let mut found = Found {
+            id,
+            is_deleted,
+            entries: 0,
+            is_short: false,
+            may_be_elsewhere: false,
+            record,
+            preface: None,
+            held,
+        };
+        if is_deleted || is_deleted_on(directory, &self.present, id).await? {
+            found.is_deleted = true;
+            return Ok(found);
+        }
+        let mut committed = found.closed_at().unwrap_or(0);
+        if found.closed_at().is_none() {
+            // A writer that is cut off from the store may go on when the nodes take writes again.
+            let nodes = self.present.iter().filter(|node| found.holders().contains(node));
+            let fences: Vec<_> =
+                nodes.map(|node| (*node, directory.call(*node, |to| to.fence(id)))).collect();
+            for (node, fence) in fences {
+                found.held.entry(node).or_default();
+                match fence.await {
+                    Ok(last) => committed = committed.max(last.map_or(0, |last| last.saturating_add(1))),
+                    // It takes no writes either.
+                    Err(StorageError::Failed(_)) => {}
+                    Err(error) => return Err(unanswered(error)),
+                }
+            }
+        }
+        let held = try_join_all(found.held.keys().map(|node| directory.call(*node, |to| to.held(id))));
+        for (held, answer) in found.held.values_mut().zip(held.await.map_err(unanswered)?) {
+            *held = answer;
+        }
+        let all = union(0, found.held.values().flatten().cloned().collect());
+        let unbroken = all.first().filter(|run| run.start == 0).map_or(0, |run| run.end);
+        found.entries = unbroken.min(found.closed_at().unwrap_or(u64::MAX));
+        found.is_short = found.entries < committed;
+        if found.record.is_none() && found.entries > 0 {
+            found.preface = match self.fetch(&found, 0, 1).await {
+                Ok(mut first) => Preface::detach(id, &mut first[0]).unwrap_or(None),
+                Err(LedgerError::Damaged(_)) => None,
+                Err(error) => return Err(error),
+            };
+        }
+        // With neither a record nor a preface, any node may have the rest.
+        let is_anonymous = found.record.is_none() && found.preface.is_none();
+        found.may_be_elsewhere = found.holders().into_iter().any(|node| self.is_absent(node))
+            || (is_anonymous && !self.absent([]).is_empty());
+        Ok(found)
+    }
+
+    /// Reads a run of a ledger's entries, from one that is below [`Found::entries`].
+    pub async fn read(&self, found: &Found, first: EntryId) -> Result<Vec<EntryData>, LedgerError> {
+        let mut entries = self.fetch(found, first, READ_BYTES).await?;
+        if first == 0 {
+            Preface::detach(found.id, &mut entries[0])?;
+        }
+        Ok(entries)
+    }
+
+    /// Records a ledger as closed with this many entries, together with `also`.
+    pub async fn keep(&self, found: &Found, entries: u64, also: Txn) -> Result<(), LedgerError> {
+        let nameless = || LedgerError::Invalid(format!("ledger {} has no record and no preface", found.id));
+        commit(records::put(also, found.id, &found.closed_record(entries).ok_or_else(nameless)?)).await
+    }
+
+    /// Deletes a ledger from the store and from every node that may have it, together with `also`.
+    pub async fn delete(&self, found: &Found, also: Txn) -> Result<(), LedgerError> {
+        commit(records::note_deletion(records::remove(also, found.id), found.id, found.holders())).await
+    }
+
+    /// Removes a ledger's record, together with `also`. The nodes keep what they have of it.
+    pub async fn set_aside(&self, found: &Found, also: Txn) -> Result<(), LedgerError> {
+        commit(records::remove(also, found.id)).await
+    }
+
+    /// The run is never empty.
+    async fn fetch(
+        &self,
+        found: &Found,
+        first: EntryId,
+        bytes_max: usize,
+    ) -> Result<Vec<EntryData>, LedgerError> {
+        let has_it = |(_, held): &(&NodeId, &Ranges)| held.iter().any(|run| run.contains(&first));
+        let nodes: Vec<_> = found.held.iter().filter(has_it).map(|(node, _)| *node).collect();
+        let read = Read { ledger: found.id, first, last: found.entries - 1, bytes_max, fence: false };
+        Ok(fetch(&self.ledgers.0.directory, &nodes, read).await?.1)
+    }
+
+    /// A node that is leaving, or in whose place another answers, is not waited for.
+    fn is_absent(&self, node: NodeId) -> bool {
+        let standing = self.ledgers.0.directory.standing(node);
+        !self.present.contains(&node) && !standing.leaving && standing.seen != Seen::Replaced
+    }
+
+    fn name(&self, node: NodeId) -> String {
+        let address =
+            self.ledgers.0.directory.roster(|roster| roster.nodes.get(&node)?.record.address.clone());
+        address.map_or_else(|| node.to_string(), |address| format!("{node} at {address}"))
+    }
+}
+
+async fn commit(txn: Txn) -> Result<(), LedgerError> {
+    let superseded = || LedgerError::Unavailable("another recovery has taken over".into());
+    txn.commit().await?.committed().map(drop).ok_or_else(superseded)
+}
+
+fn unanswered(error: StorageError) -> LedgerError {
+    LedgerError::Unavailable(error.to_string())
+}
