@@ -17,7 +17,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use geminga_client::{Client, ClientBuilder};
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 use geminga_security::tokens::{Signer, new_secret_key};
 use geminga_security::{Authority, Issued, users};
 use tempfile::TempDir;
@@ -36,7 +36,7 @@ impl Keys {
     /// Makes them all anew.
     pub fn generate() -> Self {
         let (keys, now) =
-            (Self(TempDir::new().expect("the temporary directory can be written")), Clock::System.now());
+            (Self(TempDir::new().expect("the temporary directory can be written")), WallClock::System.now());
         let ca = Authority::create(now, LIFE).expect("a CA can be made");
         let authority =
             Authority::open(("ca.pem", ca.certificate.as_bytes()), ("ca.key", ca.key.expose().as_bytes()));
@@ -93,7 +93,7 @@ impl Keys {
     /// A token that expires after `life`, rounded up to a second.
     pub fn token_for(&self, role: &str, life: Option<Duration>) -> String {
         let signer = Signer::secret_key(&self.path("token.key")).expect("the key was made");
-        let expires = life.map(|life| Clock::System.now() + life);
+        let expires = life.map(|life| WallClock::System.now() + life);
         let token = signer.sign(&role.parse().expect("it is a name"), expires, None);
         token.expect("the key signs").expose().into()
     }

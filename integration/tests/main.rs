@@ -3,6 +3,7 @@
 mod admin_api;
 mod cli;
 mod client;
+mod clocks;
 mod cluster;
 mod console;
 mod containers;

@@ -19,6 +19,7 @@ mod partition;
 mod rate;
 mod state;
 mod subscription;
+mod timekeeper;
 
 use geminga_protocol::{Error, ErrorCode};
 

@@ -213,7 +213,14 @@ impl Directory {
     }
 
     pub async fn probe(&self, id: NodeId) -> NodeId {
+        let asked = self.env.clock.steady();
         let answer = self.call(id, |node| node.status()).await;
+        // A node in this process has this very clock, so it is no witness.
+        if let Ok(status) = &answer
+            && !self.is_local(id)
+        {
+            self.env.clock.hear(&format!("storage node {id}"), status.clock, asked);
+        }
         self.revise(|roster| roster.probed(id, answer, Instant::now()));
         id
     }

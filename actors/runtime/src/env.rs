@@ -9,9 +9,9 @@ use geminga_protocol::rpc::{Network, Tcp};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng as _, SeedableRng};
-use tokio::time::Instant;
 
 use crate::Problems;
+use crate::clock::{Clock, WallClock};
 use crate::trace::Tracer;
 
 /// The world outside a node, apart from its disk and its metadata store.
@@ -33,7 +33,7 @@ impl Env {
     /// The machine's clock, entropy and TCP.
     pub fn real() -> Self {
         Self {
-            clock: Clock::System,
+            clock: Clock::new(WallClock::System),
             rng: Rng::from(StdRng::from_os_rng()),
             network: Arc::new(Tcp),
             tracer: Tracer::default(),
@@ -49,31 +49,6 @@ impl Env {
             network,
             tracer: Tracer::default(),
             problems: Problems::default(),
-        }
-    }
-}
-
-/// The time of day. It may step backwards.
-#[derive(Clone, Copy, Debug)]
-pub enum Clock {
-    /// The machine's.
-    System,
-    /// One that read this time at this instant of tokio's clock, and follows it.
-    Simulated(Timestamp, Instant),
-}
-
-impl Clock {
-    /// A clock that reads `time` now and follows tokio's.
-    pub fn starting_at(time: Timestamp) -> Self {
-        Self::Simulated(time, Instant::now())
-    }
-
-    /// The time now.
-    #[allow(clippy::disallowed_methods)] // This is the replacement that the lint names.
-    pub fn now(&self) -> Timestamp {
-        match self {
-            Self::System => std::time::SystemTime::now().into(),
-            Self::Simulated(time, at) => *time + at.elapsed(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use geminga_metadata::EtcdTls;
 use geminga_protocol::rpc::tls;
 use geminga_protocol::{Error, Result, Timestamp};
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
@@ -107,7 +107,7 @@ impl std::fmt::Debug for Security {
 impl Keys {
     fn read(settings: &Settings, last: Option<&Self>) -> Result<Self> {
         // TLS checks certificates against the machine's clock, so this does too.
-        let now = Clock::System.now();
+        let now = WallClock::System.now();
         let public = settings.identity.as_ref().map(|files| identity(files, now)).transpose()?;
         let node = match (&settings.node_ca, &settings.identity, &public) {
             (Some(ca), Some(files), Some(identity)) => {

@@ -14,7 +14,7 @@ use geminga_protocol::access::Right;
 use geminga_protocol::rpc::{Tcp, tls};
 use geminga_protocol::{ErrorCode, NamespaceName, Result};
 use geminga_runtime::server::Arrival;
-use geminga_runtime::{Clock, Env};
+use geminga_runtime::{Clock, Env, WallClock};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -37,7 +37,7 @@ fn file(directory: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
 }
 
 fn guard(settings: Settings) -> Guard {
-    Guard::new(Security::load(settings).unwrap(), Clock::starting_at(Clock::System.now()))
+    Guard::new(Security::load(settings).unwrap(), Clock::starting_at(WallClock::System.now()))
 }
 
 fn token(secret: &[u8], claims: Value) -> Credentials {
@@ -63,7 +63,7 @@ async fn a_token_counts_only_when_signed_by_a_known_key_and_in_its_time() {
         anonymous: Some(name("anyone")),
         ..Settings::default()
     });
-    let now = Clock::System.now().0 / 1000;
+    let now = WallClock::System.now().0 / 1000;
     for claims in
         [json!({"sub": "ann"}), json!({"sub": "ann", "exp": now + 900, "nbf": now + 5, "aud": "any"})]
     {
@@ -133,7 +133,7 @@ async fn a_password_is_its_own_users_and_a_flood_of_them_is_turned_away() {
 
 #[tokio::test]
 async fn only_the_nodes_authority_makes_a_node_and_only_the_clients_makes_a_role() {
-    let (directory, now) = (TempDir::new().unwrap(), Clock::System.now());
+    let (directory, now) = (TempDir::new().unwrap(), WallClock::System.now());
     let [(nodes, node_ca), (clients, client_ca)] = ["nodes", "clients"].map(|name| {
         let Issued { certificate, key } = Authority::create(now, DAY).unwrap();
         let authority = Authority::open(("", certificate.as_bytes()), ("", key.expose().as_bytes())).unwrap();
@@ -162,7 +162,7 @@ async fn only_the_nodes_authority_makes_a_node_and_only_the_clients_makes_a_role
 
 #[test]
 fn it_warns_of_a_certificate_near_its_end_and_of_an_etcd_that_clients_can_open() {
-    let (directory, now) = (TempDir::new().unwrap(), Clock::System.now());
+    let (directory, now) = (TempDir::new().unwrap(), WallClock::System.now());
     let [(nodes, node_ca), (_, other_ca)] = ["nodes", "other"].map(|name| {
         let Issued { certificate, key } = Authority::create(now, 999 * DAY).unwrap();
         let authority = Authority::open(("", certificate.as_bytes()), ("", key.expose().as_bytes())).unwrap();
@@ -200,7 +200,7 @@ async fn a_principal_lapses_when_it_expires_or_loses_a_right_that_it_has_used() 
         [(); 2].map(|()| Catalog::new(store.clone(), env.clone(), name("us"), Default::default()));
     guard.attach(&here);
     let (ann, realm, space) = (name("ann"), name("public"), NamespaceName::public_default());
-    let (start, expires) = (Instant::now(), (Clock::System.now() + DAY).0 / 1000);
+    let (start, expires) = (Instant::now(), (WallClock::System.now() + DAY).0 / 1000);
     let shown = token(SECRET, json!({"sub": "ann", "exp": expires}));
     let (producer, consumer) =
         (sign_in(&guard, shown.clone()).await.unwrap(), sign_in(&guard, shown).await.unwrap());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use geminga_metadata::{Faults, Reach};
 
+use super::clocks;
 use super::machine::{DISK_BYTES, Machine};
 use super::network::HostId;
 use super::world::World;
@@ -19,6 +20,12 @@ pub enum Fault {
     Blackout,
     CleanStop,
     Freeze,
+    /// A wall clock steps ahead or back, by an hour or by years.
+    ClockJump,
+    /// A node is killed, and starts again with such a clock.
+    WrongBoot,
+    /// That, and its region has forgotten the time. Only a sabotage uses it.
+    UncheckedBoot,
     Panic,
     /// A storage node comes back with an empty disk.
     EmptyDisk,
@@ -57,6 +64,8 @@ impl Fault {
         Self::PowerLoss,
         Self::CleanStop,
         Self::Freeze,
+        Self::ClockJump,
+        Self::WrongBoot,
         Self::Panic,
         Self::FullDisk,
         Self::FailedSyncs,
@@ -128,6 +137,9 @@ impl Fault {
                 machine.held_frozen += 1;
                 return undo(|machine| machine.held_frozen -= 1);
             }
+            Self::ClockJump => return clocks::jump(world, victim),
+            Self::WrongBoot => return clocks::boot_wrong(world, victim),
+            Self::UncheckedBoot => return clocks::boot_wrong_unchecked(world, victim),
             Self::Panic => panic_somewhere(world, victim),
             Self::Rot => rot(world, victim),
             Self::FullDisk => {

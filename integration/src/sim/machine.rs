@@ -1,6 +1,7 @@
 //! A machine: a disk and an address that outlast the node processes that run on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use geminga_metadata::{MemoryStore, Metadata};
@@ -35,6 +36,9 @@ pub struct Machine {
     /// How many faults keep it off, and how many keep it frozen.
     pub held_off: u32,
     pub held_frozen: u32,
+    /// How far ahead of the true time its wall clock is.
+    pub wall_error_ms: Arc<AtomicI64>,
+    id: u64,
     network: SimNetwork,
     rng: Rng,
     running: Option<Running>,
@@ -71,6 +75,8 @@ impl Machine {
             global,
             held_off,
             held_frozen,
+            wall_error_ms: Arc::default(),
+            id: rng.u64(),
             network,
             rng,
             running,
@@ -139,7 +145,8 @@ impl Machine {
             store.memory.expire_leases();
         }
         let process = Process::start(&self.name, now);
-        let (clock, network) = (process.clock(), self.network.interface(self.host));
+        let clock = process.clock_on(self.id, self.wall_error_ms.clone());
+        let network = self.network.interface(self.host);
         let resources = Resources {
             env: Env {
                 clock,

@@ -2,20 +2,22 @@
 //!
 //! So to freeze a process is not to run it, and to kill it is to drop the runtime with all its tasks.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use geminga_protocol::Timestamp;
-use geminga_runtime::Clock;
+use geminga_runtime::{Clock, WallClock};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::{Instant, advance, sleep_until};
 
 use super::observer;
 
 /// The time of day at which every run begins.
-const DAWN: Timestamp = Timestamp(1_800_000_000_000);
+pub const DAWN: Timestamp = Timestamp(1_800_000_000_000);
 
 pub struct Process {
-    name: std::sync::Arc<str>,
+    name: Arc<str>,
     runtime: Runtime,
     /// The simulation's time at its start, and its own clock then.
     birth: (Duration, Instant),
@@ -35,7 +37,12 @@ impl Process {
 
     /// The time of day, for use in this process only.
     pub fn clock(&self) -> Clock {
-        Clock::Simulated(DAWN + self.birth.0, self.birth.1)
+        self.clock_on(0, Arc::default())
+    }
+
+    /// The same, on a machine whose wall clock may be wrong.
+    pub fn clock_on(&self, machine: u64, error_ms: Arc<AtomicI64>) -> Clock {
+        Clock::new(WallClock::Simulated { time: DAWN + self.birth.0, at: self.birth.1, machine, error_ms })
     }
 
     /// Runs its tasks from one time to another. If it was frozen, its timers all fire late, at `from`.

@@ -16,6 +16,8 @@ pub enum Sabotage {
     NoFencing,
     /// A disk says that a segment is synced, and it is not.
     NoFsync,
+    /// A node starts with a wrong clock, and the time that its region had stored is gone.
+    NoStoredTime,
 }
 
 impl Sabotage {
@@ -27,10 +29,12 @@ impl Sabotage {
                     machine.config.ledgers.connector = Some(Arc::new(|_, node| Arc::new(Unfenced(node))))
                 }
                 Self::NoFsync => machine.disk.lie_about_syncs(true),
+                Self::NoStoredTime => {}
             }
         }
         match self {
             Self::NoFencing => vec![Fault::MetadataCut],
+            Self::NoStoredTime => vec![Fault::UncheckedBoot],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

@@ -9,7 +9,7 @@ use super::faults::Fault;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{Sabotage, aftermath, layout, regions};
+use super::{Sabotage, aftermath, clocks, layout, regions};
 use crate::check::{History, Site, Workload};
 
 /// What is simulated.
@@ -63,6 +63,9 @@ impl Scenario {
         storm.calm(world);
         let histories = world.complete(join_all(loads.into_iter().map(|load| load.finish(&sites[..1]))));
         aftermath::fully_replicated(world, &sites[0]);
+        if self != Self::Features {
+            clocks::ages_out(world, &sites[0], &plans[0].name);
+        }
 
         if self == Self::Features {
             for plan in &plans {

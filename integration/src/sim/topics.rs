@@ -87,6 +87,7 @@ impl Plan {
             }
             _ => {}
         }
+        super::clocks::add_timed_policies(world, &mut plan.policies);
         plan
     }
 

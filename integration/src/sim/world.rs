@@ -60,6 +60,7 @@ impl World {
         let store = Store::start(&format!("{name}-metadata"), self.now);
         for machine in self.machines.iter_mut().filter(|machine| machine.region == region) {
             machine.replace_disk();
+            machine.wall_error_ms = Default::default();
             (machine.metadata, machine.held_off) =
                 (store.memory.client(self.rng.u64()), machine.held_off + 1);
         }

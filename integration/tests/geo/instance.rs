@@ -56,7 +56,12 @@ impl Instance {
             (host.into(), IDLE_TIMEOUT, 1 << 20);
         config.role = if host.ends_with("-0") { Role::Both } else { Role::Broker };
         let resources = Resources {
-            env: Env { network: self.wan.host(host), problems: Default::default(), ..self.env.clone() },
+            env: Env {
+                clock: Clock::starting_at(self.env.clock.now()),
+                network: self.wan.host(host),
+                problems: Default::default(),
+                ..self.env.clone()
+            },
             metadata: Metadata::new(stores[0].clone()),
             global: Some(Metadata::new(stores[1].clone())),
             disk: config.role.has_storage().then(|| Disk::Mounted(disk.mount())),
@@ -119,7 +124,7 @@ impl Instance {
     }
 
     pub fn client_builder(&self, region: &str) -> ClientBuilder {
-        let clock: Clock = self.env.clock;
+        let clock = self.env.clock.clone();
         let builder = Client::builder(&format!("{region}-0:7650")).network(self.env.network.clone());
         builder.seed(self.env.rng.u64()).clock(move || clock.now())
     }

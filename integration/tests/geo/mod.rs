@@ -13,4 +13,4 @@ mod regions;
 mod restore;
 mod runbook;
 mod status;
-mod wan;
+pub mod wan;

@@ -2,7 +2,7 @@
 
 use geminga_client::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
 use geminga_client::Timestamp;
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 use tokio::time::Instant;
 
 use super::*;
@@ -60,7 +60,7 @@ rule! {
 
     async fn a_delayed_message_is_never_early_and_holds_up_no_other(rig) {
         let producer = rig.producer().await;
-        let due = Clock::System.now() + 15 * STEP;
+        let due = WallClock::System.now() + 15 * STEP;
         producer.message("2").deliver_after(Duration::from_secs(86_400)).send().await.unwrap();
         producer.message("1").deliver_at(due).send().await.unwrap();
         producer.message("0").deliver_at(Timestamp(1)).send().await.unwrap();
@@ -72,7 +72,7 @@ rule! {
             let mut numbers = Vec::new();
             for _ in 0..2 {
                 let delivery = next(&mut consumer).await;
-                assert!(number(&delivery) == 0 || Clock::System.now() >= due);
+                assert!(number(&delivery) == 0 || WallClock::System.now() >= due);
                 // A cumulative ack must not take the message that is due tomorrow with it.
                 delivery.ack_cumulative().unwrap_or_else(|_| delivery.ack());
                 numbers.push(number(&delivery));

@@ -55,6 +55,11 @@ fn without_fencing_the_checker_finds_lost_messages() {
 }
 
 #[test]
+fn without_the_stored_time_the_checker_finds_messages_that_a_wrong_clock_erased() {
+    assert!(is_caught(Scenario::Single, Sabotage::NoStoredTime));
+}
+
+#[test]
 fn without_fsync_the_checker_finds_lost_messages() {
     assert!(is_caught(Scenario::Single, Sabotage::NoFsync));
 }

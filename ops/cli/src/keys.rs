@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use geminga_client::{RoleName, Secret};
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 use geminga_security::files::{self, Readers};
 use geminga_security::tokens::{self, Signer};
 use geminga_security::{Authority, Issued, users};
@@ -73,7 +73,7 @@ impl AuthCommand {
                     Some(path) => Signer::secret_key(&path)?,
                     None => Signer::private_key(&private_key.unwrap_or_default())?,
                 };
-                let expires = expires_in.map(|life| Clock::System.now() + life);
+                let expires = expires_in.map(|life| WallClock::System.now() + life);
                 print_secret(&signer.sign(&role, expires, audience.as_deref())?)
             }
             Self::User { name, users, remove } => {
@@ -143,7 +143,7 @@ enum TlsCommand {
 
 impl Tls {
     pub fn run(self) -> Result<()> {
-        let (now, year) = (Clock::System.now(), Duration::from_secs(365 * 86_400));
+        let (now, year) = (WallClock::System.now(), Duration::from_secs(365 * 86_400));
         let life =
             self.valid_for.unwrap_or(if matches!(self.command, TlsCommand::Ca) { 10 * year } else { year });
         let (name, Issued { certificate, key }) = match &self.command {

@@ -10,7 +10,7 @@ use geminga_protocol::Timestamp;
 use geminga_protocol::batch::Compression;
 use geminga_protocol::messaging::{Acks, Position};
 use geminga_protocol::policy::Limit;
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -70,7 +70,7 @@ pub fn time(text: &str) -> Result<Timestamp> {
     if let Some(span) =
         text.strip_suffix("ago").and_then(|span| millis(span.trim_end_matches([' ', '-'])).ok())
     {
-        return Ok(Timestamp(Clock::System.now().0.saturating_sub(span)));
+        return Ok(Timestamp(WallClock::System.now().0.saturating_sub(span)));
     }
     match text.parse::<jiff::Timestamp>() {
         Ok(time) => Ok(Timestamp(time.as_millisecond().max(0) as u64)),

@@ -13,7 +13,7 @@ pub fn own_client(
     security: &Security,
     env: &Env,
 ) -> Result<Option<Client>, NodeError> {
-    let (endpoint, clock) = (listeners.between_brokers(), env.clock);
+    let (endpoint, clock) = (listeners.between_brokers(), env.clock.clone());
     let Some(own) = listeners.get(endpoint) else { return Ok(None) };
     let client = Client::builder(&own.local).seed(env.rng.u64()).clock(move || clock.now());
     let client = match endpoint {

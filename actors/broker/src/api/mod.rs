@@ -44,6 +44,7 @@ use crate::group::{GroupId, GroupMsg};
 use crate::log::Cache;
 use crate::observe::backlog::Register;
 use crate::observe::traffic::Meters;
+use crate::timekeeper::Timekeeper;
 
 /// How long a request waits for its partition to load before the client is told to try again.
 const LOAD_WAIT: Duration = Duration::from_secs(10);
@@ -92,6 +93,7 @@ pub(crate) struct Shared {
     idle_timeout: Duration,
     guard: Guard,
     pub cluster: Cluster,
+    pub timekeeper: Timekeeper,
     pub cache: Cache,
     pub loads: Semaphore,
     pub refreshes: Semaphore,
@@ -153,6 +155,7 @@ impl Broker {
                 Owner { address: address.clone(), life: env.rng.u64() },
                 listeners,
             ),
+            timekeeper: Timekeeper::new(&env.clock),
             cache: Cache::new(budget.cache_bytes),
             loads: Semaphore::new(LOADS_AT_ONCE),
             refreshes: Semaphore::new(REFRESHES_AT_ONCE),
@@ -180,6 +183,7 @@ impl Broker {
     pub async fn ready(&self) {
         let mut backoff = geminga_runtime::Backoff::default();
         self.shared.cluster.session.synced().await;
+        self.shared.timekeeper.checked().await;
         while self.shared.cluster.members.refresh().await.is_err()
             || self.shared.catalog.ready().await.is_err()
         {
@@ -194,7 +198,8 @@ impl Broker {
         // If the store is away, the others take over when the lease runs out.
         drop(timeout(ANNOUNCE_WAIT, cluster.session.synced()).await);
         self.actor.address().ask(BrokerMsg::Drain).await;
-        drop(timeout(ANNOUNCE_WAIT, cluster.session.close()).await);
+        let stop = self.shared.timekeeper.stop(&self.shared);
+        drop(timeout(ANNOUNCE_WAIT, futures::future::join(cluster.session.close(), stop)).await);
     }
 
     /// Where clients reach this broker.

@@ -70,7 +70,7 @@ async fn wake_due(shared: &Shared, broker: &Address<BrokerMsg>) -> Result<()> {
     let mut after = None;
     loop {
         let page = shared.metadata.list_keys(WAKE, after.as_deref(), 128).await?;
-        let now = shared.env.clock.now();
+        let now = shared.env.clock.time().earliest();
         let parse = |(key, _): &(String, _)| {
             let (time, partition) = key.split_once('/')?;
             PartitionKey::parse(partition).filter(|_| time.parse().is_ok_and(|time| Timestamp(time) <= now))

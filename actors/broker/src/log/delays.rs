@@ -1,8 +1,10 @@
 //! Offsets that wait for a time.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use geminga_protocol::{Offset, Timestamp};
+use geminga_runtime::Time;
 
 use crate::offsets::OffsetSet;
 
@@ -45,6 +47,26 @@ impl Delays {
             opened |= &page.remove();
         }
         self.all -= &opened;
+        opened
+    }
+
+    /// Takes the offsets that may be due, for subscriptions to judge one by one.
+    ///
+    /// While the time is in doubt, those are the pages that every clock has reached, and the pages that a later
+    /// clock is just passing: producers that go by that clock are filling them. The pages in between wait.
+    pub fn open_at(&mut self, time: &Time) -> OffsetSet {
+        let mut opened = self.open(time.earliest());
+        if time.is_in_doubt() {
+            // A page is as wide as 1/256 of the difference between the producer's clock and the node's.
+            let reach = time.latest().since(time.earliest()) / 128 + Duration::from_secs(60);
+            for reading in [time.now(), time.latest()] {
+                let passing = self.pages.extract_if(..=reading, |opens, _| reading.since(*opens) <= reach);
+                for (_, page) in passing {
+                    opened |= &page;
+                }
+            }
+            self.all -= &opened;
+        }
         opened
     }
 

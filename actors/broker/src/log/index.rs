@@ -7,6 +7,7 @@ use std::time::Duration;
 use geminga_entry::{Entry, Envelope};
 use geminga_ledger::LedgerId;
 use geminga_protocol::{ClientName, Offset, Origin, Timestamp};
+use geminga_runtime::Time;
 
 use super::spans::ChunkSpans;
 use super::{Delays, Window};
@@ -204,10 +205,10 @@ impl Index {
     }
 
     /// Tidies the marks and copies them. No subscription needs the offsets below `lowest_floor`.
-    pub fn checkpoint(&mut self, lowest_floor: Offset, now: Timestamp) -> Checkpoint {
+    pub fn checkpoint(&mut self, lowest_floor: Offset, time: &Time) -> Checkpoint {
         let marks = &mut self.marks;
-        forget_silent(&mut marks.producers, |mark| now.since(mark.seen), PRODUCER_MEMORY, PRODUCERS_MAX);
-        forget_silent(&mut marks.windows, |window| now.since(window.seen), WINDOW_MEMORY, WINDOWS_MAX);
+        forget_silent(&mut marks.producers, |mark| time.age(mark.seen), PRODUCER_MEMORY, PRODUCERS_MAX);
+        forget_silent(&mut marks.windows, |window| time.age(window.seen), WINDOW_MEMORY, WINDOWS_MAX);
         marks.delays.trim(marks.start);
         marks.delays.shrink();
         marks.chunk_spans.trim(marks.start);

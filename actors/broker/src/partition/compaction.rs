@@ -53,7 +53,7 @@ impl Partition {
     }
 
     pub(super) fn compact_if_due(&mut self, cx: &mut Cx) {
-        let (unread_from, now) = (self.unread_from(), self.shared.env.clock.now());
+        let (unread_from, time) = (self.unread_from(), self.shared.env.clock.time());
         let index = self.log.index.read();
         let stretch = index.compacted.as_ref().map_or(0, |view| view.end)..index.marks.end;
         let done =
@@ -61,7 +61,7 @@ impl Partition {
         done.for_each(|(_, reply)| drop(reply.send(Ok(()))));
         let policies = &self.topic.policies;
         let is_old = |oldest: &Segment| {
-            oldest.sealed && now.since(oldest.first_append) >= Duration::from_millis(policies.ledger_age_ms)
+            oldest.sealed && time.age(oldest.first_append) >= Duration::from_millis(policies.ledger_age_ms)
         };
         let over = policies.compaction_bytes.get().is_some_and(|max| {
             index.bytes_from(stretch.start) > max || index.segment_at(stretch.start).is_some_and(is_old)
@@ -69,7 +69,7 @@ impl Partition {
         // A view whose updates had expired would bring old values and deleted keys back.
         let expiring = index.compacted.is_some()
             && !policies.compacted_expires
-            && retention::start(&index, policies, unread_from, now) > stretch.start;
+            && retention::start(&index, policies, unread_from, &time) > stretch.start;
         if (over || expiring || !self.compaction.waiters.is_empty())
             && !std::mem::replace(&mut self.compaction.running, true)
         {

@@ -1,7 +1,8 @@
 //! Who follows a partition, and what it keeps for them beyond its retention.
 
 use geminga_protocol::policy::UnshippedAction;
-use geminga_protocol::{Error, ErrorCode, Offset, Timestamp};
+use geminga_protocol::{Error, ErrorCode, Offset};
+use geminga_runtime::Time;
 
 use super::{Cx, Partition, retention};
 use crate::state::Change;
@@ -22,7 +23,7 @@ impl Partition {
         self.record(former.map(|name| Change::Follower(name.clone(), None)).collect::<Vec<_>>(), None, cx);
         self.advance_claims(cx);
         if self.ready {
-            self.check_followers(self.shared.env.clock.now());
+            self.check_followers(&self.shared.env.clock.time());
             self.shared.followers.attach(&self.handle);
         }
     }
@@ -36,10 +37,10 @@ impl Partition {
     }
 
     /// The lowest offset that the quota lets a follower keep from retention.
-    fn within_quota(&self, now: Timestamp) -> Offset {
+    fn within_quota(&self, time: &Time) -> Offset {
         let (policies, index) = (&self.topic.policies, self.log.index.read());
         let Some(quota) = policies.unshipped_bytes.get() else { return 0 };
-        let unwanted_to = retention::unwanted_to(&index, policies, now);
+        let unwanted_to = retention::unwanted_to(&index, policies, time);
         index.offset_leaving(index.bytes_from(unwanted_to).saturating_add(quota)).min(unwanted_to)
     }
 
@@ -47,7 +48,7 @@ impl Partition {
     pub(super) fn kept_for_followers(&self) -> Option<Offset> {
         let slowest = self.handle.0.followers.borrow().values().map(|progress| progress.offset).min();
         let messages = slowest.map(|slowest| match self.topic.policies.unshipped_action {
-            UnshippedAction::Drop => slowest.max(self.within_quota(self.shared.env.clock.now())),
+            UnshippedAction::Drop => slowest.max(self.within_quota(&self.shared.env.clock.time())),
             _ => slowest,
         });
         let claimed = self.state.claims.values().filter(|_| self.keeps_claims());
@@ -55,9 +56,9 @@ impl Partition {
     }
 
     /// Works out whether producers are refused until a follower catches up.
-    pub(super) fn check_followers(&mut self, now: Timestamp) {
+    pub(super) fn check_followers(&mut self, time: &Time) {
         let policies = &self.topic.policies;
-        let (allowed, start) = (self.within_quota(now), self.log.range().start);
+        let (allowed, start) = (self.within_quota(time), self.log.range().start);
         let holds = policies.unshipped_action == UnshippedAction::Hold;
         self.held_up = None;
         self.handle.0.followers.send_if_modified(|followers| {

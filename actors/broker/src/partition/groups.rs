@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_catalog::name_taken;
 use geminga_protocol::admin::{Commit, SubscriptionInfo};
 use geminga_protocol::messaging::SubscriptionType;
-use geminga_protocol::{Error, Offset, Result, SubscriptionName};
+use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::Reply;
 
 use super::{Cx, Partition};
@@ -93,8 +93,8 @@ impl Partition {
             && position.as_ref().is_some_and(|at| within(at, index.marks.end) == index.marks.end);
         let heard = index.segments.iter().rfind(|newest| newest.entries > 0).map(|newest| newest.last_append);
         let now = self.shared.env.clock.now();
-        if is_ahead && heard.max(self.claims.group_news).is_some_and(|heard| now.since(heard) < ARRIVAL_WAIT)
-        {
+        let is_recent = |heard: &Timestamp| now.since(*heard).max(heard.since(now)) < ARRIVAL_WAIT;
+        if is_ahead && [heard, self.claims.group_news].iter().flatten().any(is_recent) {
             return Err(Error::unavailable(format!("messages that {name} has committed are still arriving")));
         }
         Ok(position)

@@ -83,7 +83,9 @@ fn silent_producers_are_forgotten_and_so_are_the_oldest_of_too_many() {
         entry.envelope.append_time = Timestamp(producer);
         index.add(&entry, &origin("us"));
     }
-    let mut kept = |now| index.checkpoint(0, now).marks.windows.into_keys().collect::<Vec<_>>();
+    let mut kept = |now| {
+        index.checkpoint(0, &geminga_runtime::Time::at(now)).marks.windows.into_keys().collect::<Vec<_>>()
+    };
     assert_eq!(kept(NOW), Vec::from_iter(100..20_100));
     assert_eq!(kept(Timestamp(20_097) + Duration::from_secs(86_400)), [20_098, 20_099]);
 }

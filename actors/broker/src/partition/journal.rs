@@ -90,7 +90,7 @@ impl Partition {
         (self.journal.checkpoint_due, self.journal.replay_bytes) = (false, 0);
         let mut index = self.log.index.write();
         let floor = self.state.lowest_floor().unwrap_or(index.marks.end);
-        index.checkpoint(floor, self.shared.env.clock.now())
+        index.checkpoint(floor, &self.shared.env.clock.time())
     }
 
     pub(super) fn advance_journal(&mut self, cx: &mut Cx) {

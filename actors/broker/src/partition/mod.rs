@@ -74,7 +74,11 @@ enum Phase {
 
 impl PartitionActor {
     pub fn start(shared: Arc<Shared>, key: PartitionKey, problems: PartitionProblems, cx: &mut Cx) -> Self {
-        let loading = load::load(shared.clone(), key, cx.address().clone());
+        let (loader, address) = (shared.clone(), cx.address().clone());
+        let loading = async move {
+            loader.timekeeper.checked().await;
+            load::load(loader, key, address).await
+        };
         cx.run(loading.map(|loaded| PartitionMsg::Loaded(loaded.map(Box::new))));
         Self(Phase::Loading {
             ledgers: LedgerActors::new(shared.ledgers.clone()),
@@ -203,7 +207,7 @@ impl Partition {
             handle: PartitionHandle(Arc::new(served)),
             persistent: topic.name.is_persistent(),
             journal: Journal::new(state_ledgers),
-            access: Access::new(state.epoch, shared.env.clock.now()),
+            access: Access::new(state.epoch, shared.env.clock.steady()),
             opening: BTreeMap::new(),
             publish_rate: RateLimit::default(),
             subscriptions: Subscriptions::default(),

@@ -149,7 +149,7 @@ impl Partition {
     }
 
     fn charge(&mut self, entry: &Entry) -> Result<()> {
-        let now = self.shared.env.clock.now();
+        let now = self.shared.env.clock.steady();
         if self.publish_rate.closed_until(now).is_some() {
             return Err(Error::new(
                 ErrorCode::THROTTLED,

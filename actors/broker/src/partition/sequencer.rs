@@ -33,7 +33,10 @@ impl Sequencer {
         }
     }
 
+    /// Times never go back within a ledger, which is what searches rely on. They start afresh in the next, or else
+    /// one stamp from a clock that was ahead would be passed on to every later entry.
     pub fn start_ledger(&mut self) {
+        self.append_time = Timestamp(0);
         self.time_mark = Timestamp(0);
     }
 

@@ -70,7 +70,7 @@ impl Partition {
             policies: self.topic.policies.clone(),
             log: self.log.clone(),
             reads: self.shared.budget.reads.clone(),
-            clock: self.shared.env.clock,
+            clock: self.shared.env.clock.clone(),
             persist: Box::new(move |changes, durable| {
                 partition.send(PartitionMsg::Persist(id, changes, durable))
             }),

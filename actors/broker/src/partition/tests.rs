@@ -5,6 +5,7 @@ use geminga_ledger::LedgerId;
 use geminga_protocol::messaging::{AccessMode, Chunk, Instance, OpenProducer, PartitionRef};
 use geminga_protocol::policy::{EffectivePolicies, Limit};
 use geminga_protocol::{ErrorCode, Timestamp, TopicId};
+use geminga_runtime::Time;
 use proptest::prelude::*;
 
 use super::access::{Access, ProducerId};
@@ -196,7 +197,7 @@ fn retention_removes_what_is_old_or_over_and_nothing_that_is_needed() {
     let start = |retention_ms, retention_bytes, needed_from| {
         let mut policies = EffectivePolicies::default();
         (policies.retention_ms, policies.retention_bytes) = (retention_ms, retention_bytes);
-        retention::start(&three_segments(), &policies, needed_from, Timestamp(3000))
+        retention::start(&three_segments(), &policies, needed_from, &Time::at(Timestamp(3000)))
     };
     assert_eq!(start(Limit::Unlimited, Limit::Unlimited, 30), 0);
     assert_eq!(start(Limit::Max(1000), Limit::Unlimited, 30), 20);
@@ -209,10 +210,16 @@ fn retention_removes_what_is_old_or_over_and_nothing_that_is_needed() {
 fn an_idle_partition_wakes_only_for_what_it_could_remove() {
     let mut policies = EffectivePolicies::default();
     policies.retention_ms = Limit::Max(500);
-    assert_eq!(retention::wake_time(&three_segments(), &policies, 30), Some(Timestamp(1500)));
-    assert_eq!(retention::wake_time(&three_segments(), &policies, 5), None);
+    assert_eq!(
+        retention::wake_time(&three_segments(), &policies, 30, &Time::at(Timestamp(1000))),
+        Some(Timestamp(1500))
+    );
+    assert_eq!(retention::wake_time(&three_segments(), &policies, 5, &Time::at(Timestamp(1000))), None);
     policies.ttl_ms = Limit::Max(9000);
-    assert_eq!(retention::wake_time(&three_segments(), &policies, 5), Some(Timestamp(10_000)));
+    assert_eq!(
+        retention::wake_time(&three_segments(), &policies, 5, &Time::at(Timestamp(1000))),
+        Some(Timestamp(10_000))
+    );
 }
 
 #[test]

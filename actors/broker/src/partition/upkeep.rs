@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use geminga_protocol::policy::BacklogAction;
 use geminga_protocol::{Offset, Result, Timestamp};
-use geminga_runtime::Reply;
+use geminga_runtime::{Reply, Time};
 use tokio::time::Instant;
 
 use super::ledgers::{Appending, Successor};
@@ -14,6 +14,7 @@ use crate::cluster::records::AWAKE;
 use crate::log::Segment;
 use crate::state::Change;
 use crate::subscription::SubscriptionMsg;
+use crate::timekeeper::WAKE_AGAIN;
 
 pub(super) const EVERY: Duration = Duration::from_secs(1);
 const CHECKPOINT_EVERY_UPKEEPS: u64 = 30;
@@ -21,15 +22,13 @@ const CHECKPOINT_EVERY_UPKEEPS: u64 = 30;
 const WOKEN_UPKEEPS: u64 = 3;
 /// How long a hand-over may take. After that the next owner recovers the ledgers.
 const CLOSE_WAIT: Duration = Duration::from_secs(4);
-/// How long a partition sleeps when what is due cannot be removed yet.
-const WAKE_AGAIN: Duration = Duration::from_secs(3600);
 
 impl Partition {
     pub(super) fn upkeep(&mut self, cx: &mut Cx) {
         cx.after(EVERY, PartitionMsg::Upkeep);
         self.upkeeps += 1;
-        let now = self.shared.env.clock.now();
-        self.access.tick(now);
+        let time = self.shared.env.clock.time();
+        self.access.tick(time.steady());
         self.settle_access(cx);
         self.subscriptions.tell_all(|| SubscriptionMsg::Upkeep);
         self.ledgers.upkeep();
@@ -39,11 +38,20 @@ impl Partition {
             self.checkpoint(None, cx);
         }
         if self.persistent {
-            self.expire(now, cx);
-            self.trim(now, cx);
-            self.check_followers(now);
-            self.tend_claims(now, cx);
-            self.roll_over_if_due(now, cx);
+            let restamped = retention::restamp(&mut self.log.index.write(), &time);
+            for segment in restamped {
+                let (start, end) = (segment.start, segment.end);
+                tracing::warn!(
+                    "{:?} has offsets {start}..{end} stamped by a clock that was ahead: their age counts from now",
+                    cx.address()
+                );
+                self.seal(segment, None, cx);
+            }
+            self.expire(&time, cx);
+            self.trim(&time, cx);
+            self.check_followers(&time);
+            self.tend_claims(time.now(), cx);
+            self.roll_over_if_due(&time, cx);
             self.compact_if_due(cx);
         } else {
             self.remove_unused_subscriptions(cx);
@@ -52,22 +60,39 @@ impl Partition {
         if !self.shared.cluster.is_in_touch() {
             // It cannot tell an outage of the store from being replaced, but its storage nodes can.
             self.probe(None, cx);
-        } else if self.is_idle() {
+        } else if self.is_idle(&time) {
             let unread_from = self.unread_from();
-            let wake = retention::wake_time(&self.log.index.read(), &self.topic.policies, unread_from);
-            self.close(wake.map(|wake| if wake > now { wake } else { now + WAKE_AGAIN }), cx);
+            let wake = retention::wake_time(&self.log.index.read(), &self.topic.policies, unread_from, &time);
+            // What is due and still here cannot be removed yet. And a time that was worked out from a clock in
+            // doubt may be far too late. In both cases the partition takes another look after a while.
+            let again = time.earliest() + WAKE_AGAIN;
+            let wake = wake.map(|wake| match wake > time.now() {
+                true if time.is_in_doubt() => wake.min(again),
+                true => wake,
+                false => again,
+            });
+            self.close(wake, cx);
         }
     }
 
     pub(super) fn open_delays(&mut self, cx: &mut Cx) {
-        let now = self.shared.env.clock.now();
+        let time = self.shared.env.clock.time();
         let mut index = self.log.index.write();
-        let (opened, next) = (Arc::new(index.marks.delays.open(now)), index.marks.delays.next_opening());
+        let (opened, next) = (Arc::new(index.marks.delays.open_at(&time)), index.marks.delays.next_opening());
         drop(index);
         if !opened.is_empty() {
             self.subscriptions.tell_all(|| SubscriptionMsg::Due(opened.clone()));
         }
-        self.delay_alarm.set(next, now, PartitionMsg::DelaysDue, cx);
+        self.set_delay_alarm(next, cx);
+    }
+
+    /// Has the delays opened when their next page is due. Upkeep does so too, in case the time steps meanwhile.
+    pub(super) fn set_delay_alarm(&mut self, next: Option<Timestamp>, cx: &mut Cx) {
+        if let Some(next) = next {
+            let time = self.shared.env.clock.time();
+            let deadline = time.steady() + next.since(time.earliest());
+            self.delay_alarm.set(Some(deadline), time.steady(), PartitionMsg::DelaysDue, cx);
+        }
     }
 
     /// Deletes the messages below an offset, whatever subscriptions have acked, and answers once that is durable.
@@ -75,14 +100,14 @@ impl Partition {
         let mut index = self.log.index.write();
         index.marks.deleted_to = index.marks.deleted_to.max(offset.min(index.marks.end));
         drop(index);
-        let now = self.shared.env.clock.now();
-        self.expire(now, cx);
-        self.trim(now, cx);
+        let time = self.shared.env.clock.time();
+        self.expire(&time, cx);
+        self.trim(&time, cx);
         self.checkpoint(Some(Box::new(|durable| drop(reply.send(durable)))), cx);
     }
 
     /// Moves subscriptions past what a deletion, the TTL or the backlog quota has taken from them.
-    fn expire(&mut self, now: Timestamp, cx: &mut Cx) {
+    fn expire(&mut self, time: &Time, cx: &mut Cx) {
         let (policies, index) = (&self.topic.policies, self.log.index.read());
         let Some(floor) = self.state.lowest_floor().filter(|floor| *floor < index.marks.end) else { return };
         let quota =
@@ -92,7 +117,7 @@ impl Partition {
         if offset > floor {
             self.subscriptions.tell_all(|| SubscriptionMsg::SkipTo(offset));
         }
-        let cutoff = policies.ttl_ms.get().map(|ttl_ms| Timestamp(now.0.saturating_sub(ttl_ms)));
+        let cutoff = policies.ttl_ms.get().and_then(|ttl_ms| time.cutoff(Duration::from_millis(ttl_ms)));
         let reached = |cutoff: &Timestamp| {
             index.segment_at(floor).is_some_and(|segment| segment.first_append < *cutoff)
         };
@@ -124,13 +149,13 @@ impl Partition {
     }
 
     /// Moves the start of the log, and has the ledgers below it deleted once that is in a checkpoint.
-    fn trim(&mut self, now: Timestamp, cx: &mut Cx) {
+    fn trim(&mut self, time: &Time, cx: &mut Cx) {
         let (needed_from, shipped_to) =
             (self.needed_from(), self.kept_for_followers().unwrap_or(Offset::MAX));
         // The progress that frees messages is durable first, or a crash would make them look like a gap.
         self.record_followers(cx);
         let mut index = self.log.index.write();
-        let start = retention::start(&index, &self.topic.policies, needed_from, now);
+        let start = retention::start(&index, &self.topic.policies, needed_from, time);
         let start = start.max(index.marks.deleted_to.min(shipped_to));
         if self.topic.policies.compacted_expires {
             index.marks.deleted_to = index.marks.deleted_to.max(start);
@@ -152,7 +177,19 @@ impl Partition {
         let mut index = self.log.index.write();
         let below =
             std::iter::from_fn(|| index.segments.pop_front_if(|oldest| oldest.sealed && oldest.end <= start));
-        let mut ledgers: Vec<_> = below.map(|segment| segment.ledger).collect();
+        let below: Vec<_> = below.collect();
+        let mut ledgers: Vec<_> = below.iter().map(|segment| segment.ledger).collect();
+        // A queue erases only what every subscription is done with, and does so all the time.
+        if let Some((first, last)) = below.first().zip(below.last())
+            && first.start < last.end
+            && self.topic.policies.retention_ms.get() != Some(0)
+        {
+            let why =
+                if last.end <= index.marks.deleted_to { "a deletion or retention" } else { "retention" };
+            let bytes: u64 = below.iter().map(|segment| segment.bytes).sum();
+            let (from, to) = (first.start, last.end);
+            tracing::info!("{:?} erases offsets {from}..{to}, {bytes} bytes, by {why}", cx.address());
+        }
         let deleted_to = index.marks.deleted_to.min(start);
         let is_deleted = |view: &mut Segment| view.end <= deleted_to && !self.compaction.is_running();
         ledgers.extend(index.compacted.take_if(is_deleted).map(|view| view.ledger));
@@ -161,7 +198,7 @@ impl Partition {
         cx.run(async move { PartitionMsg::Trimmed(store.delete(ledgers).await) });
     }
 
-    fn roll_over_if_due(&mut self, now: Timestamp, cx: &mut Cx) {
+    fn roll_over_if_due(&mut self, time: &Time, cx: &mut Cx) {
         self.writer.successor.retry();
         self.journal.successor.retry();
         let (policies, index) = (&self.topic.policies, self.log.index.read());
@@ -173,7 +210,7 @@ impl Partition {
         let spent = index
             .segments
             .back()
-            .is_some_and(|open| retention::is_spent(open, index.marks.start, policies, now));
+            .is_some_and(|open| retention::is_spent(open, index.marks.start, policies, time));
         drop(index);
         let roll_data = self.writer.ledger.as_ref().is_none_or(|ledger| spent || outdated(ledger));
         let roll_state = self.journal.ledger.as_ref().is_none_or(outdated);
@@ -185,7 +222,7 @@ impl Partition {
         }
     }
 
-    fn is_idle(&self) -> bool {
+    fn is_idle(&self, time: &Time) -> bool {
         let awaited = Arc::strong_count(&self.handle.0.waiting) > 1;
         let last_used = *self.handle.0.last_used.lock();
         let unused = match last_used {
@@ -197,12 +234,14 @@ impl Partition {
             self.handle.0.followers.borrow().values().all(|progress| progress.offset >= index.marks.end);
         let tidy =
             index.segments.front().is_none_or(|oldest| oldest.entries == 0 || oldest.end > index.marks.start);
+        let is_restamped = !index.segments.iter().any(|segment| time.is_ahead(segment.last_append));
         let attached = awaited || !self.access.is_empty() || self.subscriptions.any_in_use();
         let working = self.trimming || self.expiring || self.compaction.is_running();
         unused
             && shipped
             && self.claims.is_quiet()
             && tidy
+            && is_restamped
             && !attached
             && !working
             && self.writer.is_quiet()

@@ -241,7 +241,7 @@ impl Partition {
         drop(index);
 
         self.subscriptions.tell_consumed(|| SubscriptionMsg::Grew);
-        self.delay_alarm.set(next_delay, self.shared.env.clock.now(), PartitionMsg::DelaysDue, cx);
+        self.set_delay_alarm(next_delay, cx);
         self.note_committed(entries.iter().map(|entry| entry.memory_bytes() as u64).sum(), cx);
     }
 

@@ -12,7 +12,7 @@ use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
-use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, Reply, Share};
+use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, Reply, Share, Time};
 
 pub(crate) use self::dispatch::ConsumerId;
 use self::dispatch::Dispatcher;
@@ -92,6 +92,8 @@ pub(crate) struct Subscription {
     log: Arc<Log>,
     reads: Share,
     clock: Clock,
+    /// The last reading of the clock.
+    time: Time,
     persist: Persist,
     receivers: BTreeMap<ConsumerId, Receiver>,
     /// The last read, kept for when more credit comes.
@@ -110,9 +112,14 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub fn new(Setup { name, partition, cursor, policies, log, reads, clock, persist }: Setup) -> Self {
+        let time = clock.time();
+        let mut dispatcher = Dispatcher::new(partition, cursor, &policies);
+        dispatcher.set_time(time.clone());
+        dispatcher.set_home(log.origin.region.clone());
         Self {
             name,
-            dispatcher: Dispatcher::new(partition, cursor, &policies),
+            dispatcher,
+            time,
             log,
             reads,
             clock,
@@ -127,6 +134,14 @@ impl Subscription {
             alarm: Alarm::default(),
             waiters: Vec::new(),
         }
+    }
+
+    /// The steady time, which is what the dispatcher's rates and deadlines go by.
+    fn now(&mut self) -> Timestamp {
+        if self.clock.refresh(&mut self.time) {
+            self.dispatcher.set_time(self.time.clone());
+        }
+        self.time.steady()
     }
 
     /// Applies a message, and returns the reply that waits for its changes to be durable.
@@ -167,7 +182,7 @@ impl Subscription {
                 }
             }
             SubscriptionMsg::Seek(offset, reply) => {
-                dispatcher.seek(offset, now.0);
+                dispatcher.seek(offset, self.time.now().0);
                 return Some(answer(reply, Credit::default()));
             }
             SubscriptionMsg::Claimed(seek, offsets, reply) => {
@@ -315,7 +330,8 @@ impl Actor for Subscription {
     fn handle(&mut self, message: SubscriptionMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
         use SubscriptionMsg::{Ack, Flow, Grew, Receive};
         let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Receive(..));
-        let durable = self.apply(message, self.clock.now(), cx);
+        let now = self.now();
+        let durable = self.apply(message, now, cx);
         self.waiters.extend(durable);
         if comes_in_bursts {
             cx.settle_soon()
@@ -326,7 +342,7 @@ impl Actor for Subscription {
     }
 
     fn settle(&mut self, cx: &mut Cx<Self>) {
-        let now = self.clock.now();
+        let now = self.now();
         self.dispatch(now, cx);
         while self.answer_receivers() {
             self.dispatch(now, cx);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use geminga_client::RoleName;
-use geminga_runtime::Clock;
+use geminga_runtime::WallClock;
 use geminga_security::{EtcdFiles, IdentityFiles, Security, Settings};
 use tokio::time::timeout;
 
@@ -184,7 +184,7 @@ pub fn load(settings: Settings) -> Result<Security> {
 }
 
 fn warn(security: &Security) {
-    security.warnings(Clock::System.now()).iter().for_each(|warning| tracing::warn!("{warning}"));
+    security.warnings(WallClock::System.now()).iter().for_each(|warning| tracing::warn!("{warning}"));
 }
 
 /// From now on, SIGHUP reads the files again instead of ending the process, and warnings are repeated.

@@ -62,7 +62,7 @@ impl Monitor {
         resources.env.tracer = telemetry.tracer();
         let parts = Arc::new(Parts {
             region: config.region.clone(),
-            clock: resources.env.clock,
+            clock: resources.env.clock.clone(),
             telemetry,
             tree: tree.clone(),
             budget: budget.clone(),

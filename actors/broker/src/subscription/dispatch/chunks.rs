@@ -8,6 +8,7 @@ use std::time::Duration;
 use geminga_entry::Envelope;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::{Offset, Origin, Timestamp};
+use geminga_runtime::Time;
 
 use super::ConsumerId;
 use crate::offsets::OffsetSet;
@@ -29,8 +30,8 @@ pub(super) struct Chunked {
 
 impl Chunked {
     /// The rest of a message from another region may be waiting there, so time has to pass there too.
-    fn has_expired(&self, home: &Origin, now: Timestamp, expiry: Duration) -> bool {
-        let Some(overdue) = now.since(self.began).checked_sub(expiry) else { return false };
+    fn has_expired(&self, home: &Origin, age: Duration, expiry: Duration) -> bool {
+        let Some(overdue) = age.checked_sub(expiry) else { return false };
         let is_not_on_its_way =
             self.origin == *home || self.origin_reached.since(self.published) > expiry || overdue > LINK_WAIT;
         !self.complete && !overdue.is_zero() && is_not_on_its_way
@@ -130,8 +131,11 @@ impl Chunks {
     }
 
     /// The chunks of the messages that have been incomplete for too long. `home` is the partition's own origin.
-    pub fn expired(&self, home: &Origin, now: Timestamp, expiry: Duration) -> OffsetSet {
-        self.offsets_of(|message| message.has_expired(home, now, expiry))
+    pub fn expired(&mut self, home: &Origin, time: &Time, reached: Timestamp, expiry: Duration) -> OffsetSet {
+        for message in self.messages.values_mut().filter(|message| time.is_ahead(message.began)) {
+            message.began = time.now();
+        }
+        self.offsets_of(|message| message.has_expired(home, time.between(message.began, reached), expiry))
     }
 
     fn offsets_of(&self, wanted: impl Fn(&Chunked) -> bool) -> OffsetSet {

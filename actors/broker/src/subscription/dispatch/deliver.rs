@@ -7,6 +7,7 @@ use geminga_entry::Entry;
 use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Offset, Timestamp};
 
+use super::due::steady_due;
 use super::{ConsumerId, Dispatcher};
 use crate::Dispatched;
 use crate::log::{Delays, Page};
@@ -82,7 +83,10 @@ impl Dispatcher {
             return self.skip(absent.into());
         };
         let envelope = &entry.envelope;
-        self.read_time = self.read_time.max(envelope.append_time);
+        self.time.advance_to(now);
+        if !self.time.is_ahead(envelope.append_time) {
+            self.read_time = self.read_time.max(envelope.append_time);
+        }
         self.chunks.note_progress(envelope);
 
         // What this entry has that is unread or in `replay` leaves those places now.
@@ -103,10 +107,12 @@ impl Dispatcher {
         if envelope.chunk.is_some() && !self.offer_chunk(page, entry, now) {
             return;
         }
-        match envelope.deliver_at.filter(|due| *due > now && !unplaced.is_empty()) {
+        match steady_due(envelope, self.home.as_ref(), &self.time)
+            .filter(|due| *due > now && !unplaced.is_empty())
+        {
             // The partition says when the log's delays let go of it.
             Some(_) if delayed.contains(at) => {}
-            Some(due) => self.sleeping.insert(&unplaced, Delays::page_for(due, now)),
+            Some(due) => self.scheduled.insert(&unplaced, Delays::page_for(due, now)),
             None if self.kind() == Some(SubscriptionType::KeyShared) => {
                 self.offer_by_key(page, entry, at, &unplaced, now)
             }

@@ -1,13 +1,16 @@
 //! The rules of delivery, for all four types of subscription.
 //!
 //! An offset that is not done is in exactly one place: unread (from `read_next` on), due to be read again
-//! (`replay`), waiting for a time (`sleeping`, or the log's delays), parked behind its key, following the
+//! (`replay`), waiting for a time (`sleeping`, `scheduled`, or the log's delays), parked behind its key, following the
 //! first chunk of its message, or held by a consumer. Only `held` is cleaned when an offset becomes done;
 //! the other places drop it when it comes up.
+//!
+//! Every `now` here is the steady time, which no wall clock can step.
 
 mod chunks;
 mod consumers;
 mod deliver;
+mod due;
 mod keys;
 mod settle;
 #[cfg(test)]
@@ -18,7 +21,8 @@ use std::time::Duration;
 use geminga_protocol::admin::ConsumerInfo;
 use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp};
+use geminga_protocol::{Error, ErrorCode, Offset, Region, Result, Timestamp};
+use geminga_runtime::Time;
 
 use self::chunks::Chunks;
 pub(crate) use self::consumers::ConsumerId;
@@ -47,7 +51,12 @@ pub(crate) struct Dispatcher {
     /// The append time of the newest entry read.
     read_time: Timestamp,
     replay: OffsetSet,
+    /// What was nacked for later, and what its producer delayed, by steady time.
     sleeping: Delays,
+    scheduled: Delays,
+    /// How the steady time relates to the time of day, which is what entries are stamped with.
+    time: Time,
+    home: Option<Region>,
     keys: KeyOrder,
     chunks: Chunks,
     /// The chunks and delayed messages that were read and are not done.
@@ -69,6 +78,17 @@ impl Dispatcher {
         self.rate.set(policies.dispatch_messages_per_s, policies.dispatch_bytes_per_s);
         self.unacked_max = policies.unacked_messages.get();
         self.chunk_expiry = Duration::from_millis(policies.chunk_expiry_ms);
+    }
+
+    /// Says which region it is in.
+    pub fn set_home(&mut self, region: Region) {
+        self.home = Some(region);
+    }
+
+    /// Takes in a new belief about the time of day, under which each delayed message is judged again.
+    pub fn set_time(&mut self, time: Time) {
+        self.time = time;
+        self.replay |= &self.scheduled.open(Timestamp(u64::MAX));
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -155,6 +175,7 @@ impl Dispatcher {
     fn rewind(&mut self) {
         (self.read_next, self.read_time, self.replay, self.sleeping, self.keys, self.chunks) =
             Default::default();
+        self.scheduled = Delays::default();
     }
 
     /// Moves the cursor, and detaches every consumer so that it drops what it prefetched.
@@ -190,13 +211,19 @@ impl Dispatcher {
     /// When [`Dispatcher::tick`] next has something to do, chunk expiry apart.
     pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let ack_deadlines = self.consumers.all.values().map(Consumer::next_deadline);
-        let others = [self.sleeping.next_opening(), self.keys.next_resume(), self.rate.closed_until(now)];
+        let others = [
+            self.sleeping.next_opening(),
+            self.scheduled.next_opening(),
+            self.keys.next_resume(),
+            self.rate.closed_until(now),
+        ];
         ack_deadlines.chain(others).flatten().min()
     }
 
     /// How many messages wait for a time, given those in the log's delays.
     pub fn delayed(&self, in_log: &OffsetSet) -> u64 {
         let mut delayed = self.sleeping.waiting() & &self.out_of_order;
+        delayed |= self.scheduled.waiting();
         delayed |= in_log;
         self.cursor.remove_done(&mut delayed);
         delayed.len()

@@ -77,6 +77,7 @@ impl Dispatcher {
         offsets.remove_range(self.read_next..Offset::MAX);
         // One that was read after its page opened is somewhere already.
         offsets -= self.sleeping.waiting();
+        offsets -= self.scheduled.waiting();
         self.consumers.all.values().for_each(|consumer| offsets -= &consumer.held);
         self.keys.remove_parked(&mut offsets);
         self.replay |= &offsets;
@@ -84,7 +85,9 @@ impl Dispatcher {
 
     /// Acts on every deadline up to `now`. `end` is the end of the log, and `home` its own origin.
     pub fn tick(&mut self, end: Offset, home: &Origin, now: Timestamp) {
+        self.time.advance_to(now);
         self.replay |= &self.sleeping.open(now);
+        self.replay |= &self.scheduled.open(now);
         self.keys.resume(now);
         let overdue: Vec<_> =
             self.consumers.all.iter_mut().map(|(id, consumer)| (*id, consumer.overdue(now))).collect();
@@ -92,8 +95,9 @@ impl Dispatcher {
             self.take_back(id, offsets, true, None);
         }
         // The rest of a message may lie in the backlog, so its age is measured where reading has got to.
-        let reached = if self.read_next >= end { now } else { self.read_time };
-        let expired = self.chunks.expired(home, reached, self.chunk_expiry);
+        let reached =
+            if self.read_next >= end { self.time.now() } else { self.read_time.min(self.time.now()) };
+        let expired = self.chunks.expired(home, &self.time, reached, self.chunk_expiry);
         if !expired.is_empty() {
             self.dropped_chunks += expired.len();
             self.skip(expired);

@@ -1,0 +1,27 @@
+//! When a delayed message is due.
+
+use std::time::Duration;
+
+use geminga_entry::Envelope;
+use geminga_protocol::{Region, Timestamp};
+use geminga_runtime::Time;
+
+/// A producer gives up on a send long before this, so a message that is later was not merely slow to arrive.
+const TRANSIT_MAX: Duration = Duration::from_secs(600);
+
+/// The steady time at which an entry is due, if it is delayed. `home` is this region.
+///
+/// A producer whose clock is a year behind and that asks for 5 minutes names a time long past. So does a right
+/// producer on a node that was first started a year ahead. Such a message waits its 5 minutes from when it was
+/// stored. One from another region may really have been that long on its way, and goes by its time alone.
+pub(super) fn steady_due(envelope: &Envelope, home: Option<&Region>, time: &Time) -> Option<Timestamp> {
+    let due = envelope.deliver_at?;
+    let (published, stored) = (envelope.min_time, envelope.append_time);
+    let by_clock = time.steady_when_due(due, published, stored);
+    let delay = due.since(published);
+    let came_overdue = stored.since(due) > delay.max(TRANSIT_MAX);
+    if came_overdue && home == Some(&envelope.origin.region) && stored <= time.now() {
+        return Some(by_clock.max(time.steady() + delay.saturating_sub(time.between(stored, time.now()))));
+    }
+    Some(by_clock)
+}
