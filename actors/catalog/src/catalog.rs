@@ -173,6 +173,12 @@ impl Catalog {
             _ => error,
         })?;
         let config = authority.config();
+        // A tenant or a namespace that could not be merged with the instance's stays this region's own.
+        for level in scope.lineage().iter().filter(|level| config.is_global() && !matches!(level, Scope::Topic(_))) {
+            if self.0.local.get(level).await?.is_some_and(|ours| !ours.value.shared) {
+                return Ok(&self.0.local);
+            }
+        }
         // A topic whose schema versions mean something else in the instance stays this region's own.
         if config.is_global()
             && let Some(ours) = self.0.local.get(scope).await?.filter(|ours| !ours.value.shared)

@@ -42,6 +42,20 @@ pub(super) fn agree(ours: &Definition, theirs: &Definition) -> bool {
     !theirs.ancestry.is_empty() && *ours == under_id_of(ours, theirs.clone())
 }
 
+/// Whether a joining region's tenant or namespace cannot be merged with the instance's of that name.
+///
+/// Rights hold for all the topics there. So if the two give different ones, any result would open the region's
+/// topics to a role that could not reach them, or lock a role out that could. Only an operator can choose.
+pub(super) fn stays_apart(ours: &Definition, theirs: &Definition, circumstances: &Circumstances) -> bool {
+    let differ = ours.grants != theirs.grants || ours.allowed_regions != theirs.allowed_regions;
+    differ && circumstances.we_have_topics && !is_unused(theirs, circumstances)
+}
+
+/// Whether the instance has neither topics nor rights in a tenant or a namespace.
+fn is_unused(theirs: &Definition, circumstances: &Circumstances) -> bool {
+    !circumstances.they_have_topics && !has_had_rights(theirs) && theirs.allowed_regions.is_none()
+}
+
 /// A region's definition, for a global store that has none. `edit` is a random number.
 pub(super) fn offer(ours: &Definition, edit: u64) -> Definition {
     let topic = ours.topic.map(|shape| Shape { id: shape.incarnation, ..shape });
@@ -151,8 +165,12 @@ struct Contest<'a> {
 
 impl Contest<'_> {
     fn decide(&self, name: &str, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+        // A joining region gets here only if one side has no topics that rights could be changed for.
+        if !Settings::is_policy(name) && self.relation == Relation::Unrelated && !self.ours.shared {
+            return if is_unused(self.theirs, self.circumstances) { ours } else { theirs }.cloned();
+        }
         if name == Settings::ALLOWED_REGIONS {
-            return self.allowed_regions(ours, theirs);
+            return common_regions(ours, theirs);
         }
         if !Settings::is_policy(name) {
             return self.rights(ours, theirs);
@@ -168,42 +186,23 @@ impl Contest<'_> {
         }
     }
 
-    /// A role keeps what both sides give it. But a side with no topics has nothing to protect, and a joining
-    /// region that has given no rights at all must not lock the instance's clients out.
+    /// A role keeps what both sides give it.
     fn rights(&self, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
-        let Circumstances { we_have_topics, they_have_topics, .. } = *self.circumstances;
-        let they_set_none = !has_had_rights(self.theirs);
-        if self.relation == Relation::Unrelated && !self.ours.shared {
-            let ours_stand = !they_have_topics && (we_have_topics || they_set_none);
-            if ours_stand && !self.ours.grants.is_empty() {
-                return ours.cloned();
-            }
-            if !we_have_topics || self.ours.grants.is_empty() {
-                return theirs.cloned();
-            }
-        }
-        // A new region has put its built-in namespace in a global store that was lost.
-        if self.relation == Relation::Unrelated
-            && self.ours.shared
-            && they_set_none
-            && !self.theirs.ancestry.is_empty()
-        {
+        // A new region has put its untouched namespace in a global store that was lost.
+        let is_untouched = !self.theirs.ancestry.is_empty() && !has_had_rights(self.theirs);
+        if self.relation == Relation::Unrelated && is_untouched {
             return ours.cloned();
         }
         Settings::common_rights(ours, theirs)
     }
+}
 
-    /// A region that joins cannot shut the instance's topics out of the regions that they are in.
-    fn allowed_regions(&self, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
-        if !self.ours.shared && self.circumstances.they_have_topics {
-            return theirs.cloned();
-        }
-        let (Some(Setting::Array(here)), Some(Setting::Array(there))) = (ours, theirs) else {
-            return theirs.or(ours).cloned();
-        };
-        let common: Vec<_> = there.iter().filter(|region| here.contains(region)).cloned().collect();
-        if common.is_empty() { theirs.cloned() } else { Some(Setting::Array(common)) }
-    }
+fn common_regions(ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+    let (Some(Setting::Array(here)), Some(Setting::Array(there))) = (ours, theirs) else {
+        return theirs.or(ours).cloned();
+    };
+    let common: Vec<_> = there.iter().filter(|region| here.contains(region)).cloned().collect();
+    if common.is_empty() { theirs.cloned() } else { Some(Setting::Array(common)) }
 }
 
 fn has_had_rights(definition: &Definition) -> bool {

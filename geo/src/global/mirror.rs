@@ -17,7 +17,7 @@ use geminga_catalog::{Shape, Tombstone, Trashed};
 use geminga_metadata::{Metadata, Outcome, Revision, Txn, Versioned};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, Region, Remedy, Result, TopicId, TopicName};
-use geminga_runtime::Env;
+use geminga_runtime::{Env, ProblemKind, Severity};
 
 use super::merge::{self, Circumstances, Step};
 use super::protect::{Protection, topics_prefix};
@@ -28,6 +28,8 @@ const ATTEMPTS_MAX: usize = 64;
 const SCOPES_AT_ONCE: usize = 16;
 /// A deletion that is older than this when it arrives is reported as heard late.
 const LATE_AFTER: Duration = Duration::from_secs(5);
+
+const NOT_JOINED: ProblemKind = ProblemKind { name: "not-joined", severity: Severity::Critical };
 
 pub(super) struct Mirror {
     pub(super) local: Config,
@@ -76,7 +78,9 @@ impl Mirror {
     }
 
     /// Reconciles each scope. One that never can be is logged, so that it does not hold up the others.
-    pub(super) async fn reconcile_each(&self, scopes: Vec<Scope>) -> Result<()> {
+    pub(super) async fn reconcile_each(&self, mut scopes: Vec<Scope>) -> Result<()> {
+        let apart = self.apart();
+        scopes.retain(|scope| scope.parent().is_none_or(|parent| !parent.lineage().iter().any(|it| apart.contains(it))));
         let reconcile = |scope: Scope| async move { unless_lasting(&scope, self.reconcile(&scope).await) };
         stream::iter(scopes).map(reconcile).buffered(SCOPES_AT_ONCE).try_collect().await
     }
@@ -123,6 +127,7 @@ impl Mirror {
 
     /// Compares the two stores whole, and reconciles whatever differs.
     pub(super) async fn sweep(&self) -> Result<()> {
+        self.reconcile_each(self.apart()).await?;
         super::sweep::sweep(self).await?;
         self.behind.store(false, Ordering::Relaxed);
         Ok(())
@@ -156,6 +161,32 @@ impl Mirror {
         Err(contended(&Scope::Topic(of.topic.clone())))
     }
 
+    /// The tenants and namespaces that this broker has found it cannot merge with the instance's.
+    fn apart(&self) -> Vec<Scope> {
+        let problems = self.env.problems.list().into_iter().filter(|problem| problem.kind.name == NOT_JOINED.name);
+        problems.filter_map(|problem| Scope::from_key(&problem.subject)).collect()
+    }
+
+    /// Whether a tenant or a namespace stays this region's own, with all that is in it.
+    async fn stays_apart(&self, scope: &Scope, ours: &Stored, theirs: &Stored) -> Result<bool> {
+        if let Some((ours, theirs)) = value(ours).zip(value(theirs))
+            && !ours.shared
+            && Relation::of(ours, theirs) == Relation::Unrelated
+            && merge::stays_apart(ours, theirs, &self.circumstances(scope).await?)
+        {
+            let message = format!(
+                "{scope} has other rights or allowed regions in {} than in the instance, so it is not joined and \
+                 nothing in it is replicated: make them the same, through either, with `geminga role` or \
+                 `geminga tenant update`",
+                self.region
+            );
+            self.env.problems.raise(NOT_JOINED, &scope.key(), message);
+            return Ok(true);
+        }
+        self.env.problems.clear(NOT_JOINED, &scope.key());
+        Ok(false)
+    }
+
     fn hearing(&self, deletion: &Deletion) -> Hearing {
         let at = self.env.clock.now();
         let is_old = deletion.at.is_some_and(|deleted| at.since(deleted) > LATE_AFTER);
@@ -169,6 +200,9 @@ impl Mirror {
             let locals = try_join_all(scopes.iter().map(|scope| self.local.get(scope))).await?;
             let globals = try_join_all(scopes.iter().map(|scope| self.global.get(scope))).await?;
             for (scope, (ours, theirs)) in scopes.iter().zip(locals.iter().zip(&globals)) {
+                if !matches!(scope, Scope::Topic(_)) && self.stays_apart(scope, ours, theirs).await? {
+                    return Ok(true);
+                }
                 if value(ours).zip(value(theirs)).is_some_and(|(ours, theirs)| merge::agree(ours, theirs)) {
                     continue;
                 }

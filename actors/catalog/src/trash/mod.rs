@@ -134,13 +134,13 @@ impl<'a> Trash<'a> {
     /// Erases the selected topics in every region. One that is away does so when it returns.
     pub async fn purge(self, selection: &Selection) -> Result<()> {
         let (shared, scope) = (&self.0.0, Scope::Topic(selection.topic.clone()));
-        self.0.deciding(&scope).await?;
+        let deciding = self.0.deciding(&scope).await?;
         let mut found = false;
         for _ in 0..ATTEMPTS_MAX {
             let entries = self.select(selection).await?;
             let mut settled = true;
             // The records reach the regions that still have a topic which this one has erased already.
-            for config in [shared.authority.config(), &shared.local] {
+            for config in [deciding, &shared.local].into_iter().filter(|_| deciding.is_global()) {
                 for (of, deletion) in config.deletions().of_name(&selection.topic).await? {
                     let is_selected = entries.iter().any(|entry| entry.value.incarnation == of.id)
                         || (selection.id.is_none_or(|id| id == of.id) && !self.has_entry(&of).await?);

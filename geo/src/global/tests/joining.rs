@@ -115,17 +115,33 @@ async fn two_topics_of_one_name_become_one_that_keeps_what_either_did() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn where_both_sides_have_topics_a_role_keeps_only_what_both_give() {
+async fn a_namespace_whose_rights_differ_is_joined_only_once_an_operator_has_made_them_the_same() {
     let ((us, local), (global, eu)) = (alone(), new_instance().await);
-    for (catalog, own, topic) in [(&us, "ours", "a"), (&eu.catalog, "theirs", "b")] {
-        grant(catalog, own).await;
-        catalog.topic_or_create(&name(topic)).await.unwrap();
-    }
-    grant(&us, "both").await;
-    eu.catalog.change_rights(&public(), &name("both"), &[Right::Admin], &[]).await.unwrap();
+    us.topic_or_create(&name("secret")).await.unwrap();
+    grant(&eu.catalog, "theirs").await;
+    eu.catalog.topic_or_create(&orders()).await.unwrap();
 
     let us = Node::start("us", &local, &global, 1).await;
-    assert_eq!(us.catalog.grants(&public()).await.unwrap(), [(name("both"), [Right::Consume].into())].into());
+    let problems = &us.global.0.env.problems;
+    grant(&us.catalog, "ours").await;
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!([us.roles().await, eu.roles().await], [["ours"], ["theirs"]]);
+    assert_eq!((us.topics().await.len(), eu.topics().await.len()), (1, 1));
+    assert!(problems.list()[0].message.starts_with("namespace public/default has other rights"));
+
+    grant(&us.catalog, "theirs").await;
+    grant(&eu.catalog, "ours").await;
+    until(async || eu.topics().await.len() == 2).await;
+    us.catalog.topic(&orders()).await.unwrap();
+    assert!(problems.list().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_with_no_topics_takes_the_instances_rights_and_adds_none() {
+    let ((us, local), (global, eu)) = (alone(), new_instance().await);
+    grant(&us, "ours").await;
+    grant(&eu.catalog, "theirs").await;
+    assert_eq!(Node::start("us", &local, &global, 1).await.roles().await, ["theirs"]);
 }
 
 #[tokio::test(start_paused = true)]
