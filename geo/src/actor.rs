@@ -8,8 +8,10 @@ use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Region, Result};
 use geminga_runtime::{Actor, Address, Backoff, Cx, Failure};
 
+use crate::gaps;
 use crate::geo::Shared;
 use crate::link::{LinkActor, LinkMsg};
+use crate::sole::Seat;
 
 pub(crate) enum GeoMsg {
     /// A partition has begun to serve, or something that decides what it ships has changed.
@@ -27,8 +29,8 @@ pub(crate) struct GeoActor {
 
 impl GeoActor {
     pub fn start(geo: Arc<Shared>, broker: Broker, cx: &mut Cx<Self>) -> Self {
-        cx.spawn(geo.global.run());
         cx.spawn(geo.records.links.run());
+        cx.spawn(take_part(geo.clone(), broker.clone()));
         let address = cx.address().clone();
         let follow = follow(geo.clone(), broker.clone(), address);
         cx.spawn(async { match follow.await {} });
@@ -74,6 +76,27 @@ impl Actor for GeoActor {
     }
 }
 
+/// A second copy of the region stays out of the instance's records, so that no link is led to it.
+async fn take_part(geo: Arc<Shared>, broker: Broker) {
+    let seat = Seat {
+        global: geo.global.store(),
+        lineage: &geo.lineage,
+        region: &geo.region,
+        broker: broker.address(),
+    };
+    let is_ours = |name: &str| broker.has_member(name);
+    let follow = async {
+        geo.sole.cleared().await;
+        geo.global.run().await;
+    };
+    futures::join!(
+        geo.sole.run(seat, is_ours),
+        geo.witness.run(),
+        gaps::report(&geo, broker.catalog()),
+        follow
+    );
+}
+
 async fn follow(geo: Arc<Shared>, broker: Broker, actor: Address<GeoMsg>) -> Infallible {
     let (mut regions, mut links) = (geo.global.regions(), geo.records.links.watch());
     let mut backoff = Backoff::default();
@@ -92,7 +115,7 @@ async fn follow(geo: Arc<Shared>, broker: Broker, actor: Address<GeoMsg>) -> Inf
     }
 }
 
-/// When a region is retired or returns empty, idle partitions have something to ship again.
+/// When a region is retired or takes a new incarnation, idle partitions have something to ship again.
 async fn review(geo: &Shared, broker: &Broker) -> Result<()> {
     let regions = geo.regions.borrow().clone();
     for (region, info) in regions.iter().filter(|(region, _)| **region != geo.region) {

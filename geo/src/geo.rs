@@ -5,20 +5,23 @@ use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use geminga_broker::{Broker, Followers, PartitionHandle};
+use geminga_broker::{Broker, Followers, Lineage, PartitionHandle};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::rpc::Listener;
-use geminga_protocol::{Region, Result, TopicName};
+use geminga_protocol::{Error, Region, Result, TopicName};
 use geminga_runtime::server::{Acceptor, ServeConnection};
 use geminga_runtime::{Actor, Budget, Cx, Env, Share, Supervised, watch};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::actor::{GeoActor, GeoMsg};
 use crate::link::Link;
 use crate::link::connections::Connections;
 use crate::records::Records;
+use crate::sole::Sole;
+use crate::witness::Witness;
 use crate::{Global, RegionInfo, Regions, control, service, status};
 
 /// What replication is made of.
@@ -31,6 +34,8 @@ pub struct GeoParts {
     pub metadata: Metadata,
     /// The broker's part in the instance. [`Geo`] drives [`Global::run`].
     pub global: Global,
+    /// The region's incarnation, which the broker follows.
+    pub lineage: Arc<Lineage>,
     /// The node's memory budget.
     pub budget: Budget,
 }
@@ -47,6 +52,11 @@ pub(crate) struct Shared {
     pub global: Global,
     pub regions: watch::Receiver<Regions>,
     pub records: Records,
+    pub lineage: Arc<Lineage>,
+    pub witness: Witness,
+    pub sole: Sole,
+    /// Told when this broker has recorded a gap.
+    pub gap_recorded: Notify,
     pub outgoing: Share,
     pub incoming: Share,
     /// The present life of each link.
@@ -58,10 +68,15 @@ pub(crate) struct Shared {
 
 impl Geo {
     /// Prepares replication. Nothing runs yet.
-    pub fn new(GeoParts { region, env, metadata, global, budget }: GeoParts) -> Self {
+    pub fn new(GeoParts { region, env, metadata, global, lineage, budget }: GeoParts) -> Self {
+        let records = Records::new(&metadata);
         Self(Arc::new(Shared {
             regions: global.regions(),
-            records: Records::new(&metadata, env.rng.clone()),
+            witness: Witness::new(records.metadata.clone()),
+            sole: Sole::new(),
+            gap_recorded: Notify::new(),
+            records,
+            lineage,
             outgoing: budget.replication_out.clone(),
             incoming: budget.replication_in.clone(),
             links: Mutex::default(),
@@ -97,6 +112,21 @@ impl Geo {
     /// The broker's part in the instance.
     pub fn global(&self) -> &Global {
         &self.0.global
+    }
+
+    /// The region's incarnation, for the broker.
+    pub fn lineage(&self) -> &Arc<Lineage> {
+        &self.0.lineage
+    }
+
+    /// Waits until another copy of this region has had the time to object to this one.
+    pub async fn cleared(&self) {
+        self.0.sole.cleared().await;
+    }
+
+    /// Waits until another copy of this region turns out to be running. The node must then stop.
+    pub async fn refused(&self) -> Error {
+        self.0.sole.refused().await
     }
 
     /// The links from this region or another, with only the few topics that are furthest behind.

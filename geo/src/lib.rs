@@ -11,12 +11,15 @@ mod control;
 mod gaps;
 mod geo;
 mod global;
+mod greeting;
 mod link;
 mod records;
 mod replicator;
 mod service;
+mod sole;
 mod status;
 mod wire;
+mod witness;
 
 pub use geo::{Geo, GeoParts};
 pub use global::{Global, RegionInfo, Regions};

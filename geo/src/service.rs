@@ -3,23 +3,30 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use geminga_broker::{Broker, Claim, PartitionHandle, Replicated};
+use geminga_broker::{Broker, PartitionHandle, Replicated, tagged};
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_protocol::admin::GeoStatus;
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::rpc::{self, Json, ServiceId, Socket, handshake};
+use geminga_protocol::rpc::{self, Json, Payload, ServiceId, Socket, Tagged, handshake};
 use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId, TopicName};
 use geminga_runtime::Credit;
+use geminga_runtime::clock::TaggedReading;
 use geminga_runtime::server::{Admission, Arrival, serve_calls};
 use geminga_storage::EntryData;
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use crate::geo::Shared;
+use crate::replicator::note::Holdings;
+use crate::replicator::shipper::Gap;
 use crate::status::outline;
 use crate::status::share::{Share, share};
-use crate::wire::{Hello, Opened, Peer, Shipped, Target, Welcome};
+use crate::wire::{Claims, Empty, Hello, Missed, Open, Opened, Peer, Ship, StatusScope};
+use crate::wire::{Subscription, Subscriptions, Target, Welcome};
+use crate::{gaps, greeting};
+
+const DONE: Tagged<Empty> = Tagged(Empty {});
 
 pub(crate) async fn serve(
     geo: Arc<Shared>,
@@ -33,30 +40,48 @@ pub(crate) async fn serve(
     let control = broker.budget().control.clone();
     let admission = Admission { payloads: geo.incoming.clone(), replies: control.clone(), control };
     let (geo, broker, caller, context) = (&*geo, &broker, &OnceLock::new(), rpc::context());
-    serve_calls(socket, &admission, |request, credit| {
+    let mut incarnations = geo.lineage.watch();
+    // The caller connects again, and so learns of the new incarnation.
+    let outdated = async {
+        while caller.get().is_none_or(|it: &Caller| Some(it.told) == geo.lineage.known()) {
+            incarnations.changed().await;
+        }
+    };
+    let calls = serve_calls(socket, &admission, |request, credit| {
         Call { geo, broker, caller, credit }.serve().serve(context, request)
-    })
-    .await
+    });
+    tokio::select! {
+        biased;
+        () = outdated => Ok(()),
+        ended = calls => ended,
+    }
+}
+
+/// The other end, once it has said hello.
+struct Caller {
+    region: Region,
+    /// The incarnation that it was told this region has.
+    told: u64,
 }
 
 struct Call<'a> {
     geo: &'a Shared,
     broker: &'a Broker,
-    /// The region at the other end, once it has said hello.
-    caller: &'a OnceLock<Region>,
+    caller: &'a OnceLock<Caller>,
     credit: Credit,
 }
 
 impl Call<'_> {
     fn caller(&self) -> Result<&Region> {
-        self.caller.get().ok_or_else(|| Error::invalid("a peer must say hello first"))
+        let caller = self.caller.get().ok_or_else(|| Error::invalid("a peer must say hello first"))?;
+        Ok(&caller.region)
     }
 
     /// Checks that the caller and this region both replicate this life of the topic.
-    fn admit(&self, topic: &Topic, incarnation: TopicId) -> Result<()> {
+    fn admit(&self, topic: &Topic, incarnation: u64) -> Result<()> {
         let (here, name) = (&self.geo.region, &topic.name);
         let caller = self.caller()?;
-        if topic.incarnation != Some(incarnation) {
+        if topic.incarnation != Some(TopicId(incarnation)) {
             let message =
                 format!("topic {name} is another of that name in {here}, until both hear of the change");
             return Err(Error::unavailable(message));
@@ -68,9 +93,9 @@ impl Call<'_> {
     }
 
     fn partition(&self, target: &Target) -> Result<PartitionHandle> {
-        let serving = self.broker.serving_partition(target.topic, target.index);
+        let serving = self.broker.serving_partition(TopicId(target.topic), target.index);
         let partition =
-            serving.filter(|partition| *partition.origin() == target.origin).ok_or_else(|| {
+            serving.filter(|partition| partition.origin().epoch == target.epoch).ok_or_else(|| {
                 Error::new(
                     ErrorCode::NOT_OWNER,
                     format!("the partition has moved or is idle in {}", self.geo.region),
@@ -78,16 +103,32 @@ impl Call<'_> {
             })?;
         self.admit(&partition.topic(), target.incarnation).map(|()| partition)
     }
+
+    /// Like [`Self::partition`], and loads one that is idle. Sending the caller off to open it again would cost two
+    /// more round trips.
+    async fn loaded_partition(&self, target: &Target) -> Result<PartitionHandle> {
+        self.caller()?;
+        if self.broker.serving_partition(TopicId(target.topic), target.index).is_none()
+            && let Some(topic) = self.broker.catalog().topic_by_id(TopicId(target.topic)).await?
+        {
+            self.broker
+                .partition(&PartitionRef { topic: topic.name, topic_id: topic.id, index: target.index })
+                .await?;
+        }
+        self.partition(target)
+    }
 }
 
 impl Peer for Call<'_> {
-    async fn hello(self, _: Context, Hello { from, to, life }: Hello) -> Result<Welcome> {
+    async fn hello(self, _: Context, Tagged(hello): Tagged<Hello>) -> Result<Tagged<Welcome>> {
         let (geo, here) = (self.geo, &self.geo.region);
+        let (from, to): (Region, Region) = (hello.from.parse()?, hello.to.parse()?);
         if to != *here {
             return Err(Error::invalid(format!(
                 "this is region {here}, not {to}: check what {to} advertises"
             )));
         }
+        geo.sole.cleared().await;
         if !geo.regions.borrow().contains_key(&from) {
             return Err(Error::unavailable(format!(
                 "{here} has not heard of region {from}: check --global-etcd"
@@ -96,69 +137,117 @@ impl Peer for Call<'_> {
         if geo.is_retired(&from) {
             return Err(Error::invalid(format!("{from} is retired: run `geminga region reinstate {from}`")));
         }
-        let own_life = geo.records.life().await?;
-        if (from == *here) != (life == own_life) {
+        let is_consistent = |incarnation| (from == *here) == (hello.incarnation == incarnation);
+        if !is_consistent(geo.lineage.incarnation().await?) {
+            geo.lineage.refresh().await?;
+        }
+        if let Some(seen) = hello.witnessed {
+            geo.lineage.confront(seen.into(), from.as_str()).await?;
+        }
+        let witnessed = geo.witness.latest(&from).await?.map(Into::into);
+        let incarnation = geo.lineage.incarnation().await?;
+        if !is_consistent(incarnation) {
             return Err(Error::invalid(format!(
                 "regions {from} and {here} share a name or a store: rename one"
             )));
         }
-        if from != *here {
-            geo.records.meet(&from, life).await?;
-        }
-        self.caller.set(from).map_err(|_| Error::invalid("a peer says hello once"))?;
-        Ok(Welcome { life: own_life, peers: geo.global.brokers().into_values().collect() })
+        let caller = Caller { region: from, told: incarnation };
+        self.caller.set(caller).map_err(|_| Error::invalid("a peer says hello once"))?;
+        Ok(Tagged(Welcome { incarnation, peers: geo.global.brokers().into_values().collect(), witnessed }))
     }
 
-    async fn hold(self, _: Context) {
+    async fn hold(self, _: Context) -> Result<Tagged<Empty>> {
         std::future::pending().await
     }
 
-    async fn open(self, _: Context, name: TopicName, incarnation: TopicId, index: u32) -> Result<Opened> {
+    async fn open(self, _: Context, Tagged(open): Tagged<Open>) -> Result<Tagged<Opened>> {
+        let Open { topic, incarnation, index, greeting } = open;
+        let name: TopicName = topic.parse()?;
         let topic = self.broker.catalog().topic(&name).await?;
         self.admit(&topic, incarnation)?;
         let route = self.broker.lookup(&name, false).await?;
         let owner = route.owners.get(index as usize).map(|owner| &route.brokers[*owner as usize]);
         if let Some(owner) = owner.filter(|owner| *owner != self.broker.address()) {
             let unknown = || Error::unavailable(format!("broker {owner} has no peer address yet"));
-            return self.geo.global.brokers().remove(owner).map(Opened::Elsewhere).ok_or_else(unknown);
+            let address = self.geo.global.brokers().remove(owner).ok_or_else(unknown)?;
+            return Ok(Tagged(Opened { elsewhere: Some(address), ..Opened::default() }));
         }
         let partition =
             self.broker.partition(&PartitionRef { topic: name, topic_id: topic.id, index }).await?;
-        let target = Target { topic: topic.id, incarnation, index, origin: partition.origin().clone() };
-        Ok(Opened::Here(target, partition.extent().marks))
+        let caller = self.caller()?;
+        greeting::hear(self.geo, &partition, caller, greeting.unwrap_or_default()).await?;
+        let holdings = Holdings { log: partition.log_id().clone(), marks: partition.extent().marks };
+        Ok(Tagged(Opened {
+            elsewhere: None,
+            target: Some(Target { topic: topic.id.0, incarnation, index, epoch: partition.origin().epoch }),
+            holdings: Some((&holdings).into()),
+            forgettable: partition.forgettable_origins().iter().map(Into::into).collect(),
+            greeting: Some(greeting::answer(self.geo, &partition, caller)),
+        }))
     }
 
-    async fn ship(self, _: Context, target: Target, entries: Vec<Shipped>) -> Result<()> {
+    async fn ship(
+        self,
+        _: Context,
+        Tagged(ship): Tagged<Ship>,
+        entries: Vec<(Payload, Payload)>,
+    ) -> Result<Tagged<Empty>> {
         // Nothing waits before `replicate`, so entries are queued in the order of the wire.
-        let partition = self.partition(&target)?;
-        let decode = |Shipped { follows, head, body }| {
+        let partition = self.partition(&tagged::required(ship.target, "target")?)?;
+        if ship.follows.len() != entries.len() {
+            return Err(Error::invalid("a shipment must say what each of its entries follows"));
+        }
+        let decode = |(follows, (head, body)): (u64, (Payload, Payload))| {
             Ok(Replicated { follows, entry: Entry::decode(EntryData { head: head.0, body: body.0 })? })
         };
-        partition.replicate(entries.into_iter().map(decode).collect::<Result<_>>()?, self.credit).await
+        let entries = ship.follows.into_iter().zip(entries).map(decode).collect::<Result<_>>()?;
+        partition.replicate(entries, self.credit).await.map(|()| DONE)
     }
 
-    async fn claim(self, _: Context, target: Target, claims: Vec<Claim>) -> Result<()> {
+    async fn claim(self, _: Context, Tagged(call): Tagged<Claims>) -> Result<Tagged<Empty>> {
+        let claims = call.claims.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
+        let partition = self.loaded_partition(&tagged::required(call.target, "target")?).await?;
         let caller = self.caller()?.clone();
-        // Sending the caller off to open it again would cost an ack two more round trips.
-        if self.broker.serving_partition(target.topic, target.index).is_none()
-            && let Some(topic) = self.broker.catalog().topic_by_id(target.topic).await?
-        {
-            self.broker
-                .partition(&PartitionRef { topic: topic.name, topic_id: topic.id, index: target.index })
-                .await?;
-        }
-        self.partition(&target)?.merge_claims(caller.as_str(), claims, self.credit).await
+        partition.merge_claims(caller.as_str(), claims, self.credit).await.map(|()| DONE)
     }
 
-    async fn share(self, _: Context, topic: Option<TopicName>) -> Result<Json<Share>> {
+    async fn share(self, _: Context, Tagged(scope): Tagged<StatusScope>) -> Result<Json<Share>> {
         if *self.caller()? != self.geo.region {
             return Err(Error::invalid("a broker reports only to its own region"));
         }
+        let topic: Option<TopicName> = scope.topic.map(|topic| topic.parse()).transpose()?;
         Ok(Json(share(self.geo, self.broker, topic.as_ref()).await))
     }
 
     async fn outline(self, _: Context) -> Result<Json<GeoStatus>> {
         self.caller()?;
         outline::own(self.geo, self.broker).await.map(Json)
+    }
+
+    async fn subscriptions(
+        self,
+        _: Context,
+        Tagged(target): Tagged<Target>,
+    ) -> Result<Tagged<Subscriptions>> {
+        let generations = self.loaded_partition(&target).await?.generations().await?;
+        let keeping = generations.into_iter().filter(|(_, generation)| generation.alive && !generation.group);
+        let alive =
+            keeping.map(|(name, it)| Subscription { name: name.to_string(), life: it.life }).collect();
+        Ok(Tagged(Subscriptions { alive }))
+    }
+
+    async fn missed(self, _: Context, Tagged(missed): Tagged<Missed>) -> Result<Tagged<Empty>> {
+        let partition = self.loaded_partition(&tagged::required(missed.target, "target")?).await?;
+        let origin = tagged::required(missed.origin, "origin")?.try_into()?;
+        if missed.start >= missed.end {
+            return Err(Error::invalid("a gap has at least one message"));
+        }
+        let gap = Gap { origin, sequences: missed.start..missed.end };
+        gaps::record(self.geo, &partition, &self.geo.region, &gap).await.map(|()| DONE)
+    }
+
+    async fn clock(self, _: Context) -> Result<Tagged<TaggedReading>> {
+        self.caller()?;
+        Ok(Tagged(self.geo.env.clock.reading().into()))
     }
 }

@@ -1,75 +1,228 @@
 //! The service that a broker offers to other brokers on its peer port.
 //!
-//! Its types travel as postcard, so they never change: a new need gets a new method at the end.
+//! Its arguments and answers are tagged, so a field can be added. A new call is a new method at the end.
 
-use std::collections::BTreeMap;
-
-use geminga_broker::Claim;
+use geminga_broker::{LoadStamp, LogId, tagged};
+use geminga_metadata::Revision;
+use geminga_protocol::Result;
 use geminga_protocol::admin::GeoStatus;
-use geminga_protocol::rpc::{Json, Payload};
-use geminga_protocol::{Origin, Region, Result, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
+use geminga_protocol::rpc::{Json, Payload, Tagged};
+use geminga_runtime::clock::TaggedReading;
+use prost::Message;
 
+use crate::replicator::note::Holdings;
 use crate::status::share::Share;
 
 #[tarpc::service]
 pub(crate) trait Peer {
     /// Says who calls. Every other call is refused until this one has succeeded.
-    async fn hello(hello: Hello) -> Result<Welcome>;
+    async fn hello(hello: Tagged<Hello>) -> Result<Tagged<Welcome>>;
     /// Never answers, so that the caller learns when the connection breaks.
-    async fn hold();
+    async fn hold() -> Result<Tagged<Empty>>;
     /// Loads a partition, and says where each origin continues in it.
-    async fn open(topic: TopicName, incarnation: TopicId, index: u32) -> Result<Opened>;
-    /// Stores entries, in the order of the calls. The answer comes once they are committed.
-    async fn ship(target: Target, entries: Vec<Shipped>) -> Result<()>;
+    async fn open(open: Tagged<Open>) -> Result<Tagged<Opened>>;
+    /// Stores entries, in the order of the calls, given as each one's head and body. The answer comes once they are
+    /// committed.
+    async fn ship(ship: Tagged<Ship>, entries: Vec<(Payload, Payload)>) -> Result<Tagged<Empty>>;
     /// Merges claims, loading the partition if it is idle. The answer comes once they are durable and applied.
-    async fn claim(target: Target, claims: Vec<Claim>) -> Result<()>;
+    async fn claim(claims: Tagged<Claims>) -> Result<Tagged<Empty>>;
     /// Tells another broker of the same region this one's share of the status.
-    async fn share(topic: Option<TopicName>) -> Result<Json<Share>>;
+    async fn share(scope: Tagged<StatusScope>) -> Result<Json<Share>>;
     /// Tells how far behind this region's links are.
     async fn outline() -> Result<Json<GeoStatus>>;
+    /// Lists the replicated subscriptions that keep messages in a partition.
+    async fn subscriptions(target: Tagged<Target>) -> Result<Tagged<Subscriptions>>;
+    /// Records that this region will not get some messages.
+    async fn missed(missed: Tagged<Missed>) -> Result<Tagged<Empty>>;
+    /// Tells the time, so that a region can find out that its clock is wrong.
+    async fn clock() -> Result<Tagged<TaggedReading>>;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Empty {}
+
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Hello {
-    pub from: Region,
+    #[prost(string, tag = "1")]
+    pub from: String,
     /// The region that the caller believes it has reached.
-    pub to: Region,
-    /// The caller's region's life.
-    pub life: u64,
+    #[prost(string, tag = "2")]
+    pub to: String,
+    /// The incarnation of the caller's region.
+    #[prost(fixed64, tag = "3")]
+    pub incarnation: u64,
+    /// The latest load that the caller's region has seen in the answering one.
+    #[prost(message, optional, tag = "4")]
+    pub witnessed: Option<Stamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Welcome {
-    /// The answering region's life.
-    pub life: u64,
+    /// The incarnation of the answering region. It closes the connection when that changes.
+    #[prost(fixed64, tag = "1")]
+    pub incarnation: u64,
     /// The peer addresses of its live brokers, which the global store may be unable to tell.
+    #[prost(string, repeated, tag = "2")]
     pub peers: Vec<String>,
+    /// The latest load that it has seen in the caller's region.
+    #[prost(message, optional, tag = "3")]
+    pub witnessed: Option<Stamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Opened {
-    /// For each origin, the sequence after the last one that is committed.
-    Here(Target, BTreeMap<Origin, u64>),
-    /// The broker at this peer address owns the partition.
-    Elsewhere(String),
+/// A [`LoadStamp`].
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Stamp {
+    #[prost(fixed64, tag = "1")]
+    incarnation: u64,
+    #[prost(fixed64, tag = "2")]
+    start: u64,
+    #[prost(uint64, tag = "3")]
+    revision: u64,
 }
 
-/// One region's copy of a partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl From<LoadStamp> for Stamp {
+    fn from(LoadStamp { incarnation, start, revision }: LoadStamp) -> Self {
+        Self { incarnation, start, revision: revision.0 }
+    }
+}
+
+impl From<Stamp> for LoadStamp {
+    fn from(Stamp { incarnation, start, revision }: Stamp) -> Self {
+        Self { incarnation, start, revision: Revision(revision) }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Open {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    /// The topic's incarnation.
+    #[prost(fixed64, tag = "2")]
+    pub incarnation: u64,
+    #[prost(uint32, tag = "3")]
+    pub index: u32,
+    #[prost(message, optional, tag = "4")]
+    pub greeting: Option<Greeting>,
+}
+
+/// What two copies of a partition tell each other when one opens the other.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Greeting {
+    /// When the speaker's copy was loaded.
+    #[prost(message, optional, tag = "1")]
+    pub loaded: Option<Stamp>,
+    /// What the speaker knows that the listener's copy has had.
+    #[prost(message, optional, tag = "2")]
+    pub had: Option<Had>,
+    /// Whether the speaker may have lost claims that it had confirmed.
+    #[prost(bool, tag = "3")]
+    pub wants_all_claims: bool,
+}
+
+/// [`Holdings`].
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Had {
+    #[prost(message, optional, tag = "1")]
+    log: Option<tagged::Origin>,
+    #[prost(message, optional, tag = "2")]
+    marks: Option<tagged::Frontier>,
+}
+
+impl From<&Holdings> for Had {
+    fn from(Holdings { log, marks }: &Holdings) -> Self {
+        Self { log: Some((&log.0).into()), marks: Some(marks.into()) }
+    }
+}
+
+impl TryFrom<Had> for Holdings {
+    type Error = geminga_protocol::Error;
+
+    fn try_from(Had { log, marks }: Had) -> Result<Self> {
+        let log = LogId(tagged::required(log, "log")?.try_into()?);
+        Ok(Self { log, marks: marks.unwrap_or_default().try_into()? })
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Opened {
+    /// The peer address of the broker that owns the partition, if that is another. The rest is then empty.
+    #[prost(string, optional, tag = "1")]
+    pub elsewhere: Option<String>,
+    #[prost(message, optional, tag = "2")]
+    pub target: Option<Target>,
+    /// The copy, and for each origin the sequence after the last one that is committed in it.
+    #[prost(message, optional, tag = "3")]
+    pub holdings: Option<Had>,
+    /// The origins whose marks it no longer needs.
+    #[prost(message, repeated, tag = "4")]
+    pub forgettable: Vec<tagged::Origin>,
+    #[prost(message, optional, tag = "5")]
+    pub greeting: Option<Greeting>,
+}
+
+/// One region's copy of a partition, for as long as it writes under one origin.
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Target {
     /// What that region keeps the topic under.
-    pub topic: TopicId,
-    pub incarnation: TopicId,
+    #[prost(fixed64, tag = "1")]
+    pub topic: u64,
+    #[prost(fixed64, tag = "2")]
+    pub incarnation: u64,
+    #[prost(uint32, tag = "3")]
     pub index: u32,
-    /// The origin of what is published there. A copy that starts over has another.
-    pub origin: Origin,
+    /// The epoch of the origin that it writes under.
+    #[prost(fixed64, tag = "4")]
+    pub epoch: u64,
 }
 
-/// An entry as it is stored. See [`geminga_broker::Replicated`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Shipped {
-    pub follows: u64,
-    pub head: Payload,
-    pub body: Payload,
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Ship {
+    #[prost(message, optional, tag = "1")]
+    pub target: Option<Target>,
+    /// For each entry, [`geminga_broker::Replicated::follows`].
+    #[prost(uint64, repeated, tag = "2")]
+    pub follows: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Claims {
+    #[prost(message, optional, tag = "1")]
+    pub target: Option<Target>,
+    #[prost(message, repeated, tag = "2")]
+    pub claims: Vec<tagged::Claim>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StatusScope {
+    /// The one topic to report on.
+    #[prost(string, optional, tag = "1")]
+    pub topic: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Subscriptions {
+    #[prost(message, repeated, tag = "1")]
+    pub alive: Vec<Subscription>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Subscription {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// How often a subscription of this name was deleted before it.
+    #[prost(uint64, tag = "2")]
+    pub life: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Missed {
+    #[prost(message, optional, tag = "1")]
+    pub target: Option<Target>,
+    #[prost(message, optional, tag = "2")]
+    pub origin: Option<tagged::Origin>,
+    /// The first sequence, and the one after the last.
+    #[prost(uint64, tag = "3")]
+    pub start: u64,
+    #[prost(uint64, tag = "4")]
+    pub end: u64,
 }

@@ -51,14 +51,18 @@ impl BrokerActor {
         shared.groups.lock().clear();
         cx.spawn(shared.cluster.session.run());
         cx.spawn(shared.cluster.members.run());
+        cx.spawn(shared.lineage.run());
         cx.spawn(cut_off::follow_peers(shared.clone()));
         PartitionProblems::clear_all(&shared.env.problems);
         let (catalog, mut changes) = (shared.catalog.clone(), shared.catalog.changes());
         cx.spawn(async move { catalog.run().await });
+        let timed = shared.clone();
+        cx.spawn(async move { timed.timekeeper.run(&timed).await });
         let observed = shared.clone();
         cx.spawn(async move { observed.backlogs.follow(&observed.metadata).await });
 
         let (mut members, mut session) = (shared.cluster.members.watch(), shared.cluster.session.watch());
+        let mut incarnations = shared.lineage.watch();
         let address = cx.address().clone();
         cx.spawn(async move {
             let mut reconcile = tokio::time::interval(RECONCILE_EVERY);
@@ -67,6 +71,8 @@ impl BrokerActor {
                 address.send(tokio::select! {
                     biased;
                     Ok(()) = members.changed() => BrokerMsg::MembersChanged,
+                    // Either way, each partition looks whether it is still this broker's to serve as it is.
+                    () = incarnations.changed() => BrokerMsg::MembersChanged,
                     Ok(()) = session.changed() => BrokerMsg::SessionChanged(*session.borrow()),
                     _ = reconcile.tick() => BrokerMsg::CatalogChanged(CatalogChange::Anything),
                     change @ (Ok(_) | Err(RecvError::Lagged(_))) = changes.recv() => {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::{BitOrAssign, Range, SubAssign};
 
 use geminga_protocol::Origin;
-use serde::{Deserialize, Serialize};
 
 use crate::offsets::OffsetSet;
 
@@ -12,7 +11,7 @@ use crate::offsets::OffsetSet;
 pub type Frontier = BTreeMap<Origin, u64>;
 
 /// The sequences of each origin, of which none is empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct IdSet(BTreeMap<Origin, OffsetSet>);
 
 impl IdSet {

@@ -5,7 +5,6 @@ use std::ops::{BitAnd, BitOrAssign, Range, SubAssign};
 
 use geminga_protocol::Offset;
 use roaring::RoaringTreemap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::Form::{Many, Run};
 
@@ -287,19 +286,6 @@ impl BitAnd for &OffsetSet {
 impl std::fmt::Debug for OffsetSet {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_set().entries(self.ranges()).finish()
-    }
-}
-
-/// In the portable 64-bit Roaring format.
-impl Serialize for OffsetSet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.to_roaring())
-    }
-}
-
-impl<'de> Deserialize<'de> for OffsetSet {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_roaring(<&[u8]>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -174,7 +174,9 @@ impl Catalog {
         })?;
         let config = authority.config();
         // A tenant or a namespace that could not be merged with the instance's stays this region's own.
-        for level in scope.lineage().iter().filter(|level| config.is_global() && !matches!(level, Scope::Topic(_))) {
+        for level in
+            scope.lineage().iter().filter(|level| config.is_global() && !matches!(level, Scope::Topic(_)))
+        {
             if self.0.local.get(level).await?.is_some_and(|ours| !ours.value.shared) {
                 return Ok(&self.0.local);
             }

@@ -33,6 +33,8 @@ const NOT_DEDUPLICATED: u64 = 7;
 const TRACE: u64 = 8;
 const NUMBERING: u64 = 9;
 const TIME_SPREAD: u64 = 10;
+const RESTRICTED_BEFORE: u64 = 11;
+const RETURNED: u64 = 12;
 
 /// The tags that no reader may pass over.
 const REQUIRED_TAGS: RangeInclusive<u64> = 32..=63;
@@ -103,8 +105,8 @@ impl Numbering {
 
 /// What the broker knows of an entry.
 ///
-/// `offset`, `append_time`, `time_mark` and `trace` belong to the region that stores it. The rest is the same
-/// everywhere.
+/// `offset`, `append_time`, `time_mark`, `returned` and `trace` belong to the region that stores it. The rest is the
+/// same everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The body's format.
@@ -146,6 +148,11 @@ pub struct Envelope {
     pub chunk: Option<Chunk>,
     /// The only regions that it is replicated to.
     pub regions: Option<Vec<Region>>,
+    /// For each region that an earlier entry of its origin was restricted to, the sequence after that entry. It
+    /// reaches back only to the last entry that was for all regions.
+    pub restricted_before: Vec<(Region, u64)>,
+    /// Whether it was published in this region, which lost it and got it back from another.
+    pub returned: bool,
     /// In a compacted view, the indexes of the messages that remain, ascending.
     pub kept: Option<Vec<Range<u32>>>,
     /// The version of its topic's schema that its values were written with.
@@ -186,6 +193,8 @@ impl Envelope {
             deliver_at: None,
             chunk: None,
             regions: None,
+            restricted_before: Vec::new(),
+            returned: false,
             kept: None,
             schema: None,
             trace: None,
@@ -201,6 +210,11 @@ impl Envelope {
     /// The origin sequence after the last message.
     pub fn origin_end(&self) -> u64 {
         self.origin_sequence + u64::from(self.count)
+    }
+
+    /// Whether `region`, which stores it, got it from a producer and not from another region.
+    pub fn is_from_a_producer(&self, region: &Region) -> bool {
+        self.origin.region == *region && !self.returned
     }
 
     /// The offsets from `from` on that hold a message, ascending.
@@ -253,6 +267,17 @@ impl Envelope {
             put_tagged(out, REGIONS, |out| {
                 regions.iter().for_each(|name| put_bytes(out, name.as_str().as_bytes()))
             });
+        }
+        if !self.restricted_before.is_empty() {
+            put_tagged(out, RESTRICTED_BEFORE, |out| {
+                for (region, end) in &self.restricted_before {
+                    put_bytes(out, region.as_str().as_bytes());
+                    put(out, *end);
+                }
+            });
+        }
+        if self.returned {
+            put_tagged(out, RETURNED, |_| {});
         }
         if let Some(kept) = &self.kept {
             put_tagged(out, KEPT, |out| {
@@ -312,6 +337,8 @@ impl Envelope {
             deliver_at: None,
             chunk: None,
             regions: None,
+            restricted_before: Vec::new(),
+            returned: false,
             kept: None,
             schema: None,
             trace: None,
@@ -333,6 +360,11 @@ impl Envelope {
                     envelope.chunk = Some(Chunk { message, index, count, total_bytes: take(value)? });
                 }
                 REGIONS => envelope.regions = Some(take_each(value, take_name)?),
+                RESTRICTED_BEFORE => {
+                    let one = |value: &mut &[u8]| Some((take_name(value)?, take(value)?));
+                    envelope.restricted_before = take_each(value, one)?;
+                }
+                RETURNED => envelope.returned = true,
                 KEPT => {
                     let run = |value: &mut &[u8]| {
                         Some(take_small(value)?..take_small(value).filter(|end| *end <= count)?)

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use geminga_metadata::StoreId;
 use geminga_protocol::trace::TraceContext;
+use geminga_runtime::clock::Reading;
 use serde::{Deserialize, Serialize};
 
 /// The most bytes, heads and bodies together, in one [`Append`], and so in one entry.
@@ -202,6 +203,8 @@ pub struct Status {
     pub damaged: Vec<LedgerId>,
     /// The metadata store that has its latest [`crate::Witness`], and that one's count.
     pub witnessed: Option<(StoreId, u64)>,
+    /// Its time, by which a broker checks its own.
+    pub clock: Reading,
 }
 
 /// Why a call failed.

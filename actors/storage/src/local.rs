@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::ready;
 use geminga_runtime::Latencies;
 use geminga_runtime::trace::Tracer;
+use geminga_runtime::{Clock, Env};
 use tokio::sync::Semaphore;
 
 use crate::api::check_deletion;
@@ -31,11 +32,18 @@ pub struct LocalNode {
     reads: Arc<Semaphore>,
     registrar: Option<Arc<Registrar>>,
     tracer: Tracer,
+    clock: Clock,
 }
 
 impl LocalNode {
-    pub(crate) fn new(log: Arc<Log>, registrar: Option<Arc<Registrar>>, tracer: Tracer) -> Self {
-        Self { log, reads: Arc::new(Semaphore::new(READS_MAX)), registrar, tracer }
+    pub(crate) fn new(log: Arc<Log>, registrar: Option<Arc<Registrar>>, env: &Env) -> Self {
+        Self {
+            log,
+            reads: Arc::new(Semaphore::new(READS_MAX)),
+            registrar,
+            tracer: env.tracer.clone(),
+            clock: env.clock.clone(),
+        }
     }
 
     /// Whether it takes writes.
@@ -153,6 +161,6 @@ impl StorageNode for LocalNode {
 
     fn status(&self) -> Answer<Status> {
         let witnessed = self.registrar.as_ref().and_then(|registrar| registrar.witnessed());
-        self.answer(|log| Status { witnessed, ..log.status() })
+        self.answer(|log| Status { witnessed, ..log.status(self.clock.reading()) })
     }
 }

@@ -91,7 +91,7 @@ impl Storage {
         let registrar = metadata.map(|metadata| {
             Arc::new(Registrar::new(self.log.clone(), self.env.clone(), &metadata, record, assigned))
         });
-        let node = LocalNode::new(self.log.clone(), registrar.clone(), self.env.tracer.clone());
+        let node = LocalNode::new(self.log.clone(), registrar.clone(), &self.env);
         let service = listen.map(|listen| Service::new(node.clone(), listen.listener, &listen.budget));
         self.log.add_driver();
         (node, Driver(Parts { log: self.log.clone(), rng: self.env.rng.clone(), service, registrar }))

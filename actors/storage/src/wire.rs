@@ -8,6 +8,7 @@ use std::ops::Range;
 use geminga_metadata::StoreId;
 use geminga_protocol::rpc::{Payload, Tagged};
 use geminga_protocol::trace::TraceContext;
+use geminga_runtime::clock::TaggedReading;
 use prost::Message;
 
 use crate::{
@@ -364,6 +365,8 @@ pub(crate) struct StatusReply {
     store: Option<u64>,
     #[prost(uint64, tag = "9")]
     witness_count: u64,
+    #[prost(message, optional, tag = "10")]
+    clock: Option<TaggedReading>,
 }
 
 impl Reply for StatusReply {
@@ -371,17 +374,20 @@ impl Reply for StatusReply {
 
     fn from_result(result: Result<Status>) -> Self {
         match result {
-            Ok(Status { health, bytes_used, bytes_live, bytes_free, ledgers, damaged, witnessed }) => Self {
-                failure: None,
-                health: code_of(&HEALTHS, &health),
-                bytes_used,
-                bytes_live,
-                bytes_free,
-                ledgers,
-                damaged: numbers(damaged),
-                store: witnessed.map(|(store, _)| store.0),
-                witness_count: witnessed.map_or(0, |(_, count)| count),
-            },
+            Ok(Status { health, bytes_used, bytes_live, bytes_free, ledgers, damaged, witnessed, clock }) => {
+                Self {
+                    failure: None,
+                    health: code_of(&HEALTHS, &health),
+                    bytes_used,
+                    bytes_live,
+                    bytes_free,
+                    ledgers,
+                    damaged: numbers(damaged),
+                    store: witnessed.map(|(store, _)| store.0),
+                    witness_count: witnessed.map_or(0, |(_, count)| count),
+                    clock: Some(clock.into()),
+                }
+            }
             Err(error) => Self { failure: Some(error.into()), ..Self::default() },
         }
     }
@@ -396,6 +402,10 @@ impl Reply for StatusReply {
             ledgers: self.ledgers,
             damaged: ledgers(self.damaged),
             witnessed: self.store.map(|store| (StoreId(store), self.witness_count)),
+            clock: self
+                .clock
+                .map(Into::into)
+                .ok_or_else(|| StorageError::Invalid("a status has no time".into()))?,
         })
     }
 }
@@ -464,10 +474,11 @@ mod tests {
             ledgers: 6,
             damaged: vec![LedgerId(7)],
             witnessed: Some((StoreId(8), 9)),
+            clock: Default::default(),
         };
         pin::<StatusReply>(
             Ok(status),
-            "1002 1803 2004 2805 3006 3a080700000000000000 410800000000000000 4809",
+            "1002 1803 2004 2805 3006 3a080700000000000000 410800000000000000 4809 5200",
         );
         for (lack, golden) in LACKS.into_iter().zip(["1001", "1002", "1003"]) {
             let (reply, entries) = ReadReply::new(Ok(lack.clone()));

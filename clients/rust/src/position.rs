@@ -54,10 +54,10 @@ pub(crate) async fn fetch(
     index: u32,
     patience: Patience,
     request: impl Fn(PartitionRef) -> Fetch,
-) -> Result<Fetched> {
+) -> Result<(Fetched, Link<MessagingClient>)> {
     let call = |link: Link<MessagingClient>, partition| {
         let request = request(partition);
-        async move { answer(link.fetch(context(), request).await) }
+        async move { answer(link.fetch(context(), request).await).map(|fetched| (fetched, link)) }
     };
     topic.at_owner(index, patience, Repeat::Safe, call).await
 }
@@ -72,7 +72,7 @@ async fn time_of(topic: &Topic, id: &MessageId, offset: Offset) -> Result<Positi
         compacted: None,
         origin: None,
     };
-    let fetched = fetch(topic, id.partition, topic.cluster.patience(), request).await?;
+    let (fetched, _) = fetch(topic, id.partition, topic.cluster.patience(), request).await?;
     let missing = || {
         let message = format!("topic {} does not hold message {id}: give a time instead", topic.name);
         Error::new(ErrorCode::NOT_FOUND, message)

@@ -80,7 +80,9 @@ impl Mirror {
     /// Reconciles each scope. One that never can be is logged, so that it does not hold up the others.
     pub(super) async fn reconcile_each(&self, mut scopes: Vec<Scope>) -> Result<()> {
         let apart = self.apart();
-        scopes.retain(|scope| scope.parent().is_none_or(|parent| !parent.lineage().iter().any(|it| apart.contains(it))));
+        scopes.retain(|scope| {
+            scope.parent().is_none_or(|parent| !parent.lineage().iter().any(|it| apart.contains(it)))
+        });
         let reconcile = |scope: Scope| async move { unless_lasting(&scope, self.reconcile(&scope).await) };
         stream::iter(scopes).map(reconcile).buffered(SCOPES_AT_ONCE).try_collect().await
     }
@@ -163,7 +165,8 @@ impl Mirror {
 
     /// The tenants and namespaces that this broker has found it cannot merge with the instance's.
     fn apart(&self) -> Vec<Scope> {
-        let problems = self.env.problems.list().into_iter().filter(|problem| problem.kind.name == NOT_JOINED.name);
+        let problems =
+            self.env.problems.list().into_iter().filter(|problem| problem.kind.name == NOT_JOINED.name);
         problems.filter_map(|problem| Scope::from_key(&problem.subject)).collect()
     }
 

@@ -45,6 +45,7 @@ pub struct Global(Arc<Shared>);
 
 struct Shared {
     local: Metadata,
+    global: Metadata,
     env: Env,
     region: Region,
     mirror: Mirror,
@@ -58,7 +59,7 @@ impl Global {
     pub fn new(local: Metadata, global: Metadata, env: Env, region: Region) -> Self {
         let mirror = Mirror::new(&local, &global, env.clone(), region.clone());
         let registry = Registry::new(&local, &global, region.clone());
-        Self(Arc::new(Shared { local, env, region, mirror, registry, reachable: true.into() }))
+        Self(Arc::new(Shared { local, global, env, region, mirror, registry, reachable: true.into() }))
     }
 
     /// A catalog of the region whose changes hold in the whole instance. It has a [`Catalog::run`] of its own.
@@ -81,6 +82,11 @@ impl Global {
     /// The instance's regions as they change, from the region's copy.
     pub fn regions(&self) -> watch::Receiver<Regions> {
         self.0.registry.known.subscribe()
+    }
+
+    /// The global store itself.
+    pub(crate) fn store(&self) -> &Metadata {
+        &self.0.global
     }
 
     /// Whether the global store answered when it was last asked.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_protocol::rpc::{self, Connection, ServiceId, context};
+use geminga_protocol::rpc::{self, Connection, ServiceId, Tagged, context};
 use geminga_protocol::{Error, Region, Result};
 use parking_lot::Mutex;
 use tarpc::client::RpcError;
@@ -71,16 +71,24 @@ impl Connections {
     }
 
     async fn connect(&self, geo: &Shared, address: &str) -> Result<Peer> {
-        let hello =
-            Hello { from: geo.region.clone(), to: self.region.clone(), life: geo.records.life().await? };
+        geo.sole.cleared().await;
+        let hello = Hello {
+            from: geo.region.to_string(),
+            to: self.region.to_string(),
+            incarnation: geo.lineage.incarnation().await?,
+            witnessed: geo.witness.latest(&self.region).await?.map(Into::into),
+        };
         let peer: Connection<PeerClient> = rpc::connect(&*geo.env.network, address, ServiceId::LINK)
             .await
             .map_err(|error| Error::unavailable(format!("cannot reach {address}: {error}")))?;
-        let welcome = promptly(peer.hello(context(), hello)).await.map_err(|error| {
+        let Tagged(welcome) = promptly(peer.hello(context(), Tagged(hello))).await.map_err(|error| {
             Error::new(error.code(), format!("{address} did not accept the link: {error}"))
         })?;
+        if let Some(seen) = welcome.witnessed {
+            geo.lineage.confront(seen.into(), self.region.as_str()).await?;
+        }
         if self.region != geo.region {
-            geo.records.meet(&self.region, welcome.life).await?;
+            geo.records.meet(&self.region, welcome.incarnation).await?;
         }
         *self.told.lock() = welcome.peers;
         Ok(Arc::new(peer))

@@ -3,15 +3,16 @@
 pub(crate) mod connections;
 mod pacer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use geminga_broker::{Broker, PartitionHandle};
-use geminga_protocol::rpc::context;
-use geminga_protocol::{Error, Origin, Region, Result, TopicId, TopicName};
+use geminga_broker::{Broker, Frontier, PartitionHandle, tagged};
+use geminga_protocol::rpc::{Tagged, context};
+use geminga_protocol::{Error, Origin, Region, Result, TopicId};
 use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, Share, watch};
 use parking_lot::Mutex;
 
@@ -19,10 +20,14 @@ use self::connections::{Connections, Lane, Peer, promptly};
 use self::pacer::Pacer;
 pub(crate) use self::pacer::Turn;
 use crate::geo::Shared;
+use crate::greeting;
+use crate::replicator::note::Holdings;
+use crate::replicator::shipper::Remote;
 use crate::replicator::{Hindrance, Replicator, ReplicatorMsg};
-use crate::wire::{Opened, Target};
+use crate::wire::{Open, Opened, Target};
 
 const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+const COMPARE_CLOCKS_EVERY: Duration = Duration::from_secs(5);
 
 /// A partition of this region.
 pub(crate) type Key = (TopicId, u32);
@@ -48,28 +53,45 @@ pub(crate) struct Channel {
     pub data: Peer,
 }
 
+/// What came of opening a partition in the other region.
+pub(crate) struct Meeting {
+    pub channel: Channel,
+    pub remote: Remote,
+}
+
 impl Link {
-    /// Waits until the region can be reached, then finds a partition and learns where its origins continue.
-    pub async fn open(
-        &self,
-        geo: &Shared,
-        topic: TopicName,
-        incarnation: TopicId,
-        index: u32,
-    ) -> Result<(Channel, BTreeMap<Origin, u64>)> {
+    /// Waits until the region can be reached, then finds its copy of a partition and compares the two.
+    pub async fn open(&self, geo: &Shared, partition: &PartitionHandle) -> Result<Meeting> {
         let mut contact = self.contact.subscribe();
         // The sender is in `self`, so the wait cannot fail.
         drop(contact.wait_for(Result::is_ok).await);
         let mut address = contact.borrow().clone()?;
+        let topic = partition.topic();
+        let provisional = || Error::unavailable("the global store has not adopted the topic yet");
+        let incarnation = topic.incarnation.ok_or_else(provisional)?.0;
         for _ in 0..2 {
             let control = self.connections.get(geo, &address, Lane::Control).await?;
-            match promptly(control.open(context(), topic.clone(), incarnation, index)).await? {
-                Opened::Elsewhere(owner) => address = owner,
-                Opened::Here(target, marks) => {
-                    let data = self.connections.get(geo, &address, Lane::Data).await?;
-                    return Ok((Channel { target, control, data }, marks));
-                }
+            let held_before = partition.extent().marks;
+            let forgettable = partition.forgettable_origins();
+            let greeting = Some(greeting::offer(geo, partition, &self.region));
+            let open =
+                Open { topic: topic.name.to_string(), incarnation, index: partition.index(), greeting };
+            let Tagged(opened) = promptly(control.open(context(), Tagged(open))).await?;
+            let Opened { elsewhere, target, holdings, forgettable: theirs, greeting } = opened;
+            if let Some(owner) = elsewhere {
+                address = owner;
+                continue;
             }
+            greeting::hear(geo, partition, &self.region, greeting.unwrap_or_default()).await?;
+            let target = tagged::required(target, "target")?;
+            let holdings: Holdings = tagged::required(holdings, "holdings")?.try_into()?;
+            let theirs = theirs.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
+            let agreed = forgettable_by_both(forgettable, &holdings.marks, &theirs);
+            partition.report_meeting(self.region.as_str(), agreed.clone());
+            let origin = Origin { region: self.region.clone(), epoch: target.epoch };
+            let data = self.connections.get(geo, &address, Lane::Data).await?;
+            let remote = Remote { holdings, origin, held_before, forgettable: agreed };
+            return Ok(Meeting { channel: Channel { target, control, data }, remote });
         }
         Err(Error::unavailable(format!("the brokers of {} do not agree yet on an owner", self.region)))
     }
@@ -89,7 +111,11 @@ impl Link {
                     // Both connections are ready before the first entry is.
                     drop(self.connections.get(geo, &address, Lane::Data).await);
                     drop(self.contact.send_replace(Ok(address.clone())));
-                    drop(peer.hold(context()).await);
+                    tokio::select! {
+                        biased;
+                        _ = peer.hold(context()) => {}
+                        never = self.compare_clocks(geo, &peer, &address) => match never {},
+                    }
                     tracing::info!("the link from {} to {} is down", geo.region, self.region);
                     Error::unavailable(format!("the connection to {address} broke"))
                 }
@@ -97,6 +123,17 @@ impl Link {
             };
             drop(self.contact.send_replace(Err(failure)));
             backoff.wait().await;
+        }
+    }
+
+    async fn compare_clocks(&self, geo: &Shared, peer: &Peer, address: &str) -> Infallible {
+        let (clock, name) = (&geo.env.clock, format!("{address} in {}", self.region));
+        loop {
+            let asked = clock.steady();
+            if let Ok(Tagged(reading)) = promptly(peer.clock(context())).await {
+                clock.hear(&name, reading.into(), asked);
+            }
+            tokio::time::sleep(COMPARE_CLOCKS_EVERY).await;
         }
     }
 
@@ -111,6 +148,16 @@ impl Link {
         };
         select_ok(addresses.into_iter().map(attempt)).await.map(|(first, _)| first)
     }
+}
+
+/// Those of `ours` that the other region could forget too, or has forgotten.
+fn forgettable_by_both(
+    mut ours: BTreeSet<Origin>,
+    marks: &Frontier,
+    theirs: &BTreeSet<Origin>,
+) -> BTreeSet<Origin> {
+    ours.retain(|origin| theirs.contains(origin) || !marks.contains_key(origin));
+    ours
 }
 
 pub(crate) enum LinkMsg {

@@ -9,16 +9,17 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
-use geminga_broker::{ClaimBatch, ClaimFeed, PartitionHandle};
-use geminga_protocol::rpc::{self, context};
-use geminga_protocol::{ErrorCode, Result, TopicId};
+use geminga_broker::{Claim, ClaimBatch, ClaimFeed, PartitionHandle};
+use geminga_protocol::rpc::{self, Tagged, context};
+use geminga_protocol::{ErrorCode, Result};
 use geminga_runtime::{Address, Backoff};
 
 use super::ReplicatorMsg;
 use super::note::{Note, divergence, has_diverged};
 use crate::geo::Shared;
 use crate::link::connections::answer;
-use crate::link::{Channel, Link};
+use crate::link::{Channel, Link, Meeting};
+use crate::wire::Claims;
 
 /// Acks that come this soon after a batch share the next.
 const GATHER: Duration = Duration::from_millis(10);
@@ -29,7 +30,6 @@ pub(super) struct ClaimSender {
     pub geo: Arc<Shared>,
     pub link: Arc<Link>,
     pub partition: PartitionHandle,
-    pub incarnation: TopicId,
     pub feed: ClaimFeed,
     pub replicator: Address<ReplicatorMsg>,
 }
@@ -49,11 +49,9 @@ impl ClaimSender {
 
     async fn send(&self, backoff: &mut Backoff) -> Result<Infallible> {
         let Self { geo, link, partition, feed, .. } = self;
-        let name = partition.topic().name.clone();
-        let (Channel { target, control, .. }, marks) =
-            link.open(geo, name, self.incarnation, partition.index()).await?;
+        let Meeting { channel: Channel { target, control, .. }, remote } = link.open(geo, partition).await?;
         // The ids in its acks would name other messages there.
-        if has_diverged(partition, &marks)
+        if has_diverged(partition, &remote.holdings.marks)
             || Note::read(geo, partition, &link.region).is_ok_and(|(_, note)| note.diverged)
         {
             return Err(divergence(partition, &link.region));
@@ -62,7 +60,11 @@ impl ClaimSender {
             tokio::time::sleep(wait).await;
             feed.next().await
         };
-        let call = async |claims| answer(control.claim(context(), target.clone(), claims).await);
+        let call = async |claims: Vec<Claim>| {
+            let claims =
+                Claims { target: Some(target.clone()), claims: claims.iter().map(Into::into).collect() };
+            answer(control.claim(context(), Tagged(claims)).await)
+        };
         let (mut batch, mut flights, mut proven) =
             (pin!(next(Duration::ZERO)), FuturesUnordered::new(), false);
         loop {

@@ -3,25 +3,27 @@
 mod claims;
 pub(crate) mod note;
 pub(crate) mod shipper;
+mod subscriptions;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_broker::{Extent, Page, PartitionHandle, Read};
-use geminga_protocol::rpc::{self, Payload, context};
-use geminga_protocol::{Error, ErrorCode, Origin, Result, TopicId};
+use geminga_protocol::rpc::{self, Payload, Tagged, context};
+use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId};
 use geminga_runtime::{Actor, Backoff, Cx, Failure};
 use tokio::task::AbortHandle;
 
 use self::claims::ClaimSender;
-use self::note::{Note, has_diverged, shipped_origins};
+use self::note::{Note, has_diverged, shipped_regions};
 use self::shipper::{Block, Gap, Shipment, Shipper};
+use self::subscriptions::SubscriptionCheck;
 use crate::gaps;
 use crate::geo::Shared;
-use crate::link::connections::answer;
-use crate::link::{Channel, Link, Turn};
-use crate::wire::Shipped;
+use crate::link::connections::{answer, promptly};
+use crate::link::{Channel, Link, Meeting, Turn};
+use crate::wire::{Missed, Ship};
 
 /// How often a replicator that is blocked looks at what retention has done meanwhile.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -48,7 +50,7 @@ pub(crate) enum ReplicatorMsg {
 }
 
 pub(crate) enum Done {
-    Opened(Channel, BTreeMap<Origin, u64>),
+    Opened(Box<Meeting>),
     Waited,
     Read(Page, Extent, Turn),
     Recorded(Gap),
@@ -65,12 +67,12 @@ pub(crate) struct Replicator {
     opening: Option<AbortHandle>,
     /// The one wait, read or recording that is under way.
     step: Option<AbortHandle>,
-    /// How many origins the log had when those to ship were chosen.
-    origins_seen: usize,
+    /// The regions that the log had messages of when those to ship were chosen.
+    regions_seen: BTreeSet<Region>,
     paused: bool,
     backoff: Backoff,
     error: Option<Error>,
-    /// The task that sends claims, and the topic's incarnation and the region's life that it was started for.
+    /// The task that sends claims, and the incarnations of the topic and of the region that it was started for.
     claiming: Option<(AbortHandle, TopicId, Option<u64>)>,
     claims_error: Option<Error>,
     told: Hindrance,
@@ -84,6 +86,9 @@ impl Replicator {
             ReplicatorMsg::PartitionEnded
         });
         cx.address().send(ReplicatorMsg::Reconsider);
+        cx.spawn(
+            SubscriptionCheck { geo: geo.clone(), link: link.clone(), partition: partition.clone() }.run(),
+        );
         // A note that cannot be read costs only a look at what the other region has.
         let (progress, note) = Note::read(&geo, &partition, &link.region).unwrap_or_else(|error| {
             tracing::warn!("{:?} starts from the beginning: {error}", cx.address());
@@ -95,7 +100,7 @@ impl Replicator {
             disconnections: 0,
             opening: None,
             step: None,
-            origins_seen: 0,
+            regions_seen: BTreeSet::new(),
             paused: false,
             backoff: Backoff::default(),
             error: None,
@@ -110,26 +115,38 @@ impl Replicator {
 
     fn reconsider(&mut self) {
         let record = self.geo.records.link(&self.link.region);
-        if record.life != self.shipper.note().life {
-            self.shipper =
-                Shipper::new(self.link.region.clone(), 0, Note { life: record.life, ..Note::default() });
+        let (blank, note) = (Note::blank(&self.geo, &self.partition, &self.link.region), self.shipper.note());
+        if (blank.incarnation, blank.topic) != (note.incarnation, note.topic) {
+            self.shipper = Shipper::new(self.link.region.clone(), 0, blank);
             self.disconnect();
         }
         if std::mem::replace(&mut self.paused, record.paused) != record.paused {
             self.disconnect();
         }
         let log = self.partition.extent();
-        self.origins_seen = log.marks.len();
-        let mut origins = shipped_origins(&self.geo, &self.partition, log.marks.keys());
-        origins.retain(|origin| Some(origin) != self.shipper.note().remote.as_ref());
-        if self.shipper.follow(&origins, log.offsets.start) {
+        self.regions_seen = log.marks.keys().map(|origin| origin.region.clone()).collect();
+        if self.shipper.set_regions(shipped_regions(&self.geo, &self.partition, &log), &log) {
             self.disconnect();
+        }
+    }
+
+    /// The log as far as the shipper needs it, once that tracks every origin that it has to.
+    fn follow_log(&mut self) -> Extent {
+        loop {
+            let log = self.partition.extent_of(self.shipper.progress(), self.shipper.note().settled.keys());
+            if log.recent.iter().any(|origin| !self.regions_seen.contains(&origin.region)) {
+                self.reconsider();
+            } else if self.shipper.track(log.recent.iter().chain([self.partition.origin()])) {
+                self.disconnect();
+            } else {
+                return log;
+            }
         }
     }
 
     /// Starts or stops the sending of claims, after [`Self::reconsider`].
     fn send_claims(&mut self, cx: &mut Cx<Self>) {
-        let life = self.shipper.note().life;
+        let life = self.shipper.note().incarnation;
         let wanted = self.partition.topic().incarnation.filter(|_| !self.paused).map(|it| (it, life));
         if wanted.is_some()
             && wanted == self.claiming.as_ref().map(|(_, incarnation, life)| (*incarnation, *life))
@@ -137,12 +154,11 @@ impl Replicator {
             return;
         }
         self.claiming.take().inspect(|(task, ..)| task.abort());
-        // Even a paused link has the partition learn what a new life of the region lacks.
+        // Even a paused link has the partition learn what a new incarnation of the region lacks.
         let feed = self.partition.claim_feed(self.link.region.as_str(), life);
         self.claiming = wanted.map(|(incarnation, life)| {
             let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
-            let sender =
-                ClaimSender { geo, link, partition, incarnation, feed, replicator: cx.address().clone() };
+            let sender = ClaimSender { geo, link, partition, feed, replicator: cx.address().clone() };
             (cx.spawn(sender.run()), incarnation, life)
         });
     }
@@ -169,21 +185,16 @@ impl Replicator {
 
     fn done(&mut self, done: Done, cx: &mut Cx<Self>) {
         match done {
-            Done::Opened(channel, marks) => {
+            Done::Opened(meeting) => {
                 self.abandon_work();
-                let is_news = self.shipper.note().remote.as_ref() != Some(&channel.target.origin);
-                let diverged = has_diverged(&self.partition, &marks);
+                let Meeting { channel, remote } = *meeting;
+                let diverged = has_diverged(&self.partition, &remote.holdings.marks);
                 if diverged {
                     tracing::error!("{}", note::divergence(&self.partition, &self.link.region));
                 }
-                self.shipper.connect(&channel.target.origin, marks, diverged);
+                let log = self.partition.extent_past(self.shipper.progress());
+                self.shipper.connect(remote, &log, self.partition.origin(), diverged);
                 self.channel = Some(channel);
-                if is_news {
-                    // Any other origin of that region is now known to be retired, which concerns every link.
-                    self.report();
-                    self.reconsider();
-                    self.geo.reconsider(&self.partition);
-                }
             }
             Done::Waited => self.step = None,
             Done::Read(page, log, turn) => {
@@ -220,13 +231,13 @@ impl Replicator {
     }
 
     fn open(&mut self, wait: Duration, cx: &mut Cx<Self>) {
-        let (geo, link) = (self.geo.clone(), self.link.clone());
-        let (topic, index) = (self.partition.topic(), self.partition.index());
-        let Some(incarnation) = topic.incarnation.filter(|_| !self.paused) else { return };
+        if self.paused || self.partition.topic().incarnation.is_none() {
+            return;
+        }
+        let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
         let open = async move {
             tokio::time::sleep(wait).await;
-            let (channel, marks) = link.open(&geo, topic.name.clone(), incarnation, index).await?;
-            Ok(Done::Opened(channel, marks))
+            Ok(Done::Opened(Box::new(link.open(&geo, &partition).await?)))
         };
         self.opening = Some(self.run(open, cx));
     }
@@ -243,15 +254,17 @@ impl Replicator {
             let traced = entry.envelope.trace.and_then(|_| self.partition.trace_shipping(&entry, to));
             let stored = traced.as_ref().map_or(&*entry, |(_, entry)| entry).encode();
             spans.extend(traced.map(|(span, _)| span));
-            Shipped { follows, head: Payload(stored.head), body: Payload(stored.body) }
+            (follows, (Payload(stored.head), Payload(stored.body)))
         };
-        let mut entries: Vec<_> = entries.into_iter().map(encode).collect();
+        let (follows, mut entries): (Vec<_>, Vec<_>) = entries.into_iter().map(encode).unzip();
         // The last body leaves for the socket last.
-        if let Some(last) = entries.last_mut() {
-            last.body.0 = page.credit.cover(last.body.0.clone());
+        if let Some((_, body)) = entries.last_mut() {
+            body.0 = page.credit.cover(body.0.clone());
         }
         let call = async move {
-            let outcome = answer(data.ship(context(), target, entries).await);
+            let outcome =
+                answer(data.ship(context(), Tagged(Ship { target: Some(target), follows }), entries).await)
+                    .map(drop);
             spans.into_iter().for_each(|span| span.end_as(&outcome));
             outcome.map(|()| Done::Shipped(number))
         };
@@ -260,10 +273,7 @@ impl Replicator {
 
     /// Starts whatever is due.
     fn advance(&mut self, cx: &mut Cx<Self>) {
-        let log = self.partition.extent();
-        if log.marks.len() != self.origins_seen {
-            self.reconsider();
-        }
+        let log = self.follow_log();
         if self.channel.is_none() && self.opening.is_none() {
             self.open(Duration::ZERO, cx);
         }
@@ -274,12 +284,8 @@ impl Replicator {
         let wants_read =
             self.shipper.wants_read(&log, |origin, sequence| partition.offset_before(origin, sequence));
         let (from, in_flight) = (self.shipper.next(), self.shipper.in_flight());
-        self.step = if let Some(gap) = self.shipper.gap_to_record().cloned() {
-            let (geo, link) = (self.geo.clone(), self.link.clone());
-            let record = async move {
-                gaps::record(&geo, &partition, &link.region, &gap).await.map(|()| Done::Recorded(gap))
-            };
-            Some(self.run(record, cx))
+        self.step = if let Some((gap, channel)) = self.shipper.gap_to_record().zip(self.channel.as_ref()) {
+            Some(self.run(self.record(gap.clone(), channel.clone()), cx))
         } else if self.shipper.block().is_some() {
             (in_flight == 0).then(|| self.run(sleep(LOOK_AGAIN), cx))
         } else if wants_read {
@@ -297,6 +303,22 @@ impl Replicator {
         } else {
             None
         };
+    }
+
+    /// Records a gap in both regions.
+    fn record(&self, gap: Gap, channel: Channel) -> impl Future<Output = Result<Done>> + use<> {
+        let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
+        async move {
+            let missed = Missed {
+                target: Some(channel.target),
+                origin: Some((&gap.origin).into()),
+                start: gap.sequences.start,
+                end: gap.sequences.end,
+            };
+            promptly(channel.control.missed(context(), Tagged(missed))).await?;
+            gaps::record(&geo, &partition, &link.region, &gap).await?;
+            Ok(Done::Recorded(gap))
+        }
     }
 
     fn read(&self, from: u64, log: Extent) -> impl Future<Output = Result<Done>> + use<> {

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use geminga_broker::Extent;
+use geminga_broker::{Extent, Frontier};
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::{Offset, Origin, Region};
 
-use super::note::Note;
+use super::note::{Holdings, Note};
 
 /// The most bytes that are sent and not confirmed: 1.7 GB a second over a round trip of 150 ms. They are in
 /// the network and not in memory, since a resend reads the log again.
 const WINDOW_BYTES: u64 = 256 << 20;
 const WINDOW_CALLS: usize = 4096;
 
-/// Messages that the other region lacks and that are no longer here.
+/// Messages that the other region lacks and that are not here.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Gap {
     pub origin: Origin,
@@ -31,6 +31,18 @@ pub(crate) enum Block {
     Gap(Gap),
     /// See [`Note::diverged`].
     Diverged,
+}
+
+/// The other region's copy, as it was when it was opened.
+pub(crate) struct Remote {
+    pub holdings: Holdings,
+    /// The origin that it writes under.
+    pub origin: Origin,
+    /// This region's marks from before it asked. Of the other region's own messages it can have had no more than
+    /// that region answers, unless that region has lost some.
+    pub held_before: Frontier,
+    /// The origins that both regions could forget.
+    pub forgettable: BTreeSet<Origin>,
 }
 
 /// One call: each entry with the sequence that it follows.
@@ -63,7 +75,7 @@ pub(super) struct Shipper {
     /// While there is a channel, the other region's marks as they will be then.
     marks: Option<BTreeMap<Origin, u64>>,
     /// The origins of which an entry has been seen, with nothing removed from the log since. A hole after such
-    /// an entry is of messages that never came to this region, so it is no gap.
+    /// an entry is of messages that never came to this region, so it is no gap unless the next entry says so.
     unbroken: BTreeSet<Origin>,
     flights: VecDeque<Flight>,
     bytes_in_flight: u64,
@@ -109,21 +121,25 @@ impl Shipper {
         self.flights.len()
     }
 
-    /// Sets the origins to ship. If they differ from before, this disconnects and returns true.
-    pub fn follow(&mut self, origins: &BTreeSet<Origin>, log_start: Offset) -> bool {
-        if self.note.settled.keys().eq(origins) {
+    /// Sets the regions whose messages are shipped, given the whole log. If they differ from before, this
+    /// disconnects and returns true.
+    pub fn set_regions(&mut self, regions: BTreeSet<Region>, log: &Extent) -> bool {
+        if self.note.regions == regions {
             return false;
         }
-        self.note.settled.retain(|origin, _| origins.contains(origin));
-        self.note.confirmed.retain(|origin, _| origins.contains(origin));
-        for origin in origins {
-            self.note.settled.entry(origin.clone()).or_insert_with(|| {
-                self.progress = self.progress.min(log_start);
-                0
-            });
-        }
+        self.note.set_regions(regions, &self.to, &mut self.progress, log);
         self.disconnect();
         true
+    }
+
+    /// Tracks origins that have messages past [`Shipper::progress`], or will have. If any is new, this disconnects
+    /// and returns true.
+    pub fn track<'a>(&mut self, origins: impl IntoIterator<Item = &'a Origin>) -> bool {
+        let is_changed = self.note.track(origins);
+        if is_changed {
+            self.disconnect();
+        }
+        is_changed
     }
 
     /// Forgets what is in flight. The other region says what came of it when it is next opened.
@@ -134,10 +150,27 @@ impl Shipper {
         (self.next, self.passed) = (self.progress, self.note.settled.clone());
     }
 
-    /// Takes in the other region's origin and marks, and whether those show that this region has `diverged`.
-    pub fn connect(&mut self, remote: &Origin, marks: BTreeMap<Origin, u64>, diverged: bool) {
+    /// Takes in the other region's copy, and whether that shows that this region has `diverged`. `log` is whole, its
+    /// recent origins are those past [`Shipper::progress`], and `live` is the origin that it writes under.
+    pub fn connect(&mut self, remote: Remote, log: &Extent, live: &Origin, diverged: bool) {
+        let Remote { holdings: Holdings { log: copy, marks }, origin: their_live, held_before, forgettable } =
+            remote;
         let note = &mut self.note;
-        let is_new_copy = note.remote.replace(remote.clone()).is_some_and(|known| known != *remote);
+        let is_new_copy = note.remote.replace(copy.clone()).is_some_and(|known| known != copy);
+        // A region is sent back its own messages only when it has shown that it lacks them.
+        for (origin, held) in held_before {
+            let is_owed =
+                note.regions.contains(&origin.region) || (origin.region == self.to && origin != their_live);
+            let is_lacked = marks.get(&origin).map_or(!forgettable.contains(&origin), |mark| *mark < held);
+            if is_owed && is_lacked && !note.settled.contains_key(&origin) {
+                note.settled.insert(origin, 0);
+                self.progress = 0;
+            }
+        }
+        note.retain(|origin| {
+            let is_complete = log.marks.get(origin).is_none_or(|held| marks.get(origin) >= Some(held));
+            origin == live || log.recent.contains(origin) || !is_complete
+        });
         note.diverged = diverged || (note.diverged && !is_new_copy);
         for (origin, settled) in &mut note.settled {
             let mark = marks.get(origin).copied().unwrap_or(0);
@@ -186,6 +219,10 @@ impl Shipper {
         if page.first().map_or(page_end, |first| first.envelope.offset) > self.next {
             self.unbroken.clear();
         }
+        // The page may have been read after an origin arrived, and stops there until that is tracked.
+        let overlooked = page.iter().position(|entry| self.note.overlooks(&entry.envelope.origin));
+        let page_end = overlooked.map_or(page_end, |at| page[at].envelope.offset);
+        let page = &page[..overlooked.unwrap_or(page.len())];
         let mut entries = Vec::new();
         let mut block = page.iter().find_map(|entry| match self.consider(&entry.envelope, log) {
             Ok(follows) => {
@@ -230,6 +267,12 @@ impl Shipper {
         if envelope.origin_sequence > *passed && log.offsets.start > 0 && !self.unbroken.contains(origin) {
             let sequences = *passed..envelope.origin_sequence;
             return Err(Block::Gap(Gap { origin: origin.clone(), sequences }));
+        }
+        // Only a region that passes another's messages on can lack these. Their own region had them all.
+        let wanted =
+            envelope.restricted_before.iter().filter(|(of, _)| *of == self.to || origin.region == self.to);
+        if let Some(end) = wanted.map(|(_, end)| *end).max().filter(|end| end > passed) {
+            return Err(Block::Gap(Gap { origin: origin.clone(), sequences: *passed..end }));
         }
         let is_meant =
             origin.region == self.to || envelope.regions.as_ref().is_none_or(|only| only.contains(&self.to));

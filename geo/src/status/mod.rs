@@ -10,7 +10,7 @@ use futures::future::join_all;
 use geminga_broker::Broker;
 use geminga_catalog::{ChoreKind, Topic};
 use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, TopicLag};
-use geminga_protocol::rpc::context;
+use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Region, Result, TopicId, TopicName};
 use tokio::time::timeout;
 
@@ -18,6 +18,7 @@ use self::share::{Share, share};
 use crate::gaps::{self, Missed};
 use crate::geo::Shared;
 use crate::link::connections::{Lane, answer};
+use crate::wire::StatusScope;
 
 /// How long a report waits for another broker or for the region's store.
 const ANSWER_WAIT: Duration = Duration::from_secs(4);
@@ -54,8 +55,12 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
     for Missed { latest, earlier } in stored.gaps {
         let Some(first) = latest.first() else { continue };
         let gap_messages = earlier + latest.iter().map(|gap| gap.messages).sum::<u64>();
-        let row = TopicLag { lag: Lag { gap_messages, ..Lag::default() }, ..level(&first.topic) };
-        add(&mut rows, first.region.clone(), row);
+        if first.region == geo.region {
+            status.missing_messages += gap_messages;
+        } else {
+            let row = TopicLag { lag: Lag { gap_messages, ..Lag::default() }, ..level(&first.topic) };
+            add(&mut rows, first.region.clone(), row);
+        }
         status.gaps.extend(latest);
     }
     status.gaps.sort_by_key(|gap| (gap.recorded.is_none(), gap.recorded));
@@ -121,7 +126,11 @@ async fn ask_others(geo: &Shared, broker: &Broker, topic: &Option<TopicName>) ->
     let ask = async |(name, address): (String, String)| {
         let call = async {
             let peer = geo.neighbours.get(geo, &address, Lane::Control).await?;
-            Ok(answer(peer.share(context(), topic.clone()).await)?.0)
+            Ok(answer(
+                peer.share(context(), Tagged(StatusScope { topic: topic.as_ref().map(ToString::to_string) }))
+                    .await,
+            )?
+            .0)
         };
         soon(call).await.map_err(|error| format!("the partitions of broker {name}: {error}"))
     };

@@ -12,7 +12,7 @@ use super::{Rows, add};
 use crate::gaps;
 use crate::geo::Shared;
 use crate::replicator::Hindrance;
-use crate::replicator::note::{Note, divergence, shipped_origins};
+use crate::replicator::note::{Note, divergence, shipped_regions};
 
 const READS_AT_ONCE: usize = 64;
 
@@ -65,15 +65,15 @@ async fn row(
     region: Region,
     hindrance: Hindrance,
 ) -> (Region, TopicLag) {
-    let (topic, log) = (partition.topic(), partition.extent());
+    let topic = partition.topic();
     let progress = partition.progress(region.as_str()).unwrap_or_default();
-    let (mut from, note) = Note::read(geo, &partition, &region).unwrap_or_default();
-    let mut unsettled = 0;
-    for origin in shipped_origins(geo, &partition, log.marks.keys()) {
-        let (mark, settled) = (log.marks.get(&origin).copied().unwrap_or(0), note.settled.get(&origin));
-        unsettled += mark.saturating_sub(settled.copied().unwrap_or(0));
-        from = if settled.is_none() && mark > 0 { 0 } else { from };
-    }
+    let (mut from, mut note) = Note::read(geo, &partition, &region).unwrap_or_default();
+    let log = partition.extent_past(from);
+    note.set_regions(shipped_regions(geo, &partition, &log), &region, &mut from, &log);
+    note.track(&log.recent);
+    let lacked =
+        |(origin, settled): (_, &u64)| log.marks.get(origin).map_or(0, |mark| mark.saturating_sub(*settled));
+    let unsettled: u64 = note.settled.iter().map(lacked).sum();
     let from = from.clamp(log.offsets.start, log.offsets.end);
     let (later, mut lag) = (log.offsets.end - from, Lag::default());
     let age = |time: Timestamp| (geo.env.clock.now().since(time).as_millis() as u64).max(1);
@@ -85,7 +85,7 @@ async fn row(
         lag.oldest_ms = partition.stored_at(from).await.map_or(0, age);
     }
     // A region that has just come back empty lacks every claim, which the partition is about to learn.
-    let is_reborn = progress.life.is_some() && progress.life != geo.records.link(&region).life;
+    let is_reborn = progress.life.is_some() && progress.life != geo.records.link(&region).incarnation;
     (lag.ack_lag_ms, lag.gap_messages) = (progress.claims_since.map_or(is_reborn.into(), age), gone);
 
     let failures =

@@ -11,6 +11,7 @@ mod network;
 mod observer;
 mod process;
 mod regions;
+mod rollback;
 mod sabotage;
 mod scenario;
 mod store;

@@ -8,6 +8,7 @@ use geminga_client::Acks;
 use geminga_client::admin::{GeoStatus, LinkState};
 
 use super::faults::{self, Cure, Fault};
+use super::rollback::RegionSnapshot;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
@@ -33,6 +34,8 @@ enum Fate {
     Spared,
     /// It loses its disks and its store, and starts again empty.
     Rebuilt,
+    /// It is put back to a snapshot that was taken while it ran, and nobody is told.
+    RolledBack,
     /// It is lost for good, and an operator says so.
     Retired,
 }
@@ -50,15 +53,20 @@ struct Run<'a> {
 
 /// Returns the topic's history, and how many faults struck.
 pub fn play(world: &mut World) -> (Vec<History>, usize) {
-    let (count, fate) = (world.pick(&[2, 3, 3]), world.pick(&[Fate::Spared, Fate::Rebuilt, Fate::Retired]));
+    let (count, fate) =
+        (world.pick(&[2, 3, 3]), world.pick(&[Fate::Spared, Fate::Rebuilt, Fate::RolledBack, Fate::Retired]));
     let Some(mut run) = Run::start(world, count, fate) else { return Default::default() };
     let fated_leg = run.world.rng.below(2);
     for leg in 0..2 {
         let span = Duration::from_secs(run.world.pick(&[2, 6, 10]));
-        run.storm.rage(run.world, span);
         let is_fated = leg == fated_leg && fate != Fate::Spared;
+        run.storm.rage(run.world, span / 2);
+        let region = run.world.pick(&run.sites).0;
+        let snapshot =
+            (is_fated && fate == Fate::RolledBack).then(|| RegionSnapshot::take(run.world, region));
+        run.storm.rage(run.world, span / 2);
         if is_fated {
-            run.lose_a_region(fate);
+            run.lose_a_region(region, fate, snapshot);
         }
         run.move_consumers(is_fated);
     }
@@ -110,18 +118,28 @@ impl<'a> Run<'a> {
         });
     }
 
-    fn lose_a_region(&mut self, fate: Fate) {
-        let (region, site) = self.sites.remove(self.world.rng.below(self.sites.len() as u64) as usize);
+    fn lose_a_region(&mut self, region: usize, fate: Fate, snapshot: Option<RegionSnapshot>) {
+        let (_, site) = self.sites.extract_if(.., |(of, _)| *of == region).next().expect("it is in service");
         tracing::info!(target: "sim", "{} is lost, to be {fate:?}", NAMES[region]);
         self.storm.struck += 1;
         let power_on = self.world.wipe(region);
         self.world.complete(self.load.lose(&site));
-        if fate == Fate::Rebuilt {
+        if fate != Fate::Retired {
+            // Cut off, a region that was rolled back takes messages before anyone can tell it.
+            let mut cut = None;
+            if let Some(snapshot) = snapshot {
+                snapshot.restore(self.world);
+                cut = self.world.one_in(2).then(|| isolate(self.world, region));
+            }
             power_on(self.world);
             let site = self.world.site(region);
             self.load_region(&site);
             self.sites.push((region, site));
             self.storm.rage(self.world, Duration::from_secs(4));
+            if let Some(mend) = cut {
+                self.storm.rage(self.world, Duration::from_secs(6));
+                mend(self.world);
+            }
         } else {
             self.storm.calm(self.world);
             let admin = self.sites[0].1.client().admin();
@@ -187,6 +205,15 @@ impl<'a> Run<'a> {
 fn cut_off(world: &World, region: usize) -> Cure {
     let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
     faults::cut(world, near.iter().flat_map(|near| far.iter().map(|far| (near.host, far.host))).collect())
+}
+
+/// The same, both ways.
+fn isolate(world: &World, region: usize) -> Cure {
+    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
+    let ways = near
+        .iter()
+        .flat_map(|near| far.iter().flat_map(|far| [(near.host, far.host), (far.host, near.host)]));
+    faults::cut(world, ways.collect())
 }
 
 fn have_acks_crossed(status: &GeoStatus) -> bool {

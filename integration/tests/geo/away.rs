@@ -67,6 +67,17 @@ async fn drop_goes_on_and_records_exactly_what_the_region_missed() {
     assert!(gap.first.ends_with("/0/5") && gap.last.ends_with(&format!("/0/{}", next - 1)), "{gap:?}");
     assert_eq!(status.links[0].lag.gap_messages, gap.messages);
     instance.expect("eu", &[&kilobytes(0..5), &kilobytes(next..35)]).await;
+
+    let theirs = instance.admin("eu").geo_status(None).await.unwrap();
+    let [same] = &theirs.gaps[..] else { panic!("{theirs:?}") };
+    assert_eq!((&same.first, &same.last, theirs.missing_messages), (&gap.first, &gap.last, gap.messages));
+    for host in ["us-0", "eu-0"] {
+        let problems = instance.node(host).problems().list();
+        assert!(
+            problems.iter().any(|problem| problem.kind.name == "replication-gaps"),
+            "{host}: {problems:?}"
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]

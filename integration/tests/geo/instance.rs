@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use geminga_broker::PartitionHandle;
 use geminga_client::admin::{Admin, LinkStatus, Policies};
 use geminga_client::{Client, ClientBuilder, Consumer, Message, Position};
 use geminga_integration::{eventually, within};
-use geminga_metadata::{MemoryStore, Metadata, Reach};
-use geminga_node::{Disk, Node, NodeConfig, Resources, Role};
+use geminga_metadata::{MemoryStore, Metadata, Reach, Snapshot};
+use geminga_node::{Disk, Node, NodeConfig, NodeError, Resources, Role};
 use geminga_runtime::{Clock, Env};
 use geminga_storage::disk::SimDisk;
 use tracing_subscriber::EnvFilter;
@@ -22,10 +23,20 @@ pub const TOPIC: &str = "t";
 pub struct Instance {
     pub wan: Wan,
     global: MemoryStore,
+    global_reach: Reach,
     regions: BTreeMap<String, (MemoryStore, SimDisk)>,
+    /// The region that each copy is of, by the name that its hosts begin with.
+    copies: BTreeMap<String, String>,
     /// Each running node, with its connections to its region's store and to the global one.
     nodes: BTreeMap<String, (Node, [MemoryStore; 2])>,
     env: Env,
+}
+
+/// A region's store and disk at one instant.
+pub struct Backup {
+    region: String,
+    store: Snapshot,
+    disk: SimDisk,
 }
 
 impl Instance {
@@ -36,8 +47,15 @@ impl Instance {
         drop(tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).try_init());
         let wan = Wan::default();
         let env = Env::simulated(7, wan.host("client-0"));
-        let mut this =
-            Self { wan, global: MemoryStore::new(), regions: BTreeMap::new(), nodes: BTreeMap::new(), env };
+        let mut this = Self {
+            wan,
+            global: MemoryStore::new(),
+            global_reach: Reach::Connected,
+            copies: BTreeMap::new(),
+            regions: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            env,
+        };
         for region in regions {
             this.boot(&format!("{region}-0")).await;
         }
@@ -46,10 +64,16 @@ impl Instance {
     }
 
     pub async fn boot(&mut self, host: &str) {
+        self.try_boot(host).await.unwrap();
+    }
+
+    pub async fn try_boot(&mut self, host: &str) -> Result<(), NodeError> {
         let (region, rng) = (host.split('-').next().unwrap(), &self.env.rng);
         let fresh = || (MemoryStore::new(), SimDisk::new(rng.u64()));
         let (store, disk) = self.regions.entry(region.into()).or_insert_with(fresh);
         let stores = [store.client(rng.u64()), self.global.client(rng.u64())];
+        stores[1].set_reach(self.global_reach);
+        let region = self.copies.get(region).map_or(region, String::as_str);
         let mut config = NodeConfig::clustered(region.parse().unwrap());
         (config.defaults.replicas, config.defaults.ack_quorum) = (1, 1);
         (config.bind, config.idle_timeout, config.storage.segment_bytes_max) =
@@ -67,8 +91,40 @@ impl Instance {
             disk: config.role.has_storage().then(|| Disk::Mounted(disk.mount())),
         };
         let node = Node::start(config, resources).await.unwrap();
-        within(node.ready()).await.unwrap();
+        let ready = within(node.ready()).await;
         self.nodes.insert(host.into(), (node, stores));
+        if ready.is_err() {
+            self.crash(host).await;
+        }
+        ready
+    }
+
+    pub fn back_up(&self, region: &str) -> Backup {
+        let (store, disk) = &self.regions[region];
+        Backup { region: region.into(), store: store.snapshot(), disk: disk.snapshot(0) }
+    }
+
+    /// Stops a region of one host, puts a backup in its place and starts it.
+    pub async fn restore(&mut self, backup: &Backup) {
+        let host = format!("{}-0", backup.region);
+        self.crash(&host).await;
+        self.copy(backup, &backup.region);
+        self.boot(&host).await;
+    }
+
+    /// Unpacks a backup for the hosts whose names begin with `name`.
+    pub fn copy(&mut self, backup: &Backup, name: &str) {
+        let store = MemoryStore::new();
+        store.restore(&backup.store);
+        self.regions.insert(name.into(), (store, backup.disk.snapshot(self.env.rng.u64())));
+        self.copies.insert(name.into(), backup.region.clone());
+    }
+
+    /// The topic's one partition, in a region of one broker.
+    pub async fn partition(&self, region: &str) -> PartitionHandle {
+        let broker = self.node(&format!("{region}-0")).broker().unwrap();
+        let topic = broker.catalog().topic(&TOPIC.parse().unwrap()).await.unwrap();
+        broker.partition_of(&topic, 0).await.unwrap()
     }
 
     /// Cuts a host's power.
@@ -94,7 +150,8 @@ impl Instance {
         self.regions.remove(region);
     }
 
-    pub fn reach_global(&self, reach: Reach) {
+    pub fn reach_global(&mut self, reach: Reach) {
+        self.global_reach = reach;
         self.nodes.values().for_each(|(_, [_, global])| global.set_reach(reach));
     }
 

@@ -13,4 +13,5 @@ mod regions;
 mod restore;
 mod runbook;
 mod status;
+mod unheard;
 pub mod wan;

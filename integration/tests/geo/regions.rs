@@ -171,7 +171,7 @@ async fn a_peer_that_is_really_this_region_is_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn without_the_global_store_all_goes_on_and_a_topic_made_meanwhile_waits_in_plain_sight() {
-    let instance = Instance::start(&["us", "eu"]).await;
+    let mut instance = Instance::start(&["us", "eu"]).await;
     let values = numbered("m", 10);
     instance.send("us", &values[..5]).await;
     instance.unloaded().await;

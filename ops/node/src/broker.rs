@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use geminga_broker::{Broker, BrokerParts, NoFollowers};
+use geminga_broker::{Broker, BrokerParts, Lineage, NoFollowers};
 use geminga_catalog::Catalog;
 use geminga_client::Client;
 use geminga_geo::{Geo, GeoParts, Global};
@@ -34,7 +34,8 @@ pub struct BrokerRole {
 pub fn geo(config: &NodeConfig, resources: &Resources, budget: &Budget) -> Option<Geo> {
     let (Resources { env, metadata, global, .. }, region) = (resources.clone(), config.region.clone());
     let global = Global::new(metadata.clone(), global?, env.clone(), region.clone());
-    Some(Geo::new(GeoParts { region, env, metadata, global, budget: budget.clone() }))
+    let lineage = Arc::new(Lineage::new(metadata.clone(), env.rng.clone()));
+    Some(Geo::new(GeoParts { region, env, metadata, global, lineage, budget: budget.clone() }))
 }
 
 impl BrokerRole {
@@ -64,6 +65,10 @@ impl BrokerRole {
             catalog: match &geo {
                 Some(geo) => geo.global().catalog(config.defaults),
                 None => Catalog::new(metadata.clone(), env.clone(), config.region, config.defaults),
+            },
+            lineage: match &geo {
+                Some(geo) => geo.lineage().clone(),
+                None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone())),
             },
             followers: match &geo {
                 Some(geo) => Arc::new(geo.clone()),

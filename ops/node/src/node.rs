@@ -58,7 +58,7 @@ impl Node {
     pub async fn start(config: NodeConfig, mut resources: Resources) -> Result<Self, NodeError> {
         let listeners = Listeners::bind(&config, &resources).await?;
         let addresses = listeners.addresses();
-        let guard = Guard::new(config.security.clone(), resources.env.clock);
+        let guard = Guard::new(config.security.clone(), resources.env.clock.clone());
         let client = own_client(&listeners, &config.security, &resources.env)?;
         if config.security.has_tls(Audience::Nodes) {
             resources.env.network = config.security.between_nodes(resources.env.network);
@@ -170,10 +170,20 @@ impl Node {
         }
     }
 
-    /// Waits until the top of the tree has ended. Nothing restarts it.
+    /// Waits until the top of the tree has ended, which nothing restarts, or until another copy of the region turns
+    /// out to be running.
     pub async fn failed(&self) -> NodeError {
-        self.root.0.ended().await;
-        self.root.failure()
+        let refused = async {
+            match &self.geo {
+                Some(geo) => geo.refused().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            refusal = refused => NodeError::new(refusal),
+            _ = self.root.0.ended() => self.root.failure(),
+        }
     }
 
     /// Hands the broker's partitions over, then seals the log, within [`NodeConfig::shutdown_time_max`].
@@ -297,9 +307,9 @@ async fn join_region(
     if let Some(broker) = broker {
         broker.ready().await;
     }
-    if let Some(geo) = geo
-        && !matches!(timeout(GLOBAL_WAIT, geo.global().sync()).await, Ok(Ok(())))
-    {
+    let Some(geo) = geo else { return Ok(()) };
+    geo.cleared().await;
+    if !matches!(timeout(GLOBAL_WAIT, geo.global().sync()).await, Ok(Ok(()))) {
         tracing::warn!("starting from the region's copy of the global store, which has not answered yet");
     }
     Ok(())

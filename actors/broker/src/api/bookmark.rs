@@ -23,6 +23,6 @@ impl PartitionHandle {
                 offset = offset.min(exact.unwrap_or_else(|| self.offset_before(origin, wanted)));
             }
         }
-        Ok(Resumed { offset, end: extent.offsets.end, origin: self.origin().clone() })
+        Ok(Resumed { offset, end: extent.offsets.end, origin: self.log_id().0.clone() })
     }
 }

@@ -1,6 +1,6 @@
 //! A partition as its followers see it: what it holds of each origin, and how far each follower has got.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -104,13 +104,35 @@ pub struct Extent {
     pub offsets: Range<Offset>,
     /// For each origin, the sequence after the last one stored.
     pub marks: BTreeMap<Origin, u64>,
+    /// The origins that may have a message past the offset that was asked about.
+    pub recent: BTreeSet<Origin>,
 }
 
 impl PartitionHandle {
     /// What it holds now.
     pub fn extent(&self) -> Extent {
-        let marks = &self.0.log.index.read().marks;
-        Extent { offsets: marks.start..marks.end, marks: marks.origins.clone() }
+        self.extent_past(Offset::MAX)
+    }
+
+    /// Likewise, with the origins that may have a message from `offset` on.
+    pub fn extent_past(&self, offset: Offset) -> Extent {
+        let index = self.0.log.index.read();
+        let marks = &index.marks;
+        Extent {
+            offsets: marks.start..marks.end,
+            marks: marks.origins.clone(),
+            recent: index.origins_past(offset),
+        }
+    }
+
+    /// Like [`Self::extent_past`], with only the marks of the recent origins and of `origins`. It costs the same
+    /// however many origins there have been.
+    pub fn extent_of<'a>(&self, offset: Offset, origins: impl Iterator<Item = &'a Origin>) -> Extent {
+        let index = self.0.log.index.read();
+        let recent = index.origins_past(offset);
+        let mark = |origin: &Origin| Some((origin.clone(), *index.marks.origins.get(origin)?));
+        let marks = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
+        Extent { offsets: index.marks.start..index.marks.end, marks, recent }
     }
 
     /// The sequence of its own origin from which no follower can have anything: the end of what it was loaded

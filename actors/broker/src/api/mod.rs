@@ -4,6 +4,7 @@ mod bookmark;
 mod claims;
 mod commits;
 mod consumer;
+mod contact;
 mod copies;
 mod follower;
 mod groups;
@@ -32,6 +33,7 @@ use tokio::time::timeout;
 pub use self::claims::{ClaimBatch, ClaimFeed};
 pub use self::commits::Peers;
 pub use self::consumer::{Consumer, Deliveries, Dispatched};
+pub(crate) use self::contact::Contacts;
 pub use self::follower::{Extent, Followers, NoFollowers, Progress};
 pub use self::groups::Group;
 pub(crate) use self::partition::Served;
@@ -39,6 +41,7 @@ pub use self::partition::{PartitionHandle, Replicated};
 pub use self::producer::Producer;
 use crate::actor::{BrokerActor, BrokerMsg};
 use crate::cluster::Cluster;
+use crate::cluster::lineage::Lineage;
 use crate::cluster::records::{AWAKE, Owner, PartitionKey, Wake, wake_prefix};
 use crate::group::{GroupId, GroupMsg};
 use crate::log::Cache;
@@ -69,6 +72,8 @@ pub struct BrokerParts {
     pub metadata: Metadata,
     /// The region's catalog. The broker drives [`Catalog::run`].
     pub catalog: Catalog,
+    /// The region's incarnation. The broker keeps it up to date.
+    pub lineage: Arc<Lineage>,
     /// The node's guard, for gateways to call. It is given the catalog.
     pub guard: Guard,
     /// The way to the region's ledgers.
@@ -87,6 +92,7 @@ pub(crate) struct Shared {
     pub env: Env,
     pub metadata: Metadata,
     pub catalog: Catalog,
+    pub lineage: Arc<Lineage>,
     pub ledgers: Ledgers,
     pub budget: Budget,
     pub followers: Arc<dyn Followers>,
@@ -141,6 +147,7 @@ impl Broker {
             env,
             metadata,
             catalog,
+            lineage,
             guard,
             ledgers,
             budget,
@@ -169,6 +176,7 @@ impl Broker {
             env,
             metadata,
             catalog,
+            lineage,
             guard,
             ledgers,
             budget,
@@ -186,6 +194,7 @@ impl Broker {
         self.shared.timekeeper.checked().await;
         while self.shared.cluster.members.refresh().await.is_err()
             || self.shared.catalog.ready().await.is_err()
+            || self.shared.lineage.incarnation().await.is_err()
         {
             backoff.wait().await;
         }
@@ -210,6 +219,11 @@ impl Broker {
     /// Likewise for each of the region's brokers that take partitions, in order.
     pub fn brokers(&self) -> Vec<String> {
         self.shared.cluster.brokers()
+    }
+
+    /// Whether this broker, or a live one of its region, has that address.
+    pub fn has_member(&self, address: &str) -> bool {
+        address == self.address() || self.shared.cluster.members.current().contains_key(address)
     }
 
     /// The `host:port` that a broker of a [`Route`] advertises for a listener, such as `pulsar`, if it has that.

@@ -15,7 +15,8 @@ use geminga_runtime::{Address, Credit, Reply, Share, watch};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{Consumer, Producer, Progress, Shared};
+use super::{Consumer, Contacts, Producer, Progress, Shared};
+use crate::LogId;
 use crate::log::{Log, Page, Read};
 use crate::observe::traffic::Counters;
 use crate::partition::{Attachable, ClaimsMsg, PartitionMsg};
@@ -41,6 +42,8 @@ pub(crate) struct Served {
     pub index: u32,
     pub address: Address<PartitionMsg>,
     pub log: Arc<Log>,
+    pub log_id: LogId,
+    pub contacts: Contacts,
     pub topic: RwLock<Arc<Topic>>,
     /// How far each of the topic's followers has got.
     pub followers: watch::Sender<BTreeMap<String, Progress>>,
@@ -73,7 +76,7 @@ impl PartitionHandle {
         self.0.index
     }
 
-    /// The origin of what is published to it in this region.
+    /// The origin of what is published to it during this load.
     pub fn origin(&self) -> &Origin {
         &self.0.log.origin
     }

@@ -4,6 +4,7 @@ mod assignment;
 pub(crate) mod cut_off;
 pub(crate) mod format;
 pub(crate) mod janitor;
+pub(crate) mod lineage;
 pub(crate) mod positions;
 pub(crate) mod records;
 

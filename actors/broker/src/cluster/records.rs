@@ -16,6 +16,7 @@ use geminga_protocol::{Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::positions::UNPOSITIONED;
+use crate::LogId;
 use crate::log::Segment;
 use crate::state::format::link;
 
@@ -110,11 +111,29 @@ pub(crate) struct Owner {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
     pub owner: Option<Owner>,
-    pub origin: Origin,
+    #[serde(rename = "origin")]
+    pub log: LogId,
     /// How often the partition was loaded before.
     pub loads: u64,
     /// The time in its key under [`WAKE`].
     pub wake: Option<Timestamp>,
+    /// The region's incarnation that `log` belongs to. If it is absent, that is the first.
+    #[serde(default)]
+    pub incarnation: Option<u64>,
+    /// Where its last owner left off, if that gave it up in good order.
+    #[serde(default)]
+    pub resume: Option<Resume>,
+    /// Whether it was given up before every follower had been asked if it has lost anything.
+    #[serde(default)]
+    pub unchecked: bool,
+}
+
+/// An origin that one life of a broker may go on in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Resume {
+    pub life: u64,
+    pub origin: Origin,
+    pub next_sequence: u64,
 }
 
 impl Record for Ownership {

@@ -1,12 +1,12 @@
 //! What a partition's committed entries amount to: its chain of segments, and its marks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_ledger::LedgerId;
-use geminga_protocol::{ClientName, Offset, Origin, Timestamp};
+use geminga_protocol::{ClientName, Offset, Origin, Region, Timestamp};
 use geminga_runtime::Time;
 
 use super::spans::ChunkSpans;
@@ -142,16 +142,19 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
-    pub fn add(&mut self, envelope: &Envelope, own_origin: &Origin) {
+    /// A message that comes back after a restore leaves its producer's mark alone. The producer may have been told
+    /// the restored mark, and used the same sequences for other messages.
+    pub fn add(&mut self, envelope: &Envelope, region: &Region) {
+        let is_from_a_producer = envelope.is_from_a_producer(region);
         self.end = envelope.end();
         self.last_append = envelope.append_time;
         self.origins.insert(envelope.origin.clone(), envelope.origin_end());
-        if envelope.origin == *own_origin {
+        if is_from_a_producer {
             let mark = self.producers.entry(envelope.producer.clone()).or_default();
             *mark = mark.after(envelope);
         }
         match envelope.numbering {
-            Some(batch) if envelope.origin == *own_origin => {
+            Some(batch) if is_from_a_producer => {
                 self.windows.entry(batch.producer).or_default().add(batch, envelope);
             }
             // It has gone on in another region, so it will be at some other sequence if it comes back.
@@ -197,11 +200,11 @@ pub(crate) struct Index {
 
 impl Index {
     /// Takes in the next committed entry, which belongs to the last segment.
-    pub fn add(&mut self, entry: &Entry, own_origin: &Origin) {
+    pub fn add(&mut self, entry: &Entry, region: &Region) {
         if let Some(segment) = self.segments.back_mut() {
             segment.add(entry);
         }
-        self.marks.add(&entry.envelope, own_origin);
+        self.marks.add(&entry.envelope, region);
     }
 
     /// Tidies the marks and copies them. No subscription needs the offsets below `lowest_floor`.
@@ -234,6 +237,13 @@ impl Index {
         let spans = self.segments.iter().rev().flat_map(|segment| &segment.origins);
         kept.extend(spans.map(|(origin, held)| (origin.clone(), held.start)));
         kept
+    }
+
+    /// The origins of the ledgers that reach past an offset.
+    pub fn origins_past(&self, offset: Offset) -> BTreeSet<Origin> {
+        let later =
+            self.segments.iter().rev().take_while(|segment| segment.end > offset || segment.entries == 0);
+        later.flat_map(|segment| &segment.origins).map(|(origin, _)| origin.clone()).collect()
     }
 
     /// What was in the ledgers that have been removed.

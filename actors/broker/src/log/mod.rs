@@ -7,6 +7,8 @@ mod ahead;
 mod cache;
 mod delays;
 mod index;
+pub(crate) mod origins;
+mod restricted;
 mod search;
 mod spans;
 mod translate;
@@ -29,6 +31,7 @@ pub(crate) use ahead::ReadAhead;
 pub(crate) use cache::{Cache, Tail};
 pub(crate) use delays::Delays;
 pub(crate) use index::{Checkpoint, Index, Marks, ProducerMark, Segment};
+pub(crate) use restricted::Restricted;
 pub(crate) use spans::ChunkSpans;
 pub(crate) use translate::Translator;
 pub(crate) use window::{StoredBatch, Window};
@@ -128,7 +131,7 @@ impl Log {
     /// Makes committed entries readable.
     pub fn extend(&self, entries: Vec<Arc<Entry>>) {
         let mut index = self.index.write();
-        entries.iter().for_each(|entry| index.add(entry, &self.origin));
+        entries.iter().for_each(|entry| index.add(entry, &self.origin.region));
         self.tail.push(entries);
         let end = index.marks.end;
         drop(index);

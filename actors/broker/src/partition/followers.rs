@@ -55,6 +55,27 @@ impl Partition {
         claimed.filter_map(|known| known.unclaimed.first()).chain(messages).min()
     }
 
+    /// How far retention may go towards `wanted`. Within the quota, it waits until every subscription that a follower
+    /// has is known here, since one that is not would lose the messages.
+    pub(super) fn allow_expiry(&mut self, wanted: Offset, time: &Time) -> Offset {
+        let start = self.log.range().start;
+        let mut allowed = wanted;
+        if wanted > start {
+            let known_to =
+                self.handle.0.contacts.allow_expiry(wanted, self.handle.0.followers.borrow().keys());
+            if known_to < wanted {
+                allowed = known_to.max(self.within_quota(time)).clamp(start, wanted);
+            }
+        }
+        self.awaits_subscriptions = allowed < wanted;
+        allowed
+    }
+
+    /// Whether some follower has yet to say if the partition has lost anything.
+    pub(super) fn is_unchecked(&self) -> bool {
+        self.handle.0.contacts.awaits_a_check(self.handle.0.followers.borrow().keys())
+    }
+
     /// Works out whether producers are refused until a follower catches up.
     pub(super) fn check_followers(&mut self, time: &Time) {
         let policies = &self.topic.policies;

@@ -25,18 +25,22 @@ struct Committing(Marks);
 impl Committing {
     /// Whether it was stored.
     fn send(&mut self, epoch: u16, sequence: u32, count: usize) -> Result<bool, ErrorCode> {
-        let placed = Sequencer::new(&self.0).publish(numbered(7, epoch, sequence, count), &self.0, NOW);
+        let placed = Sequencer::new(&self.0, origin("us").region).publish(
+            numbered(7, epoch, sequence, count),
+            &self.0,
+            NOW,
+        );
         let placed = placed.map_err(|error| error.code())?;
-        Ok(placed.inspect(|entry| self.0.add(&entry.envelope, &origin("us"))).is_some())
+        Ok(placed.inspect(|entry| self.0.add(&entry.envelope, &origin("us").region)).is_some())
     }
 
     fn replicate(&mut self, sequence: u32) {
         let mut entry = numbered(7, 0, sequence, 1);
         (entry.envelope.origin, entry.envelope.origin_sequence) = (origin("eu"), self.0.end);
-        let placed = Sequencer::new(&self.0).replicate(entry, 0, NOW).unwrap();
+        let placed = Sequencer::new(&self.0, origin("us").region).replicate(entry, 0, NOW).unwrap();
         self.0.add(
             &placed.expect("a replicated entry is stored whatever its sequence").envelope,
-            &origin("us"),
+            &origin("us").region,
         );
     }
 }
@@ -81,7 +85,7 @@ fn silent_producers_are_forgotten_and_so_are_the_oldest_of_too_many() {
     for producer in 0..20_100 {
         entry.envelope.numbering = Some(Numbering { producer, epoch: 0, sequence: 0 });
         entry.envelope.append_time = Timestamp(producer);
-        index.add(&entry, &origin("us"));
+        index.add(&entry, &origin("us").region);
     }
     let mut kept = |now| {
         index.checkpoint(0, &geminga_runtime::Time::at(now)).marks.windows.into_keys().collect::<Vec<_>>()
@@ -99,15 +103,15 @@ proptest! {
     fn retries_are_stored_once_and_in_order(steps in prop::collection::vec((0..5u8, 0..6usize), 1..80)) {
         let sequence = |batch: usize| (LAST_SEQUENCE - 10 + 3 * batch as u32) & LAST_SEQUENCE;
         let (mut marks, mut pending, mut stored) = (Marks::default(), Vec::<Entry>::new(), Vec::new());
-        let (mut sequencer, mut next) = (Sequencer::new(&marks), 0usize);
+        let (mut sequencer, mut next) = (Sequencer::new(&marks, origin("us").region), 0usize);
         for (step, back) in steps {
             match step {
                 0 => for entry in pending.drain(..back.min(pending.len())) {
-                    marks.add(&entry.envelope, &origin("us"));
+                    marks.add(&entry.envelope, &origin("us").region);
                     sequencer.committed(&entry.envelope, &marks);
                     stored.extend(entry.envelope.numbering.map(|batch| batch.sequence));
                 },
-                1 => (sequencer, pending, next) = (Sequencer::new(&marks), Vec::new(), stored.len()),
+                1 => (sequencer, pending, next) = (Sequencer::new(&marks, origin("us").region), Vec::new(), stored.len()),
                 _ => {
                     let batch = next.saturating_sub(if step == 2 { back } else { 0 });
                     let placed = sequencer.publish(numbered(7, 0, sequence(batch), 3), &marks, NOW).unwrap();

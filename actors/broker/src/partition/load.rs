@@ -145,7 +145,7 @@ impl Loader {
                 return Err(Error::new(ErrorCode::DAMAGED, message));
             }
             segment.add(&entry);
-            marks.add(&entry.envelope, &self.store.ownership.origin);
+            marks.add(&entry.envelope, self.store.shared.catalog.region());
             Ok(())
         };
         self.scan(ledger, first, add).await?;

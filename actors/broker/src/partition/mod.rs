@@ -14,6 +14,7 @@ mod journal;
 mod ledgers;
 mod load;
 mod message;
+mod origins;
 mod publishing;
 mod refresh;
 mod retention;
@@ -55,7 +56,7 @@ use self::writer::Writer;
 use crate::PartitionHandle;
 use crate::alarm::Alarm;
 use crate::api::health::partitions::PartitionProblems;
-use crate::api::{Served, Shared};
+use crate::api::{Contacts, Served, Shared};
 use crate::cluster::records::{Link, PartitionKey};
 use crate::log::{Log, ReadAhead};
 use crate::rate::RateLimit;
@@ -168,6 +169,8 @@ struct Partition {
     closing: bool,
     expiring: bool,
     trimming: bool,
+    /// Whether retention waits to hear of a follower's subscriptions.
+    awaits_subscriptions: bool,
     upkeeps: u64,
     problems: PartitionProblems,
 }
@@ -183,19 +186,21 @@ impl Partition {
         let Loaded { store, topic, state, index, state_ledgers, garbage } = loaded;
         let (shared, topic, address) = (store.shared.clone(), Arc::new(topic), cx.address().clone());
         let unsealed: Vec<_> = index.segments.iter().filter(|segment| !segment.sealed).cloned().collect();
-        let writer = Writer::new(&index.marks);
+        let writer = Writer::new(&index.marks, shared.catalog.region());
         let lender = address.clone();
         let borrow = Box::new(move |id, entries| {
             lender.ask(move |reply| PartitionMsg::Ledger(id, entries, reply)).boxed()
         });
-        let (origin, ahead) =
-            (store.ownership.origin.clone(), ReadAhead::new(shared.budget.read_ahead.clone()));
+        let origin = store.origin(&index.marks.origins);
+        let ahead = ReadAhead::new(shared.budget.read_ahead.clone());
         let log = Arc::new(Log::new(index, origin, shared.cache.tail(), ahead, borrow));
         let served = Served {
             shared: shared.clone(),
             index: store.key.index,
             address,
             log: log.clone(),
+            log_id: store.ownership.log.clone(),
+            contacts: Contacts::new(store.stamp, store.ownership.unchecked),
             topic: topic.clone().into(),
             followers: Default::default(),
             last_used: Default::default(),
@@ -220,6 +225,7 @@ impl Partition {
             closing: false,
             expiring: false,
             trimming: false,
+            awaits_subscriptions: false,
             upkeeps: 0,
             shared,
             store,

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use geminga_entry::{Entry, Envelope};
-use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Timestamp};
+use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
 
-use crate::log::{Marks, ProducerMark, Window};
+use crate::log::{Marks, ProducerMark, Restricted, Window};
 
 /// The partition as it will be once every pending entry is committed.
 ///
 /// It is never rolled back: if a write fails, the partition is loaded again from what was committed.
 #[derive(Debug)]
 pub(super) struct Sequencer {
+    region: Region,
     next_offset: Offset,
     append_time: Timestamp,
     time_mark: Timestamp,
@@ -19,18 +20,26 @@ pub(super) struct Sequencer {
     /// The marks that are ahead of the committed ones.
     producers: BTreeMap<ClientName, ProducerMark>,
     windows: BTreeMap<u64, Window>,
+    restricted: Restricted,
 }
 
 impl Sequencer {
-    pub fn new(committed: &Marks) -> Self {
+    pub fn new(committed: &Marks, region: Region) -> Self {
         Self {
+            region,
             next_offset: committed.end,
             append_time: committed.last_append,
             time_mark: Timestamp(0),
             origins: committed.origins.clone(),
             producers: BTreeMap::new(),
             windows: BTreeMap::new(),
+            restricted: Restricted::default(),
         }
+    }
+
+    /// Whether the next entry has to tell of earlier ones that were not for all regions.
+    pub fn has_restricted(&self) -> bool {
+        !self.restricted.is_empty()
     }
 
     /// Times never go back within a ledger, which is what searches rely on. They start afresh in the next, or else
@@ -76,6 +85,7 @@ impl Sequencer {
         };
         Ok(rest.map(|mut entry| {
             entry.envelope.origin_sequence = self.next_of(&entry.envelope.origin);
+            self.restricted.stamp(&mut entry.envelope);
             self.place(&mut entry.envelope, now);
             self.producers.insert(entry.envelope.producer.clone(), mark.after(&entry.envelope));
             if let Some(batch) = entry.envelope.numbering {
@@ -99,6 +109,7 @@ impl Sequencer {
                 format!("{origin} continues at sequence {next} here, so {sequence} does not follow");
             return Err(Error::new(ErrorCode::DETACHED, message));
         }
+        envelope.returned = envelope.origin.region == self.region;
         self.place(envelope, now);
         Ok(Some(entry))
     }

@@ -11,12 +11,13 @@ use geminga_runtime::Backoff;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::Backlogs;
 use crate::api::Shared;
 use crate::cluster::format::Description;
 use crate::cluster::positions::Positions;
-use crate::cluster::records::{AWAKE, Link, MEMBERS, Ownership, PartitionKey, Wake};
+use crate::cluster::records::{AWAKE, Link, MEMBERS, Ownership, PartitionKey, Resume, Wake};
 use crate::cluster::records::{linked_ledger, linked_position};
+use crate::log::origins::new_origin;
+use crate::{Backlogs, Frontier, LoadStamp, LogId, ids};
 
 /// How long a live owner gets to hand over before it is fenced.
 const HANDOVER_WAIT: Duration = Duration::from_secs(6);
@@ -26,8 +27,20 @@ pub(super) struct Store {
     pub shared: Arc<Shared>,
     pub key: PartitionKey,
     pub ownership: Ownership,
+    pub stamp: LoadStamp,
+    /// What this broker left when it last gave the partition up, if nobody has loaded it since.
+    resume: Option<Resume>,
     revision: Revision,
     positions: Arc<Mutex<Positions>>,
+}
+
+/// What a partition leaves behind when it is given up.
+pub(super) struct Parting {
+    /// When it must be loaded again at the latest.
+    pub wake: Option<Timestamp>,
+    pub backlogs: Option<Backlogs>,
+    pub resume: Option<Resume>,
+    pub unchecked: bool,
 }
 
 impl Store {
@@ -65,23 +78,53 @@ impl Store {
             if !shared.backlogs.was_left_by(key, &cluster.me.address) {
                 txn = txn.delete(&key.backlog_key());
             }
-            let mint = || Origin { region: shared.catalog.region().clone(), epoch: shared.env.rng.u64() };
+            let present = shared.lineage.present().await?;
+            txn = present.conditions.into_iter().fold(txn, Txn::when);
+            // The offsets of a topic that stores nothing mean nothing at the next load, and those of a region that has
+            // lost something may have been given out before.
+            let continued = before.as_ref().filter(|before| {
+                topic.name.is_persistent()
+                    && before.incarnation.unwrap_or(present.first_incarnation) == present.incarnation
+            });
+            let resume =
+                continued.and_then(|before| before.resume.clone()).filter(|it| it.life == cluster.me.life);
+            let is_intact = |before: &Ownership| {
+                !before.unchecked && before.owner.as_ref().is_none_or(|owner| *owner == cluster.me)
+            };
+            let new_log = || LogId::new(shared.catalog.region(), &shared.env.rng);
             let ownership = Ownership {
                 owner: Some(cluster.me.clone()),
                 loads: before.as_ref().map_or(0, |before| before.loads + 1),
-                // A topic that stores nothing cannot continue its sequences.
-                origin: before
-                    .filter(|_| topic.name.is_persistent())
-                    .map_or_else(mint, |before| before.origin),
+                log: continued.map_or_else(new_log, |before| before.log.clone()),
                 wake: Some(AWAKE),
+                incarnation: Some(present.incarnation),
+                resume: None,
+                unchecked: !continued.is_some_and(is_intact),
             };
             let wake = Wake { broker: Some(cluster.me.address.clone()) };
             let txn = txn.put(&key.owner_key(), &ownership).put(&key.wake_key(AWAKE), &wake);
             if let Outcome::Committed(revision) = txn.commit().await? {
-                return Ok((Self { shared, key, ownership, revision, positions: Arc::default() }, topic));
+                let stamp = LoadStamp { incarnation: present.incarnation, start: present.start, revision };
+                let store =
+                    Self { shared, key, ownership, stamp, resume, revision, positions: Arc::default() };
+                return Ok((store, topic));
             }
+            shared.lineage.refresh().await?;
             backoff.wait().await;
         }
+    }
+
+    /// The origin to write under, given the marks that were loaded.
+    pub fn origin(&self, marks: &Frontier) -> Origin {
+        match &self.resume {
+            Some(resume) if ids::at(marks, &resume.origin) == resume.next_sequence => resume.origin.clone(),
+            _ => new_origin(self.shared.catalog.region(), marks, &self.shared.env.rng),
+        }
+    }
+
+    /// Whether the region has taken a new incarnation since the load.
+    pub fn is_outdated(&self) -> bool {
+        self.shared.lineage.known().is_some_and(|incarnation| incarnation != self.stamp.incarnation)
     }
 
     fn guard(&self) -> Condition {
@@ -166,8 +209,8 @@ impl Store {
         Ok(())
     }
 
-    /// Gives the partition up, to be loaded again by `wake` at the latest.
-    pub async fn release(&self, wake: Option<Timestamp>, backlogs: Option<Backlogs>) -> Result<()> {
+    /// Gives the partition up.
+    pub async fn release(&self, Parting { wake, backlogs, resume, unchecked }: Parting) -> Result<()> {
         let leaving = || match &backlogs {
             Some(backlogs) => self.txn().put(&self.key.backlog_key(), backlogs),
             None => self.txn().delete(&self.key.backlog_key()),
@@ -175,7 +218,13 @@ impl Store {
         // The watch will say the same, but only after the partition has stopped answering for itself.
         let left = || self.shared.backlogs.set_idle(self.key, backlogs.clone());
         let (awake, owner_key) = (self.key.wake_key(AWAKE), self.key.owner_key());
-        let released = |wake| Ownership { owner: None, wake, ..self.ownership.clone() };
+        let released = |wake| Ownership {
+            owner: None,
+            wake,
+            resume: resume.clone(),
+            unchecked,
+            ..self.ownership.clone()
+        };
         if wake != Some(AWAKE) {
             // The janitor writes this key to ask for another look, and then the partition stays awake.
             let txn =

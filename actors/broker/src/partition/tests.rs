@@ -25,16 +25,16 @@ proptest! {
     #[test]
     fn resends_are_stored_once_and_in_order(steps in prop::collection::vec((0..4u8, 0..6u64, 1..5usize), 1..60)) {
         let (mut marks, mut pending, mut stored) = (Marks::default(), Vec::<Entry>::new(), Vec::new());
-        let (mut sequencer, mut next) = (Sequencer::new(&marks), 0u64);
+        let (mut sequencer, mut next) = (Sequencer::new(&marks, origin("us").region), 0u64);
         for (step, back, count) in steps {
             match step {
                 0 => for entry in pending.drain(..count.min(pending.len())) {
                     prop_assert_eq!((entry.envelope.offset, entry.envelope.origin_sequence), (marks.end, marks.end));
-                    marks.add(&entry.envelope, &origin("us"));
+                    marks.add(&entry.envelope, &origin("us").region);
                     sequencer.committed(&entry.envelope, &marks);
                     stored.extend(entry.envelope.first_sequence..=entry.envelope.last_sequence);
                 },
-                1 => (sequencer, pending, next) = (Sequencer::new(&marks), Vec::new(), marks.end),
+                1 => (sequencer, pending, next) = (Sequencer::new(&marks, origin("us").region), Vec::new(), marks.end),
                 _ => {
                     let first = next.saturating_sub(back);
                     let placed = sequencer.publish(batch(first, &[1; 4][..count]), &marks, NOW).unwrap();
@@ -63,7 +63,7 @@ proptest! {
 #[test]
 fn only_the_last_chunk_completes_a_sequence() {
     let marks = Marks::default();
-    let mut sequencer = Sequencer::new(&marks);
+    let mut sequencer = Sequencer::new(&marks, origin("us").region);
     let mut send = |message, index| {
         let mut entry = batch(5, &[1]);
         entry.envelope.chunk = Some(Chunk { message, index, count: 2, total_bytes: 10 });
@@ -77,7 +77,7 @@ fn only_the_last_chunk_completes_a_sequence() {
 
 #[test]
 fn a_replicated_entry_must_follow_its_mark_or_a_declared_gap() {
-    let mut sequencer = Sequencer::new(&Marks::default());
+    let mut sequencer = Sequencer::new(&Marks::default(), origin("us").region);
     let mut send = |follows, sequence| {
         let mut entry = batch(0, &[1, 2]);
         (entry.envelope.origin, entry.envelope.origin_sequence) = (origin("eu"), sequence);

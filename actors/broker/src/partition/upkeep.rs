@@ -9,8 +9,10 @@ use geminga_runtime::{Reply, Time};
 use tokio::time::Instant;
 
 use super::ledgers::{Appending, Successor};
-use super::{Cx, Partition, PartitionMsg, Role, retention};
-use crate::cluster::records::AWAKE;
+use super::store::Parting;
+use super::{Cx, Partition, PartitionMsg, Role, origins, retention};
+use crate::cluster::records::{AWAKE, Resume};
+use crate::ids;
 use crate::log::Segment;
 use crate::state::Change;
 use crate::subscription::SubscriptionMsg;
@@ -51,6 +53,10 @@ impl Partition {
             self.trim(&time, cx);
             self.check_followers(&time);
             self.tend_claims(time.now(), cx);
+            let served = &self.handle.0;
+            let forgotten =
+                origins::forget(&self.log, &self.state, &served.contacts, &served.followers.borrow());
+            self.record(forgotten, None, cx);
             self.roll_over_if_due(&time, cx);
             self.compact_if_due(cx);
         } else {
@@ -154,8 +160,9 @@ impl Partition {
             (self.needed_from(), self.kept_for_followers().unwrap_or(Offset::MAX));
         // The progress that frees messages is durable first, or a crash would make them look like a gap.
         self.record_followers(cx);
+        let wanted = retention::start(&self.log.index.read(), &self.topic.policies, needed_from, time);
+        let start = self.allow_expiry(wanted, time);
         let mut index = self.log.index.write();
-        let start = retention::start(&index, &self.topic.policies, needed_from, time);
         let start = start.max(index.marks.deleted_to.min(shipped_to));
         if self.topic.policies.compacted_expires {
             index.marks.deleted_to = index.marks.deleted_to.max(start);
@@ -239,6 +246,8 @@ impl Partition {
         let working = self.trimming || self.expiring || self.compaction.is_running();
         unused
             && shipped
+            && !self.is_unchecked()
+            && !self.awaits_subscriptions
             && self.claims.is_quiet()
             && tidy
             && is_restamped
@@ -249,7 +258,7 @@ impl Partition {
     }
 
     pub(super) fn hand_over_if_due(&mut self, cx: &mut Cx) {
-        if !self.shared.cluster.is_mine(&self.topic, self.handle.index()) {
+        if !self.shared.cluster.is_mine(&self.topic, self.handle.index()) || self.store.is_outdated() {
             self.close(Some(AWAKE), cx);
         }
     }
@@ -280,11 +289,17 @@ impl Partition {
         let (store, handle) = (self.store.clone(), self.handle.clone());
         // One that stays awake is about to be loaded again, and speaks for itself then.
         let standings = if wake == Some(AWAKE) { Vec::new() } else { self.standings() };
+        let unchecked = self.is_unchecked();
+        let resume = self.writer.is_resumable().then(|| Resume {
+            life: self.shared.cluster.me.life,
+            origin: self.log.origin.clone(),
+            next_sequence: ids::at(&self.log.index.read().marks.origins, &self.log.origin),
+        });
         cx.run(async move {
             // Whatever fails here, the next owner's recovery makes good.
             closes.await;
             let backlogs = handle.backlogs(standings, Instant::now()).await.for_record();
-            drop(store.release(wake, backlogs).await);
+            drop(store.release(Parting { wake, backlogs, resume, unchecked }).await);
             PartitionMsg::Closed
         });
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, LedgerId};
 use geminga_protocol::messaging::Receipt;
-use geminga_protocol::{Error, Result, Timestamp};
+use geminga_protocol::{Error, Region, Result, Timestamp};
 use geminga_runtime::{Credit, Reply};
 
 use super::ledgers::{Appending, Successor};
@@ -61,13 +61,25 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(committed: &Marks) -> Self {
+    pub fn new(committed: &Marks, region: &Region) -> Self {
         let (waiting, pending, uncommitted, ledger, successor) = Default::default();
-        Self { sequencer: Sequencer::new(committed), waiting, pending, uncommitted, ledger, successor }
+        Self {
+            sequencer: Sequencer::new(committed, region.clone()),
+            waiting,
+            pending,
+            uncommitted,
+            ledger,
+            successor,
+        }
     }
 
     pub fn is_quiet(&self) -> bool {
         self.waiting.is_empty() && self.pending.is_empty()
+    }
+
+    /// Whether a later load can go on in the same origin with nothing but the committed marks.
+    pub fn is_resumable(&self) -> bool {
+        self.is_quiet() && !self.sequencer.has_restricted()
     }
 
     fn entries(&self) -> u64 {

@@ -2,19 +2,19 @@
 //!
 //! Within a generation, claims only add up, so they may come in any order and any number of times.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use geminga_catalog::Ended;
 use geminga_entry::Entry;
-use geminga_protocol::{Offset, Region, SubscriptionName, Timestamp};
-use serde::{Deserialize, Serialize};
+use geminga_protocol::{Offset, Origin, Region, SubscriptionName, Timestamp};
 
 use super::{Cursor, CursorChange, GroupChange};
 use crate::ids::{self, Frontier, IdSet};
 use crate::offsets::OffsetSet;
 
 /// A stretch of a subscription's history in which nothing that is done becomes undone. The highest wins.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {
     /// How often a subscription of this name has been deleted.
     pub life: u64,
@@ -40,7 +40,7 @@ impl Generation {
 }
 
 /// What one region tells another of a subscription in one partition.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     /// The subscription.
     pub subscription: SubscriptionName,
@@ -93,6 +93,8 @@ pub(crate) enum ClaimChange {
     Committed(OffsetSet),
     /// A group here is past all that is below this, which it did not read or is gone.
     Passed(Frontier),
+    /// No region keeps a message of these origins, and the log has dropped their marks.
+    OriginsForgotten(BTreeSet<Origin>),
 }
 
 impl Claimed {
@@ -127,6 +129,14 @@ impl Claimed {
                 self.skipping.retain(|origin, below| *below > ids::at(marks, origin));
             }
             ClaimChange::Renewed(life) => self.generation.life = *life,
+            ClaimChange::OriginsForgotten(origins) => {
+                let all_of_them = origins.iter().map(|origin| (origin.clone(), u64::MAX)).collect();
+                self.acked.remove_below(&all_of_them);
+                self.waiting.remove_below(&all_of_them);
+                for frontier in self.start.iter_mut().chain([&mut self.skipping]) {
+                    frontier.retain(|origin, _| !origins.contains(origin));
+                }
+            }
             ClaimChange::Pruned(kept) => {
                 self.acked.remove_below(kept);
                 self.waiting.remove_below(kept);

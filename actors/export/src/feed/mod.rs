@@ -16,7 +16,7 @@ use geminga_runtime::Credit;
 use self::ahead::Ahead;
 pub(crate) use self::meter::Meter;
 use self::parcel::Entry;
-pub(crate) use self::parcel::{Parcel, Row, Walk};
+pub(crate) use self::parcel::{Parcel, Row, Walk, first_of};
 use crate::data::{Decoders, Room};
 use crate::plan::Plan;
 
@@ -116,6 +116,7 @@ impl Feed {
                 None => return Ok(None),
             },
         };
+        let landmark = page.deliveries.last().and_then(|last| first_of(page.slice.partition, last));
         page.deliveries.retain(|delivery| self.may_hold_rows(delivery));
         let plain = page.deliveries.iter().take_while(|delivery| delivery.chunk.is_none()).count();
         let mut entries = VecDeque::new();
@@ -133,8 +134,15 @@ impl Feed {
         let end = page.deliveries.first().map_or(page.slice.offsets.end, |next| next.wanted[0].start);
         let offsets = std::mem::replace(&mut page.slice.offsets.start, end)..end;
         let expired = std::mem::take(&mut page.expired);
-        let parcel =
-            Parcel { plan: self.plan.clone(), partition: page.slice.partition, offsets, expired, entries };
+        let landmark = landmark.filter(|(offset, _)| *offset < end);
+        let parcel = Parcel {
+            plan: self.plan.clone(),
+            partition: page.slice.partition,
+            offsets,
+            expired,
+            landmark,
+            entries,
+        };
         self.page = Some(page).filter(|page| !page.deliveries.is_empty());
         Ok(Some(parcel))
     }

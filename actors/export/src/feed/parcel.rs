@@ -7,7 +7,7 @@ use std::sync::Arc;
 use geminga_client::Bytes;
 use geminga_client::scan::Delivery;
 use geminga_protocol::batch::{Batch, Record};
-use geminga_protocol::{Error, Offset, Result};
+use geminga_protocol::{Error, MessageId, Offset, Result};
 
 use crate::data::Decoder;
 use crate::plan::Plan;
@@ -19,7 +19,16 @@ pub(crate) struct Parcel {
     pub offsets: Range<Offset>,
     /// Those of them that retention has removed.
     pub expired: Range<Offset>,
+    /// The offset and id of a message in the last of its batches, selected or not.
+    pub landmark: Option<(Offset, MessageId)>,
     pub(super) entries: VecDeque<Entry>,
+}
+
+/// The offset and id of the first message that a batch delivers.
+pub(crate) fn first_of(partition: u32, delivery: &Delivery) -> Option<(Offset, MessageId)> {
+    let offset = delivery.wanted.first()?.start;
+    let sequence = delivery.sequence + (offset - delivery.offset);
+    Some((offset, MessageId { origin: delivery.origin.clone(), partition, sequence }))
 }
 
 /// What the messages of one stored batch share.

@@ -9,14 +9,15 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use geminga_client::scan::Slice;
-use geminga_protocol::{Offset, Origin, TopicId};
+use geminga_client::scan::{Scan, Slice};
+use geminga_protocol::{MessageId, Offset, Origin, TopicId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Draft, parent, sync_directory};
 use crate::Request;
 use crate::data::Shape;
+use crate::feed::{Parcel, first_of};
 
 const VERSION: u64 = 1;
 const CHECKPOINT: &str = "_checkpoint.json";
@@ -44,6 +45,9 @@ pub(super) struct Checkpoint {
 struct Mark {
     origin: Origin,
     next_offset: Offset,
+    /// The offset and id of one of the last messages, by which a restore of the region is noticed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    landmark: Option<(Offset, MessageId)>,
 }
 
 /// One Parquet file.
@@ -111,12 +115,12 @@ impl Dataset {
     /// Starts each slice where the last run ended, and not before `floor`. A new partition starts where its slice does.
     pub fn resume(&mut self, slices: &mut [Slice], floor: Offset) -> Result<()> {
         for Slice { partition, origin, offsets, .. } in slices {
-            let new = || Mark { origin: origin.clone(), next_offset: offsets.start };
+            let new = || Mark { origin: origin.clone(), next_offset: offsets.start, landmark: None };
             let mark = self.checkpoint.marks.entry(*partition).or_insert_with(new);
             ensure!(
                 mark.origin == *origin && mark.next_offset <= offsets.end,
                 "it has partition {partition} up to offset {} of {}, and this region has {} offsets of {origin}: \
-                 connect to the region that it was exported from, or if that was rebuilt, {ELSEWHERE}",
+                 connect to the region that it was exported from, or if that was rebuilt or restored, {ELSEWHERE}",
                 mark.next_offset,
                 mark.origin,
                 offsets.end
@@ -126,9 +130,32 @@ impl Dataset {
         Ok(())
     }
 
-    /// Notes that all of a partition below an offset is in the files of the next commit.
-    pub fn advance(&mut self, partition: u32, next_offset: Offset) {
-        self.checkpoint.marks.entry(partition).and_modify(|mark| mark.next_offset = next_offset);
+    /// Checks that the last run's messages are still where they were. A region that is restored from a backup gives
+    /// their offsets to other messages, which this run would pass over.
+    pub async fn check_landmarks(&self, scan: &Scan, slices: &[Slice]) -> Result<()> {
+        for slice in slices {
+            let mark = self.checkpoint.marks.get(&slice.partition);
+            let Some((offset, id)) = mark.and_then(|mark| mark.landmark.as_ref()) else { continue };
+            let mut one = slice.clone();
+            one.offsets = *offset..offset + 1;
+            let page = scan.page(&one, 1).await?;
+            let found = page.deliveries.first().and_then(|delivery| first_of(slice.partition, delivery));
+            if let Some((_, found)) = found.filter(|(_, found)| found != id) {
+                bail!(
+                    "offset {offset} was message {id} and is now {found}, so the region has been restored from a \
+                     backup: {ELSEWHERE}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that all of a partition up to the end of a parcel is in the files of the next commit.
+    pub fn advance(&mut self, parcel: Parcel) {
+        if let Some(mark) = self.checkpoint.marks.get_mut(&parcel.partition) {
+            mark.next_offset = parcel.offsets.end;
+            mark.landmark = parcel.landmark.or(mark.landmark.take());
+        }
     }
 
     /// Makes a file in staging.

@@ -40,6 +40,7 @@ pub async fn to_directory(
     let mut dataset = Dataset::open(path, request, planner.scan.topic_id()).with_context(unusable)?;
     let mut slices = planner.slices().await?;
     dataset.resume(&mut slices, request.start_offset.unwrap_or(0)).with_context(unusable)?;
+    dataset.check_landmarks(&planner.scan, &slices).await.with_context(unusable)?;
     let plan = Arc::new(planner.plan(slices, dataset.checkpoint.data.clone(), progress).await?);
     dataset.checkpoint.data = plan.typing.as_ref().map(|typing| typing.shape.clone());
 
@@ -52,7 +53,7 @@ pub async fn to_directory(
         run.write_schema(path)?;
         while let Some(mut parcel) = super::next(&mut feed, &mut run.summary, progress).await? {
             parcel.walk(|row| run.push(row))?;
-            run.dataset.advance(parcel.partition, parcel.offsets.end);
+            run.dataset.advance(parcel);
             if run.bytes >= commit_bytes {
                 run.commit()?;
             }

@@ -149,7 +149,7 @@ impl Messaging for Call<'_> {
         let subscribe = async {
             let partition = self.session.caller.partition(Consume, &request.partition).await?;
             let consumer = partition.subscribe(request).await?;
-            let subscribed = Subscribed { seeks: consumer.seeks(), origin: partition.origin().clone() };
+            let subscribed = Subscribed { seeks: consumer.seeks(), origin: partition.log_id().0.clone() };
             Ok((consumer, subscribed))
         };
         self.session.consumers.attach(handle, subscribe).await
@@ -200,7 +200,7 @@ impl Messaging for Call<'_> {
     async fn fetch(self, _: Context, request: Fetch) -> Result<Fetched> {
         let Fetch { partition, from, bytes_max, wait_ms, compacted, origin: expected } = request;
         let partition = self.session.caller.partition(Consume, &partition).await?;
-        let origin = partition.origin().clone();
+        let origin = partition.log_id().0.clone();
         if expected.is_some_and(|expected| expected != origin) {
             return Ok(Fetched {
                 deliveries: Vec::new(),
@@ -276,7 +276,7 @@ impl Messaging for Call<'_> {
         offset: Offset,
     ) -> Result<(Bookmark, Origin)> {
         let partition = self.session.caller.partition(Consume, &partition).await?;
-        Ok((partition.bookmark(offset).await?, partition.origin().clone()))
+        Ok((partition.bookmark(offset).await?, partition.log_id().0.clone()))
     }
 
     async fn resume(self, _: Context, partition: PartitionRef, bookmark: Bookmark) -> Result<Resumed> {

@@ -22,6 +22,7 @@ mod witness;
 
 use std::sync::Arc;
 
+use geminga_runtime::clock::Reading;
 use geminga_runtime::{Latency, watch};
 use parking_lot::Mutex;
 pub(crate) use queue::{Chore, Class};
@@ -94,7 +95,7 @@ impl Log {
         Salt { node: self.node, segment }
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub(crate) fn status(&self, clock: Reading) -> Status {
         let bytes_free = self.assess(&mut self.queue.lock()).saturating_sub(self.sizes.reserve);
         let table = self.table.lock();
         Status {
@@ -105,6 +106,7 @@ impl Log {
             ledgers: table.ledgers.len() as u64,
             damaged: table.damaged.keys().take(LEDGERS_MAX).copied().collect(),
             witnessed: None,
+            clock,
         }
     }
 }

@@ -15,8 +15,11 @@ pub struct GeoStatus {
     pub global_store_reachable: Option<bool>,
     /// The link to each other region, in order.
     pub links: Vec<LinkStatus>,
-    /// The latest gaps, oldest first.
+    /// The latest gaps, oldest first: those that this region has found in others, and its own.
     pub gaps: Vec<GapInfo>,
+    /// How many messages this region's own gaps have.
+    #[serde(default)]
+    pub missing_messages: u64,
     /// What the figures leave out, and why. While there is any, the lag may be more than they say.
     pub unknown: Vec<String>,
     /// Topics that were deleted while this region was out of touch. What it confirmed meanwhile is in its trash.
@@ -33,6 +36,7 @@ impl GeoStatus {
             global_store_reachable: None,
             links: Vec::new(),
             gaps: Vec::new(),
+            missing_messages: 0,
             unknown: Vec::new(),
             trashed: Vec::new(),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use geminga_protocol::messaging::{Chunk, Delivery, Fetch, Fetched, MessagingClient};
+use geminga_protocol::messaging::{Chunk, Delivery, Fetch, Fetched, MessagingClient, Resumed};
 use geminga_protocol::rpc::context;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
@@ -54,7 +54,7 @@ impl Plan {
                 position => locate(topic, partition, position).await?,
             };
             let end = if bounded { locate(topic, partition, Position::Latest).await? } else { Offset::MAX };
-            if !topic.cluster.has_standby() {
+            if from == 0 && !topic.cluster.has_standby() {
                 return Ok(Span::new(partition, from, end));
             }
             let call = |link: Link<MessagingClient>, partition| async move {
@@ -70,14 +70,24 @@ impl Plan {
 
     /// `DETACHED` means that the span's offsets are another region's, or from before this one was rebuilt.
     pub async fn fetch(&self, span: &Span, from: Offset, bytes_max: u32, wait_ms: u32) -> Result<Fetched> {
+        self.fetch_with_link(span, from, bytes_max, wait_ms).await.map(|(fetched, _)| fetched)
+    }
+
+    async fn fetch_with_link(
+        &self,
+        span: &Span,
+        from: Offset,
+        bytes_max: u32,
+        wait_ms: u32,
+    ) -> Result<(Fetched, Link<MessagingClient>)> {
         let compacted = self.compacted.then_some(span.view_end);
         let request =
             |partition| Fetch { partition, from, bytes_max, wait_ms, compacted, origin: span.origin.clone() };
-        let fetched = fetch(&self.topic, span.partition, self.patience(), request).await?;
+        let (fetched, link) = fetch(&self.topic, span.partition, self.patience(), request).await?;
         if span.origin.as_ref().is_some_and(|origin| *origin != fetched.origin) {
             return Err(Error::new(ErrorCode::DETACHED, "the partition has other offsets now"));
         }
-        Ok(fetched)
+        Ok((fetched, link))
     }
 
     fn patience(&self) -> Patience {
@@ -192,7 +202,10 @@ impl Fetcher {
     async fn step(&self, span: &mut Span, behind: bool, arrivals: &mut Vec<Arrival>) -> Result<bool> {
         let share = FETCH_BYTES.min(FETCHES_MAX * FETCH_BYTES / self.plan.topic.partitions());
         let (bytes_max, wait_ms) = if behind { (FETCH_BYTES, 0) } else { (share, WAIT_MS) };
-        let fetched = self.plan.fetch(span, span.from, bytes_max, wait_ms).await?;
+        let (fetched, link) = self.plan.fetch_with_link(span, span.from, bytes_max, wait_ms).await?;
+        if span.has_reconnected(&link) && self.rewind(span).await? {
+            return Ok(true);
+        }
         (span.origin, span.view_end) = (Some(fetched.origin), fetched.view_end.unwrap_or(span.view_end));
         for mut delivery in fetched.deliveries {
             if !span.narrow(&mut delivery) {
@@ -215,15 +228,29 @@ impl Fetcher {
 
     async fn resume(&self, span: &mut Span) -> Result<()> {
         self.chunks.lock().forget(&span.partition);
-        let bookmark = &span.bookmark;
-        let call = |link: Link<MessagingClient>, partition| async move {
-            answer(link.resume(context(), partition, bookmark.clone()).await)
-        };
-        let resumed =
-            self.plan.topic.at_owner(span.partition, self.plan.patience(), Repeat::Safe, call).await?;
+        let resumed = self.find_bookmark(span).await?;
         span.resume(resumed);
         span.view_end = Offset::MAX;
         Ok(())
+    }
+
+    /// Goes back, and says so, if something before the span's offset is not behind its bookmark. A server that is
+    /// restored from a backup gives the offsets after that to other messages, and may not know it.
+    async fn rewind(&self, span: &mut Span) -> Result<bool> {
+        let Resumed { offset, origin, .. } = self.find_bookmark(span).await?;
+        let is_past = offset < span.from && span.origin == Some(origin);
+        if is_past {
+            self.chunks.lock().forget(&span.partition);
+            span.from = offset;
+        }
+        Ok(is_past)
+    }
+
+    async fn find_bookmark(&self, span: &Span) -> Result<Resumed> {
+        let call = |link: Link<MessagingClient>, partition| async move {
+            answer(link.resume(context(), partition, span.bookmark.clone()).await)
+        };
+        self.plan.topic.at_owner(span.partition, self.plan.patience(), Repeat::Safe, call).await
     }
 
     /// The whole message, if `delivery` is the last chunk of a message whose other chunks are still kept.

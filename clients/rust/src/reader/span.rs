@@ -1,7 +1,11 @@
 //! How far a reader is in one partition: as an offset for this region, and as a bookmark for any other.
 
-use geminga_protocol::messaging::{Bookmark, Delivery, Resumed};
+use std::sync::{Arc, Weak};
 
+use geminga_protocol::messaging::{Bookmark, Delivery, MessagingClient, Resumed};
+use geminga_protocol::rpc::Connection;
+
+use crate::cluster::Link;
 use crate::{Offset, Origin};
 
 /// What is read of one partition.
@@ -11,16 +15,32 @@ pub(super) struct Span {
     pub from: Offset,
     /// `Offset::MAX` follows.
     pub end: Offset,
-    /// The origin of the partition whose offsets those are, once it is known.
+    /// The copy of the partition whose offsets those are, once it is known.
     pub origin: Option<Origin>,
     pub bookmark: Bookmark,
     /// Where the compacted view ended when reading began.
     pub view_end: Offset,
+    /// The connection that last answered for it.
+    pub link: Option<Weak<Connection<MessagingClient>>>,
 }
 
 impl Span {
     pub fn new(partition: u32, from: Offset, end: Offset) -> Self {
-        Self { partition, from, end, origin: None, bookmark: Bookmark::new(), view_end: Offset::MAX }
+        Self {
+            partition,
+            from,
+            end,
+            origin: None,
+            bookmark: Bookmark::new(),
+            view_end: Offset::MAX,
+            link: None,
+        }
+    }
+
+    /// Notes the connection that has answered, and says whether another one did before.
+    pub fn has_reconnected(&mut self, link: &Link<MessagingClient>) -> bool {
+        let link = Arc::downgrade(link);
+        self.link.replace(link.clone()).is_some_and(|before| !before.ptr_eq(&link))
     }
 
     /// Narrows a batch to its messages that are in the span and not behind the bookmark. Returns whether

@@ -131,6 +131,12 @@ fn describe(status: &GeoStatus) -> String {
             ("Global store", global.into()),
             ("At risk", at_risk(status)),
         ]),
+        match status.missing_messages {
+            0 => String::new(),
+            missing => {
+                format!("This region has gaps: it will not get {missing} message(s) of other regions.\n")
+            }
+        },
         table(["LINK TO", "STATE", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "LIMIT", "STUCK"], links),
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),

@@ -23,8 +23,11 @@ use crate::log::Translator;
 use crate::state::{Change, Claim, ClaimChange, Claimed, CursorChange, Generation, SubscriptionId};
 use crate::subscription::SubscriptionMsg;
 
-/// The most of a subscription's claims that stay, after their messages have gone, for a follower that may return.
-const ABSENT_BYTES: usize = 1 << 20;
+/// The most of a subscription's claims that stay, after their messages have gone, for a follower that is restored
+/// from a backup that has those messages.
+const KEPT_BYTES: usize = 64 << 10;
+/// The same while a follower is absent, and may return.
+const KEPT_FOR_ABSENT_BYTES: usize = 1 << 20;
 
 /// Claims for a follower and the number that confirms them. A claim's start lacks what is below its offset.
 pub(crate) type Taken = (u64, Vec<(Claim, Offset)>);
@@ -49,6 +52,9 @@ pub(crate) enum ClaimsMsg {
     /// Answers once there are claims for a follower.
     Take(Feed, Reply<Result<Taken>>),
     Confirm(Feed, u64),
+    /// A follower may have lost claims that it had confirmed. The answer comes once it is durable that it lacks them.
+    Resend(String, Reply<Result<()>>),
+    Generations(Reply<Result<BTreeMap<SubscriptionName, Generation>>>),
     Step(Box<Step>),
 }
 
@@ -116,6 +122,19 @@ impl Partition {
             ClaimsMsg::Take(feed, reply) => drop(claims.takers.insert(feed.follower, reply)),
             ClaimsMsg::Confirm(feed, number) => {
                 claims.outboxes.entry(feed.follower).and_modify(|outbox| outbox.confirm(number));
+            }
+            ClaimsMsg::Resend(follower, reply) => {
+                if let Some(outbox) = claims.outboxes.get_mut(&follower) {
+                    self.state.claims.keys().for_each(|name| outbox.add(name, None, now));
+                }
+                self.show_claims_lag();
+                self.record_followers(cx);
+                self.record([], Some(Box::new(move |durable| drop(reply.send(durable)))), cx);
+            }
+            ClaimsMsg::Generations(reply) => {
+                let known =
+                    self.state.claims.iter().map(|(name, known)| (name.clone(), known.generation.clone()));
+                drop(reply.send(Ok(known.collect())));
             }
             ClaimsMsg::Step(step) => self.step(*step, cx),
         }
@@ -192,7 +211,10 @@ impl Partition {
                     ClaimChange::Received(ids) | ClaimChange::Translated(_, ids) => {
                         outbox.add(name, Some(ids), since)
                     }
-                    ClaimChange::Applied(_) | ClaimChange::Pruned(_) | ClaimChange::Committed(_) => {}
+                    ClaimChange::Applied(_)
+                    | ClaimChange::Pruned(_)
+                    | ClaimChange::Committed(_)
+                    | ClaimChange::OriginsForgotten(_) => {}
                 }
             }
         }
@@ -292,8 +314,8 @@ impl Partition {
         drop(index);
         let lacked_since = claims.lacked_since();
         if let Some((kept, _)) = claims.gone.take_if(|(_, at)| lacked_since.is_none_or(|since| since > *at)) {
-            let is_owed =
-                |known: &Claimed| !self.state.absent.is_empty() && known.acked.bytes() <= ABSENT_BYTES;
+            let kept_bytes = if self.state.absent.is_empty() { KEPT_BYTES } else { KEPT_FOR_ABSENT_BYTES };
+            let is_owed = |known: &Claimed| self.keeps_claims() && known.acked.bytes() <= kept_bytes;
             let stale = self
                 .state
                 .claims

@@ -7,7 +7,7 @@ use geminga_protocol::{Error, Result};
 
 use super::log::Checkpoint;
 use super::snapshot::{Commit, Epoch, Follower, State, Subscription};
-use super::tagged::{Frontier, Generation, IdSet, Offsets, name};
+use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
 use super::unknown;
 use crate::state::{self, ClaimChange, CursorChange, GroupChange, SubscriptionId};
 
@@ -157,7 +157,7 @@ impl TryFrom<CursorStep> for CursorChange {
 struct OfClaims {
     #[prost(string, tag = "1")]
     subscription: String,
-    #[prost(oneof = "ClaimStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "ClaimStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     step: Option<ClaimStep>,
 }
 
@@ -183,6 +183,14 @@ enum ClaimStep {
     Committed(Offsets),
     #[prost(message, tag = "11")]
     Passed(Frontier),
+    #[prost(message, tag = "12")]
+    OriginsForgotten(Origins),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Origins {
+    #[prost(message, repeated, tag = "1")]
+    origins: Vec<Origin>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -217,6 +225,9 @@ impl From<&ClaimChange> for ClaimStep {
             ClaimChange::Renewed(life) => Self::Renewed(*life),
             ClaimChange::Committed(offsets) => Self::Committed(offsets.into()),
             ClaimChange::Passed(passed) => Self::Passed(passed.into()),
+            ClaimChange::OriginsForgotten(origins) => {
+                Self::OriginsForgotten(Origins { origins: origins.iter().map(Into::into).collect() })
+            }
         }
     }
 }
@@ -237,6 +248,9 @@ impl ClaimStep {
             Self::Renewed(life) => ClaimChange::Renewed(life),
             Self::Committed(offsets) => ClaimChange::Committed(offsets.try_into()?),
             Self::Passed(passed) => ClaimChange::Passed(passed.try_into()?),
+            Self::OriginsForgotten(Origins { origins }) => ClaimChange::OriginsForgotten(
+                origins.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
+            ),
         }))
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Chunked {
     pub complete: bool,
     began: Timestamp,
     origin: Origin,
-    /// The publish time of its chunks, and the latest among its origin's entries from the first chunk on.
+    /// The publish time of its chunks, and the latest among its region's entries from the first chunk on.
     published: Timestamp,
     origin_reached: Timestamp,
 }
@@ -32,8 +32,9 @@ impl Chunked {
     /// The rest of a message from another region may be waiting there, so time has to pass there too.
     fn has_expired(&self, home: &Origin, age: Duration, expiry: Duration) -> bool {
         let Some(overdue) = age.checked_sub(expiry) else { return false };
-        let is_not_on_its_way =
-            self.origin == *home || self.origin_reached.since(self.published) > expiry || overdue > LINK_WAIT;
+        let is_not_on_its_way = self.origin.region == home.region
+            || self.origin_reached.since(self.published) > expiry
+            || overdue > LINK_WAIT;
         !self.complete && !overdue.is_zero() && is_not_on_its_way
     }
 }
@@ -71,10 +72,12 @@ impl Chunks {
         self.messages.get_mut(&chunk.message)
     }
 
-    /// Notes how far an entry shows its origin to have got.
+    /// Notes how far an entry shows its region to have got.
     pub fn note_progress(&mut self, envelope: &Envelope) {
         for message in self.messages.values_mut().filter(|message| !message.complete) {
-            if message.origin == envelope.origin && message.offsets.first() < Some(envelope.offset) {
+            if message.origin.region == envelope.origin.region
+                && message.offsets.first() < Some(envelope.offset)
+            {
                 message.origin_reached = message.origin_reached.max(envelope.max_time);
             }
         }

@@ -56,7 +56,7 @@ impl Rig {
         let mut entry = batch(self.marks.end, keys);
         (entry.envelope.offset, entry.envelope.append_time) = (self.marks.end, self.now);
         change(&mut entry.envelope);
-        self.marks.add(&entry.envelope, &origin("us"));
+        self.marks.add(&entry.envelope, &origin("us").region);
         self.entries.push(Arc::new(entry));
     }
 
