@@ -78,8 +78,8 @@ pub trait File: Send + Sync + 'static {
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Gives an empty file this length, and the space for it.
-    fn allocate(&self, length: u64) -> io::Result<()>;
+    /// Gives an empty file this length, and says whether the space for it is now the file's. ZFS sets none aside.
+    fn allocate(&self, length: u64) -> io::Result<bool>;
 
     /// Writes zeros to allocated space that holds nothing, where that spares later syncs the file system's
     /// bookkeeping for fresh blocks.

@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -175,8 +175,12 @@ impl File for RealFile {
         self.aligned(aligned, |file| file.write_all_at(bytes, offset))
     }
 
-    fn allocate(&self, length: u64) -> io::Result<()> {
-        if system::reserve(&self.cached, length)? { Ok(()) } else { self.write_zeros(0..length) }
+    fn allocate(&self, length: u64) -> io::Result<bool> {
+        if !system::reserve(&self.cached, length)? {
+            self.write_zeros(0..length)?;
+        }
+        // Either can succeed and take no space. `st_blocks` counts units of 512 bytes on every file system.
+        Ok(self.cached.metadata()?.blocks() * 512 >= length)
     }
 
     fn prime(&self, blocks: Range<u64>) -> io::Result<()> {

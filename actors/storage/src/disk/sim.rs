@@ -31,6 +31,7 @@ struct State {
     durable_names: BTreeMap<String, u64>,
     relinks: Unsynced<Relink>,
     capacity_bytes: u64,
+    copies_on_write: bool,
     sync_time: Duration,
     syncs_fail: bool,
     syncs_lie: bool,
@@ -107,6 +108,15 @@ impl Inode {
         }
     }
 
+    /// How much of it has been written, as opposed to just allocated.
+    fn written(&self) -> usize {
+        let ends = self.edits.changes.iter().map(|edit| match edit {
+            Edit::Write(offset, bytes) => offset + bytes.len(),
+            Edit::Resize(_) => 0,
+        });
+        ends.fold(self.durable.len(), usize::max).min(self.length)
+    }
+
     fn settle(&mut self, mark: usize) {
         self.edits.take_until(mark).iter().for_each(|edit| self.persist(edit));
     }
@@ -155,7 +165,8 @@ impl Inode {
 
 impl State {
     fn used_bytes(&self) -> u64 {
-        self.names.values().map(|inode| self.inodes[inode].length as u64).sum()
+        let taken = |inode: &Inode| if self.copies_on_write { inode.written() } else { inode.length };
+        self.names.values().map(|inode| taken(&self.inodes[inode]) as u64).sum()
     }
 
     fn named(&mut self, name: &str) -> Option<&mut Inode> {
@@ -188,6 +199,7 @@ impl SimDisk {
             durable_names: BTreeMap::new(),
             relinks: Unsynced::new(),
             capacity_bytes: 1 << 40,
+            copies_on_write: false,
             sync_time: Duration::from_millis(1),
             syncs_fail: false,
             syncs_lie: false,
@@ -253,6 +265,11 @@ impl SimDisk {
         self.0.lock().capacity_bytes = bytes;
     }
 
+    /// Makes it behave as ZFS does: allocating takes no space, and every write needs some, even over old bytes.
+    pub fn copy_on_write(&self) {
+        self.0.lock().copies_on_write = true;
+    }
+
     /// Makes each sync take from half of `time` to one and a half times it.
     pub fn set_sync_time(&self, time: Duration) {
         self.0.lock().sync_time = time;
@@ -274,7 +291,7 @@ impl SimDisk {
         self.0.lock().syncs
     }
 
-    /// The sum of the files' lengths.
+    /// The space that the files take.
     pub fn used_bytes(&self) -> u64 {
         self.0.lock().used_bytes()
     }
@@ -460,7 +477,20 @@ impl SimFile {
             Edit::Write(offset, bytes) => before.max(offset + bytes.len()),
             Edit::Resize(length) => *length,
         };
-        if after > before && (after - before) as u64 > self.mount.capacity()?.free_bytes {
+        let needed = match (&edit, self.mount.state()?.copies_on_write) {
+            (Edit::Write(_, bytes), true) => bytes.len(),
+            (Edit::Resize(_), true) => 0,
+            (_, false) => after.saturating_sub(before),
+        };
+        let free = if needed > 0 { self.mount.capacity()?.free_bytes as usize } else { 0 };
+        if needed > free {
+            // A write over old bytes gets as far as the space lasts.
+            if let Edit::Write(offset, mut bytes) = edit
+                && after == before
+            {
+                bytes.truncate(free - free % SECTOR);
+                self.with(|inode| inode.edits.changes.push_back(Edit::Write(offset, bytes)))?;
+            }
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.with(|inode| {
@@ -479,8 +509,9 @@ impl File for SimFile {
         self.edit(Edit::Write(offset as usize, bytes.to_vec()))
     }
 
-    fn allocate(&self, length: u64) -> io::Result<()> {
-        self.edit(Edit::Resize(length as usize))
+    fn allocate(&self, length: u64) -> io::Result<bool> {
+        self.edit(Edit::Resize(length as usize))?;
+        Ok(!self.mount.state()?.copies_on_write)
     }
 
     fn prime(&self, blocks: Range<u64>) -> io::Result<()> {

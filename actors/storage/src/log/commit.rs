@@ -172,10 +172,12 @@ impl Log {
             active.marks_length += marks.len() as u64;
         }
         let bytes = group.buffer.finish(self.salt(id), offset, &marks);
+        // A write that finds no space may still destroy the seal. The next group or seal takes its place.
+        active.sealed = false;
         self.files.overwrite(Name::Log(id), &*active.segment.log, offset.into(), bytes).await?;
         active.length += bytes.len() as u32;
         active.groups += 1;
-        (active.begun, active.sealed) = (None, false);
+        active.begun = None;
         Ok((id, offset, active.length))
     }
 
@@ -249,8 +251,9 @@ impl Log {
             let seal = tail.idle_buffer.finish(self.salt(*id), active.length, &[]);
             let written = self.files.overwrite(Name::Log(*id), &**log, active.length.into(), seal).await;
             self.assess(&mut self.queue.lock());
-            written?;
-            active.sealed = true;
+            // A seal only helps to tell damage from a tear, and closing a segment is how a full node gets room.
+            active.sealed = written.is_ok();
+            written.or_else(unless_full)?;
         }
         let mut close = chore == Chore::Close;
         if chore == Chore::Rest {
@@ -280,6 +283,10 @@ impl Log {
         let saved = self.save_indexes().await.and(self.checkpoint().await);
         self.disk().release();
         // With no room for a checkpoint, the next start scans the tail and finds the seal.
-        sealed.and(saved.or_else(|error| if error == StorageError::Full { Ok(()) } else { Err(error) }))
+        sealed.and(saved.or_else(unless_full))
     }
+}
+
+fn unless_full(error: StorageError) -> Result<(), StorageError> {
+    if error == StorageError::Full { Ok(()) } else { Err(error) }
 }

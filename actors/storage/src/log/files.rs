@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use geminga_runtime::Rng;
 use parking_lot::Mutex;
 
 use super::cache::Cache;
@@ -72,6 +73,8 @@ pub(super) struct Files {
     /// The file system's free space when it was last measured.
     disk_free_bytes: AtomicU64,
     bytes_max: u64,
+    /// False once the file system has shown that allocated space is not set aside for its file.
+    reserves: AtomicBool,
     failure: OnceLock<String>,
 }
 
@@ -83,6 +86,7 @@ impl Files {
             used_bytes: lengths.values().sum::<u64>().into(),
             disk_free_bytes: disk.capacity()?.free_bytes.into(),
             bytes_max: bytes_max.unwrap_or(u64::MAX),
+            reserves: true.into(),
             lengths: Mutex::new(lengths),
             open: Mutex::new(Cache::new(OPEN_FILES_MAX)),
             failure: OnceLock::new(),
@@ -108,6 +112,17 @@ impl Files {
 
     pub(super) fn free_bytes(&self) -> u64 {
         self.disk_free_bytes.load(Relaxed).min(self.bytes_max.saturating_sub(self.used_bytes()))
+    }
+
+    /// How much more can be written, given how much is allocated and not written yet.
+    pub(super) fn room(&self, unwritten: u64) -> u64 {
+        let on_disk = self.disk_free_bytes.load(Relaxed) + if self.reserves() { unwritten } else { 0 };
+        on_disk.min(self.bytes_max.saturating_sub(self.used_bytes()).saturating_add(unwritten))
+    }
+
+    /// Whether a write into allocated space needs no more. On ZFS every write does, and on Btrfs any but the first.
+    pub(super) fn reserves(&self) -> bool {
+        self.reserves.load(Relaxed)
     }
 
     /// Asks the file system for its free space, which other programs use too.
@@ -164,16 +179,19 @@ impl Files {
             let fits = self.used_bytes().saturating_add(bytes) <= self.bytes_max;
             match if fits { work() } else { Err(io::ErrorKind::StorageFull.into()) } {
                 Ok(done) => return Ok(done),
-                Err(error) if is_full(&error) => {
-                    self.measure();
-                    if name == Name::Ballast || self.length(Name::Ballast).is_none() {
-                        return Err(StorageError::Full);
-                    }
-                    self.remove(Name::Ballast)?;
-                }
+                Err(error) if is_full(&error) => self.make_room(name)?,
                 Err(error) => return Err(self.refusal(name, &error)),
             }
         }
+    }
+
+    /// Gives up the ballast for a file that found no space, or else fails as `Full`.
+    fn make_room(&self, name: Name) -> Result<(), StorageError> {
+        self.measure();
+        if name == Name::Ballast || self.length(Name::Ballast).is_none() {
+            return Err(StorageError::Full);
+        }
+        self.remove(Name::Ballast)
     }
 
     /// A broken device stops the node. Being short of descriptors or memory fails just this attempt.
@@ -204,6 +222,27 @@ impl Files {
         Ok(file)
     }
 
+    /// Makes a file of `length` bytes that holds nothing yet. It is not synced.
+    pub(super) fn allocate(&self, name: Name, length: u64) -> Result<Arc<dyn File>, StorageError> {
+        self.create(name, length, |file| {
+            self.reserves.fetch_and(file.allocate(length)?, Relaxed);
+            Ok(())
+        })
+    }
+
+    /// Makes the ballast. Where allocating takes no space it is written, with bytes that do not compress.
+    pub(super) fn make_ballast(&self, length: u64) -> Result<(), StorageError> {
+        if self.reserves() {
+            self.allocate(Name::Ballast, length)?;
+        }
+        if !self.reserves() {
+            let rng = Rng::seeded(length);
+            let noise: Vec<_> = (0..length / 8).flat_map(|_| rng.u64().to_le_bytes()).collect();
+            self.create(Name::Ballast, length, |file| file.write(0, &noise))?;
+        }
+        Ok(())
+    }
+
     /// Writes at `offset`, which is the end of what the file holds. It is not synced.
     pub(super) fn extend(
         &self,
@@ -219,10 +258,13 @@ impl Files {
 
     /// See [`File::prime`].
     pub(super) fn prime(&self, name: Name, file: &dyn File, blocks: Range<u64>) -> Result<(), StorageError> {
-        self.grow(name, 0, || file.prime(blocks.clone()))
+        // Where blocks are never written in place, the zeros would only take space.
+        if self.reserves() { self.grow(name, 0, || file.prime(blocks.clone())) } else { Ok(()) }
     }
 
-    /// Writes into space that the file has, and syncs. Any failure stops the node.
+    /// Writes into space that the file has, and syncs. Any failure but a lack of space stops the node.
+    ///
+    /// After `Full`, part of the bytes may have been written, as after a power loss.
     pub(super) async fn overwrite(
         &self,
         name: Name,
@@ -231,8 +273,18 @@ impl Files {
         bytes: &[u8],
     ) -> Result<(), StorageError> {
         self.writable()?;
-        file.write(offset, bytes).map_err(|error| self.fail(format_args!("cannot write {name}"), &error))?;
-        self.sync(name, file).await
+        while let Err(error) = file.write(offset, bytes) {
+            if !is_full(&error) {
+                return Err(self.fail(format_args!("cannot write {name}"), &error));
+            }
+            self.reserves.store(false, Relaxed);
+            self.make_room(name)?;
+        }
+        self.sync(name, file).await?;
+        if !self.reserves() {
+            self.measure();
+        }
+        Ok(())
     }
 
     /// Gives a file new contents in one step, which is durable once the directory is synced.

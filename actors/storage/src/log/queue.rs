@@ -211,10 +211,11 @@ impl Log {
     /// Brings the node's health up to date, and returns how much more it could write.
     pub(super) fn assess(&self, queue: &mut Queue) -> u64 {
         let ballast = self.files.length(Name::Ballast).unwrap_or(0);
-        let unwritten = queue.active_room + queue.spare_room + ballast;
+        let unwritten = queue.active_room + queue.spare_room;
         let queued = queue.writing_bytes + queue.open.buffer.records_bytes() as u64;
-        let room = (self.files.free_bytes() + unwritten).saturating_sub(queued);
-        queue.space.update(&self.sizes, (self.files.used_bytes() + queued).saturating_sub(unwritten), room);
+        let room = (self.files.room(unwritten) + ballast).saturating_sub(queued);
+        let written = (self.files.used_bytes() + queued).saturating_sub(unwritten + ballast);
+        queue.space.update(&self.sizes, written, room);
 
         let failure = self.files.failure();
         let full = if queue.space.is_full() { Health::Full } else { Health::Up };

@@ -35,6 +35,8 @@ pub(crate) struct Reclaim {
     /// The segment being emptied, and the entries still to look at.
     emptying: Option<(SegmentId, VecDeque<Entries>)>,
     checkpoint_not_before: Option<Instant>,
+    /// Whether the ballast is known to hold bytes, and not just to have been allocated.
+    has_written_ballast: bool,
 }
 
 /// Whether copying out a segment's live part frees enough to be worth it.
@@ -76,9 +78,10 @@ impl Log {
             }
         }
         saved?;
-        if !full && self.files.length(Name::Ballast) != Some(self.sizes.ballast) {
-            let bytes = self.sizes.ballast;
-            self.files.create(Name::Ballast, bytes, |file| file.allocate(bytes))?;
+        let may_be_hollow = !self.files.reserves() && !progress.has_written_ballast;
+        if !full && (may_be_hollow || self.files.length(Name::Ballast) != Some(self.sizes.ballast)) {
+            self.files.make_ballast(self.sizes.ballast)?;
+            progress.has_written_ballast = !self.files.reserves();
         }
         let Some(copied) = self.copy_some(progress, full, room).await? else { return Ok(pause) };
         let rate = if full { f64::INFINITY } else { self.config.reclaim_bytes_per_second.max(1) as f64 };

@@ -27,7 +27,7 @@ impl Log {
         self.files.measure();
         let bytes = self.sizes.fit(bytes, needed, self.files.free_bytes());
         let marks = self.files.create(Name::Marks(id), 0, |_| Ok(()))?;
-        let log = self.files.create(Name::Log(id), bytes, |file| file.allocate(bytes))?;
+        let log = self.files.allocate(Name::Log(id), bytes)?;
         self.queue.lock().spare_room = bytes;
         self.files.sync(Name::Log(id), &*log).await?;
         self.files.sync_directory(Name::Log(id)).await?;

@@ -117,6 +117,51 @@ async fn a_full_disk_refuses_data_serves_the_rest_restarts_and_resumes() {
     }
 }
 
+async fn copy_on_write_disk() -> Node {
+    let disk = SimDisk::new(0);
+    disk.copy_on_write();
+    disk.set_capacity(4 << 20);
+    Node::open(disk, Config::default()).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_reserves_nothing_keeps_the_whole_reserve_and_resumes() {
+    let node = copy_on_write_disk().await;
+    let count = fill(&node).await;
+    assert_eq!(node.health(), Health::Full);
+    // The reserve is 1 MiB, of which the ballast is a quarter.
+    assert!((4 << 20) - node.disk.used_bytes() > 700 << 10, "{}", node.disk.used_bytes());
+    node.delete(vec![LedgerId(2), LedgerId(3)]).await.unwrap();
+    until("it has room", async || node.health() == Health::Up).await;
+    node.put(5, 0..1, 10).await.unwrap();
+    node.assert_holds(1, 0..count, 8000).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_into_allocated_space_that_finds_none_is_refused_and_the_node_resumes() {
+    for goes_on_writing in [false, true] {
+        let mut node = copy_on_write_disk().await;
+        node.put(1, 0..10, 1000).await.unwrap();
+        until("the ballast is written", async || node.disk.used_bytes() > 256 << 10).await;
+        // Another program fills the disk twice, each time before the node has looked. The ballast covers the first.
+        node.disk.set_capacity(node.disk.used_bytes());
+        node.put(1, 10..20, 1000).await.unwrap();
+        node.disk.set_capacity(node.disk.used_bytes() + 10_000);
+        assert_eq!(node.put_as(State, 2, 0..20, 1000).await, Err(StorageError::Full));
+        assert_eq!(node.health(), Health::Full);
+
+        node.disk.set_capacity(4 << 20);
+        until("it has room", async || node.health() == Health::Up).await;
+        let end = 20 + u64::from(goes_on_writing);
+        if goes_on_writing {
+            node.put(1, 20..end, 1000).await.unwrap();
+        }
+        node.lose_power().await;
+        node.assert_holds(1, 0..end, 1000).await;
+        assert_eq!((node.ranges(2).await, node.status().await.unwrap().damaged), (vec![], vec![]));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn state_cannot_take_the_room_that_reclaiming_needs() {
     let node = small_disk().await;
