@@ -2,7 +2,7 @@
 //!
 //! | Key under `geo/` | Record |
 //! |---|---|
-//! | `life`, `starts` | the region's own [`geminga_broker::Lineage`] |
+//! | `life`, `starts`, `loads/<start>` | the region's own [`geminga_broker::Lineage`] |
 //! | `links/<region>` | [`LinkRecord`] |
 //! | `gaps/<topic id>/<region>/<partition>` | what that region, which may be this one, has missed |
 //! | `witnessed/<region>` | the latest load that was seen there |

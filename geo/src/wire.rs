@@ -226,3 +226,75 @@ pub(crate) struct Missed {
     #[prost(uint64, tag = "4")]
     pub end: u64,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hex(message: impl Message) -> String {
+        message.encode_to_vec().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    #[test]
+    fn methods_keep_their_order() {
+        let golden = [
+            "Hello",
+            "Hold",
+            "Open",
+            "Ship",
+            "Claim",
+            "Share",
+            "Outline",
+            "Subscriptions",
+            "Missed",
+            "Clock",
+        ];
+        assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
+    }
+
+    #[test]
+    fn messages_keep_their_bytes() {
+        let origin = geminga_protocol::Origin { region: "us".parse().unwrap(), epoch: 1 };
+        let stamp = Some(Stamp { incarnation: 1, start: 2, revision: 3 });
+        let had =
+            Some(Had::from(&Holdings { log: LogId(origin.clone()), marks: [(origin.clone(), 4)].into() }));
+        let greeting = Greeting { loaded: stamp, had: had.clone(), wants_all_claims: true };
+        let target = Target { topic: 1, incarnation: 2, index: 3, epoch: 4 };
+        let (some_target, some_greeting) = (Some(Target::default()), Some(Greeting::default()));
+        let opened = Opened {
+            elsewhere: Some("a".into()),
+            target: some_target.clone(),
+            holdings: Some(Had::default()),
+            forgettable: vec![(&origin).into()],
+            greeting: some_greeting.clone(),
+        };
+        let encoded = [
+            hex(Hello { from: "us".into(), to: "eu".into(), incarnation: 1, witnessed: stamp }),
+            hex(Welcome { incarnation: 1, peers: vec!["a".into()], witnessed: Some(Stamp::default()) }),
+            hex(greeting),
+            hex(target),
+            hex(Open { topic: "t".into(), incarnation: 1, index: 2, greeting: some_greeting }),
+            hex(opened),
+            hex(Ship { target: some_target.clone(), follows: vec![1, 2] }),
+            hex(Claims { target: some_target.clone(), claims: vec![tagged::Claim::default()] }),
+            hex(StatusScope { topic: Some("t".into()) }),
+            hex(Subscriptions { alive: vec![Subscription { name: "s".into(), life: 1 }] }),
+            hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
+        ];
+        let golden = [
+            "0a0275731202657519010000000000000022140901000000000000001102000000000000001803",
+            "0901000000000000001201611a00",
+            "0a140901000000000000001102000000000000001803\
+             12240a0d0a02757311010000000000000012130a110a0d0a02757311010000000000000010041801",
+            "0901000000000000001102000000000000001803210400000000000000",
+            "0a017411010000000000000018022200",
+            "0a016112001a00220d0a0275731101000000000000002a00",
+            "0a0012020102",
+            "0a00120412002200",
+            "0a0174",
+            "0a050a01731001",
+            "0a00120d0a02757311010000000000000018012002",
+        ];
+        assert_eq!(encoded, golden);
+    }
+}

@@ -137,7 +137,11 @@ async fn an_idle_subscription_writes_and_sends_nothing_and_its_partition_unloads
     let written = || ["us", "eu"].map(|region| instance.disk(region).syncs());
     let before = (sent(), written());
     sleep(Duration::from_secs(100)).await;
-    assert_eq!(((sent() - before.0) / 100, written()), (4 * 8, before.1), "only heartbeats cross");
+    assert_eq!(
+        ((sent() - before.0) / 100, written()),
+        (4 * 8 + 7, before.1),
+        "only heartbeats and the time cross"
+    );
     assert_eq!(instance.admin("eu").describe_subscription(TOPIC, "s").await.unwrap().backlog, 0);
     drop(consumers);
     instance.unloaded().await;
@@ -154,6 +158,10 @@ async fn acks_made_during_a_cut_cross_though_their_messages_are_gone_and_the_bro
     instance.send("us", &values).await;
     instance.level("us", "eu").await;
 
+    // Within the quota, the messages would stay until eu could be asked for its subscriptions.
+    let mut no_quota = Policies::default();
+    no_quota.unshipped_bytes = Some(Limit::Max(1));
+    instance.admin("us").update_topic(TOPIC, None, no_quota).await.unwrap();
     instance.cut("us", "eu");
     instance.ack("us", 30, |_| true).await;
     let is_empty = async || instance.admin("us").describe_partition(TOPIC, 0).await.unwrap().bytes == 0;

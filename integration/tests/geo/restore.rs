@@ -242,6 +242,8 @@ async fn a_second_copy_of_a_running_region_is_refused_however_often_it_is_starte
     instance.send("us", &values[..5]).await;
     instance.unloaded().await;
     instance.copy(&instance.back_up("us"), "copy");
+    // Otherwise its storage node would find its twin first.
+    instance.cut("us", "copy");
     for _ in 0..3 {
         let refusal = instance.try_boot("copy-0").await.unwrap_err().to_string();
         assert!(refusal.contains("region us is already running at us-0"), "{refusal}");
@@ -267,6 +269,8 @@ async fn two_copies_that_start_without_the_global_store_lose_nothing_and_one_sto
     instance.send("us", &old).await;
     instance.unloaded().await;
     instance.copy(&instance.back_up("us"), "copy");
+    // Otherwise its storage node would find its twin first.
+    instance.cut("us", "copy");
     instance.reach_global(Reach::CutOff);
     instance.boot("copy-0").await;
     for (site, values) in [("us", &first), ("copy", &second)] {

@@ -43,6 +43,8 @@ async fn a_queue_keeps_its_messages_for_a_subscription_that_it_has_not_heard_of_
 #[tokio::test(start_paused = true)]
 async fn a_queue_that_nobody_subscribes_to_keeps_nothing_even_while_its_links_are_paused() {
     let instance = queue(&["us", "eu"]).await;
+    instance.send("eu", &numbered("first", 1)).await;
+    instance.level("eu", "us").await;
     instance.admin("eu").pause_link("us").await.unwrap();
     instance.send("us", &numbered("m", 10)).await;
     instance.level("us", "eu").await;

@@ -6,11 +6,13 @@
 //!
 //! A restore brings the old incarnation back, so a region cannot see one from inside. Other regions can. Each
 //! broker notes a random **start** in the store before it loads anything, and each load has a [`LoadStamp`] that
-//! other regions remember. Say us starts as `a`, is backed up at revision 40, and loads a partition at revision
-//! 55, so eu remembers (`a`, 55). Restored, us starts as `b` at revision 41. By its own store `a` ended at 41, so
-//! the load that eu saw is no part of its past.
+//! other regions remember. Each load also rewrites one key of its start. Say us starts as `a`, loads a partition at
+//! revision 30, is backed up, and loads another at revision 55, so eu remembers (`a`, 55). Restored, us starts as `b`.
+//! By its own store the last load of `a` was at 30, so the one that eu saw is no part of its past.
 
-use geminga_metadata::{Condition, Contents, Metadata, Outcome, Record, Revision, Versioned, View};
+use std::collections::BTreeMap;
+
+use geminga_metadata::{Condition, Contents, Metadata, Outcome, Record, Revision, Txn, Versioned, View};
 use geminga_protocol::{Error, Result};
 use geminga_runtime::{Rng, watch};
 use parking_lot::Mutex;
@@ -19,6 +21,7 @@ use tokio::sync::OnceCell;
 
 const INCARNATION: &str = "geo/life";
 const STARTS: &str = "geo/starts";
+const LAST_LOADS: &str = "geo/loads/";
 /// How many starts are remembered. A region that is away for longer than that cannot show a restore from before them.
 const STARTS_MAX: usize = 256;
 const ATTEMPTS_MAX: usize = 64;
@@ -46,6 +49,14 @@ impl Record for Starts {
     const KIND: &'static str = "region starts";
 }
 
+/// Its revision is that of the last load under one start.
+#[derive(Serialize, Deserialize)]
+struct LastLoad {}
+
+impl Record for LastLoad {
+    const KIND: &'static str = "last load";
+}
+
 /// When a partition was loaded, in the history of its region's store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoadStamp {
@@ -62,7 +73,14 @@ pub(crate) struct Present {
     pub incarnation: u64,
     pub first_incarnation: u64,
     pub start: u64,
-    pub conditions: [Condition; 2],
+    conditions: [Condition; 2],
+}
+
+impl Present {
+    /// Makes the transaction that claims a partition count as a load under this start.
+    pub fn note_load(&self, txn: Txn) -> Txn {
+        self.conditions.iter().cloned().fold(txn, Txn::when).put(&last_load_key(self.start), &LastLoad {})
+    }
 }
 
 /// One broker's view of its region's incarnation and starts.
@@ -72,7 +90,10 @@ pub struct Lineage {
     incarnation: View<Incarnation>,
     /// As last read or written.
     starts: Mutex<Option<Versioned<Starts>>>,
+    /// This broker's first start.
     started: OnceCell<u64>,
+    /// The last loads that were looked up, by their starts.
+    last_loads: Mutex<BTreeMap<u64, Revision>>,
 }
 
 /// Tells when the incarnation may have changed.
@@ -91,7 +112,14 @@ impl Lineage {
     /// Reads nothing yet, so it works while the store is down.
     pub fn new(metadata: Metadata, rng: Rng) -> Self {
         let incarnation = View::new(metadata.clone(), INCARNATION);
-        Self { metadata, rng, incarnation, starts: Mutex::default(), started: OnceCell::new() }
+        Self {
+            metadata,
+            rng,
+            incarnation,
+            starts: Mutex::default(),
+            started: OnceCell::new(),
+            last_loads: Mutex::default(),
+        }
     }
 
     /// Follows the incarnation for as long as it is polled.
@@ -152,7 +180,11 @@ impl Lineage {
                 Some(stored) => followed_by(stored, latest),
                 None => Starts { latest, earlier: Vec::new(), is_cut: false, first_incarnation },
             };
-            let txn = self.metadata.txn().when_at(STARTS, stored.map(|stored| stored.revision));
+            let mut txn = self.metadata.txn().when_at(STARTS, stored.as_ref().map(|stored| stored.revision));
+            let oldest = stored.as_ref().and_then(|stored| in_order(stored).next());
+            if let Some((dropped, _)) = oldest.filter(|oldest| !starts.earlier.contains(oldest)) {
+                txn = txn.delete(&last_load_key(dropped));
+            }
             if let Outcome::Committed(revision) = txn.put(STARTS, &starts).commit().await? {
                 *self.starts.lock() = Some(Versioned { value: starts, revision });
                 return Ok(latest);
@@ -172,12 +204,29 @@ impl Lineage {
         if self.incarnation().await? != seen.incarnation {
             return Ok(());
         }
-        // What was last read is enough to tell that a load is past, so links come up while the store is down.
-        let is_past = |starts: Option<&Versioned<Starts>>| starts.is_some_and(|it| is_in_the_past(it, seen));
-        if is_past(self.starts.lock().as_ref()) || is_past(self.read_starts().await?.as_ref()) {
+        if self.has_had(seen).await? {
             return Ok(());
         }
         self.renew(seen.incarnation, &format!("{witness} has seen it in a later state")).await
+    }
+
+    /// Whether a load is part of this store's past. What is known already is tried first, so that links come up
+    /// while the store is down.
+    async fn has_had(&self, load: LoadStamp) -> Result<bool> {
+        let is_since_own_start = |starts: &Versioned<Starts>| {
+            let mut since = in_order(starts).skip_while(|(start, _)| Some(start) != self.started.get());
+            since.any(|(start, _)| start == load.start)
+        };
+        if self.starts.lock().as_ref().is_some_and(is_since_own_start)
+            || self.last_loads.lock().get(&load.start).is_some_and(|last| *last >= load.revision)
+        {
+            return Ok(true);
+        }
+        if let Some(last) = self.metadata.get::<LastLoad>(&last_load_key(load.start)).await? {
+            self.last_loads.lock().insert(load.start, last.revision);
+            return Ok(last.revision >= load.revision);
+        }
+        Ok(self.read_starts().await?.is_some_and(|starts| is_forgotten(&starts, load)))
     }
 
     /// Gives the region a new incarnation, unless it has had one since `lost`.
@@ -232,21 +281,23 @@ fn followed_by(stored: &Versioned<Starts>, latest: u64) -> Starts {
     Starts { latest, earlier, is_cut: stored.value.is_cut || excess > 0, ..stored.value }
 }
 
-/// Whether a load can have happened in the store that has these starts.
-fn is_in_the_past(starts: &Versioned<Starts>, load: LoadStamp) -> bool {
-    let mut since = in_order(starts).skip_while(|(start, _)| *start != load.start);
-    if since.next().is_some() {
-        return since.next().is_none_or(|(_, next_began)| load.revision < next_began);
-    }
+fn last_load_key(start: u64) -> String {
+    format!("{LAST_LOADS}{start:016x}")
+}
+
+/// Whether a load is from before the oldest start that is remembered, so that nothing can be said of it.
+fn is_forgotten(starts: &Versioned<Starts>, load: LoadStamp) -> bool {
     starts.value.is_cut && in_order(starts).next().is_some_and(|(_, oldest)| load.revision < oldest)
 }
 
 #[cfg(test)]
 mod tests {
+    use geminga_metadata::MemoryStore;
+
     use super::*;
 
-    fn load(start: u64, revision: u64) -> LoadStamp {
-        LoadStamp { incarnation: 1, start, revision: Revision(revision) }
+    fn broker(store: &MemoryStore, seed: u64) -> Lineage {
+        Lineage::new(Metadata::new(store.client(seed)), Rng::seeded(seed))
     }
 
     /// Start `n` was at revision `10 * n`.
@@ -258,21 +309,51 @@ mod tests {
         })
     }
 
-    #[test]
-    fn a_load_is_in_the_past_only_between_its_start_and_the_next() {
-        let starts = starts(3);
-        assert!(is_in_the_past(&starts, load(1, 19)));
-        assert!(is_in_the_past(&starts, load(3, 1000)));
-        assert!(!is_in_the_past(&starts, load(1, 21)));
-        assert!(!is_in_the_past(&starts, load(7, 5)));
+    /// Does what a partition's load does, and returns its stamp.
+    async fn load(lineage: &Lineage) -> LoadStamp {
+        lineage.refresh().await.unwrap();
+        let present = lineage.present().await.unwrap();
+        let revision = present.note_load(lineage.metadata.txn()).commit().await.unwrap().committed().unwrap();
+        LoadStamp { incarnation: present.incarnation, start: present.start, revision }
     }
 
-    #[test]
-    fn a_load_from_before_the_oldest_start_that_is_remembered_is_no_sign_of_a_restore() {
-        let starts = starts(STARTS_MAX as u64 + 5);
-        assert_eq!(in_order(&starts).count(), STARTS_MAX);
-        assert!(is_in_the_past(&starts, load(2, 25)));
-        assert!(!is_in_the_past(&starts, load(9999, 500)));
+    /// Whether a broker that starts on this store takes a new incarnation when it is told of a load.
+    async fn is_renewed(store: &MemoryStore, seen: LoadStamp) -> bool {
+        let lineage = broker(store, 99);
+        lineage.confront(seen, "eu").await.unwrap();
+        lineage.incarnation().await.unwrap() != seen.incarnation
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_load_after_the_backup_shows_a_restore_however_much_is_written_before_the_next_start() {
+        let store = MemoryStore::new();
+        let lineage = broker(&store, 1);
+        let before = load(&lineage).await;
+        let backup = store.snapshot();
+        let after = load(&lineage).await;
+        assert!(!is_renewed(&store, after).await);
+
+        store.restore(&backup);
+        for _ in 0..5 {
+            lineage.metadata.txn().put("other", &LastLoad {}).commit().await.unwrap().committed().unwrap();
+        }
+        assert!(!is_renewed(&store, before).await);
+        assert!(is_renewed(&store, after).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_load_from_before_the_oldest_start_that_is_remembered_is_no_sign_of_a_restore() {
+        let store = MemoryStore::new();
+        let lineage = broker(&store, 1);
+        let old = load(&lineage).await;
+        for _ in 0..STARTS_MAX + 5 {
+            lineage.note_start().await.unwrap();
+            load(&lineage).await;
+        }
+        let keys = lineage.metadata.list_all::<LastLoad>(LAST_LOADS).await.unwrap();
+        assert_eq!(keys.len(), STARTS_MAX);
+        assert!(!is_renewed(&store, old).await);
+        assert!(is_renewed(&store, LoadStamp { start: 7, ..load(&lineage).await }).await);
     }
 
     #[test]

@@ -79,7 +79,7 @@ impl Store {
                 txn = txn.delete(&key.backlog_key());
             }
             let present = shared.lineage.present().await?;
-            txn = present.conditions.into_iter().fold(txn, Txn::when);
+            txn = present.note_load(txn);
             // The offsets of a topic that stores nothing mean nothing at the next load, and those of a region that has
             // lost something may have been given out before.
             let continued = before.as_ref().filter(|before| {

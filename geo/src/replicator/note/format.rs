@@ -118,7 +118,11 @@ mod tests {
     fn version_2_keeps_its_bytes() {
         let note = Note { regions: ["us".parse().unwrap()].into(), topic: Some(TopicId(3)), ..note() };
         let stored = encode(&note);
-        assert_eq!(stored.escape_ascii().to_string(), "GOLDEN");
+        let golden = b"\x02\x09\x07\0\0\0\0\0\0\0\x12\x0d\x0a\x02eu\x11\x02\0\0\0\0\0\0\0\x1a\x02us\
+                       \x22\x13\x0a\x11\x0a\x0d\x0a\x02us\x11\x01\0\0\0\0\0\0\0\x10\x09\
+                       \x2a\x13\x0a\x11\x0a\x0d\x0a\x02us\x11\x01\0\0\0\0\0\0\0\x10\x08\
+                       \x30\x01\x39\x03\0\0\0\0\0\0\0";
+        assert_eq!(stored, golden);
         assert_eq!(decode(&stored).unwrap(), note);
     }
 
