@@ -41,7 +41,7 @@ impl Relation {
             is_one_thing && longer.ancestry.edits.iter().any(|edit| edit.digest == digest)
         };
         let (here, there) = (&ours.ancestry, &theirs.ancestry);
-        if here.is_empty() && had(theirs, ours) {
+        if ours.is_stand_in || (here.is_empty() && had(theirs, ours)) {
             return Self::Older;
         }
         if there.is_empty() && had(ours, theirs) {

@@ -41,6 +41,9 @@ pub struct Definition {
     pub schemas: History,
     /// Whether the global store has accepted it. Otherwise only this region knows it.
     pub shared: bool,
+    /// Whether a recovery made it up, for one that the instance has. The instance's then replaces it, with no merge.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stand_in: bool,
     /// How its settings came to be.
     #[serde(skip_serializing_if = "Ancestry::is_empty")]
     pub ancestry: Ancestry,
@@ -63,12 +66,14 @@ impl Definition {
     /// Notes that an operator has made this out of `old`. `edit` is a random number.
     pub fn follow(&mut self, old: &Self, edit: u64) {
         let settings = self.settings();
+        self.is_stand_in = false;
         self.ancestry = old.ancestry.clone();
         self.ancestry.push(edit, settings.digest(), settings.differences(&old.settings()), false);
     }
 
     /// Notes that a merge has decided the settings that are named. `edit` is a random number.
     pub fn note_merge(&mut self, decided: BTreeSet<String>, edit: u64) {
+        self.is_stand_in = false;
         self.ancestry.push(edit, self.settings().digest(), decided, true);
     }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod caching;
 mod formats;
 mod quorum;
+mod rebuild;
 mod schemas;
 mod subscriptions;
 mod trash;

@@ -114,11 +114,7 @@ impl Bin<'_> {
                 seen: None,
                 size: None,
             };
-            for (level, incarnation) in scope.lineage().iter().zip(&mut entry.parents) {
-                let parent = config.get(level).await?.map(|parent| parent.value).unwrap_or_default();
-                *incarnation = parent.ancestry.incarnation;
-                entry.inherited.apply(&PolicyChange::from(parent.policies))?;
-            }
+            self.inherit(&mut entry).await?;
             txn = txn.put(&Self::key(&entry), &entry).put(TRASH_VERSION, &());
         }
         if txn.commit().await? == Outcome::Conflict {
@@ -134,6 +130,23 @@ impl Bin<'_> {
             _ => tracing::info!("{scope} ({id}) is deleted, and is in the trash"),
         }
         Ok(true)
+    }
+
+    /// Notes in an entry which tenant and namespace it is in, and the policies that it has from them.
+    pub(crate) async fn inherit(&self, entry: &mut Trashed) -> Result<()> {
+        let levels = Scope::Namespace(entry.topic.namespace()).lineage();
+        for (level, incarnation) in levels.iter().zip(&mut entry.parents) {
+            let parent = self.0.get(level).await?.map(|parent| parent.value).unwrap_or_default();
+            *incarnation = parent.ancestry.incarnation;
+            entry.inherited.apply(&PolicyChange::from(parent.policies))?;
+        }
+        Ok(())
+    }
+
+    /// A transaction that adds an entry, in place of an `old` one of the same data.
+    pub(crate) fn replace(&self, old: Option<&Versioned<Trashed>>, new: &Trashed) -> Txn {
+        let txn = old.into_iter().fold(self.0.metadata.txn(), |txn, old| self.take_out(txn, old));
+        txn.put(&Self::key(new), new).put(TRASH_VERSION, &())
     }
 
     /// A transaction that makes an entry the live topic `name`, with its data, if there is none of that name.

@@ -5,7 +5,7 @@
 //! | `identity/record` | [`Identity`] |
 //! | `identity/stamps/<id>` | nothing. It exists while the store is open, and every lasting write rewrites it |
 //! | `recovery/running/<random>` | nothing. Every write of one recovery requires it |
-//! | `recovery/members/<node>` | the [`Lineage`] that a node had when it joined the recovery |
+//! | `recovery/members/<node>` | [`Member`]: a storage node has joined the recovery, and takes no writes |
 
 use std::fmt;
 
@@ -43,8 +43,14 @@ pub struct Lineage {
     pub recoveries: u32,
 }
 
-impl Record for Lineage {
-    const KIND: &'static str = "store lineage";
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Member {
+    /// The store that the node remembered.
+    pub lineage: Option<Lineage>,
+}
+
+impl Record for Member {
+    const KIND: &'static str = "recovery member";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +66,8 @@ pub(super) enum State {
     /// A node has seen a later state of it. The text is that node's evidence.
     Older(String),
     Recovering,
+    /// It is being recovered, and takes in the nodes of any other store too.
+    Adopting,
 }
 
 impl Record for Identity {
@@ -78,6 +86,7 @@ mod tests {
             (State::Open, r#""open""#),
             (State::Older("why".into()), r#"{"older":"why"}"#),
             (State::Recovering, r#""recovering""#),
+            (State::Adopting, r#""adopting""#),
         ];
         for (state, text) in states {
             let golden = format!(r#"1 {{"lineage":{{"id":7,"former":[5],"recoveries":1}},"state":{text}}}"#);

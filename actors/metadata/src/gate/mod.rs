@@ -87,6 +87,11 @@ impl Gate {
         self.0.belief.lock().remembered.clone()
     }
 
+    /// How many recoveries the store has been through, as far as the node knows.
+    pub fn recoveries(&self) -> u32 {
+        self.0.belief.lock().remembered.as_ref().map_or(0, |known| known.lineage.recoveries)
+    }
+
     /// Takes what a disk remembers, in place of anything that was learned from the store so far.
     pub fn remember(&self, remembered: Option<Remembered>) {
         self.revise(|belief| {

@@ -1,7 +1,9 @@
 //! Closing a store to every node while it is rebuilt, and opening it again under a new id.
 
+use std::collections::BTreeSet;
+
 use super::Gate;
-use super::format::{IDENTITY, Identity, Lineage, MEMBERS, RUNNING, State, stamp_key};
+use super::format::{IDENTITY, Identity, Lineage, MEMBERS, Member, RUNNING, State, stamp_key};
 use crate::{Error, Metadata, Result, Txn};
 
 /// A node that has missed more recoveries than this takes the store for a foreign one.
@@ -17,7 +19,9 @@ pub struct StoreRecovery {
 
 impl StoreRecovery {
     /// Closes the store, whatever state it is in. A recovery that is running can then write no more.
-    pub async fn begin(gate: &Gate) -> Result<Self> {
+    ///
+    /// Storage nodes that belong to another store stay out of it, unless this one is empty or `adopts` is set.
+    pub async fn begin(gate: &Gate, adopts: bool) -> Result<Self> {
         let unguarded = gate.unguarded();
         let running_key = format!("{RUNNING}{:016x}", gate.0.rng.u64());
         let stored = gate.read().await?.identity;
@@ -25,8 +29,10 @@ impl StoreRecovery {
         for (other, _) in unguarded.list_all::<()>(RUNNING).await? {
             txn = txn.delete(&format!("{RUNNING}{other}"));
         }
+        let adopts = adopts || stored.as_ref().is_none_or(|stored| stored.value.state == State::Adopting);
+        let state = if adopts { State::Adopting } else { State::Recovering };
         let lineage = stored.map_or_else(|| gate.new_lineage(), |stored| stored.value.lineage);
-        let identity = Identity { lineage: lineage.clone(), state: State::Recovering };
+        let identity = Identity { lineage: lineage.clone(), state };
         let txn = txn.put(IDENTITY, &identity).put(&running_key, &()).delete(&stamp_key(lineage.id));
         txn.commit().await?.committed().ok_or_else(superseded)?;
         let metadata = unguarded.requiring(unguarded.condition(&running_key, crate::Expect::Exists));
@@ -38,11 +44,18 @@ impl StoreRecovery {
     pub async fn join(gate: &Gate, node: &str, also: Txn) -> Result<()> {
         let running =
             gate.unguarded().list_keys(RUNNING, None, 1).await?.items.pop().ok_or_else(superseded)?;
-        let mut txn = also.when_exists(&format!("{RUNNING}{}", running.0));
-        if let Some(known) = gate.remembered() {
-            txn = txn.put(&format!("{MEMBERS}{node}"), &known.lineage);
-        }
+        let member = Member { lineage: gate.remembered().map(|known| known.lineage) };
+        let txn = also.when_exists(&format!("{RUNNING}{}", running.0));
+        let txn = txn.put(&format!("{MEMBERS}{node}"), &member);
         txn.commit().await?.committed().map(drop).ok_or_else(superseded)
+    }
+
+    /// The nodes that have joined the recovery that is running.
+    pub async fn members(gate: &Gate) -> Result<BTreeSet<String>> {
+        let running = gate.unguarded().list_keys(RUNNING, None, 1).await?.items.pop();
+        let began = running.ok_or_else(superseded)?.1.revision;
+        let members = gate.unguarded().list_all::<Member>(MEMBERS).await?;
+        Ok(members.into_iter().filter(|(_, member)| member.revision > began).map(|(node, _)| node).collect())
     }
 
     /// The store, for as long as this is its recovery: after that, every transaction conflicts.
@@ -50,12 +63,17 @@ impl StoreRecovery {
         &self.metadata
     }
 
+    /// How many recoveries the store itself knew of before this one.
+    pub fn recoveries(&self) -> u32 {
+        self.lineage.recoveries
+    }
+
     /// Opens the store under a new id, together with `also`.
     pub async fn finish(self, also: Txn) -> Result<Lineage> {
-        let members = self.metadata.list_all::<Lineage>(MEMBERS).await?;
+        let members = self.metadata.list_all::<Member>(MEMBERS).await?;
         let mut replaced = vec![self.lineage];
         replaced.extend(self.gate.remembered().map(|known| known.lineage));
-        replaced.extend(members.iter().map(|(_, stored)| stored.value.clone()));
+        replaced.extend(members.iter().filter_map(|(_, stored)| stored.value.lineage.clone()));
 
         let mut lineage = self.gate.new_lineage();
         lineage.recoveries = replaced.iter().map(|old| old.recoveries).max().unwrap_or(0).saturating_add(1);

@@ -75,8 +75,9 @@ pub(super) fn judge(
         known.id == lineage.id || known.former.contains(&lineage.id) || lineage.former.contains(&known.id)
     };
     match (state, remembered) {
-        (State::Recovering, _) => Verdict::Refuse(Refusal::Recovering),
+        (State::Adopting, _) => Verdict::Refuse(Refusal::Recovering),
         (_, Some(known)) if !is_related(&known.lineage) => Verdict::Refuse(Refusal::Foreign),
+        (State::Recovering, _) => Verdict::Refuse(Refusal::Recovering),
         (State::Older(evidence), _) => Verdict::Refuse(Refusal::Older(evidence.clone())),
         (State::Open, _) if stamp.is_none() => Verdict::NewlyOlder("it has lost its stamp".into()),
         (State::Open, None) => Verdict::Accept,

@@ -71,8 +71,8 @@ async fn an_older_store_is_refused_by_every_node_until_it_is_recovered_though_it
     let newcomer = Metadata::new(store.clone()).scoped("us").guarded(Rng::seeded(3));
     assert_older(&newcomer).await;
 
-    let abandoned = StoreRecovery::begin(newcomer.gate().unwrap()).await.unwrap();
-    let recovery = StoreRecovery::begin(newcomer.gate().unwrap()).await.unwrap();
+    let abandoned = StoreRecovery::begin(newcomer.gate().unwrap(), false).await.unwrap();
+    let recovery = StoreRecovery::begin(newcomer.gate().unwrap(), false).await.unwrap();
     assert_eq!(abandoned.metadata().txn().put("a", &Number(9)).commit().await.unwrap().committed(), None);
     let also = recovery.metadata().txn();
     assert_eq!(recovery.finish(also).await.unwrap().recoveries, 1);
@@ -98,4 +98,15 @@ async fn a_node_with_no_disk_gives_no_store_an_id_and_so_accepts_the_real_one_wh
     store.restore(&real);
     assert_eq!(try_put(&broker).await, Ok(()));
     assert_eq!(read(&broker, "a").await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_of_another_store_is_drawn_into_a_recovery_only_if_that_is_asked_for() {
+    let (store, other) = (MemoryStore::new(), MemoryStore::new());
+    let (own, stranger) = (node(&store, 1).await, node(&other, 2).await);
+    for (adopts, refusal) in [(false, Refusal::Foreign), (true, Refusal::Recovering)] {
+        StoreRecovery::begin(own.gate().unwrap(), adopts).await.unwrap();
+        other.restore(&store.snapshot());
+        assert_eq!(stranger.gate().unwrap().check().await, Ok(Some(refusal)));
+    }
 }
