@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng as _, SeedableRng};
 
-use crate::Problems;
 use crate::clock::{Clock, WallClock};
 use crate::trace::Tracer;
+use crate::{Levels, Problems};
 
 /// The world outside a node, apart from its disk and its metadata store.
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub struct Env {
     pub tracer: Tracer,
     /// Where it says what is wrong with it.
     pub problems: Problems,
+    /// Which formats it reads, and which it may write.
+    pub levels: Levels,
 }
 
 impl Env {
@@ -38,6 +40,7 @@ impl Env {
             network: Arc::new(Tcp),
             tracer: Tracer::default(),
             problems: Problems::default(),
+            levels: Levels::default(),
         }
     }
 
@@ -49,6 +52,7 @@ impl Env {
             network,
             tracer: Tracer::default(),
             problems: Problems::default(),
+            levels: Levels::default(),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod clock;
 mod env;
 mod frame;
 mod latency;
+mod levels;
 mod problems;
 pub mod server;
 #[cfg(test)]
@@ -23,5 +24,6 @@ pub use clock::{Clock, Time, WallClock};
 pub use env::{Env, Rng};
 pub use frame::read_frame;
 pub use latency::{Latencies, Latency};
+pub use levels::{Level, Levels};
 pub use problems::{Problem, ProblemChanges, ProblemKind, Problems, Severity};
 pub use tree::ActorTree;

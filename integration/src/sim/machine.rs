@@ -154,6 +154,7 @@ impl Machine {
                 network,
                 tracer: Default::default(),
                 problems: Default::default(),
+                levels: Default::default(),
             },
             metadata: store.through(&self.metadata),
             disk: Some(Disk::Mounted(self.disk.mount())),

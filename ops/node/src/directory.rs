@@ -9,7 +9,9 @@ use crate::NodeError;
 /// Holds the version on its first line, and on its second the command that made the directory.
 const LABEL: &str = "LABEL";
 const VERSION_PREFIX: &str = "geminga data directory, version ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+/// That of Geminga 0.1.0. Such a label is replaced before anything else is written, which keeps that release out.
+const FIRST_VERSION: &str = "1";
 
 /// A data directory, locked until this is dropped or the process ends.
 #[derive(Debug)]
@@ -32,7 +34,11 @@ impl DataDir {
             TryLockError::Error(error) => unusable(error),
         })?;
         match fs::read(path.join(LABEL)) {
-            Ok(label) => check(&String::from_utf8_lossy(&label), command).map_err(refuse)?,
+            Ok(label) => {
+                if check(&String::from_utf8_lossy(&label), command).map_err(refuse)? == FIRST_VERSION {
+                    write_label(path, command).map_err(unusable)?;
+                }
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 write_label(path, command).map_err(unusable)?
             }
@@ -47,14 +53,15 @@ impl DataDir {
     }
 }
 
-fn check(label: &str, command: &str) -> Result<(), String> {
+/// Returns the label's version.
+fn check<'a>(label: &'a str, command: &str) -> Result<&'a str, String> {
     let mut lines = label.lines();
     match (lines.next().and_then(|line| line.strip_prefix(VERSION_PREFIX)), lines.next()) {
-        (Some(VERSION), Some(made_by)) if made_by == command => Ok(()),
-        (Some(VERSION), Some(made_by)) => Err(format!(
+        (Some(version @ (VERSION | FIRST_VERSION)), Some(made_by)) if made_by == command => Ok(version),
+        (Some(VERSION | FIRST_VERSION), Some(made_by)) => Err(format!(
             "was made by `{made_by:.200}`, not `{command}`: run that, or pass another --data-dir"
         )),
-        (Some(VERSION) | None, _) => {
+        (Some(VERSION | FIRST_VERSION) | None, _) => {
             Err(format!("has a file {LABEL} that is not Geminga's: pass another --data-dir"))
         }
         (Some(version), _) => Err(format!(
@@ -63,7 +70,7 @@ fn check(label: &str, command: &str) -> Result<(), String> {
     }
 }
 
-/// A crash leaves either no label or a whole one, and the directory itself survives a power cut.
+/// A crash leaves either what was there or a whole label, and the directory itself survives a power cut.
 fn write_label(path: &Path, command: &str) -> io::Result<()> {
     let draft = path.join(LABEL).with_extension("new");
     let mut file = File::create(&draft)?;
