@@ -125,3 +125,16 @@ pub(crate) async fn list(geo: &Shared, catalog: &Catalog, topic: Option<TopicId>
     }
     Ok(found)
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_text() {
+        let gap = r#"{"topic":"a/b/c","region":"eu","first":"f","last":"l","messages":1,"recorded":2}"#;
+        pinned::<Missed>(&format!(r#"1 {{"latest":[{gap}],"earlier":3}}"#));
+    }
+}

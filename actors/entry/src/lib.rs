@@ -2,6 +2,7 @@
 
 mod body;
 mod envelope;
+mod format;
 pub mod kafka;
 mod offload;
 pub mod pulsar;
@@ -14,7 +15,8 @@ use geminga_protocol::Result;
 use geminga_storage::EntryData;
 
 pub use body::MessageKey;
-pub use envelope::{Envelope, Format, Numbering, UnknownTags};
+pub use envelope::{Envelope, Format, Numbering};
+pub use format::UnknownTags;
 
 /// What an entry costs in memory apart from its body.
 const OVERHEAD_BYTES: usize = 384;
@@ -31,12 +33,12 @@ pub struct Entry {
 impl Entry {
     /// The form that ledgers store and links ship. The body is shared, not copied.
     pub fn encode(&self) -> EntryData {
-        EntryData { head: self.envelope.encode(), body: self.body.clone() }
+        EntryData { head: format::encode(&self.envelope), body: self.body.clone() }
     }
 
     /// Reads what [`Entry::encode`] wrote.
     pub fn decode(data: EntryData) -> Result<Self> {
-        Ok(Self { envelope: Envelope::decode(&data.head)?, body: data.body })
+        Ok(Self { envelope: format::decode(&data.head)?, body: data.body })
     }
 
     /// What the entry counts for against a memory budget.

@@ -53,7 +53,7 @@ fn every_field_survives_encoding() {
 fn unknown_tags_survive_being_stored_again_cut_and_compacted() {
     const TAGS: &[u8] = &[99, 2, 7, 7, 31, 0, 0x80, 1, 1, 9];
     let known = entry(&[("a", Some("1")), ("b", Some("2"))]);
-    let head = Bytes::from([&known.envelope.encode()[..], TAGS].concat());
+    let head = Bytes::from([&known.encode().head[..], TAGS].concat());
     let newer = Entry::decode(EntryData { head: head.clone(), body: known.body }).unwrap();
     assert_eq!(Envelope { unknown_tags: UnknownTags::default(), ..newer.envelope.clone() }, known.envelope);
     assert_eq!(newer.encode().head, head);
@@ -65,17 +65,17 @@ fn unknown_tags_survive_being_stored_again_cut_and_compacted() {
 
 #[test]
 fn an_unknown_tag_that_must_be_understood_is_refused_by_name() {
-    let head = [&entry(&[("a", Some("1"))]).envelope.encode()[..], &[99, 1, 63, 63, 1, 7]].concat();
-    let error = Envelope::decode(&head).unwrap_err();
+    let head = [&entry(&[("a", Some("1"))]).encode().head[..], &[99, 1, 63, 63, 1, 7]].concat();
+    let error = format::decode(&head).unwrap_err();
     assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
     assert!(error.to_string().contains("envelope tag 63"), "{error}");
 }
 
 #[test]
 fn an_unknown_version_is_refused_by_name() {
-    let mut head = entry(&[("a", Some("1"))]).envelope.encode().to_vec();
+    let mut head = entry(&[("a", Some("1"))]).encode().head.to_vec();
     head[0] = 9;
-    let error = Envelope::decode(&head).unwrap_err();
+    let error = format::decode(&head).unwrap_err();
     assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
     assert!(error.to_string().contains("envelope version 9"), "{error}");
 }
@@ -112,14 +112,63 @@ proptest! {
 
     #[test]
     fn a_damaged_envelope_is_refused_or_still_coherent(edits in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
-        let mut head = entry(&[("a", Some("1"))]).envelope.encode().to_vec();
+        let mut head = entry(&[("a", Some("1"))]).encode().head.to_vec();
         for (at, byte) in edits {
             let at = at % head.len();
             head[at] = byte;
         }
-        if let Ok(envelope) = Envelope::decode(&head) {
+        if let Ok(envelope) = format::decode(&head) {
             prop_assert!(envelope.end() > envelope.offset);
-            prop_assert_eq!(Envelope::decode(&envelope.encode()).unwrap(), envelope);
+            prop_assert_eq!(format::decode(&format::encode(&envelope)).unwrap(), envelope);
         }
+    }
+}
+
+#[test]
+fn an_envelope_keeps_its_bytes() {
+    let mut entry = entry(&[("a", Some("1")), ("b", Some("2")), ("c", None)]);
+    let envelope = &mut entry.envelope;
+    envelope.append_time = Timestamp(11);
+    envelope.min_time = Timestamp(16);
+    envelope.max_time = Timestamp(20);
+    envelope.time_mark = Timestamp(25);
+    envelope.producer_epoch = 12;
+    envelope.origin.epoch = 13;
+    envelope.origin_sequence = 14;
+    envelope.deduplicated = false;
+    envelope.numbering = Some(Numbering { producer: 21, epoch: 22, sequence: 23 });
+    envelope.key_slot = Some(24);
+    envelope.deliver_at = Some(Timestamp(26));
+    envelope.chunk = Some(Chunk { message: 27, index: 28, count: 29, total_bytes: 30 });
+    envelope.regions = Some(vec!["eu".parse().unwrap()]);
+    envelope.restricted_before = vec![("ap".parse().unwrap(), 34)];
+    envelope.returned = true;
+    envelope.kept = Some(vec![0..1, 2..3]);
+    envelope.schema = Some(31);
+    envelope.trace = Some(geminga_protocol::trace::TraceContext::new([32; 16], [33; 8], true));
+    for (format, number) in [(Format::Native, 0), (Format::Pulsar, 1), (Format::Kafka, 2)] {
+        entry.envelope.format = format;
+        let golden: &[&[u8]] = &[
+            &[1, number, 0xe8, 0x07, 3, 11, 20, 5],
+            &[1, b'p', 12, 10, 2],
+            &[2, b'u', b's', 13, 14],
+            // Each tag, with its length and its value.
+            &[10, 1, 4],
+            &[7, 0],
+            &[9, 3, 21, 22, 23],
+            &[1, 1, 24],
+            &[2, 1, 26],
+            &[3, 4, 27, 28, 29, 30],
+            &[4, 3, 2, b'e', b'u'],
+            &[11, 4, 2, b'a', b'p', 34],
+            &[12, 0],
+            &[5, 4, 0, 1, 2, 3],
+            &[6, 1, 31],
+            &[8, 24],
+            &[32; 16],
+            &[33; 8],
+        ];
+        assert_eq!(entry.encode().head, golden.concat());
+        assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
     }
 }

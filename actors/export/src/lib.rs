@@ -8,7 +8,7 @@ mod data;
 mod feed;
 mod files;
 pub mod flight;
-
+mod format;
 mod plan;
 mod request;
 mod rows;

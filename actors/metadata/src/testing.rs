@@ -1,4 +1,4 @@
-//! Real etcd processes on loopback, for tests. Every call panics if it fails.
+//! For tests: real etcd processes on loopback, and golden records. Every call panics if it fails.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -11,7 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
-use crate::{EtcdStore, Metadata, MetadataStore};
+use crate::record::{decode, encode};
+use crate::{EtcdStore, Metadata, MetadataStore, Record, Revision, Versioned};
 
 const START_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -163,4 +164,19 @@ fn reserve_port() -> TcpListener {
     let rng = Env::real().rng;
     let bind = |_| TcpListener::bind(("127.0.0.1", 12_000 + rng.below(8_000) as u16)).ok();
     (0..1000).find_map(bind).expect("a free port on loopback")
+}
+
+/// Reads a record from the text that a store holds, and checks that it is written as the same text.
+#[track_caller]
+pub fn pinned<T: Record>(stored: &str) -> T {
+    migrated(stored, stored)
+}
+
+/// Reads a record that an earlier release stored, and checks how it is written today.
+#[track_caller]
+pub fn migrated<T: Record>(stored: &str, today: &str) -> T {
+    let stored = Versioned { value: stored.to_owned().into(), revision: Revision(1) };
+    let record = decode::<T>("golden", &stored).expect("the text is read").value;
+    assert_eq!(String::from_utf8_lossy(&encode(&record)), today);
+    record
 }

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 /// Ranges that are sorted, not empty, and do not overlap. Most have one or two, and grow at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ranges<V>(Vec<(Range<u64>, V)>);
 
 impl<V> Default for Ranges<V> {
@@ -15,6 +13,11 @@ impl<V> Default for Ranges<V> {
 }
 
 impl<V: Copy> Ranges<V> {
+    /// Takes back what [`Ranges::from`] listed.
+    pub(crate) fn of_sorted(ranges: impl Iterator<Item = (Range<u64>, V)>) -> Self {
+        Self(ranges.collect())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

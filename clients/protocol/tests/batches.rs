@@ -113,6 +113,25 @@ fn the_layout_is_fixed() {
     assert_eq!(build(&[first, second], Compression::None), expected);
 }
 
+/// Only reading is pinned, since a codec's library may compress differently one day.
+#[test]
+fn compressed_batches_of_the_first_release_are_read() {
+    let message =
+        Message { key: Some("k".into()), value: Some("v".repeat(100).into()), ..Message::default() };
+    let lz4 = "01010100d1a500000100000068000000000000000000000000000000000000000000000000000000\
+               00000000000000005f48016b647601004a60767676767676";
+    let zstd = "01020100d1a500000100000068000000000000000000000000000000000000000000000000000000\
+                000000000000000028b52ffd20685d00002848016b6476010020055a";
+    for (compression, golden) in [(Compression::Lz4, lz4), (Compression::Zstd, zstd)] {
+        let byte = |at| u8::from_str_radix(&golden[at..at + 2], 16).unwrap();
+        let stored: Bytes = (0..golden.len()).step_by(2).map(byte).collect();
+        assert_eq!(read(&stored), std::slice::from_ref(&message));
+        let header = BatchHeader::parse(&stored).unwrap();
+        assert_eq!(header.compression, compression);
+        assert_eq!(header.key_slot, Some(slot_for(Some(b"k"))));
+    }
+}
+
 #[test]
 fn compression_is_kept_only_where_it_helps() {
     for compression in [Compression::Lz4, Compression::Zstd] {

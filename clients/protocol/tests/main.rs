@@ -7,6 +7,7 @@ mod keys;
 mod names;
 mod reports;
 mod traces;
+mod wire;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -240,3 +240,16 @@ impl Registry {
 fn contended() -> Error {
     Error::unavailable("the list of regions keeps changing: try again")
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_text() {
+        pinned::<RegionInfo>(r#"1 {"peers":["p:1"],"retired":true}"#);
+        pinned::<Announcement>(r#"1 {"broker":"b:1"}"#);
+    }
+}

@@ -39,3 +39,15 @@ impl Count {
         if count == self.get() { txn } else { txn.put(&self.key, &Changes(count)) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_text() {
+        pinned::<Changes>("1 2");
+    }
+}

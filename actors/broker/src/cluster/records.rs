@@ -162,3 +162,27 @@ pub(crate) struct Wake {
 impl Record for Wake {
     const KIND: &'static str = "wake-up";
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn members_and_wake_ups_keep_their_text() {
+        pinned::<Member>(r#"1 {"life":1,"draining":true,"listeners":{"kafka":"k:1"}}"#);
+        pinned::<Wake>(r#"1 {"broker":"b:1"}"#);
+    }
+
+    #[test]
+    fn keys_keep_their_text() {
+        let key = PartitionKey { topic: TopicId(0xab), index: 2 };
+        assert_eq!(key.owner_key(), "owners/00000000000000ab/2");
+        assert_eq!(key.backlog_key(), "backlogs/00000000000000ab/2");
+        assert_eq!(key.wake_key(Timestamp(3)), "wake/00000000000000000003/00000000000000ab/2");
+        let link = |position| key.link_key(position, LedgerId(4));
+        assert_eq!(link(UNPOSITIONED), "chains/00000000000000ab/2/00000000000000000004");
+        assert_eq!(link(5), "chains/00000000000000ab/2/p00000000000000000005/00000000000000000004");
+    }
+}

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use geminga_metadata::{Change, Metadata, Record};
-use geminga_protocol::{Offset, Result, SubscriptionName, Timestamp, TopicName};
+use geminga_metadata::{Change, Metadata};
+use geminga_protocol::{Offset, Result, SubscriptionName};
 use geminga_runtime::Backoff;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
+pub use super::format::{Backlog, Backlogs};
 use crate::cluster::records::{BACKLOGS, PartitionKey};
 use crate::partition::PartitionMsg;
 use crate::{Broker, PartitionHandle};
@@ -29,32 +29,6 @@ const NAMED_MAX: usize = 1000;
 
 /// A subscription's name, its first unacked offset, and how many are unacked.
 pub(crate) type Standing = (SubscriptionName, Offset, u64);
-
-/// What a subscription has not acked in one partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Backlog {
-    /// Its name, or `None` for the sum of the smallest in an idle partition that has very many.
-    pub subscription: Option<SubscriptionName>,
-    /// How many messages and chunks.
-    pub messages: u64,
-    /// When the oldest of them was stored.
-    pub oldest: Option<Timestamp>,
-}
-
-/// One partition's backlogs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Backlogs {
-    /// Its topic.
-    pub topic: TopicName,
-    /// The broker that has it loaded, or last had.
-    pub broker: String,
-    /// One for each subscription. Once it is idle, those with no backlog are left out.
-    pub subscriptions: Vec<Backlog>,
-}
-
-impl Record for Backlogs {
-    const KIND: &'static str = "backlog";
-}
 
 impl Backlogs {
     /// What is recorded of an idle partition, if anything.
@@ -174,6 +148,8 @@ impl Broker {
 
 #[cfg(test)]
 mod tests {
+    use geminga_protocol::Timestamp;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,7 @@
 //! What operators see of a broker: its traffic, its backlogs and its spans.
 
 pub(crate) mod backlog;
+pub(crate) mod format;
 mod trace;
 pub(crate) mod traffic;
 

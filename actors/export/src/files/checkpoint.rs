@@ -3,59 +3,25 @@
 //! Files are written and synced under `_staging`. Replacing `_checkpoint.json`, which names them, is the commit.
 //! They are then moved into place. Whoever opens the directory next finishes those moves and deletes the rest.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use geminga_client::scan::{Scan, Slice};
-use geminga_protocol::{MessageId, Offset, Origin, TopicId};
-use serde::{Deserialize, Serialize};
+use geminga_protocol::{Offset, TopicId};
 use serde_json::{Map, Value, json};
 
 use super::{Draft, parent, sync_directory};
 use crate::Request;
 use crate::data::Shape;
 use crate::feed::{Parcel, first_of};
+use crate::format::{CHECKPOINT_VERSION, Checkpoint, Mark, Part};
 
-const VERSION: u64 = 1;
 const CHECKPOINT: &str = "_checkpoint.json";
 const LOCK: &str = "_lock";
 const STAGING: &str = "_staging";
 const ELSEWHERE: &str = "export to another directory";
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
-    version: u64,
-    /// The part of the request that must stay the same.
-    options: Map<String, Value>,
-    topic_id: TopicId,
-    marks: BTreeMap<u32, Mark>,
-    /// The type of `data` in the latest files.
-    pub data: Option<Shape>,
-    /// How many file numbers have been used.
-    files: u64,
-    /// The last commit's files, which may still be in staging.
-    pending: Vec<Part>,
-}
-
-/// How far a partition has been written.
-#[derive(Debug, Serialize, Deserialize)]
-struct Mark {
-    origin: Origin,
-    next_offset: Offset,
-    /// The offset and id of one of the last messages, by which a restore of the region is noticed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    landmark: Option<(Offset, MessageId)>,
-}
-
-/// One Parquet file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Part {
-    number: u64,
-    date: String,
-}
 
 /// A directory that this process has to itself.
 pub(super) struct Dataset {
@@ -91,7 +57,7 @@ impl Dataset {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let (marks, data, files, pending) = Default::default();
                 Checkpoint {
-                    version: VERSION,
+                    version: CHECKPOINT_VERSION,
                     options: options.clone(),
                     topic_id,
                     marks,
@@ -233,7 +199,10 @@ impl Checkpoint {
         let damaged = || format!("its {CHECKPOINT} is damaged: restore that, or {ELSEWHERE}");
         let json: Value = serde_json::from_slice(stored).with_context(damaged)?;
         let version = json["version"].as_u64().with_context(damaged)?;
-        ensure!(version == VERSION, "its {CHECKPOINT} has version {version}, and this build reads {VERSION}");
+        ensure!(
+            version == CHECKPOINT_VERSION,
+            "its {CHECKPOINT} has version {version}, and this build reads {CHECKPOINT_VERSION}"
+        );
         let checkpoint: Self = serde_json::from_value(json).with_context(damaged)?;
         // A type is bound only by files that have it.
         let data = checkpoint.data.filter(|_| checkpoint.files > 0).map(Shape::settled);

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use geminga_client::Client;
 
-use super::checkpoint::{Dataset, Part};
+use super::checkpoint::Dataset;
 use super::writer::{ROW_GROUP_BYTES, Writer};
 use super::{Draft, Format};
 use crate::feed::{Feed, Pace, Row, Walk};
+use crate::format::Part;
 use crate::plan::{Plan, Planner};
 use crate::rows::Rows;
 use crate::{Progress, Request, Summary};

@@ -12,18 +12,17 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicName};
 use geminga_runtime::server::Arrival;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Notify;
 use tonic::{Response, Status, Streaming};
 
 use super::{Caller, Shared, status};
 use crate::feed::Pace;
+use crate::format::{Issued, TICKET_VERSION};
 use crate::plan::{Plan, Planner};
 use crate::rows::{Rows, from_arrow};
 use crate::{Parse, Progress, Request};
 
-const TICKET_VERSION: u64 = 1;
 /// The most that one flight's tickets come to. Each carries the type of `data`.
 const TICKETS_BYTES_MAX: usize = 16 << 20;
 
@@ -37,12 +36,6 @@ pub(super) struct Service {
     pub arrival: Arrival,
     /// Closes the connection.
     pub stalled: Arc<Notify>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Issued {
-    ticket_version: u64,
-    plan: Plan,
 }
 
 impl Shared {

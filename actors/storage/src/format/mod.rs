@@ -1,8 +1,11 @@
 //! How bytes are laid out on disk. Nothing here does I/O. Integers are little-endian.
 
+pub(crate) mod checkpoint;
 pub(crate) mod frame;
 pub(crate) mod group;
 pub(crate) mod index;
+#[cfg(test)]
+mod tests;
 pub(crate) mod witness;
 
 use serde::{Deserialize, Serialize};

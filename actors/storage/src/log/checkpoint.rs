@@ -3,6 +3,7 @@
 use super::Log;
 use super::files::{Files, Name};
 use super::table::Table;
+use crate::format::checkpoint::Checkpoint;
 use crate::format::{Flaw, SegmentId, VERSION, frame};
 use crate::{NodeId, StorageError};
 
@@ -18,7 +19,9 @@ pub(super) fn load(files: &Files) -> Result<Loaded, StorageError> {
     let mut loaded = Loaded::Nothing;
     for name in Name::CHECKPOINTS {
         let bytes = files.read_all(name)?;
-        match (frame::decode::<(NodeId, Box<Table>)>(&mut &bytes[..], None), &loaded) {
+        let decoded = frame::decode::<Checkpoint>(&mut &bytes[..], None)
+            .and_then(|stored| Ok((stored.node, Box::new(Table::from_checkpoint(stored)?))));
+        match (decoded, &loaded) {
             (Ok((_, table)), Loaded::Table(_, other)) if other.generation >= table.generation => {}
             (Ok((node, table)), _) => loaded = Loaded::Table(node, table),
             (Err(Flaw::Version(found)), _) => return Ok(Loaded::UnknownVersion(name, found)),
@@ -65,12 +68,13 @@ impl Log {
 
     /// The same, but the segments that are not needed keep their logs. Returns the size of a copy, and those.
     pub(super) async fn checkpoint_leaving_logs(&self) -> Result<(usize, Vec<SegmentId>), StorageError> {
-        let (bytes, segments, replay_from) = {
+        let (stored, segments, replay_from) = {
             let mut table = self.table.lock();
             table.generation += 1;
             table.wants_checkpoint = false;
-            (frame::encode(&(self.node, &*table), None), table.segments.clone(), table.replay_from)
+            (table.to_checkpoint(self.node), table.segments.clone(), table.replay_from)
         };
+        let bytes = frame::encode(&stored, None);
         let write = async {
             for name in Name::CHECKPOINTS {
                 self.files.replace(name, &bytes).await?;

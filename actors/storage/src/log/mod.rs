@@ -17,7 +17,7 @@ mod scrub;
 mod segments;
 mod sizes;
 mod space;
-mod table;
+pub(crate) mod table;
 mod witness;
 
 use std::sync::Arc;

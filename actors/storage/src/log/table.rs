@@ -8,19 +8,19 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
-use serde::{Deserialize, Serialize};
 
+use crate::format::checkpoint::{self, Checkpoint};
 use crate::format::index::Index;
-use crate::format::{Mark, SegmentId};
+use crate::format::{Flaw, Mark, SegmentId};
 use crate::ranges::Ranges;
-use crate::{EntryId, LedgerId, ReadOutcome, StorageError};
+use crate::{EntryId, LedgerId, NodeId, ReadOutcome, StorageError};
 
 /// The most segments in one [`Area`], and so the most indexes that finding an entry consults.
 const AREA_SEGMENTS_MAX: u64 = 16;
 
 /// Neighbouring segments, of which one has an entry's latest copy. Only their indexes know which, so that
 /// memory holds one item for gigabytes of a ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Area(SegmentId, SegmentId);
 
 impl Area {
@@ -34,7 +34,7 @@ impl Area {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub(super) held: Ranges<Area>,
     pub(super) committed: Option<EntryId>,
@@ -42,18 +42,17 @@ pub(crate) struct Ledger {
     /// The node may have lost entries that it cannot name.
     suspect: bool,
     /// Counts the times that held entries were written again. A reader that sees it change looks again.
-    #[serde(skip)]
     pub(super) moves: u32,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(super) struct Damage {
     entries: Ranges<()>,
     /// There may be more than `entries`, so only a repair's word clears it.
     unbounded: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SegmentUse {
     /// Where its last synced group ends.
     pub(super) length: u32,
@@ -62,14 +61,12 @@ pub(super) struct SegmentUse {
     /// A ledger that may be in it has been deleted since.
     pub(super) uncounted: bool,
     /// Counting has found deleted entries in it.
-    #[serde(skip)]
     pub(super) had_deletion: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Table {
     pub(super) ledgers: BTreeMap<LedgerId, Ledger>,
-    #[serde(with = "id_set")]
     deleted: RoaringTreemap,
     pub(super) damaged: BTreeMap<LedgerId, Damage>,
     pub(super) segments: BTreeMap<SegmentId, SegmentUse>,
@@ -80,15 +77,12 @@ pub(crate) struct Table {
     /// Counts checkpoints.
     pub(super) generation: u64,
     /// The indexes that have no file yet, or a damaged one.
-    #[serde(skip)]
     pub(super) indexes: BTreeMap<SegmentId, Arc<Index>>,
     /// The segment that is being written.
-    #[serde(skip)]
     pub(super) active: Option<SegmentId>,
     /// Segments with signs of damage, which the scrubber takes next.
     pub(super) doubted: BTreeSet<SegmentId>,
     /// Something has changed that the log does not record, or that lets files go.
-    #[serde(skip)]
     pub(super) wants_checkpoint: bool,
 }
 
@@ -104,6 +98,73 @@ pub(super) enum Whereabouts {
 }
 
 impl Table {
+    /// All of it that outlasts the process.
+    pub(crate) fn to_checkpoint(&self, node: NodeId) -> Checkpoint {
+        let ledgers = self.ledgers.iter().map(|(id, ledger)| checkpoint::Ledger {
+            id: *id,
+            held: ledger
+                .held
+                .from(0)
+                .iter()
+                .map(|(entries, area)| (entries.clone(), area.0, area.1))
+                .collect(),
+            committed: ledger.committed,
+            fenced: ledger.fenced,
+            suspect: ledger.suspect,
+        });
+        let damaged = self.damaged.iter().map(|(id, damage)| checkpoint::Damage {
+            ledger: *id,
+            entries: damage.entries.from(0).iter().map(|(entries, ())| entries.clone()).collect(),
+            unbounded: damage.unbounded,
+        });
+        let segments = self.segments.iter().map(|(id, segment)| checkpoint::Segment {
+            id: *id,
+            length: segment.length,
+            live: segment.live,
+            uncounted: segment.uncounted,
+        });
+        let mut deleted = Vec::new();
+        self.deleted.serialize_into(&mut deleted).expect("writing to memory cannot fail");
+        Checkpoint {
+            node,
+            ledgers: ledgers.collect(),
+            deleted: deleted.into(),
+            damaged: damaged.collect(),
+            segments: segments.collect(),
+            replay_from: self.replay_from,
+            next_segment: self.next_segment,
+            generation: self.generation,
+            doubted: self.doubted.iter().copied().collect(),
+        }
+    }
+
+    pub(crate) fn from_checkpoint(stored: Checkpoint) -> Result<Self, Flaw> {
+        let ledgers = stored.ledgers.into_iter().map(|ledger| {
+            let checkpoint::Ledger { id, held, committed, fenced, suspect } = ledger;
+            let held = held.into_iter().map(|(entries, first, last)| (entries, Area(first, last)));
+            (id, Ledger { held: Ranges::of_sorted(held), committed, fenced, suspect, moves: 0 })
+        });
+        let damaged = stored.damaged.into_iter().map(|damage| {
+            let entries = Ranges::of_sorted(damage.entries.into_iter().map(|entries| (entries, ())));
+            (damage.ledger, Damage { entries, unbounded: damage.unbounded })
+        });
+        let segments = stored.segments.into_iter().map(|segment| {
+            let checkpoint::Segment { id, length, live, uncounted } = segment;
+            (id, SegmentUse { length, live, uncounted, ..SegmentUse::default() })
+        });
+        Ok(Self {
+            ledgers: ledgers.collect(),
+            deleted: RoaringTreemap::deserialize_from(&stored.deleted[..]).map_err(|_| Flaw::Damaged)?,
+            damaged: damaged.collect(),
+            segments: segments.collect(),
+            replay_from: stored.replay_from,
+            next_segment: stored.next_segment,
+            generation: stored.generation,
+            doubted: stored.doubted.into_iter().collect(),
+            ..Self::default()
+        })
+    }
+
     /// The highest ledger id that it has ever heard of.
     pub(crate) fn newest(&self) -> Option<LedgerId> {
         self.ledgers
@@ -231,24 +292,5 @@ impl Table {
     pub(crate) fn ledgers_after(&self, after: Option<LedgerId>) -> impl Iterator<Item = LedgerId> {
         use std::ops::Bound::{Excluded, Unbounded};
         self.ledgers.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(id, _)| *id)
-    }
-}
-
-/// A set of ids in Roaring's portable format.
-mod id_set {
-    use roaring::RoaringTreemap;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-
-    pub(super) fn serialize<S: Serializer>(set: &RoaringTreemap, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut bytes = Vec::new();
-        set.serialize_into(&mut bytes).map_err(ser::Error::custom)?;
-        bytes::Bytes::from(bytes).serialize(serializer)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<RoaringTreemap, D::Error> {
-        RoaringTreemap::deserialize_from(&bytes::Bytes::deserialize(deserializer)?[..])
-            .map_err(de::Error::custom)
     }
 }

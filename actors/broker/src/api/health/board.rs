@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
-use geminga_metadata::{Metadata, Record, Session};
+use geminga_metadata::{Metadata, Session};
 use geminga_protocol::admin::{ProblemInfo, ProblemSeverity};
 use geminga_runtime::{ProblemKind, Problems, Severity};
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
+
+use crate::observe::format::Published;
 
 const PREFIX: &str = "problems/";
 /// How many problems of one kind a node lists. With the next, that keeps its record far below a transaction's limit.
@@ -17,15 +18,6 @@ const LISTED_MAX: usize = 10;
 const MESSAGE_BYTES_MAX: usize = 2000;
 /// The least time between two writes, since thousands of partitions can fail one after another.
 const WRITE_GAP: Duration = Duration::from_millis(500);
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Published {
-    problems: Vec<ProblemInfo>,
-}
-
-impl Record for Published {
-    const KIND: &'static str = "node's problems";
-}
 
 /// Keeps a node's problems in the store for as long as it is polled. `node` is its address.
 pub(super) async fn publish_problems(metadata: Metadata, problems: Problems, node: String) {
