@@ -192,7 +192,7 @@ impl Shared {
             let (reply, answer) = tokio::sync::oneshot::channel();
             match self.groups.lock().get(id) {
                 Some(actor) => actor.send(GroupMsg::Request(request(reply))),
-                None => Membership::default().handle(request(reply), 0, self.env.clock.now()),
+                None => Membership::default().handle(request(reply), 0, self.env.clock.steady()),
             }
             if let Ok(answer) = answer.await {
                 return answer;

@@ -95,7 +95,7 @@ impl Actor for GroupActor {
     const KIND: &'static str = "group";
 
     fn handle(&mut self, message: GroupMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        let (now, room, mut has_moved) = (self.clock.now(), self.room(), false);
+        let (now, room, mut has_moved) = (self.clock.steady(), self.room(), false);
         match message {
             GroupMsg::Join(join, reply) => {
                 let new_id = self.new_id(&join);

@@ -16,6 +16,9 @@ pub(super) struct StoredClock {
     highest: Timestamp,
     /// Where each gap starts and ends.
     gaps: Vec<(Timestamp, Timestamp)>,
+    /// See [`Memory::start_on_trial`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_on_trial: Option<Timestamp>,
     /// What a later version has added.
     #[serde(flatten)]
     unknown: serde_json::Map<String, serde_json::Value>,
@@ -33,6 +36,7 @@ impl StoredClock {
             confirmed: memory.confirmed,
             highest: before.highest.max(memory.time),
             gaps: memory.gaps.iter().map(|gap| (gap.start, gap.end)).collect(),
+            start_on_trial: memory.start_on_trial,
             unknown: before.unknown,
         }
     }
@@ -44,6 +48,7 @@ impl StoredClock {
             time: self.time,
             confirmed: self.confirmed && self.highest <= self.time + RESTART_MAX,
             gaps: self.gaps.iter().map(|(start, end)| *start..*end).collect(),
+            start_on_trial: self.start_on_trial,
         }
     }
 }
@@ -54,10 +59,11 @@ mod tests {
 
     #[test]
     fn the_record_keeps_its_form_and_what_a_later_version_adds() {
-        let golden = r#"{"time":900000,"confirmed":true,"highest":900000,"gaps":[[1,5]],"later":7}"#;
+        let golden = r#"{"time":900000,"confirmed":true,"highest":900000,"gaps":[[1,5]],"start_on_trial":9,"later":7}"#;
         let stored: StoredClock = serde_json::from_str(golden).unwrap();
         let gaps = Vec::from_iter([Timestamp(1)..Timestamp(5)]);
-        let memory = Memory { time: Timestamp(900_000), confirmed: true, gaps };
+        let memory =
+            Memory { time: Timestamp(900_000), confirmed: true, gaps, start_on_trial: Some(Timestamp(9)) };
         assert_eq!(stored.memory(), memory);
         assert_eq!(serde_json::to_string(&StoredClock::after(Some(&stored), &memory)).unwrap(), golden);
 

@@ -152,10 +152,16 @@ async fn compare(shared: &Shared, occasion: Occasion) -> geminga_protocol::Resul
     }
     let Some(memory) = clock.memory() else { return Ok(false) };
     let has_gone_back = stored.as_ref().is_some_and(|stored| stored.time > memory.time + RESTART_MAX);
-    if stored.is_none() || has_gone_back {
+    if memory.start_on_trial.is_none() && (stored.is_none() || has_gone_back) {
         wake_oversleepers(shared, memory.time).await?;
     }
     let is_due = |stored: &StoredClock| {
+        if memory.start_on_trial.is_some() {
+            // Only once, so that it never fights with a broker that knows the time.
+            return occasion == Occasion::Start
+                && stored.time <= memory.time
+                && stored.start_on_trial != memory.start_on_trial;
+        }
         let is_stale = match occasion {
             Occasion::Start => memory.time.since(stored.time) >= STORE_EVERY,
             Occasion::Routine => has_stored_between(shared, stored.time + STORE_EVERY, memory.time),
@@ -163,6 +169,7 @@ async fn compare(shared: &Shared, occasion: Occasion) -> geminga_protocol::Resul
         };
         is_stale
             || has_gone_back
+            || stored.start_on_trial.is_some()
             || (memory.confirmed && !stored.confirmed)
             || memory.gaps != stored.memory().gaps
     };

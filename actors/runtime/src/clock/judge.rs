@@ -4,9 +4,10 @@
 //! 2. It moves at once to a time that more wall clocks read, if some other node is sure of that time.
 //! 3. It moves to its own wall clock's reading once that has held for [`PROBATION`] and has more support.
 //! 4. A node starts from its wall clock, but not before the time that its region last stored. A start that
-//!    lies over [`RESTART_MAX`] after that time, or before it, is on trial for as long.
-//! 5. What the time skips when it moves forward is a gap, and never counts as age. So is the time between
-//!    the stored one and the start, unless another node vouches for it.
+//!    lies over [`RESTART_MAX`] after that time, or before it, is on trial for as long, or until
+//!    a start that much later bears it out.
+//! 5. What the time skips when it moves forward is a gap. So is the time between the stored one and the start,
+//!    unless another node vouches for it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use geminga_protocol::Timestamp;
 
 use super::time::Belief;
 use super::witnesses::{Witness, Witnesses};
-use super::{Doubt, Memory, RESTART_MAX, Reading, Skew, agree, offset_of, shifted};
+use super::{ABSENCE_MAX, Doubt, Memory, RESTART_MAX, Reading, Skew, agree, offset_of, shifted};
 
 /// Long enough for a machine that has booted to get the time from the network.
 pub(super) const PROBATION: Duration = Duration::from_secs(600);
@@ -56,6 +57,8 @@ struct Trial {
     away: Range<Timestamp>,
     /// Whether the stored time is known to have been right. If not, the stamps made then may be too early.
     was_confirmed: bool,
+    /// What the wall clock read when it began, which may have been at an earlier start.
+    began: Timestamp,
     /// The steady time at which it ends.
     until: Timestamp,
 }
@@ -85,6 +88,7 @@ impl Judge {
         self.start = Start::Over;
         self.gaps.clear();
         if let Some(memory) = memory {
+            let memory = &borne_out(memory, shifted(steady, self.wall));
             let floor = offset_of(memory.time, steady);
             if self.witnesses.sure_of(self.offset).next().is_none() {
                 self.offset = self.wall_or(floor);
@@ -92,8 +96,9 @@ impl Judge {
             }
             if !is_quick_restart(floor, self.offset) || !agree(self.offset, self.wall) {
                 let away = memory.time..shifted(steady, self.offset);
-                let until = steady + PROBATION;
-                self.start = Start::OnTrial(Trial { floor, away, was_confirmed: memory.confirmed, until });
+                let began = memory.start_on_trial.unwrap_or(away.end);
+                let (was_confirmed, until) = (memory.confirmed, steady + PROBATION);
+                self.start = Start::OnTrial(Trial { floor, away, was_confirmed, began, until });
             }
             self.add_gaps(&memory.gaps, steady);
         }
@@ -135,7 +140,11 @@ impl Judge {
     }
 
     pub fn memory(&self, steady: Timestamp) -> Memory {
-        Memory { time: shifted(steady, self.offset), confirmed: self.confirmed, gaps: self.gaps.clone() }
+        let (time, confirmed, start_on_trial) = match &self.start {
+            Start::OnTrial(trial) => (trial.away.start, trial.was_confirmed, Some(trial.began)),
+            _ => (shifted(steady, self.offset), self.confirmed, None),
+        };
+        Memory { time, confirmed, gaps: self.gaps.clone(), start_on_trial }
     }
 
     pub fn belief(&self, steady: Timestamp) -> Belief {
@@ -257,7 +266,7 @@ impl Judge {
         }
         let skew = Skew(offset - self.offset);
         tracing::warn!(
-            "taking the time from {source}: it is {skew} this node's, and no message ages by the step"
+            "taking the time from {source}: it is {skew} this node's, and nothing is erased early for that"
         );
         let skipped = shifted(steady, self.offset)..shifted(steady, offset);
         self.offset = offset;
@@ -291,6 +300,19 @@ impl Judge {
     }
 }
 
+/// Believes an earlier start that was on trial, if the wall clock has gone on from it for as long as a trial lasts.
+/// Otherwise a node that never runs for that long would never let anything age.
+fn borne_out(memory: &Memory, wall: Timestamp) -> Memory {
+    let start_on_trial = memory.start_on_trial.filter(|began| (*began..*began + ABSENCE_MAX).contains(&wall));
+    match start_on_trial {
+        Some(began) if wall.since(began) >= PROBATION && began > memory.time => {
+            let gaps = memory.gaps.iter().cloned().chain([memory.time..began]).collect();
+            Memory { time: began, confirmed: false, gaps, start_on_trial: None }
+        }
+        _ => Memory { start_on_trial, ..memory.clone() },
+    }
+}
+
 fn is_quick_restart(floor: i64, offset: i64) -> bool {
     agree(offset, floor) || (0..=RESTART_MAX.as_millis() as i64).contains(&(offset - floor))
 }
@@ -303,7 +325,7 @@ fn tidy(gaps: &mut Vec<Range<Timestamp>>, now: Timestamp) {
     gaps.retain(|gap| !gap.is_empty());
     gaps.sort_by_key(|gap| gap.start);
     gaps.dedup_by(|later, earlier| {
-        let overlaps = later.start <= earlier.end;
+        let overlaps = later.start < earlier.end;
         if overlaps {
             earlier.end = earlier.end.max(later.end);
         }

@@ -2,7 +2,7 @@
 //!
 //! The **steady** time is the monotonic clock. The time of day is that plus an offset, which changes only when
 //! [`judge`] has reason to believe another time. A **gap** is a stretch of the time of day that no monotonic
-//! clock saw pass and no second machine vouched for. It does not count towards the age of anything.
+//! clock saw pass and no second machine vouched for. Any one gap may be a clock's error: see [`Time::age`].
 
 mod doubt;
 mod judge;
@@ -32,6 +32,8 @@ pub use self::witnesses::Reading;
 
 /// A node that starts within this long after the time that its region last stored believes its wall clock.
 pub const RESTART_MAX: Duration = Duration::from_secs(300);
+/// A gap that is longer is more likely a clock's error than a machine that was off.
+const ABSENCE_MAX: Duration = Duration::from_secs(31 * 86_400);
 /// Clocks that are this close agree.
 const TOLERANCE_MS: u64 = 2000;
 /// A look at the wall clock that took longer was interrupted, and would pass for a step.
@@ -48,6 +50,8 @@ pub struct Memory {
     pub confirmed: bool,
     /// The gaps before it, oldest first.
     pub gaps: Vec<Range<Timestamp>>,
+    /// What a wall clock read at a later start, which has yet to be believed.
+    pub start_on_trial: Option<Timestamp>,
 }
 
 /// One node's clock. Clones share it.
@@ -166,11 +170,14 @@ impl Clock {
         self.judge(|judge, steady| judge.add_gaps(gaps, steady));
     }
 
-    /// What the region should remember. A time that is in doubt is not worth remembering.
+    /// What the region should remember. Of a time that is in doubt, that is at most when the node started.
     pub fn memory(&self) -> Option<Memory> {
         let judge = self.0.judge.lock();
         let time = self.time();
-        if time.is_in_doubt() { None } else { Some(judge.memory(time.steady)) }
+        match time.doubt() {
+            None | Some(Doubt::Away(_)) => Some(judge.memory(time.steady)),
+            Some(_) => None,
+        }
     }
 
     /// Tells the judge something, and publishes what it then believes.

@@ -58,7 +58,7 @@ impl World {
     }
 
     fn memory(&self, confirmed: bool) -> Memory {
-        Memory { time: self.now(), confirmed, gaps: Vec::new() }
+        Memory { time: self.now(), confirmed, ..Memory::default() }
     }
 }
 
@@ -141,6 +141,41 @@ async fn a_lone_node_that_was_off_for_a_month_ages_its_data_from_where_it_stoppe
 
     run(&[&node], PROBATION).await;
     assert_eq!((node.doubt(), node.age(DAWN)), (None, DAY + PROBATION));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_off_every_night_ages_its_data_by_all_but_one_night() {
+    // The second never runs for as long as a trial lasts.
+    for run_time in [PROBATION + MINUTE, MINUTE] {
+        let world = World::new();
+        let mut memory = world.memory(false);
+        for _ in 0..10 {
+            advance(DAY - run_time).await;
+            let node = world.boot(1, 0);
+            node.clock.resume(Some(&memory));
+            run(&[&node], run_time).await;
+            let late_by = world.now().since(DAWN) - node.age(DAWN);
+            assert!((DAY - run_time..=DAY).contains(&late_by), "{late_by:?}");
+            memory = node.clock.memory().unwrap();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_goes_wrong_for_good_between_nights_off_makes_nothing_older_than_it_is() {
+    for error_ms in [3_600_000, 20 * 86_400_000, YEAR_MS] {
+        let world = World::new();
+        let mut memory = world.memory(false);
+        for day in 0..6 {
+            advance(DAY).await;
+            let node = world.boot(1, if day < 2 { 0 } else { error_ms });
+            node.clock.resume(Some(&memory));
+            run(&[&node], PROBATION).await;
+            let late_by = world.now().since(DAWN).checked_sub(node.age(DAWN));
+            assert!(late_by.is_some_and(|late_by| late_by <= 2 * DAY), "{late_by:?} on day {day}");
+            memory = node.clock.memory().unwrap();
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -269,6 +304,11 @@ fn a_cutoff_is_the_latest_stamp_of_that_age() {
         for age in (1..60).map(Duration::from_millis) {
             let latest = (0..=now).map(Timestamp).rfind(|stamp| time.age(*stamp) >= age);
             assert_eq!(time.cutoff(age), latest, "{age:?} at {now}");
+        }
+        for stamp in 0..=now {
+            let overlap = |gap: &Range<Timestamp>| gap.end.0.min(now).saturating_sub(gap.start.0.max(stamp));
+            let longest = gaps.iter().map(overlap).max().unwrap();
+            assert_eq!(time.age(Timestamp(stamp)), Duration::from_millis(now - stamp - longest));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use geminga_protocol::Timestamp;
 
-use super::{Doubt, shifted};
+use super::{ABSENCE_MAX, Doubt, shifted};
 
 /// A stamp that is further ahead than this was not made by a clock that is merely a little off.
 const AHEAD_MIN: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ pub(super) struct Belief {
     pub latest: i64,
     /// The time that ages are measured at: no node that disputes the time is behind it.
     pub agreed: i64,
-    /// In order, and apart from each other.
+    /// In order, and none overlaps another.
     pub gaps: Vec<Range<Timestamp>>,
     pub doubt: Option<Doubt>,
 }
@@ -80,26 +80,45 @@ impl Time {
         !self.is_in_doubt() && stamp > self.now() + AHEAD_MIN
     }
 
-    /// How old a stamp surely is. Gaps do not count.
+    /// How old a stamp surely is. The longest gap since then does not count, and nor does any of over a month.
     ///
     /// A message is stored at 10:00. At 10:05 the wall clock jumps to 18:05, and at 10:15 the node believes
     /// that it is 18:15, so the gap is 10:15..18:15. At 18:20 the message is 20 minutes old. That is right if
     /// the wall clock is wrong now, and also if it was wrong before. If the machine slept, it is too little.
+    ///
+    /// A clock's error lies within one gap, so leaving out the longest leaves out at least the error. The other
+    /// gaps can count: a machine that is off for 16 hours each night erases 16 hours late, however long it keeps.
     pub fn age(&self, stamp: Timestamp) -> Duration {
         self.between(stamp, shifted(self.steady, self.belief.agreed))
     }
 
-    /// The time from one stamp to another, less the gaps between them.
+    /// The time from one stamp to another, less the gaps between them that do not count.
     pub fn between(&self, from: Timestamp, to: Timestamp) -> Duration {
-        let overlap = |gap: &Range<Timestamp>| gap.end.min(to).since(gap.start.max(from));
-        to.since(from).saturating_sub(self.belief.gaps.iter().map(overlap).sum())
+        let overlap = |gap: Range<Timestamp>| gap.end.since(gap.start.max(from));
+        to.since(from).saturating_sub(self.uncounted_before(to).map(overlap).sum())
+    }
+
+    /// The parts of the gaps before a time that do not count as age, the latest first. Going back from `to`, each
+    /// gap counts for as long as the longest that has been passed, so the rest add up to the longest.
+    fn uncounted_before(&self, to: Timestamp) -> impl Iterator<Item = Range<Timestamp>> {
+        let mut longest = Duration::ZERO;
+        self.belief.gaps.iter().rev().filter(move |gap| gap.start < to).map(move |gap| {
+            let end = gap.end.min(to);
+            if gap.end.since(gap.start) > ABSENCE_MAX {
+                return gap.start..end;
+            }
+            let length = end.since(gap.start);
+            let uncounted = length.saturating_sub(longest);
+            longest = longest.max(length);
+            gap.start..gap.start + uncounted
+        })
     }
 
     /// The latest stamp whose [`Time::age`] is at least `age`, if any stamp can be so old.
     pub fn cutoff(&self, age: Duration) -> Option<Timestamp> {
         let mut reached = shifted(self.steady, self.belief.agreed);
         let mut left = age;
-        for gap in self.belief.gaps.iter().rev() {
+        for gap in self.uncounted_before(reached) {
             let watched = reached.since(gap.end);
             if watched >= left {
                 break;
