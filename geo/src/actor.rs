@@ -31,6 +31,7 @@ impl GeoActor {
     pub fn start(geo: Arc<Shared>, broker: Broker, cx: &mut Cx<Self>) -> Self {
         cx.spawn(geo.records.links.run());
         cx.spawn(take_part(geo.clone(), broker.clone()));
+        cx.spawn(crate::twins::compare_marks(geo.clone()));
         let address = cx.address().clone();
         let follow = follow(geo.clone(), broker.clone(), address);
         cx.spawn(async { match follow.await {} });

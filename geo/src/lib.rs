@@ -18,6 +18,7 @@ mod replicator;
 mod service;
 mod sole;
 mod status;
+mod twins;
 mod wire;
 mod witness;
 

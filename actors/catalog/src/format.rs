@@ -131,10 +131,17 @@ pub struct Trashed {
     pub late: bool,
     /// The catalog's version when it came in, which orders the trash whatever the clocks say.
     pub order: u64,
-    /// When a broker whose clock was not in doubt first saw it here.
+    /// When the broker that keeps the trash first saw it here, by the latest clock that may have been right.
     pub seen: Option<Timestamp>,
     /// What it takes up, once that has been measured.
     pub size: Option<TrashedSize>,
+}
+
+impl Trashed {
+    /// Whether it may hold messages that were confirmed after its deletion, and so are in no other region.
+    pub fn may_hold_late_messages(&self) -> bool {
+        self.late && self.size.is_none_or(|size| size.ledgers > 0)
+    }
 }
 
 impl Record for Trashed {

@@ -11,6 +11,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod tombstones;
+mod twins;
 mod v1;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::mirror::Mirror;
 use self::regions::Registry;
 pub use self::regions::{RegionInfo, Regions};
+use self::twins::Twins;
 
 /// How often the global store is asked whether it is there, and provisional topics are looked for.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
@@ -50,6 +52,7 @@ struct Shared {
     region: Region,
     mirror: Mirror,
     registry: Registry,
+    twins: Twins,
     reachable: AtomicBool,
 }
 
@@ -59,7 +62,8 @@ impl Global {
     pub fn new(local: Metadata, global: Metadata, env: Env, region: Region) -> Self {
         let mirror = Mirror::new(&local, &global, env.clone(), region.clone());
         let registry = Registry::new(&local, &global, region.clone());
-        Self(Arc::new(Shared { local, global, env, region, mirror, registry, reachable: true.into() }))
+        let twins = Twins::new(global.clone(), env.clone(), region.clone());
+        Self(Arc::new(Shared { local, global, env, region, mirror, registry, twins, reachable: true.into() }))
     }
 
     /// A catalog of the region whose changes hold in the whole instance. It has a [`Catalog::run`] of its own.
@@ -84,6 +88,11 @@ impl Global {
         self.0.registry.known.subscribe()
     }
 
+    /// What is known of other copies of the global store.
+    pub(crate) fn twins(&self) -> &Twins {
+        &self.0.twins
+    }
+
     /// The global store itself.
     pub(crate) fn store(&self) -> &Metadata {
         &self.0.global
@@ -104,6 +113,7 @@ impl Global {
 
     /// Declares a region lost, or takes that back. It fails while the global store is away.
     pub async fn retire(&self, region: &Region, retired: bool) -> Result<()> {
+        self.0.twins.check_changeable()?;
         self.0.registry.retire(region, retired).await.map_err(|error| {
             Error::new(error.code(), format!("the regions are kept in the global store, and {error}"))
         })
@@ -113,7 +123,13 @@ impl Global {
     pub fn run(&self) -> impl Future<Output = ()> + Send + use<> {
         let shared = self.0.clone();
         async move {
-            futures::join!(shared.registry.run(), shared.probe(), shared.adopt(), shared.follow());
+            futures::join!(
+                shared.registry.run(),
+                shared.twins.run(),
+                shared.probe(),
+                shared.adopt(),
+                shared.follow()
+            );
         }
     }
 
@@ -215,7 +231,7 @@ impl Authority for Shared {
     }
 
     fn check_changeable(&self) -> Result<()> {
-        Ok(())
+        self.twins.check_changeable()
     }
 
     fn is_reachable(&self) -> bool {

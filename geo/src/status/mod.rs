@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use geminga_broker::Broker;
 use geminga_catalog::{ChoreKind, Topic};
-use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, TopicLag};
+use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, TopicLag, TrashedTopic};
 use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Region, Result, TopicId, TopicName};
 use tokio::time::timeout;
@@ -52,6 +52,7 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
         status.gaps.extend(share.gaps);
     }
     status.unknown.extend(stored.unknown(&reported));
+    status.trashed.clone_from(&stored.trashed);
     for Missed { latest, earlier } in stored.gaps {
         let Some(first) = latest.first() else { continue };
         let gap_messages = earlier + latest.iter().map(|gap| gap.messages).sum::<u64>();
@@ -86,6 +87,8 @@ struct Stored {
     /// The partitions of replicated topics that are loaded or due to be.
     awake: Vec<(Topic, Vec<u32>)>,
     waking: bool,
+    /// The topics that were deleted while the region was out of touch.
+    trashed: Vec<TrashedTopic>,
 }
 
 impl Stored {
@@ -106,7 +109,10 @@ impl Stored {
             let topic = catalog.topic_by_id(id).await?.filter(|topic| !geo.peers(topic).is_empty());
             awake.extend(topic.map(|topic| (topic, indexes)));
         }
-        Ok(Self { gaps: gaps::list(geo, catalog, only).await?, awake, waking })
+        // Rights on one topic say nothing about those that had its name.
+        let mut trashed = if only.is_none() { catalog.trash().reports().await? } else { Vec::new() };
+        trashed.retain(|topic| topic.heard_late);
+        Ok(Self { gaps: gaps::list(geo, catalog, only).await?, awake, waking, trashed })
     }
 
     fn unknown(&self, reported: &BTreeSet<(TopicId, u32)>) -> Vec<String> {

@@ -17,6 +17,10 @@ const TOPICS_LISTED_MAX: usize = 5;
 pub(crate) async fn own(geo: &Shared, broker: &Broker) -> Result<GeoStatus> {
     let mut status = status(geo, broker, None).await?;
     status.gaps.clear();
+    status.trashed.clear();
+    if geo.global.is_reachable() {
+        status.global_store_mark = soon(geo.global.twins().mark()).await.ok();
+    }
     for link in &mut status.links {
         link.topics.retain(|topic| !topic.lag.is_level());
         link.topics.sort_by_key(|topic| Reverse(topic.lag.oldest_ms.max(topic.lag.ack_lag_ms)));

@@ -194,7 +194,7 @@ impl<'a> Trash<'a> {
 }
 
 fn report(entry: &Trashed) -> TrashedTopic {
-    let since = entry.seen.map_or(entry.at, |seen| seen.max(entry.at));
+    let since = entry.seen.unwrap_or(entry.at);
     TrashedTopic {
         topic: entry.topic.clone(),
         id: entry.incarnation.to_string(),
@@ -203,7 +203,7 @@ fn report(entry: &Trashed) -> TrashedTopic {
         deleted: entry.at,
         deleted_in: entry.region.clone(),
         expires: entry.trash_ms.get().map(|kept| geminga_protocol::Timestamp(since.0.saturating_add(kept))),
-        heard_late: entry.late && entry.size.is_none_or(|size| size.ledgers > 0),
+        heard_late: entry.may_hold_late_messages(),
     }
 }
 

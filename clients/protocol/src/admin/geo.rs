@@ -25,6 +25,10 @@ pub struct GeoStatus {
     /// Topics that were deleted while this region was out of touch. What it confirmed meanwhile is in its trash.
     #[serde(default)]
     pub trashed: Vec<TrashedTopic>,
+    /// What tells the region's global store from a copy of it. Only other regions are given it.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub global_store_mark: Option<u64>,
 }
 
 impl GeoStatus {
@@ -39,6 +43,7 @@ impl GeoStatus {
             missing_messages: 0,
             unknown: Vec::new(),
             trashed: Vec::new(),
+            global_store_mark: None,
         }
     }
 
