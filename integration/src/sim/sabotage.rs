@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use geminga_client::admin::Limit;
 use geminga_storage::{Answer, Append, EntryId, LedgerId, NodeId, Read, ReadOutcome, Status, StorageNode};
 
 use super::faults::Fault;
@@ -18,6 +19,12 @@ pub enum Sabotage {
     NoFsync,
     /// A node starts with a wrong clock, and the time that its region had stored is gone.
     NoStoredTime,
+    /// Under `mistakes`, the trash time is 0.
+    NoTrash,
+    /// Under `mistakes`, the regions lose their records of deletions as the global store is restored.
+    NoDeletions,
+    /// Under `mistakes`, the marks that tell copies of the global store apart are erased.
+    NoMark,
 }
 
 impl Sabotage {
@@ -29,12 +36,14 @@ impl Sabotage {
                     machine.config.ledgers.connector = Some(Arc::new(|_, node| Arc::new(Unfenced(node))))
                 }
                 Self::NoFsync => machine.disk.lie_about_syncs(true),
-                Self::NoStoredTime => {}
+                Self::NoTrash => machine.config.defaults.trash_ms = Limit::Max(0),
+                Self::NoStoredTime | Self::NoDeletions | Self::NoMark => {}
             }
         }
         match self {
             Self::NoFencing => vec![Fault::MetadataCut],
             Self::NoStoredTime => vec![Fault::UncheckedBoot],
+            Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

@@ -9,7 +9,7 @@ use super::faults::Fault;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{Sabotage, aftermath, clocks, layout, regions};
+use super::{Sabotage, aftermath, clocks, layout, mistakes, regions};
 use crate::check::{History, Site, Workload};
 
 /// What is simulated.
@@ -23,6 +23,8 @@ pub enum Scenario {
     Features,
     /// Two or three regions, of which one may be lost, and consumers that move between them.
     Regions,
+    /// One to three regions, whose topic is deleted and restored, and whose global store is restored or cloned.
+    Mistakes,
 }
 
 impl fmt::Display for Scenario {
@@ -37,6 +39,9 @@ impl Scenario {
         if self == Self::Regions {
             world.complaints.extend(sabotage.map(|_| "this scenario takes no sabotage".into()));
             return regions::play(world);
+        }
+        if self == Self::Mistakes {
+            return mistakes::play(world, sabotage);
         }
         let alone = self == Self::Single || (self == Self::Features && world.one_in(2));
         let region =

@@ -24,8 +24,8 @@ pub struct World {
     pub client_hosts: Vec<HostId>,
     /// What went wrong that no client could see.
     pub complaints: Vec<String>,
+    pub global: Option<Store>,
     clients: Process,
-    global: Option<Store>,
     now: Duration,
     tick: Duration,
 }

@@ -43,6 +43,24 @@ fn regions_agree_and_consumers_that_move_repeat_nothing_under_faults() {
 }
 
 #[test]
+fn an_operators_mistakes_lose_nothing_under_faults() {
+    assert_clean(Scenario::Mistakes, 0..4);
+}
+
+#[test]
+fn without_a_guard_against_mistakes_the_run_fails_for_that_reason() {
+    for (sabotage, reason) in [
+        (Sabotage::NoTrash, "the topic is restored"),
+        (Sabotage::NoDeletions, "the latest configuration"),
+        (Sabotage::NoMark, "refuses changes"),
+    ] {
+        let mut found =
+            (0..30).flat_map(|seed| simulate(Scenario::Mistakes, seed, Some(sabotage)).complaints);
+        assert!(found.any(|complaint| complaint.contains(reason)), "{sabotage:?}");
+    }
+}
+
+#[test]
 fn a_seed_replays_its_run_exactly() {
     let [first, again] = [3, 3].map(|seed| simulate(Scenario::Cluster, seed, None));
     assert!(first == again, "one seed ran in two ways:\n{first}\n{again}");

@@ -88,6 +88,10 @@ impl Partition {
                 return Ok(());
             }
             Ok(Reading::Taken) => return Err("another broker has claimed it".into()),
+            // Its clients asked for the old name, and may have no right to the new one.
+            Ok(Reading::Current { topic, .. }) if topic.name != self.topic.name => {
+                return Err(format!("it has been deleted, and restored as {}", topic.name).into());
+            }
             Ok(Reading::Current { topic, registered, gone, new }) => {
                 // The followers come first, since they are owed word of these changes.
                 self.adopt(*topic, cx);

@@ -186,7 +186,8 @@ impl Source {
             *self.worker.last_error.lock() = error.to_string();
             self.failed = Some(self.failed.map_or(label.number, |failed| failed.min(label.number)));
             // A later sequence would make this one pass for a duplicate.
-            self.ended |= self.how.deduplicated || error.reason().code() == ErrorCode::FENCED;
+            self.ended |= self.how.deduplicated;
+            self.ended |= matches!(error.reason().code(), ErrorCode::FENCED | ErrorCode::NOT_FOUND);
         }
         let outcome = match outcome {
             Ok(Sent::Stored { id, offset, .. }) => Outcome::Stored(id, offset),
