@@ -101,6 +101,11 @@ impl Catalog {
         self.0.authority.regions()
     }
 
+    /// Reads the instance's regions again. It fails while the global store is away.
+    pub async fn refresh_regions(&self) -> Result<()> {
+        self.0.authority.refresh_regions().await
+    }
+
     /// Makes `public` and `public/default` if this is the region's first start. Every call that needs them
     /// does this by itself, so it is only of use for learning that the store answers.
     pub async fn ready(&self) -> Result<()> {

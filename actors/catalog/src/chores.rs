@@ -2,28 +2,10 @@
 
 use geminga_metadata::{Metadata, Record, Revision, Txn};
 use geminga_protocol::{Result, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Definition, Ended, Registration, Scope, lives, subscriptions};
+use crate::{Catalog, ChoreKind, Definition, Ended, Registration, Scope, lives, subscriptions};
 
 pub(crate) const CHORES: &str = "chores/";
-
-/// What a chore asks for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ChoreKind {
-    /// Remove this topic's ledgers and cursors.
-    TopicDeleted {
-        /// The id that it had.
-        id: TopicId,
-    },
-    /// Wake the idle partitions of this scope's topics: what they keep or ship may have changed.
-    Review(Scope),
-}
-
-impl Record for ChoreKind {
-    const KIND: &'static str = "chore";
-}
 
 impl ChoreKind {
     /// The same chore has the same key, so repeats merge and the queue is no longer than the catalog.

@@ -2,55 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use geminga_metadata::{Changes, Condition, Metadata, Record, Result, Revision, Txn, Versioned};
-use geminga_protocol::access::Grants;
-use geminga_protocol::policy::Policies;
-use geminga_protocol::{Region, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
+use geminga_metadata::{Changes, Condition, Metadata, Result, Revision, Txn, Versioned};
+use geminga_protocol::TopicId;
+use geminga_runtime::{Level, Levels};
 
-use crate::{Ancestry, Bin, ChoreKind, Deletions, History, Incarnation, Scope, Settings, Tombstone};
+use crate::format::{Initialized, Named};
+use crate::{Bin, ChoreKind, Definition, Deletions, Incarnation, Scope, Settings, Shape, Tombstone};
 
 /// Overwritten by every change, so that one read tells whether anything has changed.
 const VERSION: &str = "version";
-/// Present once the built-in tenant and namespace were made, so that they stay deleted if they are deleted.
-const INITIALIZED: &str = "initialized";
 const UNSHARED: &str = "unshared/";
 const STAMPED: &str = "stamped/";
 pub(crate) const IDS: &str = "ids/";
-
-/// What is set on a tenant, a namespace or a topic.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Definition {
-    /// The policies set at this level.
-    pub policies: Policies,
-    /// Whether a request set this level's `ack_quorum` for its present replicas, so that it may be below a majority.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub quorum_is_chosen: bool,
-    /// For a tenant, the regions that it may use. `None` allows all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowed_regions: Option<Vec<Region>>,
-    /// For a tenant or a namespace, the rights of roles.
-    #[serde(skip_serializing_if = "Grants::is_empty")]
-    pub grants: Grants,
-    /// For a topic, its identity and partitions.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub topic: Option<Shape>,
-    /// For a topic, the versions of its schema.
-    #[serde(skip_serializing_if = "History::is_empty")]
-    pub schemas: History,
-    /// Whether the global store has accepted it. Otherwise only this region knows it.
-    pub shared: bool,
-    /// Whether a recovery made it up, for one that the instance has. The instance's then replaces it, with no merge.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_stand_in: bool,
-    /// How its settings came to be.
-    #[serde(skip_serializing_if = "Ancestry::is_empty")]
-    pub ancestry: Ancestry,
-    /// For a topic that was restored from the trash, the incarnations whose data it has, the latest last.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub restored_from: Vec<Incarnation>,
-}
 
 impl Definition {
     /// For a topic, what the instance knows it by.
@@ -78,32 +41,6 @@ impl Definition {
     }
 }
 
-impl Record for Definition {
-    const KIND: &'static str = "configuration";
-}
-
-/// A topic's identity and partitions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
-    /// What the region keeps the topic's data under. It never changes.
-    pub id: TopicId,
-    /// What the instance knows this life of the topic by. It differs from `id` only in a region whose own
-    /// topic was merged into one of the same name.
-    pub incarnation: TopicId,
-    /// How many partitions it has.
-    pub partitions: u32,
-    /// Whether it was given a partition count.
-    pub partitioned: bool,
-}
-
-/// Exists while a topic id is alive, and is written again whenever the topic changes.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Named(pub(crate) TopicName);
-
-impl Record for Named {
-    const KIND: &'static str = "topic id";
-}
-
 pub(crate) fn id_key(id: TopicId) -> String {
     format!("{IDS}{id}")
 }
@@ -121,6 +58,7 @@ pub(crate) fn stamped_key(scope: &Scope) -> String {
 pub struct Config {
     pub(crate) metadata: Metadata,
     global: bool,
+    levels: Levels,
 }
 
 impl Config {
@@ -129,12 +67,18 @@ impl Config {
 
     /// A region's configuration. Changes to it also keep the index of topic ids and queue chores.
     pub fn local(metadata: &Metadata) -> Self {
-        Self { metadata: metadata.scoped("catalog"), global: false }
+        Self { metadata: metadata.scoped("catalog"), global: false, levels: Levels::default() }
     }
 
     /// The instance's configuration.
     pub fn global(metadata: &Metadata) -> Self {
-        Self { metadata: metadata.scoped("config"), global: true }
+        Self { metadata: metadata.scoped("config"), global: true, levels: Levels::default() }
+    }
+
+    /// The same, written at the level that is active. Without this it is written at the first.
+    #[must_use]
+    pub fn keeping_to(self, levels: Levels) -> Self {
+        Self { levels, ..self }
     }
 
     /// Whether this is the instance's configuration.
@@ -171,7 +115,7 @@ impl Config {
         Bin(self)
     }
 
-    /// Where the global store has a second copy of a definition. A region that runs version 0.1 drops the
+    /// Where the global store has a second copy of a definition, at the first level. A region that runs version 0.1 drops the
     /// ancestry from a record that it rewrites, but leaves this copy, which then shows what it has changed.
     pub fn stamped_key(scope: &Scope) -> String {
         stamped_key(scope)
@@ -246,13 +190,27 @@ impl Config {
 
     /// Makes `public` and `public/default` in a region's store, the first time only.
     pub async fn initialize(&self) -> Result<()> {
-        if self.metadata.get::<()>(INITIALIZED).await?.is_some() {
+        let key = Initialized::KEY;
+        if let Some(stored) = self.metadata.get::<Initialized>(key).await? {
+            if stored.value.first_level.is_none() {
+                let migrated = Initialized { first_level: Some(Level::FIRST) };
+                // After a conflict another broker has done it.
+                let _ =
+                    self.metadata.txn().when_at(key, stored.revision).put(key, &migrated).commit().await?;
+            }
             return Ok(());
         }
         let namespace = Scope::Namespace(geminga_protocol::NamespaceName::public_default());
-        let txn = self.metadata.txn().when_absent(INITIALIZED).put(INITIALIZED, &());
+        let txn =
+            self.metadata.txn().when_absent(key).put(key, &Initialized { first_level: Some(Level::NEWEST) });
         let add = |txn, scope| self.add_put(txn, scope, None, &Definition::default(), false);
         namespace.lineage().iter().fold(txn, add).commit().await.map(drop)
+    }
+
+    /// The level of the build that made the region.
+    pub async fn first_level(&self) -> Result<Level> {
+        let stored = self.metadata.get::<Initialized>(Initialized::KEY).await?;
+        Ok(stored.and_then(|stored| stored.value.first_level).unwrap_or(Level::FIRST))
     }
 
     /// Makes a transaction change [`Config::version`].
@@ -278,7 +236,15 @@ impl Config {
             txn = txn.when_absent(&Deletions::key(&Incarnation { topic: name.clone(), id }));
         }
         if self.global {
-            return if new.ancestry.is_empty() { txn } else { txn.put(&stamped_key(scope), new) };
+            if new.ancestry.is_empty() {
+                return txn;
+            }
+            let copy = stamped_key(scope);
+            return if self.levels.active() == Level::FIRST {
+                txn.put(&copy, new)
+            } else {
+                txn.delete(&copy)
+            };
         }
         let unshared = unshared_key(scope);
         txn = if new.shared { txn.delete(&unshared) } else { txn.put(&unshared, &()) };

@@ -5,23 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use geminga_metadata::{Record, Txn};
+use geminga_metadata::Txn;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
 
 use crate::catalog::contended;
+use crate::format::Indexed;
 use crate::{Catalog, Registration, Topic, subscriptions};
 
 /// Ends a group's name in a key. A name may hold a slash, but no control character.
 const NAME_END: char = '\t';
-
-#[derive(Serialize, Deserialize)]
-struct Indexed {}
-
-impl Record for Indexed {
-    const KIND: &'static str = "group's topic";
-}
 
 fn prefix(namespace: &NamespaceName) -> String {
     format!("groups/{namespace}/")

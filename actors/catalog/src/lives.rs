@@ -5,26 +5,12 @@
 //! it comes through. A subscription that was made after a deletion, in a region that had not heard of it yet,
 //! moves into the next life when it does.
 
-use geminga_metadata::{Outcome, Record, Revision, Txn};
+use geminga_metadata::{Outcome, Revision, Txn};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Result, SubscriptionName, Timestamp, TopicId};
-use serde::{Deserialize, Serialize};
 
 use crate::catalog::{ATTEMPTS_MAX, contended};
-use crate::{Catalog, ChoreKind, Registration, Scope, Topic, subscriptions};
-
-/// The deletions of a replicated subscription's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ended {
-    /// How many lives are over.
-    pub lives: u64,
-    /// When the last of them ended or, if that is not known, when this region heard of it.
-    pub at: Timestamp,
-}
-
-impl Record for Ended {
-    const KIND: &'static str = "subscription tombstone";
-}
+use crate::{Catalog, ChoreKind, Ended, Registration, Scope, Topic, subscriptions};
 
 pub(crate) fn prefix(topic: TopicId) -> String {
     format!("unsubscribed/{topic}/")

@@ -7,7 +7,8 @@ use geminga_protocol::messaging::Position;
 use geminga_protocol::policy::Limit;
 use geminga_protocol::{Error, Result, SubscriptionName, Timestamp, TopicId, TopicName};
 
-use crate::config::{Named, id_key};
+use crate::config::id_key;
+use crate::format::Named;
 use crate::{Catalog, ChoreKind, Config, Definition, Deletion, Fate, Hearing, Incarnation, Registration};
 use crate::{Scope, Settings, Shape, Topic, Trashed, rules, subscriptions};
 

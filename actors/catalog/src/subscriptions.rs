@@ -2,52 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_metadata::{Metadata, Outcome, Record};
+use geminga_metadata::{Metadata, Outcome};
 use geminga_protocol::messaging::Position;
-use geminga_protocol::{
-    Error, ErrorCode, NamespaceName, Result, SubscriptionName, Timestamp, TopicId, TopicName,
-};
-use serde::{Deserialize, Serialize};
+use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, TopicId, TopicName};
 
 use crate::catalog::{ATTEMPTS_MAX, contended};
-use crate::{Catalog, ChoreKind, Scope, Topic};
+use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
 
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions/";
-
-/// One life of a subscription.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Registration {
-    /// Random, and new when the subscription is deleted and made again.
-    pub id: u64,
-    /// Where it starts in the partitions that the topic had when it was made.
-    pub start: Position,
-    /// How many those were. In later ones it starts at earliest.
-    pub partitions: u32,
-    /// Whether its acks cross to other regions.
-    pub replicated: bool,
-    /// How many replicated subscriptions of this name were deleted before it, in any region.
-    #[serde(default)]
-    pub life: u64,
-    /// The partitions that have been unsubscribed from one by one. It is deleted once that is all of them.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub left: BTreeSet<u32>,
-    /// When it was made, or 0 if that was for another region's claims.
-    #[serde(default)]
-    pub created: Timestamp,
-    /// For a consumer group, the namespace in which it has its name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<NamespaceName>,
-}
 
 impl Registration {
     /// Whether it was made for another region's claims, which then say where it starts.
     pub fn is_imported(&self) -> bool {
         self.partitions == 0
     }
-}
-
-impl Record for Registration {
-    const KIND: &'static str = "subscription";
 }
 
 pub(crate) fn prefix(topic: TopicId) -> String {

@@ -7,7 +7,8 @@ use geminga_protocol::policy::{EffectivePolicies, Policies};
 use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicId, TopicName};
 
 use crate::catalog::Read;
-use crate::config::{Named, id_key};
+use crate::config::id_key;
+use crate::format::Named;
 use crate::{Catalog, Definition, Scope, rules};
 
 /// A topic in this region, with the policies in force on it.

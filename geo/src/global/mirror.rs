@@ -53,7 +53,7 @@ impl Mirror {
     pub(super) fn new(local: &Metadata, global: &Metadata, env: Env, region: Region) -> Self {
         Self {
             local: Config::local(local),
-            global: Config::global(global),
+            global: Config::global(global).keeping_to(env.levels.clone()),
             defaults: OnceLock::new(),
             behind: true.into(),
             initialized: false.into(),

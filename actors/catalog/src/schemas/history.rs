@@ -3,19 +3,11 @@
 use std::ops::Range;
 
 use geminga_protocol::schema::SchemaVersion;
-use serde::{Deserialize, Serialize};
+
+use crate::History;
 
 /// The most versions in a topic's life.
 pub(super) const VERSIONS_MAX: SchemaVersion = 500;
-
-/// A topic's schema versions. It only grows.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History {
-    /// Of each version, from 0.
-    fingerprints: Vec<u64>,
-    /// The versions below this are deleted.
-    deleted: SchemaVersion,
-}
 
 impl History {
     /// Whether the topic never had a schema.

@@ -12,12 +12,11 @@ use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicName};
 use geminga_schema::Parsed;
 
-pub use self::history::History;
 use self::history::VERSIONS_MAX;
 use self::rules::Demand;
 pub(crate) use self::store::SchemaCache;
 use crate::catalog::{ATTEMPTS_MAX, Read, contended};
-use crate::{Catalog, Definition, Scope, Topic};
+use crate::{Catalog, Definition, History, Scope, Topic};
 
 /// How many bytes of schemas end a page of them.
 const PAGE_BYTES: usize = 1 << 20;

@@ -7,32 +7,19 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use geminga_metadata::{Record, Txn, Versioned};
-use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
-use geminga_protocol::{Error, ErrorCode, Result, Timestamp, TopicId};
+use geminga_metadata::{Txn, Versioned};
+use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
+use geminga_protocol::{Error, ErrorCode, Result, TopicId};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::History;
-use crate::{Config, Definition, Scope};
+use crate::format::StoredSchema;
+use crate::{Config, Definition, History, Scope};
 
 const CACHED_BYTES_MAX: usize = 16 << 20;
 /// What a cached schema costs apart from its own bytes.
 const OVERHEAD_BYTES: usize = 256;
 /// A list carries the values, and etcd's answer is at most 4 MiB.
 const LISTED_MAX: usize = 4;
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    kind: SchemaKind,
-    base64: String,
-    properties: BTreeMap<String, String>,
-    created: Timestamp,
-}
-
-impl Record for Stored {
-    const KIND: &'static str = "schema";
-}
 
 fn prefix(topic: TopicId) -> String {
     format!("schemas/{topic}/")
@@ -59,7 +46,7 @@ impl Config {
         let mut new = old.value.clone();
         new.schemas.push(fingerprint);
         let Schema { kind, data, properties, .. } = info.schema.clone();
-        let stored = Stored { kind, base64: STANDARD.encode(data), properties, created: info.created };
+        let stored = StoredSchema { kind, base64: STANDARD.encode(data), properties, created: info.created };
         key_in(&new, info.version)
             .iter()
             .fold(self.put(scope, Some(old), &new), |txn, key| txn.put(key, &stored))
@@ -78,7 +65,7 @@ impl Config {
             let here = old.and_then(|old| key_in(old, version));
             let Some(key) = key_in(new, version).filter(|key| Some(key) != here.as_ref()) else { continue };
             let Some(there) = source.and_then(|source| key_in(source, version)) else { return Ok(false) };
-            match from.metadata.get::<Stored>(&there).await? {
+            match from.metadata.get::<StoredSchema>(&there).await? {
                 Some(stored) => self.metadata.txn().put(&key, &stored.value).commit().await.map(drop)?,
                 None if from.get(scope).await?.map(|stored| stored.value).as_ref() != source => {
                     return Ok(false);
@@ -120,8 +107,8 @@ impl SchemaCache {
         if let Some(cached) = self.0.lock().0.get(&key) {
             return Ok(Some(cached.clone()));
         }
-        let Some(stored) = config.metadata.get::<Stored>(&key).await? else { return Ok(None) };
-        let Stored { kind, base64, properties, created } = stored.value;
+        let Some(stored) = config.metadata.get::<StoredSchema>(&key).await? else { return Ok(None) };
+        let StoredSchema { kind, base64, properties, created } = stored.value;
         let data = STANDARD.decode(base64).map_err(|_| damaged(&key))?;
         let info = Arc::new(SchemaInfo {
             version,

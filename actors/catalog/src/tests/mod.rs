@@ -2,7 +2,6 @@
 
 mod admin;
 mod caching;
-mod formats;
 mod quorum;
 mod rebuild;
 mod schemas;

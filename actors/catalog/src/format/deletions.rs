@@ -1,51 +1,11 @@
-//! The stored records of how configuration came to be, and of what was deleted. All are JSON.
-//!
-//! | Key | Record | Store |
-//! |---|---|---|
-//! | `deletions/<topic's key>\t<incarnation>` | [`Deletion`] | the global one, and each region's copy |
-//! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
-//! | `trash/<topic's key>\t<id>` | [`Trashed`] | a region's |
-
-use std::collections::BTreeSet;
+//! The records of what was deleted.
 
 use geminga_metadata::Record;
 use geminga_protocol::policy::{Limit, Policies};
 use geminga_protocol::{Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::Definition;
-
-/// The latest edits of a definition's settings, by which two copies of it tell which is the newer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Ancestry {
-    /// For a tenant or a namespace, a random number that is new each time that the name is created. It is 0
-    /// for the built-in ones, and for those that version 0.1 made.
-    pub incarnation: u64,
-    /// The id of the first edit. There are several once unrelated copies were merged.
-    pub(crate) roots: BTreeSet<u64>,
-    /// The highest number among the edits that are no longer listed.
-    pub(crate) forgotten: u64,
-    /// Oldest first.
-    pub(crate) edits: Vec<Edit>,
-}
-
-/// One change of a definition's settings.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Edit {
-    /// Above that of every edit that it follows.
-    pub number: u64,
-    /// Random, since a store that is restored gives the same numbers out again.
-    pub id: u64,
-    /// Of the settings after it, as version 0.1 sees them.
-    pub digest: u32,
-    /// The names of the settings that it changed.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub changed: BTreeSet<String>,
-    /// Whether a merge made it, and no operator.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub merged: bool,
-}
+use super::Definition;
 
 /// One incarnation of a topic, with the name that it had.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,7 +79,7 @@ pub struct Trashed {
     pub definition: Definition,
     /// The policies that it had from its tenant and its namespace.
     pub inherited: Policies,
-    /// The [`Ancestry::incarnation`] of its tenant, and that of its namespace.
+    /// The [`Ancestry::incarnation`](super::Ancestry::incarnation) of its tenant, and that of its namespace.
     pub parents: [u64; 2],
     /// How long it is kept.
     pub trash_ms: Limit,

@@ -1,0 +1,58 @@
+//! The records of subscriptions and consumer groups.
+
+use std::collections::BTreeSet;
+
+use geminga_metadata::Record;
+use geminga_protocol::messaging::Position;
+use geminga_protocol::{NamespaceName, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// One life of a subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    /// Random, and new when the subscription is deleted and made again.
+    pub id: u64,
+    /// Where it starts in the partitions that the topic had when it was made.
+    pub start: Position,
+    /// How many those were. In later ones it starts at earliest.
+    pub partitions: u32,
+    /// Whether its acks cross to other regions.
+    pub replicated: bool,
+    /// How many replicated subscriptions of this name were deleted before it, in any region.
+    #[serde(default)]
+    pub life: u64,
+    /// The partitions that have been unsubscribed from one by one. It is deleted once that is all of them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left: BTreeSet<u32>,
+    /// When it was made, or 0 if that was for another region's claims.
+    #[serde(default)]
+    pub created: Timestamp,
+    /// For a consumer group, the namespace in which it has its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<NamespaceName>,
+}
+
+impl Record for Registration {
+    const KIND: &'static str = "subscription";
+}
+
+/// The deletions of a replicated subscription's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    /// How many lives are over.
+    pub lives: u64,
+    /// When the last of them ended or, if that is not known, when this region heard of it.
+    pub at: Timestamp,
+}
+
+impl Record for Ended {
+    const KIND: &'static str = "subscription tombstone";
+}
+
+/// That a group has committed in a topic.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Indexed {}
+
+impl Record for Indexed {
+    const KIND: &'static str = "group's topic";
+}

@@ -1,0 +1,88 @@
+//! The stored records, pinned. A text here changes only by gaining a field.
+
+use geminga_metadata::Record;
+use geminga_metadata::testing::migrated;
+
+use super::*;
+
+/// Of a record of version 1.
+#[track_caller]
+fn pinned<T: Record>(json: &str) -> T {
+    geminga_metadata::testing::pinned(&format!("1 {json}"))
+}
+
+const DEFINITION: &str = concat!(
+    r#"{"policies":{"retention_ms":"unlimited","trash_ms":5},"#,
+    r#""topic":{"id":1,"incarnation":2,"partitions":3,"partitioned":true},"shared":true,"#,
+    r#""ancestry":{"incarnation":0,"roots":[7],"forgotten":0,"edits":[{"number":1,"id":7,"digest":9},"#,
+    r#"{"number":2,"id":8,"digest":9,"changed":["trash_ms"],"merged":true}]},"#,
+    r#""restored_from":[{"topic":"a/b/c","id":1}]}"#,
+);
+
+#[test]
+fn records_are_read_and_written_as_they_were_stored() {
+    pinned::<Definition>(DEFINITION);
+    pinned::<Tombstone>(r#"{"incarnation":1}"#);
+    pinned::<Tombstone>(r#"{"incarnation":1,"recorded":true}"#);
+    pinned::<Tombstone>(r#"{"incarnation":null,"last":{"policies":{},"shared":true}}"#);
+    for fate in [r#""trashed""#, r#""purged""#, r#"{"restored":{"topic":"a/b/c","id":2}}"#] {
+        pinned::<Deletion>(&format!(r#"{{"fate":{fate},"trash_ms":5,"at":6,"region":"us"}}"#));
+    }
+    pinned::<Trashed>(&format!(
+        concat!(
+            r#"{{"topic":"a/b/c","id":1,"incarnation":2,"definition":{},"inherited":{{"replicas":5}},"#,
+            r#""parents":[0,4],"trash_ms":5,"at":6,"region":"us","late":true,"order":7,"seen":8,"#,
+            r#""size":{{"ledgers":2,"bytes":9}}}}"#,
+        ),
+        DEFINITION
+    ));
+}
+
+#[test]
+fn the_digest_of_settings_covers_what_the_first_version_sees() {
+    let digest = pinned::<Definition>(DEFINITION).settings().digest();
+    assert_eq!(digest, crc_fast::crc32_iscsi(br#"[["retention_ms","unlimited"]]"#));
+}
+
+#[test]
+fn configuration_of_the_first_release_is_written_as_it_was() {
+    pinned::<Definition>(concat!(
+        r#"{"policies":{"regions":["us"],"replicas":5},"allowed_regions":["us"],"#,
+        r#""grants":{"r":["produce","consume","admin"]},"shared":false}"#
+    ));
+    pinned::<Definition>(concat!(
+        r#"{"policies":{},"topic":{"id":1,"incarnation":2,"partitions":3,"partitioned":false},"#,
+        r#""schemas":{"fingerprints":[4,5],"deleted":1},"shared":true}"#
+    ));
+    pinned::<Named>(r#""a/b/c""#);
+    pinned::<StoredSchema>(r#"{"kind":"key-value","base64":"AQ==","properties":{"k":"v"},"created":1}"#);
+    pinned::<ChoreKind>(r#"{"topic_deleted":{"id":1}}"#);
+    for scope in [r#"{"tenant":"a"}"#, r#"{"namespace":"a/b"}"#, r#"{"topic":"a/b/c"}"#] {
+        pinned::<ChoreKind>(&format!(r#"{{"review":{scope}}}"#));
+    }
+}
+
+#[test]
+fn a_chosen_quorum_keeps_its_text() {
+    pinned::<Definition>(r#"{"policies":{"ack_quorum":1},"quorum_is_chosen":true,"shared":true}"#);
+}
+
+#[test]
+fn subscriptions_keep_their_text() {
+    for start in [r#""Earliest""#, r#""Latest""#, r#"{"Offset":2}"#, r#"{"Time":2}"#] {
+        let rest = r#""partitions":3,"replicated":true,"life":4,"left":[5],"created":6,"group":"a/b""#;
+        pinned::<Registration>(&format!(r#"{{"id":1,"start":{start},{rest}}}"#));
+    }
+    migrated::<Registration>(
+        r#"1 {"id":1,"start":"Latest","partitions":3,"replicated":false}"#,
+        r#"1 {"id":1,"start":"Latest","partitions":3,"replicated":false,"life":0,"created":0}"#,
+    );
+    pinned::<Ended>(r#"{"lives":1,"at":2}"#);
+    pinned::<Indexed>("{}");
+}
+
+#[test]
+fn the_first_start_has_a_version_that_the_first_release_refuses() {
+    migrated::<Initialized>("1 null", r#"2 {"first_level":null}"#);
+    geminga_metadata::testing::pinned::<Initialized>(r#"2 {"first_level":2}"#);
+}
