@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
+use std::process::Command;
 
 use geminga_integration::{PATIENCE, Process, Server, Signal, eventually};
 use geminga_metadata::testing::Etcd;
@@ -136,4 +138,62 @@ async fn the_commands_steer_links_and_regions_and_the_status_shows_it() {
     run("region retire us").fails(1, &["this is region us"]);
     run("geo limit eu 0").fails(1, &["pause"]);
     run("geo status nothing").fails(1, &["does not exist"]);
+}
+
+/// Puts a copy of one stopped server's data directory in the place of another's.
+fn copy_directory(from: &Path, to: &Path) {
+    std::fs::remove_dir_all(to).unwrap();
+    Process::run(Command::new("cp").args(["-a", "--sparse=always"]).arg(from).arg(to), "").ok();
+}
+
+#[tokio::test]
+async fn a_region_whose_disk_is_rolled_back_is_made_good_and_a_second_copy_of_it_is_refused() {
+    let etcd = Etcd::start(1).await;
+    let arguments = |region| format!("serve --region {region} --global-etcd {}", etcd.urls()[0]);
+    let (mut us, mut eu) = (Server::start(&arguments("us")), Server::start(&arguments("eu")));
+    let (kept, lost, new) = (lines("kept", 100), lines("lost", 100), lines("new", 150));
+    us.run("topic create orders --regions us,eu", "").ok();
+    us.run("produce orders --acks regions:2", &kept).ok();
+    us.stop(Signal::TERM);
+    let copy = Server::prepare(&arguments("us"));
+    copy_directory(us.directory(), copy.directory());
+    us.restart();
+    for _ in 0..2 {
+        Process::run(&mut copy.command(), "").fails(1, &["region us is already running at"]);
+    }
+    us.run("produce orders --acks regions:2", &lost).ok();
+    assert_eq!(consume(&eu, &eu.url(), "s", 200), format!("{kept}{lost}"));
+
+    eu.stop(Signal::TERM);
+    us.kill();
+    copy_directory(copy.directory(), us.directory());
+    us.restart();
+    us.run("produce orders", &new).ok();
+    us.restart();
+    eu.restart();
+    for (from, to) in [(&us, "eu"), (&eu, "us")] {
+        from.run(&format!("geo status --wait-for {to}"), "").ok();
+    }
+    assert_eq!(us.run("read orders", "").ok(), format!("{kept}{new}{lost}"));
+    assert_eq!(eu.run("read orders", "").ok(), format!("{kept}{lost}{new}"));
+    assert_eq!(us.run("consume orders --subscription s --idle-timeout 1s", "").ok(), new);
+}
+
+#[test]
+fn an_incremental_export_refuses_to_go_on_in_a_lone_region_that_was_restored() {
+    let (mut us, backup) = (Server::start("serve --region us"), tempfile::tempdir().unwrap());
+    let lake = tempfile::tempdir().unwrap();
+    let export = format!("export orders --output {}/lake --incremental", lake.path().display());
+    us.run("produce orders", lines("kept", 10)).ok();
+    us.stop(Signal::TERM);
+    copy_directory(us.directory(), backup.path());
+    us.restart();
+    us.run("produce orders", lines("lost", 10)).ok();
+    us.run(&export, "").ok();
+
+    us.kill();
+    copy_directory(backup.path(), us.directory());
+    us.restart();
+    us.run("produce orders", lines("new", 20)).ok();
+    us.run(&export, "").fails(1, &["the region has been restored from a backup"]);
 }

@@ -171,6 +171,27 @@ async fn a_reader_that_was_past_the_backup_misses_nothing_that_takes_its_offsets
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reader_of_a_lone_region_goes_back_though_nothing_tells_the_region_of_its_restore() {
+    let mut instance = Instance::start(&["us"]).await;
+    let (old, new) = (numbered("old", 10), numbered("new", 8));
+    instance.send("us", &old[..5]).await;
+    instance.unloaded().await;
+    let backup = instance.back_up("us");
+    instance.send("us", &old[5..]).await;
+    let mut reader = instance.client("us").reader::<String>(TOPIC).follow(true).open().await.unwrap();
+    let mut next = async || within(reader.receive()).await.unwrap().unwrap().value().unwrap().unwrap();
+    for value in &old {
+        assert_eq!(next().await, *value);
+    }
+
+    instance.restore(&backup).await;
+    instance.send("us", &new).await;
+    for value in &new {
+        assert_eq!(next().await, *value);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn messages_that_come_back_never_make_a_producers_new_ones_count_as_duplicates() {
     let mut instance = Instance::start(&["us", "eu"]).await;
     let (old, new) = (numbered("old", 10), numbered("new", 3));
