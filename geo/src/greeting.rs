@@ -13,7 +13,11 @@ use crate::wire::Greeting;
 
 /// What a partition tells another region's copy when it opens that.
 pub(crate) fn offer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> Greeting {
-    Greeting { wants_all_claims: partition.may_lack_claims_of(&to.to_string()), ..answer(geo, partition, to) }
+    Greeting {
+        wants_all_claims: partition.may_lack_claims_of(&to.to_string()),
+        log: Some((&partition.log_id().0).into()),
+        ..answer(geo, partition, to)
+    }
 }
 
 /// What it tells one that has opened it.
@@ -25,6 +29,7 @@ pub(crate) fn answer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> 
         loaded: Some(partition.load_stamp().into()),
         had: had.as_ref().map(Into::into),
         wants_all_claims: false,
+        log: None,
     }
 }
 
@@ -44,6 +49,14 @@ pub(crate) async fn hear(
         let evidence = format!("{from} has seen more messages in partition {index} of {}", topic.name);
         geo.lineage.renew(partition.load_stamp().incarnation, &evidence).await?;
         return Err(Error::unavailable(format!("{} is taking a new incarnation", geo.region)));
+    }
+    // One partition alone begins a new log when it has lost messages with a storage node.
+    if let Some(log) = greeting.log
+        && let Some(known) = Note::read(geo, partition, from).ok().and_then(|(_, note)| note.remote)
+        && known.0 != log.try_into()?
+    {
+        partition.report_new_log(from.as_str());
+        geo.reconsider(partition);
     }
     if greeting.wants_all_claims {
         partition.resend_claims(from.as_str()).await?;

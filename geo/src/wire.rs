@@ -117,6 +117,9 @@ pub(crate) struct Greeting {
     /// Whether the speaker may have lost claims that it had confirmed.
     #[prost(bool, tag = "3")]
     pub wants_all_claims: bool,
+    /// What the speaker's offsets belong to, if it is the one that opens.
+    #[prost(message, optional, tag = "4")]
+    pub log: Option<tagged::Origin>,
 }
 
 /// [`Holdings`].
@@ -258,7 +261,7 @@ mod tests {
         let stamp = Some(Stamp { incarnation: 1, start: 2, revision: 3 });
         let had =
             Some(Had::from(&Holdings { log: LogId(origin.clone()), marks: [(origin.clone(), 4)].into() }));
-        let greeting = Greeting { loaded: stamp, had: had.clone(), wants_all_claims: true };
+        let greeting = Greeting { loaded: stamp, had: had.clone(), wants_all_claims: true, log: None };
         let target = Target { topic: 1, incarnation: 2, index: 3, epoch: 4 };
         let (some_target, some_greeting) = (Some(Target::default()), Some(Greeting::default()));
         let opened = Opened {

@@ -10,6 +10,7 @@ mod containers;
 mod crash;
 mod export;
 mod geo;
+mod health;
 mod kafka;
 mod messaging;
 mod node;

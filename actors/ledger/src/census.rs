@@ -72,7 +72,7 @@ async fn count(shared: &Shared) -> Result<(), LedgerError> {
         if record.wanted_replicas.is_some() {
             reduced.add(record);
         }
-        if record.spans().any(|(_, nodes)| all_gone(nodes)) {
+        if record.kept_on().any(all_gone) {
             unreadable.add(record);
         }
     };
@@ -94,7 +94,8 @@ async fn count(shared: &Shared) -> Result<(), LedgerError> {
         Count(count, Some(label)) => {
             let message = format!(
                 "{count} ledger(s), such as {label}, are only on storage nodes that are gone: bring back the \
-                 nodes that `geminga cluster status` shows as down"
+                 nodes that `geminga cluster status` shows as down, or if they are lost for good, see `geminga \
+                 cluster give-up`"
             );
             problems.raise(UNREADABLE, "", message);
         }

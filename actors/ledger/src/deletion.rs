@@ -104,21 +104,21 @@ async fn tell_holders(shared: &Shared) -> Result<bool, LedgerError> {
     }
 }
 
-/// Says whether every node that answers now has no notes left. Those for a node that was decommissioned and
-/// turned off are dropped.
+/// Says whether every node that answers now has no notes left. Those for a node that was given up, or
+/// decommissioned and turned off, are dropped.
 async fn deliver_notes(shared: &Shared) -> Result<bool, LedgerError> {
     let (metadata, mut delivered) = (&shared.records.metadata, true);
     for node in shared.directory.ids() {
         let prefix = format!("{NOTES}{node}/");
         let standing = shared.directory.standing(node);
-        let is_given_up = standing.leaving && standing.lost;
-        while is_given_up || can_hear(shared, node) {
+        let is_dismissed = standing.given_up || (standing.leaving && standing.lost);
+        while is_dismissed || can_hear(shared, node) {
             let notes = metadata.list::<Note>(&prefix, None, BATCH).await?.items;
             if notes.is_empty() {
                 break;
             }
             let ledgers = notes.iter().flat_map(|(_, note)| note.value.0.clone()).collect();
-            if !is_given_up && !tell(shared, node, ledgers).await {
+            if !is_dismissed && !tell(shared, node, ledgers).await {
                 delivered = false;
                 break;
             }
@@ -131,7 +131,9 @@ async fn deliver_notes(shared: &Shared) -> Result<bool, LedgerError> {
 }
 
 fn can_hear(shared: &Shared, node: NodeId) -> bool {
-    shared.directory.standing(node).takes(crate::LedgerClass::State)
+    let standing = shared.directory.standing(node);
+    // If a node that was given up returns, it may have the only copy of a ledger that was deleted as empty.
+    standing.takes(crate::LedgerClass::State) && !standing.given_up
 }
 
 async fn tell(shared: &Shared, node: NodeId, ledgers: Vec<LedgerId>) -> bool {

@@ -9,18 +9,23 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use geminga_metadata::Metadata;
 use geminga_runtime::{Backoff, Env};
-use geminga_storage::{Answer, NodeId, NodeLiveness, NodeRecord, RemoteNode, StorageError, StorageNode};
+use geminga_storage::{
+    Answer, LedgerId, NodeId, NodeLiveness, NodeRecord, RemoteNode, StorageError, StorageNode,
+};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
+use crate::repair::ranges::Ranges;
 use crate::roster::{Listing, Roster, Seen, Standing};
 use crate::{Connector, LedgerConfig, LedgerError};
 
-/// What the keys of nodes, of their liveness and of [`LEAVING`] all start with.
+/// What the keys of nodes, of their liveness and of their markers all start with.
 const STORAGE: &str = "storage/";
 /// A marker for each node that is being decommissioned, or has been.
 pub(crate) const LEAVING: &str = "storage/leaving/";
+/// A marker for each node that an operator has given up.
+pub(crate) const GIVEN_UP: &str = "storage/given-up/";
 pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
 /// The longest that any call on a node is waited for, other than a writer's.
 pub(crate) const CALL_TIME_MAX: Duration = Duration::from_secs(5);
@@ -110,6 +115,12 @@ impl Directory {
     ) -> Answer<T> {
         let silent = move |_| StorageError::Unreachable(format!("node {id} took over {CALL_TIME_MAX:?}"));
         timeout(CALL_TIME_MAX, self.send(id, call)).map(move |answer| answer.map_err(silent)?).boxed()
+    }
+
+    /// What a node holds of a ledger. One that is known to be silent is not asked, which would cost a time-out.
+    pub async fn held(&self, id: NodeId, ledger: LedgerId) -> Option<Ranges> {
+        self.standing(id).serves_reads().then_some(())?;
+        self.call(id, |node| node.held(ledger)).await.ok()
     }
 
     pub fn is_local(&self, id: NodeId) -> bool {
@@ -227,14 +238,16 @@ impl Directory {
 
     pub async fn list(&self) -> Result<(), LedgerError> {
         let list = async {
-            let (records, live, leaving) = futures::try_join!(
+            let (records, live, leaving, given_up) = futures::try_join!(
                 self.metadata.list_all::<NodeRecord>(NodeRecord::PREFIX),
                 self.metadata.list_all::<NodeLiveness>(NodeLiveness::PREFIX),
                 self.metadata.list_all::<()>(LEAVING),
+                self.metadata.list_all::<()>(GIVEN_UP),
             )?;
             let listings = records.into_iter().map(|(key, record)| Listing {
                 life: live.iter().find(|(id, _)| *id == key).map(|(_, live)| live.revision.0),
                 leaving: leaving.iter().any(|(id, _)| *id == key),
+                given_up_at: given_up.iter().find(|(id, _)| *id == key).map(|(_, marker)| marker.revision.0),
                 record: record.value,
             });
             let listings: Vec<_> = listings.inspect(|listing| self.connect(&listing.record)).collect();

@@ -1,6 +1,7 @@
 //! Why a ledger operation failed.
 
 use geminga_protocol::{Error, ErrorCode};
+use geminga_storage::EntryId;
 
 /// Why a ledger operation failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +32,12 @@ pub enum LedgerError {
     /// No node has a good copy of committed data.
     #[error("{0}")]
     Damaged(String),
+    /// The entry was written off with a storage node that an operator gave up.
+    #[error("the entry was lost with a storage node: see `geminga cluster losses`")]
+    Lost {
+        /// The entry after those that were lost with it. It may be past the ledger's end.
+        until: EntryId,
+    },
     /// The ledger has been deleted.
     #[error("the ledger has been deleted")]
     Deleted,
@@ -42,6 +49,12 @@ pub enum LedgerError {
     Unsupported(String),
 }
 
+impl LedgerError {
+    pub(crate) fn no_such_node(name: &str) -> Self {
+        Self::Invalid(format!("there is no storage node {name}: see `geminga cluster status`"))
+    }
+}
+
 impl From<LedgerError> for Error {
     fn from(error: LedgerError) -> Self {
         let code = match error {
@@ -50,7 +63,7 @@ impl From<LedgerError> for Error {
             LedgerError::TooFewNodes { .. } => ErrorCode::TOO_FEW_NODES,
             // A read that loses a race with trimming succeeds when it is repeated, from the new start.
             LedgerError::Unavailable(_) | LedgerError::Deleted => ErrorCode::UNAVAILABLE,
-            LedgerError::Damaged(_) => ErrorCode::DAMAGED,
+            LedgerError::Damaged(_) | LedgerError::Lost { .. } => ErrorCode::DAMAGED,
             LedgerError::Invalid(_) => ErrorCode::INVALID,
             LedgerError::Unsupported(_) => ErrorCode::UNSUPPORTED,
         };

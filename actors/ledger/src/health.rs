@@ -29,8 +29,7 @@ impl HealthCheck {
 }
 
 async fn write(directory: &Directory, quorum: u8) -> Result<(), LedgerError> {
-    let (registered, replicas) =
-        directory.roster(|roster| (roster.registered(|_, _| true), roster.nodes_min));
+    let (registered, replicas) = directory.roster(|roster| (roster.started(), roster.nodes_min));
     if registered < replicas.into() {
         return Err(LedgerError::TooFewNodes { registered, replicas });
     }

@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use geminga_metadata::{Condition, Metadata, Txn};
-use geminga_protocol::admin::ReplicaInfo;
+use geminga_protocol::admin::{LossReport, ReplicaInfo};
 use geminga_runtime::Env;
 use geminga_storage::{LedgerId, NodeRecord, StorageNode};
 use tokio::sync::{Notify, OnceCell};
 
 use crate::directory::Directory;
+use crate::give_up::{self, Locate, losses};
 use crate::health::HealthCheck;
 use crate::ids::Ids;
 use crate::record::Record;
@@ -61,6 +62,7 @@ pub struct OpenLedger {
     pub(crate) record: Record,
     pub(crate) guard: Condition,
     pub(crate) description: Box<[u8]>,
+    last_given_up_at: u64,
 }
 
 impl OpenLedger {
@@ -77,7 +79,8 @@ impl OpenLedger {
 
     /// What its copies were chosen by, for [`Ledgers::is_outdated`].
     pub fn placement(&self) -> Placement {
-        Placement { reduced_to: self.record.wanted_replicas.map(|_| self.record.spec.replicas) }
+        let reduced_to = self.record.wanted_replicas.map(|_| self.record.spec.replicas);
+        Placement { reduced_to, last_given_up_at: self.last_given_up_at }
     }
 }
 
@@ -86,6 +89,7 @@ impl OpenLedger {
 pub struct Placement {
     /// Its replicas, if the region was too small for those that were asked for.
     reduced_to: Option<u8>,
+    last_given_up_at: u64,
 }
 
 /// A region's ledgers, as one broker sees them. Clones share everything.
@@ -150,12 +154,13 @@ impl Ledgers {
             Some(Ok(record)) if record.wanted_replicas.is_none() => record,
             _ => directory.survey().await.and_then(|()| place())?,
         };
+        let last_given_up_at = directory.roster(|roster| roster.last_given_up_at);
         let id = self.0.ids.next();
         self.0.records.create(id, &record, &guard, link).await?;
         if record.wanted_replicas.is_some() {
             census::note_fewer_copies(&self.0);
         }
-        Ok(OpenLedger { id, record, guard, description: Box::default() })
+        Ok(OpenLedger { id, record, guard, description: Box::default(), last_given_up_at })
     }
 
     /// Fails if a storage node has seen a later state of the metadata store, which is then refused.
@@ -187,11 +192,22 @@ impl Ledgers {
         self.0.directory.roster(|roster| roster.nodes.values().any(|node| node.damaged.contains(&id)))
     }
 
-    /// Whether a ledger that is being written should give way to a new one, which would get more copies.
+    /// Whether a ledger that is being written should give way to a new one: that would get more copies, or a node has
+    /// been given up since, which may have had the only copy of this one's start.
     pub fn is_outdated(&self, placement: Placement) -> bool {
-        placement
-            .reduced_to
-            .is_some_and(|replicas| replicas < self.0.directory.roster(|roster| roster.size()))
+        self.0.directory.roster(|roster| {
+            placement.reduced_to.is_some_and(|replicas| replicas < roster.size())
+                || placement.last_given_up_at < roster.last_given_up_at
+        })
+    }
+
+    /// Whether a ledger that has just been [recovered](Self::recover) lacks entries that were written off.
+    pub async fn has_losses(&self, id: LedgerId) -> Result<bool, LedgerError> {
+        let record = match self.0.records.remembered(id) {
+            Some(record) => record,
+            None => self.0.records.load(id).await?,
+        };
+        Ok(!record.lost.is_empty())
     }
 
     /// How many storage nodes are staying and take data, as far as is known without asking them.
@@ -217,6 +233,24 @@ impl Ledgers {
     /// Starts or calls off the decommissioning of the node with this id or address.
     pub async fn decommission(&self, node: &str, leaving: bool) -> Result<(), LedgerError> {
         crate::repair::decommission(&self.0, node, leaving).await
+    }
+
+    /// Says what giving up the nodes with these ids or addresses would lose, and with `accept_loss` does it.
+    pub async fn give_up(
+        &self,
+        nodes: &[String],
+        accept_loss: bool,
+        locate: Locate<'_>,
+    ) -> Result<LossReport, LedgerError> {
+        vouch::require_current_store(&self.0).await?;
+        give_up::give_up(&self.0, nodes, accept_loss, locate).await
+    }
+
+    /// What has been lost with nodes that were given up, in the ledgers whose labels `is_wanted` accepts.
+    pub async fn losses(&self, is_wanted: impl Fn(&str) -> bool) -> Result<LossReport, LedgerError> {
+        let mut listed = losses::list(&self.0).await?;
+        listed.retain(|loss| is_wanted(&loss.label));
+        Ok(losses::report(listed))
     }
 }
 

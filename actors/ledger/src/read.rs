@@ -61,13 +61,14 @@ impl Source {
                 "ledger {id} has no committed entry {first}, only {end}"
             )));
         }
-        let read = Read { ledger: id, first, last: end - 1, bytes_max, fence: false };
         let (deadline, mut backoff) = (Instant::now() + READ_TIME_MAX, RETRY);
         if self.record().is_none() && self.stand_in().is_none() {
             self.try_reload().await?;
         }
         let mut record = self.record();
         loop {
+            let end = record.as_deref().map_or(Ok(end), |record| kept_until(record, first, end))?;
+            let read = Read { ledger: id, first, last: end - 1, bytes_max, fence: false };
             let nodes = self.order(record.as_deref(), first);
             let error = match fetch(&self.ledgers.0.directory, &nodes, read).await {
                 Ok((node, mut entries)) => {
@@ -139,6 +140,14 @@ impl Source {
     }
 }
 
+/// Where the entries from `first` on stop being kept, if that is before `end`.
+fn kept_until(record: &Record, first: EntryId, end: EntryId) -> Result<EntryId, LedgerError> {
+    match record.lost.iter().find(|run| run.end > first) {
+        Some(run) if run.start <= first => Err(LedgerError::Lost { until: run.end }),
+        next => Ok(next.map_or(end, |run| run.start.min(end))),
+    }
+}
+
 /// Asks the nodes in turn, moving on when one fails or is slow. `Damaged` means that all of them answered.
 ///
 /// The run is never empty, and is as the nodes store it: entry 0 has the ledger's preface.
@@ -170,7 +179,8 @@ pub(crate) async fn fetch(
     Err(match silence {
         Some(error) => LedgerError::Unavailable(format!("cannot read {what} ({error}): try again")),
         None => LedgerError::Damaged(format!(
-            "no storage node has a good copy of {what}: restore one's data directory from a backup"
+            "no storage node has a good copy of {what}: bring back one that had it, or if none can \
+             return, see `geminga cluster give-up`"
         )),
     })
 }

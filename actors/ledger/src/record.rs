@@ -67,13 +67,25 @@ pub(crate) struct Record {
     /// The replicas that were asked for, while `spec` has fewer because the region is too small.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted_replicas: Option<u8>,
+    /// The entries that were written off, in order. If nobody could say where it ended, the last run has no end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<Range<EntryId>>,
 }
 
 impl Record {
     pub fn new(spec: LedgerSpec, nodes: Vec<NodeId>) -> Self {
         let holders = nodes.iter().copied().collect();
         let fragments = vec![Fragment { first: 0, nodes }];
-        Self { spec, state: State::Open, fragments, doubted: BTreeSet::new(), holders, wanted_replicas: None }
+        let doubted = BTreeSet::new();
+        Self {
+            spec,
+            state: State::Open,
+            fragments,
+            doubted,
+            holders,
+            wanted_replicas: None,
+            lost: Vec::new(),
+        }
     }
 
     pub fn replicas(&self) -> usize {
@@ -97,6 +109,14 @@ impl Record {
 
     pub fn settled(&self) -> impl Iterator<Item = (Range<EntryId>, &[NodeId])> {
         self.spans().filter(|(entries, _)| entries.end != EntryId::MAX)
+    }
+
+    /// The nodes of each fragment that has an entry which is not lost.
+    pub fn kept_on(&self) -> impl Iterator<Item = &[NodeId]> {
+        let is_lost = |entries: &Range<EntryId>| {
+            self.lost.iter().any(|run| run.start <= entries.start && entries.end <= run.end)
+        };
+        self.spans().filter(move |(entries, _)| !is_lost(entries)).map(|(_, nodes)| nodes)
     }
 
     /// The nodes that should hold some of it.

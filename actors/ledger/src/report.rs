@@ -70,7 +70,7 @@ fn replicas(roster: &Roster, id: LedgerId, record: &Record) -> ReplicaInfo {
             && !roster.is_damaged(*node, id)
     };
     let (in_sync, out_of_sync): (Vec<_>, Vec<_>) = record.nodes().into_iter().partition(is_good);
-    let good = record.spans().map(|(_, nodes)| nodes.iter().filter(|node| is_good(node)).count() as u8);
+    let good = record.kept_on().map(|nodes| nodes.iter().filter(|node| is_good(node)).count() as u8);
     let copies = good.min().unwrap_or(record.spec.replicas);
     ReplicaInfo {
         ledger: id.0,
@@ -82,5 +82,6 @@ fn replicas(roster: &Roster, id: LedgerId, record: &Record) -> ReplicaInfo {
         in_sync: in_sync.iter().map(NodeId::to_string).collect(),
         out_of_sync: out_of_sync.iter().map(NodeId::to_string).collect(),
         under_replicated: copies < record.spec.replicas,
+        has_losses: !record.lost.is_empty(),
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Standing {
     pub seen: Seen,
     pub shunned: bool,
     pub leaving: bool,
+    /// An operator has said that it is lost for good. It is `leaving` too.
+    pub given_up: bool,
     /// It has been away for so long, or so surely, that its copies are made again elsewhere.
     pub lost: bool,
     /// It changes when the node restarts.
@@ -42,6 +44,10 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
+    /// A node that is not listed is taken to be silent.
+    const UNLISTED: Self =
+        Self { seen: Seen::Silent, shunned: false, leaving: false, given_up: false, lost: false, life: None };
+
     /// Whether its copies belong elsewhere.
     pub fn is_unwanted(self) -> bool {
         self.leaving || self.lost
@@ -68,6 +74,7 @@ impl Standing {
 
     pub fn state(self, ledgers: u64) -> StorageNodeState {
         match self.seen {
+            _ if self.given_up => StorageNodeState::GivenUp,
             _ if ledgers == 0 && (self.leaving || self.seen == Seen::Replaced) => StorageNodeState::Left,
             _ if self.leaving => StorageNodeState::Leaving,
             Seen::Answering(Health::Up) => StorageNodeState::Up,
@@ -84,6 +91,8 @@ pub(crate) struct Listing {
     pub record: NodeRecord,
     pub life: Option<u64>,
     pub leaving: bool,
+    /// The revision at which it was given up.
+    pub given_up_at: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -109,20 +118,33 @@ pub(crate) struct Roster {
     pub nodes: BTreeMap<NodeId, Node>,
     /// See [`crate::LedgerConfig::nodes_min`].
     pub nodes_min: u8,
+    /// The revision at which a node was last given up, or 0.
+    pub last_given_up_at: u64,
     repair_delay: Duration,
     turn: u64,
 }
 
 impl Roster {
     pub fn new(repair_delay: Duration) -> Self {
-        Self { nodes: BTreeMap::new(), nodes_min: u8::MAX, repair_delay, turn: u32::MAX.into() }
+        Self {
+            nodes: BTreeMap::new(),
+            nodes_min: u8::MAX,
+            last_given_up_at: 0,
+            repair_delay,
+            turn: u32::MAX.into(),
+        }
     }
 
     /// Takes what metadata says of a node. `chance` keeps brokers from all starting with the same nodes.
-    pub fn list(&mut self, Listing { record, life, leaving }: Listing, chance: impl FnOnce() -> u32) {
+    pub fn list(
+        &mut self,
+        Listing { record, life, leaving, given_up_at }: Listing,
+        chance: impl FnOnce() -> u32,
+    ) {
+        self.last_given_up_at = self.last_given_up_at.max(given_up_at.unwrap_or(0));
         let node = self.nodes.entry(record.id).or_insert_with(|| Node {
             record: record.clone(),
-            standing: Standing { seen: Seen::NotAsked, shunned: false, leaving, lost: false, life },
+            standing: Standing { seen: Seen::NotAsked, life, ..Standing::UNLISTED },
             damaged: BTreeSet::new(),
             away_since: None,
             shunned_until: None,
@@ -133,6 +155,7 @@ impl Roster {
             (node.standing.life, node.standing.shunned, node.shunned_until) = (life, false, None);
         }
         (node.record, node.standing.leaving) = (record, leaving);
+        node.standing.given_up = given_up_at.is_some();
     }
 
     /// Takes a node's answer to a request for its status.
@@ -175,11 +198,15 @@ impl Roster {
         (node.standing.shunned, node.shunned_until) = (true, Some(now + node.shun.step()));
     }
 
-    /// A node that is not listed is taken to be silent.
     pub fn standing(&self, id: NodeId) -> Standing {
-        let unlisted =
-            Standing { seen: Seen::Silent, shunned: false, leaving: false, lost: false, life: None };
-        self.nodes.get(&id).map_or(unlisted, |node| node.standing)
+        self.nodes.get(&id).map_or(Standing::UNLISTED, |node| node.standing)
+    }
+
+    /// The node with this id, or every life of this address.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Node> {
+        let is_named =
+            move |it: &NodeRecord| it.id.to_string() == name || it.address.as_deref() == Some(name);
+        self.nodes.values().filter(move |node| is_named(&node.record))
     }
 
     pub fn is_damaged(&self, id: NodeId, ledger: LedgerId) -> bool {
@@ -191,6 +218,13 @@ impl Roster {
         let staying = self.nodes.values().filter(|node| !node.standing.leaving);
         let others = staying.filter(|node| counts(node.record.id, node.standing));
         others.map(|node| &node.record.address).collect::<BTreeSet<_>>().len()
+    }
+
+    /// How many nodes have started and were not decommissioned. Giving one up must not stop a region that went on
+    /// without it, so that one still counts.
+    pub fn started(&self) -> usize {
+        let counted = self.nodes.values().filter(|node| !node.standing.leaving || node.standing.given_up);
+        counted.map(|node| &node.record.address).collect::<BTreeSet<_>>().len()
     }
 
     /// The most replicas that the region keeps of a ledger.
@@ -212,8 +246,7 @@ impl Roster {
 
     /// The ensemble of a new ledger.
     pub fn place(&mut self, spec: &LedgerSpec) -> Result<Vec<NodeId>, LedgerError> {
-        let (registered, replicas, quorum) =
-            (self.registered(|_, _| true), spec.replicas, spec.ack_quorum.into());
+        let (registered, replicas, quorum) = (self.started(), spec.replicas, spec.ack_quorum.into());
         if registered < replicas.into() {
             return Err(LedgerError::TooFewNodes { registered, replicas });
         }

@@ -210,7 +210,8 @@ impl Salvage {
         for (held, answer) in found.held.values_mut().zip(held.await.map_err(unanswered)?) {
             *held = answer;
         }
-        let all = union(0, found.held.values().flatten().cloned().collect());
+        let written_off = found.record.iter().flat_map(|record| &record.lost);
+        let all = union(0, found.held.values().flatten().chain(written_off).cloned().collect());
         let unbroken = all.first().filter(|run| run.start == 0).map_or(0, |run| run.end);
         found.entries = unbroken.min(found.closed_at().unwrap_or(u64::MAX));
         found.is_short = found.entries < committed;

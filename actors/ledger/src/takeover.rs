@@ -111,7 +111,7 @@ impl Takeover<'_> {
         }
         Err(LedgerError::Unavailable(format!(
             "finding the end of ledger {} needs clear answers from {needed} of its storage nodes ({}): bring \
-             them back",
+             them back, or if they are lost for good, see `geminga cluster give-up`",
             self.id,
             heard.join("; ")
         )))

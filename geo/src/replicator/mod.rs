@@ -123,6 +123,9 @@ impl Replicator {
         if std::mem::replace(&mut self.paused, record.paused) != record.paused {
             self.disconnect();
         }
+        if self.partition.take_new_log(self.link.region.as_str()) {
+            self.disconnect();
+        }
         let log = self.partition.extent();
         self.regions_seen = log.marks.keys().map(|origin| origin.region.clone()).collect();
         if self.shipper.set_regions(shipped_regions(&self.geo, &self.partition, &log), &log) {
@@ -326,7 +329,8 @@ impl Replicator {
         async move {
             let turn = link.pacer.turn(partition.topic().id).await;
             let read = Read { from, bytes_max: turn.bytes(), compacted: None };
-            Ok(Done::Read(partition.read(read, Duration::ZERO, &link.credit).await?, log, turn))
+            let page = partition.read(read, Duration::ZERO, &link.credit).await?;
+            Ok(Done::Read(page, Extent { has_holes: partition.has_holes(), ..log }, turn))
         }
     }
 

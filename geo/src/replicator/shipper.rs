@@ -264,7 +264,8 @@ impl Shipper {
     fn consider(&mut self, envelope: &Envelope, log: &Extent) -> Result<Option<u64>, Block> {
         let origin = &envelope.origin;
         let Some(passed) = self.passed.get_mut(origin) else { return Ok(None) };
-        if envelope.origin_sequence > *passed && log.offsets.start > 0 && !self.unbroken.contains(origin) {
+        let is_whole = log.offsets.start == 0 && !log.has_holes;
+        if envelope.origin_sequence > *passed && !is_whole && !self.unbroken.contains(origin) {
             let sequences = *passed..envelope.origin_sequence;
             return Err(Block::Gap(Gap { origin: origin.clone(), sequences }));
         }

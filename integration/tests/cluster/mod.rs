@@ -5,6 +5,7 @@ mod brokers;
 mod damage;
 mod faults;
 mod full;
+mod health;
 mod placement;
 mod repair;
 mod reports;

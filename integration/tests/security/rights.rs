@@ -63,6 +63,8 @@ async fn each_native_call_needs_its_right() {
             "root watcher" => admin.cluster_status();
             "root watcher" => admin.geo_status(None);
             "root" => admin.decommission("none".into(), true);
+            "root" => admin.give_up(vec!["none".into()], false);
+            "root watcher" => admin.list_losses();
             "root" => admin.group_call(GroupCall::Refresh(place()));
             "root" => admin.change_geo(Json(pause));
             "root" => admin.create_tenant(public(), None, Json::default());

@@ -27,6 +27,8 @@ struct Contact {
     forgettable: Option<BTreeSet<Origin>>,
     /// Below this offset, each subscription of the follower that wants a message is known here.
     subscriptions_known_to: Offset,
+    /// Whether its copy has begun a new log, and has yet to be asked what it has.
+    has_new_log: bool,
 }
 
 impl Contacts {
@@ -91,6 +93,17 @@ impl PartitionHandle {
     /// Says that a follower's copy has been compared with this one, and which origins both could forget.
     pub fn report_meeting(&self, follower: &str, forgettable: BTreeSet<Origin>) {
         self.0.contacts.followers.lock().entry(follower.into()).or_default().forgettable = Some(forgettable);
+    }
+
+    /// Says that a follower's copy is another log than the one that it was last sent messages for.
+    pub fn report_new_log(&self, follower: &str) {
+        self.0.contacts.followers.lock().entry(follower.into()).or_default().has_new_log = true;
+    }
+
+    /// Whether that has been said since the last call.
+    pub fn take_new_log(&self, follower: &str) -> bool {
+        let mut followers = self.0.contacts.followers.lock();
+        followers.get_mut(follower).is_some_and(|contact| std::mem::take(&mut contact.has_new_log))
     }
 
     /// Waits until retention would like to remove a message at or after `offset`.

@@ -106,6 +106,8 @@ pub struct Extent {
     pub marks: BTreeMap<Origin, u64>,
     /// The origins that may have a message past the offset that was asked about.
     pub recent: BTreeSet<Origin>,
+    /// Whether some of `offsets` are known to have been lost. Those within a ledger are known once a read has met them.
+    pub has_holes: bool,
 }
 
 impl PartitionHandle {
@@ -122,6 +124,7 @@ impl PartitionHandle {
             offsets: marks.start..marks.end,
             marks: marks.origins.clone(),
             recent: index.origins_past(offset),
+            has_holes: self.has_holes(),
         }
     }
 
@@ -132,7 +135,12 @@ impl PartitionHandle {
         let recent = index.origins_past(offset);
         let mark = |origin: &Origin| Some((origin.clone(), *index.marks.origins.get(origin)?));
         let marks = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
-        Extent { offsets: index.marks.start..index.marks.end, marks, recent }
+        Extent { offsets: index.marks.start..index.marks.end, marks, recent, has_holes: self.has_holes() }
+    }
+
+    /// See [`Extent::has_holes`].
+    pub fn has_holes(&self) -> bool {
+        self.0.log.has_holes()
     }
 
     /// The sequence of its own origin from which no follower can have anything: the end of what it was loaded

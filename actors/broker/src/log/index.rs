@@ -192,7 +192,7 @@ pub(crate) struct Checkpoint {
 #[derive(Debug, Default)]
 pub(crate) struct Index {
     pub marks: Marks,
-    /// Oldest first. Each starts where the one before ends.
+    /// Oldest first. Each starts where the one before ends, unless what lay between was lost.
     pub segments: VecDeque<Segment>,
     /// The compacted view, which stands for the offsets below its `end`.
     pub compacted: Option<Segment>,
@@ -252,7 +252,14 @@ impl Index {
         if is_whole { Frontier::new() } else { self.kept_from() }
     }
 
-    /// The segment that holds an offset.
+    /// Whether some offset that is kept lies in no segment.
+    pub fn has_holes(&self) -> bool {
+        let ends = [self.marks.start].into_iter().chain(self.segments.iter().map(|segment| segment.end));
+        let starts = self.segments.iter().map(|segment| segment.start).chain([self.marks.end]);
+        ends.zip(starts).any(|(end, start)| end < start)
+    }
+
+    /// The segment that holds an offset, or else the next.
     pub fn segment_at(&self, offset: Offset) -> Option<&Segment> {
         self.segments.get(self.segments.partition_point(|segment| segment.end <= offset))
     }

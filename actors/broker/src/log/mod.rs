@@ -17,13 +17,13 @@ mod window;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerHandle, LedgerId};
-use geminga_protocol::{Error, Offset, Origin, Result};
+use geminga_protocol::{Offset, Origin, Result};
 use geminga_runtime::{Credit, Share, watch};
 use parking_lot::{Mutex, RwLock};
 
@@ -64,7 +64,7 @@ pub struct Read {
 /// The result of a read.
 #[derive(Debug)]
 pub struct Page {
-    /// The offsets that it speaks for. One that none of its entries holds has expired or was compacted away.
+    /// The offsets that it speaks for. One that none of its entries holds has expired, was compacted away or is lost.
     pub span: Range<Offset>,
     /// In order. The first may begin before the span.
     pub entries: Vec<Arc<Entry>>,
@@ -98,6 +98,8 @@ pub(crate) struct Log {
     pub origin: Origin,
     /// See [`crate::PartitionHandle::offered`].
     pub offered: AtomicU64,
+    /// See [`crate::Extent::has_holes`].
+    has_holes: AtomicBool,
     end: watch::Sender<Offset>,
     tail: Tail,
     pub ahead: ReadAhead,
@@ -111,6 +113,7 @@ impl Log {
         let end = watch::Sender::new(index.marks.end);
         let offered = crate::ids::at(&index.marks.origins, &origin).into();
         Self {
+            has_holes: index.has_holes().into(),
             index: RwLock::new(index),
             origin,
             offered,
@@ -126,6 +129,10 @@ impl Log {
     pub fn range(&self) -> Range<Offset> {
         let index = self.index.read();
         index.marks.start..index.marks.end
+    }
+
+    pub fn has_holes(&self) -> bool {
+        self.has_holes.load(Ordering::Acquire)
     }
 
     /// Makes committed entries readable.
@@ -169,15 +176,15 @@ impl Log {
 
     pub async fn read_entries(
         &self,
-        Read { from, bytes_max, compacted }: Read,
+        Read { from: mut wanted, bytes_max, compacted }: Read,
     ) -> Result<(Vec<Arc<Entry>>, Offset)> {
         loop {
-            let (segment, from, end) = {
+            let (segment, from, end, is_view) = {
                 let index = self.index.read();
-                let from = from.max(index.deleted_to());
+                let from = wanted.max(index.deleted_to());
                 let view_end = compacted.map_or(0, |end| end.max(index.marks.start));
                 match index.compacted.as_ref().filter(|view| from < view_end.min(view.end)) {
-                    Some(view) => (view.clone(), from, view_end.min(view.end)),
+                    Some(view) => (view.clone(), from, view_end.min(view.end), true),
                     None => {
                         let from = from.max(index.marks.start);
                         let cached = self.tail.read(from, bytes_max);
@@ -185,7 +192,7 @@ impl Log {
                             return Ok((cached, next));
                         }
                         match index.segment_at(from) {
-                            Some(segment) => (segment.clone(), from, segment.end),
+                            Some(segment) => (segment.clone(), from, segment.end, false),
                             // The end, or what a non-persistent topic has lost from the cache.
                             None => {
                                 return Ok((
@@ -198,6 +205,8 @@ impl Log {
                 }
             };
             match self.read_segment(&segment, from, bytes_max).await {
+                // The rest of the segment is lost.
+                Ok(entries) if entries.is_empty() && !is_view => wanted = end,
                 Ok(mut entries) => {
                     entries.retain(|entry| entry.envelope.offset < end);
                     let next = entries.last().map_or(end, |last| last.envelope.end());
@@ -222,11 +231,8 @@ impl Log {
         bytes_max: usize,
     ) -> Result<Vec<Arc<Entry>>> {
         let first = self.entry_ending_after(segment, from).await?;
-        if first == segment.entries {
-            return Ok(Vec::new());
-        }
         let follows = self.hints.lock().contains(&(segment.ledger, from, first));
-        let entries = self.entries(segment, first, bytes_max).await?;
+        let (first, entries) = self.entries(segment, first, bytes_max).await?;
         let (Some(head), Some(last)) = (entries.first(), entries.last()) else { return Ok(entries) };
         let (end, next) = (last.envelope.end(), first + entries.len() as u64);
         {
@@ -249,23 +255,39 @@ impl Log {
         Ok(entries)
     }
 
-    /// At least one entry of a segment, from `first` on.
-    async fn entries(&self, segment: &Segment, first: EntryId, bytes_max: usize) -> Result<Vec<Arc<Entry>>> {
-        // The ledger may have committed more than the index has taken in.
-        let count_max = (segment.entries - first) as usize;
-        let mut stored = match self.ahead.take(segment.ledger, first, count_max, bytes_max).await {
-            Some(stored) => stored,
-            None => {
-                let ledger =
-                    (self.ledgers)(segment.ledger, segment.entries).await.ok_or_else(crate::moved)?;
-                ledger.read(first, bytes_max).await.map_err(|error| match error {
-                    LedgerError::Deleted => crate::moved(),
-                    other => Error::from(other),
-                })?
+    /// Entries of a segment from `first` on, past any that are lost, and the id of the first. There are none only at
+    /// the segment's end.
+    async fn entries(
+        &self,
+        segment: &Segment,
+        mut first: EntryId,
+        bytes_max: usize,
+    ) -> Result<(EntryId, Vec<Arc<Entry>>)> {
+        while first < segment.entries {
+            // The ledger may have committed more than the index has taken in.
+            let count_max = (segment.entries - first) as usize;
+            let read = match self.ahead.take(segment.ledger, first, count_max, bytes_max).await {
+                Some(stored) => Ok(stored),
+                None => {
+                    let ledger = (self.ledgers)(segment.ledger, segment.entries).await;
+                    ledger.ok_or_else(crate::moved)?.read(first, bytes_max).await
+                }
+            };
+            match read {
+                Ok(mut stored) => {
+                    stored.truncate(fitting(stored.iter().take(count_max), bytes_max));
+                    let entries = stored.into_iter().map(|data| Entry::decode(data).map(Arc::new));
+                    return Ok((first, entries.collect::<Result<_>>()?));
+                }
+                Err(LedgerError::Lost { until }) => {
+                    self.has_holes.store(true, Ordering::Release);
+                    first = until;
+                }
+                Err(LedgerError::Deleted) => return Err(crate::moved()),
+                Err(error) => return Err(error.into()),
             }
-        };
-        stored.truncate(fitting(stored.iter().take(count_max), bytes_max));
-        stored.into_iter().map(|data| Entry::decode(data).map(Arc::new)).collect()
+        }
+        Ok((segment.entries, Vec::new()))
     }
 }
 

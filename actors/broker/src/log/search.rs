@@ -50,7 +50,9 @@ impl Log {
     pub async fn last_entry(&self, compacted: bool) -> Result<Option<Arc<Entry>>> {
         let (range, view) = (self.range(), self.index.read().compacted.clone().filter(|_| compacted));
         match view.filter(|view| view.end >= range.end || range.is_empty()) {
-            Some(view) if view.entries > 0 => self.entry(&view, view.entries - 1).await.map(Some),
+            Some(view) if view.entries > 0 => {
+                Ok(self.entry(&view, view.entries - 1).await?.map(|(_, last)| last))
+            }
             None if !range.is_empty() => self.entry_at(range.end - 1).await,
             _ => Ok(None),
         }
@@ -150,15 +152,30 @@ impl Log {
         reached: impl Fn(&Envelope) -> bool,
     ) -> Result<Option<Arc<Entry>>> {
         let wanted = |segment: &&Segment| segment.entries > 0 && holds(segment);
-        let Some(segment) = self.index.read().segments.iter().find(wanted).cloned() else { return Ok(None) };
+        let mut from = 0;
+        loop {
+            let next = self.index.read().segments.iter().filter(wanted).find(|it| it.start >= from).cloned();
+            let Some(segment) = next else { return Ok(None) };
+            // The summary also covers entries that are lost, so the one that it promises may be among those.
+            match self.bisect_segment(&segment, &reached).await? {
+                None => from = segment.end,
+                found => return Ok(found),
+            }
+        }
+    }
+
+    async fn bisect_segment(
+        &self,
+        segment: &Segment,
+        reached: impl Fn(&Envelope) -> bool,
+    ) -> Result<Option<Arc<Entry>>> {
         let (mut low, mut high, mut found) = (0, segment.entries, None);
         while low < high {
             let middle = low + (high - low) / 2;
-            let entry = self.entry(&segment, middle).await?;
-            if reached(&entry.envelope) {
-                (high, found) = (middle, Some(entry));
-            } else {
-                low = middle + 1;
+            match self.entry(segment, middle).await? {
+                Some((id, entry)) if !reached(&entry.envelope) => low = id + 1,
+                Some((_, entry)) => (high, found) = (middle, Some(entry)),
+                None => high = middle,
             }
         }
         Ok(found)
@@ -181,21 +198,20 @@ impl Log {
             let entries = high.0 - low.0;
             let guess = u128::from(offset - low.1) * u128::from(entries) / u128::from(high.1 - low.1).max(1);
             let probe = low.0 + if interpolate { (guess as u64).min(entries - 1) } else { entries / 2 };
-            let entry = self.entry(segment, probe).await?;
-            if entry.envelope.end() <= offset {
-                low = (probe + 1, entry.envelope.end());
-            } else if entry.envelope.offset > offset {
-                high = (probe, entry.envelope.offset);
-            } else {
-                return Ok(probe);
+            match self.entry(segment, probe).await? {
+                Some((id, entry)) if entry.envelope.end() <= offset => low = (id + 1, entry.envelope.end()),
+                Some((id, entry)) if entry.envelope.offset <= offset => return Ok(id),
+                Some((_, entry)) => high = (probe, entry.envelope.offset),
+                None => high.0 = probe,
             }
             interpolate = !interpolate;
         }
         Ok(low.0.min(segment.entries))
     }
 
-    async fn entry(&self, segment: &Segment, id: EntryId) -> Result<Arc<Entry>> {
-        let missing = || Error::unavailable(format!("ledger {} did not return entry {id}", segment.ledger.0));
-        self.entries(segment, id, 1).await?.pop().ok_or_else(missing)
+    /// An entry with its id or, if that one is lost, the next of its segment that is not.
+    async fn entry(&self, segment: &Segment, id: EntryId) -> Result<Option<(EntryId, Arc<Entry>)>> {
+        let (id, mut entries) = self.entries(segment, id, 1).await?;
+        Ok(entries.pop().map(|entry| (id, entry)))
     }
 }

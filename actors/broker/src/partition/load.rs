@@ -7,12 +7,14 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
-use geminga_ledger::{EntryData, EntryId, LedgerId};
+use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerId};
 use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_runtime::Address;
 use tokio::time::timeout;
 
 use super::PartitionMsg;
+use super::refresh::Reading;
+use super::salvage::{self, Salvage};
 use super::store::Store;
 use crate::api::Shared;
 use crate::cluster::records::{Link, PartitionKey};
@@ -31,10 +33,13 @@ pub(crate) struct Loaded {
     pub(super) topic: Topic,
     pub(super) state: State,
     pub(super) index: Index,
-    /// The state ledgers that are of no use once a new one has a snapshot.
-    pub(super) state_ledgers: Vec<LedgerId>,
+    /// The ledgers that are of no use once a new state ledger has a snapshot: the older ones, and those that hold
+    /// nothing but the evidence of a loss.
+    pub(super) superseded: Vec<LedgerId>,
     /// Ledgers that hold nothing of use.
     pub(super) garbage: Vec<LedgerId>,
+    /// The subscriptions to add, if state was lost.
+    pub(super) forgotten: Option<Reading>,
 }
 
 pub(super) async fn load(
@@ -44,7 +49,7 @@ pub(super) async fn load(
 ) -> Result<Loaded> {
     let (store, topic) = Store::claim(shared.clone(), key).await?;
     let turn = shared.loads.acquire().await;
-    let loader = Loader { store, actor };
+    let mut loader = Loader { store, actor, salvage: Salvage::default() };
     let links = loader.store.links().await?;
     let (mut data, mut state_ledgers, mut garbage, mut compacted) =
         (Vec::new(), Vec::new(), Vec::new(), None);
@@ -70,7 +75,7 @@ pub(super) async fn load(
     };
     drop(recovery);
 
-    let (state, mut checkpoint) = loader.read_state(&state_ledgers).await?;
+    let (mut state, mut checkpoint) = loader.read_state(&state_ledgers).await?;
     if !topic.name.is_persistent() {
         let start = (loader.store.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS;
         (checkpoint.marks.start, checkpoint.marks.end) = (start, start);
@@ -82,10 +87,21 @@ pub(super) async fn load(
     }
     let mut index = Index { marks: checkpoint.marks, segments: VecDeque::new(), compacted };
     let checkpoint_end = index.marks.end;
+    let mut superseded = state_ledgers;
     for (ledger, sealed) in data {
         let partial = checkpoint.unsealed.iter().find(|segment| segment.ledger == ledger);
         let segment = match (partial, &sealed) {
             (None, Some(whole)) if whole.end <= checkpoint_end => whole.clone(),
+            _ if loader.has_losses(ledger).await? => {
+                let left =
+                    loader.replay_remains(ledger, sealed.as_ref().or(partial), &mut index.marks).await?;
+                match left {
+                    // It is sealed again, with a summary of what is left.
+                    Some(segment) => index.segments.push_back(segment),
+                    None => superseded.push(ledger),
+                }
+                continue;
+            }
             _ => {
                 loader
                     .replay(
@@ -100,18 +116,41 @@ pub(super) async fn load(
             _ => index.segments.push_back(Segment { sealed: sealed.is_some(), ..segment }),
         }
     }
-    Ok(Loaded { store: loader.store, topic, state, index, state_ledgers, garbage })
+    let Loader { mut store, salvage, .. } = loader;
+    if salvage.is_needed() {
+        salvage.finish(&mut index, &mut state);
+        store.begin_new_log().await?;
+    }
+    let mut forgotten = None;
+    if salvage.state_is_lost {
+        let registered = shared.catalog.registrations(key.topic).await?;
+        forgotten = Some(salvage::forgotten(&topic, registered, &state, index.earliest()));
+    }
+    Ok(Loaded { store, topic, state, index, superseded, garbage, forgotten })
 }
 
 struct Loader {
     store: Store,
     actor: Address<PartitionMsg>,
+    salvage: Salvage,
+}
+
+/// What a scan does at entries that are lost.
+#[derive(Clone, Copy)]
+enum AtHole {
+    Stop,
+    GoOn,
 }
 
 impl Loader {
+    async fn has_losses(&self, ledger: LedgerId) -> Result<bool> {
+        Ok(self.store.shared.ledgers.has_losses(ledger).await?)
+    }
+
     /// Reads the newest state ledger that has a whole snapshot.
-    async fn read_state(&self, ledgers: &[LedgerId]) -> Result<(State, Checkpoint)> {
+    async fn read_state(&mut self, ledgers: &[LedgerId]) -> Result<(State, Checkpoint)> {
         for ledger in ledgers.iter().rev() {
+            self.salvage.state_is_lost |= self.has_losses(*ledger).await?;
             let (mut decoder, mut found) = (Decoder::default(), None::<(State, Checkpoint)>);
             let apply = |data: EntryData| {
                 for change in decoder.push(&data)? {
@@ -126,7 +165,8 @@ impl Loader {
                 }
                 Ok(())
             };
-            self.scan(*ledger, 0, apply).await?;
+            // A change means nothing without those before it.
+            self.scan(*ledger, 0, AtHole::Stop, apply).await?;
             if let Some(found) = found {
                 return Ok(found);
             }
@@ -139,25 +179,53 @@ impl Loader {
         let (ledger, first) = (segment.ledger, segment.entries);
         let add = |data| {
             let entry = Entry::decode(data)?;
-            if entry.envelope.offset != marks.end {
-                let (found, due) = (entry.envelope.offset, marks.end);
+            let (found, due) = (entry.envelope.offset, marks.end);
+            if found < due || (found > due && !self.salvage.is_needed()) {
                 let message = format!("ledger {} has offset {found} where {due} is due", ledger.0);
                 return Err(Error::new(ErrorCode::DAMAGED, message));
             }
-            segment.add(&entry);
-            marks.add(&entry.envelope, self.store.shared.catalog.region());
+            self.add(&entry, &mut segment, marks);
             Ok(())
         };
-        self.scan(ledger, first, add).await?;
+        self.scan(ledger, first, AtHole::Stop, add).await?;
         Ok(segment)
     }
 
+    /// Sums up what is left of a ledger with losses, if anything is. `known` is the summary that it had.
+    async fn replay_remains(
+        &mut self,
+        ledger: LedgerId,
+        known: Option<&Segment>,
+        marks: &mut Marks,
+    ) -> Result<Option<Segment>> {
+        self.salvage.note_data_loss(known);
+        let mut segment = Segment::empty(ledger, marks.end);
+        let add = |data| Entry::decode(data).map(|entry| self.add(&entry, &mut segment, marks));
+        let entries = self.scan(ledger, 0, AtHole::GoOn, add).await?;
+        marks.end = marks.end.max(known.map_or(0, |known| known.end));
+        // Lost entries keep their ids, so they count.
+        Ok((segment.entries > 0).then_some(Segment { entries, ..segment }))
+    }
+
+    /// After a loss, an entry may follow a hole, and the marks may cover it already.
+    fn add(&self, entry: &Entry, segment: &mut Segment, marks: &mut Marks) {
+        if segment.entries == 0 {
+            segment.start = entry.envelope.offset;
+        }
+        segment.add(entry);
+        if entry.envelope.offset >= marks.end {
+            marks.add(&entry.envelope, self.store.shared.catalog.region());
+        }
+    }
+
+    /// Returns how many entries the ledger has.
     async fn scan(
         &self,
         ledger: LedgerId,
         mut next: EntryId,
+        at_hole: AtHole,
         mut each: impl FnMut(EntryData) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let entries = self.store.recover(ledger).await?;
         if entries < next {
             let message = format!("ledger {} has {entries} entries, but {next} were committed", ledger.0);
@@ -169,10 +237,16 @@ impl Loader {
                 .ask(|reply| PartitionMsg::Ledger(ledger, entries, reply))
                 .await
                 .ok_or_else(crate::moved)?;
-            let read = reader.read(next, READ_BYTES).await?;
-            next += read.len() as u64;
-            read.into_iter().try_for_each(&mut each)?;
+            match (reader.read(next, READ_BYTES).await, at_hole) {
+                (Err(LedgerError::Lost { .. }), AtHole::Stop) => break,
+                (Err(LedgerError::Lost { until }), AtHole::GoOn) => next = until,
+                (read, _) => {
+                    let read = read?;
+                    next += read.len() as u64;
+                    read.into_iter().try_for_each(&mut each)?;
+                }
+            }
         }
-        Ok(())
+        Ok(entries)
     }
 }

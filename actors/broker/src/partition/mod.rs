@@ -18,6 +18,7 @@ mod origins;
 mod publishing;
 mod refresh;
 mod retention;
+mod salvage;
 mod sequencer;
 mod store;
 mod subscriptions;
@@ -183,7 +184,7 @@ impl Partition {
         problems: PartitionProblems,
         cx: &mut Cx,
     ) -> Self {
-        let Loaded { store, topic, state, index, state_ledgers, garbage } = loaded;
+        let Loaded { store, topic, state, index, superseded, garbage, forgotten } = loaded;
         let (shared, topic, address) = (store.shared.clone(), Arc::new(topic), cx.address().clone());
         let unsealed: Vec<_> = index.segments.iter().filter(|segment| !segment.sealed).cloned().collect();
         let writer = Writer::new(&index.marks, shared.catalog.region());
@@ -211,7 +212,7 @@ impl Partition {
         let mut partition = Self {
             handle: PartitionHandle(Arc::new(served)),
             persistent: topic.name.is_persistent(),
-            journal: Journal::new(state_ledgers),
+            journal: Journal::new(superseded),
             access: Access::new(state.epoch, shared.env.clock.steady()),
             opening: BTreeMap::new(),
             publish_rate: RateLimit::default(),
@@ -245,6 +246,10 @@ impl Partition {
         if partition.persistent {
             partition.create(Role::Data, cx);
             partition.create(Role::State, cx);
+        }
+        // These must be in the first snapshot, after which nothing shows that the state was lost.
+        if let Some(forgotten) = forgotten {
+            partition.refreshed(Ok(forgotten), cx).expect("only a reading that failed is refused");
         }
         // A subscription that starts at the end must have that in writing before the end moves.
         partition.after_refresh(cx, |partition, _, cx| {

@@ -114,6 +114,18 @@ impl Store {
         }
     }
 
+    /// Gives the partition's offsets a new name and its messages a new origin, since it has lost some of both and
+    /// may give them out again. Followers then send what it lacks.
+    pub async fn begin_new_log(&mut self) -> Result<()> {
+        let log = LogId::new(self.shared.catalog.region(), &self.shared.env.rng);
+        let ownership = Ownership { log, unchecked: true, ..self.ownership.clone() };
+        let wake = Wake { broker: Some(self.shared.cluster.me.address.clone()) };
+        let txn = self.txn().put(&self.key.owner_key(), &ownership).put(&self.key.wake_key(AWAKE), &wake);
+        self.revision = txn.commit().await?.committed().ok_or_else(crate::moved)?;
+        (self.ownership, self.resume) = (ownership, None);
+        Ok(())
+    }
+
     /// The origin to write under, given the marks that were loaded.
     pub fn origin(&self, marks: &Frontier) -> Origin {
         match &self.resume {

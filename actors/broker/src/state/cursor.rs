@@ -44,6 +44,11 @@ impl Cursor {
         self.floor
     }
 
+    /// The offset after the last that is done.
+    pub fn done_end(&self) -> Offset {
+        self.above.last().map_or(self.floor, |last| last + 1)
+    }
+
     /// The stamp of its latest seek, or 0. It rises with each and is no less than the seek's time, and a
     /// replicated seek has the same one in every region.
     pub fn seeks(&self) -> u64 {

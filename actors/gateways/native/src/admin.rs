@@ -35,7 +35,7 @@ impl Admin for Call<'_> {
             Some(topic) => self.caller.may(Describe, topic).await?,
             None => self.caller.may(Monitor, Resource::Region).await?,
         };
-        broker.followers().status(broker, topic).await.map(Json)
+        broker.geo_status(topic).await.map(Json)
     }
 
     async fn change_geo(self, _: Context, change: Json<GeoChange>) -> Result<()> {
@@ -70,6 +70,14 @@ impl Admin for Call<'_> {
 
     async fn decommission(self, _: Context, node: String, leaving: bool) -> Result<()> {
         self.caller.may(Action::Admin, Resource::Region).await?.decommission(&node, leaving).await
+    }
+
+    async fn give_up(self, _: Context, nodes: Vec<String>, accept_loss: bool) -> Result<Json<LossReport>> {
+        self.caller.may(Action::Admin, Resource::Region).await?.give_up(&nodes, accept_loss).await.map(Json)
+    }
+
+    async fn list_losses(self, _: Context) -> Result<Json<LossReport>> {
+        self.caller.may(Monitor, Resource::Region).await?.losses().await.map(Json)
     }
 
     async fn create_tenant(

@@ -90,7 +90,7 @@ async fn scan(shared: &Shared, found: &impl Fn(LedgerId)) -> Result<Standings, L
     // A node that lost the end of its log cannot report a ledger that was wholly in that part.
     let mut holdings = BTreeMap::new();
     for (id, standing) in standings.clone() {
-        if standing.serves_reads() {
+        if standing.serves_reads() && !standing.given_up {
             match ledgers_on(shared, id).await {
                 Some(ledgers) => drop(holdings.insert(id, ledgers)),
                 None => drop(standings.remove(&id)),

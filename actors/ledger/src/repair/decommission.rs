@@ -3,7 +3,7 @@
 use geminga_storage::NodeId;
 
 use crate::LedgerError;
-use crate::directory::LEAVING;
+use crate::directory::{GIVEN_UP, LEAVING};
 use crate::ledgers::Shared;
 use crate::record::Record;
 use crate::roster::Seen;
@@ -11,11 +11,8 @@ use crate::roster::Seen;
 pub(crate) async fn decommission(shared: &Shared, name: &str, leaving: bool) -> Result<(), LedgerError> {
     shared.directory.survey().await?;
     let node = shared.directory.roster(|roster| {
-        let named = (roster.nodes.values()).filter(|node| {
-            node.record.id.to_string() == name || node.record.address.as_deref() == Some(name)
-        });
         // An address means the node that has it now, and not an earlier life.
-        let node = named.max_by_key(|node| {
+        let node = roster.named(name).max_by_key(|node| {
             (
                 matches!(node.standing.seen, Seen::Answering(_)),
                 node.standing.seen != Seen::Replaced,
@@ -24,15 +21,13 @@ pub(crate) async fn decommission(shared: &Shared, name: &str, leaving: bool) -> 
         });
         node.map(|node| node.record.id)
     });
-    let node = node.ok_or_else(|| {
-        LedgerError::Invalid(format!("there is no storage node {name}: see `geminga cluster status`"))
-    })?;
+    let node = node.ok_or_else(|| LedgerError::no_such_node(name))?;
     let (txn, key) = (shared.records.metadata.txn(), format!("{LEAVING}{node}"));
     let txn = if leaving {
         require_room(shared, node).await?;
         txn.put(&key, &())
     } else {
-        txn.delete(&key)
+        txn.delete(&key).delete(&format!("{GIVEN_UP}{node}"))
     };
     // It has no conditions, so it cannot conflict.
     let _ = txn.commit().await?;

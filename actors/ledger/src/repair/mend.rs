@@ -180,6 +180,7 @@ impl Mender<'_> {
         let (directory, ledger) = (&self.shared.directory, self.id);
         let mut sources: Vec<_> = self.record.holders.iter().copied().filter(|node| *node != to).collect();
         sources.retain(|node| directory.standing(*node).serves_reads());
+        let gaps: Ranges = gaps.into_iter().flat_map(|gap| missing(gap, &self.record.lost)).collect();
         for Range { start: mut first, end } in gaps {
             while first < end {
                 let has_it = |held: &Ranges| held.iter().any(|run| run.contains(&first));
@@ -226,8 +227,7 @@ impl Mender<'_> {
     }
 
     async fn ask(&self, node: NodeId) -> Option<Ranges> {
-        self.shared.directory.standing(node).serves_reads().then_some(())?;
-        self.shared.directory.call(node, |it| it.held(self.id)).await.ok()
+        self.shared.directory.held(node, self.id).await
     }
 
     fn has_spare_for(&self, tail: &Fragment) -> bool {

@@ -24,6 +24,7 @@ pub(crate) use self::audit::ledgers_on;
 pub(crate) use self::decommission::decommission;
 use self::mend::{Verdict, mend};
 use self::queue::Queue;
+use crate::give_up::losses;
 use crate::ledgers::Shared;
 use crate::writer::Task;
 use crate::{Ledgers, census, deletion};
@@ -60,7 +61,7 @@ impl Repairer {
     pub fn start(ledgers: Ledgers, cx: &mut Cx<Self>) -> Self {
         let shared = ledgers.0.clone();
         cx.spawn(async move {
-            futures::join!(shared.directory.follow(), census::run(&shared));
+            futures::join!(shared.directory.follow(), census::run(&shared), losses::warn(&shared));
         });
 
         let metadata = &ledgers.0.records.metadata;

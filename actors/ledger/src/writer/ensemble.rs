@@ -50,7 +50,8 @@ mod tests {
         for (leased, id) in leased.iter().zip(0..) {
             let record =
                 NodeRecord { id: NodeId(id), address: Some(format!("node{id}")), zone: String::new() };
-            roster.list(Listing { record, life: leased.then_some(1), leaving: false }, || 0);
+            roster
+                .list(Listing { record, life: leased.then_some(1), leaving: false, given_up_at: None }, || 0);
         }
         roster
     }

@@ -89,7 +89,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn start(
         ledgers: Ledgers,
-        OpenLedger { id, record, guard, description }: OpenLedger,
+        OpenLedger { id, record, guard, description, .. }: OpenLedger,
         source: Arc<Source>,
         on_event: Box<dyn Fn(LedgerEvent) + Send>,
         cx: &mut Cx<Ledger>,

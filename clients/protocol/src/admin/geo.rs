@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::TrashedTopic;
+use super::{LossInfo, ProblemInfo, TrashedTopic};
 use crate::{Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
@@ -25,6 +25,12 @@ pub struct GeoStatus {
     /// Topics that were deleted while this region was out of touch. What it confirmed meanwhile is in its trash.
     #[serde(default)]
     pub trashed: Vec<TrashedTopic>,
+    /// The region's problems that hold replication or configuration up: partitions that do not serve, and a full store.
+    #[serde(default)]
+    pub problems: Vec<ProblemInfo>,
+    /// What the region has lost with storage nodes that were given up.
+    #[serde(default)]
+    pub losses: Vec<LossInfo>,
     /// What tells the region's global store from a copy of it. Only other regions are given it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,6 +49,8 @@ impl GeoStatus {
             missing_messages: 0,
             unknown: Vec::new(),
             trashed: Vec::new(),
+            problems: Vec::new(),
+            losses: Vec::new(),
             global_store_mark: None,
         }
     }

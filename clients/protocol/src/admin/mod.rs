@@ -5,6 +5,7 @@
 mod geo;
 mod groups;
 mod health;
+mod losses;
 mod reports;
 mod trash;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use geo::*;
 pub use groups::*;
 pub use health::*;
+pub use losses::*;
 pub use reports::*;
 pub use service::*;
 pub use trash::*;
@@ -168,6 +170,11 @@ mod service {
         ) -> Result<()>;
         /// Erases a deleted topic in every region. With no `id` it erases all of that name.
         async fn purge_topic(name: TopicName, id: Option<TopicId>) -> Result<()>;
+
+        /// Says what giving up these storage nodes would lose, and with `accept_loss` does it.
+        async fn give_up(nodes: Vec<String>, accept_loss: bool) -> Result<Json<LossReport>>;
+        /// Lists what was lost with storage nodes that were given up.
+        async fn list_losses() -> Result<Json<LossReport>>;
     }
 }
 

@@ -75,6 +75,8 @@ pub enum StorageNodeState {
     Leaving,
     /// Decommissioned: no ledger needs it, so it can be turned off.
     Left,
+    /// An operator has said that it is lost for good. If it returns, it is given nothing and keeps what it has.
+    GivenUp,
     /// A state that a later server has and this build does not know.
     #[serde(other)]
     Unknown,
@@ -103,6 +105,9 @@ pub struct ReplicaInfo {
     pub out_of_sync: Vec<String>,
     /// Whether any entry has fewer good copies than `replicas`.
     pub under_replicated: bool,
+    /// Whether some of its entries were written off with a storage node that was given up.
+    #[serde(default)]
+    pub has_losses: bool,
 }
 
 /// A tenant.

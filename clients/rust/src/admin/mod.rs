@@ -20,6 +20,7 @@ mod catch_up;
 mod geo;
 mod groups;
 mod health;
+mod losses;
 mod partitions;
 mod reports;
 mod rights;
@@ -37,6 +38,7 @@ pub use geminga_protocol::admin::{
 };
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
 pub use geminga_protocol::admin::{HealthReport, ProblemInfo, ProblemSeverity};
+pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
 pub use geminga_protocol::policy::UnshippedAction;
 pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use geminga_client::admin::{ClusterStatus, ReplicaInfo};
 
+use super::give_up::{GiveUp, list_losses};
 use super::{Context, spelling};
 use crate::terminal::{fields, joined, report, table};
 
@@ -17,7 +18,11 @@ pub enum ClusterCommand {
         /// The node's id or address, from `cluster status`
         node: String,
     },
-    /// Put a decommissioned storage node back in service
+    /// Give up storage nodes that are lost for good, so that the partitions which wait for them go on
+    GiveUp(GiveUp),
+    /// List what was lost with storage nodes that were given up
+    Losses,
+    /// Put a storage node that was decommissioned or given up back in service
     Recommission {
         /// The node's id, from `cluster status`
         node: String,
@@ -37,6 +42,8 @@ impl ClusterCommand {
                 admin.decommission(&node).await?;
                 cx.done("started decommissioning", "node", &node)
             }
+            Self::GiveUp(command) => command.run(&admin, cx.json).await,
+            Self::Losses => list_losses(&admin, cx.json).await,
             Self::Recommission { node } => {
                 admin.recommission(&node).await?;
                 cx.done("recommissioned", "node", &node)
@@ -48,9 +55,12 @@ impl ClusterCommand {
 /// A ledger's id, its count of copies, and the nodes that are in and out of sync.
 pub fn copies(ledger: &ReplicaInfo) -> [String; 4] {
     let warning = if ledger.under_replicated { ", under-replicated" } else { "" };
+    let losses = if ledger.has_losses { ", has lost entries" } else { "" };
     let wanted = ledger.wanted_replicas.map(|wanted| format!(" ({wanted} asked for)")).unwrap_or_default();
-    let count =
-        format!("{} of {}{wanted}, quorum {}{warning}", ledger.copies, ledger.replicas, ledger.ack_quorum);
+    let count = format!(
+        "{} of {}{wanted}, quorum {}{warning}{losses}",
+        ledger.copies, ledger.replicas, ledger.ack_quorum
+    );
     [ledger.ledger.to_string(), count, joined(&ledger.in_sync), joined(&ledger.out_of_sync)]
 }
 

@@ -141,6 +141,8 @@ fn describe(status: &GeoStatus) -> String {
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),
         super::trash::heard_late(&status.trashed),
+        super::give_up::loss_table(&status.losses),
+        status.problems.iter().map(|problem| format!("Problem: {}\n", printable(&problem.message))).collect(),
         status.unknown.iter().map(|what| format!("Not counted: {}\n", printable(what))).collect(),
     ]
     .concat()

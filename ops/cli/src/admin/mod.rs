@@ -2,6 +2,7 @@
 
 mod cluster;
 mod geo;
+mod give_up;
 mod health;
 pub mod policy;
 mod role;

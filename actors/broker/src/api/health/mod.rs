@@ -1,6 +1,8 @@
 //! Whether the region can store, and what its nodes say is wrong.
 
 mod board;
+mod geo;
+mod losses;
 pub(crate) mod partitions;
 mod stores;
 

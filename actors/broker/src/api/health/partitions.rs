@@ -1,12 +1,12 @@
 //! The problems of one partition.
 
-use std::collections::BTreeMap;
-
 use geminga_protocol::{Error, TopicName};
 use geminga_runtime::{ProblemKind, Problems, Severity};
 
-const UNLOADABLE: ProblemKind = ProblemKind { name: "partition-unloadable", severity: Severity::Critical };
-const UNWRITABLE: ProblemKind = ProblemKind { name: "partition-unwritable", severity: Severity::Critical };
+pub(super) const UNLOADABLE: ProblemKind =
+    ProblemKind { name: "partition-unloadable", severity: Severity::Critical };
+pub(super) const UNWRITABLE: ProblemKind =
+    ProblemKind { name: "partition-unwritable", severity: Severity::Critical };
 
 /// Says what keeps one partition from serving. The broker keeps it while the partition's actor fails and is
 /// started again, so a problem lasts until a try succeeds or the partition is no longer this broker's.
@@ -51,14 +51,5 @@ impl PartitionProblems {
     pub fn left(&self) {
         self.problems.clear(UNLOADABLE, &self.subject);
         self.problems.clear(UNWRITABLE, &self.subject);
-    }
-}
-
-impl crate::Broker {
-    /// Why a partition of each topic cannot be loaded, by the topic's name, as far as the region's brokers list that.
-    pub async fn load_failures(&self) -> BTreeMap<String, String> {
-        let problems = self.region_problems().await.into_iter();
-        let failures = problems.filter(|problem| problem.kind == UNLOADABLE.name);
-        failures.filter_map(|it| Some((it.subject.rsplit_once('/')?.0.to_owned(), it.message))).collect()
     }
 }

@@ -1,0 +1,64 @@
+//! Giving up storage nodes, and saying which offsets go with them.
+
+use std::collections::BTreeMap;
+
+use geminga_entry::Entry;
+use geminga_ledger::{EntryData, Hole, LedgerId};
+use geminga_metadata::Metadata;
+use geminga_protocol::Result;
+use geminga_protocol::admin::{LossReport, LostOffsets};
+
+use crate::Broker;
+use crate::cluster::records::{CHAINS, Link, linked_ledger};
+
+impl Broker {
+    /// Says what giving up the storage nodes with these ids or addresses would lose, and with `accept_loss` does it.
+    pub async fn give_up(&self, nodes: &[String], accept_loss: bool) -> Result<LossReport> {
+        let extents = read_extents(&self.shared.metadata).await?;
+        let locate = |ledger, hole: Hole| {
+            let envelope = |data: Option<EntryData>| Some(Entry::decode(data?).ok()?.envelope);
+            // A ledger that is newer than the listing has no known bounds.
+            let whole = extents.get(&ledger).copied().unwrap_or(LostOffsets { start: 0, end: None });
+            LostOffsets {
+                start: envelope(hole.before).map_or(whole.start, |before| before.end()),
+                end: envelope(hole.after).map(|after| after.offset).or(whole.end),
+            }
+        };
+        Ok(self.shared.ledgers.give_up(nodes, accept_loss, &locate).await?)
+    }
+
+    /// What the region has lost with storage nodes that were given up.
+    pub async fn losses(&self) -> Result<LossReport> {
+        Ok(self.shared.ledgers.losses(|_| true).await?)
+    }
+}
+
+/// The offsets that would be lost with the whole of each ledger of messages, as far as the chains say.
+async fn read_extents(metadata: &Metadata) -> Result<BTreeMap<LedgerId, LostOffsets>> {
+    let (mut extents, mut after) = (BTreeMap::new(), None);
+    // A partition's links are listed together, oldest first.
+    let (mut partition, mut sealed_to) = (String::new(), 0);
+    loop {
+        let page = metadata.list::<Link>(CHAINS, after.as_deref(), Metadata::PAGE_MAX).await?;
+        for (key, link) in page.items {
+            let of = key.split_inclusive('/').take(2).collect();
+            if of != partition {
+                (partition, sealed_to) = (of, 0);
+            }
+            let extent = match link.value {
+                Link::Data(Some(segment)) => {
+                    sealed_to = segment.end;
+                    LostOffsets { start: segment.start, end: Some(segment.end) }
+                }
+                Link::Data(None) => LostOffsets { start: sealed_to, end: None },
+                Link::Compacted(Some(view)) => LostOffsets { start: view.start, end: Some(view.end) },
+                Link::Compacted(None) | Link::State => continue,
+            };
+            extents.extend(linked_ledger(&key).map(|ledger| (ledger, extent)));
+        }
+        after = page.next;
+        if after.is_none() {
+            return Ok(extents);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Loading a partition whose ledgers have lost entries, after an operator gave up the storage nodes that had them.
+//!
+//! What is left is kept, at the offsets that it had. The rest becomes a hole, which readers pass over as they do over
+//! what was compacted away. Three things must not follow from a loss:
+//!
+//! - **An old ack hides a new message.** Say the log had 0..100, a subscription acked 0..90, and entries from 60 on
+//!   are lost. New messages then start at 90, not at 60.
+//! - **A subscription skips what is left.** One whose cursor was lost with the state ledger starts at the oldest
+//!   message, wherever it was first made to start.
+//! - **A mark keeps out what another region could send back.** If those 40 messages were the last of their origin,
+//!   its mark goes back to 60.
+
+use std::collections::BTreeMap;
+
+use geminga_catalog::{Registration, Topic};
+use geminga_protocol::{Offset, SubscriptionName};
+
+use super::refresh::Reading;
+use crate::ids::{self, Frontier};
+use crate::log::{Index, Segment};
+use crate::state::{State, SubscriptionId};
+
+/// The losses that one load has met.
+#[derive(Default)]
+pub(super) struct Salvage {
+    /// Whether the state is older than it should be, or empty.
+    pub state_is_lost: bool,
+    data_is_lost: bool,
+    /// For each origin that was in a ledger with losses, its first sequence there.
+    doubted_from: Frontier,
+}
+
+impl Salvage {
+    /// Whether anything was lost. Offsets may then be missing before the entry that is replayed next, and those after
+    /// the last that is left may be given out again.
+    pub fn is_needed(&self) -> bool {
+        self.state_is_lost || self.data_is_lost
+    }
+
+    /// Notes a data ledger with losses, and what was known of it before.
+    pub fn note_data_loss(&mut self, known: Option<&Segment>) {
+        self.data_is_lost = true;
+        for (origin, held) in known.iter().flat_map(|segment| &segment.origins) {
+            self.doubted_from.entry(origin.clone()).or_insert(held.start);
+        }
+    }
+
+    /// Makes the marks say what is left, and moves the end past every offset that the state speaks of.
+    pub fn finish(&self, index: &mut Index, state: &mut State) {
+        let acked = state.subscriptions.values().map(|subscription| subscription.cursor.done_end());
+        let shipped = state.followers.values().map(|progress| progress.offset);
+        index.marks.end = acked.chain(shipped).fold(index.marks.end, u64::max);
+        for (origin, first) in &self.doubted_from {
+            index.marks.origins.insert(origin.clone(), *first);
+        }
+        for (origin, held) in index.segments.iter().flat_map(|segment| &segment.origins) {
+            ids::raise(&mut index.marks.origins, origin, held.end);
+        }
+        // A message that comes back has a new offset, so its ack must wait for it again.
+        for known in state.claims.values_mut() {
+            let mut awaited = known.acked.clone();
+            awaited.remove_below(&index.marks.origins);
+            known.waiting |= &awaited;
+        }
+        if self.state_is_lost {
+            // Retention may have moved the start since.
+            let oldest = index.segments.front().map_or(index.marks.end, |oldest| oldest.start);
+            index.marks.start = index.marks.start.max(oldest);
+        }
+    }
+}
+
+/// The reading that starts, at `earliest`, each subscription that a state with losses lacks.
+pub(super) fn forgotten(
+    topic: &Topic,
+    registered: BTreeMap<SubscriptionName, Registration>,
+    state: &State,
+    earliest: Offset,
+) -> Reading {
+    let lacking =
+        registered.into_iter().filter(|(_, it)| !state.subscriptions.contains_key(&SubscriptionId(it.id)));
+    let new = lacking.map(|(name, registration)| (name, registration, earliest)).collect();
+    Reading::Current { topic: Box::new(topic.clone()), registered: BTreeMap::new(), gone: Vec::new(), new }
+}
