@@ -110,13 +110,13 @@ pub(super) enum Successor {
     Creating,
     /// Creating one failed, so the open ledger grows until the next upkeep.
     Refused,
-    Ready(OpenLedger, (u8, u8)),
+    Ready(Box<OpenLedger>, (u8, u8)),
 }
 
 impl Successor {
     pub fn take_ready(&mut self) -> Option<(OpenLedger, (u8, u8))> {
         match std::mem::take(self) {
-            Self::Ready(open, quorum) => Some((open, quorum)),
+            Self::Ready(open, quorum) => Some((*open, quorum)),
             other => {
                 *self = other;
                 None

@@ -416,7 +416,7 @@ impl Partition {
                 if role == Role::Data {
                     self.problems.opened_data_ledger();
                 }
-                *self.successor(role) = Successor::Ready(open, quorum);
+                *self.successor(role) = Successor::Ready(Box::new(open), quorum);
             }
             Err(LedgerError::Fenced) => return Err("another broker has claimed it".into()),
             Err(error) => {
