@@ -78,3 +78,17 @@ impl Records {
         self.update(region, |link| link.incarnation = Some(incarnation)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn a_link_keeps_its_text() {
+        let link: LinkRecord =
+            pinned(r#"1 {"life":7,"retired":true,"changes":2,"reviewed":1,"paused":true,"bytes_per_s":9}"#);
+        assert_eq!(link.incarnation, Some(7));
+    }
+}

@@ -229,3 +229,17 @@ impl<'a> Contest<'a> {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn each_stage_keeps_its_text() {
+        pinned::<Tenancy>(r#"1 {"start":1,"broker":"a","stage":"asking"}"#);
+        pinned::<Tenancy>(r#"1 {"start":1,"broker":"a","stage":"running"}"#);
+        pinned::<Tenancy>(r#"1 {"start":1,"broker":"a","stage":{"refused":"b"}}"#);
+    }
+}

@@ -107,3 +107,15 @@ impl Witness {
 fn supersedes(load: LoadStamp, known: LoadStamp) -> bool {
     load.incarnation != known.incarnation || load.revision > known.revision
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_metadata::testing::pinned;
+
+    use super::*;
+
+    #[test]
+    fn a_witnessed_load_keeps_its_text() {
+        pinned::<Witnessed>(r#"1 {"incarnation":1,"start":2,"revision":3}"#);
+    }
+}

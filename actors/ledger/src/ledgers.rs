@@ -163,6 +163,11 @@ impl Ledgers {
         Ok(OpenLedger { id, record, guard, description: Box::default(), last_given_up_at })
     }
 
+    /// Asks each storage node for its status, which also tells the broker's clock what time they have.
+    pub async fn survey(&self) -> Result<(), LedgerError> {
+        self.0.directory.survey().await
+    }
+
     /// Fails if a storage node has seen a later state of the metadata store, which is then refused.
     pub async fn check_store(&self) -> Result<(), LedgerError> {
         vouch::require_current_store(&self.0).await

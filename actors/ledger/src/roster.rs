@@ -247,6 +247,10 @@ impl Roster {
     /// The ensemble of a new ledger.
     pub fn place(&mut self, spec: &LedgerSpec) -> Result<Vec<NodeId>, LedgerError> {
         let (registered, replicas, quorum) = (self.started(), spec.replicas, spec.ack_quorum.into());
+        // A node that has both roles takes clients a moment before its storage has registered.
+        if registered == 0 {
+            return Err(LedgerError::Unavailable("the region has no storage node yet: start one".into()));
+        }
         if registered < replicas.into() {
             return Err(LedgerError::TooFewNodes { registered, replicas });
         }

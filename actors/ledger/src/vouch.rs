@@ -15,13 +15,6 @@ use crate::records::{RECORDS, id_of};
 /// A node that is slower than this is passed over, and is left to notice for itself.
 const STATUS_WAIT: Duration = Duration::from_millis(500);
 
-impl crate::Ledgers {
-    /// Asks each storage node for its status, which also tells the broker's clock what time they have.
-    pub async fn survey(&self) -> Result<(), LedgerError> {
-        self.0.directory.survey().await
-    }
-}
-
 /// The ledgers whose records say that a node may have been sent part of them.
 pub async fn assigned_to(metadata: &Metadata, node: NodeId) -> geminga_metadata::Result<Vec<LedgerId>> {
     let mut assigned = Vec::new();

@@ -164,7 +164,7 @@ pub struct ProducerOpened {
     pub last_sequence: Option<u64>,
     /// The epoch of exclusive access, to present on reconnecting.
     pub epoch: Option<u64>,
-    /// The partition's own origin. Sequences are deduplicated only for as long as it stays the same.
+    /// Names the region's copy of the partition. Sequences are deduplicated only for as long as it stays the same.
     pub origin: Origin,
 }
 
@@ -316,7 +316,7 @@ pub struct Subscribed {
     /// The stamp of the subscription's latest seek, in any region, or 0. A consumer that attaches again and
     /// finds a higher one drops its unanswered acks, which would undo the seek.
     pub seeks: u64,
-    /// The partition's own origin. An offset means the same message only for as long as it stays the same.
+    /// Names the partition's log. An offset means the same message only for as long as it stays the same.
     pub origin: Origin,
 }
 
@@ -406,7 +406,7 @@ pub struct Fetch {
     pub wait_ms: u32,
     /// Read the compacted view below this offset: at first `Offset::MAX`, and then [`Fetched::view_end`].
     pub compacted: Option<Offset>,
-    /// The partition's own origin when `from` was found. If it is another now, nothing is read.
+    /// The name of the partition's log when `from` was found. If it is another now, nothing is read.
     pub origin: Option<Origin>,
 }
 
@@ -419,7 +419,7 @@ pub struct Fetched {
     pub next: Offset,
     /// The offset after the last committed message.
     pub end: Offset,
-    /// The partition's own origin, which these offsets belong to.
+    /// The name of the log that these offsets belong to.
     pub origin: Origin,
     /// The next [`Fetch::compacted`]. A newer view would lack the tombstones of keys that were read.
     pub view_end: Option<Offset>,
@@ -436,6 +436,6 @@ pub struct Resumed {
     pub offset: Offset,
     /// The offset after the last committed message.
     pub end: Offset,
-    /// The partition's own origin, which these offsets belong to.
+    /// The name of the log that these offsets belong to.
     pub origin: Origin,
 }

@@ -120,6 +120,9 @@ pub(crate) struct Ownership {
     /// The region's incarnation that `log` belongs to. If it is absent, that is the first.
     #[serde(default)]
     pub incarnation: Option<u64>,
+    /// The first `log` that it had, if that may have been another. Its producers' marks go back to then.
+    #[serde(default)]
+    pub first_log: Option<LogId>,
     /// Where its last owner left off, if that gave it up in good order.
     #[serde(default)]
     pub resume: Option<Resume>,
@@ -134,6 +137,13 @@ pub(crate) struct Resume {
     pub life: u64,
     pub origin: Origin,
     pub next_sequence: u64,
+}
+
+impl Ownership {
+    /// What its producers' marks belong to. Unlike its offsets, they hold across the region's incarnations.
+    pub fn first_log(&self) -> &LogId {
+        self.first_log.as_ref().unwrap_or(&self.log)
+    }
 }
 
 impl Record for Ownership {
@@ -165,7 +175,7 @@ impl Record for Wake {
 
 #[cfg(test)]
 mod tests {
-    use geminga_metadata::testing::pinned;
+    use geminga_metadata::testing::{migrated, pinned};
 
     use super::*;
 
@@ -173,6 +183,17 @@ mod tests {
     fn members_and_wake_ups_keep_their_text() {
         pinned::<Member>(r#"1 {"life":1,"draining":true,"listeners":{"kafka":"k:1"}}"#);
         pinned::<Wake>(r#"1 {"broker":"b:1"}"#);
+        let first =
+            r#"1 {"owner":{"address":"a","life":1},"origin":{"region":"us","epoch":2},"loads":3,"wake":4"#;
+        migrated::<Ownership>(
+            &format!("{first}}}"),
+            &format!(r#"{first},"incarnation":null,"first_log":null,"resume":null,"unchecked":false}}"#),
+        );
+        let origin = r#"{"region":"us","epoch":7}"#;
+        let resume = format!(r#"{{"life":6,"origin":{origin},"next_sequence":8}}"#);
+        pinned::<Ownership>(&format!(
+            r#"{first},"incarnation":5,"first_log":{origin},"resume":{resume},"unchecked":true}}"#
+        ));
     }
 
     #[test]

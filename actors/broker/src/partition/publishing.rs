@@ -71,7 +71,7 @@ impl Partition {
                     let opened = ProducerOpened {
                         last_sequence: mark.and_then(|mark| mark.sequence),
                         epoch: (request.access != AccessMode::Shared).then_some(epoch.number),
-                        origin: partition.handle.log_id().0.clone(),
+                        origin: partition.store.ownership.first_log().0.clone(),
                     };
                     let answer = move |durable: Result<()>| drop(reply.send(durable.map(|()| opened)));
                     partition.record([], Some(Box::new(answer)), cx);

@@ -98,6 +98,10 @@ impl Store {
                 log: continued.map_or_else(new_log, |before| before.log.clone()),
                 wake: Some(AWAKE),
                 incarnation: Some(present.incarnation),
+                first_log: before
+                    .as_ref()
+                    .filter(|_| topic.name.is_persistent())
+                    .map(|it| it.first_log().clone()),
                 resume: None,
                 unchecked: !continued.is_some_and(is_intact),
             };
@@ -118,7 +122,12 @@ impl Store {
     /// may give them out again. Followers then send what it lacks.
     pub async fn begin_new_log(&mut self) -> Result<()> {
         let log = LogId::new(self.shared.catalog.region(), &self.shared.env.rng);
-        let ownership = Ownership { log, unchecked: true, ..self.ownership.clone() };
+        let ownership = Ownership {
+            log,
+            first_log: Some(self.ownership.first_log().clone()),
+            unchecked: true,
+            ..self.ownership.clone()
+        };
         let wake = Wake { broker: Some(self.shared.cluster.me.address.clone()) };
         let txn = self.txn().put(&self.key.owner_key(), &ownership).put(&self.key.wake_key(AWAKE), &wake);
         self.revision = txn.commit().await?.committed().ok_or_else(crate::moved)?;
