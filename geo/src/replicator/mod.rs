@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use geminga_broker::{Extent, Page, PartitionHandle, Read};
 use geminga_protocol::rpc::{self, Payload, Tagged, context};
-use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId};
+use geminga_protocol::{Error, ErrorCode, Origin, Region, Result, TopicId};
 use geminga_runtime::{Actor, Backoff, Cx, Failure};
 use tokio::task::AbortHandle;
 
@@ -69,6 +69,8 @@ pub(crate) struct Replicator {
     step: Option<AbortHandle>,
     /// The regions that the log had messages of when those to ship were chosen.
     regions_seen: BTreeSet<Region>,
+    /// The other region's origins that were compared when the channel was opened.
+    compared: BTreeSet<Origin>,
     paused: bool,
     backoff: Backoff,
     error: Option<Error>,
@@ -101,6 +103,7 @@ impl Replicator {
             opening: None,
             step: None,
             regions_seen: BTreeSet::new(),
+            compared: BTreeSet::new(),
             paused: false,
             backoff: Backoff::default(),
             error: None,
@@ -142,9 +145,17 @@ impl Replicator {
             } else if self.shipper.track(log.recent.iter().chain([self.partition.origin()])) {
                 self.disconnect();
             } else {
+                if self.channel.is_some() && log.recent.iter().any(|origin| self.is_uncompared(origin)) {
+                    self.disconnect();
+                }
                 return log;
             }
         }
+    }
+
+    /// Whether an origin is the other region's and new. It may be that of a second copy, which the first lacks.
+    fn is_uncompared(&self, origin: &Origin) -> bool {
+        origin.region == self.link.region && !self.compared.contains(origin)
     }
 
     /// Starts or stops the sending of claims, after [`Self::reconsider`].
@@ -195,6 +206,8 @@ impl Replicator {
                 if diverged {
                     tracing::error!("{}", note::divergence(&self.partition, &self.link.region));
                 }
+                let origins = remote.held_before.keys().chain([&remote.origin]);
+                self.compared = origins.filter(|origin| origin.region == self.link.region).cloned().collect();
                 let log = self.partition.extent_past(self.shipper.progress());
                 self.shipper.connect(remote, &log, self.partition.origin(), diverged);
                 self.channel = Some(channel);
