@@ -1,9 +1,10 @@
 //! What the commands and `/ready` say on a bad day, and the command that ends one.
 
 use std::io::{Read, Write};
+use std::process::Command;
 
 use geminga_integration::cluster::Cluster;
-use geminga_integration::{Ended, eventually};
+use geminga_integration::{Ended, Process, eventually};
 
 use super::one_broker;
 
@@ -75,4 +76,30 @@ async fn the_commands_lead_from_partitions_that_cannot_load_to_a_region_that_ser
     assert!(cluster.run("cluster losses", "").ok().contains("from 0"));
     eventually("it was healthy", async || (cluster.run("cluster health", "").code == Some(0)).then_some(()))
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_kafka_consumer_and_an_export_pass_over_what_was_given_up() {
+    let mut cluster = one_broker(3, "").await;
+    cluster.run("topic create t --replicas 1", "").ok();
+    let admin = cluster.client().await.admin();
+    for lines in ["a\n", "b\nc\n", "d\n"] {
+        cluster.run("produce t", lines).ok();
+        admin.unload_partition("t", 0).await.unwrap();
+    }
+    let ledgers = admin.describe_partition("t", 0).await.unwrap().ledgers;
+    let node = &ledgers[1].copies.in_sync[0];
+    let kept = ledgers.iter().zip(["a\n", "b\nc\n", "d\n"]).filter(|(it, _)| it.copies.in_sync[0] != *node);
+    let kept: String = kept.map(|(_, lines)| lines).collect();
+    let victim = cluster.storage_index(node).await;
+    cluster.storage[victim].kill();
+    assert!(cluster.run(&format!("cluster give-up {node} --accept-loss"), "").ok().contains("1 to 2"));
+    cluster.run("produce t", "e\n").ok();
+
+    let kafka = cluster.brokers[0].kafka_address(0);
+    let consumed = Process::run(Command::new("kcat").args(["-C", "-e", "-q", "-t", "t", "-b", &kafka]), "");
+    assert_eq!(consumed.ok(), format!("{kept}e\n"));
+    let file = cluster.brokers[0].directory().join("t.parquet");
+    let export = cluster.run(&format!("export t --output {}", file.display()), "");
+    assert!(export.code == Some(0) && export.stderr.contains("expired"), "{}", export.stderr);
 }
