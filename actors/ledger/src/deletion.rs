@@ -11,10 +11,10 @@ use futures::{FutureExt, StreamExt};
 use geminga_metadata::Metadata;
 use geminga_runtime::Backoff;
 use geminga_storage::{LedgerId, NodeId};
-use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::LedgerError;
+use crate::format::Note;
 use crate::ledgers::Shared;
 use crate::records::{DELETIONS, GAINED_HOLDERS, Holders, id_of, key};
 
@@ -23,14 +23,6 @@ const NOTES: &str = "ledgers/untold/";
 /// Each takes two operations of a transaction, and leaves room for notes.
 const BATCH: usize = 32;
 const RECONCILE_EVERY: Duration = Duration::from_secs(60);
-
-/// Deleted ledgers that one node has yet to hear of.
-#[derive(Serialize, Deserialize)]
-struct Note(Vec<LedgerId>);
-
-impl geminga_metadata::Record for Note {
-    const KIND: &'static str = "untold deletions";
-}
 
 /// Runs for as long as it is polled.
 pub(crate) async fn announce(shared: &Shared) {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use geminga_metadata::{Condition, Error, Metadata, Outcome, Txn, Versioned};
 use geminga_storage::{LedgerId, NodeId};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::LedgerError;
+pub(crate) use crate::format::Holders;
 use crate::record::{Record, State};
 
 pub(crate) const RECORDS: &str = "ledgers/records/";
@@ -19,18 +19,6 @@ pub(crate) const DELETIONS: &str = "ledgers/deletions/";
 /// its caller's transaction can be tried only once, so it finds here any holder that it raced with.
 pub(crate) const GAINED_HOLDERS: &str = "ledgers/holders/";
 const REMEMBERED_MAX: usize = 4096;
-
-impl geminga_metadata::Record for Record {
-    const KIND: &'static str = "ledger";
-}
-
-/// The nodes that may have part of a ledger.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Holders(pub BTreeSet<NodeId>);
-
-impl geminga_metadata::Record for Holders {
-    const KIND: &'static str = "ledger holders";
-}
 
 pub(crate) fn key(prefix: &str, id: LedgerId) -> String {
     format!("{prefix}{:020}", id.0)

@@ -108,7 +108,7 @@ pub(crate) struct Node {
 
 impl Node {
     fn candidate(&self, turn: u64) -> Candidate<'_> {
-        let NodeRecord { id, zone, address } = &self.record;
+        let NodeRecord { id, zone, address, .. } = &self.record;
         Candidate { id: *id, zone, address: address.as_deref(), turn }
     }
 }

@@ -1,6 +1,7 @@
 //! The records by which brokers find storage nodes in a region's metadata store.
 
 use geminga_metadata::Record;
+use geminga_runtime::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::{Health, NodeId};
@@ -14,6 +15,9 @@ pub struct NodeRecord {
     pub address: Option<String>,
     /// Its rack or zone, or empty. Ledgers spread their copies over zones.
     pub zone: String,
+    /// The highest format level that it reads.
+    #[serde(default)]
+    pub level: Level,
 }
 
 impl NodeRecord {

@@ -87,7 +87,7 @@ impl Storage {
 
     fn wire(&self, Options { listen, metadata, zone, assigned }: Options) -> (LocalNode, Driver) {
         let address = listen.as_ref().map(|listen| listen.advertised.clone());
-        let record = NodeRecord { id: self.id(), address, zone };
+        let record = NodeRecord { id: self.id(), address, zone, level: self.env.levels.readable() };
         let registrar = metadata.map(|metadata| {
             Arc::new(Registrar::new(self.log.clone(), self.env.clone(), &metadata, record, assigned))
         });

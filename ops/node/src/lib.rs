@@ -11,6 +11,7 @@ pub mod delay;
 mod directory;
 mod host;
 mod http;
+mod levels;
 mod listen;
 mod monitor;
 mod node;

@@ -34,7 +34,7 @@ const GLOBAL_WAIT: Duration = Duration::from_secs(2);
 pub(crate) enum Phase {
     Starting,
     Serving,
-    /// It never will serve.
+    /// It never will serve, or never again.
     Refused(NodeError),
     Stopping,
 }
@@ -63,6 +63,7 @@ impl Node {
         if config.security.has_tls(Audience::Nodes) {
             resources.env.network = config.security.between_nodes(resources.env.network);
         }
+        crate::levels::fence(&mut resources);
         resources.metadata = resources.metadata.guarded(resources.env.rng.clone());
         let gate = resources.metadata.gate().expect("a guarded handle has a gate").clone();
         if config.role.has_storage() {
@@ -131,10 +132,24 @@ impl Node {
         }
         monitor.attach(storage.clone(), broker.clone());
 
-        let (joined, starting) =
-            (join_region(resources.metadata, storage.clone(), broker.clone(), geo.clone()), phase.clone());
+        let outdated = crate::levels::follow(resources.metadata.clone(), resources.env.levels.clone());
+        let running = phase.clone();
+        let refuse = async move {
+            let refusal = outdated.await;
+            running.send_modify(|phase| {
+                if matches!(phase, Phase::Starting | Phase::Serving) {
+                    *phase = Phase::Refused(refusal);
+                }
+            });
+        };
+        root.graft(|cx| cx.spawn(refuse)).await?;
+
+        let global = resources.global.filter(|_| config.role.has_broker());
+        let admitted = crate::levels::check_instance(global, resources.env.levels, GLOBAL_WAIT);
+        let joined = join_region(resources.metadata, storage.clone(), broker.clone(), geo.clone());
+        let starting = phase.clone();
         let announce = async move {
-            let next = joined.await.map_or_else(Phase::Refused, |()| Phase::Serving);
+            let next = futures::try_join!(admitted, joined).map_or_else(Phase::Refused, |_| Phase::Serving);
             starting.send_modify(|phase| {
                 if *phase == Phase::Starting {
                     *phase = next;
@@ -170,8 +185,8 @@ impl Node {
         }
     }
 
-    /// Waits until the top of the tree has ended, which nothing restarts, or until another copy of the region turns
-    /// out to be running.
+    /// Waits until the top of the tree has ended, which nothing restarts, until another copy of the region turns
+    /// out to be running, or until a format level is active that this build does not read.
     pub async fn failed(&self) -> NodeError {
         let refused = async {
             match &self.geo {
@@ -179,8 +194,19 @@ impl Node {
                 None => std::future::pending().await,
             }
         };
+        let mut phase = self.phase.subscribe();
+        let outdated = async {
+            loop {
+                if let Phase::Refused(error) = &*phase.borrow_and_update() {
+                    return error.clone();
+                }
+                // The sender lives as long as `self`.
+                drop(phase.changed().await);
+            }
+        };
         tokio::select! {
             biased;
+            error = outdated => error,
             refusal = refused => NodeError::new(refusal),
             _ = self.root.0.ended() => self.root.failure(),
         }

@@ -48,8 +48,12 @@ mod tests {
     fn roster(leased: &[bool]) -> Roster {
         let mut roster = Roster::new(Duration::from_secs(30));
         for (leased, id) in leased.iter().zip(0..) {
-            let record =
-                NodeRecord { id: NodeId(id), address: Some(format!("node{id}")), zone: String::new() };
+            let record = NodeRecord {
+                id: NodeId(id),
+                address: Some(format!("node{id}")),
+                zone: String::new(),
+                level: Default::default(),
+            };
             roster
                 .list(Listing { record, life: leased.then_some(1), leaving: false, given_up_at: None }, || 0);
         }

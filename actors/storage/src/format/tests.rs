@@ -1,6 +1,6 @@
 //! The files and records, pinned. Stored data has these very bytes, so they never change.
 
-use geminga_metadata::testing::pinned;
+use geminga_metadata::testing::{migrated, pinned};
 
 use super::checkpoint::{Checkpoint, Damage, Ledger, Segment};
 use super::group::{GROUP_HEADER_BYTES, GroupBuffer, GroupHeader, RecordHeader};
@@ -99,7 +99,11 @@ fn a_checkpoint_keeps_its_bytes_and_the_table_keeps_all_of_it() {
 
 #[test]
 fn the_records_in_the_metadata_store_keep_their_text() {
-    pinned::<NodeRecord>(r#"1 {"id":1,"address":"s:1","zone":"z"}"#);
+    migrated::<NodeRecord>(
+        r#"1 {"id":1,"address":"s:1","zone":"z"}"#,
+        r#"1 {"id":1,"address":"s:1","zone":"z","level":1}"#,
+    );
+    pinned::<NodeRecord>(r#"1 {"id":1,"address":null,"zone":"","level":2}"#);
     for health in ["Up", "Full", "Failed"] {
         pinned::<NodeLiveness>(&format!(r#"1 {{"id":1,"health":"{health}"}}"#));
     }

@@ -80,5 +80,8 @@ async fn a_node_registers_reports_its_health_and_leaves() {
     node.shutdown().await.unwrap();
     assert_eq!(health().await, None);
     let record = metadata.get::<NodeRecord>(&NodeRecord::key_of(id)).await.unwrap().unwrap();
-    assert_eq!(record.value, NodeRecord { id, address: None, zone: "b".into() });
+    assert_eq!(
+        record.value,
+        NodeRecord { id, address: None, zone: "b".into(), level: geminga_runtime::Level::NEWEST }
+    );
 }

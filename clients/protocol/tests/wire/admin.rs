@@ -84,6 +84,8 @@ async fn calls_keep_their_bytes() {
         Call::ListTrash { after: Some("t".into()) },
         Call::RestoreTopic { name: topic(), id: Some(TopicId(1)), new_name: Some(name("a/b/d")) },
         Call::PurgeTopic { name: topic(), id: Some(TopicId(1)) },
+        Call::GiveUp { nodes: vec!["n".into()], accept_loss: true },
+        Call::ListLosses {},
     ];
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },

@@ -51,5 +51,7 @@ pub fn check_all() -> Vec<String> {
         check(Reply::HealthReport),
         check(Reply::ListBrokers),
         check(Reply::ListTrash),
+        check(Reply::GiveUp),
+        check(Reply::ListLosses),
     ]
 }
