@@ -17,6 +17,7 @@ mod observe;
 mod offsets;
 mod partition;
 mod rate;
+mod recovery;
 mod state;
 mod subscription;
 mod timekeeper;

@@ -62,7 +62,7 @@ pub struct Subscribed {
 impl Catalog {
     /// The catalog in `metadata`, whose transactions conflict only if another recovery has taken over.
     pub async fn rebuild(&self, metadata: &Metadata) -> Result<Rebuild<'_>> {
-        let config = Config::local(metadata);
+        let config = Config::local(metadata).keeping_to(self.0.env.levels.clone());
         config.initialize().await?;
         let (mut trashed, mut after) = (BTreeMap::new(), None);
         loop {

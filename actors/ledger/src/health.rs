@@ -41,6 +41,7 @@ async fn write(directory: &Directory, quorum: u8) -> Result<(), LedgerError> {
         entries,
         committed: None,
         class: AppendClass::Data,
+        recoveries: None,
         traces: Vec::new(),
     };
     let staying = directory.ids().into_iter().filter(|id| !directory.standing(*id).leaving);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use geminga_metadata::{Condition, Metadata, Txn};
+use geminga_metadata::{Condition, Gate, Metadata, Txn};
 use geminga_protocol::admin::{LossReport, ReplicaInfo};
 use geminga_runtime::Env;
 use geminga_storage::{LedgerId, NodeRecord, StorageNode};
@@ -61,6 +61,8 @@ pub struct OpenLedger {
     pub(crate) id: LedgerId,
     pub(crate) record: Record,
     pub(crate) guard: Condition,
+    /// See [`geminga_storage::Append::recoveries`].
+    pub(crate) recoveries: u32,
     pub(crate) description: Box<[u8]>,
     last_given_up_at: u64,
 }
@@ -156,11 +158,12 @@ impl Ledgers {
         };
         let last_given_up_at = directory.roster(|roster| roster.last_given_up_at);
         let id = self.0.ids.next();
+        let recoveries = self.0.records.metadata.gate().map_or(0, Gate::recoveries);
         self.0.records.create(id, &record, &guard, link).await?;
         if record.wanted_replicas.is_some() {
             census::note_fewer_copies(&self.0);
         }
-        Ok(OpenLedger { id, record, guard, description: Box::default(), last_given_up_at })
+        Ok(OpenLedger { id, record, guard, recoveries, description: Box::default(), last_given_up_at })
     }
 
     /// Asks each storage node for its status, which also tells the broker's clock what time they have.

@@ -7,25 +7,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_metadata::{Metadata, Txn};
-use geminga_storage::{EntryData, EntryId, LedgerId, NodeId, Read, StorageError};
+use geminga_metadata::{Gate, StoreRecovery, Txn};
+use geminga_storage::{EntryData, EntryId, LedgerId, NodeId, NodeRecord, Read, ReadOutcome, StorageError};
 use tokio::time::{Instant, sleep};
 
 use crate::deletion::undelivered;
 use crate::format::Preface;
 use crate::read::{fetch, is_deleted_on};
-use crate::record::{Record, State};
+use crate::record::{Fragment, Record, State};
 use crate::repair::ledgers_on;
 use crate::repair::ranges::{Ranges, missing, union};
 use crate::roster::Seen;
-use crate::{LedgerError, Ledgers, records};
+use crate::{LedgerClass, LedgerError, LedgerSpec, Ledgers, records};
 
 /// Nodes that the store does not list get this long to join. They look at it several times a second.
 const MUSTER_TIME_MIN: Duration = Duration::from_secs(3);
 /// Those that it lists get this long.
-const MUSTER_TIME_MAX: Duration = Duration::from_secs(20);
+const MUSTER_TIME_MAX: Duration = Duration::from_secs(10);
 const MUSTER_EVERY: Duration = Duration::from_millis(250);
 const LEDGERS_AT_ONCE: usize = 16;
 const READ_BYTES: usize = 1 << 20;
@@ -45,10 +45,10 @@ pub struct Found {
     pub is_deleted: bool,
     /// How many entries, from the first, the nodes have between them. The last may not have been committed.
     pub entries: u64,
-    /// Whether they lack one that is known to have been committed.
-    pub is_short: bool,
-    /// Whether a node that takes no part may have more of it.
-    pub may_be_elsewhere: bool,
+    /// How many of those are known to be committed, or are on a whole quorum of nodes.
+    pub firm_entries: u64,
+    /// Whether no committed entry can be missing from `entries`.
+    pub is_whole: bool,
     record: Option<Record>,
     /// It is read only for a ledger that has no record.
     preface: Option<Preface>,
@@ -61,31 +61,27 @@ impl Found {
         self.record.is_some()
     }
 
-    /// How many entries the store says that it was closed with.
-    pub fn closed_at(&self) -> Option<u64> {
-        match self.record.as_ref()?.state {
-            State::Closed(entries) => Some(entries),
-            State::Open | State::Recovering => None,
-        }
-    }
-
     /// What its owner said of it, unless it is listed.
     pub fn description(&self) -> Option<&Bytes> {
         self.preface.as_ref().map(|preface| &preface.description)
     }
 
-    /// Whether no node has, or may have, a single entry of it.
+    /// Whether none of the nodes that take part has a single entry of it.
     pub fn is_void(&self) -> bool {
-        !self.may_be_elsewhere && self.held.values().all(Vec::is_empty)
+        self.held.values().all(Vec::is_empty)
     }
 
     /// Whether the store's record says all that the nodes do.
     pub fn is_as_listed(&self) -> bool {
         let knows_holders = |record: &Record| self.held.keys().all(|node| record.holders.contains(node));
-        !self.is_deleted
-            && self.closed_at().is_some()
-            && (!self.is_short || self.may_be_elsewhere)
-            && self.record.as_ref().is_some_and(knows_holders)
+        !self.is_deleted && self.closed_at().is_some() && self.record.as_ref().is_some_and(knows_holders)
+    }
+
+    fn closed_at(&self) -> Option<u64> {
+        match self.record.as_ref()?.state {
+            State::Closed(entries) => Some(entries),
+            State::Open | State::Recovering => None,
+        }
     }
 
     fn holders(&self) -> BTreeSet<NodeId> {
@@ -93,16 +89,33 @@ impl Found {
         listed.chain(self.preface.iter().flat_map(Preface::nodes)).chain(self.held.keys().copied()).collect()
     }
 
-    /// Its record, closed with this many entries, on the nodes that have most of them. Repair fills those in.
-    fn closed_record(&self, entries: u64) -> Option<Record> {
-        let mut record = match (&self.record, &self.preface) {
-            (Some(record), _) => record.clone(),
-            (None, preface) => Record::new(preface.as_ref()?.spec(), Vec::new()),
-        };
-        record.holders = self.holders();
-        if self.closed_at() == Some(entries) && self.is_short {
-            return Some(record);
+    /// A ledger with neither a record nor a preface is taken to have had the copies that were found.
+    fn spec(&self) -> LedgerSpec {
+        let replicas = u8::try_from(self.held.len()).unwrap_or(u8::MAX).max(1);
+        match (&self.record, &self.preface) {
+            (Some(record), _) => record.spec.clone(),
+            (None, Some(preface)) => preface.spec(),
+            (None, None) => LedgerSpec {
+                replicas,
+                ack_quorum: replicas / 2 + 1,
+                class: LedgerClass::Data,
+                label: "recovered data".into(),
+            },
         }
+    }
+
+    /// How many entries, from the first, are each on as many nodes as commit one.
+    fn on_a_quorum(&self) -> u64 {
+        let quorum = usize::from(self.spec().ack_quorum);
+        let runs = || self.held.values().flatten();
+        let lacks_quorum = |entry: &EntryId| runs().filter(|run| run.contains(entry)).count() < quorum;
+        runs().map(|run| run.end).chain([0]).filter(lacks_quorum).min().unwrap_or(0)
+    }
+
+    /// Its record, closed with this many entries, on the nodes that have most of them. Repair fills those in.
+    fn closed_record(&self, entries: u64) -> Record {
+        let mut record = self.record.clone().unwrap_or_else(|| Record::new(self.spec(), Vec::new()));
+        record.holders = self.holders();
         let lack = |node: &NodeId| -> u64 {
             missing(0..entries, &self.held[node]).iter().map(|gap| gap.end - gap.start).sum()
         };
@@ -110,25 +123,46 @@ impl Found {
         nodes.sort_by_cached_key(lack);
         nodes.truncate(record.replicas());
         let doubted: Vec<_> = nodes.iter().copied().filter(|node| lack(node) > 0).collect();
-        record.fragments = Record::new(record.spec.clone(), nodes).fragments;
+        record.fragments = vec![Fragment { first: 0, nodes }];
         record.doubted.clear();
         record.close(entries, &doubted);
-        Some(record)
+        record
+    }
+
+    /// Its record with the end left open. Every node that may have more is in the tail, so a takeover waits until
+    /// enough of them have answered.
+    fn undecided_record(&self) -> Record {
+        if let Some(closed) = self.record.as_ref().filter(|_| self.closed_at().is_some()) {
+            return Record { holders: self.holders(), ..closed.clone() };
+        }
+        let mut record = self.closed_record(self.entries);
+        record.state = State::Recovering;
+        record.fragments.push(Fragment { first: self.entries, nodes: self.holders().into_iter().collect() });
+        record
     }
 }
 
 impl Salvage {
-    /// Waits for the storage nodes to join the recovery whose store is `metadata`.
-    pub async fn muster(ledgers: &Ledgers, metadata: Metadata) -> Result<Self, LedgerError> {
-        let ledgers = Ledgers::new(metadata, ledgers.0.env.clone(), ledgers.0.config.clone());
+    /// Waits for the storage nodes to join the recovery of the store behind `gate`.
+    pub async fn muster(
+        ledgers: &Ledgers,
+        gate: &Gate,
+        recovery: &StoreRecovery,
+    ) -> Result<Self, LedgerError> {
+        let ledgers =
+            Ledgers::new(recovery.metadata().clone(), ledgers.0.env.clone(), ledgers.0.config.clone());
         let mut salvage = Self { ledgers, present: Vec::new() };
         let began = Instant::now();
         loop {
+            // A node that has not joined may answer all the same, and go on taking writes.
+            let joined = StoreRecovery::members(gate).await?;
             let directory = &salvage.ledgers.0.directory;
             directory.list().await?;
-            futures::future::join_all(directory.ids().into_iter().map(|id| directory.probe(id))).await;
-            let answers = |id: &NodeId| matches!(directory.standing(*id).seen, Seen::Answering(_));
-            salvage.present = directory.ids().into_iter().filter(answers).collect();
+            join_all(directory.ids().into_iter().map(|id| directory.probe(id))).await;
+            let takes_part = |id: &NodeId| {
+                joined.contains(&id.to_string()) && matches!(directory.standing(*id).seen, Seen::Answering(_))
+            };
+            salvage.present = directory.ids().into_iter().filter(takes_part).collect();
             let is_complete = !salvage.present.is_empty() && salvage.absent([]).is_empty();
             if began.elapsed() >= if is_complete { MUSTER_TIME_MIN } else { MUSTER_TIME_MAX } {
                 return Ok(salvage);
@@ -180,8 +214,8 @@ impl Salvage {
             id,
             is_deleted,
             entries: 0,
-            is_short: false,
-            may_be_elsewhere: false,
+            firm_entries: 0,
+            is_whole: false,
             record,
             preface: None,
             held,
@@ -190,31 +224,17 @@ impl Salvage {
             found.is_deleted = true;
             return Ok(found);
         }
-        let mut committed = found.closed_at().unwrap_or(0);
-        if found.closed_at().is_none() {
-            // A writer that is cut off from the store may go on when the nodes take writes again.
-            let nodes = self.present.iter().filter(|node| found.holders().contains(node));
-            let fences: Vec<_> =
-                nodes.map(|node| (*node, directory.call(*node, |to| to.fence(id)))).collect();
-            for (node, fence) in fences {
-                found.held.entry(node).or_default();
-                match fence.await {
-                    Ok(last) => committed = committed.max(last.map_or(0, |last| last.saturating_add(1))),
-                    // It takes no writes either.
-                    Err(StorageError::Failed(_)) => {}
-                    Err(error) => return Err(unanswered(error)),
-                }
-            }
-        }
+        let committed = match found.closed_at() {
+            Some(entries) => entries,
+            None => self.fence(&mut found).await?,
+        };
         let held = try_join_all(found.held.keys().map(|node| directory.call(*node, |to| to.held(id))));
         for (held, answer) in found.held.values_mut().zip(held.await.map_err(unanswered)?) {
             *held = answer;
         }
-        let written_off = found.record.iter().flat_map(|record| &record.lost);
-        let all = union(0, found.held.values().flatten().chain(written_off).cloned().collect());
+        let all = union(0, found.held.values().flatten().cloned().collect());
         let unbroken = all.first().filter(|run| run.start == 0).map_or(0, |run| run.end);
         found.entries = unbroken.min(found.closed_at().unwrap_or(u64::MAX));
-        found.is_short = found.entries < committed;
         if found.record.is_none() && found.entries > 0 {
             found.preface = match self.fetch(&found, 0, 1).await {
                 Ok(mut first) => Preface::detach(id, &mut first[0]).unwrap_or(None),
@@ -222,11 +242,40 @@ impl Salvage {
                 Err(error) => return Err(error),
             };
         }
-        // With neither a record nor a preface, any node may have the rest.
-        let is_anonymous = found.record.is_none() && found.preface.is_none();
-        found.may_be_elsewhere = found.holders().into_iter().any(|node| self.is_absent(node))
-            || (is_anonymous && !self.absent([]).is_empty());
+        found.firm_entries = committed.max(found.on_a_quorum()).min(found.entries);
+        found.is_whole =
+            found.entries >= committed && (found.closed_at().is_some() || self.has_no_more(&found).await?);
         Ok(found)
+    }
+
+    /// Returns how many entries the nodes know to be committed. What they were still writing is then on their disks.
+    async fn fence(&self, found: &mut Found) -> Result<u64, LedgerError> {
+        let (directory, id, holders) = (&self.ledgers.0.directory, found.id, found.holders());
+        let nodes = self.present.iter().filter(|node| holders.contains(node));
+        let fences: Vec<_> = nodes.map(|node| (*node, directory.call(*node, |to| to.fence(id)))).collect();
+        let mut committed = 0;
+        for (node, fence) in fences {
+            found.held.entry(node).or_default();
+            match fence.await {
+                Ok(last) => committed = committed.max(last.map_or(0, |last| last.saturating_add(1))),
+                // It takes no writes either.
+                Err(StorageError::Failed(_)) => {}
+                Err(error) => return Err(unanswered(error)),
+            }
+        }
+        Ok(committed)
+    }
+
+    /// Whether fewer than a quorum of a ledger's nodes can ever have had the entry after those that were found.
+    async fn has_no_more(&self, found: &Found) -> Result<bool, LedgerError> {
+        let (directory, holders) = (&self.ledgers.0.directory, found.holders());
+        let next =
+            Read { ledger: found.id, first: found.entries, last: found.entries, bytes_max: 1, fence: false };
+        let asked = self.present.iter().filter(|node| holders.contains(node));
+        let answers = try_join_all(asked.map(|node| directory.call(*node, |from| from.read(next))));
+        let answers = answers.await.map_err(unanswered)?;
+        let never_had_it = answers.iter().filter(|answer| matches!(answer, ReadOutcome::Absent)).count();
+        Ok(holders.len() - never_had_it < found.spec().ack_quorum.into())
     }
 
     /// Reads a run of a ledger's entries, from one that is below [`Found::entries`].
@@ -239,19 +288,26 @@ impl Salvage {
     }
 
     /// Records a ledger as closed with this many entries, together with `also`.
-    pub async fn keep(&self, found: &Found, entries: u64, also: Txn) -> Result<(), LedgerError> {
-        let nameless = || LedgerError::Invalid(format!("ledger {} has no record and no preface", found.id));
-        commit(records::put(also, found.id, &found.closed_record(entries).ok_or_else(nameless)?)).await
+    pub async fn close(&self, found: &Found, entries: u64, also: Txn) -> Result<(), LedgerError> {
+        commit(records::put(also, found.id, &found.closed_record(entries))).await
+    }
+
+    /// Records a ledger of which some may be missing, together with `also`. Nothing of it is given up.
+    pub async fn leave_undecided(&self, found: &Found, mut also: Txn) -> Result<(), LedgerError> {
+        // An operator can give up only a node that the store lists.
+        let listed = self.ledgers.0.directory.ids();
+        for id in found.holders().into_iter().filter(|node| !listed.contains(node)) {
+            also = also.put(
+                &NodeRecord::key_of(id),
+                &NodeRecord { id, address: None, zone: String::new(), level: Default::default() },
+            );
+        }
+        commit(records::put(also, found.id, &found.undecided_record())).await
     }
 
     /// Deletes a ledger from the store and from every node that may have it, together with `also`.
     pub async fn delete(&self, found: &Found, also: Txn) -> Result<(), LedgerError> {
         commit(records::note_deletion(records::remove(also, found.id), found.id, found.holders())).await
-    }
-
-    /// Removes a ledger's record, together with `also`. The nodes keep what they have of it.
-    pub async fn set_aside(&self, found: &Found, also: Txn) -> Result<(), LedgerError> {
-        commit(records::remove(also, found.id)).await
     }
 
     /// The run is never empty.

@@ -131,6 +131,7 @@ impl Takeover<'_> {
             entries,
             committed: None,
             class: AppendClass::Recovery,
+            recoveries: None,
             traces: Vec::new(),
         };
         let send =

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -107,6 +108,37 @@ impl Etcd {
         self.serving(member).await;
     }
 
+    /// Saves a snapshot, as a backup does.
+    pub fn save(&self, file: &Path) {
+        etcdctl(
+            Command::new("etcdctl").args(["--endpoints", &self.members[0].url, "snapshot", "save"]).arg(file),
+        );
+    }
+
+    /// Kills the only member and moves its data to `aside`. It starts again from a snapshot, or else empty.
+    pub async fn replace(&mut self, aside: &Path, snapshot: Option<&Path>) {
+        self.kill(0);
+        let data = self.directory.path().join("m0");
+        std::fs::rename(&data, aside).expect("the place is free");
+        if let Some(snapshot) = snapshot {
+            let peer = &self.members[0].peer_url;
+            let mut restore = Command::new("etcdctl");
+            restore.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(data);
+            restore.args(["--name", "m0", "--initial-cluster", &format!("m0={peer}")]);
+            etcdctl(restore.args(["--initial-advertise-peer-urls", peer]));
+        }
+        self.restart(0).await;
+    }
+
+    /// Starts the only member again with the data that [`Etcd::replace`] moved aside.
+    pub async fn bring_back(&mut self, aside: &Path) {
+        self.kill(0);
+        let data = self.directory.path().join("m0");
+        std::fs::remove_dir_all(&data).expect("the member has data");
+        std::fs::rename(aside, data).expect("the data was moved aside");
+        self.restart(0).await;
+    }
+
     /// Raises or disarms the alarm by which a cluster that is out of quota refuses writes.
     pub async fn set_full(&self, is_full: bool) {
         let mut client =
@@ -157,6 +189,12 @@ impl Drop for Etcd {
     fn drop(&mut self) {
         (0..self.members.len()).for_each(|member| self.kill(member));
     }
+}
+
+fn etcdctl(command: &mut Command) {
+    let output =
+        command.env("ETCDCTL_API", "3").output().expect("etcdctl is on the path: install etcd-client");
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// A port below those of the kernel and of the whole-system tests, so that nothing takes it while its member is down.

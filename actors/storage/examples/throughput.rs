@@ -77,6 +77,7 @@ fn append(ledger: u64, first: u64, body: &Bytes) -> Append {
         entries,
         committed: None,
         class: AppendClass::Data,
+        recoveries: None,
         traces: Vec::new(),
     }
 }

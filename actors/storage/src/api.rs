@@ -112,6 +112,9 @@ pub struct Append {
     pub committed: Option<EntryId>,
     /// Why they are written.
     pub class: AppendClass,
+    /// How many recoveries the metadata store had been through when the ledger was made. A later one refuses the
+    /// entries as a fence does. Copies of entries have none.
+    pub recoveries: Option<u32>,
     /// The writer's spans for those of them that are traced.
     pub traces: Vec<TraceContext>,
 }

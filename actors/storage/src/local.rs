@@ -83,7 +83,7 @@ impl LocalNode {
         ready(allowed.map(|()| ask(&self.log))).boxed()
     }
 
-    fn check(&self, check: fn(&Standing) -> Result<(), StorageError>) -> Result<(), StorageError> {
+    fn check(&self, check: impl FnOnce(&Standing) -> Result<(), StorageError>) -> Result<(), StorageError> {
         self.registrar.as_ref().map_or(Ok(()), |registrar| check(&registrar.standing.borrow()))
     }
 }
@@ -100,7 +100,7 @@ impl StorageNode for LocalNode {
     }
 
     fn append(&self, append: Append) -> Answer<()> {
-        if let Err(error) = self.check(Standing::check_writes) {
+        if let Err(error) = self.check(|standing| standing.check_append(&append)) {
             return ready(Err(error)).boxed();
         }
         let class = append.class.into();

@@ -138,7 +138,8 @@ impl Registrar {
 
     /// Takes no more writes, and records how far the directory and the store have got.
     pub(crate) async fn witness_the_end(&self) {
-        if self.standing.send_replace(Standing::Withdrawn("it has stopped".into())) != Standing::Serving {
+        let before = self.standing.send_replace(Standing::Withdrawn("it has stopped".into()));
+        if !matches!(before, Standing::Serving(_)) {
             return;
         }
         let last = async {
@@ -296,19 +297,19 @@ impl Registrar {
     }
 
     async fn distrust_directory(&self, stored: Witness) -> Result<(), Setback> {
+        let id = self.record.id;
         let assigned = match &self.assigned {
-            Some(assigned) => assigned(self.record.id).await?,
+            Some(assigned) => assigned(id).await?,
             None => Vec::new(),
         };
         let count = assigned.len();
         self.log.job(|log| async move { log.distrust(&assigned).await }).await?;
         self.save(Memory { store: self.gate.remembered(), confirmed: stored, pending: None }).await?;
         tracing::error!(
-            "{:?} is an older copy of storage node {}: it serves what it has, and what it lacks of {count} \
+            "{:?} is an older copy of storage node {id}: it serves what it has, and what it lacks of {count} \
              ledgers is copied to it again. If a topic with no other copy does not load, bring the newest \
-             directory back, or accept the loss with `geminga cluster recover --force`",
+             directory back, or see what is lost with `geminga cluster give-up {id}`",
             self.log.disk(),
-            self.record.id,
         );
         Ok(())
     }
@@ -318,7 +319,7 @@ impl Registrar {
         if self.log.is_closed() {
             return std::future::pending().await;
         }
-        self.standing.send_replace(Standing::Serving);
+        self.standing.send_replace(Standing::Serving(self.gate.recoveries()));
         let mut refusals = self.gate.watch();
         tokio::select! {
             biased;
@@ -413,7 +414,8 @@ impl Registrar {
     /// Lets the recovery find this node and read it. The directory goes on remembering its old store meanwhile.
     async fn join_recovery(&self) -> Result<(), Setback> {
         let id = self.record.id;
-        if *self.standing.borrow() == Standing::Recovering {
+        let has_joined = *self.standing.borrow() == Standing::Recovering;
+        if has_joined && StoreRecovery::members(&self.gate).await?.contains(&id.to_string()) {
             return Ok(());
         }
         self.withdraw(&Refusal::Recovering.into());

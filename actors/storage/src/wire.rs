@@ -79,14 +79,16 @@ pub(crate) struct AppendCall {
     /// Each as the value of a `traceparent` header.
     #[prost(string, repeated, tag = "6")]
     traces: Vec<String>,
+    #[prost(uint32, optional, tag = "7")]
+    recoveries: Option<u32>,
 }
 
 impl AppendCall {
     pub fn new(node: NodeId, append: Append) -> (Self, Entries) {
-        let Append { ledger, first, entries, committed, class, traces } = append;
+        let Append { ledger, first, entries, committed, class, recoveries, traces } = append;
         let class = code_of(&CLASSES, &class);
         let traces = traces.iter().map(TraceContext::to_string).collect();
-        (Self { node: node.0, ledger: ledger.0, first, committed, class, traces }, pack(entries))
+        (Self { node: node.0, ledger: ledger.0, first, committed, class, traces, recoveries }, pack(entries))
     }
 
     pub fn into_append(self, entries: Entries) -> Result<Append> {
@@ -98,6 +100,7 @@ impl AppendCall {
             entries: unpack(entries),
             committed: self.committed,
             class: by_code(&CLASSES, self.class).ok_or_else(unknown)?,
+            recoveries: self.recoveries,
             traces: self.traces.iter().filter_map(|text| TraceContext::parse(text.as_bytes())).collect(),
         })
     }
@@ -437,12 +440,20 @@ mod tests {
         let ids = "090100000000000000110200000000000000";
         let entries = vec![EntryData { head: "h".into(), body: "b".into() }];
         let (ledger, class) = (LedgerId(2), AppendClass::Repair);
-        let append = Append { ledger, first: 3, entries, committed: Some(0), class, traces: Vec::new() };
+        let append = Append {
+            ledger,
+            first: 3,
+            entries,
+            committed: Some(0),
+            class,
+            recoveries: Some(5),
+            traces: Vec::new(),
+        };
         let (call, entries) = AppendCall::new(NodeId(1), append.clone());
-        assert_eq!(hex(&call), format!("{ids}180320002804"));
+        assert_eq!(hex(&call), format!("{ids}1803200028043805"));
         let arrived = call.into_append(entries).unwrap();
         assert_eq!(arrived.entries[0].body.as_ptr(), append.entries[0].body.as_ptr());
-        assert_eq!((arrived.class, arrived.committed), (class, Some(0)));
+        assert_eq!((arrived.class, arrived.committed, arrived.recoveries), (class, Some(0), Some(5)));
 
         let read = Read { ledger, first: 3, last: 4, bytes_max: 5, fence: true };
         assert_eq!(hex(&ReadCall::new(NodeId(1), read)), format!("{ids}1803200428053001"));

@@ -4,9 +4,7 @@ use std::process::Command;
 use geminga_integration::cluster::{Cluster, Layout};
 use geminga_integration::{Ports, Process, Server, Signal};
 
-fn lines(numbers: std::ops::Range<u32>) -> String {
-    numbers.map(|number| format!("order {number}\n")).collect()
-}
+use super::lines;
 
 fn run(program: &str, arguments: &str, directory: &Path) {
     let mut command = Command::new(program);

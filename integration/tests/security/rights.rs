@@ -65,6 +65,7 @@ async fn each_native_call_needs_its_right() {
             "root" => admin.decommission("none".into(), true);
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();
+            "root" => admin.recover_cluster(false);
             "root" => admin.group_call(GroupCall::Refresh(place()));
             "root" => admin.change_geo(Json(pause));
             "root" => admin.create_tenant(public(), None, Json::default());

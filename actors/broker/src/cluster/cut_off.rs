@@ -38,7 +38,11 @@ pub(crate) async fn follow_peers(shared: Arc<Shared>) {
 
         drop(session.wait_for(|status| !status.confirmed).await);
         while timeout(ASK_EVERY, session.wait_for(|status| status.confirmed)).await.is_err() {
-            if !cluster.is_draining() {
+            if shared.metadata.gate().is_some_and(|gate| gate.refusal().is_some()) {
+                // The store does answer. Its refusal is a problem of its own, with other advice.
+                problems.clear(CUT_OFF, "");
+                problems.clear(STORE_DOWN, "");
+            } else if !cluster.is_draining() {
                 weigh(&shared, ask_peers(&shared).await);
             }
         }

@@ -3,9 +3,10 @@
 //! It is enough to put the ledger back in its place, should the metadata store lose it.
 
 use geminga_catalog::Topic;
-use geminga_protocol::policy::Limit;
-use geminga_protocol::{Timestamp, TopicId, TopicName};
+use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::{Timestamp, TopicId};
 use prost::Message;
+use serde_json::json;
 
 use super::records::{Link, PartitionKey};
 
@@ -17,14 +18,7 @@ pub(crate) struct Description {
     /// It has no summary.
     pub link: Link,
     pub made: Timestamp,
-    pub name: TopicName,
-    pub incarnation: Option<TopicId>,
-    pub partitions: u32,
-    pub partitioned: bool,
-    pub retention_ms: Limit,
-    pub retention_bytes: Limit,
-    pub replicas: u8,
-    pub ack_quorum: u8,
+    pub topic: Topic,
 }
 
 #[derive(Message)]
@@ -48,32 +42,14 @@ struct Stored {
     partitions: u32,
     #[prost(bool, tag = "9")]
     partitioned: bool,
-    #[prost(uint64, optional, tag = "10")]
-    retention_ms: Option<u64>,
-    #[prost(uint64, optional, tag = "11")]
-    retention_bytes: Option<u64>,
-    #[prost(uint32, tag = "12")]
-    replicas: u32,
-    #[prost(uint32, tag = "13")]
-    ack_quorum: u32,
+    /// The policies in force that differ from the built-in defaults, as a JSON object.
+    #[prost(string, tag = "10")]
+    policies: String,
 }
 
 impl Description {
     pub fn new(topic: &Topic, index: u32, position: u64, link: Link, made: Timestamp) -> Self {
-        Self {
-            key: PartitionKey { topic: topic.id, index },
-            position,
-            link,
-            made,
-            name: topic.name.clone(),
-            incarnation: topic.incarnation,
-            partitions: topic.partitions,
-            partitioned: topic.partitioned,
-            retention_ms: topic.policies.retention_ms,
-            retention_bytes: topic.policies.retention_bytes,
-            replicas: topic.policies.replicas,
-            ack_quorum: topic.policies.ack_quorum,
-        }
+        Self { key: PartitionKey { topic: topic.id, index }, position, link, made, topic: topic.clone() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -87,20 +63,16 @@ impl Description {
                 Link::Compacted(_) => 3,
             },
             made: self.made.0,
-            name: self.name.to_string(),
-            incarnation: self.incarnation.map(|id| id.0),
-            partitions: self.partitions,
-            partitioned: self.partitioned,
-            retention_ms: self.retention_ms.get(),
-            retention_bytes: self.retention_bytes.get(),
-            replicas: self.replicas.into(),
-            ack_quorum: self.ack_quorum.into(),
+            name: self.topic.name.to_string(),
+            incarnation: self.topic.incarnation.map(|id| id.0),
+            partitions: self.topic.partitions,
+            partitioned: self.topic.partitioned,
+            policies: unusual(&self.topic.policies),
         };
         stored.encode_to_vec()
     }
 
     /// `None` for one that this build cannot place.
-    #[cfg(test)]
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let stored = Stored::decode(bytes).ok()?;
         Some(Self {
@@ -113,16 +85,24 @@ impl Description {
                 _ => return None,
             },
             made: Timestamp(stored.made),
-            name: stored.name.parse().ok()?,
-            incarnation: stored.incarnation.map(TopicId),
-            partitions: stored.partitions,
-            partitioned: stored.partitioned,
-            retention_ms: stored.retention_ms.map_or(Limit::Unlimited, Limit::Max),
-            retention_bytes: stored.retention_bytes.map_or(Limit::Unlimited, Limit::Max),
-            replicas: stored.replicas.try_into().ok()?,
-            ack_quorum: stored.ack_quorum.try_into().ok()?,
+            topic: Topic {
+                name: stored.name.parse().ok()?,
+                id: TopicId(stored.topic),
+                incarnation: stored.incarnation.map(TopicId),
+                partitions: stored.partitions,
+                partitioned: stored.partitioned,
+                policies: serde_json::from_str(&stored.policies).ok()?,
+            },
         })
     }
+}
+
+fn unusual(policies: &EffectivePolicies) -> String {
+    let (mut policies, defaults) = (json!(policies), json!(EffectivePolicies::default()));
+    if let Some(policies) = policies.as_object_mut() {
+        policies.retain(|name, value| defaults.get(name) != Some(value));
+    }
+    policies.to_string()
 }
 
 #[cfg(test)]
@@ -131,22 +111,19 @@ mod tests {
 
     #[test]
     fn a_description_keeps_its_bytes() {
-        let description = Description {
-            key: PartitionKey { topic: TopicId(1), index: 2 },
-            position: 3,
-            link: Link::State,
-            made: Timestamp(5),
+        let mut policies = EffectivePolicies::default();
+        policies.retention_ms = geminga_protocol::policy::Limit::Max(0);
+        let topic = Topic {
             name: "a/b/c".parse().unwrap(),
+            id: TopicId(1),
             incarnation: Some(TopicId(7)),
             partitions: 8,
             partitioned: true,
-            retention_ms: Limit::Max(0),
-            retention_bytes: Limit::Unlimited,
-            replicas: 3,
-            ack_quorum: 2,
+            policies,
         };
+        let description = Description::new(&topic, 2, 3, Link::State, Timestamp(5));
         let golden = b"\x09\x01\0\0\0\0\0\0\0\x10\x02\x18\x03\x20\x02\x28\x05\x32\x05a/b/c\
-                       \x39\x07\0\0\0\0\0\0\0\x40\x08\x48\x01\x50\x00\x60\x03\x68\x02";
+                       \x39\x07\0\0\0\0\0\0\0\x40\x08\x48\x01\x52\x12{\"retention_ms\":0}";
         assert_eq!(description.encode(), &golden[..]);
         assert_eq!(Description::decode(golden), Some(description));
     }

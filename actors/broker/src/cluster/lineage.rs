@@ -246,6 +246,11 @@ impl Lineage {
         Ok(())
     }
 
+    /// Adds a new incarnation to a transaction, whatever the store has.
+    pub(crate) fn renewal(&self, txn: Txn) -> Txn {
+        txn.put(INCARNATION, &Incarnation(self.rng.u64()))
+    }
+
     fn stored_incarnation(&self) -> Option<Versioned<Incarnation>> {
         self.incarnation.current().get("").cloned()
     }

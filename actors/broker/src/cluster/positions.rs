@@ -11,6 +11,11 @@ use geminga_ledger::LedgerId;
 /// The position of a link that has none in its key.
 pub(crate) const UNPOSITIONED: u64 = 0;
 
+/// How many recoveries the store had been through when a position was given out.
+pub(crate) fn recoveries_at(position: u64) -> u32 {
+    (position >> 32) as u32
+}
+
 /// The positions of one partition's ledgers, as its owner knows them.
 #[derive(Default)]
 pub(crate) struct Positions {

@@ -90,6 +90,10 @@ pub(super) async fn load(
     let mut superseded = state_ledgers;
     for (ledger, sealed) in data {
         let partial = checkpoint.unsealed.iter().find(|segment| segment.ledger == ledger);
+        if let (None, Some(whole)) = (partial, &sealed) {
+            // The chain has a hole if `cluster recover` went on without the only nodes that had a ledger.
+            index.marks.end = index.marks.end.max(whole.start);
+        }
         let segment = match (partial, &sealed) {
             (None, Some(whole)) if whole.end <= checkpoint_end => whole.clone(),
             _ if loader.has_losses(ledger).await? => {

@@ -80,6 +80,10 @@ impl Admin for Call<'_> {
         self.caller.may(Monitor, Resource::Region).await?.losses().await.map(Json)
     }
 
+    async fn recover_cluster(self, _: Context, force: bool) -> Result<Json<RecoveryReport>> {
+        self.caller.may(Action::Admin, Resource::Region).await?.recover_cluster(force).await.map(Json)
+    }
+
     async fn create_tenant(
         self,
         _: Context,

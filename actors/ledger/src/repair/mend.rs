@@ -193,6 +193,7 @@ impl Mender<'_> {
                     entries,
                     committed: None,
                     class: AppendClass::Repair,
+                    recoveries: None,
                     traces: Vec::new(),
                 };
                 first += append.entries.len() as u64;

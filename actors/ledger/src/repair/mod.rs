@@ -27,7 +27,7 @@ use self::queue::Queue;
 use crate::give_up::losses;
 use crate::ledgers::Shared;
 use crate::writer::Task;
-use crate::{Ledgers, census, deletion};
+use crate::{Ledgers, census, deletion, vouch};
 
 /// A key under each repairer's lease. The oldest leads.
 const CANDIDATES: &str = "ledgers/repairers/";
@@ -61,7 +61,12 @@ impl Repairer {
     pub fn start(ledgers: Ledgers, cx: &mut Cx<Self>) -> Self {
         let shared = ledgers.0.clone();
         cx.spawn(async move {
-            futures::join!(shared.directory.follow(), census::run(&shared), losses::warn(&shared));
+            futures::join!(
+                shared.directory.follow(),
+                census::run(&shared),
+                losses::warn(&shared),
+                vouch::keep_asking(&shared)
+            );
         });
 
         let metadata = &ledgers.0.records.metadata;

@@ -67,6 +67,7 @@ pub(crate) struct Writer {
     id: LedgerId,
     spec: LedgerSpec,
     guard: Condition,
+    recoveries: u32,
     source: Arc<Source>,
     on_event: Box<dyn Fn(LedgerEvent) + Send>,
     /// Until the first entry has been given it.
@@ -89,7 +90,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub fn start(
         ledgers: Ledgers,
-        OpenLedger { id, record, guard, description, .. }: OpenLedger,
+        OpenLedger { id, record, guard, recoveries, description, .. }: OpenLedger,
         source: Arc<Source>,
         on_event: Box<dyn Fn(LedgerEvent) + Send>,
         cx: &mut Cx<Ledger>,
@@ -108,6 +109,7 @@ impl Writer {
             id,
             spec: record.spec,
             guard,
+            recoveries,
             source,
             on_event,
             lanes: Lanes::default(),
@@ -214,7 +216,15 @@ impl Writer {
         while let Some(Run { node, first, entries }) = self.quorum.poll_run(now) {
             let run = first..first + entries.len() as u64;
             let traces = if self.spans.any() { self.spans.within(run) } else { Vec::new() };
-            let append = Append { ledger: self.id, first, entries, committed, class, traces };
+            let append = Append {
+                ledger: self.id,
+                first,
+                entries,
+                committed,
+                class,
+                recoveries: Some(self.recoveries),
+                traces,
+            };
             self.lanes.push(node, self.ledgers.0.directory.send(node, |to| to.append(append)), cx);
         }
         let mut wake = self.quorum.deadline(now);

@@ -238,6 +238,7 @@ impl Log {
                         entries: copies,
                         committed: None,
                         class,
+                        recoveries: None,
                         traces: Vec::new(),
                     }));
                 }

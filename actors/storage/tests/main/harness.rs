@@ -23,7 +23,15 @@ pub fn entry(ledger: u64, id: EntryId, size: usize) -> EntryData {
 pub fn append(ledger: u64, ids: Range<EntryId>, size: usize, class: AppendClass) -> Append {
     let (first, committed) = (ids.start, ids.start.checked_sub(1));
     let entries = ids.map(|id| entry(ledger, id, size)).collect();
-    Append { ledger: LedgerId(ledger), first, entries, committed, class, traces: Vec::new() }
+    Append {
+        ledger: LedgerId(ledger),
+        first,
+        entries,
+        committed,
+        class,
+        recoveries: None,
+        traces: Vec::new(),
+    }
 }
 
 pub fn read(ledger: u64, first: EntryId) -> Read {

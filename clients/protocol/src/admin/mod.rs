@@ -6,6 +6,7 @@ mod geo;
 mod groups;
 mod health;
 mod losses;
+mod recovery;
 mod reports;
 mod trash;
 
@@ -15,6 +16,7 @@ pub use geo::*;
 pub use groups::*;
 pub use health::*;
 pub use losses::*;
+pub use recovery::*;
 pub use reports::*;
 pub use service::*;
 pub use trash::*;
@@ -175,6 +177,9 @@ mod service {
         async fn give_up(nodes: Vec<String>, accept_loss: bool) -> Result<Json<LossReport>>;
         /// Lists what was lost with storage nodes that were given up.
         async fn list_losses() -> Result<Json<LossReport>>;
+
+        /// Rebuilds the region's metadata store from its storage nodes, if they refuse it or `force` is set.
+        async fn recover_cluster(force: bool) -> Result<Json<RecoveryReport>>;
     }
 }
 

@@ -86,6 +86,7 @@ async fn calls_keep_their_bytes() {
         Call::PurgeTopic { name: topic(), id: Some(TopicId(1)) },
         Call::GiveUp { nodes: vec!["n".into()], accept_loss: true },
         Call::ListLosses {},
+        Call::RecoverCluster { force: true },
     ];
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },

@@ -53,5 +53,6 @@ pub fn check_all() -> Vec<String> {
         check(Reply::ListTrash),
         check(Reply::GiveUp),
         check(Reply::ListLosses),
+        check(Reply::RecoverCluster),
     ]
 }

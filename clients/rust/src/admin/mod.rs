@@ -22,6 +22,7 @@ mod groups;
 mod health;
 mod losses;
 mod partitions;
+mod recovery;
 mod reports;
 mod rights;
 mod schemas;
@@ -39,6 +40,7 @@ pub use geminga_protocol::admin::{
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
 pub use geminga_protocol::admin::{HealthReport, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
+pub use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome, RecoveryReport};
 pub use geminga_protocol::policy::UnshippedAction;
 pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;

@@ -13,6 +13,8 @@ pub enum ClusterCommand {
     Status,
     /// Check that the region can store, by a synced write, and list its problems. Exits 1 for any but a warning
     Health,
+    /// Rebuild a metadata store that has come back empty or older, from what the storage nodes hold
+    Recover(super::recover::Recover),
     /// Move every ledger off a storage node. It can be turned off once `cluster status` shows it as left
     Decommission {
         /// The node's id or address, from `cluster status`
@@ -38,6 +40,7 @@ impl ClusterCommand {
                 report(cx.json, &status, || describe(&status))
             }
             Self::Health => super::health::run(&admin, cx.json).await,
+            Self::Recover(recover) => recover.run(&admin, cx.json).await,
             Self::Decommission { node } => {
                 admin.decommission(&node).await?;
                 cx.done("started decommissioning", "node", &node)

@@ -5,6 +5,7 @@ mod geo;
 mod give_up;
 mod health;
 pub mod policy;
+mod recover;
 mod role;
 mod schema;
 mod subscription;

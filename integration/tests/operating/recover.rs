@@ -1,0 +1,233 @@
+//! A region's metadata store comes back empty or older.
+
+use std::ops::Range;
+
+use geminga_integration::cluster::{Cluster, Layout};
+use geminga_integration::{Server, Signal, eventually};
+use serde_json::{Value, json};
+
+use super::{advises, lines};
+
+const LAYOUT: Layout = Layout { etcd: 1, brokers: 1, storage: 3, flags: "" };
+const EMPTY: &str = "the metadata store is empty";
+const OLDER: &str = "the metadata store is older than the region's data";
+
+/// What a topic's messages are, so that none can pass for another topic's.
+fn messages(topic: &str, numbers: Range<u32>) -> String {
+    numbers.map(|number| format!("{topic} {number}\n")).collect()
+}
+
+fn fill(cluster: &Cluster, topic: &str, numbers: Range<u32>) {
+    cluster.run(&format!("produce {topic} --batch-messages 50"), messages(topic, numbers)).ok();
+}
+
+#[track_caller]
+fn assert_holds(cluster: &Cluster, topic: &str, numbers: Range<u32>) {
+    assert_eq!(cluster.run(&format!("read {topic}"), "").ok(), messages(topic, numbers));
+}
+
+fn all_say(cluster: &Cluster, words: &str) {
+    for node in cluster.brokers.iter().chain(&cluster.storage) {
+        node.process().wait_for_stderr(words);
+    }
+}
+
+async fn until_healthy(cluster: &Cluster) {
+    eventually("the region is healthy", async || {
+        (cluster.run("cluster health", "").code == Some(0)).then_some(())
+    })
+    .await;
+}
+
+fn outcomes(report: &Value) -> Vec<String> {
+    let topics = report["topics"].as_array().unwrap().iter();
+    topics
+        .map(|it| format!("{} {}", it["outcome"].as_str().unwrap(), it["topic"].as_str().unwrap()))
+        .collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_write_nothing_while_etcd_is_empty_and_go_on_with_every_topic_whole_when_the_real_one_returns()
+{
+    let mut cluster = Cluster::start(LAYOUT).await;
+    let topics: Vec<_> = (0..20).map(|number| format!("old-{number}")).collect();
+    topics.iter().for_each(|topic| fill(&cluster, topic, 0..10));
+
+    let aside = tempfile::tempdir().unwrap();
+    cluster.etcd.replace(&aside.path().join("real"), None).await;
+    for topic in ["new-0", "new-1", "old-0"] {
+        // A loaded partition may still take this, into the ledger that the real store knows.
+        let published = cluster.run(&format!("produce {topic} --timeout 1s"), messages(topic, 10..11));
+        assert!(topic == "old-0" || published.code == Some(1), "{published:?}");
+    }
+    all_say(&cluster, EMPTY);
+    cluster.run("cluster health", "").fails(1, &[EMPTY, advises("geminga cluster recover")]);
+    for _ in 0..2 {
+        cluster.storage[0].spawn().wait_for_stderr(EMPTY);
+    }
+
+    cluster.etcd.bring_back(&aside.path().join("real")).await;
+    until_healthy(&cluster).await;
+    assert!(cluster.run("read old-0", "").ok().starts_with(&messages("old-0", 0..10)));
+    for topic in &topics[1..] {
+        fill(&cluster, topic, 10..20);
+        assert_holds(&cluster, topic, 0..20);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has_its_own_messages_and_acks() {
+    let mut cluster = Cluster::start(LAYOUT).await;
+    for command in [
+        "tenant create acme",
+        "namespace create acme/secret",
+        "topic create orders --ledger-size 4KiB",
+        "topic create brief --retention-time 1s",
+    ] {
+        cluster.run(command, "").ok();
+    }
+    fill(&cluster, "orders", 0..500);
+    fill(&cluster, "reused", 0..10);
+    let backup = tempfile::tempdir().unwrap();
+    let snapshot = backup.path().join("etcd.db");
+    cluster.etcd.save(&snapshot);
+
+    fill(&cluster, "orders", 500..2000);
+    cluster.run("consume orders -s audit --from earliest --count 700", "").ok();
+    cluster.run("topic update brief --retention-time 30d", "").ok();
+    fill(&cluster, "brief", 0..10);
+    cluster.run("topic delete reused", "").ok();
+    fill(&cluster, "reused", 10..20);
+    let secrets: Vec<_> = (0..10).map(|number| format!("acme/secret/s{number}")).collect();
+    secrets.iter().for_each(|topic| fill(&cluster, topic, 0..10));
+    let written = cluster.run("read orders --format json", "").ok();
+
+    cluster.etcd.replace(&backup.path().join("lost"), Some(&snapshot)).await;
+    cluster.run("produce early --timeout 1s", "never\n").fails(1, &[]);
+    all_say(&cluster, OLDER);
+    for _ in 0..2 {
+        for node in cluster.brokers.iter_mut().chain(&mut cluster.storage[..2]) {
+            node.spawn().wait_for_stderr(OLDER);
+        }
+    }
+    let report = cluster.run("cluster recover --json", "").json();
+    let mut expected = vec!["trashed public/default/reused".to_owned()];
+    expected.extend(secrets.iter().map(|topic| format!("recreated {topic}")));
+    expected.push("policies-raised public/default/brief".into());
+    assert_eq!(outcomes(&report), expected);
+    assert_eq!(report["storage_nodes"].as_array().unwrap().len(), 3);
+
+    until_healthy(&cluster).await;
+    assert_eq!(cluster.run("cluster recover --json", "").json()["recovered"], false);
+    let fresh: Vec<_> = (0..15).map(|number| format!("new-{number}")).collect();
+    fresh.iter().for_each(|topic| fill(&cluster, topic, 0..10));
+    for topic in fresh.iter().chain(&secrets).map(String::as_str).chain(["brief", "reused"]) {
+        assert_holds(&cluster, topic, 0..10);
+    }
+    assert_eq!(cluster.run("read orders --format json", "").ok(), written);
+    fill(&cluster, "orders", 2000..2100);
+    assert_eq!(cluster.run("consume orders -s audit --count 1400", "").ok(), messages("orders", 700..2100));
+    cluster.run("trash restore reused --as second", "").ok();
+    assert_eq!(cluster.run("read second", "").ok(), messages("reused", 10..20));
+
+    let again = cluster.run("cluster recover --force --json", "").json();
+    assert_eq!((&again["ledgers_put_back"], &again["topics"]), (&json!(0), &json!([])));
+    assert_holds(&cluster, "orders", 0..2100);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_no_backup_at_all_the_topics_come_back_and_a_missing_storage_node_must_be_waived() {
+    let mut cluster = Cluster::start(LAYOUT).await;
+    for command in
+        ["tenant create acme", "namespace create acme/shop", "topic create acme/shop/prices --ttl 30d"]
+    {
+        cluster.run(command, "").ok();
+    }
+    let prices = "acme/shop/prices";
+    cluster.run(&format!("produce {prices} --key pear"), "1\n2\n3\n").ok();
+    cluster.run(&format!("topic compact {prices}"), "").ok();
+    fill(&cluster, "orders", 0..100);
+    cluster.run("consume orders -s audit --from earliest --count 40", "").ok();
+
+    cluster.brokers.iter_mut().chain(&mut cluster.storage).for_each(Server::kill);
+    let aside = tempfile::tempdir().unwrap();
+    cluster.etcd.replace(&aside.path().join("lost"), None).await;
+    for node in &mut cluster.storage[..2] {
+        node.spawn().wait_for_stderr(EMPTY);
+    }
+    // It has no disk, so it cannot know. The name that it gives away is taken back.
+    cluster.brokers[0].restart();
+    cluster.run("topic create orders", "").ok();
+
+    cluster.run("cluster recover", "").fails(1, &["the recovery lacks storage node", "--force"]);
+    advises("geminga cluster recover --force");
+    let report = cluster.run("cluster recover --force --json", "").json();
+    assert_eq!(outcomes(&report), ["recreated acme/shop/prices", "recreated public/default/orders"]);
+    assert_eq!(report["absent_nodes"].as_array().unwrap().len(), 1);
+    cluster.storage[2].restart();
+    until_healthy(&cluster).await;
+
+    fill(&cluster, "orders", 100..110);
+    assert_eq!(cluster.run("consume orders -s audit --count 70", "").ok(), messages("orders", 40..110));
+    assert_eq!(cluster.run(&format!("read {prices} --compacted"), "").ok(), "3\n");
+    let described = cluster.run(&format!("topic describe {prices} --json"), "").json();
+    assert_eq!(described["policies"]["ttl_ms"], 30 * 86_400_000_u64);
+    cluster.status_when("every ledger has its copies", |status| status.under_replicated_ledgers == 0).await;
+}
+
+#[test]
+fn a_single_node_recovers_an_older_and_a_lost_embedded_store() {
+    let (mut server, backup) = (Server::start("serve --region us"), tempfile::tempdir().unwrap());
+    let (store, copy) = (server.directory().join("metadata.redb"), backup.path().join("metadata.redb"));
+    server.run("produce orders", lines(0..10)).ok();
+    assert_eq!(server.stop(Signal::TERM).code, Some(0));
+    std::fs::copy(&store, &copy).unwrap();
+    server.restart();
+    server.run("consume orders -s audit --from earliest --count 5", "").ok();
+
+    for (round, refusal) in (1..).zip([OLDER, EMPTY]) {
+        server.run("produce orders", lines(10 * round..10 * round + 10)).ok();
+        server.kill();
+        match refusal {
+            OLDER => std::fs::copy(&copy, &store).map(drop).unwrap(),
+            _ => std::fs::remove_file(&store).unwrap(),
+        }
+        for _ in 0..2 {
+            server.spawn().wait_for_stderr(refusal);
+        }
+        assert!(server.run("cluster recover", "").ok().starts_with("region us is recovered"));
+        server.process().wait_for_stdout(" is ready");
+        assert_eq!(server.run("read orders", "").ok(), lines(0..10 * round + 10));
+    }
+    assert_eq!(server.run("consume orders -s audit --count 25", "").ok(), lines(5..30));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_region_of_several_that_loses_its_store_takes_the_instances_settings_and_replicates_again() {
+    let global = geminga_metadata::testing::Etcd::start(1).await;
+    let start =
+        |region| Server::start(&format!("serve --region {region} --global-etcd {}", global.urls()[0]));
+    let (mut us, eu) = (start("us"), start("eu"));
+    us.run("namespace update public/default --regions us,eu", "").ok();
+    us.run("role grant reader public/default --rights consume", "").ok();
+    us.run("topic create orders --retention-time 1h", "").ok();
+    us.run("produce orders --acks regions:2", lines(0..10)).ok();
+    let settings = |server: &Server| {
+        let topic = server.run("topic describe orders --json", "").json();
+        (topic["policies"].clone(), server.run("role list public/default --json", "").json())
+    };
+    let before = settings(&eu);
+
+    us.kill();
+    std::fs::remove_file(us.directory().join("metadata.redb")).unwrap();
+    us.spawn().wait_for_stderr(EMPTY);
+    eu.run("produce orders", lines(10..20)).ok();
+    us.run("cluster recover", "").ok();
+    us.process().wait_for_stdout(" is ready");
+
+    assert_eq!(us.run("consume orders -s audit --from earliest --count 20", "").ok(), lines(0..20));
+    us.run("produce orders --acks regions:2", lines(20..30)).ok();
+    assert_eq!(eu.run("read orders", "").ok(), lines(0..30));
+    eventually("us has the instance's settings", async || (settings(&us) == before).then_some(())).await;
+    assert_eq!(settings(&eu), before);
+}
