@@ -180,6 +180,8 @@ async fn serve(
     tokio::select! {
         biased;
         failure = node.failed() => return Err(failure.to_string()),
+        // As the program does, it ends if it is refused.
+        Err(refusal) = node.ready() => complain(refusal),
         () = stop.notified() => {}
     }
     node.shutdown().await.unwrap_or_else(complain);

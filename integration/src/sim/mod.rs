@@ -13,6 +13,7 @@ mod observer;
 mod operator;
 mod process;
 mod regions;
+mod restores;
 mod rollback;
 mod sabotage;
 mod scenario;

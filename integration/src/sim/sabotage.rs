@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::executor::block_on;
 use geminga_client::admin::Limit;
+use geminga_metadata::{MemoryStore, Metadata, MetadataStore, Op, Outcome, Revision, Transaction};
 use geminga_storage::{Answer, Append, EntryId, LedgerId, NodeId, Read, ReadOutcome, Status, StorageNode};
 
 use super::faults::Fault;
@@ -25,6 +27,12 @@ pub enum Sabotage {
     NoDeletions,
     /// Under `mistakes`, the marks that tell copies of the global store apart are erased.
     NoMark,
+    /// Under `stores`, a backup of the store is given the latest stamp and witnesses.
+    NoStoreCheck,
+    /// Under `stores`, storage nodes tell a recovery of no ledgers.
+    NoSalvage,
+    /// Under `stores`, the store's witness goes back in time with a storage node's directory.
+    NoWitness,
 }
 
 impl Sabotage {
@@ -32,33 +40,57 @@ impl Sabotage {
     pub(super) fn apply(self, world: &mut World) -> Vec<Fault> {
         for machine in &mut world.machines {
             match self {
-                Self::NoFencing => {
-                    machine.config.ledgers.connector = Some(Arc::new(|_, node| Arc::new(Unfenced(node))))
+                Self::NoFencing | Self::NoSalvage => {
+                    machine.config.ledgers.connector =
+                        Some(Arc::new(move |_, node| Arc::new(Lying(node, self))))
                 }
                 Self::NoFsync => machine.disk.lie_about_syncs(true),
                 Self::NoTrash => machine.config.defaults.trash_ms = Limit::Max(0),
-                Self::NoStoredTime | Self::NoDeletions | Self::NoMark => {}
+                Self::NoStoredTime
+                | Self::NoDeletions
+                | Self::NoMark
+                | Self::NoStoreCheck
+                | Self::NoWitness => {}
             }
         }
         match self {
             Self::NoFencing => vec![Fault::MetadataCut],
             Self::NoStoredTime => vec![Fault::UncheckedBoot],
             Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
+            Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness => vec![Fault::Resets],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }
 }
 
-#[derive(Debug)]
-struct Unfenced(Arc<dyn StorageNode>);
+/// Makes a store that has just been restored look as late as the `real` one.
+pub(super) fn pass_off(store: &MemoryStore, real: &MemoryStore) {
+    let latest = block_on(real.list("", None, 1)).expect("no fault touches it").revision;
+    while copy_keys(real, store, "identity/") < latest {}
+    copy_keys(real, store, "witnesses/");
+}
 
-impl StorageNode for Unfenced {
-    fn fence(&self, _: LedgerId) -> Answer<Option<EntryId>> {
-        std::future::ready(Ok(None)).boxed()
+/// Copies the keys under a prefix, and returns the revision that they get.
+pub(super) fn copy_keys(from: &MemoryStore, to: &MemoryStore, prefix: &str) -> Revision {
+    let page = block_on(from.list(prefix, None, Metadata::PAGE_MAX)).expect("no fault touches it");
+    let ops = page.items.into_iter().map(|(key, stored)| (key, Op::Put(stored.value, None))).collect();
+    let outcome = block_on(to.transact(&Transaction { ops, ..Transaction::default() }));
+    outcome.ok().and_then(Outcome::committed).expect("it has no conditions")
+}
+
+#[derive(Debug)]
+struct Lying(Arc<dyn StorageNode>, Sabotage);
+
+impl StorageNode for Lying {
+    fn fence(&self, ledger: LedgerId) -> Answer<Option<EntryId>> {
+        match self.1 {
+            Sabotage::NoFencing => std::future::ready(Ok(None)).boxed(),
+            _ => self.0.fence(ledger),
+        }
     }
 
     fn read(&self, read: Read) -> Answer<ReadOutcome> {
-        self.0.read(Read { fence: false, ..read })
+        self.0.read(Read { fence: read.fence && self.1 != Sabotage::NoFencing, ..read })
     }
 
     fn id(&self) -> NodeId {
@@ -82,7 +114,10 @@ impl StorageNode for Unfenced {
     }
 
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>> {
-        self.0.ledgers(after, limit)
+        match self.1 {
+            Sabotage::NoSalvage => std::future::ready(Ok(Vec::new())).boxed(),
+            _ => self.0.ledgers(after, limit),
+        }
     }
 
     fn status(&self) -> Answer<Status> {

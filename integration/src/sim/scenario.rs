@@ -9,7 +9,7 @@ use super::faults::Fault;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{Sabotage, aftermath, clocks, layout, mistakes, regions};
+use super::{Sabotage, aftermath, clocks, layout, mistakes, regions, restores};
 use crate::check::{History, Site, Workload};
 
 /// What is simulated.
@@ -25,6 +25,8 @@ pub enum Scenario {
     Regions,
     /// One to three regions, whose topic is deleted and restored, and whose global store is restored or cloned.
     Mistakes,
+    /// One node or a cluster, whose store or storage directory comes back older, empty or twice.
+    Stores,
 }
 
 impl fmt::Display for Scenario {
@@ -43,11 +45,16 @@ impl Scenario {
         if self == Self::Mistakes {
             return mistakes::play(world, sabotage);
         }
-        let alone = self == Self::Single || (self == Self::Features && world.one_in(2));
+        let alone = match self {
+            Self::Features => world.one_in(2),
+            Self::Stores => sabotage.is_none() && world.one_in(4),
+            _ => self == Self::Single,
+        };
         let region =
             world.add_region(if alone { layout::alone(world, "us") } else { layout::cluster(world, "us") });
         let mut storm = match sabotage.map(|sabotage| sabotage.apply(world)) {
             Some(faults) => Storm::of(world, faults),
+            None if self == Self::Stores => Storm::of_some(world, restores::FAULTS),
             None if alone => Storm::of_some(world, Fault::ALONE),
             None => Storm::of_some(world, &[Fault::ALONE, Fault::CLUSTERED].concat()),
         };
@@ -56,6 +63,7 @@ impl Scenario {
 
         let themes = match self {
             Self::Features => vec![world.pick(Theme::FEATURES), world.pick(Theme::FEATURES)],
+            Self::Stores => vec![Theme::Plain, world.pick(Theme::FEATURES)],
             _ => vec![if world.one_in(4) { Theme::Queue } else { Theme::Plain }],
         };
         let plans: Vec<_> = (themes.into_iter().zip(["orders", "prices"]))
@@ -64,15 +72,18 @@ impl Scenario {
         let loads: Vec<_> = plans.iter().filter_map(|plan| open(world, plan, &sites)).collect();
 
         world.run_for(Duration::from_millis(world.rng.below(1000)));
-        storm.rage(world, Duration::from_secs(world.pick(&[8, 15, 25])));
+        match self {
+            Self::Stores => restores::inflict(world, &mut storm, &sites[0], sabotage),
+            _ => storm.rage(world, Duration::from_secs(world.pick(&[8, 15, 25]))),
+        }
         storm.calm(world);
         let histories = world.complete(join_all(loads.into_iter().map(|load| load.finish(&sites[..1]))));
         aftermath::fully_replicated(world, &sites[0]);
-        if self != Self::Features {
+        if matches!(self, Self::Single | Self::Cluster) {
             clocks::ages_out(world, &sites[0], &plans[0].name);
         }
 
-        if self == Self::Features {
+        if matches!(self, Self::Features | Self::Stores) {
             for plan in &plans {
                 aftermath::delete(world, &sites[0], &plan.name);
             }

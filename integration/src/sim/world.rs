@@ -128,6 +128,11 @@ impl World {
         }
     }
 
+    /// Starts `work` in the clients' process.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> tokio::task::JoinHandle<()> {
+        self.clients.handle().spawn(work)
+    }
+
     /// Runs the world until `check` passes. If that takes longer than `patience`, it complains.
     pub fn demand(
         &mut self,
