@@ -45,6 +45,8 @@ pub(crate) async fn hear(
     }
     let had = greeting.had.map(Holdings::try_from).transpose()?;
     if had.is_some_and(|had| has_lost(partition, &had)) {
+        // An owner that has been replaced, and has not noticed, also lacks what the next one has shipped.
+        partition.confirm_owner().await?;
         let (index, topic) = (partition.index(), partition.topic());
         let evidence = format!("{from} has seen more messages in partition {index} of {}", topic.name);
         geo.lineage.renew(partition.load_stamp().incarnation, &evidence).await?;

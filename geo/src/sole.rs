@@ -136,7 +136,9 @@ struct Contest<'a> {
     key: String,
     /// The start that this broker last asked with.
     asked: Option<u64>,
-    /// Whether its copy has won since.
+    /// The start that it has noted to ask with, if it has not managed to ask yet.
+    noted: Option<u64>,
+    /// Whether its copy has won since it asked.
     is_running: bool,
     /// The record's revision, and since when it has been that.
     unchanged: Option<(Revision, Instant)>,
@@ -147,13 +149,18 @@ struct Contest<'a> {
 impl<'a> Contest<'a> {
     fn new(seat: Seat<'a>) -> Self {
         let key = format!("{RUNNING}{}", seat.region);
-        Self { seat, key, asked: None, is_running: false, unchanged: None, looked_up: None }
+        Self { seat, key, asked: None, noted: None, is_running: false, unchanged: None, looked_up: None }
     }
 
     async fn step(&mut self, is_ours: impl Fn(&str) -> bool) -> Result<Verdict> {
         let Some(stored) = self.seat.global.get::<Tenancy>(&self.key).await? else {
             return self.ask(None).await.map(|()| Verdict::Cleared);
         };
+        if self.noted == Some(stored.value.start) {
+            // The last attempt to ask went through after all.
+            self.asked = self.noted.take();
+            self.is_running = false;
+        }
         let is_own = self.has_start(stored.value.start).await?;
         if self.asked.is_none() {
             // A broker that restarts, or joins its region, need not keep its clients waiting.
@@ -204,11 +211,14 @@ impl<'a> Contest<'a> {
 
     /// The start is new each time, since a copy that was taken of this store has all the earlier ones.
     async fn ask(&mut self, revision: Option<Revision>) -> Result<()> {
-        let start = self.seat.lineage.note_start().await?;
+        let start = match self.noted {
+            Some(start) => start,
+            None => *self.noted.insert(self.seat.lineage.note_start().await?),
+        };
         let asking = Tenancy { start, broker: self.seat.broker.into(), stage: Stage::Asking };
         let txn = self.seat.global.txn().when_at(&self.key, revision).put(&self.key, &asking);
         if txn.commit().await?.committed().is_some() {
-            self.asked = Some(start);
+            self.asked = self.noted.take();
             self.is_running = false;
         }
         Ok(())

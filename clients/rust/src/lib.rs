@@ -39,6 +39,7 @@ mod client;
 mod cluster;
 mod codec;
 mod consumer;
+mod landmark;
 mod message;
 mod position;
 mod producer;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::admin::{GapInfo, Lag, TopicLag};
-use geminga_protocol::{Region, Timestamp, TopicId, TopicName};
+use geminga_protocol::{Origin, Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
 use super::{Rows, add};
@@ -73,7 +73,13 @@ async fn row(
     note.track(&log.recent);
     let lacked =
         |(origin, settled): (_, &u64)| log.marks.get(origin).map_or(0, |mark| mark.saturating_sub(*settled));
-    let unsettled: u64 = note.settled.iter().map(lacked).sum();
+    let mut unsettled: u64 = note.settled.iter().map(lacked).sum();
+    // Until the other region has answered in its present incarnation, it may lack even its own messages.
+    if note.remote.is_none() {
+        let is_untracked = |origin: &Origin| origin.region == region && !note.settled.contains_key(origin);
+        unsettled +=
+            log.marks.iter().filter(|(origin, _)| is_untracked(origin)).map(|(_, mark)| mark).sum::<u64>();
+    }
     let from = from.clamp(log.offsets.start, log.offsets.end);
     let (later, mut lag) = (log.offsets.end - from, Lag::default());
     let age = |time: Timestamp| (geo.env.clock.now().since(time).as_millis() as u64).max(1);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use geminga_client::admin::{Limit, Policies};
-use geminga_client::{Acks, Sent};
+use geminga_client::{Acks, Position, Sent};
 use geminga_integration::{eventually, within};
 use geminga_metadata::Reach;
 use tokio::time::sleep;
@@ -189,6 +189,78 @@ async fn a_reader_of_a_lone_region_goes_back_though_nothing_tells_the_region_of_
     for value in &new {
         assert_eq!(next().await, *value);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn acks_that_a_consumer_makes_after_a_restore_hide_no_new_message_at_their_offsets() {
+    // The log grows past what was delivered, or does not.
+    for count in [8, 2] {
+        let mut instance = Instance::start(&["us"]).await;
+        let (old, new) = (numbered("old", 10), numbered("new", count));
+        instance.send("us", &old[..5]).await;
+        instance.ack("us", 5, |_| true).await;
+        instance.unloaded().await;
+        let backup = instance.back_up("us");
+        instance.send("us", &old[5..]).await;
+        let app = instance.client_builder("us").network(instance.wan.host("app-0")).connect_lazily().unwrap();
+        let mut consumer = app.consumer::<String>(TOPIC, "s").open().await.unwrap();
+        let mut received = Vec::new();
+        for _ in 5..10 {
+            received.push(within(consumer.receive()).await.unwrap());
+        }
+
+        // The new messages are in place before the consumer can return.
+        instance.cut("us", "app");
+        instance.restore(&backup).await;
+        instance.send("us", &new).await;
+        received.iter().for_each(|message| message.ack());
+        instance.heal("us", "app");
+        for value in &new {
+            assert_eq!(within(consumer.receive()).await.unwrap().value().unwrap().unwrap(), *value);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_does_not_say_that_a_restored_region_has_caught_up_before_it_has_asked() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    let values = numbered("m", 10);
+    instance.send("us", &values[..5]).await;
+    instance.unloaded().await;
+    let backup = instance.back_up("us");
+    instance.send("us", &values[5..]).await;
+    instance.unloaded().await;
+    instance.admin("eu").pause_link("us").await.unwrap();
+    instance.restore(&backup).await;
+    sleep(Duration::from_secs(30)).await;
+    assert!(instance.link("eu", "us").await.lag.messages >= 5);
+
+    instance.admin("eu").resume_link("us").await.unwrap();
+    instance.level("eu", "us").await;
+    assert_eq!(instance.read("us").await, values);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compacted_reader_that_starts_in_the_view_gets_the_rest_of_it_when_the_log_is_gone() {
+    let instance = Instance::start(&["us"]).await;
+    let (admin, client, keys) = (instance.admin("us"), instance.client("us"), numbered("k", 10));
+    let producer = client.producer::<String>(TOPIC).open().await.unwrap();
+    for key in &keys {
+        producer.message(key).key(key.as_str()).send().await.unwrap().await.unwrap();
+    }
+    admin.compact_topic(TOPIC).await.unwrap();
+    let mut queue = Policies::default();
+    queue.retention_ms = Some(Limit::Max(0));
+    admin.update_topic(TOPIC, None, queue).await.unwrap();
+    let is_gone = async || (admin.describe_partition(TOPIC, 0).await.unwrap().bytes == 0).then_some(());
+    eventually("the log was gone", is_gone).await;
+
+    let reader = client.reader::<String>(TOPIC).compacted(true).start(Position::Offset(3));
+    let (mut reader, mut read) = (reader.open().await.unwrap(), Vec::new());
+    while let Some(message) = within(reader.receive()).await.unwrap() {
+        read.push(message.value().unwrap().unwrap());
+    }
+    assert_eq!(read, keys[3..]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,18 +9,35 @@ use crate::log::Translator;
 impl PartitionHandle {
     /// The bookmark that has behind it all that is before `offset`, and nothing else that is here.
     pub async fn bookmark(&self, offset: Offset) -> Result<Bookmark> {
+        // What only a compacted view or the cache has would otherwise count as gone, and so as behind it.
+        let is_outside_the_chain = {
+            let index = self.0.log.index.read();
+            let chain_start = index.segments.front().map_or(index.marks.end, |oldest| oldest.start);
+            let view_end = index.compacted.as_ref().map_or(0, |view| view.end);
+            offset < chain_start && (offset < view_end || !self.topic().name.is_persistent())
+        };
+        if is_outside_the_chain {
+            return Ok(Bookmark::new());
+        }
         Translator::new(self.0.log.clone(), self.0.shared.budget.reads.clone()).frontier_at(offset).await
     }
 
     /// Where to read from so as to miss nothing that is not behind a bookmark.
     pub async fn resume(&self, bookmark: &Bookmark) -> Result<Resumed> {
         let extent = self.extent();
-        let mut offset = extent.offsets.end;
+        let mut unread = Vec::new();
         for (origin, end) in &extent.marks {
             let wanted = bookmark.get(origin).copied().unwrap_or(0);
             if wanted < *end {
-                let exact = self.0.log.offset_of(origin, wanted).await?;
-                offset = offset.min(exact.unwrap_or_else(|| self.offset_before(origin, wanted)));
+                unread.push((self.offset_before(origin, wanted), origin, wanted));
+            }
+        }
+        // In this order only the origins of one ledger need a read, however many there are.
+        unread.sort_unstable();
+        let mut offset = extent.offsets.end;
+        for (earliest, origin, wanted) in unread {
+            if earliest < offset {
+                offset = offset.min(self.0.log.offset_of(origin, wanted).await?.unwrap_or(earliest));
             }
         }
         Ok(Resumed { offset, end: extent.offsets.end, origin: self.log_id().0.clone() })

@@ -60,8 +60,10 @@ async fn stay_attached(
     let mut generation = 0;
     // The stamp of the latest seek that any region has shown. Every remembered ack was made after that seek.
     let mut latest_seek = subscribed.seeks;
+    let mut landmark = None;
     loop {
         let mut session = Session::new(shared, &attachment, Receipt { source: source.clone(), generation });
+        session.landmark = landmark;
         source.state.lock().attached = Some(tokio::time::Instant::now());
         let ended = session.run().await;
         {
@@ -72,6 +74,7 @@ async fn stay_attached(
         if session.worked {
             backoff.reset();
         }
+        landmark = session.landmark.take();
         session.finish();
         match ended {
             Ok(End::Closing) => break,
@@ -82,31 +85,38 @@ async fn stay_attached(
         source.rewind(&mut source.state.lock());
         shared.drop_outdated();
 
+        let before = subscribed;
         let attaching = async {
             backoff.wait().await;
             let unpaused =
                 || Some(source.state.lock()).filter(|state| !state.paused).map(|_| source.generation());
             let generation = until(&source.progress, unpaused).await;
-            Attachment::new(shared, source, start, Patience::Forever)
-                .await
-                .map(|attached| (attached, generation))
+            let (attachment, subscribed) = Attachment::new(shared, source, start, Patience::Forever).await?;
+            let mut has_same_offsets = subscribed.origin == before.origin;
+            if has_same_offsets && let Some(landmark) = &landmark {
+                has_same_offsets = landmark
+                    .stands(&source.topic, source.partition, &before.origin, Patience::Forever)
+                    .await?;
+            }
+            Ok::<_, Error>((attachment, subscribed, generation, has_same_offsets))
         };
         let needless =
             || Some(source.state.lock()).filter(|state| state.closing && state.acks.is_settled()).map(drop);
-        let before = subscribed;
+        let has_same_offsets;
         // The old handle is closed only once the new one has replaced it, so that no rival slips in.
-        ((attachment, subscribed), generation) = tokio::select! {
+        (attachment, subscribed, generation, has_same_offsets) = tokio::select! {
             biased;
             () = until(&source.wake, needless) => break,
             attached = attaching => attached?,
         };
         let mut state = source.state.lock();
         let is_current = generation == source.generation();
-        if subscribed.origin != before.origin {
+        if !has_same_offsets {
             source.relocate(&mut state);
+            landmark = None;
         }
         // Within a region the stamp falls only if the subscription was made again.
-        let is_remade = subscribed.origin == before.origin && subscribed.seeks < before.seeks;
+        let is_remade = has_same_offsets && subscribed.seeks < before.seeks;
         let is_sought = is_remade || subscribed.seeks > latest_seek;
         if is_sought {
             latest_seek = subscribed.seeks;

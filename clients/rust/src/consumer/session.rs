@@ -18,6 +18,7 @@ use super::source::Receipt;
 use super::{ChunkOverflow, Shared};
 use crate::chunks::Step;
 use crate::cluster::HANDOVER;
+use crate::landmark::Landmark;
 use crate::message::Arrival;
 use crate::tasks::sleep_until;
 use crate::{Result, SubscriptionType};
@@ -55,6 +56,8 @@ pub(super) struct Session<'a> {
     handover_end: Option<Instant>,
     /// Whether the broker has answered anything, so that the attachment is known to have worked.
     pub worked: bool,
+    /// The furthest message that this session or an earlier one was sent.
+    pub landmark: Option<Landmark>,
 }
 
 impl<'a> Session<'a> {
@@ -72,6 +75,7 @@ impl<'a> Session<'a> {
             active: false,
             handover_end: None,
             worked: false,
+            landmark: None,
         }
     }
 
@@ -251,6 +255,7 @@ impl<'a> Session<'a> {
             load.bytes += whole.value.as_ref().map_or(0, |value| value.len() as i64);
             joined = Some(whole);
         }
+        Landmark::advance(&mut self.landmark, &delivery);
         let source = &self.receipt.source;
         let takes_cumulative =
             matches!(source.kind, SubscriptionType::Exclusive | SubscriptionType::Failover);

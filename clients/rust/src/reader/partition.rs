@@ -234,14 +234,23 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Goes back, and says so, if something before the span's offset is not behind its bookmark. A server that is
-    /// restored from a backup gives the offsets after that to other messages, and may not know it.
+    /// Goes back, and says so, if a restore has put something before the span's offset that is not behind its bookmark.
     async fn rewind(&self, span: &mut Span) -> Result<bool> {
+        let topic = &self.plan.topic;
+        if !topic.name.is_persistent() {
+            return Ok(false);
+        }
+        if let Some((landmark, log)) = span.landmark.as_ref().zip(span.origin.as_ref())
+            && landmark.stands(topic, span.partition, log, self.plan.patience()).await?
+        {
+            return Ok(false);
+        }
         let Resumed { offset, origin, .. } = self.find_bookmark(span).await?;
         let is_past = offset < span.from && span.origin == Some(origin);
         if is_past {
             self.chunks.lock().forget(&span.partition);
             span.from = offset;
+            span.landmark = None;
         }
         Ok(is_past)
     }

@@ -6,6 +6,7 @@ use geminga_protocol::messaging::{Bookmark, Delivery, MessagingClient, Resumed};
 use geminga_protocol::rpc::Connection;
 
 use crate::cluster::Link;
+use crate::landmark::Landmark;
 use crate::{Offset, Origin};
 
 /// What is read of one partition.
@@ -20,6 +21,8 @@ pub(super) struct Span {
     pub bookmark: Bookmark,
     /// Where the compacted view ended when reading began.
     pub view_end: Offset,
+    /// The last message that was read from that copy.
+    pub landmark: Option<Landmark>,
     /// The connection that last answered for it.
     pub link: Option<Weak<Connection<MessagingClient>>>,
 }
@@ -33,6 +36,7 @@ impl Span {
             origin: None,
             bookmark: Bookmark::new(),
             view_end: Offset::MAX,
+            landmark: None,
             link: None,
         }
     }
@@ -57,11 +61,13 @@ impl Span {
     pub fn pass(&mut self, delivery: &Delivery) {
         let count = delivery.wanted.last().map_or(0, |range| range.end.saturating_sub(delivery.offset));
         self.bookmark.insert(delivery.origin.clone(), delivery.sequence.saturating_add(count));
+        Landmark::advance(&mut self.landmark, delivery);
     }
 
     /// Takes up the offsets of another region. A span that has an end now ends where that region does.
     pub fn resume(&mut self, Resumed { offset, end, origin }: Resumed) {
         (self.from, self.origin) = (offset, Some(origin));
+        self.landmark = None;
         if self.end != Offset::MAX {
             self.end = end;
         }
