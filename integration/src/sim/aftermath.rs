@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use geminga_client::ErrorCode;
 use geminga_metadata::{Metadata, MetadataStore};
-use geminga_storage::StorageNode;
+use geminga_storage::{LedgerId, StorageNode};
 
 use super::world::World;
 use crate::check::Site;
@@ -66,7 +66,8 @@ pub fn nothing_left(world: &mut World) {
         for at in 0..world.machines.len() {
             let Some(held) = world.machines[at].ask_storage(|node| node.ledgers(None, 100)) else { continue };
             let held = world.complete(held).map_err(|error| error.to_string())?;
-            if held != Ok(Vec::new()) {
+            // A health check leaves its one entry.
+            if !held.as_ref().is_ok_and(|held| held.iter().all(|ledger| *ledger == LedgerId::PROBE)) {
                 return Err(format!("{} holds {held:?}", world.machines[at].name));
             }
         }

@@ -36,6 +36,8 @@ pub struct Machine {
     /// How many faults keep it off, and how many keep it frozen.
     pub held_off: u32,
     pub held_frozen: u32,
+    /// Whether another machine has a copy of its disk, so that its node may rightly be refused.
+    pub has_twin: bool,
     /// How far ahead of the true time its wall clock is.
     pub wall_error_ms: Arc<AtomicI64>,
     id: u64,
@@ -75,6 +77,7 @@ impl Machine {
             global,
             held_off,
             held_frozen,
+            has_twin: false,
             wall_error_ms: Arc::default(),
             id: rng.u64(),
             network,
@@ -99,7 +102,10 @@ impl Machine {
             futures::executor::block_on(&mut running.main).unwrap_or_else(|error| Err(error.to_string()));
         self.kill();
         self.start_at = to + RESTART_DELAY;
-        ended
+        match ended {
+            Err(why) if self.has_twin && why.contains("is already running at") => Ok(()),
+            ended => ended,
+        }
     }
 
     /// As `kill -9`: the page cache survives, and peers see their connections close.
@@ -180,8 +186,6 @@ async fn serve(
     tokio::select! {
         biased;
         failure = node.failed() => return Err(failure.to_string()),
-        // As the program does, it ends if it is refused.
-        Err(refusal) = node.ready() => complain(refusal),
         () = stop.notified() => {}
     }
     node.shutdown().await.unwrap_or_else(complain);

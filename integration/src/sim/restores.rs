@@ -203,6 +203,8 @@ impl Restores<'_> {
         let rng = Rng::seeded(world.rng.u64());
         let mut machine = Machine::new(0, config, &world.network, &world.regions[0].store, rng);
         machine.disk = copy_of(world, &self.directories[at]);
+        machine.has_twin = true;
+        world.machines[self.doomed].has_twin = true;
         world.machines.push(machine);
         storm.struck += 1;
         // While the first is away, the copy takes its place.

@@ -1,9 +1,10 @@
 //! A region's metadata store comes back empty or older.
 
 use std::ops::Range;
+use std::process::Command;
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Server, Signal, eventually};
+use geminga_integration::{Process, Server, Signal, eventually};
 use serde_json::{Value, json};
 
 use super::{advises, lines};
@@ -159,7 +160,7 @@ async fn with_no_backup_at_all_the_topics_come_back_and_a_missing_storage_node_m
     cluster.brokers[0].restart();
     cluster.run("topic create orders", "").ok();
 
-    cluster.run("cluster recover", "").fails(1, &["the recovery lacks storage node", "--force"]);
+    cluster.run("cluster recover", "").fails(1, &[advises("the recovery lacks storage node"), "--force"]);
     advises("geminga cluster recover --force");
     let report = cluster.run("cluster recover --force --json", "").json();
     assert_eq!(outcomes(&report), ["recreated acme/shop/prices", "recreated public/default/orders"]);
@@ -230,4 +231,67 @@ async fn a_region_of_several_that_loses_its_store_takes_the_instances_settings_a
     assert_eq!(eu.run("read orders", "").ok(), lines(0..30));
     eventually("us has the instance's settings", async || (settings(&us) == before).then_some(())).await;
     assert_eq!(settings(&eu), before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages_go_to_the_trash() {
+    let mut cluster = Cluster::start(Layout { storage: 1, flags: "--default-replicas 1", ..LAYOUT }).await;
+    cluster.run("topic create orders", "").ok();
+    assert_eq!(cluster.storage[0].stop(Signal::TERM).code, Some(0));
+    let backup = tempfile::tempdir().unwrap();
+    let snapshot = backup.path().join("etcd.db");
+    cluster.etcd.save(&snapshot);
+    cluster.add_storage("");
+    fill(&cluster, "orders", 0..10);
+
+    // No node that runs knows of anything after the backup.
+    cluster.brokers[0].kill();
+    cluster.storage[1].kill();
+    cluster.etcd.replace(&backup.path().join("lost"), Some(&snapshot)).await;
+    cluster.storage[0].restart();
+    cluster.brokers[0].restart();
+    fill(&cluster, "orders", 10..15);
+
+    cluster.storage[1].spawn();
+    all_say(&cluster, advises(OLDER));
+    assert_eq!(
+        outcomes(&cluster.run("cluster recover --json", "").json()),
+        ["trashed public/default/orders"]
+    );
+    assert_holds(&cluster, "orders", 10..15);
+    cluster.run("trash restore orders --as earlier", "").ok();
+    assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_is_given_another_regions_etcd_stays_out_of_it() {
+    let (mut ours, theirs) =
+        (Cluster::start(LAYOUT).await, Cluster::start(Layout { storage: 1, ..LAYOUT }).await);
+    fill(&ours, "orders", 0..10);
+    ours.storage[0].kill();
+    let stray =
+        Server::prepare(&format!("serve --region us --role storage --etcd {}", theirs.etcd.urls()[0]));
+    let stray = Process::spawn(stray.command().env("GEMINGA_DATA_DIR", ours.storage[0].directory()));
+    stray.wait_for_stderr(advises("is not the one that this node's data belongs to"));
+    assert_eq!(theirs.status_when("a broker answers", |_| true).await.storage_nodes.len(), 1);
+    drop(stray);
+    ours.storage[0].restart();
+    assert_holds(&ours, "orders", 0..10);
+}
+
+#[test]
+fn the_messages_of_version_0_1_go_to_the_trash_when_their_store_is_lost() {
+    let mut server = Server::prepare("dev --regions us,eu");
+    let archive = super::file("integration/fixtures/0.1.0.tar.gz");
+    Process::run(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(server.directory()), "").ok();
+    std::fs::remove_file(server.directory().join("regions/us/metadata.redb")).unwrap();
+    server.spawn().wait_for_stderr(advises(EMPTY));
+
+    let report = server.run("cluster recover --json", "").json();
+    let topics = report["topics"].as_array().unwrap();
+    assert!(!topics.is_empty() && report["ledgers_put_back"] == topics.len(), "{report}");
+    for topic in topics.iter().map(|it| it["topic"].as_str().unwrap()) {
+        server.run(&format!("trash restore {topic}"), "").ok();
+        assert_ne!(server.run(&format!("read {topic} --format json"), "").ok(), "", "{topic}");
+    }
 }

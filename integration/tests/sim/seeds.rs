@@ -61,6 +61,18 @@ fn without_a_guard_against_mistakes_the_run_fails_for_that_reason() {
 }
 
 #[test]
+fn stores_and_directories_that_go_back_in_time_lose_nothing_under_faults() {
+    assert_clean(Scenario::Stores, 0..4);
+}
+
+#[test]
+fn without_a_guard_against_restores_the_checker_finds_lost_messages() {
+    for sabotage in [Sabotage::NoStoreCheck, Sabotage::NoSalvage, Sabotage::NoWitness] {
+        assert!(is_caught(Scenario::Stores, sabotage), "{sabotage:?}");
+    }
+}
+
+#[test]
 fn a_seed_replays_its_run_exactly() {
     let [first, again] = [3, 3].map(|seed| simulate(Scenario::Cluster, seed, None));
     assert!(first == again, "one seed ran in two ways:\n{first}\n{again}");
