@@ -93,11 +93,11 @@ impl Rebuild<'_> {
 
     /// Takes in that `topic` was live later than the store knows.
     ///
-    /// If another topic has its name, that one keeps it unless `has_data` says that it is empty.
+    /// If another topic has its name, `keeps_name` says whether that one keeps it or goes to the trash.
     pub async fn reinstate(
         &mut self,
         topic: &Topic,
-        has_data: impl Fn(TopicId) -> bool,
+        keeps_name: impl FnOnce(TopicId) -> bool,
     ) -> Result<Reinstated> {
         match self.whereabouts(topic.id).await? {
             Some(Whereabouts::Purged) => return Ok(Reinstated::Known),
@@ -111,7 +111,7 @@ impl Rebuild<'_> {
         let incarnation =
             Incarnation { topic: topic.name.clone(), id: topic.incarnation.unwrap_or(topic.id) };
         let is_deleted = self.config.deletions().get(&incarnation).await?.is_some();
-        if is_deleted || holder.is_some_and(|holder| has_data(holder.id)) {
+        if is_deleted || holder.is_some_and(|holder| keeps_name(holder.id)) {
             self.put_in_trash(topic, false).await?;
             return Ok(Reinstated::Trashed);
         }

@@ -20,7 +20,7 @@ use geminga_protocol::{Error, Region, Remedy, Result, TopicId, TopicName};
 use geminga_runtime::{Env, ProblemKind, Severity};
 
 use super::merge::{self, Circumstances, Step};
-use super::protect::{Protection, topics_prefix};
+use super::protect::{Protection, protected_topic, topics_prefix};
 use super::{tombstones, v1};
 
 /// How often one scope starts over because others got in first.
@@ -446,7 +446,11 @@ impl Mirror {
             if is_merge { self.circumstances(scope).await? } else { Circumstances::default() };
         let step = merge::step(ours, &theirs.value, relation, &circumstances, self.env.rng.u64());
         let (Step::PutLocal(outcome) | Step::PutGlobal(outcome)) = &step else { return Ok(true) };
-        let new = &outcome.definition;
+        let mut raised = None;
+        if matches!(step, Step::PutLocal(_)) && !outcome.merged.is_empty() && ours.topic.is_some() {
+            raised = protected_topic(ours, outcome, &self.inherited(scope).await?, &self.env.rng);
+        }
+        let new = raised.as_ref().unwrap_or(&outcome.definition);
         let mut protected = Vec::new();
         if !outcome.merged.is_empty() && ours.topic.is_none() {
             let inherited = self.inherited(scope).await?;
@@ -471,6 +475,7 @@ impl Mirror {
         } else {
             self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), Some(ours), new).await?
                 && committed(self.local.put(scope, Some(stored), new)).await?
+                && raised.is_none()
         };
         if is_merge {
             log_merge(scope, ours, &theirs.value, new);
@@ -503,7 +508,9 @@ impl Mirror {
         if let Some(prefix) = topics_prefix(scope) {
             let ours = self.local.metadata().list_keys(&prefix, None, 1).await?;
             let theirs = self.global.metadata().list_keys(&prefix, None, 1).await?;
-            circumstances.we_have_topics = !ours.items.is_empty();
+            // Whoever has rights there can restore what is in the trash.
+            circumstances.we_have_topics =
+                !ours.items.is_empty() || self.local.bin().has_any_under(&prefix).await?;
             circumstances.they_have_topics = !theirs.items.is_empty();
         }
         Ok(circumstances)

@@ -6,10 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_catalog::{Config, Definition, Relation, Scope, Settings};
+use geminga_catalog::{Config, Definition, Relation, Scope, Setting, Settings};
 use geminga_metadata::{Metadata, Outcome, Versioned};
 use geminga_protocol::Result;
 use geminga_runtime::Rng;
+
+use super::merge;
 
 /// A change to a tenant or a namespace that a region is about to take in.
 pub(super) struct Protection<'a> {
@@ -88,22 +90,49 @@ impl Protection<'_> {
         if let Some(Versioned { value: theirs, .. }) = self.global.get(topic).await?
             && Relation::of(ours, &theirs) == Relation::Older
         {
-            let decided = theirs.ancestry.changed_since(&ours.ancestry);
-            needed.retain(|name, _| !decided.contains(name));
+            let changed = theirs.ancestry.changed_since(&ours.ancestry);
+            let merged = theirs.ancestry.merged_since(&ours.ancestry);
+            let in_force = self.after.with(&namespace.with(&theirs.settings()));
+            needed = Settings::shortfall(&self.before.with(&own), &in_force);
+            needed.retain(|name, _| {
+                merged.contains(name) || (self.merged.contains(name) && !changed.contains(name))
+            });
             new.policies = theirs.policies;
             new.ancestry = theirs.ancestry;
         }
         if !needed.is_empty() {
-            let mut settings = new.settings();
-            let names = needed.keys().cloned().collect();
-            for (name, value) in needed {
-                settings.set(&name, Some(value));
-            }
-            settings.store_in(&mut new);
-            new.note_merge(names, self.rng.u64());
+            raise(&mut new, needed, self.rng);
         }
         Ok(Some(new))
     }
+}
+
+/// What a topic must become instead of `outcome`, if a merge in another region would have it keep less here. That
+/// region compared the values in force there, and this one may inherit others.
+pub(super) fn protected_topic(
+    ours: &Definition,
+    outcome: &merge::Outcome,
+    inherited: &Settings,
+    rng: &Rng,
+) -> Option<Definition> {
+    let mut new = outcome.definition.clone();
+    let mut needed = Settings::shortfall(&inherited.with(&ours.settings()), &inherited.with(&new.settings()));
+    needed.retain(|name, _| outcome.merged.contains(name));
+    if needed.is_empty() || ours.is_stand_in {
+        return None;
+    }
+    raise(&mut new, needed, rng);
+    Some(new)
+}
+
+fn raise(definition: &mut Definition, needed: BTreeMap<String, Setting>, rng: &Rng) {
+    let mut settings = definition.settings();
+    let names = needed.keys().cloned().collect();
+    for (name, value) in needed {
+        settings.set(&name, Some(value));
+    }
+    settings.store_in(definition);
+    definition.note_merge(names, rng.u64());
 }
 
 /// What the keys of all the topics below a tenant or a namespace start with.

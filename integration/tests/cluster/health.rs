@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::process::Command;
 
+use crate::operating::advises;
 use geminga_integration::cluster::Cluster;
 use geminga_integration::{Ended, Process, eventually};
 
@@ -25,7 +26,7 @@ async fn a_full_etcd_is_named_by_a_change_by_health_and_by_a_metric() {
     let mut cluster = one_broker(1, "--default-replicas 1").await;
     cluster.etcd.set_full(true).await;
     cluster.run("cluster health", "").fails(1, &["cannot store", "database space exceeded"]);
-    cluster.run("topic create t", "").fails(1, &["database space exceeded", "alarm disarm"]);
+    cluster.run("topic create t", "").fails(1, &["database space exceeded", advises("alarm disarm")]);
     assert!(cluster.run("geo status", "").ok().contains("database space exceeded"));
     assert!(get(&cluster, "/metrics").contains(r#"kind="metadata-refuses-writes",severity="critical"} 1"#));
 
@@ -58,7 +59,7 @@ async fn the_commands_lead_from_partitions_that_cannot_load_to_a_region_that_ser
     );
     described.fails(1, &["of 4 partitions are unavailable"]);
     let health = cluster.run("cluster health", "");
-    assert!(stdout(&health).contains("partition-unloadable"), "{}", stdout(&health));
+    assert!(stdout(&health).contains(advises("partition-unloadable")), "{}", stdout(&health));
     health.fails(1, &["problems"]);
 
     let asked = cluster.run(&format!("cluster give-up {node}"), "");
@@ -68,7 +69,12 @@ async fn the_commands_lead_from_partitions_that_cannot_load_to_a_region_that_ser
             .all(|it| stdout(&asked).contains(it))
     );
     asked.fails(1, &["nothing was changed", "--accept-loss"]);
-    assert!(cluster.run(&format!("cluster give-up {node} --accept-loss"), "").ok().contains("have lost"));
+    assert!(
+        cluster
+            .run(&format!("{} {node} {}", advises("cluster give-up"), advises("--accept-loss")), "")
+            .ok()
+            .contains("have lost")
+    );
     cluster.run("produce t", "b\n").ok();
     assert_eq!(cluster.run("read t", "").ok(), "b\n");
     cluster.run("topic describe t", "").ok();

@@ -8,6 +8,8 @@ use std::process::Command;
 use geminga_integration::{PATIENCE, Process, Server, Signal, eventually};
 use geminga_metadata::testing::Etcd;
 
+use crate::operating::advises;
+
 fn lines(prefix: &str, count: usize) -> String {
     (0..count).map(|number| format!("{prefix} {number} status installed libc6:amd64 2.36-9\n")).collect()
 }
@@ -159,7 +161,7 @@ async fn a_region_whose_disk_is_rolled_back_is_made_good_and_a_second_copy_of_it
     copy_directory(us.directory(), copy.directory());
     us.restart();
     for _ in 0..2 {
-        Process::run(&mut copy.command(), "").fails(1, &["region us is already running at"]);
+        Process::run(&mut copy.command(), "").fails(1, &[advises("region us is already running at")]);
     }
     us.run("produce orders --acks regions:2", &lost).ok();
     assert_eq!(consume(&eu, &eu.url(), "s", 200), format!("{kept}{lost}"));
@@ -172,8 +174,9 @@ async fn a_region_whose_disk_is_rolled_back_is_made_good_and_a_second_copy_of_it
     us.restart();
     eu.restart();
     for (from, to) in [(&us, "eu"), (&eu, "us")] {
-        from.run(&format!("geo status --wait-for {to}"), "").ok();
+        from.run(&format!("{} {to}", advises("geo status --wait-for")), "").ok();
     }
+    us.process().wait_for_stderr(advises("this region has been restored"));
     assert_eq!(us.run("read orders", "").ok(), format!("{kept}{new}{lost}"));
     assert_eq!(eu.run("read orders", "").ok(), format!("{kept}{lost}{new}"));
     assert_eq!(us.run("consume orders --subscription s --idle-timeout 1s", "").ok(), new);

@@ -20,7 +20,7 @@ fn lines(numbers: std::ops::Range<u32>) -> String {
 
 /// Returns a command or a message, which docs/maintenance.md must have.
 #[track_caller]
-fn advises(words: &str) -> &str {
+pub fn advises(words: &str) -> &str {
     let manual = std::fs::read_to_string(file("docs/maintenance.md")).unwrap();
     assert!(manual.contains(words), "docs/maintenance.md lacks {words:?}");
     words

@@ -89,6 +89,7 @@ async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has
     }
     fill(&cluster, "orders", 0..500);
     fill(&cluster, "reused", 0..10);
+    fill(&cluster, "lengthened", 0..10);
     let backup = tempfile::tempdir().unwrap();
     let snapshot = backup.path().join("etcd.db");
     cluster.etcd.save(&snapshot);
@@ -97,6 +98,16 @@ async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has
     cluster.run("consume orders -s audit --from earliest --count 700", "").ok();
     cluster.run("topic update brief --retention-time 30d", "").ok();
     fill(&cluster, "brief", 0..10);
+    let state_ledger = || {
+        cluster.run("topic describe lengthened --json", "").json()["partition_details"][0]["state_ledger"]
+            .clone()
+    };
+    let before = state_ledger();
+    cluster.run("topic update lengthened --retention-time 30d", "").ok();
+    eventually("a ledger had the new policy", async || {
+        (state_ledger()["ledger"] != before["ledger"]).then_some(())
+    })
+    .await;
     cluster.run("topic delete reused", "").ok();
     fill(&cluster, "reused", 10..20);
     let secrets: Vec<_> = (0..10).map(|number| format!("acme/secret/s{number}")).collect();
@@ -114,7 +125,8 @@ async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has
     let report = cluster.run("cluster recover --json", "").json();
     let mut expected = vec!["trashed public/default/reused".to_owned()];
     expected.extend(secrets.iter().map(|topic| format!("recreated {topic}")));
-    expected.push("policies-raised public/default/brief".into());
+    expected.push("recreated public/default/reused".into());
+    expected.extend(["brief", "lengthened"].map(|topic| format!("policies-raised public/default/{topic}")));
     assert_eq!(outcomes(&report), expected);
     assert_eq!(report["storage_nodes"].as_array().unwrap().len(), 3);
 
@@ -122,14 +134,15 @@ async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has
     assert_eq!(cluster.run("cluster recover --json", "").json()["recovered"], false);
     let fresh: Vec<_> = (0..15).map(|number| format!("new-{number}")).collect();
     fresh.iter().for_each(|topic| fill(&cluster, topic, 0..10));
-    for topic in fresh.iter().chain(&secrets).map(String::as_str).chain(["brief", "reused"]) {
+    for topic in fresh.iter().chain(&secrets).map(String::as_str).chain(["brief", "lengthened"]) {
         assert_holds(&cluster, topic, 0..10);
     }
+    assert_holds(&cluster, "reused", 10..20);
     assert_eq!(cluster.run("read orders --format json", "").ok(), written);
     fill(&cluster, "orders", 2000..2100);
     assert_eq!(cluster.run("consume orders -s audit --count 1400", "").ok(), messages("orders", 700..2100));
     cluster.run("trash restore reused --as second", "").ok();
-    assert_eq!(cluster.run("read second", "").ok(), messages("reused", 10..20));
+    assert_eq!(cluster.run("read second", "").ok(), messages("reused", 0..10));
 
     let again = cluster.run("cluster recover --force --json", "").json();
     assert_eq!((&again["ledgers_put_back"], &again["topics"]), (&json!(0), &json!([])));

@@ -145,6 +145,8 @@ struct Partition {
     handle: PartitionHandle,
     store: Store,
     topic: Arc<Topic>,
+    /// The topic as the latest state ledger describes it, unless making that has failed.
+    described: Option<Arc<Topic>>,
     persistent: bool,
     log: Arc<Log>,
     /// As it will be once the journal has written what it holds.
@@ -227,6 +229,7 @@ impl Partition {
             expiring: false,
             trimming: false,
             awaits_subscriptions: false,
+            described: None,
             upkeeps: 0,
             shared,
             store,
@@ -399,6 +402,9 @@ impl Partition {
     fn create(&mut self, role: Role, cx: &mut Cx) {
         *self.successor(role) = Successor::Creating;
         let (store, topic) = (self.store.clone(), self.topic.clone());
+        if role == Role::State {
+            self.described = Some(topic.clone());
+        }
         let link = if role == Role::Data { Link::Data(None) } else { Link::State };
         let quorum = (topic.policies.replicas, topic.policies.ack_quorum);
         cx.run(async move { PartitionMsg::Created(role, quorum, store.create(&topic, link).await) });
@@ -421,6 +427,9 @@ impl Partition {
             Err(LedgerError::Fenced) => return Err("another broker has claimed it".into()),
             Err(error) => {
                 *self.successor(role) = Successor::Refused;
+                if role == Role::State {
+                    self.described = None;
+                }
                 let error = Error::from(error);
                 match role {
                     Role::Data if self.writer.ledger.is_none() => {

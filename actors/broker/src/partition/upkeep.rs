@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_catalog::{Settings, Topic};
 use geminga_protocol::policy::BacklogAction;
 use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::{Reply, Time};
@@ -220,13 +221,24 @@ impl Partition {
             .is_some_and(|open| retention::is_spent(open, index.marks.start, policies, time));
         drop(index);
         let roll_data = self.writer.ledger.as_ref().is_none_or(|ledger| spent || outdated(ledger));
-        let roll_state = self.journal.ledger.as_ref().is_none_or(outdated);
+        let roll_state =
+            self.journal.ledger.as_ref().is_none_or(outdated) || self.is_described_as_keeping_less();
         if roll_data && matches!(self.writer.successor, Successor::None) {
             self.create(Role::Data, cx);
         }
         if roll_state && matches!(self.journal.successor, Successor::None) {
             self.create(Role::State, cx);
         }
+    }
+
+    /// Whether a recovery, which takes a lost topic's policies from its latest ledger, would have it keep less.
+    fn is_described_as_keeping_less(&self) -> bool {
+        let keeps_less = |described: &Arc<Topic>| {
+            described.policies != self.topic.policies
+                && !Settings::shortfall(&(&self.topic.policies).into(), &(&described.policies).into())
+                    .is_empty()
+        };
+        self.described.as_ref().is_none_or(keeps_less)
     }
 
     fn is_idle(&self, time: &Time) -> bool {
@@ -243,7 +255,10 @@ impl Partition {
             index.segments.front().is_none_or(|oldest| oldest.entries == 0 || oldest.end > index.marks.start);
         let is_restamped = !index.segments.iter().any(|segment| time.is_ahead(segment.last_append));
         let attached = awaited || !self.access.is_empty() || self.subscriptions.any_in_use();
-        let working = self.trimming || self.expiring || self.compaction.is_running();
+        let working = matches!(self.journal.successor, Successor::Creating)
+            || self.trimming
+            || self.expiring
+            || self.compaction.is_running();
         unused
             && shipped
             && !self.is_unchecked()

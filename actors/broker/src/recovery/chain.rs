@@ -110,6 +110,11 @@ pub(super) async fn plan<'a>(
     // After a fork, a state or a view that the store does not list may be that of the other side.
     let is_trusted = |member: &Member| !has_forked || member.found.is_listed();
 
+    // Such a view may be the only copy of its keys, so it goes with the other side and is not deleted.
+    if let Some(other_side) = plan.displaced.first_mut() {
+        other_side.extend(views.extract_if(.., |view| !is_trusted(view)).cloned());
+    }
+
     let mut newest = None;
     for (place, member) in states.iter().enumerate().rev().filter(|(_, member)| is_trusted(member)) {
         if let Some((state, checkpoint)) = reader::state(salvage, member.found).await? {
@@ -123,7 +128,7 @@ pub(super) async fn plan<'a>(
     // What an undecided ledger lacks is not lost yet.
     let newest =
         newest.filter(|(_, state, checkpoint)| plan.is_incomplete() || fits(state, checkpoint, &segments));
-    plan_views(salvage, &mut plan, &views, is_trusted).await?;
+    plan_views(salvage, &mut plan, &views).await?;
 
     for (place, member) in states.iter().enumerate() {
         let is_of_use = match &newest {
@@ -240,17 +245,12 @@ fn fits(state: &State, checkpoint: &Checkpoint, segments: &[Segment]) -> bool {
 ///
 /// One that was still being written stands for the offsets up to its last entry: whatever it has dropped is
 /// superseded by a message that is later in it, or in the log.
-async fn plan_views<'a>(
-    salvage: &Salvage,
-    plan: &mut Plan<'a>,
-    views: &[&Member<'a>],
-    is_trusted: impl Fn(&Member) -> bool,
-) -> Result<()> {
+async fn plan_views<'a>(salvage: &Salvage, plan: &mut Plan<'a>, views: &[&Member<'a>]) -> Result<()> {
     let mut summaries = Vec::new();
     for member in views {
         summaries.push(match &member.link {
             Link::Compacted(Some(summary)) => Some(summary.clone()),
-            _ if member.found.entries == 0 || !is_trusted(member) => None,
+            _ if member.found.entries == 0 => None,
             _ => Some(reader::summary(salvage, member.found, 0, |_, _| false).await?),
         });
     }

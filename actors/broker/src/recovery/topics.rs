@@ -24,6 +24,8 @@ pub(super) struct Topics<'a> {
     recoveries: u32,
     /// The topics that have a ledger left.
     with_data: BTreeSet<TopicId>,
+    /// The topics that this recovery has found to be live later than the store knew.
+    reinstated: BTreeSet<TopicId>,
     live: BTreeSet<TopicId>,
     outcomes: BTreeSet<RecoveredTopic>,
 }
@@ -41,6 +43,7 @@ impl<'a> Topics<'a> {
             catalog: shared.catalog.rebuild(recovery.metadata()).await?,
             recoveries: recovery.recoveries(),
             with_data: surviving.map(|(key, _)| key.topic).collect(),
+            reinstated: BTreeSet::new(),
             live: BTreeSet::new(),
             outcomes: BTreeSet::new(),
         })
@@ -105,7 +108,21 @@ impl<'a> Topics<'a> {
             }
             return Ok(());
         }
-        match self.catalog.reinstate(topic, |id| self.with_data.contains(&id)).await? {
+        // A topic that the store has never known came after the one that it has under the name. If the store has it in
+        // the trash, a recovery that was interrupted may have put it there.
+        let is_unknown = self.catalog.whereabouts(topic.id).await?.is_none();
+        let mut displaces = false;
+        let keeps_name = |holder| {
+            let has_data = self.with_data.contains(&holder);
+            displaces = has_data && is_unknown && !self.reinstated.contains(&holder);
+            has_data && !displaces
+        };
+        let reinstated = self.catalog.reinstate(topic, keeps_name).await?;
+        self.reinstated.insert(topic.id);
+        if displaces {
+            self.note(&topic.name, RecoveryOutcome::Trashed);
+        }
+        match reinstated {
             Reinstated::Known => {}
             Reinstated::PoliciesRaised => self.note(&topic.name, RecoveryOutcome::PoliciesRaised),
             Reinstated::Recreated => self.note(&topic.name, RecoveryOutcome::Recreated),

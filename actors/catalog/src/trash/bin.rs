@@ -51,6 +51,11 @@ impl Bin<'_> {
         Ok(entries)
     }
 
+    /// Whether it has a topic whose key starts with `prefix`.
+    pub async fn has_any_under(&self, prefix: &str) -> Result<bool> {
+        Ok(!self.0.metadata.list_keys(&format!("{TRASH}{prefix}"), None, 1).await?.items.is_empty())
+    }
+
     /// Whether the topic with this id is here.
     pub async fn holds(&self, id: TopicId) -> Result<bool> {
         let mut after = None;
@@ -122,6 +127,10 @@ impl Bin<'_> {
         }
         let id = shape.incarnation;
         match deletion.fate {
+            Fate::Purged if hearing.late => tracing::warn!(
+                "{scope} ({id}) was purged while this region was out of touch, and is being erased with whatever \
+                 was confirmed here meanwhile"
+            ),
             Fate::Purged => tracing::info!("{scope} ({id}) is deleted, and is being erased"),
             Fate::Trashed if hearing.late => tracing::warn!(
                 "{scope} ({id}) was deleted while this region was out of touch. What was confirmed here \

@@ -139,11 +139,14 @@ impl<'a> Trash<'a> {
         for _ in 0..ATTEMPTS_MAX {
             let entries = self.select(selection).await?;
             let mut settled = true;
-            // The records reach the regions that still have a topic which this one has erased already.
+            // The records reach the regions that still have a topic which this one has erased already. With no entry
+            // nothing says whose that was, so it counts as an orphan.
             for config in [deciding, &shared.local].into_iter().filter(|_| deciding.is_global()) {
                 for (of, deletion) in config.deletions().of_name(&selection.topic).await? {
                     let is_selected = entries.iter().any(|entry| entry.value.incarnation == of.id)
-                        || (selection.id.is_none_or(|id| id == of.id) && !self.has_entry(&of).await?);
+                        || (selection.orphans
+                            && selection.id.is_none_or(|id| id == of.id)
+                            && !self.has_entry(&of).await?);
                     if deletion.fate == Fate::Trashed && is_selected {
                         let purged = Deletion { fate: Fate::Purged, ..deletion };
                         settled &= config.deletions().apply(&of, &purged, self.hearing()).await?;

@@ -115,6 +115,33 @@ async fn two_topics_of_one_name_become_one_that_keeps_what_either_did() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_topic_that_the_joiner_has_merged_by_its_own_policies_keeps_no_less_in_a_region_that_was_away() {
+    let ((us, local), (global, eu)) = (alone(), new_instance().await);
+    let kept = eu.catalog.topic_or_create(&orders()).await.unwrap().policies.retention_ms;
+    let brief = policies(|set| set.retention_ms = Some(HOUR));
+    us.update_namespace(&NamespaceName::public_default(), &brief.into()).await.unwrap();
+    us.create_topic(&orders(), None, policies(|set| set.retention_ms = Some(Limit::Max(7_200_000))))
+        .await
+        .unwrap();
+
+    eu.cut_off().await;
+    let us = Node::start("us", &local, &global, 1).await;
+    eu.reconnect();
+    until(async || eu.global.sync().await.is_ok()).await;
+    assert_eq!(eu.in_force("orders").await.retention_ms, kept);
+    until(async || us.in_force("orders").await.retention_ms == kept).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_instances_roles_get_no_rights_over_what_a_joining_region_has_in_its_trash() {
+    let ((us, local), (global, eu)) = (alone(), new_instance().await);
+    us.topic_or_create(&name("secret")).await.unwrap();
+    us.delete_topic(&name("secret")).await.unwrap();
+    grant(&eu.catalog, "theirs").await;
+    assert_eq!(Node::start("us", &local, &global, 1).await.roles().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_namespace_whose_rights_differ_is_joined_only_once_an_operator_has_made_them_the_same() {
     let ((us, local), (global, eu)) = (alone(), new_instance().await);
     us.topic_or_create(&name("secret")).await.unwrap();

@@ -7,6 +7,9 @@ use tokio::time::timeout;
 use super::{STORE_WAIT, partitions, stores};
 use crate::Broker;
 
+/// What replication itself raises, and nothing else in the status shows.
+const INSTANCE_PROBLEMS: [&str; 2] = ["not-joined", "global-store-twice"];
+
 impl Broker {
     /// What the other regions lack of this one, in one topic or in all, with what is stuck or was lost here.
     pub async fn geo_status(&self, topic: Option<TopicName>) -> Result<GeoStatus> {
@@ -26,6 +29,7 @@ impl Broker {
         };
         let concerns_it = |problem: &ProblemInfo| {
             is_among([stores::REGION_STORE_REFUSES, stores::GLOBAL_STORE_REFUSES], problem)
+                || INSTANCE_PROBLEMS.contains(&problem.kind.as_str())
                 || (is_among([partitions::UNLOADABLE, partitions::UNWRITABLE], problem)
                     && is_wanted(&problem.subject))
         };
