@@ -36,6 +36,25 @@ async fn tenants_and_namespaces_come_and_go() {
 }
 
 #[tokio::test]
+async fn a_deleted_topic_is_restored_with_its_deleted_namespace_and_tenant() {
+    let region = TestRegion::start().await;
+    let (rest, client) = (Rest::of(&region), region.client().await);
+    rest.change("PUT tenants/acme", r#"{"allowedClusters":["us"]}"#);
+    rest.change("PUT namespaces/acme/shop", "");
+    rest.change("POST namespaces/acme/shop/messageTTL", "7200");
+    publish(&client, "acme/shop/t", 0, 5).await;
+    for path in ["persistent/acme/shop/t?force=true", "namespaces/acme/shop", "tenants/acme"] {
+        rest.change(&format!("DELETE {path}"), "");
+    }
+
+    client.admin().restore_topic("acme/shop/t", None, None).await.unwrap();
+    assert_eq!(rest.get("tenants/acme")["allowedClusters"], json!(["us"]));
+    assert_eq!(rest.get("namespaces/acme/shop/messageTTL"), json!(7200));
+    let partition = client.admin().describe_partition("acme/shop/t", 0).await.unwrap();
+    assert_eq!((partition.start_offset, partition.end_offset), (0, 5));
+}
+
+#[tokio::test]
 async fn topics_are_named_and_counted_as_in_pulsar() {
     let region = TestRegion::start().await;
     let rest = Rest::of(&region);

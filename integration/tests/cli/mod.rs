@@ -8,6 +8,7 @@ mod context;
 mod produce;
 mod serve;
 mod terminal;
+mod trash;
 mod usage;
 
 use geminga_integration::{Ended, Server};

@@ -14,6 +14,7 @@ use self::machines::{BROKER, DAWN, Machines};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(86_400);
 const YEAR_MS: i64 = 365 * 86_400_000;
 const IN_1970: i64 = -(DAWN.0 as i64);
 /// How long a node that has nobody to ask waits before it believes a new time.
@@ -212,6 +213,47 @@ async fn after_a_month_off_a_lone_node_goes_on_by_itself() {
     sleep(MINUTE).await;
     assert!(!is_set_to_wake(&machines).await, "retention has not acted unasked");
     assert_eq!((left_after_upkeep(&machines).await, machines.problems()), ([0, 0], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_runs_for_a_minute_each_day_erases_a_day_late() {
+    let mut machines = Machines::lone().await;
+    create_topics(&machines, 3 * DAY).await;
+    send_to_both(&machines, 10).await;
+    for expected in [10, 10, 10, 0] {
+        machines.stop(BROKER).await;
+        machines.skip(DAY);
+        machines.boot(BROKER).await;
+        sleep(MINUTE).await;
+        assert_eq!(left_after_upkeep(&machines).await, [expected; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_trash_is_kept_for_its_time_whatever_the_wall_clock_does() {
+    for (error_ms, restarts) in [(YEAR_MS, false), (YEAR_MS, true), (IN_1970, false), (IN_1970, true)] {
+        let mut machines = Machines::lone().await;
+        let mut policies = Policies::default();
+        policies.trash_ms = Some(Limit::Max(60_000));
+        for topic in ["before", "during"] {
+            machines.admin().create_topic(topic, None, policies.clone()).await.unwrap();
+        }
+        machines.admin().delete_topic("before").await.unwrap();
+        sleep(2 * SECOND).await;
+        machines.set_wrong_by(BROKER, error_ms);
+        if restarts {
+            machines.crash(BROKER).await;
+            machines.boot(BROKER).await;
+        }
+        machines.admin().delete_topic("during").await.unwrap();
+        sleep(20 * SECOND).await;
+
+        machines.set_wrong_by(BROKER, 0);
+        sleep(30 * SECOND).await;
+        assert_eq!(machines.admin().list_trash().await.unwrap().len(), 2);
+        sleep(40 * SECOND).await;
+        assert_eq!(machines.admin().list_trash().await.unwrap(), []);
+    }
 }
 
 #[tokio::test(start_paused = true)]

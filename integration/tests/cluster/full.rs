@@ -56,6 +56,9 @@ async fn full_disks_refuse_publishes_and_nothing_else_until_data_is_deleted() {
     cluster.run("topic delete bulk", "").ok();
     let resumed = async || (cluster.run("produce other", "hello\n").code == Some(0)).then_some(());
     eventually("publishing resumed", resumed).await;
+    cluster.brokers[0]
+        .process()
+        .wait_for_stderr("is nearly full, so public/default/bulk is erased from the trash");
     publish(&client, "t", 100..200).await;
     assert_holds(&client, "t", 0..200).await;
 }

@@ -68,10 +68,19 @@ impl Instance {
     }
 
     pub async fn try_boot(&mut self, host: &str) -> Result<(), NodeError> {
+        self.try_boot_with(host, Some(self.global.clone())).await
+    }
+
+    /// Boots a host with another global store, or with none.
+    pub async fn boot_with(&mut self, host: &str, global: Option<MemoryStore>) {
+        self.try_boot_with(host, global).await.unwrap();
+    }
+
+    async fn try_boot_with(&mut self, host: &str, global: Option<MemoryStore>) -> Result<(), NodeError> {
         let (region, rng) = (host.split('-').next().unwrap(), &self.env.rng);
         let fresh = || (MemoryStore::new(), SimDisk::new(rng.u64()));
         let (store, disk) = self.regions.entry(region.into()).or_insert_with(fresh);
-        let stores = [store.client(rng.u64()), self.global.client(rng.u64())];
+        let stores = [store.client(rng.u64()), global.as_ref().unwrap_or(&self.global).client(rng.u64())];
         stores[1].set_reach(self.global_reach);
         let region = self.copies.get(region).map_or(region, String::as_str);
         let mut config = NodeConfig::clustered(region.parse().unwrap());
@@ -87,7 +96,7 @@ impl Instance {
                 ..self.env.clone()
             },
             metadata: Metadata::new(stores[0].clone()),
-            global: Some(Metadata::new(stores[1].clone())),
+            global: global.map(|_| Metadata::new(stores[1].clone())),
             disk: config.role.has_storage().then(|| Disk::Mounted(disk.mount())),
         };
         let node = Node::start(config, resources).await.unwrap();
@@ -170,6 +179,11 @@ impl Instance {
     /// A host's connection to its region's metadata store.
     pub fn store(&self, host: &str) -> &MemoryStore {
         &self.nodes[host].1[0]
+    }
+
+    /// A host's connection to the global store.
+    pub fn uplink(&self, host: &str) -> &MemoryStore {
+        &self.nodes[host].1[1]
     }
 
     pub fn node(&self, host: &str) -> &Node {

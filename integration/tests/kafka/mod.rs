@@ -55,6 +55,14 @@ fn admin_clients_manage_topics_and_configs() {
 }
 
 #[test]
+fn a_topic_deleted_through_the_standby_is_restored_whole() {
+    let server = Server::start("dev --regions us,eu");
+    let mut test = python("trash.Standby", &server);
+    test.env("STANDBY_KAFKA_URL", server.kafka_address(1)).env("STANDBY_NATIVE_URL", server.region_url(1));
+    passes(Process::spawn(&mut test));
+}
+
+#[test]
 fn deleted_records_stay_deleted_and_repeats_stay_repeats_after_a_crash() {
     let mut server = server();
     let mut test = Process::spawn(&mut python("rules.Restarting", &server));

@@ -130,3 +130,25 @@ async fn traffic_connections_and_restarts_are_counted() {
     }
     assert_eq!(scrape().get("actor_restarts_total", "subscription"), Some(1.0));
 }
+
+#[tokio::test]
+async fn a_deleted_topic_counts_as_trash_and_no_longer_as_a_backlog() {
+    let server = Server::start("serve --region us");
+    server.run("produce t", "a\nb\n").ok();
+    server.run("consume t -s s --from earliest -n 1", "").ok();
+    server.run("topic delete t", "").ok();
+    let scrape = || Scrape::of(&server.http_address());
+    let is_measured = |scrape: &Scrape| scrape.get("trash_bytes", "") > Some(0.0);
+    let measured = eventually("it was measured", async || Some(scrape()).filter(is_measured)).await;
+    assert_eq!(measured.get("trash_topics", ""), Some(1.0));
+    let has_backlog = || {
+        scrape()
+            .0
+            .iter()
+            .any(|(series, _)| series.contains(r#"subscription="s""#) && series.contains("backlog"))
+    };
+    eventually("its backlog was gone", async || (!has_backlog()).then_some(())).await;
+
+    server.run("trash purge t", "").ok();
+    assert_eq!(scrape().get("trash_topics", ""), Some(0.0));
+}

@@ -1,4 +1,4 @@
-//! The janitor: it wakes idle partitions whose time has come, and does the catalog's chores.
+//! The janitor: it wakes idle partitions whose time has come, does the catalog's chores, and keeps the trash.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +39,8 @@ impl Janitor {
                 tokio::time::sleep(ROUND_EVERY).await;
             }
         });
+        let for_trash = shared.clone();
+        cx.spawn(async move { super::trash::keep(&for_trash).await });
         Self { shared, broker, again: None }
     }
 }

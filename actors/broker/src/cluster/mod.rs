@@ -7,6 +7,7 @@ pub(crate) mod janitor;
 pub(crate) mod lineage;
 pub(crate) mod positions;
 pub(crate) mod records;
+mod trash;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,9 +1,10 @@
-//! The metrics of the whole region, which every broker reports alike: its stores, its ledgers and its links.
+//! The metrics of the whole region, which every broker reports alike: its stores, ledgers, trash and links.
 
 use futures::future::{OptionFuture, join_all};
 use geminga_broker::Broker;
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{ClusterStatus, GeoStatus, Lag, LinkState, LinkStatus, StorageNodeState};
+use geminga_protocol::admin::{ClusterStatus, GeoStatus, Lag, LinkState, LinkStatus};
+use geminga_protocol::admin::{StorageNodeState, TrashedTopic};
 use geminga_telemetry::Metrics;
 use tokio::time::{Instant, timeout_at};
 
@@ -42,13 +43,14 @@ pub(super) struct Surveys {
     stores: Vec<(&'static str, Metadata)>,
     cluster: Slow<ClusterStatus>,
     geo: Slow<GeoStatus>,
+    trash: Slow<Vec<TrashedTopic>>,
 }
 
 impl Surveys {
     pub fn new(Resources { metadata, global, .. }: &Resources) -> Self {
         let global = global.clone().map(|global| ("global", global));
         let stores = [("region", metadata.clone())].into_iter().chain(global).collect();
-        Self { stores, cluster: Slow::new(), geo: Slow::new() }
+        Self { stores, cluster: Slow::new(), geo: Slow::new(), trash: Slow::new() }
     }
 
     /// What cannot be learned is left out, never shown as zero.
@@ -60,10 +62,14 @@ impl Surveys {
         let geo = broker
             .cloned()
             .map(|it| self.geo.get(until, async move { it.followers().status(&it, None).await }));
-        let (probed, cluster, geo) = futures::join!(
+        let trashed = broker
+            .cloned()
+            .map(|it| self.trash.get(until, async move { it.catalog().trash().reports().await }));
+        let (probed, cluster, geo, trashed) = futures::join!(
             join_all(stores.iter().map(|(name, store)| probe(name, store, until))),
             OptionFuture::from(cluster),
             OptionFuture::from(geo),
+            OptionFuture::from(trashed),
         );
         let family = metrics.gauge("metadata_reachable", "Whether the metadata store answers this node");
         probed.iter().for_each(|(name, answers, _)| family.add([("store", name)], *answers));
@@ -73,6 +79,9 @@ impl Surveys {
         }
         if let Some(Some(status)) = cluster {
             members(&status, metrics);
+        }
+        if let Some(Some(topics)) = trashed {
+            trash(&topics, metrics);
         }
         if let Some(status) = geo {
             let is_complete = status.as_ref().is_some_and(|status| status.unknown.is_empty());
@@ -107,6 +116,15 @@ fn members(status: &ClusterStatus, metrics: &mut Metrics) {
     let family =
         metrics.gauge("reduced_ledgers", "Ledgers with more replicas asked for than there are nodes");
     family.add([], status.reduced_ledgers);
+}
+
+fn trash(topics: &[TrashedTopic], metrics: &mut Metrics) {
+    metrics.gauge("trash_topics", "Deleted topics that can be restored").add([], topics.len() as u64);
+    let bytes: u64 = topics.iter().filter_map(|topic| topic.bytes).sum();
+    metrics.gauge("trash_bytes", "About the size of the trash, in one copy").add([], bytes);
+    let family = metrics
+        .gauge("trash_heard_late_topics", "Topics that were deleted while the region was out of touch");
+    family.add([], topics.iter().filter(|topic| topic.heard_late).count() as u64);
 }
 
 fn links(status: &GeoStatus, metrics: &mut Metrics) {

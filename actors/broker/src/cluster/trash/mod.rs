@@ -1,0 +1,134 @@
+//! The upkeep of the region's trash, which the first broker does.
+//!
+//! It shelves each topic that comes in, erases those whose trash time is over, and erases early for a disk that is
+//! nearly full. Every write compares the entry's revision, so a restore either comes first or finds nothing.
+
+mod room;
+mod shelve;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use geminga_catalog::Trashed;
+use geminga_metadata::{Revision, Versioned};
+use geminga_protocol::Result;
+use geminga_runtime::{ProblemKind, Severity, Time};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::api::Shared;
+
+const HEARD_LATE: ProblemKind = ProblemKind { name: "trash-heard-late", severity: Severity::Warning };
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How long one topic may hold up the others, and how soon one that could not be shelved is tried again.
+const SHELVE_WAIT: Duration = Duration::from_secs(15);
+/// The longest that a trash which has not changed goes unread.
+const READ_EVERY: Duration = Duration::from_secs(3600);
+
+/// Does the work for as long as it is polled.
+pub(super) async fn keep(shared: &Shared) {
+    let is_empty = AtomicBool::new(true);
+    futures::join!(watch_entries(shared, &is_empty), room::watch_disks(shared, &is_empty));
+}
+
+/// What the last pass over the entries found, which holds until the trash or the clock changes.
+struct Pass {
+    version: Option<Revision>,
+    time: Time,
+    next: Instant,
+}
+
+async fn watch_entries(shared: &Shared, is_empty: &AtomicBool) {
+    let mut last = None;
+    loop {
+        sleep(LOOK_EVERY).await;
+        if !shared.cluster.is_first() {
+            shared.env.problems.clear_all(HEARD_LATE);
+            last = None;
+        } else if let Err(error) = pass_if_due(shared, &mut last, is_empty).await {
+            tracing::debug!("the trash will be looked at again: {error}");
+            last = None;
+        }
+    }
+}
+
+async fn pass_if_due(shared: &Shared, last: &mut Option<Pass>, is_empty: &AtomicBool) -> Result<()> {
+    let (bin, clock) = (shared.catalog.trash().bin(), &shared.env.clock);
+    let version = bin.version().await?;
+    if let Some(last) = last
+        && last.version == version
+        && Instant::now() < last.next
+        && !clock.refresh(&mut last.time)
+    {
+        return Ok(());
+    }
+    let mut pass = Pass { version, time: clock.time(), next: Instant::now() + READ_EVERY };
+    let (mut heard_late, mut after) = (BTreeMap::new(), None);
+    loop {
+        let page = bin.page(after.as_deref()).await?;
+        if after.is_none() {
+            is_empty.store(page.items.is_empty(), Ordering::Relaxed);
+        }
+        for (_, entry) in &page.items {
+            let Some((kept, wait)) = tend(shared, entry).await? else { continue };
+            pass.next = pass.next.min(Instant::now() + wait.min(READ_EVERY));
+            if kept.may_hold_late_messages() {
+                heard_late.insert(format!("{} ({})", kept.topic, kept.incarnation), advice(&kept));
+            }
+        }
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    let problems = &shared.env.problems;
+    for problem in problems.list() {
+        if problem.kind == HEARD_LATE && !heard_late.contains_key(&problem.subject) {
+            problems.clear(HEARD_LATE, &problem.subject);
+        }
+    }
+    for (subject, message) in heard_late {
+        problems.raise(HEARD_LATE, &subject, message);
+    }
+    *last = Some(pass);
+    Ok(())
+}
+
+/// Does what is due for one entry. If it stays, returns it and how long it needs nothing more.
+async fn tend(shared: &Shared, entry: &Versioned<Trashed>) -> Result<Option<(Trashed, Duration)>> {
+    shared.timekeeper.checked().await;
+    let (bin, time) = (shared.catalog.trash().bin(), shared.env.clock.time());
+    // The broker that deleted it may have had a clock that was behind, so its stamp is not used.
+    let seen = entry.value.seen.filter(|seen| !time.is_ahead(*seen)).unwrap_or(time.latest());
+    let mut wait = Duration::MAX;
+    if let Some(trash_time) = entry.value.trash_ms.get().map(Duration::from_millis) {
+        if time.cutoff(trash_time).is_some_and(|cutoff| seen <= cutoff) {
+            bin.erase(entry, "its trash time is over").await?;
+            return Ok(None);
+        }
+        wait = trash_time.saturating_sub(time.age(seen));
+    }
+    let mut new = Trashed { seen: Some(seen), ..entry.value.clone() };
+    if new.size.is_none() {
+        match timeout(SHELVE_WAIT, shelve::shelve(shared, entry)).await {
+            Ok(Ok(size)) => new.size = Some(size),
+            failure => {
+                tracing::debug!("{} is not shelved yet: {failure:?}", new.topic);
+                wait = wait.min(SHELVE_WAIT);
+            }
+        }
+    }
+    if new != entry.value && !bin.update(entry, &new).await? {
+        wait = Duration::ZERO;
+    }
+    Ok(Some((new, wait)))
+}
+
+fn advice(Trashed { topic, incarnation, .. }: &Trashed) -> String {
+    format!(
+        "{topic} was deleted while this region was out of touch, so its trash may hold messages that were \
+         confirmed here and are nowhere else. Get them back with `geminga trash restore {topic} --id {incarnation} \
+         --as NEW`, or give them up with `geminga trash purge {topic} --id {incarnation}`"
+    )
+}

@@ -1,0 +1,90 @@
+//! Empties the trash, oldest first, for a storage node that is nearly full.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use geminga_catalog::ChoreKind;
+use geminga_ledger::{Shortage, shortages};
+use geminga_protocol::{Result, TopicId};
+use tokio::time::sleep;
+
+use super::LOOK_EVERY;
+use super::shelve::ledgers_of;
+use crate::api::Shared;
+
+/// How long a storage node gets to hear of deletions and count its room again.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
+
+/// It asks nothing while the trash is known to be empty.
+pub(super) async fn watch_disks(shared: &Shared, is_empty: &AtomicBool) {
+    loop {
+        sleep(LOOK_EVERY).await;
+        if !shared.cluster.is_first() || is_empty.load(Ordering::Relaxed) {
+            continue;
+        }
+        // One node at a time, since what is erased for it gives the others room too.
+        for shortage in shortages(&shared.ledgers).await {
+            match make_room(shared, &shortage).await {
+                Ok(false) => {}
+                Ok(true) => {
+                    settle(shared).await;
+                    break;
+                }
+                Err(error) => tracing::debug!("the trash will be emptied later: {error}"),
+            }
+        }
+    }
+}
+
+/// Erases about as much as the node lacks. False if the trash has nothing on it.
+async fn make_room(shared: &Shared, shortage: &Shortage) -> Result<bool> {
+    let bin = shared.catalog.trash().bin();
+    let (mut oldest_first, mut after) = (Vec::new(), None);
+    loop {
+        let page = bin.page(after.as_deref()).await?;
+        oldest_first.extend(page.items.into_iter().map(|(_, entry)| entry));
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    oldest_first.sort_by_key(|entry| entry.value.order);
+    let (mut lacking, mut has_erased) = (shortage.bytes, false);
+    for entry in &oldest_first {
+        if lacking == 0 {
+            break;
+        }
+        if has_data_on(shared, entry.value.id, &shortage.node).await?
+            && bin.erase(entry, "a disk is nearly full").await?
+        {
+            let (node, topic) = (&shortage.node, &entry.value.topic);
+            tracing::warn!("storage node {node} is nearly full, so {topic} is erased from the trash early");
+            // One that has not been measured may be enough by itself.
+            lacking = entry.value.size.map_or(0, |size| lacking.saturating_sub(size.bytes));
+            has_erased = true;
+        }
+    }
+    Ok(has_erased)
+}
+
+async fn has_data_on(shared: &Shared, topic: TopicId, node: &String) -> Result<bool> {
+    for (ledger, _) in ledgers_of(shared, topic).await? {
+        let copies = shared.ledgers.describe(ledger).await?;
+        if copies.in_sync.contains(node) || copies.out_of_sync.contains(node) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Waits until what has been erased shows as room.
+async fn settle(shared: &Shared) {
+    let is_erasing = async || match shared.catalog.chores(None).await {
+        Ok(chores) => chores.iter().any(|chore| matches!(chore.kind, ChoreKind::TopicDeleted { .. })),
+        Err(_) => true,
+    };
+    while is_erasing().await {
+        sleep(LOOK_EVERY).await;
+    }
+    sleep(SETTLE_TIME).await;
+}

@@ -1,0 +1,60 @@
+//! Puts a deleted topic's partitions in the state of ones that are idle for good, and measures them.
+
+use geminga_catalog::{Trashed, TrashedSize};
+use geminga_ledger::{LedgerId, estimate_bytes};
+use geminga_metadata::{Condition, Outcome, Txn, Versioned};
+use geminga_protocol::{Error, Result, TopicId};
+
+use crate::api::Shared;
+use crate::cluster::records::{AWAKE, CHAINS, Link, OWNERS, Ownership, PartitionKey, linked_ledger};
+
+/// It can stop anywhere and start over. A restore wakes the partitions again.
+pub(super) async fn shelve(shared: &Shared, entry: &Versioned<Trashed>) -> Result<TrashedSize> {
+    let still_deleted = shared.catalog.trash().unchanged(entry);
+    release_partitions(shared, entry.value.id, &still_deleted).await?;
+    let mut size = TrashedSize::default();
+    for (ledger, link) in ledgers_of(shared, entry.value.id).await? {
+        size.ledgers += 1;
+        // Repair and decommissioning can finish only with a ledger that is closed.
+        size.bytes += match link {
+            Link::Data(Some(segment)) | Link::Compacted(Some(segment)) => segment.bytes,
+            Link::Data(None) | Link::Compacted(None) => {
+                let entries = shared.ledgers.recover(ledger, still_deleted.clone()).await?;
+                estimate_bytes(&shared.ledgers, ledger, entries).await?
+            }
+            Link::State => shared.ledgers.recover(ledger, still_deleted.clone()).await.map(|_| 0)?,
+        };
+    }
+    Ok(size)
+}
+
+pub(super) async fn ledgers_of(shared: &Shared, topic: TopicId) -> Result<Vec<(LedgerId, Link)>> {
+    let links = shared.metadata.list_all::<Link>(&format!("{CHAINS}{topic}/")).await?;
+    Ok(links.into_iter().filter_map(|(key, link)| Some((linked_ledger(&key)?, link.value))).collect())
+}
+
+/// Ends each partition's ownership, which stops its last owner's writes, and drops its alarms and its backlogs.
+async fn release_partitions(shared: &Shared, topic: TopicId, still_deleted: &Condition) -> Result<()> {
+    let (prefix, mut after) = (format!("{OWNERS}{topic}/"), None);
+    loop {
+        let page = shared.metadata.list::<Ownership>(&prefix, after.as_deref(), Txn::OPS_MAX / 5).await?;
+        let mut txn = shared.metadata.txn().when(still_deleted.clone());
+        for (index, stored) in &page.items {
+            let Ok(index) = index.parse() else { continue };
+            let key = PartitionKey { topic, index };
+            txn = txn
+                .when_at(&key.owner_key(), stored.revision)
+                .put(&key.owner_key(), &Ownership { owner: None, wake: None, ..stored.value.clone() })
+                .delete(&key.backlog_key())
+                .delete(&key.wake_key(AWAKE))
+                .delete(&key.wake_key(stored.value.wake.unwrap_or(AWAKE)));
+        }
+        if !page.items.is_empty() && txn.commit().await? == Outcome::Conflict {
+            return Err(Error::unavailable("it was restored, or a partition was being unloaded"));
+        }
+        after = page.next;
+        if after.is_none() {
+            return Ok(());
+        }
+    }
+}

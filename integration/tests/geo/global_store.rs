@@ -1,0 +1,78 @@
+//! Regions that join an instance, and a global store that is restored or runs twice, with real messages.
+
+use std::time::Duration;
+
+use geminga_client::admin::{Limit, Policies};
+use geminga_integration::eventually;
+use geminga_metadata::MemoryStore;
+use tokio::time::sleep;
+
+use super::instance::{Instance, TOPIC, held_in, numbered};
+
+fn retaining(time: Limit) -> Policies {
+    let mut policies = Policies::default();
+    policies.retention_ms = Some(time);
+    policies
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_joins_keeps_its_history_whatever_the_instance_retains() {
+    let mut instance = Instance::start(&["eu"]).await;
+    let old = numbered("old", 100);
+    instance.admin("eu").update_namespace("public/default", retaining(Limit::Max(60_000))).await.unwrap();
+    instance.boot_with("us-0", None).await;
+    instance.admin("us").update_tenant("public", retaining(Limit::Unlimited)).await.unwrap();
+    instance.send("us", &old).await;
+    sleep(Duration::from_secs(300)).await;
+
+    instance.restart("us-0").await;
+    instance.admin("us").update_namespace("public/default", held_in(&["us", "eu"])).await.unwrap();
+    sleep(Duration::from_secs(300)).await;
+    for region in ["us", "eu"] {
+        instance.expect(region, &[&old]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_from_when_a_name_was_deleted_erases_no_later_topic_of_that_name() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    let (first, second) = (numbered("first", 10), numbered("second", 10));
+    instance.send("us", &numbered("deleted", 5)).await;
+    instance.admin("us").delete_topic(TOPIC).await.unwrap();
+    let backup = instance.uplink("us-0").snapshot();
+    instance.send("us", &first).await;
+    instance.level("us", "eu").await;
+
+    instance.uplink("us-0").restore(&backup);
+    sleep(Duration::from_secs(60)).await;
+    instance.send("eu", &second).await;
+    for region in ["us", "eu"] {
+        instance.expect(region, &[&first, &second]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn regions_on_two_copies_of_the_global_store_say_so_and_refuse_changes_until_they_share_one() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    let (before, during) = (numbered("before", 5), numbered("during", 5));
+    instance.send("us", &before).await;
+    let copy = MemoryStore::new();
+    copy.restore(&instance.uplink("us-0").snapshot());
+    instance.crash("eu-0").await;
+    instance.boot_with("eu-0", Some(copy)).await;
+
+    let is_apart = |instance: &Instance, host| {
+        instance.node(host).problems().list().iter().any(|problem| problem.kind.name == "global-store-twice")
+    };
+    for (region, host) in [("us", "us-0"), ("eu", "eu-0")] {
+        eventually("it was noticed", async || is_apart(&instance, host).then_some(())).await;
+        let refusal = instance.admin(region).delete_topic(TOPIC).await.unwrap_err().to_string();
+        assert!(refusal.contains("different copies of the global store"), "{refusal}");
+    }
+    instance.send("eu", &during).await;
+    instance.expect("us", &[&before, &during]).await;
+
+    instance.restart("eu-0").await;
+    eventually("it was over", async || (!is_apart(&instance, "us-0")).then_some(())).await;
+    instance.admin("us").delete_topic(TOPIC).await.unwrap();
+}
