@@ -1,10 +1,12 @@
 //! A region's store comes back older, empty or twice, and so does a storage node's directory. The operator runs
 //! `cluster recover` when the region does not mend itself. The clients go on throughout, and must lose nothing.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::executor::block_on;
 use geminga_client::admin::RecoveryOutcome;
-use geminga_metadata::{MemoryStore, Metadata, Snapshot};
+use geminga_metadata::{MemoryStore, Metadata, MetadataStore, Snapshot};
 use geminga_node::{Endpoint, NodeConfig, Role};
 use geminga_runtime::Rng;
 use geminga_storage::disk::SimDisk;
@@ -87,7 +89,7 @@ pub fn inflict(world: &mut World, storm: &mut Storm, site: &Site, sabotage: Opti
         Restores { site, sabotage, is_alone, stores: Vec::new(), doomed, directories: Vec::new() };
     for _ in 0..world.pick(&[1, 2, 3]) {
         restores.back_up(world);
-        storm.rage(world, Duration::from_millis(world.pick(&[300, 3000, 6000])));
+        storm.rage(world, Duration::from_millis(world.pick(&[1500, 4000, 8000])));
         let mishap = world.pick(&mishaps);
         tracing::info!(target: "sim", "{mishap:?}");
         match mishap {
@@ -121,6 +123,9 @@ impl Restores<'_> {
         let real = store(world).snapshot();
         let empty = MemoryStore::new().snapshot();
         let backup = &self.stores[world.rng.below(self.stores.len() as u64) as usize];
+        if mishap == Mishap::OlderStore && !self.is_known_to_be_older(world, backup) {
+            return;
+        }
         let wrong = if mishap == Mishap::EmptyStore { &empty } else { backup };
         self.put_back(world, wrong);
         if self.sabotage == Some(Sabotage::NoStoreCheck) {
@@ -138,28 +143,17 @@ impl Restores<'_> {
         }
         tracing::info!(target: "sim", "the real store returns");
         self.put_back(world, &real);
-        if mishap == Mishap::EmptyStore {
-            storm.calm(world);
-            self.demand_health(world, "the region goes on by itself", |_| {});
-        } else {
-            // If no node could tell the backup from it, they went on there, and this is now the older one.
-            self.recover(world, storm);
-        }
+        storm.calm(world);
+        self.demand_health(world, "the region goes on by itself", |_| {});
     }
 
     fn run_store_twice(&mut self, world: &mut World, storm: &mut Storm) {
-        // While two copies are alike, a partition can fork. The side that loses goes to the trash, where the checker
-        // does not look.
-        storm.calm(world);
-        let backup = store(world).snapshot();
-        let before: Vec<_> =
-            nodes(world).into_iter().map(|node| (node, witness_count(world, node))).collect();
-        world.run_for(Duration::from_secs(3));
-        let moved_on = before.iter().filter(|(node, count)| witness_count(world, *node) > count + 1).count();
-        if moved_on < 3 {
+        let backup = &self.stores[world.rng.below(self.stores.len() as u64) as usize];
+        if !self.is_known_to_be_older(world, backup) {
             return;
         }
-        let copy = started_from(world, &backup);
+        storm.calm(world);
+        let copy = started_from(world, backup);
         let strays: Vec<_> = (0..world.machines.len()).filter(|_| world.one_in(2)).collect();
         connect(world, &strays, &copy);
         storm.struck += 1;
@@ -167,6 +161,18 @@ impl Restores<'_> {
         storm.calm(world);
         connect(world, &strays, &store(world));
         self.recover(world, storm);
+    }
+
+    /// Whether some node of every quorum has written a witness since a backup of the store.
+    ///
+    /// If none that runs has, a partition can fork. The side that loses goes to the trash, where the checker does
+    /// not look.
+    fn is_known_to_be_older(&self, world: &World, backup: &Snapshot) -> bool {
+        let then = witness_counts(&started_from(world, backup));
+        let now = witness_counts(&store(world));
+        let knowing =
+            now.iter().filter(|(node, count)| then.get(*node).is_none_or(|then| **count > then + 1));
+        knowing.count() >= if self.is_alone { 1 } else { 3 }
     }
 
     fn restore_directory(&mut self, world: &mut World, storm: &mut Storm) {
@@ -219,9 +225,12 @@ impl Restores<'_> {
     }
 
     /// A backup that the node has told its store of a change since. Nothing can tell a later one from the latest.
-    fn older_directory(&self, world: &mut World) -> Option<usize> {
-        let mut older: Vec<_> = (0..self.directories.len()).collect();
-        older.retain(|at| witness_count(world, self.directories[*at].node) > self.directories[*at].count + 1);
+    fn older_directory(&self, world: &World) -> Option<usize> {
+        let now = witness_counts(&store(world));
+        let is_older =
+            |backup: &DirectoryBackup| now.get(&Witness::key_of(backup.node)) > Some(&(backup.count + 1));
+        let older: Vec<_> =
+            (0..self.directories.len()).filter(|at| is_older(&self.directories[*at])).collect();
         (!older.is_empty()).then(|| world.pick(&older))
     }
 
@@ -297,13 +306,19 @@ fn storage_machines(world: &World) -> Vec<usize> {
     (0..world.machines.len()).filter(|at| world.machines[*at].config.role.has_storage()).collect()
 }
 
-fn nodes(world: &World) -> Vec<NodeId> {
-    world.machines.iter().filter_map(|machine| Some(machine.parts()?.storage?.id())).collect()
-}
-
-fn witness_count(world: &mut World, node: NodeId) -> u64 {
-    let (metadata, key) = (Metadata::new(store(world)), Witness::key_of(node));
-    world.complete(metadata.get::<Witness>(&key)).ok().flatten().map_or(0, |stored| stored.value.count)
+/// The count of each storage node's witness, by its key.
+fn witness_counts(store: &MemoryStore) -> BTreeMap<String, u64> {
+    let witnesses =
+        block_on(store.list("witnesses/", None, Metadata::PAGE_MAX)).expect("no fault touches it");
+    let count = |value: &[u8]| {
+        let json = value.splitn(2, |byte| *byte == b' ').last()?;
+        serde_json::from_slice::<Witness>(json).ok().map(|witness| witness.count)
+    };
+    witnesses
+        .items
+        .into_iter()
+        .map(|(key, stored)| (key, count(&stored.value).expect("it is a witness")))
+        .collect()
 }
 
 fn copy_of(world: &World, backup: &DirectoryBackup) -> SimDisk {

@@ -12,7 +12,7 @@ import { count } from "./format.js";
  * @property {{id: string, address: string, zone: string | null, state: string, ledgers: number}[]} storage_nodes
  * @property {number} ledgers
  * @property {number} under_replicated_ledgers
- * @property {{ledger: number, label: string, copies: number, replicas: number}[]} under_replicated
+ * @property {{ledger: string, label: string, copies: number, replicas: number}[]} under_replicated
  */
 
 const TONES = new Map([["up", "good"], ["full", "warn"], ["leaving", "warn"], ["left", "dim"], ["given-up", "dim"]]);
@@ -32,7 +32,7 @@ export function nodes() {
         count(ledgers),
       ]);
       const lacking = status.under_replicated.map(({ ledger, label, copies, replicas }) => [
-        String(ledger),
+        ledger,
         label,
         `${copies} of ${replicas}`,
       ]);

@@ -95,7 +95,14 @@ impl Console {
                 Ok(json!(actors::outline(&self.tree)))
             }
             "regions" => monitor().await?.regions().await,
-            "nodes" => Ok(json!(monitor().await?.broker.cluster_status().await?)),
+            "nodes" => {
+                let mut status = json!(monitor().await?.broker.cluster_status().await?);
+                // A ledger's id is too large for one of JavaScript's numbers.
+                for short in status["under_replicated"].as_array_mut().into_iter().flatten() {
+                    short["ledger"] = short["ledger"].to_string().into();
+                }
+                Ok(status)
+            }
             "namespaces" => {
                 self.may(who, Action::Describe, Resource::Region).await?;
                 let mut namespaces = Vec::new();
