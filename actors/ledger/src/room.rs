@@ -18,6 +18,8 @@ pub struct Shortage {
     pub node: String,
     /// How much would have to go for it not to be.
     pub bytes: u64,
+    /// The size of its log on disk, which falls for as long as it reclaims space.
+    pub bytes_used: u64,
 }
 
 /// Asks every storage node that is answering, and returns those that are nearly full.
@@ -25,7 +27,7 @@ pub async fn shortages(ledgers: &Ledgers) -> Vec<Shortage> {
     let directory = &ledgers.0.directory;
     let ask = |id: NodeId| async move {
         let status = directory.call(id, |node| node.status()).await.ok()?;
-        Some(Shortage { node: id.to_string(), bytes: bytes_lacking(&status) })
+        Some(Shortage { node: id.to_string(), bytes: bytes_lacking(&status), bytes_used: status.bytes_used })
     };
     let answering = directory.ids().into_iter().filter(|id| directory.standing(*id).serves_reads());
     let answers = join_all(answering.map(ask)).await;

@@ -30,13 +30,14 @@ const OF_LAG: [Figure<Lag, f64>; 5] = [
     ("gap_messages", "Messages that were removed before the region got them", |lag| lag.gap_messages as f64),
 ];
 
-const STATES: [(&str, StorageNodeState); 6] = [
+const STATES: [(&str, StorageNodeState); 7] = [
     ("up", StorageNodeState::Up),
     ("full", StorageNodeState::Full),
     ("failed", StorageNodeState::Failed),
     ("down", StorageNodeState::Down),
     ("leaving", StorageNodeState::Leaving),
     ("left", StorageNodeState::Left),
+    ("given-up", StorageNodeState::GivenUp),
 ];
 
 pub(super) struct Surveys {

@@ -1,5 +1,6 @@
 //! Empties the trash, oldest first, for a storage node that is nearly full.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ const SETTLE_TIME: Duration = Duration::from_secs(5);
 
 /// It asks nothing while the trash is known to be empty.
 pub(super) async fn watch_disks(shared: &Shared, is_empty: &AtomicBool) {
+    let mut used_before = BTreeMap::new();
     loop {
         sleep(LOOK_EVERY).await;
         if !shared.cluster.is_first() || is_empty.load(Ordering::Relaxed) {
@@ -24,6 +26,11 @@ pub(super) async fn watch_disks(shared: &Shared, is_empty: &AtomicBool) {
         }
         // One node at a time, since what is erased for it gives the others room too.
         for shortage in shortages(&shared.ledgers).await {
+            let before = used_before.insert(shortage.node.clone(), shortage.bytes_used);
+            // What it is still reclaiming may be enough.
+            if before.is_some_and(|before| shortage.bytes_used < before) {
+                continue;
+            }
             match make_room(shared, &shortage).await {
                 Ok(false) => {}
                 Ok(true) => {
@@ -48,7 +55,8 @@ async fn make_room(shared: &Shared, shortage: &Shortage) -> Result<bool> {
             break;
         }
     }
-    oldest_first.sort_by_key(|entry| entry.value.order);
+    // Last comes what nobody meant to delete: messages from after a deletion, and what a recovery has put here.
+    oldest_first.sort_by_key(|entry| (entry.value.late || entry.value.region.is_none(), entry.value.order));
     let (mut lacking, mut has_erased) = (shortage.bytes, false);
     for entry in &oldest_first {
         if lacking == 0 {
