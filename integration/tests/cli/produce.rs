@@ -53,6 +53,25 @@ fn broken_input_names_its_line_and_what_was_confirmed_before_it() {
 }
 
 #[test]
+fn a_table_gives_every_row_or_names_the_flag_that_settles_its_header() {
+    let server = server();
+    let cases = [
+        ("1,ida\n2,jo\n", "--no-header", "--columns column_1,who"),
+        ("Saved,2026-05-06\n,who\n1,ida\n2,jo\n", "--header-line", "--header-line 2"),
+        (",who\n1,ida\n2,jo\n", "", ""),
+    ];
+    for (topic, (table, advice, flags)) in cases.into_iter().enumerate() {
+        let produce = format!("produce t{topic} --format csv");
+        if !advice.is_empty() {
+            server.run(&produce, table).fails(1, &["line 1", advice, "0 messages"]);
+        }
+        server.run(format!("{produce} {flags}").trim(), table).ok();
+        let expected = [json!({"column_1": "1", "who": "ida"}), json!({"column_1": "2", "who": "jo"})];
+        assert_eq!(objects(server.run(&format!("read t{topic}"), "")), expected);
+    }
+}
+
+#[test]
 fn a_line_is_sent_while_the_pipe_is_still_open() {
     let server = server();
     server.run("topic create t", "").ok();

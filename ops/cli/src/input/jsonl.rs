@@ -1,23 +1,22 @@
 //! JSON lines: each is checked and sent as it is, and one of its fields may be the key.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::lines::Lines;
-use super::{InputError, Item, Options, Result, same_name, utf8};
+use super::{InputError, Item, Options, Result, same_name};
 
-pub struct Jsonl<R> {
-    lines: Lines<R>,
+pub struct Jsonl<'a> {
+    lines: Lines<'a>,
     key_field: Option<String>,
     key: String,
 }
 
-impl<R: Read> Jsonl<R> {
-    pub fn new(lines: Lines<R>, options: &Options) -> Self {
+impl<'a> Jsonl<'a> {
+    pub fn new(lines: Lines<'a>, options: &Options) -> Self {
         Self { lines, key_field: options.key_field.clone(), key: String::new() }
     }
 
@@ -31,8 +30,7 @@ impl<R: Read> Jsonl<R> {
             }
         }
         let line = self.lines.number();
-        // Files that were joined keep their marks at the start of a line.
-        let text = utf8(self.lines.line(), line)?.trim_start_matches('\u{feff}').trim_end_matches('\r');
+        let text = self.lines.text()?;
         let key = match &self.key_field {
             Some(field) => key_of(text, field, &mut self.key),
             None => serde_json::from_str(text).map(|IgnoredAny| None).map_err(|error| not_json(&error)),

@@ -1,61 +1,79 @@
-//! Splits a stream into lines inside one reused buffer.
+//! Decodes a stream and splits it into lines of bounded length.
 
-use std::io::{ErrorKind, Read};
-use std::ops::Range;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use bytesize::ByteSize;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr, memchr2};
 
-use super::{InputError, Result};
+use super::{Format, InputError, Options, Result};
 
 const READ_BYTES: usize = 256 << 10;
 
-/// What ends a line.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Endings {
-    /// LF or CRLF.
-    Newline,
-    /// CR alone, as spreadsheets on a Mac write.
-    Return,
-    /// Whichever of those ends the first line.
-    Undecided,
-    /// Whichever ends the first row of a table, where a break inside quotes ends nothing.
-    UndecidedRow { quoted: bool },
-}
-
-pub struct Lines<R> {
-    source: R,
-    endings: Endings,
+pub struct Lines<'a> {
+    text: BufReader<Box<dyn Read + 'a>>,
+    /// A terminal tells of its end only once.
+    has_ended: bool,
+    /// CR where that ends a line as LF does, and otherwise LF again.
+    other_end: u8,
+    /// Whether the last line ended at a CR, so that an LF now ends no other.
+    after_return: bool,
     bytes_max: usize,
-    buffer: Vec<u8>,
-    line: Range<usize>,
-    unread: Range<usize>,
-    /// No line ends before this place in the buffer, so a long line is searched once.
-    searched: usize,
+    line: Vec<u8>,
     number: u64,
-    ended: bool,
 }
 
-impl<R: Read> Lines<R> {
-    pub fn new(source: R, endings: Endings, bytes_max: usize) -> Self {
-        let buffer = Vec::new();
+impl<'a> Lines<'a> {
+    pub fn new(source: impl Read + 'a, options: &Options) -> Self {
+        // UTF-8 passes through unchecked: `lines` takes any bytes, and the other formats name the line of a bad one.
+        let named = options.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
+        let mut source = BufReader::with_capacity(READ_BYTES, source);
+        let first = source.fill_buf().map(|held| held.first().copied());
+        let text: Box<dyn Read> = match first {
+            // The decoder waits for three bytes, which would hold back a first line of one letter.
+            Ok(Some(byte)) if byte.is_ascii() && named.is_none() => Box::new(source),
+            _ => Box::new(
+                DecodeReaderBytesBuilder::new()
+                    .encoding(named)
+                    .utf8_passthru(named.is_none())
+                    .bom_override(true)
+                    .strip_bom(true)
+                    .build_with_buffer(source, vec![0; READ_BYTES])
+                    .expect("the buffer holds a character"),
+            ),
+        };
         Self {
-            source,
-            endings,
-            bytes_max,
-            buffer,
-            line: 0..0,
-            unread: 0..0,
-            searched: 0,
+            text: BufReader::with_capacity(READ_BYTES, text),
+            has_ended: matches!(first, Ok(None)),
+            other_end: if options.format == Format::Lines { b'\n' } else { b'\r' },
+            after_return: false,
+            bytes_max: options.bytes_max,
+            line: Vec::new(),
             number: 0,
-            ended: false,
         }
     }
 
     /// The present line, without its ending.
     #[inline]
     pub fn line(&self) -> &[u8] {
-        &self.buffer[self.line.clone()]
+        self.line.strip_suffix(b"\r").unwrap_or(&self.line)
+    }
+
+    /// The present line, which must be text. Files that were joined keep their marks at the start of a line.
+    pub fn text(&self) -> Result<&str> {
+        let problem = match std::str::from_utf8(self.line()) {
+            _ if memchr(0, self.line()).is_some() => {
+                "it holds a zero byte: if the file is UTF-16 with no byte-order mark, pass --encoding utf-16le; \
+                 if it is UTF-32, compressed or a workbook, convert it to UTF-8 text"
+                    .into()
+            }
+            Ok(text) => return Ok(text.trim_start_matches('\u{feff}')),
+            Err(error) => format!(
+                "byte 0x{:02x} is not UTF-8: name the file's encoding, such as --encoding windows-1252",
+                self.line[error.valid_up_to()]
+            ),
+        };
+        Err(InputError::at(self.number, problem))
     }
 
     /// The present line's number, from 1.
@@ -63,97 +81,41 @@ impl<R: Read> Lines<R> {
         self.number
     }
 
-    /// Whether [`Lines::advance`] would return without reading.
-    pub fn is_ready(&mut self) -> bool {
-        self.ended || self.find_end().is_some()
+    /// Whether the next line has arrived.
+    pub fn is_ready(&self) -> bool {
+        let held = self.text.buffer();
+        memchr2(b'\n', self.other_end, held.strip_prefix(b"\n").filter(|_| self.after_return).unwrap_or(held))
+            .is_some()
     }
 
     /// Moves to the next line, if there is one.
     #[inline]
     pub fn advance(&mut self) -> Result<bool> {
-        self.line = loop {
-            let start = self.unread.start;
-            if let Some(end) = self.find_end() {
-                (self.unread.start, self.searched) = (end + 1, end + 1);
-                break start..end - usize::from(self.buffer[start..end].ends_with(b"\r"));
-            }
-            if self.ended {
-                if self.unread.is_empty() {
-                    return Ok(false);
-                }
-                (self.unread.start, self.searched) = (self.unread.end, self.unread.end);
-                break start..self.unread.end - usize::from(self.buffer[self.unread.end - 1] == b'\r');
-            }
-            self.fill()?;
-        };
-        if self.line.len() > self.bytes_max {
-            return Err(self.too_long());
-        }
+        self.line.clear();
         self.number += 1;
-        Ok(true)
-    }
-
-    #[inline]
-    fn find_end(&mut self) -> Option<usize> {
-        if !matches!(self.endings, Endings::Newline | Endings::Return) {
-            self.pass_quotes()?;
-            (self.endings, self.searched) = (self.first_ending()?, self.unread.start);
-        }
-        let byte = if self.endings == Endings::Return { b'\r' } else { b'\n' };
-        let found = memchr(byte, &self.buffer[self.searched..self.unread.end]).map(|at| self.searched + at);
-        self.searched = found.unwrap_or(self.unread.end);
-        found
-    }
-
-    /// Searches on to the first break that is outside quotes, if one has arrived.
-    fn pass_quotes(&mut self) -> Option<()> {
-        let Endings::UndecidedRow { quoted } = &mut self.endings else { return Some(()) };
-        loop {
-            let before = &self.buffer[self.unread.start..self.searched];
-            match self.buffer[self.searched..self.unread.end].first()? {
-                b'\r' | b'\n' if !*quoted => return Some(()),
-                // A quote opens only where a field begins, or where it is written twice.
-                b'"' => *quoted = !*quoted && before.last().is_none_or(|last| b",;\t| \"".contains(last)),
-                _ => {}
+        while !self.has_ended {
+            let held = match self.text.fill_buf() {
+                Ok([]) => break,
+                Ok(held) => held,
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) => return Err(InputError::at(self.number, error.to_string())),
+            };
+            let start = usize::from(self.after_return && held[0] == b'\n');
+            let end = memchr2(b'\n', self.other_end, &held[start..]).map(|at| start + at);
+            self.line.extend_from_slice(&held[start..end.unwrap_or(held.len())]);
+            self.after_return = end.is_some_and(|end| held[end] == b'\r');
+            let used = end.map_or(held.len(), |end| end + 1);
+            self.text.consume(used);
+            if self.line().len() > self.bytes_max {
+                let limit = ByteSize(self.bytes_max as u64);
+                let advice = "raise --max-line-size, or send the input as one message with --format raw";
+                return Err(InputError::at(self.number, format!("it is longer than {limit}: {advice}")));
             }
-            self.searched += 1;
+            if end.is_some() {
+                return Ok(true);
+            }
         }
-    }
-
-    fn first_ending(&mut self) -> Option<Endings> {
-        let rest = &self.buffer[self.searched..self.unread.end];
-        let at = memchr2(b'\r', b'\n', rest).unwrap_or(rest.len());
-        self.searched += at;
-        let after_returns = rest[at..].iter().find(|byte| **byte != b'\r')?;
-        Some(if *after_returns == b'\n' { Endings::Newline } else { Endings::Return })
-    }
-
-    fn fill(&mut self) -> Result<()> {
-        let held = self.unread.len();
-        // One more byte may be the CR of a CRLF.
-        if held > self.bytes_max + 1 {
-            return Err(self.too_long());
-        }
-        if self.unread.start > 0 {
-            self.buffer.copy_within(self.unread.clone(), 0);
-            self.searched -= self.unread.start;
-            (self.line, self.unread) = (0..0, 0..held);
-        }
-        if self.buffer.len() < held + READ_BYTES {
-            self.buffer.resize(held + READ_BYTES, 0);
-        }
-        match self.source.read(&mut self.buffer[held..]) {
-            Ok(0) => self.ended = true,
-            Ok(read) => self.unread.end += read,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(InputError::at(self.number + 1, error.to_string())),
-        }
-        Ok(())
-    }
-
-    fn too_long(&self) -> InputError {
-        let limit = ByteSize(self.bytes_max as u64);
-        let advice = "raise --max-line-size, or send the input as one message with --format raw";
-        InputError::at(self.number + 1, format!("it is longer than {limit}: {advice}"))
+        self.has_ended = true;
+        Ok(!self.line.is_empty())
     }
 }

@@ -7,7 +7,6 @@ mod jsonl;
 mod lines;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use std::fmt;
 use std::io::Read;
@@ -17,8 +16,7 @@ use encoding_rs::Encoding;
 
 use self::csv::Csv;
 use self::jsonl::Jsonl;
-use self::lines::{Endings, Lines};
-use self::text::Text;
+use self::lines::Lines;
 
 /// How input divides into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -43,8 +41,17 @@ pub struct Options {
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
     pub header_line: Option<u64>,
+    pub no_header: bool,
+    /// The names of a table's columns, in place of its header's.
+    pub columns: Option<Vec<String>>,
     /// The longest line or row, or with [`Format::Raw`] the longest input.
     pub bytes_max: usize,
+}
+
+impl Options {
+    fn has_header(&self) -> bool {
+        self.header_line.is_some() || !self.no_header && self.columns.is_none()
+    }
 }
 
 /// One message, borrowed from the reader's buffers.
@@ -82,30 +89,28 @@ impl std::error::Error for InputError {}
 type Result<T> = std::result::Result<T, InputError>;
 
 /// The messages of one input.
-pub struct Input<R>(Reader<R>);
+pub struct Input<'a>(Reader<'a>);
 
-enum Reader<R> {
-    Lines(Lines<Text<R>>),
-    Jsonl(Jsonl<Text<R>>),
-    Csv(Box<Csv<Text<R>>>),
-    Raw { source: Option<R>, value: Vec<u8>, bytes_max: usize },
+enum Reader<'a> {
+    Lines(Lines<'a>),
+    Jsonl(Jsonl<'a>),
+    Csv(Option<Box<Csv<'a>>>),
+    Raw { source: Option<Box<dyn Read + 'a>>, value: Vec<u8>, bytes_max: usize },
 }
 
-impl<R: Read> Input<R> {
-    /// Reads nothing yet. `note` hears of lines that are left out though they hold text.
-    pub fn new(source: R, options: &Options, note: impl FnMut(String) + 'static) -> Self {
-        let lines =
-            |source, endings| Lines::new(Text::new(source, options.encoding), endings, options.bytes_max);
-        Self(match options.format {
-            Format::Lines => Reader::Lines(lines(source, Endings::Newline)),
-            Format::Jsonl => Reader::Jsonl(Jsonl::new(lines(source, Endings::Undecided), options)),
-            Format::Csv => Reader::Csv(
-                Csv::new(lines(source, Endings::UndecidedRow { quoted: false }), options, note).into(),
-            ),
-            Format::Raw => {
-                Reader::Raw { source: Some(source), value: Vec::new(), bytes_max: options.bytes_max }
-            }
-        })
+impl<'a> Input<'a> {
+    /// Waits for the start of text, and for a table's first row. `note` hears what is made of the lines up to that.
+    pub fn open(source: impl Read + 'a, options: &Options, note: impl FnMut(String)) -> Result<Self> {
+        Ok(Self(match options.format {
+            Format::Lines => Reader::Lines(Lines::new(source, options)),
+            Format::Jsonl => Reader::Jsonl(Jsonl::new(Lines::new(source, options), options)),
+            Format::Csv => Reader::Csv(Csv::open(Lines::new(source, options), options, note)?.map(Box::new)),
+            Format::Raw => Reader::Raw {
+                source: Some(Box::new(source)),
+                value: Vec::new(),
+                bytes_max: options.bytes_max,
+            },
+        }))
     }
 
     /// Blocks until the next message or the end.
@@ -121,7 +126,7 @@ impl<R: Read> Input<R> {
                 Ok(None)
             }
             Reader::Jsonl(jsonl) => jsonl.next(),
-            Reader::Csv(csv) => csv.next(),
+            Reader::Csv(csv) => csv.as_mut().map_or(Ok(None), |csv| csv.next()),
             Reader::Raw { source, value, bytes_max } => {
                 let Some(source) = source.take() else { return Ok(None) };
                 let fail = |problem| InputError { line: None, problem };
@@ -134,20 +139,6 @@ impl<R: Read> Input<R> {
             }
         }
     }
-}
-
-/// Checks that a line of a structured format is text.
-fn utf8(bytes: &[u8], line: u64) -> Result<&str> {
-    if memchr::memchr(0, bytes).is_some() {
-        let problem = "it holds a zero byte: if the file is UTF-16 with no byte-order mark, pass \
-                       --encoding utf-16le; if it is compressed or a workbook, convert it to text";
-        return Err(InputError::at(line, problem));
-    }
-    std::str::from_utf8(bytes).map_err(|error| {
-        let byte = bytes[error.valid_up_to()];
-        let advice = "name the file's encoding, such as --encoding windows-1252";
-        InputError::at(line, format!("byte 0x{byte:02x} is not UTF-8: {advice}"))
-    })
 }
 
 /// Whether two field names differ at most in case.

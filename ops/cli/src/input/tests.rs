@@ -1,8 +1,6 @@
 //! The messages and errors that each kind of input gives.
 
-use std::cell::RefCell;
 use std::io::{self, Read};
-use std::rc::Rc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -16,6 +14,8 @@ fn options(format: Format) -> Options {
         encoding: None,
         delimiter: None,
         header_line: None,
+        no_header: false,
+        columns: None,
         bytes_max: 1 << 20,
     }
 }
@@ -33,25 +33,15 @@ struct Outcome {
 }
 
 fn read(source: impl Read, options: &Options) -> Outcome {
-    let notes = Rc::new(RefCell::new(Vec::new()));
-    let noted = notes.clone();
-    let mut input = Input::new(source, options, move |note| noted.borrow_mut().push(note));
     let mut outcome = Outcome::default();
-    loop {
-        match input.next() {
-            Ok(Some(item)) => {
-                outcome.keys.push(item.key.map(|key| String::from_utf8(key.to_vec()).unwrap()));
-                outcome.values.push(item.value.to_vec());
-            }
-            end => {
-                return Outcome {
-                    error: end.err().map(|error| error.to_string()),
-                    notes: notes.take(),
-                    ..outcome
-                };
-            }
+    let ended = Input::open(source, options, |note| outcome.notes.push(note)).and_then(|mut input| {
+        while let Some(item) = input.next()? {
+            outcome.keys.push(item.key.map(|key| String::from_utf8(key.to_vec()).unwrap()));
+            outcome.values.push(item.value.to_vec());
         }
-    }
+        Ok(())
+    });
+    Outcome { error: ended.err().map(|error| error.to_string()), ..outcome }
 }
 
 #[track_caller]
@@ -114,8 +104,10 @@ fn a_table_gives_the_same_objects_however_it_is_laid_out() {
         "id,name\n1,Zoë\n2,\"a\nb, \"\"c\"\"\"\n",
         "id;name\n1;Zoë\n2;\"a\nb, \"\"c\"\"\"\n",
         "id\tname\n1\tZoë\n2\t\"a\nb, \"\"c\"\"\"\n",
-        "sep=;\n\"id\";\"name\"\n\"1\";\"Zoë\"\n2; \"a\nb, \"\"c\"\"\"\n",
+        "sep=;\n\"id\";\"name\"\n\"1\";\"Zoë\"\n2;\"a\nb, \"\"c\"\"\"\n",
         "\n,\nid,name\n\n1,Zoë\n,\n  \n2,\"a\nb, \"\"c\"\"\"\n,\n",
+        "# Made: today\n# By: Ann\nid,name\n1,Zoë\n2,\"a\nb, \"\"c\"\"\"\n",
+        "\"id\", \"name\"\n\"1\", \"Zoë\"\n\"2\", \"a\nb, \"\"c\"\"\"\n",
         "Orders\nid,name\n1,Zoë\n2,\"a\nb, \"\"c\"\"\"\n",
         "\"Q1\" orders\n\nid,name\n1,Zoë\n2,\"a\nb, \"\"c\"\"\"\n",
         "Orders, by day;\n;\nid;name\n1;Zoë\n2;\"a\nb, \"\"c\"\"\"\n",
@@ -139,7 +131,7 @@ fn a_title_is_reported_when_it_is_left_out() {
 
 #[test]
 fn a_break_inside_quotes_does_not_decide_how_lines_end() {
-    for (input, name) in [("\"a\nx\",b\r1,2\r3,4\r", "a\\nx"), ("\"a\"\"\rx\",b\n1,2\n3,4\n", "a\\\"\\rx")] {
+    for (input, name) in [("\"a\nx\",b\r1,2\r3,4\r", "a\\nx"), ("\"a\"\"\rx\",b\n1,2\n3,4\n", "a\\\"\\nx")] {
         let expected = [(1, 2), (3, 4)].map(|(a, b)| format!(r#"{{"{name}":"{a}","b":"{b}"}}"#).into_bytes());
         for step in [1, 100] {
             assert_eq!(read(Trickle(input.as_bytes(), step), &options(Format::Csv)).values, expected);
@@ -149,9 +141,11 @@ fn a_break_inside_quotes_does_not_decide_how_lines_end() {
 
 #[test]
 fn a_first_row_is_kept_as_the_header_unless_something_speaks_against_it() {
-    let outcome = read(&b",name,city\n\nx,ann,rome\ny,bob,oslo\n"[..], &options(Format::Csv));
-    assert_eq!(outcome.values[0], br#"{"column_1":"x","name":"ann","city":"rome"}"#);
-    assert_eq!(outcome.notes, ["line 1 is taken as the header: if line 3 is, pass --header-line 3"]);
+    let outcome = read(&b"name,city\nann,rome\nbob,oslo\n"[..], &options(Format::Csv));
+    assert_eq!(outcome.values[0], br#"{"name":"ann","city":"rome"}"#);
+    assert_eq!(outcome.notes, ["line 1 is taken as the header, unless you pass --no-header: name, city"]);
+    assert_eq!(values("name,age\nann,3\nbob,unknown\ncy,4\ndi,5\n", &options(Format::Csv)).len(), 4);
+    assert_eq!(values("name,city\n\nann,rome\n\nbob,oslo\n\n", &options(Format::Csv)).len(), 2);
     assert_eq!(values("name,age\nann,N/A\nbob,3\ncy,4\n", &options(Format::Csv)).len(), 3);
 }
 
@@ -161,6 +155,97 @@ fn tables_of_one_column_or_with_an_unnamed_one_lose_nothing() {
     assert_eq!(values("name\nann\n\"b,c\"\n", &csv), [r#"{"name":"ann"}"#, r#"{"name":"b,c"}"#]);
     assert_eq!(values(",a,b\n0,x,5\" disk\n", &csv), [r#"{"column_1":"0","a":"x","b":"5\" disk"}"#]);
     assert_eq!(values("a;b\n1,5;2,5\n", &csv), [r#"{"a":"1,5","b":"2,5"}"#]);
+}
+
+#[test]
+fn a_table_as_pandas_r_or_a_spreadsheet_saves_it_gives_every_row() {
+    let indexed = [r#"{"column_1":"1","fruit":"fig"}"#, r#"{"column_1":"2","fruit":"yam"}"#];
+    let cases = [
+        (",fruit\n1,fig\n2,yam\n", indexed),
+        ("Stock;\n;fruit\n1;fig\n2;yam\n", indexed),
+        ("\"\",\"fruit\"\n\"1\",\"fig\"\n\"2\",\"yam\"\n", indexed),
+        ("\"fruit\"\n\"1\"\t\"fig\"\n\"2\"\t\"yam\"\n", indexed),
+        (",n\nfig,3\nyam,\n", [r#"{"column_1":"fig","n":"3"}"#, r#"{"column_1":"yam","n":""}"#]),
+        (",0\n0,7\n1,8\n", [r#"{"column_1":"0","0":"7"}"#, r#"{"column_1":"1","0":"8"}"#]),
+        ("0\nfig\nyam\n", [r#"{"0":"fig"}"#, r#"{"0":"yam"}"#]),
+        ("fruit\n\"\"\nyam\n", [r#"{"fruit":""}"#, r#"{"fruit":"yam"}"#]),
+        (
+            "# Made: 2026-05-06\n# By: us\nto\na@b.org\nc@d.org\n",
+            [r#"{"to":"a@b.org"}"#, r#"{"to":"c@d.org"}"#],
+        ),
+        ("#,fruit\n1,fig\n2,yam\n", [r##"{"#":"1","fruit":"fig"}"##, r##"{"#":"2","fruit":"yam"}"##]),
+        (
+            "of,2024,2025\nfig,1,2\nyam,3,4\n",
+            [r#"{"of":"fig","2024":"1","2025":"2"}"#, r#"{"of":"yam","2024":"3","2025":"4"}"#],
+        ),
+    ];
+    for (table, expected) in cases {
+        for saved in savings(table) {
+            assert_eq!(values(saved, &options(Format::Csv)), expected, "{table:?}");
+        }
+    }
+}
+
+#[test]
+fn a_first_row_that_looks_like_data_is_never_taken_for_the_header() {
+    let tables = [
+        "7,Ida Roth,Graz,3.10\n8,Jo Lim,Bern,4.25\n9,Kai Oru,Riga,5.00\n",
+        "ida,2026-05-06T07:08:09Z\njo,2026-05-07T07:08:09Z\nkai,2026-05-08T07:08:09Z\n",
+        "ida@example.org\njo@example.org\nkai@example.org\n",
+        "ida;TRUE\njo;FALSE\nkai;FALSE\n",
+        "A-17x,ida\nA-18x,jo\nA-19x,kai\n",
+        "ida,Graz\njo,Bern\nkai,Graz\n",
+        "0,1\n1,0\n2,5\n",
+        "ida,2023,2024\njo,2019,2022\nkai,2001,2007\n",
+    ];
+    for table in tables {
+        let outcome = read(table.as_bytes(), &options(Format::Csv));
+        assert!(outcome.values.is_empty() && outcome.error.unwrap().contains("--no-header"), "{table:?}");
+        assert_eq!(values(table, &Options { no_header: true, ..options(Format::Csv) }).len(), 3);
+    }
+}
+
+#[test]
+fn lines_that_may_be_notes_are_never_taken_for_the_header() {
+    let cases = [
+        ("Saved,2026-05-06\nwho,town\nida,Graz\njo,Bern\n", 2),
+        ("Report,Sales\nOwner,Ann\nid,town\n1,Graz\n2,Bern\n", 3),
+        ("Report:,Sales\nwho,town\nida,Graz\njo,Bern\n", 2),
+        ("Report,Sales\n\nwho,town\nida,Graz\njo,Bern\n", 3),
+        ("# From the shop, by hand\nwho,town\nida,Graz\njo,Bern\n", 2),
+        ("Our customers\nto\na@b.org\nc@d.org\n", 2),
+        ("Our customers\n\nwho\nida\njo\n", 3),
+        ("tags\nred;big\nblue;small\n", 1),
+    ];
+    for (table, line) in cases {
+        let outcome = read(table.as_bytes(), &options(Format::Csv));
+        assert!(outcome.values.is_empty() && outcome.error.unwrap().contains("--header-line"), "{table:?}");
+        assert_eq!(values(table, &Options { header_line: Some(line), ..options(Format::Csv) }).len(), 2);
+    }
+}
+
+#[test]
+fn columns_are_named_by_their_place_or_by_the_user() {
+    let unnamed = Options { no_header: true, ..keyed(Format::Csv, "column_2") };
+    let outcome = read(&b"1;x;\n2;y;z\n"[..], &unnamed);
+    assert_eq!(outcome.values[0], br#"{"column_1":"1","column_2":"x","column_3":""}"#);
+    assert_eq!(outcome.keys, [Some("x".into()), Some("y".into())]);
+
+    let named = Options { columns: Some(vec!["a".into(), "b".into()]), ..options(Format::Csv) };
+    let expected = [r#"{"a":"1","b":"x"}"#];
+    assert_eq!(values("1,x\n", &named), expected);
+    assert_eq!(values("a,b\n1,x\n", &named), expected);
+    assert_eq!(values("id,name\n1,x\n", &Options { header_line: Some(1), ..named.clone() }), expected);
+    assert_stops("id,name\n1,x\n", &named, 0, "line 1: it looks like a header");
+    assert_stops("1,x,y\n", &named, 0, "line 1: it has 3 fields but --columns has 2");
+}
+
+#[test]
+fn a_mark_wins_over_the_named_encoding() {
+    for saved in savings("é\n").into_iter().filter(|saved| saved[0] >= 0xef) {
+        let named = Options { encoding: Some(encoding_rs::WINDOWS_1252), ..options(Format::Lines) };
+        assert_eq!(values(saved, &named), ["é"]);
+    }
 }
 
 #[test]
@@ -176,7 +261,7 @@ fn a_broken_or_ambiguous_table_names_its_line() {
         (b"a,b\n1,\"x\"y\n", 0, "line 2: text follows the closing quote of field 2"),
         (b"a,a\n1,2\n", 0, "line 1: two columns are named \"a\""),
         (b"a,b;c\n1,2;3\n", 0, "line 1: both ',' and ';'"),
-        (b"1,2\n3,4\n", 0, "line 1: it holds numbers"),
+        (b"1,2\n3,4\n", 0, "line 1: 1 looks like data"),
         (b"Orders, May\n\nid,name\n1,x\n", 0, "line 1: either this or line 3 is the header"),
         (b"Orders\n\nid\n1\n", 0, "line 1: either this or line 3 is the header"),
         (b"a,b\n1,2\na,b\n", 1, "line 3: it repeats the header"),
@@ -251,11 +336,11 @@ fn lines_pass_other_bytes_through_and_raw_changes_none() {
 }
 
 #[test]
-fn damaged_utf16_names_its_line() {
+fn damaged_utf16_shows_where_and_utf32_is_no_table() {
     let mut cut = utf16("a\nb\nc", u16::to_le_bytes);
     cut.pop();
-    assert_stops(cut, &options(Format::Lines), 2, "line 3: it is not valid UTF-16LE");
-    assert_stops(b"\xff\xfe\0\0a\0\0\0", &options(Format::Lines), 0, "line 1: the text is UTF-32");
+    assert_eq!(values(cut, &options(Format::Lines)), ["a", "b", "\u{fffd}"]);
+    assert_stops(b"\xff\xfe\0\0a\0\0\0", &options(Format::Csv), 0, "line 1: it holds a zero byte");
 }
 
 #[test]
@@ -271,7 +356,7 @@ fn endless_input_with_no_end_of_message_stops_at_the_limit() {
 
 #[test]
 fn a_message_is_given_without_waiting_for_more_input() {
-    for (format, text) in [(Format::Lines, "a\n"), (Format::Jsonl, "1\n"), (Format::Csv, "T\na,b\n1,2\n")] {
+    for (format, text) in [(Format::Lines, "a\n"), (Format::Jsonl, "1\r"), (Format::Csv, "T\na,b\n1,2\n")] {
         for saved in [text.into(), utf16(text, u16::to_le_bytes)] {
             assert_eq!(
                 read(Trickle(&saved, 1).chain(Silent), &options(format)).values.len(),

@@ -61,6 +61,12 @@ pub struct InputFlags {
     /// The line of the CSV header. Lines above it are left out
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     header_line: Option<u64>,
+    /// The CSV has no header. Its columns are column_1, column_2 and so on, unless --columns names them
+    #[arg(long, conflicts_with = "header_line")]
+    no_header: bool,
+    /// The names of the columns of a CSV that has no header, or in place of the one at --header-line
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    columns: Option<Vec<String>>,
     /// Stop at a line or row that is longer than this
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size_in(1..=MESSAGE_BYTES_MAX))]
     max_line_size: u64,
@@ -148,14 +154,18 @@ pub const ACCESS_MODES: &[(&str, AccessMode)] = &[
 
 impl InputFlags {
     pub fn options(&self) -> Result<input::Options, Usage> {
-        let Self { format, encoding, delimiter, header_line, .. } = *self;
+        let Self { format, encoding, delimiter, header_line, no_header, .. } = *self;
         let (has_fields, is_raw) = (matches!(format, Format::Csv | Format::Jsonl), format == Format::Raw);
         refuse_if(self.key_field.is_some() && !has_fields, "--key-field needs --format csv or jsonl")?;
-        let describes_table = delimiter.is_some() || header_line.is_some();
+        let describes_table =
+            delimiter.is_some() || header_line.is_some() || no_header || self.columns.is_some();
         refuse_if(
             describes_table && format != Format::Csv,
-            "--delimiter and --header-line need --format csv",
+            "--delimiter, --header-line, --no-header and --columns need --format csv",
         )?;
+        let columns: Option<Vec<String>> =
+            self.columns.as_ref().map(|names| names.iter().map(|name| name.trim().into()).collect());
+        refuse_if(columns.iter().flatten().any(String::is_empty), "--columns has an empty name")?;
         refuse_if(encoding.is_some() && is_raw, "--format raw changes no byte, so it takes no --encoding")?;
         let bytes_max = if is_raw { MESSAGE_BYTES_MAX } else { self.max_line_size } as usize;
         Ok(input::Options {
@@ -164,6 +174,8 @@ impl InputFlags {
             encoding,
             delimiter,
             header_line,
+            no_header,
+            columns,
             bytes_max,
         })
     }

@@ -55,8 +55,9 @@ impl Produce {
         std::thread::spawn(move || {
             let source = reading.wrap_read(source);
             let input =
-                Input::new(source, &options, move |line| reading.suspend(|| note(format!("note: {line}"))));
-            let result = runtime.block_on(feed.run(input));
+                Input::open(source, &options, |line| reading.suspend(|| note(format!("note: {line}"))));
+            let result =
+                input.with_context(|| feed.name.clone()).and_then(|input| runtime.block_on(feed.run(input)));
             drop(feed);
             drop(done.send(result));
         });
@@ -173,7 +174,7 @@ struct Feed {
 }
 
 impl Feed {
-    async fn run(&self, mut input: Input<impl Read>) -> Result<()> {
+    async fn run(&self, mut input: Input<'_>) -> Result<()> {
         let mut index = 0;
         while let Some(item) = input.next().with_context(|| self.name.clone())? {
             if self.stop.load(Ordering::Relaxed) {

@@ -1,36 +1,33 @@
 //! Tables: each row becomes a JSON object of strings, named by the header.
 
+mod header;
 mod layout;
-mod row;
+mod rows;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::io::Read;
+use std::collections::BTreeSet;
 
-use bytesize::ByteSize;
+use csv::StringRecord;
 
-use self::row::{Row, StrayQuote};
+use self::layout::Layout;
+use self::rows::{Line, Rows};
 use super::lines::Lines;
-use super::{InputError, Item, Options, Result, same_name, utf8};
+use super::{InputError, Item, Options, Result, same_name};
 
 /// How much is looked at to find the layout.
 const SAMPLE_LINES_MAX: usize = 200;
 const SAMPLE_BYTES_MAX: usize = 1 << 20;
 
-pub struct Csv<R> {
-    lines: Lines<R>,
-    options: Options,
-    note: Box<dyn FnMut(String)>,
-    /// Lines that were read to find the layout, and the error that followed them.
-    sample: VecDeque<(u64, String)>,
-    sample_error: Option<InputError>,
-    delimiter: u8,
-    header: Option<Header>,
-    row: Row,
+pub struct Csv<'a> {
+    rows: Rows<'a>,
+    columns: Columns,
+    /// The line of a row that has been read and not yet given.
+    held: Option<u64>,
     json: Vec<u8>,
 }
 
-struct Header {
-    line: u64,
+struct Columns {
+    /// What says how many there are, for errors.
+    origin: String,
     /// Up to the last column that has a name.
     names: Vec<String>,
     /// For each of those, its name as JSON with the colon.
@@ -38,30 +35,66 @@ struct Header {
     key: Option<usize>,
 }
 
-impl<R: Read> Csv<R> {
-    pub fn new(lines: Lines<R>, options: &Options, note: impl FnMut(String) + 'static) -> Self {
-        Self {
-            lines,
-            options: options.clone(),
-            note: Box::new(note),
-            sample: VecDeque::new(),
-            sample_error: None,
-            delimiter: b',',
-            header: None,
-            row: Row::default(),
-            json: Vec::new(),
+impl<'a> Csv<'a> {
+    /// Reads up to the first row. There is no table in an input that is blank.
+    pub fn open(
+        mut lines: Lines<'a>,
+        options: &Options,
+        mut note: impl FnMut(String),
+    ) -> Result<Option<Self>> {
+        let (mut sample, mut failure) = (Vec::new(), None);
+        let Some(layout) = read_sample(&mut lines, options, &mut sample, &mut failure)? else {
+            return Ok(None);
+        };
+        let delimiter = char::from(layout.delimiter);
+        for (line, text) in sample.extract_if(.., |(line, _)| *line < layout.first_line) {
+            let title = text.trim_matches(|c: char| c.is_whitespace() || c == delimiter);
+            if !title.is_empty() {
+                note(format!("line {line} is left out as a title above the header: {title:.60}"));
+            }
         }
+        let top = &mut sample[0].1;
+        let is_spaced =
+            top.contains(delimiter) && top.split(delimiter).skip(1).all(|cell| cell.starts_with(' '));
+        if layout.lacks_corner {
+            top.insert(0, delimiter);
+        }
+        let rest = std::iter::from_fn(move || next_line(&mut lines).transpose());
+        let all = sample.into_iter().map(Ok).chain(failure.map(Err)).chain(rest);
+        let mut rows = Rows::new(all, layout.delimiter, is_spaced, options.bytes_max);
+        let Some(line) = next_row(&mut rows, !options.has_header() && layout.support == 0)? else {
+            return Ok(None);
+        };
+
+        let written: Vec<String> = rows.cells.iter().map(|name| name.trim().into()).collect();
+        let is_header =
+            options.has_header() || !options.no_header && options.columns.as_ref() == Some(&written);
+        if layout.is_assumed {
+            note(format!(
+                "line {line} is taken as the header, unless you pass --no-header: {:.60}",
+                written.join(", ")
+            ));
+        }
+        let (names, origin) = match &options.columns {
+            Some(names) => (names.clone(), "--columns".into()),
+            None if is_header => (written, format!("the header on line {line}")),
+            None => ((0..written.len()).map(unnamed).collect(), format!("the first row, on line {line},")),
+        };
+        let columns =
+            Columns::new(names, origin, options).map_err(|problem| InputError::at(line, problem))?;
+        Ok(Some(Self { rows, columns, held: (!is_header).then_some(line), json: Vec::new() }))
     }
 
     pub fn next(&mut self) -> Result<Option<Item<'_>>> {
-        if self.header.is_none() {
-            self.header = self.read_header()?;
+        if self.held.is_none() {
+            self.held = next_row(&mut self.rows, self.columns.names.len() == 1)?;
         }
-        let (Some(line), Some(header)) = (self.read_row()?, &self.header) else { return Ok(None) };
-        header.check(&self.row).map_err(|problem| InputError::at(line, problem))?;
+        let Some(line) = self.held.take() else { return Ok(None) };
+        let (columns, cells) = (&self.columns, &self.rows.cells);
+        columns.check(cells).map_err(|problem| InputError::at(line, problem))?;
         self.json.clear();
         self.json.push(b'{');
-        for ((name, label), value) in header.names.iter().zip(&header.labels).zip(self.row.fields()) {
+        for ((name, label), value) in columns.names.iter().zip(&columns.labels).zip(cells) {
             if name.is_empty() && value.is_empty() {
                 continue;
             }
@@ -72,141 +105,101 @@ impl<R: Read> Csv<R> {
             serde_json::to_writer(&mut self.json, value).expect("a string can be written to memory");
         }
         self.json.push(b'}');
-        let key = header.key.map(|column| self.row.field(column).as_bytes());
-        Ok(Some(Item { line, key, value: &self.json }))
+        Ok(Some(Item { line, key: columns.key.map(|column| cells[column].as_bytes()), value: &self.json }))
     }
+}
 
-    fn read_header(&mut self) -> Result<Option<Header>> {
-        let Some(layout) = self.read_sample()? else { return Ok(None) };
-        self.delimiter = layout.delimiter;
-        while let Some((line, text)) = self.sample.pop_front_if(|(line, _)| *line < layout.header_line) {
-            let title = text.trim_matches(|c: char| c.is_whitespace() || c == char::from(layout.delimiter));
-            if !title.is_empty() {
-                (self.note)(format!("line {line} is left out as a title above the header: {title:.60}"));
-            }
+/// Looks at all that has arrived, and waits for more only while the layout is in doubt. A `failure` to read is kept
+/// for after the rows before it.
+fn read_sample(
+    lines: &mut Lines<'_>,
+    options: &Options,
+    sample: &mut Vec<Line>,
+    failure: &mut Option<InputError>,
+) -> Result<Option<Layout>> {
+    let (mut options, mut bytes) = (options.clone(), 0);
+    while sample.len() < SAMPLE_LINES_MAX && (bytes < SAMPLE_BYTES_MAX || sample.len() < 2) {
+        let is_told = options.delimiter.is_some() && (options.header_line.is_some() || options.no_header);
+        if !sample.is_empty()
+            && !lines.is_ready()
+            && let Ok(layout) = layout::find(sample, &options)
+            && (layout.support > 0 || is_told)
+        {
+            return Ok(Some(layout));
         }
-        if let Some(rival) = layout.rival_line {
-            let line = layout.header_line;
-            (self.note)(format!(
-                "line {line} is taken as the header: if line {rival} is, pass --header-line {rival}"
+        let (line, text) = match next_line(lines) {
+            Ok(Some(next)) => next,
+            Ok(None) => break,
+            Err(error) if sample.is_empty() => return Err(error),
+            Err(error) => {
+                *failure = Some(error);
+                break;
+            }
+        };
+        // Excel's way to name the delimiter.
+        if let (1, [b's', b'e', b'p', b'=', named]) = (line, text.as_bytes()) {
+            options.delimiter.get_or_insert(*named);
+        } else if line >= options.header_line.unwrap_or(0) && !(sample.is_empty() && text.trim().is_empty()) {
+            bytes += text.len();
+            sample.push((line, text));
+        }
+    }
+    match (sample.is_empty(), options.header_line) {
+        (true, Some(line)) => {
+            Err(InputError::at(line, "the input ends before this line: check --header-line"))
+        }
+        (true, None) => Ok(None),
+        // What could not be read might have settled it.
+        (false, _) => {
+            layout::find(sample, &options).map(Some).map_err(|doubt| failure.take().unwrap_or(doubt))
+        }
+    }
+}
+
+fn next_line(lines: &mut Lines<'_>) -> Result<Option<Line>> {
+    Ok(if lines.advance()? { Some((lines.number(), lines.text()?.into())) } else { None })
+}
+
+/// Reads the next row that is not blank. In a table of one column, `""` is how a missing value is written.
+fn next_row(rows: &mut Rows<'_>, is_one_column: bool) -> Result<Option<u64>> {
+    while let Some(line) = rows.advance()? {
+        if !rows.is_blank() || is_one_column && rows.text() == "\"\"\n" {
+            return rows.check_quotes().map(|()| Some(line));
+        }
+    }
+    Ok(None)
+}
+
+fn unnamed(index: usize) -> String {
+    format!("column_{}", index + 1)
+}
+
+impl Columns {
+    fn new(mut names: Vec<String>, origin: String, options: &Options) -> std::result::Result<Self, String> {
+        while names.pop_if(|name| name.is_empty()).is_some() {}
+        let show =
+            |(index, name): (usize, &String)| if name.is_empty() { unnamed(index) } else { name.clone() };
+        let shown: Vec<String> = names.iter().enumerate().map(show).collect();
+        let mut seen = BTreeSet::new();
+        if let Some(name) = shown.iter().find(|name| !seen.insert(*name)) {
+            return Err(format!(
+                "two columns are named {name:?}: rename one, or pass --no-header if this is data"
             ));
         }
-        let Some(line) = self.read_row()? else { return Ok(None) };
-        self.row.spaced = (1..self.row.width()).all(|column| self.row.field(column).starts_with(' '));
-        let header = Header::new(line, &self.row, self.options.key_field.as_deref());
-        header.map(Some).map_err(|problem| InputError::at(line, problem))
+        let key = options.key_field.as_ref().map(|field| key_column(&shown, field.trim())).transpose()?;
+        let labels = shown.into_iter().map(|name| format!("{}:", serde_json::Value::from(name))).collect();
+        Ok(Self { origin, names, labels, key })
     }
 
-    /// Looks at all that has arrived, and waits for more only while the layout is in doubt.
-    fn read_sample(&mut self) -> Result<Option<layout::Layout>> {
-        let (mut delimiter, first) = (self.options.delimiter, self.options.header_line);
-        let mut bytes = 0;
-        while self.sample.len() < SAMPLE_LINES_MAX && (bytes < SAMPLE_BYTES_MAX || self.sample.len() < 2) {
-            if !self.sample.is_empty()
-                && !self.lines.is_ready()
-                && let Ok(layout) = layout::find(self.sample.make_contiguous(), delimiter, first.is_some())
-                && (layout.support > 0 || first.is_some() && delimiter.is_some())
-            {
-                return Ok(Some(layout));
-            }
-            let (line, text) = match next_line(&mut self.lines) {
-                Ok(Some(next)) => next,
-                Ok(None) => break,
-                Err(error) if self.sample.is_empty() => return Err(error),
-                Err(error) => {
-                    self.sample_error = Some(error);
-                    break;
-                }
-            };
-            // Excel's way to name the delimiter.
-            if let (1, [b's', b'e', b'p', b'=', named]) = (line, text.as_bytes()) {
-                delimiter.get_or_insert(*named);
-            } else if line >= first.unwrap_or(0) && !(self.sample.is_empty() && text.trim().is_empty()) {
-                bytes += text.len();
-                self.sample.push_back((line, text.to_owned()));
-            }
-        }
-        match (self.sample.is_empty(), first) {
-            (true, Some(line)) => {
-                Err(InputError::at(line, "the input ends before this line: check --header-line"))
-            }
-            (true, None) => Ok(None),
-            (false, _) => layout::find(self.sample.make_contiguous(), delimiter, first.is_some()).map(Some),
-        }
-    }
-
-    /// Reads the next row that is not blank, and returns the line that it starts on.
-    fn read_row(&mut self) -> Result<Option<u64>> {
-        self.row.clear();
-        let mut start = None;
-        loop {
-            let sampled = self.sample.pop_front();
-            let next = match &sampled {
-                Some((line, text)) => Some((*line, text.as_str())),
-                None => self.sample_error.take().map_or_else(|| next_line(&mut self.lines), Err)?,
-            };
-            let Some((line, text)) = next else {
-                let unclosed = "a quote opens in this row and never closes: close it, or write it twice";
-                return start.map_or(Ok(None), |line| Err(InputError::at(line, unclosed)));
-            };
-            let first = *start.get_or_insert(line);
-            let whole = self.row.feed(text, self.delimiter).map_err(|StrayQuote(field)| {
-                let advice = "inside quotes, write a quote twice";
-                InputError::at(first, format!("text follows the closing quote of field {field}: {advice}"))
-            })?;
-            if self.row.bytes() > self.options.bytes_max {
-                let limit = ByteSize(self.options.bytes_max as u64);
-                let advice = "look for a quote that never closes, or raise --max-line-size";
-                return Err(InputError::at(first, format!("the row is longer than {limit}: {advice}")));
-            }
-            if whole && !self.row.is_blank() {
-                return Ok(start);
-            } else if whole {
-                self.row.clear();
-                start = None;
-            }
-        }
-    }
-}
-
-fn next_line<R: Read>(lines: &mut Lines<R>) -> Result<Option<(u64, &str)>> {
-    if !lines.advance()? {
-        return Ok(None);
-    }
-    Ok(Some((lines.number(), utf8(lines.line(), lines.number())?.trim_end_matches('\r'))))
-}
-
-impl Header {
-    fn new(line: u64, row: &Row, key_field: Option<&str>) -> std::result::Result<Self, String> {
-        let mut names: Vec<String> = row.fields().map(|name| name.trim().to_owned()).collect();
-        while names.pop_if(|name| name.is_empty()).is_some() {}
-        let label = |(index, name): (usize, &String)| match name.is_empty() {
-            true => format!("\"column_{}\":", index + 1),
-            false => format!("{}:", serde_json::Value::from(name.as_str())),
-        };
-        let labels: Vec<String> = names.iter().enumerate().map(label).collect();
-        let mut seen = BTreeSet::new();
-        if let Some(label) = labels.iter().find(|label| !seen.insert(*label)) {
-            return Err(format!("two columns are named {label} rename one"));
-        }
-        let key = key_field.map(|field| key_column(&names, field.trim())).transpose()?;
-        Ok(Self { line, names, labels, key })
-    }
-
-    fn check(&self, row: &Row) -> std::result::Result<(), String> {
-        let (width, columns, line) = (row.width(), self.names.len(), self.line);
-        if width < columns || row.fields().skip(columns).any(|extra| !extra.trim().is_empty()) {
+    fn check(&self, cells: &StringRecord) -> std::result::Result<(), String> {
+        let (width, columns, origin) = (cells.len(), self.names.len(), &self.origin);
+        if width < columns || cells.iter().skip(columns).any(|extra| !extra.trim().is_empty()) {
             let advice = "fix the row, or check --delimiter and --header-line";
             let fields = if width == 1 { "field" } else { "fields" };
-            return Err(format!(
-                "it has {width} {fields} but the header on line {line} has {columns}: {advice}"
-            ));
+            return Err(format!("it has {width} {fields} but {origin} has {columns}: {advice}"));
         }
-        let repeats = |(field, name): (&str, &String)| field.trim_start_matches('\u{feff}').trim() == name;
-        if columns > 1 && row.fields().zip(&self.names).all(repeats) {
-            return Err(format!(
-                "it repeats the header on line {line}: remove it, or send each file by itself"
-            ));
+        if columns > 1 && cells.iter().zip(&self.names).all(|(cell, name)| cell.trim() == name) {
+            return Err(format!("it repeats {origin}: remove it, or send each file by itself"));
         }
         Ok(())
     }
