@@ -99,6 +99,7 @@ mod tests {
             {"struct": [
                 {"name": "a", "keys": ["a", "A"], "shape": "bool"},
                 {"name": "b", "keys": ["b"], "shape": "int32", "required": true, "default": "1"},
+                {"name": "_map", "keys": [], "shape": {"map": "json"}},
             ]},
         ]));
     }
@@ -117,6 +118,7 @@ mod tests {
                 "columns": Vec::from_iter(columns.split(' ')),
                 "typing": {"shape": "int64", "source": source},
                 "skip_expired": true,
+                "refuses_unreadable": true,
             });
             pinned::<Issued>(json!({"ticket_version": 1, "plan": plan}));
         }

@@ -28,6 +28,9 @@ pub(crate) struct Plan {
     /// Set if `columns` has [`Column::Data`].
     pub typing: Option<Typing>,
     pub skip_expired: bool,
+    /// Whether a message that cannot be read fails the export, though there is a column for the reason.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refuses_unreadable: bool,
 }
 
 /// What offsets alone cannot select.
@@ -108,6 +111,7 @@ impl<'a> Planner<'a> {
             columns: request.columns.clone().unwrap_or_else(|| Column::ALL.into()),
             typing: None,
             skip_expired: request.skip_expired,
+            refuses_unreadable: false,
         };
         plan.typing = match (request.parse, &request.schema) {
             _ if !plan.columns.contains(&Column::Data) => None,
@@ -119,7 +123,8 @@ impl<'a> Planner<'a> {
             }
         };
         if plan.typing.is_none() && request.columns.is_none() {
-            plan.columns.retain(|column| !matches!(column, Column::Data | Column::Error));
+            plan.columns.retain(|column| *column != Column::Data);
+            plan.refuses_unreadable = !request.keep_unreadable;
         } else if plan.typing.is_none() && plan.columns.contains(&Column::Data) {
             let advice = "parse its values as JSON, or give a schema";
             let message = format!("nothing types the column data of {}: {advice}", request.topic);

@@ -41,7 +41,7 @@ pub struct Request {
     /// An Avro schema of [`Column::Data`].
     #[serde(default, deserialize_with = "definition")]
     pub schema: Option<String>,
-    /// Adds [`Column::Error`]. Without that column, a message that cannot be read fails the export.
+    /// Gives a message that cannot be read a row, with the reason in [`Column::Error`], where it would fail the export.
     #[serde(default)]
     pub keep_unreadable: bool,
     /// Lets a Flight stream go on when retention has removed some of its offsets. A file's summary counts them.
@@ -135,7 +135,7 @@ pub enum Column {
     Value,
     /// The value, typed.
     Data,
-    /// Why the value cannot be read, or does not fit `data`.
+    /// Why the value cannot be read or does not fit `data`, or why a time is null.
     Error,
 }
 

@@ -41,6 +41,8 @@ pub struct Summary {
     pub misfits: Count,
     /// Rows whose message cannot be read.
     pub unreadable: Count,
+    /// Publish and event times that are null, since readers could not take them.
+    pub times_out_of_range: Count,
     /// Offsets that retention removed before they were read.
     pub expired: Count,
     /// The fields of `data` that hold JSON text, since no one type fits them.

@@ -103,6 +103,7 @@ class Writing(Case):
         self.assert_refused(2, "later than until", "out", "--since", "1h ago", "--until", "2h ago")
         self.assert_refused(1, "cannot write missing/out", "missing/out")
         self.assert_refused(1, "is a directory", ".")
+        self.assert_refused(2, "is a URL", "s3://bucket/lake", "--incremental")
         self.assert_refused(1, "No space left", "/dev/full")
         self.assertEqual(self.left_behind(), [])
 
@@ -210,12 +211,24 @@ class Writing(Case):
 
 
 class Protocols(Case):
-    def pulsar_producer(self, **options):
-        client = pulsar.Client(
-            os.environ["PULSAR_URL"], logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
-        )
-        self.addCleanup(client.close)
-        return client.create_producer(self.topic, **options)
+    def test_a_time_in_the_wrong_unit_spoils_no_file(self):
+        self.produce_at([NOON, NOON * 10**6, NOON * 1000])
+        self.pulsar_producer().send(b"3", event_timestamp=NOON * 10**6)
+        table = self.export()
+        self.assertEqual([time is None for time in table["publish_time"].to_pylist()], [0, 1, 1, 0])
+        self.assertEqual(self.reported["times_out_of_range"]["count"], 3)
+        self.assertEqual(len(self.summary("lake", "--incremental")["files"]), 3)
+        for files in (self.path, self.directory / "lake/*/*.parquet"):
+            columns = "publish_time::text is null, event_time::text, left(error, 35)"
+            self.assertEqual(
+                sql(f"select {columns} from '{files}' order by \"offset\""),
+                [
+                    (False, None, None),
+                    (True, None, f"publish_time is {NOON * 10**6}"),
+                    (True, None, f"publish_time is {NOON * 1000} ms"),
+                    (False, None, f"event_time is {NOON * 10**6} m"),
+                ],
+            )
 
     def test_pulsar_batches_and_chunks(self):
         expected = []

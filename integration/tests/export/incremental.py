@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import random
 import signal
 
 import pyarrow as pa
@@ -49,6 +50,23 @@ class Directory(Lake):
         self.assertEqual(rows(self.table()), [row | {"date": date(row)} for row in sample()])
         self.assertEqual(len(self.files()), 5)
         self.assertEqual(self.query("count(distinct id), max(date)"), [(600, datetime.date(2026, 3, 5))])
+
+    def test_a_file_for_each_date_in_whatever_order_they_come(self):
+        days = [number % 90 for number in range(3000)]
+        random.Random(1).shuffle(days)
+        self.produce_at(86_400_000 * (20_000 + day) for day in days)
+        self.assertEqual(len(self.add()["files"]), 90)
+        found = self.query("decode(value)::int, date - date '1970-01-01' - 20000")
+        self.assertEqual(found, sorted(enumerate(days), key=lambda row: row[1]))
+
+    def test_keys_that_turn_out_to_be_data(self):
+        for users, more in ((range(1), {}), (range(1, 1501), {}), (range(1501, 1502), {"late": True})):
+            self.produce(json.dumps({"by": {f"user{user}": user}} | more) for user in users)
+            self.assertEqual(self.add("--parse", "json")["misfits"]["count"], 0)
+        columns = "count(data), sum(data.by.user0), sum(data.by._map['user1499']), count(data.late)"
+        self.assertEqual(self.query(columns), [(1502, 0, 1499, 1)])
+        found = [row["by"]["_map"] for row in self.table()["data"].to_pylist()]
+        self.assertEqual(found, [None, *([(f"user{user}", user)] for user in range(1, 1502))])
 
     def test_killed_again_and_again(self):
         self.produce_bulk(40_000)

@@ -10,12 +10,14 @@ import tempfile
 import threading
 import unittest
 
+import confluent_kafka
 import duckdb
+import pulsar
 import pyarrow as pa
 import pyarrow.parquet as pq
 from common import PATIENCE_S, eventually, geminga, report
 
-COLUMNS = "partition offset id origin producer publish_time event_time key headers value".split()
+COLUMNS = "partition offset id origin producer publish_time event_time key headers value error".split()
 
 
 def sample():
@@ -27,7 +29,7 @@ def sample():
     found = json.loads(pathlib.Path(os.environ["SAMPLE"]).read_text())
     for row in found:
         headers = [{"key": name, "value": binary(value)} for name, value in row["headers"]]
-        row.update(key=binary(row["key"]), value=binary(row["value"]), headers=headers)
+        row.update(key=binary(row["key"]), value=binary(row["value"]), headers=headers, error=None)
     return sorted(found, key=place)
 
 
@@ -101,6 +103,20 @@ class Case(unittest.TestCase):
     def produce(self, lines, *flags, url=None):
         encoded = (line if isinstance(line, bytes) else line.encode() for line in lines)
         geminga("produce", self.topic, *flags, "--json", stdin=b"\n".join(encoded), url=url)
+
+    def produce_at(self, times):
+        """A message for each publish time, whose value is its number."""
+        producer = confluent_kafka.Producer({"bootstrap.servers": os.environ["KAFKA_URL"]})
+        for number, time in enumerate(times):
+            producer.produce(self.topic, b"%-1024d" % number, timestamp=time)
+        self.assertEqual(producer.flush(PATIENCE_S), 0)
+
+    def pulsar_producer(self, **options):
+        client = pulsar.Client(
+            os.environ["PULSAR_URL"], logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
+        )
+        self.addCleanup(client.close)
+        return client.create_producer(self.topic, **options)
 
     def produce_bulk(self, count):
         """Values of 1 KiB that start with their number, in small batches and ledgers."""

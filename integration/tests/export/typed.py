@@ -1,14 +1,17 @@
 """The column `data`."""
 
 import datetime
+import enum
 import io
 import json
+import math
 import uuid
 from decimal import Decimal
 
 import fastavro
 import pyarrow as pa
 from common import geminga
+from pulsar import schema as fields
 from support import Case, record, sql, values
 
 UTC = datetime.UTC
@@ -193,6 +196,22 @@ class Registered(Case):
         self.assertEqual(
             (data(table)[-1], table["error"][0].as_py()), ({"n": 5}, "in data, the field who has no column")
         )
+
+    def test_what_pythons_json_schema_writes(self):
+        color = enum.Enum("Color", {"RED": 1, "BLUE": "b"})
+
+        class Reading(fields.Record):
+            shade = color
+            level = fields.Double()
+            raw = fields.Bytes()
+
+        producer = self.pulsar_producer(schema=fields.JsonSchema(Reading))
+        producer.send(Reading(shade=color.RED, level=-math.inf, raw=b"\xc3\xa9"))
+        producer.send(Reading(shade=color.BLUE, level=math.nan, raw="€".encode()))
+        first, second = data(self.export())
+        self.assertEqual(first, {"shade": "1", "level": -math.inf, "raw": b"\xc3\xa9"})
+        self.assertEqual((second["shade"], second["raw"]), ("b", "€".encode()))
+        self.assertTrue(math.isnan(second["level"]))
 
     def test_a_json_schema(self):
         schema = self.write_schema(

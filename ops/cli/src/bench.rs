@@ -118,7 +118,7 @@ pub struct Bench {
     #[arg(long, conflicts_with_all = ["url", "backlog", "consumers", "round_trip"])]
     export: bool,
     /// A directory on the disk to measure, for scratch files [default: . without --url]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::values::local_path())]
     data_dir: Option<PathBuf>,
     /// The memory budget of the benchmark's own server
     #[arg(long, value_name = "SIZE", conflicts_with = "url", value_parser = memory_budget())]

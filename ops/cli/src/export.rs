@@ -15,7 +15,7 @@ use crate::connect::Connection;
 use crate::signals::first_stop;
 use crate::terminal::{note, progress, report};
 use crate::usage::{Usage, refuse_if};
-use crate::values::{choice, millis, plural, show_size, size_in, time};
+use crate::values::{choice, local_path, millis, plural, show_size, size_in, time};
 
 const FORMATS: &[(&str, Format)] =
     &[("arrow", Format::Arrow), ("arrow-stream", Format::ArrowStream), ("parquet", Format::Parquet)];
@@ -32,7 +32,7 @@ pub struct Export {
     /// The topic
     topic: TopicName,
     /// The file to write, - for stdout, or with --incremental a directory
-    #[arg(long, short, value_name = "PATH")]
+    #[arg(long, short, value_name = "PATH", value_parser = local_path())]
     output: PathBuf,
     /// On stdout, arrow is a stream [default: by the extension, or else arrow]
     #[arg(long, value_parser = choice(FORMATS))]
@@ -179,7 +179,9 @@ impl Export {
     }
 
     fn tell(&self, done: &Report<'_>, output: &Output) -> Result<()> {
-        let Summary { rows, bytes, files, misfits, unreadable, expired, json_fields, .. } = &done.summary;
+        let Summary {
+            rows, bytes, files, misfits, unreadable, times_out_of_range, expired, json_fields, ..
+        } = &done.summary;
         let place = match output {
             Output::Stdout if self.json => {
                 return Ok(writeln!(std::io::stderr(), "{}", serde_json::to_string_pretty(done)?)?);
@@ -196,6 +198,7 @@ impl Export {
         let warnings = [
             (misfits, "value", "did not fit data, and the column error says why"),
             (unreadable, "message", "could not be read, and the column error says why"),
+            (times_out_of_range, "time", "lay past the year 9999 and became null"),
             (expired, "offset", "expired before the export got there"),
         ];
         for (Count { count, first }, noun, what) in warnings {

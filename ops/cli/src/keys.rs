@@ -118,7 +118,7 @@ pub struct Tls {
     #[command(subcommand)]
     command: TlsCommand,
     /// Where the CA is, and where NAME.pem and NAME.key are written
-    #[arg(long, global = true, value_name = "DIR", default_value = ".")]
+    #[arg(long, global = true, value_name = "DIR", default_value = ".", value_parser = crate::values::local_path())]
     dir: PathBuf,
     /// How long the certificate is valid [default: 10y for a CA, 1y otherwise]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]

@@ -2,10 +2,11 @@
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use geminga_protocol::Timestamp;
 use geminga_protocol::batch::Compression;
 use geminga_protocol::messaging::{Acks, Position};
@@ -15,6 +16,17 @@ use geminga_runtime::WallClock;
 type Result<T> = std::result::Result<T, String>;
 
 const UNLIMITED: &str = "unlimited";
+
+/// A path that is written to. A URL would pass for one in a folder named `s3:`, also with one of its slashes lost.
+pub fn local_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        let is_url = path.to_string_lossy().split_once('/').is_some_and(|(first, _)| first.ends_with(':'));
+        match is_url {
+            true => Err("it is a URL, and only a local path is written: name one, or for a folder of this name start with ./"),
+            false => Ok(path),
+        }
+    })
+}
 
 /// `512`, `10MB` or `1.5GiB`.
 pub fn size(text: &str) -> Result<u64> {

@@ -13,10 +13,11 @@ use super::shape::{DEPTH_MAX, Member, Shape, Unit};
 /// many fields are kept as JSON text.
 const FIELDS_MAX: usize = 4000;
 
-/// `definition` has been found valid.
-pub(super) fn shape_of(definition: &[u8]) -> Shape {
+/// `definition` has been found valid. With `as_json`, this is what a client that writes plain JSON puts in each place:
+/// Python's gives bytes as the text that they spell in UTF-8, and an enum as its member's value, which may be anything.
+pub(super) fn shape_of(definition: &[u8], as_json: bool) -> Shape {
     let schema: Value = serde_json::from_slice(definition).unwrap_or_default();
-    let mut reading = Reading { named: BTreeMap::new(), open: Vec::new(), fields: 0 };
+    let mut reading = Reading { named: BTreeMap::new(), open: Vec::new(), fields: 0, as_json };
     reading.collect(&schema, "");
     reading.shape(&schema, "", 0)
 }
@@ -26,6 +27,7 @@ struct Reading<'a> {
     /// The records that the present type is within.
     open: Vec<String>,
     fields: usize,
+    as_json: bool,
 }
 
 fn full_name(name: &str, namespace: &str) -> String {
@@ -86,6 +88,8 @@ impl<'a> Reading<'a> {
             ("long", _) => Shape::Int64,
             ("float", _) => Shape::Float32,
             ("double", _) => Shape::Float64,
+            ("enum", _) if self.as_json => Shape::Json,
+            ("bytes" | "fixed", _) if self.as_json => Shape::Text,
             ("string" | "enum", _) => Shape::Text,
             ("bytes" | "fixed", _) => Shape::Bytes,
             ("array" | "map" | "record" | "error", _) if depth >= DEPTH_MAX => Shape::Json,

@@ -15,6 +15,38 @@ use super::Why;
 /// Up to this many keys are compared pair by pair.
 const FEW_KEYS: usize = 16;
 
+/// The numbers that Python writes and JSON lacks. Each passes through the parser as a string with a needless escape,
+/// by which it is told from a string that says the same.
+pub(super) const NOT_FINITE: [(&str, &str); 3] =
+    [("NaN", r#""\u004eaN""#), ("Infinity", r#""\u0049nfinity""#), ("-Infinity", r#""-\u0049nfinity""#)];
+
+/// Checks that a value is JSON, which may have those numbers.
+pub(super) fn parse(value: &[u8]) -> serde_json::Result<Cow<'_, RawValue>> {
+    if let Ok(json) = serde_json::from_slice(value) {
+        return Ok(Cow::Borrowed(json));
+    }
+    let (mut quoted, mut rest, mut in_string) = (Vec::with_capacity(value.len()), value, false);
+    while let Some(&byte) = rest.first() {
+        let word = NOT_FINITE.iter().find(|(bare, _)| !in_string && rest.starts_with(bare.as_bytes()));
+        let length = word.map_or(if byte == b'\\' { rest.len().min(2) } else { 1 }, |(bare, _)| bare.len());
+        quoted.extend_from_slice(word.map_or(&rest[..length], |(_, string)| string.as_bytes()));
+        in_string ^= byte == b'"';
+        rest = &rest[length..];
+    }
+    serde_json::from_slice(&quoted).map(Cow::Owned)
+}
+
+/// A part's text, with those numbers as they were written.
+pub(super) fn as_sent(json: &RawValue) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(json.get());
+    if text.contains('\\') {
+        for (bare, string) in NOT_FINITE {
+            text = text.replace(string, bare).into();
+        }
+    }
+    text
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Null,
@@ -29,6 +61,7 @@ pub(super) fn kind(json: &RawValue) -> Kind {
     match json.get().as_bytes().first() {
         Some(b'n') | None => Kind::Null,
         Some(b't' | b'f') => Kind::Bool,
+        Some(b'"') if NOT_FINITE.iter().any(|(_, string)| *string == json.get()) => Kind::Number,
         Some(b'"') => Kind::Text,
         Some(b'[') => Kind::List,
         Some(b'{') => Kind::Object,
@@ -37,7 +70,7 @@ pub(super) fn kind(json: &RawValue) -> Kind {
 }
 
 pub(super) fn text(json: &RawValue) -> Option<Cow<'_, str>> {
-    serde_json::from_str(json.get()).ok().map(|Text(text)| text)
+    serde_json::from_str(json.get()).ok().filter(|_| kind(json) == Kind::Text).map(|Text(text)| text)
 }
 
 /// Visits a list's items until `visit` fails. They are not collected, since each may be only two bytes.
@@ -72,7 +105,7 @@ pub(super) fn entries(json: &RawValue) -> Why<Entries<'_>> {
 }
 
 pub(super) fn is_not(json: &RawValue, what: &str) -> String {
-    format!("{:.60} is not {what}", json.get())
+    format!("{:.60} is not {what}", as_sent(json))
 }
 
 /// Borrowed unless it has escapes.

@@ -72,8 +72,8 @@ impl Typing {
     pub fn registered(versions: &[SchemaInfo], settled: Option<Shape>) -> Result<Option<Self>> {
         let mut merged = None;
         for info in versions {
-            if let Some(shape) = Decoder::new(&info.schema)?.written {
-                merged.get_or_insert(Shape::Null).merge(shape, false);
+            if Decoder::new(&info.schema)?.written.is_some() {
+                merged.get_or_insert(Shape::Null).merge(avro::shape_of(&info.schema.data, false), false);
             }
         }
         let shape = match (settled, merged) {
@@ -114,7 +114,8 @@ impl Decoder {
             return Ok(Self::default());
         }
         let avro = Some(Parsed::new(schema)?).filter(|_| schema.kind == SchemaKind::Avro);
-        Ok(Self { avro, written: Some(avro::shape_of(&schema.data)), fault: None })
+        let written = avro::shape_of(&schema.data, avro.is_none());
+        Ok(Self { avro, written: Some(written), fault: None })
     }
 
     /// A value as JSON that is known to be well formed.
@@ -132,7 +133,7 @@ impl Decoder {
                 let text = avro.decode(value, room.grown_bytes())?;
                 RawValue::from_string(text.unwrap_or_default()).map(Cow::Owned)
             }
-            None => serde_json::from_slice(value).map(Cow::Borrowed),
+            None => json::parse(value),
         };
         json.map_err(|error| Error::invalid(format!("the value is not JSON: {error}")))
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
+use super::json::NOT_FINITE;
 
 /// The precision of a 128-bit decimal.
 pub(super) const DIGITS_MAX: u8 = 38;
@@ -80,9 +81,10 @@ impl Numbers {
         let digits = Digits::of(text).map_or((u16::MAX, 0), |number| {
             (count(number.length + number.exponent), count(-number.exponent))
         });
-        let has_float = !is_integer(text);
+        let is_word = NOT_FINITE.iter().any(|(bare, _)| *bare == text);
+        let has_float = is_word || !is_integer(text);
         let width = match text.parse::<i128>() {
-            _ if has_float && text.parse().is_ok_and(f64::is_finite) => Width::Double,
+            _ if is_word || has_float && text.parse().is_ok_and(f64::is_finite) => Width::Double,
             Ok(number) if number.unsigned_abs() <= DOUBLE_EXACT_MAX => Width::Double,
             Ok(number) if i64::try_from(number).is_ok() => Width::Signed,
             Ok(number) if u64::try_from(number).is_ok() => Width::Unsigned,

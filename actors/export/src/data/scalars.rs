@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use super::json::{self, Kind};
 use super::numbers::{Digits, is_integer};
 use super::shape::{Shape, Unit};
+use crate::rows::READABLE_MILLIS;
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
@@ -29,8 +30,9 @@ pub(super) fn integer(json: &RawValue) -> Option<i128> {
 /// The nearest number of the column's width. An integer must come through unrounded.
 pub(super) fn float<T: std::str::FromStr + Copy + Into<f64>>(json: &RawValue) -> Option<T> {
     let text = json.get();
-    if matches!(text, "\"NaN\"" | "\"Infinity\"" | "\"-Infinity\"") {
-        return text.trim_matches('"').parse().ok();
+    if text.starts_with('"') {
+        let word: String = serde_json::from_str(text).ok()?;
+        return word.parse().ok().filter(|_| json::NOT_FINITE.iter().any(|(bare, _)| *bare == word));
     }
     let number: T = text.parse().ok()?;
     let is_exact =
@@ -68,7 +70,7 @@ fn rescale(number: i128, times: i128, over: i128) -> Option<i128> {
 }
 
 /// A date, time or timestamp, in its column's unit. It is given as ISO 8601 text, or as a count of the unit that
-/// the value's own schema has, or else the column's.
+/// the value's own schema has, or else the column's. It must lie in the years that readers take.
 pub(super) fn moment(json: &RawValue, shape: &Shape, written: Option<&Shape>) -> Option<i128> {
     let unit_nanos = |shape: &Shape| match shape {
         Shape::Date => Some(DAY_NANOS),
@@ -81,6 +83,7 @@ pub(super) fn moment(json: &RawValue, shape: &Shape, written: Option<&Shape>) ->
     };
     match shape {
         Shape::Time(_) => rescale(nanos, 1, Unit::Micros.nanos()).filter(|_| (0..DAY_NANOS).contains(&nanos)),
+        _ if !READABLE_MILLIS.contains(&nanos.div_euclid(Unit::Millis.nanos()).try_into().ok()?) => None,
         _ => rescale(nanos, 1, unit_nanos(shape)?),
     }
 }

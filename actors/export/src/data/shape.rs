@@ -51,7 +51,7 @@ pub(crate) enum Unit {
 pub(crate) struct Member {
     /// The field's name in Arrow. It differs from its neighbours' in more than case, which SQL folds.
     pub name: String,
-    /// Its key in values, and then any others that it has had.
+    /// Its key in values, and then any others that it has had. A struct's [map](has_map) has none.
     pub keys: Vec<String>,
     pub shape: Shape,
     /// Whether a value that lacks it, or has null there, does not fit.
@@ -93,6 +93,12 @@ fn free_name(key: &str, members: &[Member]) -> String {
         name = format!("{stem}_{number}");
     }
     name
+}
+
+/// Whether the last member is a map of the whole object. A struct that is in files cannot become a map, since no
+/// reader would take the old files with the new, so it gains this member instead, and no other after it.
+pub(super) fn has_map(members: &[Member]) -> bool {
+    members.last().is_some_and(|member| member.keys.is_empty())
 }
 
 /// The member with a key. It is looked for at `likely` first, since most values list their fields alike.

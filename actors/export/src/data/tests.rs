@@ -120,6 +120,39 @@ fn a_settled_field_widens_but_never_changes_kind() {
 }
 
 #[test]
+fn an_object_that_files_have_as_a_struct_gains_a_map_when_its_keys_turn_out_to_be_data() {
+    for wrap in [|object| object, |object| json!({"by": object}), |object| json!({"by": [{"in": object}]})] {
+        let value = |user: usize| wrap(json!({format!("u{user}"): {"n": user}})).to_string();
+        let mut shape = infer(None, &[value(0)]).shape;
+        for users in [1..1500, 1500..3000] {
+            let values: Vec<_> = users.map(value).chain([value(0), r#"{"late":{"n":1}}"#.into()]).collect();
+            let typing = infer(Some(shape), &values);
+            assert_eq!(build(&typing, &values).1, vec![None; values.len()]);
+            shape = typing.shape;
+        }
+        let stored = serde_json::to_string(&shape).unwrap();
+        assert!(stored.matches("_map").count() == 1 && !stored.contains("u1"), "{stored}");
+    }
+}
+
+#[test]
+fn numbers_that_are_not_finite_are_read_as_python_writes_them() {
+    let values = [
+        r#"{"x":NaN,"s":"\"NaN","mix":[NaN]}"#,
+        r#"{"x":-Infinity,"s":"NaN","mix":1}"#,
+        r#"{"x":2}"#,
+        "{\"x\":NaNa}",
+    ];
+    let (array, reasons) = build(&infer(None, &values), &values);
+    assert_eq!(reasons.iter().map(Option::is_some).collect::<Vec<_>>(), [false, false, false, true]);
+    let numbers = field(&array).as_primitive::<Float64Type>().values();
+    assert!(numbers[0].is_nan() && numbers[1..3] == [f64::NEG_INFINITY, 2.0]);
+    let text =
+        |column| array.as_struct().column(column).as_string::<i32>().iter().flatten().collect::<Vec<_>>();
+    assert_eq!([text(1), text(2)], [["\"NaN", "NaN"], ["[NaN]", "1"]]);
+}
+
+#[test]
 fn a_given_type_takes_a_value_exactly_or_not_at_all() {
     let logical =
         |kind: &str, name: &str| json!({"type": kind, "logicalType": name, "precision": 4, "scale": 2});
@@ -133,7 +166,7 @@ fn a_given_type_takes_a_value_exactly_or_not_at_all() {
         (
             logical("long", "timestamp-millis"),
             &["-1", "\"2026-03-01T09:30:00+01:00\""],
-            &["\"2026-03-01T09:30:00\"", "\"2026-03-01T09:30:00.0001Z\""],
+            &["\"2026-03-01T09:30:00\"", "\"2026-03-01T09:30:00.0001Z\"", "1772452800000000000"],
         ),
         (
             logical("long", "local-timestamp-micros"),

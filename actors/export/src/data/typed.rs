@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Kind, is_not};
 use super::numbers::DIGITS_MAX;
-use super::shape::{DEPTH_MAX, Member, Shape, Unit, find};
+use super::shape::{DEPTH_MAX, Member, Shape, Unit, find, has_map};
 use super::{Decoder, Room, Source, Typing, Why, scalars};
 use crate::rows::buffers::{Blobs, Built, Ends, take_numbers};
 
@@ -113,7 +113,12 @@ impl Node {
             Shape::List(inner) | Shape::Map(inner) => vec![Self::new(inner, depth + 1)?],
             Shape::Struct(members) if members.is_empty() => vec![Self::new(&Shape::Null, depth)?],
             Shape::Struct(members) => {
-                members.iter().map(|member| Self::new(&member.shape, depth + 1)).collect::<Option<_>>()?
+                // A struct's map stands in for it, at the same depth.
+                let child = |member: &Member| match member.shape {
+                    Shape::Map(_) if member.keys.is_empty() => Self::new(&member.shape, depth),
+                    _ => Self::new(&member.shape, depth + 1),
+                };
+                members.iter().map(child).collect::<Option<_>>()?
             }
             _ => Vec::new(),
         };
@@ -147,10 +152,15 @@ impl Node {
         match &self.shape {
             Shape::Text | Shape::Bytes | Shape::Json => {
                 fit.charge(json.get().len())?;
-                let pushed = match self.shape {
-                    Shape::Text => json::text(json).map(|text| self.blobs.push(text.as_bytes())),
-                    Shape::Bytes => scalars::bytes(json).map(|bytes| self.blobs.push(&bytes)),
-                    _ => Some(json.get()).map(|text| self.blobs.push(text.as_bytes())),
+                let pushed = match (&self.shape, written) {
+                    (Shape::Text, Some(Shape::Json)) if kind != Kind::Text => {
+                        Some(json::as_sent(json)).map(|text| self.blobs.push(text.as_bytes()))
+                    }
+                    (Shape::Text, _) | (Shape::Bytes, Some(Shape::Text)) => {
+                        json::text(json).map(|text| self.blobs.push(text.as_bytes()))
+                    }
+                    (Shape::Bytes, _) => scalars::bytes(json).map(|bytes| self.blobs.push(&bytes)),
+                    _ => Some(json::as_sent(json)).map(|text| self.blobs.push(text.as_bytes())),
                 };
                 pushed.ok_or_else(|| is_not(json, &describe(&self.shape)))?;
             }
@@ -265,6 +275,7 @@ fn push_members(
         let Some(at) = find(members, &key, likely) else {
             // A schema says which fields are wanted, but must not lose one that it was meant to cover.
             match (fit.source, written) {
+                _ if has_map(members) => continue,
                 (Source::Given(_), _) | (Source::Registered, None) => continue,
                 _ => return Err(format!("the field {key:.60} has no column")),
             }
@@ -277,6 +288,9 @@ fn push_members(
             () => children[at].push(value, written, fit),
         };
         fit.within(pushed, || format!(".{key}"))?;
+    }
+    if has_map(members) {
+        children[members.len() - 1].push(json, None, fit)?;
     }
     for (at, child) in children.iter_mut().enumerate().filter(|(_, child)| child.valid.len() == row) {
         let member = members.get(at);
@@ -322,7 +336,9 @@ fn describe(shape: &Shape) -> String {
     match shape {
         Shape::Text => "a string".into(),
         Shape::Bytes => "bytes".into(),
-        Shape::Timestamp(unit) => format!("a timestamp in {unit:?}, or one with its zone").to_lowercase(),
+        Shape::Timestamp(unit) => {
+            format!("a timestamp of the years 1 to 9999, in {unit:?} or with its zone").to_lowercase()
+        }
         Shape::Null => "null".into(),
         _ => format!("of the type {shape:?}").to_lowercase(),
     }

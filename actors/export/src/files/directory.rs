@@ -1,23 +1,25 @@
 //! Adds what is new to a directory of Parquet files, with a folder for each day of publishing.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use arrow_array::UInt32Array;
+use arrow_select::take::take_record_batch;
 use geminga_client::Client;
 
 use super::checkpoint::Dataset;
-use super::writer::{ROW_GROUP_BYTES, Writer};
+use super::spill::{Day, Spill};
+use super::writer::Writer;
 use super::{Draft, Format};
 use crate::feed::{Feed, Pace, Row, Walk};
 use crate::format::Part;
-use crate::plan::{Plan, Planner};
-use crate::rows::Rows;
+use crate::plan::Planner;
+use crate::rows::{Rows, readable};
 use crate::{Progress, Request, Summary};
 
-/// Beyond this many days with an open file, the one that was used longest ago is closed.
-const OPEN_DAYS_MAX: usize = 32;
-const DAY_MS: u64 = 86_400_000;
+const DAY_MS: i64 = 86_400_000;
 /// How Hive spells a null.
 const NO_DATE: &str = "__HIVE_DEFAULT_PARTITION__";
 /// A Parquet file with the latest schema and no rows, for readers that take theirs from one file.
@@ -47,15 +49,16 @@ pub async fn to_directory(
 
     let summary = super::begin(&plan, progress);
     let mut feed = Feed::new(planner.scan, plan.clone(), Pace::Ahead)?;
-    let mut run = Run { dataset, plan, days: Vec::new(), closed: Vec::new(), bytes: 0, summary };
+    let rows = Rows::new(plan, Pace::Ahead.limits())?;
+    let mut run = Run { path, dataset, rows, days: Vec::new(), first: None, spill: None, bytes: 0, summary };
     let written = async {
         // The schema is committed first, so that it is never behind a file's.
         run.commit()?;
-        run.write_schema(path)?;
+        run.write_schema()?;
         while let Some(mut parcel) = super::next(&mut feed, &mut run.summary, progress).await? {
             parcel.walk(|row| run.push(row))?;
             run.dataset.advance(parcel);
-            if run.bytes >= commit_bytes {
+            if run.bytes + run.rows.bytes() as u64 >= commit_bytes {
                 run.commit()?;
             }
         }
@@ -65,111 +68,106 @@ pub async fn to_directory(
     Ok(run.summary)
 }
 
-struct Run {
+/// Each commit has one file for each of its days, in whatever order their rows come, and only one file is open.
+struct Run<'a> {
+    path: &'a Path,
     dataset: Dataset,
-    plan: Arc<Plan>,
-    /// The one that was used last comes last.
+    rows: Rows,
+    /// The day of each of those rows.
     days: Vec<Day>,
-    closed: Vec<Part>,
+    /// The file of the commit's first day, which is usually its only one.
+    first: Option<DayFile>,
+    /// The rows of its other days.
+    spill: Option<Spill>,
     /// Of rows since the last commit.
     bytes: u64,
     summary: Summary,
 }
 
-struct Day {
-    /// Since 1970, unless the message cannot be read.
-    number: Option<u64>,
-    rows: Rows,
+struct DayFile {
+    day: Day,
     writer: Writer,
     part: Part,
 }
 
-impl Run {
+impl Run<'_> {
     fn push(&mut self, row: &Row<'_>) -> Result<Walk> {
-        let number = row.record.as_ref().map(|record| record.publish_time.0 / DAY_MS);
-        if self.days.last().is_none_or(|day| day.number != number) {
-            self.turn_to(number)?;
+        while self.rows.push(row, &mut self.summary)? == Walk::Pause {
+            self.write_batch()?;
         }
-        let last = self.days.len() - 1;
-        loop {
-            let rows = &mut self.days[last].rows;
-            let (before, walk) = (rows.bytes(), rows.push(row, &mut self.summary)?);
-            self.bytes += (rows.bytes() - before) as u64;
-            if walk == Walk::Pause || rows.is_full() {
-                self.write_batch(last)?;
-            }
-            if walk == Walk::On {
-                return Ok(walk);
-            }
+        self.days.push(row.record.as_ref().and_then(|record| Some(readable(record.publish_time)? / DAY_MS)));
+        if self.rows.is_full() {
+            self.write_batch()?;
         }
+        Ok(Walk::On)
     }
 
-    fn write_batch(&mut self, day: usize) -> Result<()> {
-        let day = &mut self.days[day];
-        day.writer.write(day.rows.take()?)?;
-        // All days together hold no more than two of them might.
-        if self.days.iter().map(|day| day.writer.memory_bytes()).sum::<usize>() > 2 * ROW_GROUP_BYTES
-            && let Some(largest) = self.days.iter_mut().max_by_key(|day| day.writer.memory_bytes())
-        {
-            largest.writer.end_row_group()?;
+    fn write_batch(&mut self) -> Result<()> {
+        self.bytes += self.rows.bytes() as u64;
+        let Some(batch) = self.rows.take()? else { return Ok(()) };
+        let mut by_day = BTreeMap::<Day, Vec<u32>>::new();
+        for (day, row) in self.days.drain(..).zip(0..) {
+            by_day.entry(day).or_default().push(row);
+        }
+        for (day, rows) in by_day {
+            let part = match rows.len() == batch.num_rows() {
+                true => batch.clone(),
+                false => take_record_batch(&batch, &UInt32Array::from(rows))?,
+            };
+            if self.first.is_none() {
+                self.first = Some(self.open(day)?);
+            }
+            match (&mut self.first, &mut self.spill) {
+                (Some(first), _) if first.day == day => first.writer.write(Some(part))?,
+                (_, Some(spill)) => spill.push(day, &part)?,
+                (_, none) => none.insert(Spill::new(self.path, self.rows.schema())?).push(day, &part)?,
+            }
         }
         Ok(())
     }
 
-    fn turn_to(&mut self, number: Option<u64>) -> Result<()> {
-        if let Some(at) = self.days.iter().position(|day| day.number == number) {
-            self.days[at..].rotate_left(1);
-            return Ok(());
-        }
-        if self.days.len() == OPEN_DAYS_MAX {
-            let oldest = self.days.remove(0);
-            self.close(oldest)?;
-        }
-        let (rows, (file, part)) = (self.new_rows()?, self.dataset.stage(date(number))?);
-        self.days.push(Day {
-            number,
-            writer: Writer::new(file, Format::Parquet, rows.schema())?,
-            rows,
-            part,
-        });
-        Ok(())
+    fn open(&mut self, day: Day) -> Result<DayFile> {
+        let (file, part) = self.dataset.stage(date(day)?)?;
+        Ok(DayFile { day, writer: Writer::new(file, Format::Parquet, self.rows.schema())?, part })
     }
 
-    fn close(&mut self, mut day: Day) -> Result<()> {
-        day.writer.write(day.rows.take()?)?;
-        let (file, bytes) = day.writer.finish()?;
+    fn close(&mut self, DayFile { writer, part, .. }: DayFile) -> Result<Part> {
+        let (file, bytes) = writer.finish()?;
         file.sync_all()?;
         self.summary.bytes += bytes;
-        self.closed.push(day.part);
-        Ok(())
+        Ok(part)
     }
 
     fn commit(&mut self) -> Result<()> {
-        for day in std::mem::take(&mut self.days) {
-            self.close(day)?;
+        self.write_batch()?;
+        let mut parts = Vec::new();
+        if let Some(first) = self.first.take() {
+            parts.push(self.close(first)?);
         }
-        self.summary.files.extend(self.dataset.commit(std::mem::take(&mut self.closed))?);
+        if let Some(spill) = self.spill.take() {
+            let (mut spilled, days) = spill.finish()?;
+            for (day, numbers) in days {
+                let mut file = self.open(day)?;
+                for number in numbers {
+                    file.writer.write(spilled.batch(number)?)?;
+                }
+                parts.push(self.close(file)?);
+            }
+        }
+        self.summary.files.extend(self.dataset.commit(parts)?);
         self.bytes = 0;
         Ok(())
     }
 
-    fn write_schema(&self, directory: &Path) -> Result<()> {
-        let (file, draft) = Draft::create(directory.join(SCHEMA_FILE))?;
-        let (file, _) = Writer::new(file, Format::Parquet, self.new_rows()?.schema())?.finish()?;
+    fn write_schema(&self) -> Result<()> {
+        let (file, draft) = Draft::create(self.path.join(SCHEMA_FILE))?;
+        let (file, _) = Writer::new(file, Format::Parquet, self.rows.schema())?.finish()?;
         Ok(draft.publish(&file)?)
-    }
-
-    fn new_rows(&self) -> Result<Rows> {
-        Ok(Rows::new(self.plan.clone(), Pace::Ahead.limits())?)
     }
 }
 
-/// In UTC. A day past the year 9999 has none.
-fn date(day: Option<u64>) -> String {
-    let midnight =
-        day.and_then(|day| jiff::Timestamp::from_millisecond((day * DAY_MS).try_into().ok()?).ok());
-    midnight.map_or_else(
-        || NO_DATE.into(),
-        |midnight| jiff::tz::Offset::UTC.to_datetime(midnight).date().to_string(),
-    )
+/// In UTC.
+fn date(day: Day) -> Result<String> {
+    let Some(day) = day else { return Ok(NO_DATE.into()) };
+    Ok(jiff::civil::date(1970, 1, 1).checked_add(jiff::Span::new().try_days(day)?)?.to_string())
 }

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod directory;
+mod spill;
 mod writer;
 
 use std::fs::{File, Permissions};

@@ -14,7 +14,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use crate::Column;
 
 /// A row group is held in memory until it ends.
-pub(super) const ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_BYTES: usize = 64 << 20;
 /// The start of a message of an Arrow stream, and a length that nothing follows.
 const TORN_MESSAGE: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 8, 0, 0, 0];
 
@@ -64,20 +64,6 @@ impl Writer {
         }
     }
 
-    /// What it holds that it has yet to write.
-    pub fn memory_bytes(&self) -> usize {
-        if let Encoder::Parquet(writer) = &self.encoder { writer.memory_size() } else { 0 }
-    }
-
-    /// Writes that out.
-    pub fn end_row_group(&mut self) -> io::Result<()> {
-        if let Encoder::Parquet(writer) = &mut self.encoder {
-            writer.flush().map_err(from_parquet)
-        } else {
-            Ok(())
-        }
-    }
-
     /// Ends the file, and returns it with its size.
     pub fn finish(mut self) -> io::Result<(File, u64)> {
         self.is_finished = true;
@@ -112,7 +98,7 @@ fn properties() -> WriterProperties {
         .build()
 }
 
-fn from_arrow(error: ArrowError) -> io::Error {
+pub(super) fn from_arrow(error: ArrowError) -> io::Error {
     match error {
         ArrowError::IoError(_, error) => error,
         other => io::Error::other(other),

@@ -2,6 +2,7 @@
 
 pub(crate) mod buffers;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType};
@@ -19,6 +20,16 @@ use crate::{Column, Summary};
 
 /// What a row is taken to need in a column, apart from its strings.
 const CELL_BYTES: usize = 8;
+
+/// The years 1 to 9999, in milliseconds since 1970. Python has no others, and DuckDB fails a whole file for a time
+/// far beyond them, such as one that was stamped in nanoseconds.
+pub(crate) const READABLE_MILLIS: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
+
+/// A time in milliseconds, if readers can take it.
+#[inline]
+pub(crate) fn readable(time: Timestamp) -> Option<i64> {
+    i64::try_from(time.0).ok().filter(|millis| READABLE_MILLIS.contains(millis))
+}
 
 /// The rows of the next record batch.
 pub(crate) struct Rows {
@@ -143,6 +154,18 @@ impl Rows {
                 None => data.push_null(),
             };
         }
+        let (publish_time, event_time) =
+            (record.map(|record| record.publish_time), record.and_then(|record| record.event_time));
+        for (column, time) in [(Column::PublishTime, publish_time), (Column::EventTime, event_time)] {
+            if let Some(time) = time.filter(|time| readable(*time).is_none())
+                && self.plan.columns.contains(&column)
+            {
+                let why =
+                    format!("{} is {} ms since 1970, which is past the year 9999", column.name(), time.0);
+                summary.times_out_of_range.add(1, || format!("{}: {why}", row.place()));
+                error = Some(error.map(|earlier| earlier + "; ").unwrap_or_default() + &why);
+            }
+        }
         for (column, cells) in &mut self.columns {
             match column {
                 Column::Partition => cells.small.push(entry.partition as i32),
@@ -153,8 +176,8 @@ impl Rows {
                 }
                 Column::Origin => cells.blobs.push(entry.delivery.origin.region.as_str().as_bytes()),
                 Column::Producer => cells.blobs.push(entry.delivery.producer.as_str().as_bytes()),
-                Column::PublishTime => cells.push_time(record.map(|record| record.publish_time)),
-                Column::EventTime => cells.push_time(record.and_then(|record| record.event_time)),
+                Column::PublishTime => cells.push_time(publish_time.and_then(readable)),
+                Column::EventTime => cells.push_time(event_time.and_then(readable)),
                 Column::Key => cells.push_blob(key),
                 Column::Headers => cells.push_headers(headers.clone()),
                 Column::Value => cells.push_blob(value),
@@ -171,7 +194,7 @@ impl Rows {
     /// Without a column for the reason, its null value would pass for a tombstone.
     #[cold]
     fn unreadable(&self, row: &Row<'_>, why: &Error, summary: &mut Summary) -> Result<String> {
-        if !self.plan.columns.contains(&Column::Error) {
+        if self.plan.refuses_unreadable || !self.plan.columns.contains(&Column::Error) {
             let advice = "keep such rows, with the reason in the column error, by --keep-unreadable \
                           (in Flight, \"keep_unreadable\": true)";
             let message = format!("cannot read {}, {}: {why}; {advice}", self.plan.topic, row.place());
@@ -206,9 +229,9 @@ impl Cells {
     }
 
     #[inline]
-    fn push_time(&mut self, time: Option<Timestamp>) {
-        self.valid.append(time.is_some());
-        self.numbers.push(time.map_or(0, |time| time.0 as i64));
+    fn push_time(&mut self, millis: Option<i64>) {
+        self.valid.append(millis.is_some());
+        self.numbers.push(millis.unwrap_or(0));
     }
 
     #[inline]
