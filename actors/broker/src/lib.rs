@@ -12,6 +12,7 @@ mod cluster;
 mod fixtures;
 mod group;
 mod ids;
+mod levels;
 mod log;
 mod observe;
 mod offsets;

@@ -56,6 +56,7 @@ pub(crate) async fn status(shared: &Shared) -> Result<StorageStatus, LedgerError
                 zone: Some(node.record.zone.clone()).filter(|zone| !zone.is_empty()),
                 state: node.standing.state(ledgers),
                 ledgers,
+                format_level: node.record.level.0,
             }
         }));
     });

@@ -80,3 +80,11 @@ impl Twins {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_mark_keeps_its_text() {
+        geminga_metadata::testing::pinned::<super::Mark>("1 7");
+    }
+}

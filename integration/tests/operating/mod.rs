@@ -3,6 +3,7 @@
 mod backup;
 mod directories;
 mod files;
+mod levels;
 mod recover;
 mod rolling;
 mod stored;

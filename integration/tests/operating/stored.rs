@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use geminga_integration::{Ports, Process, Server, geminga};
-use serde_json::Value;
+use geminga_integration::{Ports, Process, Server, eventually, geminga};
+use geminga_runtime::Level;
+use serde_json::{Value, json};
 
 /// Fails unless `found` has all that `expected` does. Later versions may report more fields.
 #[track_caller]
@@ -42,14 +43,16 @@ fn archives(of_cluster: bool) -> Vec<PathBuf> {
 fn unpack(archive: &Path, directory: &Path) -> Vec<Value> {
     Process::run(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(directory), "").ok();
     let path = directory.join("steps.json");
-    let steps: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let mut steps: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     std::fs::remove_file(path).unwrap();
-    assert!(!steps.is_empty());
+    // The steps publish this one message themselves, so its id is of the origin that today's start has made.
+    let marked = steps.iter_mut().find(|step| step["command"] == "read marked --format json").unwrap();
+    marked["output"][3].as_object_mut().unwrap().remove("id");
     steps
 }
 
 /// Runs the steps against the regions us and eu, at these addresses.
-fn repeat(steps: &[Value], urls: [String; 2], archive: &Path) {
+fn repeat(steps: &[Value], urls: &[String; 2], archive: &Path) {
     for step in steps {
         let (region, command) = (step["region"].as_u64().unwrap(), step["command"].as_str().unwrap());
         let arguments = format!("{command} --url {}", urls[region as usize]);
@@ -60,6 +63,63 @@ fn repeat(steps: &[Value], urls: [String; 2], archive: &Path) {
         found.sort_by_key(|message| message["partition"].as_u64());
         assert_covers(&found.into(), &step["output"], &format!("{}: `{arguments}`", archive.display()));
     }
+}
+
+/// What a command prints as JSON in a region.
+fn report(command: &str, url: &str) -> Value {
+    serde_json::from_str(&Process::run(&mut geminga(&format!("{command} --json --url {url}")), "").ok())
+        .unwrap()
+}
+
+/// Checks what every archive holds and its steps do not ask for. It must come before them, since they change some of it.
+fn check_the_rest(urls @ [us, eu]: &[String; 2]) {
+    assert_eq!(report("geo status", us)["links"][0]["state"], "paused");
+    for url in urls {
+        let policies = &report("namespace describe public/default", url)["policies"];
+        assert_eq!(*policies, json!({"regions": ["eu", "us"], "retention_ms": "unlimited"}));
+        assert_eq!(report("topic describe native", url)["policies"], json!({"ledger_bytes": 1024}));
+        assert_eq!(report("role list acme/billing", url), json!({"clerk": ["produce", "consume"]}));
+    }
+    assert_eq!(report("schema list typed", eu), report("schema list typed", us));
+    let group = report("subscription describe kafka group", us);
+    assert_covers(&group, &json!({"kind": "group", "partitions": [{"floor": 4}]}), "the group");
+}
+
+/// Ends the upgrade, and publishes in each region behind what is stored.
+fn go_on(urls: &[String; 2]) {
+    let has_raised_it = async || {
+        let upgrade = Process::run(&mut geminga(&format!("cluster upgrade --json --url {}", urls[0])), "");
+        // Until the other region has published its level, it is refused.
+        serde_json::from_slice::<Value>(&upgrade.stdout).ok()
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let change = runtime.block_on(eventually("the upgrade was taken", has_raised_it));
+    assert_eq!(change["active"], Level::NEWEST.0);
+    for url in urls {
+        Process::run(&mut geminga(&format!("produce marked --acks regions:2 --url {url}")), "later\n").ok();
+    }
+}
+
+/// Checks, after a restart, that today's program has stored again all that it migrated.
+fn check_again(steps: &[Value], urls: &[String; 2], archive: &Path) {
+    let is_repeatable = |step: &&Value| {
+        let command = step["command"].as_str().unwrap();
+        !["consume", "produce", "geo", "subscription list pulsar", "read marked"]
+            .iter()
+            .any(|it| command.starts_with(it))
+    };
+    repeat(&Vec::from_iter(steps.iter().filter(is_repeatable).cloned()), urls, archive);
+    assert_eq!(report("subscription list pulsar", &urls[0])[0]["backlog"], 0);
+    for url in urls {
+        let marked = Process::run(&mut geminga(&format!("read marked --url {url}")), "").ok();
+        assert_eq!(marked, "once 0\nonce 1\nonce 2\nonce 3\nlater\nlater\n");
+    }
+}
+
+/// Geminga 0.1.0 refuses a directory whose label has another version than 1.
+fn assert_relabelled(directory: &Path) {
+    let label = std::fs::read_to_string(directory.join("LABEL")).unwrap();
+    assert!(label.starts_with("geminga data directory, version 2\ngeminga "), "{label}");
 }
 
 /// Starts an etcd from the snapshot `NAME.db`, on two ports from `first_port`. Returns it with its URL.
@@ -83,7 +143,15 @@ fn the_data_directory_of_every_version_opens_whole() {
         let mut server = Server::prepare("dev --regions us,eu");
         let steps = unpack(&archive, server.directory());
         server.restart();
-        repeat(&steps, [0, 1].map(|region| server.region_url(region)), &archive);
+        let urls = [0, 1].map(|region| server.region_url(region));
+        check_the_rest(&urls);
+        repeat(&steps, &urls, &archive);
+        go_on(&urls);
+        server.restart();
+        check_again(&steps, &urls, &archive);
+        for directory in [".", "regions/us", "regions/eu"] {
+            assert_relabelled(&server.directory().join(directory));
+        }
     }
 }
 
@@ -99,9 +167,18 @@ fn the_cluster_of_every_version_opens_whole() {
             Server::start(&format!("serve {flags} --segment-size 4MiB --data-dir {}", data.display()))
         };
         let storage = format!("--region us --etcd {local} --role storage");
-        let _storage = [0, 1, 2].map(|index| serve(&storage, &format!("storage-{index}")));
-        let us = serve(&format!("--region us --etcd {local} --role broker --global-etcd {global}"), "broker");
-        let eu = serve(&format!("--region eu --global-etcd {global}"), "eu");
-        repeat(&steps, [us.url(), eu.url()], &archive);
+        let mut storage = [0, 1, 2].map(|index| serve(&storage, &format!("storage-{index}")));
+        let mut us =
+            serve(&format!("--region us --etcd {local} --role broker --global-etcd {global}"), "broker");
+        let mut eu = serve(&format!("--region eu --global-etcd {global}"), "eu");
+        let urls = [us.url(), eu.url()];
+        check_the_rest(&urls);
+        repeat(&steps, &urls, &archive);
+        go_on(&urls);
+        for server in storage.iter_mut().chain([&mut us, &mut eu]) {
+            server.restart();
+        }
+        check_again(&steps, &urls, &archive);
+        assert_relabelled(&directory.path().join("storage-0"));
     }
 }

@@ -62,6 +62,7 @@ async fn each_native_call_needs_its_right() {
         needs! {
             "root watcher" => admin.cluster_status();
             "root watcher" => admin.geo_status(None);
+            "root" => admin.upgrade();
             "root" => admin.decommission("none".into(), true);
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();

@@ -42,7 +42,7 @@ impl BrokerRole {
     pub fn start(self, cx: &mut Cx<Top>) -> Broker {
         let Self {
             config,
-            resources: Resources { env, metadata, .. },
+            resources: Resources { env, metadata, global, .. },
             budget,
             storage,
             guard,
@@ -78,6 +78,7 @@ impl BrokerRole {
             idle_timeout: config.idle_timeout,
             env: env.clone(),
             metadata,
+            global,
             guard,
             ledgers,
             budget,

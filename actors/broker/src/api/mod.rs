@@ -44,6 +44,7 @@ use crate::cluster::Cluster;
 use crate::cluster::lineage::Lineage;
 use crate::cluster::records::{AWAKE, Owner, PartitionKey, Wake, wake_prefix};
 use crate::group::{GroupId, GroupMsg};
+use crate::levels::LevelKeeper;
 use crate::log::Cache;
 use crate::observe::backlog::Register;
 use crate::observe::traffic::Meters;
@@ -70,6 +71,8 @@ pub struct BrokerParts {
     pub env: Env,
     /// The region's metadata.
     pub metadata: Metadata,
+    /// The instance's, if the region is part of one.
+    pub global: Option<Metadata>,
     /// The region's catalog. The broker drives [`Catalog::run`].
     pub catalog: Catalog,
     /// The region's incarnation. The broker keeps it up to date.
@@ -99,6 +102,7 @@ pub(crate) struct Shared {
     idle_timeout: Duration,
     guard: Guard,
     pub cluster: Cluster,
+    pub levels: Arc<LevelKeeper>,
     pub timekeeper: Timekeeper,
     pub cache: Cache,
     pub loads: Semaphore,
@@ -146,6 +150,7 @@ impl Broker {
             listeners,
             env,
             metadata,
+            global,
             catalog,
             lineage,
             guard,
@@ -162,6 +167,7 @@ impl Broker {
                 Owner { address: address.clone(), life: env.rng.u64() },
                 listeners,
             ),
+            levels: LevelKeeper::new(&metadata, global),
             timekeeper: Timekeeper::new(&env.clock),
             cache: Cache::new(budget.cache_bytes),
             loads: Semaphore::new(LOADS_AT_ONCE),
@@ -184,7 +190,10 @@ impl Broker {
             idle_timeout,
         });
         let for_actor = shared.clone();
-        Self { shared, actor: cx.supervise(address, move |cx| BrokerActor::start(for_actor.clone(), cx)) }
+        let actor = cx.supervise(address, move |cx| BrokerActor::start(for_actor.clone(), cx));
+        let broker = Self { shared, actor };
+        cx.spawn(LevelKeeper::start(broker.clone()));
+        broker
     }
 
     /// Waits until the broker is a member of its region and knows the others.
@@ -320,7 +329,9 @@ impl Broker {
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         let members = self.shared.cluster.members.refresh().await?;
         let awake = self.shared.metadata.list_all::<Wake>(&wake_prefix(AWAKE)).await?;
+        let levels = self.shared.levels.of_brokers().await?;
         let describe = |address: &String| BrokerInfo {
+            format_level: levels.get(address).copied().unwrap_or_default().0,
             address: address.clone(),
             partitions: awake.iter().filter(|(_, wake)| wake.value.broker.as_ref() == Some(address)).count()
                 as u64,
@@ -336,6 +347,8 @@ impl Broker {
             under_replicated_ledgers: storage.under_replicated_ledgers,
             under_replicated: storage.under_replicated,
             reduced_ledgers: storage.reduced_ledgers,
+            format_level: self.shared.levels.active().await?.0,
+            region_format_levels: self.shared.levels.of_regions(self),
         })
     }
 

@@ -68,6 +68,10 @@ impl Admin for Call<'_> {
         self.caller.may(Action::Admin, Resource::Region).await?.serve_group_call(call).await
     }
 
+    async fn upgrade(self, _: Context) -> Result<Json<LevelChange>> {
+        self.caller.may(Action::Admin, Resource::Region).await?.upgrade().await.map(Json)
+    }
+
     async fn decommission(self, _: Context, node: String, leaving: bool) -> Result<()> {
         self.caller.may(Action::Admin, Resource::Region).await?.decommission(&node, leaving).await
     }

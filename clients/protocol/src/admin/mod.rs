@@ -180,6 +180,9 @@ mod service {
 
         /// Rebuilds the region's metadata store from its storage nodes, if they refuse it or `force` is set.
         async fn recover_cluster(force: bool) -> Result<Json<RecoveryReport>>;
+
+        /// Raises the active format level, or fails with `BUSY` and names who does not read the new one.
+        async fn upgrade() -> Result<Json<LevelChange>>;
     }
 }
 

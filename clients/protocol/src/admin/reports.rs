@@ -1,5 +1,7 @@
 //! What the admin service reports. A field added later needs `#[serde(default)]`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::messaging::{AccessMode, SubscriptionType};
@@ -30,6 +32,27 @@ pub struct ClusterStatus {
     /// How many ledgers have fewer replicas than their topics ask for, since the region has too few storage nodes.
     #[serde(default)]
     pub reduced_ledgers: u64,
+    /// The format level that is active in the region.
+    #[serde(default = "first_level")]
+    pub format_level: u32,
+    /// The highest format level that all the nodes of each region read, as the global store last said.
+    #[serde(default)]
+    pub region_format_levels: BTreeMap<Region, u32>,
+}
+
+/// That of a server which knows no levels.
+fn first_level() -> u32 {
+    1
+}
+
+/// What an upgrade did to the active format level. The two are equal if there was nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
+pub struct LevelChange {
+    /// The level that was active.
+    pub before: u32,
+    /// The level that is active now.
+    pub active: u32,
 }
 
 /// A live broker.
@@ -40,6 +63,9 @@ pub struct BrokerInfo {
     pub address: String,
     /// How many partitions it has loaded.
     pub partitions: u64,
+    /// The highest format level that it reads.
+    #[serde(default = "first_level")]
+    pub format_level: u32,
 }
 
 /// A storage node.
@@ -56,6 +82,9 @@ pub struct StorageNodeInfo {
     pub state: StorageNodeState,
     /// How many ledgers have a copy on it.
     pub ledgers: u64,
+    /// The highest format level that it reads.
+    #[serde(default = "first_level")]
+    pub format_level: u32,
 }
 
 /// What a storage node is doing.

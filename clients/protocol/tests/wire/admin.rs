@@ -87,6 +87,7 @@ async fn calls_keep_their_bytes() {
         Call::GiveUp { nodes: vec!["n".into()], accept_loss: true },
         Call::ListLosses {},
         Call::RecoverCluster { force: true },
+        Call::Upgrade {},
     ];
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },

@@ -54,5 +54,6 @@ pub fn check_all() -> Vec<String> {
         check(Reply::GiveUp),
         check(Reply::ListLosses),
         check(Reply::RecoverCluster),
+        check(Reply::Upgrade),
     ]
 }

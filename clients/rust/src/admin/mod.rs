@@ -20,6 +20,7 @@ mod catch_up;
 mod geo;
 mod groups;
 mod health;
+mod levels;
 mod losses;
 mod partitions;
 mod recovery;
@@ -38,7 +39,7 @@ pub use geminga_protocol::admin::{
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
-pub use geminga_protocol::admin::{HealthReport, ProblemInfo, ProblemSeverity};
+pub use geminga_protocol::admin::{HealthReport, LevelChange, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
 pub use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome, RecoveryReport};
 pub use geminga_protocol::policy::UnshippedAction;

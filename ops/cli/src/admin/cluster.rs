@@ -1,7 +1,7 @@
 //! `geminga cluster`.
 
 use anyhow::Result;
-use geminga_client::admin::{ClusterStatus, ReplicaInfo};
+use geminga_client::admin::{ClusterStatus, ReplicaInfo, StorageNodeState};
 
 use super::give_up::{GiveUp, list_losses};
 use super::{Context, spelling};
@@ -15,6 +15,8 @@ pub enum ClusterCommand {
     Health,
     /// Rebuild a metadata store that has come back empty or older, from what the storage nodes hold
     Recover(super::recover::Recover),
+    /// Start using the formats of a new release, once every node and region runs it. There is no going back after it
+    Upgrade,
     /// Move every ledger off a storage node. It can be turned off once `cluster status` shows it as left
     Decommission {
         /// The node's id or address, from `cluster status`
@@ -41,6 +43,13 @@ impl ClusterCommand {
             }
             Self::Health => super::health::run(&admin, cx.json).await,
             Self::Recover(recover) => recover.run(&admin, cx.json).await,
+            Self::Upgrade => {
+                let change = admin.upgrade().await?;
+                report(cx.json, &change, || match change.before == change.active {
+                    true => format!("format level {} is active already\n", change.active),
+                    false => format!("raised the format level from {} to {}\n", change.before, change.active),
+                })
+            }
             Self::Decommission { node } => {
                 admin.decommission(&node).await?;
                 cx.done("started decommissioning", "node", &node)
@@ -67,6 +76,33 @@ pub fn copies(ledger: &ReplicaInfo) -> [String; 4] {
     [ledger.ledger.to_string(), count, joined(&ledger.in_sync), joined(&ledger.out_of_sync)]
 }
 
+/// The active level, and while an upgrade is under way, what remains of it.
+fn format_level(status: &ClusterStatus) -> String {
+    let brokers =
+        status.brokers.iter().map(|broker| (format!("broker {}", broker.address), broker.format_level));
+    let storage_nodes = status
+        .storage_nodes
+        .iter()
+        .filter(|node| !matches!(node.state, StorageNodeState::Left | StorageNodeState::GivenUp));
+    let storage_nodes =
+        storage_nodes.map(|node| (format!("storage node {}", node.address), node.format_level));
+    let regions = status.region_format_levels.iter().filter(|(region, _)| **region != status.region);
+    let regions = regions.map(|(region, level)| (format!("region {region}"), *level));
+    let readers: Vec<_> = brokers.chain(storage_nodes).chain(regions).collect();
+
+    let active = status.format_level;
+    let newest = readers.iter().map(|(_, level)| *level).fold(active, u32::max);
+    let behind: Vec<_> =
+        readers.into_iter().filter(|(_, level)| *level < newest).map(|(name, _)| name).collect();
+    if !behind.is_empty() {
+        format!("{active}; level {newest} is not read yet by {}", joined(&behind))
+    } else if newest > active {
+        format!("{active}; `geminga cluster upgrade` raises it to {newest}")
+    } else {
+        active.to_string()
+    }
+}
+
 fn describe(status: &ClusterStatus) -> String {
     let brokers = status.brokers.iter().map(|broker| [broker.address.clone(), broker.partitions.to_string()]);
     let nodes = status.storage_nodes.iter().map(|node| {
@@ -86,6 +122,7 @@ fn describe(status: &ClusterStatus) -> String {
             ("Region", status.region.to_string()),
             ("All regions", joined(&status.regions)),
             ("Version", status.version.clone()),
+            ("Format level", format_level(status)),
             (
                 "Under-replicated",
                 format!("{} of {} ledgers{reduced}", status.under_replicated_ledgers, status.ledgers),
