@@ -74,7 +74,7 @@ async fn shared_consumer(client: &Client, topic: &str) -> Consumer<String> {
 async fn send_delayed(client: &Client, delay: Duration) -> Instant {
     let due = Instant::now() + delay;
     let producer = client.producer::<String>("delayed").open().await.unwrap();
-    drop(producer.message(&"later".to_owned()).deliver_after(delay).send().await.unwrap());
+    drop(producer.message("later").deliver_after(delay).send().await.unwrap());
     within(producer.close()).await.unwrap();
     due
 }

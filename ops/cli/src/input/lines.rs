@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use bytesize::ByteSize;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memmem};
 
 use super::{Format, InputError, Options, Result};
 
@@ -14,6 +14,8 @@ pub struct Lines<'a> {
     text: BufReader<Box<dyn Read + 'a>>,
     /// A terminal tells of its end only once.
     has_ended: bool,
+    /// Whether it is decoded from another encoding, in which case U+FFFD stands for what could not be.
+    is_decoded: bool,
     /// CR where that ends a line as LF does, and otherwise LF again.
     other_end: u8,
     /// Whether the last line ended at a CR, so that an LF now ends no other.
@@ -45,6 +47,7 @@ impl<'a> Lines<'a> {
         Self {
             text: BufReader::with_capacity(READ_BYTES, text),
             has_ended: matches!(first, Ok(None)),
+            is_decoded: named.is_some() || matches!(first, Ok(Some(0xfe | 0xff))),
             other_end: if options.format == Format::Lines { b'\n' } else { b'\r' },
             after_return: false,
             bytes_max: options.bytes_max,
@@ -112,10 +115,18 @@ impl<'a> Lines<'a> {
                 return Err(InputError::at(self.number, format!("it is longer than {limit}: {advice}")));
             }
             if end.is_some() {
-                return Ok(true);
+                return self.check_decoding().map(|()| true);
             }
         }
         self.has_ended = true;
-        Ok(!self.line.is_empty())
+        self.check_decoding().map(|()| !self.line.is_empty())
+    }
+
+    fn check_decoding(&self) -> Result<()> {
+        if self.is_decoded && memmem::find(&self.line, "\u{fffd}".as_bytes()).is_some() {
+            let problem = "a character is damaged, or is not in this encoding: check --encoding, or save the file as UTF-8";
+            return Err(InputError::at(self.number, problem));
+        }
+        Ok(())
     }
 }

@@ -336,10 +336,10 @@ fn lines_pass_other_bytes_through_and_raw_changes_none() {
 }
 
 #[test]
-fn damaged_utf16_shows_where_and_utf32_is_no_table() {
+fn damaged_utf16_stops_at_its_line_and_utf32_is_no_table() {
     let mut cut = utf16("a\nb\nc", u16::to_le_bytes);
     cut.pop();
-    assert_eq!(values(cut, &options(Format::Lines)), ["a", "b", "\u{fffd}"]);
+    assert_stops(cut, &options(Format::Lines), 2, "line 3: a character is damaged");
     assert_stops(b"\xff\xfe\0\0a\0\0\0", &options(Format::Csv), 0, "line 1: it holds a zero byte");
 }
 
