@@ -15,7 +15,10 @@ import { count } from "./format.js";
  * @property {{ledger: string, label: string, copies: number, replicas: number}[]} under_replicated
  */
 
-const TONES = new Map([["up", "good"], ["full", "warn"], ["leaving", "warn"], ["left", "dim"], ["given-up", "dim"]]);
+const TONES = new Map([["up", "good"], ["full", "warn"], ["leaving", "warn"], ["left", "dim"], [
+  "given-up",
+  "dim",
+]]);
 
 /** @returns {import("./app.js").Page} */
 export function nodes() {
