@@ -161,7 +161,7 @@ async fn until_the_upgrade_the_level_stays_and_a_node_can_go_back() {
 async fn a_node_below_the_active_level_is_refused_by_name_and_writes_nothing() {
     let mut instance = ready_to_upgrade().await;
     let producer = instance.client("us").producer::<String>("t").open().await.unwrap();
-    producer.message(&"kept".to_owned()).send().await.unwrap();
+    producer.message("kept").send().await.unwrap();
     producer.close().await.unwrap();
     instance.admin("us").upgrade().await.unwrap();
     let store = Metadata::new(instance.regions["us"].0.client(1));
