@@ -208,6 +208,7 @@ impl Catalog {
 fn grow(definition: &mut Definition, partitions: Option<u32>) {
     if let (Some(topic), Some(partitions)) = (&mut definition.topic, partitions) {
         topic.partitions = partitions;
-        topic.partitioned |= partitions > 1;
+        // Its consumers are started again under a count of 1, and then follow it as it grows.
+        topic.partitioned |= partitions > 1 || std::mem::take(&mut definition.has_unpartitioned_consumers);
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::authority::Standalone;
 use crate::cache::Cache;
+use crate::joins::Joins;
 use crate::schemas::SchemaCache;
 use crate::{Authority, CatalogChange, Config, Definition, Scope, Tombstone, Trash, rules};
 
@@ -37,8 +38,7 @@ pub(crate) struct Shared {
     pub(crate) defaults: EffectivePolicies,
     pub(crate) feed: broadcast::Sender<CatalogChange>,
     pub(crate) rights_version: watch::Sender<u64>,
-    /// A client leaves all partitions at once, and each changes one record. They take turns here.
-    pub(crate) leaving: tokio::sync::Mutex<()>,
+    pub(crate) joins: Joins,
     initialized: AtomicBool,
 }
 
@@ -76,7 +76,7 @@ impl Catalog {
             defaults,
             feed,
             rights_version: watch::Sender::new(0),
-            leaving: Default::default(),
+            joins: Joins::default(),
             initialized: false.into(),
         }))
     }

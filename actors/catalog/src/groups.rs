@@ -11,6 +11,7 @@ use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName
 
 use crate::catalog::contended;
 use crate::format::Indexed;
+use crate::subscriptions::Holder;
 use crate::{Catalog, Registration, Topic, subscriptions};
 
 /// Ends a group's name in a key. A name may hold a slash, but no control character.
@@ -54,7 +55,7 @@ pub fn name_taken(topic: &TopicName, name: &SubscriptionName, by_group: bool) ->
 impl Catalog {
     /// A group's registration on a topic, which is made if there is none.
     pub async fn ensure_group(&self, topic: &Topic, name: &SubscriptionName) -> Result<Registration> {
-        let (found, _) = self.register(topic, name, Position::Earliest, true, true).await?;
+        let (found, _) = self.register(topic, name, Position::Earliest, true, Holder::Group).await?;
         found.expect_group(true, &topic.name, name)
     }
 

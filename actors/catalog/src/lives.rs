@@ -89,7 +89,8 @@ impl Catalog {
                     partitions: 0,
                     replicated: true,
                     life,
-                    left: Default::default(),
+                    only: None,
+                    other_starts: Default::default(),
                     created: Timestamp(0),
                     group: group.then(|| topic.name.namespace()),
                 };

@@ -172,7 +172,14 @@ impl Rebuild<'_> {
         let key = format!("{}{}", subscriptions::prefix(topic), subscribed.name);
         let mut txn = self.config.touch(self.config.metadata.txn());
         match self.config.metadata.get::<Registration>(&key).await? {
-            Some(stored) if stored.value.id == subscribed.id => return Ok(()),
+            // An older record may lack a partition that has a cursor by now, or that it is replicated.
+            Some(stored)
+                if stored.value.id == subscribed.id
+                    && stored.value.only.is_none()
+                    && (stored.value.replicated || !subscribed.replicated) =>
+            {
+                return Ok(());
+            }
             Some(stored) => txn = stored.value.unindex(topic, subscribed.name.as_str(), txn),
             None => {}
         }
@@ -183,7 +190,8 @@ impl Rebuild<'_> {
             partitions: definition.and_then(|it| it.topic).map_or(1, |shape| shape.partitions),
             replicated: subscribed.replicated,
             life: subscribed.life,
-            left: Default::default(),
+            only: None,
+            other_starts: Default::default(),
             created: Timestamp(0),
             group: subscribed.is_group.then(|| name.namespace()),
         };
@@ -195,7 +203,8 @@ impl Rebuild<'_> {
         let (metadata, prefix) = (&self.config.metadata, subscriptions::prefix(topic));
         for (name, stored) in metadata.list_all::<Registration>(&prefix).await? {
             let key = format!("{prefix}{name}");
-            let registration = Registration { start: Position::Earliest, ..stored.value };
+            let registration =
+                Registration { start: Position::Earliest, other_starts: Default::default(), ..stored.value };
             commit(metadata.txn().when_at(&key, stored.revision).put(&key, &registration)).await?;
         }
         Ok(())

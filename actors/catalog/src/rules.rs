@@ -64,6 +64,15 @@ pub(crate) fn check(
     if let Some(before) = old.and_then(|old| old.topic).filter(|old| Some(old.partitions) > partitions) {
         return refuse(format!("it has {} partitions, and the count can only grow", before.partitions));
     }
+    if let Scope::Topic(name) = scope
+        && partitions > Some(1)
+        && old.is_some_and(|old| old.has_unpartitioned_consumers)
+    {
+        return refuse(format!(
+            "Pulsar consumers know it as a topic without partitions, and would miss the new ones: run \
+             `geminga topic update {name} --partitions 1`, start them again, and then add partitions"
+        ));
+    }
     if new.grants.len() > ROLES_MAX {
         return refuse(format!("at most {ROLES_MAX} roles have rights on it: revoke some, or share a role"));
     }

@@ -1,6 +1,7 @@
 //! Which durable subscriptions a topic has in this region. Their cursors are in the partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use geminga_metadata::{Metadata, Outcome};
 use geminga_protocol::messaging::Position;
@@ -16,6 +17,41 @@ impl Registration {
     pub fn is_imported(&self) -> bool {
         self.partitions == 0
     }
+
+    /// Whether a partition has it.
+    pub fn covers(&self, partition: u32) -> bool {
+        self.only.as_ref().is_none_or(|runs| runs.iter().any(|run| run.contains(&partition)))
+    }
+
+    /// Where it starts in a partition that has no cursor of it yet.
+    pub fn start_in(&self, partition: u32) -> &Position {
+        let usual = if partition < self.partitions { &self.start } else { &Position::Earliest };
+        self.other_starts.get(&partition).unwrap_or(usual)
+    }
+
+    /// The partitions that have it, in a topic of `count`.
+    pub(crate) fn covered(&self, count: u32) -> BTreeSet<u32> {
+        match &self.only {
+            Some(runs) => runs.iter().flat_map(Range::clone).collect(),
+            None => (0..count).collect(),
+        }
+    }
+
+    /// Puts it on these partitions. Once that is all of a topic's `count`, it is the whole topic's.
+    pub(crate) fn cover(&mut self, partitions: &BTreeSet<u32>, count: u32) {
+        let ascending = Vec::from_iter(partitions.iter().copied());
+        let runs = ascending.chunk_by(|left, right| left + 1 == *right);
+        let is_whole = partitions.range(..count).count() == count as usize;
+        self.only = (!is_whole).then(|| runs.map(|run| run[0]..run[0] + run.len() as u32).collect());
+    }
+}
+
+/// Whose a new registration is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Topic,
+    Partition(u32),
+    Group,
 }
 
 pub(crate) fn prefix(topic: TopicId) -> String {
@@ -31,7 +67,11 @@ impl Catalog {
         start: Position,
         replicated: bool,
     ) -> Result<Registration> {
-        self.register(topic, name, start, replicated, false).await?.0.expect_group(false, &topic.name, name)
+        self.register(topic, name, start, replicated, Holder::Topic).await?.0.expect_group(
+            false,
+            &topic.name,
+            name,
+        )
     }
 
     /// Registers a subscription that does not exist yet, on a topic that does or that policy lets it create.
@@ -46,7 +86,7 @@ impl Catalog {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => self.topic_or_create(topic).await?,
             found => found?,
         };
-        match self.register(&topic, name, start, replicated, false).await? {
+        match self.register(&topic, name, start, replicated, Holder::Topic).await? {
             (registration, true) => Ok(registration),
             (found, false) if found.group.is_some() => Err(crate::name_taken(&topic.name, name, true)),
             (_, false) => Err(Error::new(
@@ -61,37 +101,15 @@ impl Catalog {
         self.end_subscription(topic, name, None).await.map(drop)
     }
 
-    /// Notes that one partition has been unsubscribed from. If it was the last, the subscription is deleted and
-    /// the answer is true. Until then the others keep their backlogs.
+    /// Takes a subscription off one partition. If that was its last, it is deleted and the answer is true.
     pub async fn leave_partition(
         &self,
         topic: &TopicName,
         name: &SubscriptionName,
         index: u32,
     ) -> Result<bool> {
-        let _turn = self.0.leaving.lock().await;
+        let _turn = self.0.joins.turn.lock().await;
         self.end_subscription(topic, name, Some(index)).await
-    }
-
-    /// Undoes [`Catalog::leave_partition`]. True if there was that to undo.
-    pub async fn rejoin_partition(
-        &self,
-        topic: TopicId,
-        name: &SubscriptionName,
-        index: u32,
-    ) -> Result<bool> {
-        let (metadata, key) = (&self.0.local.metadata, format!("{}{name}", prefix(topic)));
-        for _ in 0..ATTEMPTS_MAX {
-            let Some(mut stored) = metadata.get::<Registration>(&key).await? else { return Ok(false) };
-            if !stored.value.left.remove(&index) {
-                return Ok(false);
-            }
-            let txn = metadata.txn().when_at(&key, stored.revision).put(&key, &stored.value);
-            if let Outcome::Committed(_) = txn.commit().await? {
-                return Ok(true);
-            }
-        }
-        Err(contended(&format_args!("subscription {name}")))
     }
 
     /// Ends a subscription on one partition, or with `None` on all. True if it is deleted.
@@ -112,8 +130,9 @@ impl Catalog {
         // Each other partition can get in first once.
         for _ in 0..ATTEMPTS_MAX + info.partitions as usize {
             let mut stored = local.metadata.get::<Registration>(&key).await?.ok_or_else(missing)?;
-            stored.value.left.extend(partition);
-            let ends = partition.is_none() || stored.value.left.len() >= info.partitions as usize;
+            let mut remaining = stored.value.covered(info.partitions);
+            remaining.retain(|index| partition.is_some_and(|left| left != *index));
+            let ends = remaining.is_empty();
             let mut txn = local.metadata.txn().when_at(&key, stored.revision);
             if ends {
                 txn = ChoreKind::Review(Scope::Topic(topic.clone())).queue(local.touch(txn).delete(&key));
@@ -128,6 +147,8 @@ impl Catalog {
                     );
                 }
             } else {
+                stored.value.cover(&remaining, info.partitions);
+                stored.value.other_starts.retain(|index, _| remaining.contains(index));
                 txn = txn.put(&key, &stored.value);
             }
             if let Outcome::Committed(_) = txn.commit().await? {
@@ -171,7 +192,7 @@ impl Catalog {
         name: &SubscriptionName,
         start: Position,
         replicated: bool,
-        group: bool,
+        holder: Holder,
     ) -> Result<(Registration, bool)> {
         if matches!(start, Position::Id(_)) {
             return Err(Error::invalid("a subscription cannot start at a message id: create it, then seek"));
@@ -185,16 +206,20 @@ impl Catalog {
             let partitions = self.topic_by_id_fresh(topic.id).await?.ok_or_else(deleted)?.partitions;
             let (id, lives) = (self.0.env.rng.u64(), self.lives(topic.id, name).await?);
             let (life, created) = (lives.over, self.0.env.clock.now());
-            let new = Registration {
+            let mut new = Registration {
                 id,
                 start: start.clone(),
                 partitions,
                 replicated,
                 life,
-                left: BTreeSet::new(),
+                only: None,
+                other_starts: BTreeMap::new(),
                 created,
-                group: group.then(|| topic.name.namespace()),
+                group: (holder == Holder::Group).then(|| topic.name.namespace()),
             };
+            if let Holder::Partition(index) = holder {
+                new.cover(&[index].into(), partitions);
+            }
             let txn = self.0.local.touch(self.0.local.metadata.txn()).when(self.alive(topic.id));
             let txn = new.index(topic.id, name.as_str(), lives.end_below(life, created, txn));
             if let Outcome::Committed(_) = txn.when_absent(&key).put(&key, &new).commit().await? {

@@ -87,6 +87,26 @@ impl Catalog {
         Err(Error::new(ErrorCode::NOT_FOUND, message))
     }
 
+    /// Notes that a topic with no partition count has a consumer that will never look for more partitions, so
+    /// that it does not grow under that one. While the store that decides is away, this is left to the next.
+    pub async fn note_unpartitioned_consumer(&self, name: &TopicName) -> Result<()> {
+        let scope = Scope::Topic(name.clone());
+        let is_news = |definition: &Definition| {
+            !definition.has_unpartitioned_consumers
+                && definition.topic.is_some_and(|shape| !shape.partitioned)
+        };
+        let known = self.local_lineage(&scope, Read::Cached).await?;
+        if !known.last().is_some_and(|definition| is_news(definition)) || !self.0.authority.is_reachable() {
+            return Ok(());
+        }
+        let note = |old: Option<&Definition>| {
+            let mut definition = old.cloned().ok_or_else(|| scope.not_found())?;
+            definition.has_unpartitioned_consumers |= is_news(&definition);
+            Ok(Some(definition))
+        };
+        self.change(&scope, note).await
+    }
+
     /// A condition that holds only until the topic with this id is deleted.
     pub fn alive(&self, id: TopicId) -> Condition {
         self.0.local.metadata.condition(&id_key(id), Expect::Exists)

@@ -110,6 +110,9 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// The end of the year 9999. A later delivery time is a mistake, such as one in microseconds.
+    pub const DELIVER_AT_MAX: Timestamp = Timestamp(253_402_300_799_999);
+
     /// The envelope of a native batch that has no place in a partition yet.
     pub fn native(header: &BatchHeader, producer: ClientName, origin: Origin) -> Self {
         let BatchHeader { count, first_sequence, last_sequence, key_slot, max_time, .. } = *header;

@@ -96,6 +96,19 @@ impl Guard {
         principal.check_proof(&self.security.keys(), self.clock.now())
     }
 
+    /// Whether a principal's token has expired, so that [`Guard::renew`] could help it.
+    pub fn needs_new_token(&self, principal: &Principal) -> bool {
+        principal.has_expired_token(self.clock.now())
+    }
+
+    /// Lets a principal go on under a new token of its role.
+    pub fn renew(&self, principal: &Principal, credentials: Credentials) -> Result<Principal> {
+        match credentials {
+            Credentials::Token(token) => principal.renewed(token, &self.security.keys(), self.clock.now()),
+            _ => Err(unauthenticated("only a token can be renewed: connect again")),
+        }
+    }
+
     /// Waits until a principal's credentials expire, or a reload withdraws them.
     pub async fn expired(&self, principal: &Principal) -> Error {
         let mut reloads = self.security.0.keys.subscribe();

@@ -26,7 +26,7 @@ pub(crate) struct Known {
     proof: Proof,
     /// The last reading of the keys that the proof was good under.
     reading: AtomicU64,
-    pub used: Mutex<Used>,
+    pub used: Arc<Mutex<Used>>,
 }
 
 /// What was shown, kept so that it can be checked against keys that are loaded later.
@@ -94,9 +94,25 @@ impl Principal {
 
     pub(crate) fn prove(proof: Proof, keys: &Keys, now: Timestamp) -> Result<Self> {
         let (role, expires) = proof.judge(keys, now)?;
-        let known = Known { role, expires, proof, reading: keys.number.into(), used: Mutex::default() };
+        let known = Known { role, expires, proof, reading: keys.number.into(), used: Arc::default() };
         let principal = Self(Arc::new(known));
         principal.check_proof(keys, now).map(|()| principal)
+    }
+
+    /// The same role under a new token, with all that it has been allowed.
+    pub(crate) fn renewed(&self, token: Secret, keys: &Keys, now: Timestamp) -> Result<Self> {
+        let proof = Proof::Token(token);
+        let (role, expires) = proof.judge(keys, now)?;
+        if role != self.0.role {
+            return Err(unauthenticated("the new token is another role's: connect again"));
+        }
+        let known = Known { role, expires, proof, reading: keys.number.into(), used: self.0.used.clone() };
+        let principal = Self(Arc::new(known));
+        principal.check_proof(keys, now).map(|()| principal)
+    }
+
+    pub(crate) fn has_expired_token(&self, now: Timestamp) -> bool {
+        matches!(self.0.proof, Proof::Token(_)) && self.0.expires.is_some_and(|expires| expires <= now)
     }
 
     /// Fails once it has expired, or the keys no longer make it who it was.

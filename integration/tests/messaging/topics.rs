@@ -105,6 +105,20 @@ rule! {
         assert_eq!(rig.read().await.len(), 6);
     }
 
+    async fn the_ttl_of_a_delayed_message_counts_from_when_it_is_due(rig) {
+        rig.create(1, |set| set.ttl_ms = Some(Limit::Max(500))).await;
+        rig.admin.create_subscription("t", "s", Position::Earliest, false).await.unwrap();
+        let producer = rig.producer().await;
+        for delay_s in [86_400, 2, 0] {
+            producer.message("0").deliver_after(Duration::from_secs(delay_s)).send().await.unwrap();
+        }
+        producer.close().await.unwrap();
+        rig.fault().await;
+        eventually("two expired", async || (rig.subscription().await.backlog <= 1).then_some(())).await;
+        let left = rig.subscription().await;
+        assert_eq!((left.backlog, left.delayed), (1, 1));
+    }
+
     async fn a_full_backlog_refuses_producers_until_it_is_consumed(rig) {
         rig.create(1, |set| set.backlog_bytes = Some(Limit::Max(200 << 10))).await;
         rig.admin.create_subscription("t", "s", Position::Earliest, false).await.unwrap();

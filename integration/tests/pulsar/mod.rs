@@ -1,6 +1,9 @@
 //! Pulsar's protocol: the official Python client, driven by the files beside this one, and frames of our own.
 
 mod crossing;
+#[macro_use]
+mod frames;
+mod other_clients;
 mod wire;
 
 use std::process::Command;
@@ -36,6 +39,14 @@ fn the_official_client_consumes() {
 fn the_official_client_reads_seeks_and_uses_every_kind_of_topic() {
     let server = server();
     passes(Process::spawn(&mut python("single.Topics", &server)));
+}
+
+#[test]
+fn the_official_client_gets_what_it_assumes_of_its_broker() {
+    let server = Server::start("dev --regions us,eu");
+    let mut command = python("assumptions", &server);
+    command.env("EU_PULSAR_URL", format!("pulsar://{}", server.pulsar_address(1)));
+    passes(Process::spawn(command.env("EU_NATIVE_URL", server.region_url(1))));
 }
 
 #[tokio::test]

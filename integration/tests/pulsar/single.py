@@ -227,15 +227,16 @@ class Topics(Case):
         geminga("topic", "create", self.topic, "--partitions", "2")
         first, second = (f"{self.topic}-partition-{index}" for index in range(2))
         consumer = self.client.subscribe(first, "s")
+        self.client.subscribe(second, "s").close()
         self.client.create_producer(first).send(b"given up")
         self.client.create_producer(second).send(b"kept")
         consumer.unsubscribe()
-        self.assertEqual([found["backlog"] for found in subscriptions(self.topic, "s")], [0, 1])
+        self.assertEqual([found["backlog"] for found in subscriptions(self.topic, "s")], [1])
 
         again, other = self.client.subscribe(first, "s", **EARLIEST), self.client.subscribe(second, "s")
         self.assertEqual(data(receive(again, 1) + receive(other, 1)), [b"given up", b"kept"])
         other.unsubscribe()
-        self.assertEqual([found["backlog"] for found in subscriptions(self.topic, "s")], [1, 0])
+        self.assertEqual([found["backlog"] for found in subscriptions(self.topic, "s")], [1])
         again.unsubscribe()
         eventually("the subscription was gone", lambda: not subscriptions(self.topic, "s"))
 

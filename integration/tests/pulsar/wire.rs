@@ -5,97 +5,11 @@ use geminga_client::Position;
 use geminga_entry::pulsar::metadata::{KeyValue, MessageMetadata};
 use geminga_entry::pulsar::{Body, Parts};
 use geminga_gateway_pulsar::commands::*;
-use geminga_gateway_pulsar::frame::{Frame, Reader, encode};
+use geminga_gateway_pulsar::frame::encode;
 use geminga_integration::{Server, TestRegion, within};
-use geminga_runtime::Share;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-const SHARED: i32 = 1;
-const FAILOVER: i32 = 2;
-
-struct Wire(Reader<OwnedReadHalf>, OwnedWriteHalf);
-
-/// The body of the next command, which must be of this kind.
-macro_rules! expect {
-    ($wire:expr, $kind:ident) => {
-        match $wire.next().await.expect("the connection is open").command {
-            Command::$kind(body) => body,
-            other => panic!("{other:?} came for {}", stringify!($kind)),
-        }
-    };
-}
-
-impl Wire {
-    async fn to(region: &TestRegion) -> Self {
-        Self::connect(region.node().address("pulsar").unwrap()).await
-    }
-
-    async fn connect(address: &str) -> Self {
-        let (source, sink) = TcpStream::connect(address).await.unwrap().into_split();
-        let share = Share::new(64 << 20);
-        let mut wire = Self(Reader::new(source, share.clone(), share), sink);
-        wire.send(Command::Connect(Connect { protocol_version: Some(12), ..Default::default() })).await;
-        assert_eq!(expect!(wire, Connected).protocol_version, Some(12));
-        wire
-    }
-
-    async fn next(&mut self) -> Option<Frame> {
-        loop {
-            let frame = within(self.0.next()).await.ok()??;
-            if !matches!(frame.command, Command::Ping(_)) {
-                return Some(frame);
-            }
-        }
-    }
-
-    async fn send(&mut self, command: Command) {
-        self.1.write_all(&encode(&command, 0)).await.unwrap();
-    }
-
-    async fn open_producer(&mut self) {
-        self.send(Command::Producer(Producer { topic: "t".into(), ..Default::default() })).await;
-        expect!(self, ProducerSuccess);
-    }
-
-    async fn publish(&mut self, send: Publish, body: &[u8]) {
-        self.1.write_all(&[&encode(&Command::Send(send), body.len()), body].concat()).await.unwrap();
-    }
-
-    async fn store(&mut self, count: u64) {
-        self.open_producer().await;
-        for _ in 0..count {
-            self.publish(Publish::default(), &body(MessageMetadata::default())).await;
-            expect!(self, SendReceipt);
-        }
-    }
-
-    async fn subscribe(&mut self, request: Subscribe) {
-        let (topic, subscription) = ("t".into(), "s".into());
-        self.send(Command::Subscribe(Subscribe {
-            topic,
-            subscription,
-            initial_position: Some(1),
-            ..request
-        }))
-        .await;
-        expect!(self, Success);
-    }
-
-    async fn flow(&mut self, permits: u32) {
-        self.send(Command::Flow(Flow { consumer_id: 0, permits })).await;
-    }
-
-    async fn stats(&mut self) -> StatsResponse {
-        self.send(Command::Stats(Stats::default())).await;
-        expect!(self, StatsResponse)
-    }
-}
-
-fn body(metadata: MessageMetadata) -> Bytes {
-    Parts::new(&metadata, "value".into()).joined()
-}
+use super::frames::{FAILOVER, SHARED, Wire, body};
 
 #[tokio::test]
 async fn a_bad_frame_costs_only_its_connection() {
@@ -188,7 +102,7 @@ async fn a_redelivery_carries_the_new_epoch_and_keeps_the_permits() {
     }
     wire.send(Command::Redeliver(Redeliver { epoch: Some(1), ..Default::default() })).await;
     let message = expect!(wire, Message);
-    assert_eq!((message.message_id.entry, message.epoch, message.redelivery_count), (0, Some(1), Some(1)));
+    assert_eq!((message.message_id.entry, message.epoch, message.redelivery_count), (0, Some(1), Some(0)));
     let stats = wire.stats().await;
     assert_eq!(
         (stats.permits, stats.unacked, stats.backlog, stats.kind()),

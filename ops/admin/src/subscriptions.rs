@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use geminga_catalog::pulsar;
 use geminga_client::admin::CursorMove;
 use geminga_protocol::messaging::Position;
-use geminga_protocol::{SubscriptionName, Timestamp};
+use geminga_protocol::{ErrorCode, SubscriptionName, Timestamp};
 
 use crate::Api;
 use crate::fields::Fields;
@@ -16,7 +16,9 @@ use crate::target::{Named, Target};
 impl Api {
     pub(crate) async fn list_subscriptions(&self, target: &Target) -> Answer {
         if target.topic.name.is_persistent() {
-            return ok(self.catalog.registrations(target.topic.id).await?.into_keys().collect::<Vec<_>>());
+            let mut registered = self.catalog.registrations(target.topic.id).await?;
+            registered.retain(|_, found| target.partition.is_none_or(|index| found.covers(index)));
+            return ok(registered.into_keys().collect::<Vec<_>>());
         }
         let live = self.describe(target).await?.into_iter().flat_map(|partition| partition.subscriptions);
         ok(live.map(|subscription| subscription.name).collect::<BTreeSet<_>>())
@@ -29,7 +31,7 @@ impl Api {
         name: &str,
         rest: &[&str],
     ) -> Answer {
-        let name: SubscriptionName = name.parse()?;
+        let name: SubscriptionName = pulsar::subscription_name(name)?;
         if !named.topic.is_persistent() {
             return Err(Refusal::not_allowed(
                 "a non-persistent topic's subscriptions last only as long as their consumers",
@@ -45,7 +47,7 @@ impl Api {
             }
             ("POST", ["resetcursor"]) => {
                 let missing = || Refusal::precondition("give a message id in the body, or a time in the URL");
-                CursorMove::Seek(position(request)?.ok_or_else(missing)?)
+                CursorMove::Seek(position(request, self.ledger(named).await?)?.ok_or_else(missing)?)
             }
             _ => return Err(request.lacking()),
         };
@@ -63,9 +65,19 @@ impl Api {
         })
     }
 
+    /// The ledger of a topic's message ids. One that does not exist yet has no message that an id could name.
+    async fn ledger(&self, named: &Named) -> Answer<i64> {
+        match self.catalog.topic_fresh(&named.topic).await {
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => Ok(0),
+            topic => Ok(pulsar::ledger(self.catalog.earlier_namesakes(&topic?).await?)),
+        }
+    }
+
     async fn create_subscription(&self, request: &Request, named: &Named, name: &SubscriptionName) -> Answer {
-        let (start, replicated) =
-            (position(request)?.unwrap_or(Position::Latest), request.flag("replicated")?);
+        let (start, replicated) = (
+            position(request, self.ledger(named).await?)?.unwrap_or(Position::Latest),
+            request.flag("replicated")?,
+        );
         let topic = self.catalog.topic_or_create(named.whole()?).await?;
         if matches!(start, Position::Offset(_)) && topic.partitioned {
             return Err(one_partition_only());
@@ -93,7 +105,7 @@ fn one_partition_only() -> Refusal {
 }
 
 /// The message id in the body, if there is one. An entry's id is the offset of its first message.
-fn position(request: &Request) -> Answer<Option<Position>> {
+fn position(request: &Request, own_ledger: i64) -> Answer<Option<Position>> {
     let mut fields = Fields::of(request.json()?)?;
     let Some(ledger) = fields.take::<i64>("ledgerId")? else { return fields.finish().map(|()| None) };
     let (entry, within) = (fields.require::<i64>("entryId")?, fields.take::<i64>("batchIndex")?.unwrap_or(0));
@@ -103,7 +115,7 @@ fn position(request: &Request) -> Answer<Option<Position>> {
         fields.take::<serde_json::Value>(name)?;
     }
     fields.finish()?;
-    Ok(Some(match pulsar::position(ledger, entry)? {
+    Ok(Some(match pulsar::position(ledger, entry, own_ledger)? {
         Position::Offset(first) => Position::Offset(first + within.max(0) as u64 + u64::from(excluded)),
         end => end,
     }))

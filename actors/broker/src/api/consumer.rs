@@ -16,6 +16,21 @@ use super::PartitionHandle;
 use crate::partition::Attachable;
 use crate::subscription::{ConsumerId, SubscriptionMsg, detached};
 
+/// Where a protocol's clients are built around other rules than the native ones, which are the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conventions {
+    /// An Exclusive or Failover consumer gets a delayed message at once. Its client would drop one that came late.
+    pub delays_only_when_shared: bool,
+    /// Only asking for a message again raises its redelivery count. A lost connection does not.
+    pub counts_only_nacks: bool,
+    /// When a Failover consumer takes over from one that is still there, how long that one has to ack what it holds.
+    pub takeover_wait: Duration,
+    /// A subscription is only on the partitions that have been subscribed to.
+    pub subscribes_by_partition: bool,
+    /// Asking for a replicated subscription makes an existing one so.
+    pub turns_replication_on: bool,
+}
+
 /// An entry on its way to a consumer.
 #[derive(Clone, Debug)]
 pub struct Dispatched {
@@ -54,6 +69,7 @@ pub struct Consumer {
     partition: PartitionHandle,
     subscription: Attachable,
     id: ConsumerId,
+    conventions: Conventions,
     seeks: u64,
 }
 
@@ -62,11 +78,13 @@ impl Consumer {
         partition: PartitionHandle,
         subscription: Attachable,
         options: ConsumerOptions,
+        conventions: Conventions,
     ) -> Result<Self> {
         let id = ConsumerId(partition.0.shared.next_id());
-        let mut consumer = Self { partition, subscription, id, seeks: 0 };
-        consumer.seeks =
-            consumer.ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), reply)).await?;
+        let mut consumer = Self { partition, subscription, id, conventions, seeks: 0 };
+        consumer.seeks = consumer
+            .ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), conventions, reply))
+            .await?;
         Ok(consumer)
     }
 
@@ -105,7 +123,7 @@ impl Consumer {
 
     /// Replaces this attachment, as a reconnection does: all that it holds goes out again, and its credit is void.
     pub fn attach_again(&self, options: ConsumerOptions) -> impl Future<Output = Result<Self>> + use<> {
-        Self::attach(self.partition.clone(), self.subscription.clone(), options)
+        Self::attach(self.partition.clone(), self.subscription.clone(), options, self.conventions)
     }
 
     /// Waits until there are deliveries or the consumer's activity changes.
@@ -130,6 +148,11 @@ impl Consumer {
         delay: Option<Duration>,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.ask(move |id, reply| SubscriptionMsg::Nack(id, offsets, delay, reply))
+    }
+
+    /// Asks for all that it holds again, and voids its credit.
+    pub fn nack_all(&self) {
+        self.subscription.address.send(SubscriptionMsg::NackAll(self.id));
     }
 
     /// Detaches, and waits until its acks are durable. What it holds is not counted as redelivered.

@@ -32,7 +32,7 @@ use tokio::time::timeout;
 
 pub use self::claims::{ClaimBatch, ClaimFeed};
 pub use self::commits::Peers;
-pub use self::consumer::{Consumer, Deliveries, Dispatched};
+pub use self::consumer::{Consumer, Conventions, Deliveries, Dispatched};
 pub(crate) use self::contact::Contacts;
 pub use self::follower::{Extent, Followers, NoFollowers, Progress};
 pub use self::groups::Group;

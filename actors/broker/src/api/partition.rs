@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_catalog::Topic;
+use geminga_catalog::{Join, Topic};
 use geminga_entry::Entry;
 use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
 use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe, SubscriptionType};
@@ -15,7 +15,7 @@ use geminga_runtime::{Address, Credit, Reply, Share, watch};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{Consumer, Contacts, Producer, Progress, Shared};
+use super::{Consumer, Contacts, Conventions, Producer, Progress, Shared};
 use crate::LogId;
 use crate::log::{Log, Page, Read};
 use crate::observe::traffic::Counters;
@@ -43,6 +43,7 @@ pub(crate) struct Served {
     pub address: Address<PartitionMsg>,
     pub log: Arc<Log>,
     pub log_id: LogId,
+    pub earlier_namesakes: u64,
     pub contacts: Contacts,
     pub topic: RwLock<Arc<Topic>>,
     /// How far each of the topic's followers has got.
@@ -151,34 +152,60 @@ impl PartitionHandle {
         Producer::open(self.clone(), request).await
     }
 
+    /// How many topics had its topic's name before, in this region.
+    pub fn earlier_namesakes(&self) -> u64 {
+        self.0.earlier_namesakes
+    }
+
     /// Attaches a consumer, creating its subscription if that is new.
-    pub async fn subscribe(&self, request: Subscribe) -> Result<Consumer> {
-        let (shared, topic) = (&self.0.shared, self.topic());
+    pub async fn subscribe(&self, request: Subscribe, conventions: Conventions) -> Result<Consumer> {
         if request.consumer.kind == SubscriptionType::Group {
             return Err(Error::invalid(
                 "a group is joined with a Kafka client: choose another subscription type",
             ));
         }
+        let join = Join {
+            partition: self.index(),
+            start: request.start,
+            replicated: request.replicated,
+            turns_replication_on: request.replicated && conventions.turns_replication_on,
+            is_partition_only: conventions.subscribes_by_partition,
+        };
+        let found = self.join(&request.subscription, join).await?;
+        // An owner that has been replaced, and has not noticed, would deliver what was acked at the next.
+        self.ask(PartitionMsg::Probe).await?;
+        Consumer::attach(self.clone(), found, request.consumer, conventions).await
+    }
+
+    /// Gives this partition a subscription, unless it has that.
+    pub async fn ensure_subscription(&self, name: &SubscriptionName, start: Position) -> Result<()> {
+        let join = Join {
+            partition: self.index(),
+            start,
+            replicated: false,
+            turns_replication_on: false,
+            is_partition_only: true,
+        };
+        self.join(name, join).await.map(drop)
+    }
+
+    async fn join(&self, name: &SubscriptionName, join: Join) -> Result<Attachable> {
+        let (shared, topic) = (&self.0.shared, self.topic());
         // While the metadata store is away, the subscriptions that the partition has go on.
         let mut registered = None;
         if topic.name.is_persistent() && shared.cluster.is_in_touch() {
-            let ensure = shared.catalog.ensure_subscription(
-                &topic,
-                &request.subscription,
-                request.start,
-                request.replicated,
-            );
-            registered = Some(ensure.await?.id);
+            registered = Some(Box::new(shared.catalog.join_subscription(&topic, name, join).await?));
         }
-        let found = self
-            .ask(|reply| PartitionMsg::Subscription(request.subscription.clone(), registered, reply))
-            .await?;
-        let unknown =
-            || Error::unavailable(format!("subscription {} cannot be registered yet", request.subscription));
-        let found = found.ok_or_else(unknown)?;
-        // An owner that has been replaced, and has not noticed, would deliver what was acked at the next.
-        self.ask(PartitionMsg::Probe).await?;
-        Consumer::attach(self.clone(), found, request.consumer).await
+        let found = self.ask(|reply| PartitionMsg::Subscription(name.clone(), registered, reply)).await?;
+        found.ok_or_else(|| Error::unavailable(format!("subscription {name} cannot be registered yet")))
+    }
+
+    /// Takes a subscription off this partition, with its backlog. It is deleted once no partition has it.
+    pub async fn unsubscribe(&self, name: &SubscriptionName) -> Result<()> {
+        self.0.shared.catalog.leave_partition(&self.topic().name, name, self.index()).await?;
+        // A description refreshes the partition, which drops the cursor. If it fails, the next refresh does.
+        drop(self.ask(PartitionMsg::Describe).await);
+        Ok(())
     }
 
     /// Moves a subscription. The answer comes once that is durable.
@@ -188,11 +215,16 @@ impl PartitionHandle {
         if let Some(group) = registration.as_ref().filter(|found| found.group.is_some()) {
             return self.move_group(SubscriptionId(group.id), name, change).await;
         }
-        let registered = registration.as_ref().map(|found| found.id);
+        // Clients move a subscription in each of its topic's partitions.
+        if registration.as_ref().is_some_and(|found| !found.covers(self.index())) {
+            return Ok(());
+        }
+        let registered = registration.clone().map(Box::new);
         let found = self.ask(|reply| PartitionMsg::Subscription(name.clone(), registered, reply));
         let missing =
             || Error::new(ErrorCode::NOT_FOUND, format!("topic {} has no subscription {name}", topic.name));
-        let Attachable { address, .. } = found.await?.filter(|_| registered.is_some()).ok_or_else(missing)?;
+        let Attachable { address, .. } =
+            found.await?.filter(|_| registration.is_some()).ok_or_else(missing)?;
         let moved = match change {
             CursorMove::Seek(position) => {
                 let offset = self.locate(&position).await?;

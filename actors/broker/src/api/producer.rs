@@ -8,7 +8,7 @@ use geminga_entry::{Entry, Envelope};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
 use geminga_protocol::trace::Parents;
-use geminga_protocol::{ClientName, Error, ErrorCode, Result, batch};
+use geminga_protocol::{ClientName, Error, ErrorCode, Result, Timestamp, batch};
 use geminga_runtime::Credit;
 use tokio::sync::oneshot;
 
@@ -144,6 +144,11 @@ fn checked(entry: Entry) -> Result<Entry> {
     let Envelope { count, deliver_at, chunk, regions, .. } = &entry.envelope;
     if *count > 1 && (deliver_at.is_some() || chunk.is_some()) {
         return Err(Error::invalid("a delayed message or a chunk must be alone in its batch"));
+    }
+    if let Some(Timestamp(due)) = deliver_at.filter(|due| *due > Envelope::DELIVER_AT_MAX) {
+        return Err(Error::invalid(format!(
+            "delivery time {due} is after the year 9999: give it in milliseconds"
+        )));
     }
     if chunk.is_some_and(|chunk| chunk.total_bytes > MESSAGE_BYTES_MAX || chunk.count > CHUNKS_MAX) {
         let message =

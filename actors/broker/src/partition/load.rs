@@ -31,6 +31,7 @@ const OFFSETS_PER_LOAD_BITS: u32 = 40;
 pub(crate) struct Loaded {
     pub(super) store: Store,
     pub(super) topic: Topic,
+    pub(super) earlier_namesakes: u64,
     pub(super) state: State,
     pub(super) index: Index,
     /// The ledgers that are of no use once a new state ledger has a snapshot: the older ones, and those that hold
@@ -128,9 +129,10 @@ pub(super) async fn load(
     let mut forgotten = None;
     if salvage.state_is_lost {
         let registered = shared.catalog.registrations(key.topic).await?;
-        forgotten = Some(salvage::forgotten(&topic, registered, &state, index.earliest()));
+        forgotten = Some(salvage::forgotten(&topic, key.index, registered, &state, index.earliest()));
     }
-    Ok(Loaded { store, topic, state, index, superseded, garbage, forgotten })
+    let earlier_namesakes = shared.catalog.earlier_namesakes(&topic).await?;
+    Ok(Loaded { store, topic, earlier_namesakes, state, index, superseded, garbage, forgotten })
 }
 
 struct Loader {

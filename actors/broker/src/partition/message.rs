@@ -1,6 +1,6 @@
 //! What a partition's actor receives.
 
-use geminga_catalog::Topic;
+use geminga_catalog::{Registration, Topic};
 use geminga_ledger::{LedgerError, LedgerEvent, LedgerHandle, LedgerId, OpenLedger};
 use geminga_protocol::admin::{ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened};
@@ -10,6 +10,7 @@ use geminga_runtime::{Address, Credit, Exit, Reply};
 use super::compaction::Progress;
 use super::load::Loaded;
 use super::refresh::Reading;
+use super::ttl::Expiry;
 use super::{Attachable, ClaimsMsg, CommitsMsg, ProducerId, Publication};
 use crate::log::Segment;
 use crate::observe::backlog::Standing;
@@ -34,8 +35,8 @@ pub(crate) enum PartitionMsg {
     FollowersChanged,
     Claims(ClaimsMsg),
     Commits(CommitsMsg),
-    /// Finds a subscription, given its registration's id if the caller has read that.
-    Subscription(SubscriptionName, Option<u64>, Reply<Result<Option<Attachable>>>),
+    /// Finds a subscription, given its registration if the caller has read that.
+    Subscription(SubscriptionName, Option<Box<Registration>>, Reply<Result<Option<Attachable>>>),
     Describe(Reply<Result<Outline>>),
     /// Answered once a write shows that no other broker has taken the partition.
     Probe(Reply<Result<()>>),
@@ -64,8 +65,7 @@ pub(crate) enum PartitionMsg {
     Deleted(Result<()>),
     Upkeep,
     DelaysDue,
-    /// The offset below which the TTL has run out.
-    Expired(Option<Offset>),
+    Expired(Box<Expiry>),
     /// The start of the log that a checkpoint now holds.
     Trim(Option<Offset>),
     Trimmed(Result<()>),

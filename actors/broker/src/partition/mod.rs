@@ -24,6 +24,7 @@ mod store;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod ttl;
 mod upkeep;
 mod writer;
 
@@ -53,6 +54,7 @@ use self::refresh::Refresh;
 use self::store::Store;
 pub(crate) use self::subscriptions::Attachable;
 use self::subscriptions::Subscriptions;
+use self::ttl::Ttl;
 use self::writer::Writer;
 use crate::PartitionHandle;
 use crate::alarm::Alarm;
@@ -170,7 +172,7 @@ struct Partition {
     /// Whether its subscriptions are in place, so that handles may be given out.
     ready: bool,
     closing: bool,
-    expiring: bool,
+    ttl: Ttl,
     trimming: bool,
     /// Whether retention waits to hear of a follower's subscriptions.
     awaits_subscriptions: bool,
@@ -186,7 +188,7 @@ impl Partition {
         problems: PartitionProblems,
         cx: &mut Cx,
     ) -> Self {
-        let Loaded { store, topic, state, index, superseded, garbage, forgotten } = loaded;
+        let Loaded { store, topic, earlier_namesakes, state, index, superseded, garbage, forgotten } = loaded;
         let (shared, topic, address) = (store.shared.clone(), Arc::new(topic), cx.address().clone());
         let unsealed: Vec<_> = index.segments.iter().filter(|segment| !segment.sealed).cloned().collect();
         let writer = Writer::new(&index.marks, shared.catalog.region());
@@ -203,6 +205,7 @@ impl Partition {
             address,
             log: log.clone(),
             log_id: store.ownership.log.clone(),
+            earlier_namesakes,
             contacts: Contacts::new(store.stamp, store.ownership.unchecked),
             topic: topic.clone().into(),
             followers: Default::default(),
@@ -226,7 +229,7 @@ impl Partition {
             delay_alarm: Alarm::default(),
             ready: false,
             closing: false,
-            expiring: false,
+            ttl: Ttl::default(),
             trimming: false,
             awaits_subscriptions: false,
             described: None,
@@ -331,9 +334,10 @@ impl Partition {
                 self.delay_alarm.rang();
                 self.open_delays(cx);
             }
-            PartitionMsg::Expired(offset) => {
-                self.expiring = false;
-                offset.inspect(|offset| self.subscriptions.tell_all(|| SubscriptionMsg::SkipTo(*offset)));
+            PartitionMsg::Expired(expiry) => {
+                if let Some((end, spared)) = self.ttl.end_search(*expiry) {
+                    self.subscriptions.tell_all(|| SubscriptionMsg::Expire(end, spared.clone()));
+                }
             }
             PartitionMsg::Trim(start) => self.delete_below(start.unwrap_or(0), cx),
             PartitionMsg::Trimmed(result) => result.map(|()| self.trimming = false)?,

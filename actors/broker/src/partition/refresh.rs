@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use geminga_catalog::{Ended, Registration, Topic};
-use geminga_protocol::messaging::Position;
 use geminga_protocol::{Offset, Result, SubscriptionName};
 use geminga_runtime::Failure;
 use tokio::sync::oneshot;
@@ -38,6 +37,10 @@ pub(crate) enum Reading {
         registered: BTreeMap<SubscriptionId, u64>,
         /// The cursors that have no registration any more.
         gone: Vec<(SubscriptionId, Ended)>,
+        /// The cursors whose registrations are only on other partitions now.
+        left: Vec<SubscriptionId>,
+        /// The registrations that are replicated, and whose cursors are not yet.
+        newly_replicated: Vec<(SubscriptionName, Registration)>,
         /// The registrations that have no cursor yet, with the offsets that they start at.
         new: Vec<(SubscriptionName, Registration, Offset)>,
     },
@@ -48,8 +51,12 @@ impl Partition {
         self.refresh.next.get_or_insert_default();
         if self.refresh.running.is_none() {
             self.refresh.running = self.refresh.next.take();
-            let known =
-                self.state.subscriptions.iter().map(|(id, state)| (*id, state.name.clone())).collect();
+            let known = self
+                .state
+                .subscriptions
+                .iter()
+                .map(|(id, state)| (*id, (state.name.clone(), state.replicated)))
+                .collect();
             let reading = read(self.store.clone(), self.log.clone(), known);
             let (shared, (unhurried, hurried)) = (self.shared.clone(), oneshot::channel());
             self.refresh.unhurried = Some(unhurried);
@@ -92,12 +99,19 @@ impl Partition {
             Ok(Reading::Current { topic, .. }) if topic.name != self.topic.name => {
                 return Err(format!("it has been deleted, and restored as {}", topic.name).into());
             }
-            Ok(Reading::Current { topic, registered, gone, new }) => {
+            Ok(Reading::Current { topic, registered, gone, left, newly_replicated, new }) => {
                 // The followers come first, since they are owed word of these changes.
                 self.adopt(*topic, cx);
                 for (id, ended) in gone {
                     self.end_claims(id, ended, cx);
                     self.remove_subscription(id, cx);
+                }
+                for id in left {
+                    self.forget_claims(id, cx);
+                    self.remove_subscription(id, cx);
+                }
+                for (name, registration) in newly_replicated {
+                    self.begin_replicating(&name, &registration, cx);
                 }
                 registered.into_iter().for_each(|(id, life)| self.renew_claims(id, life, cx));
                 for (name, registration, start) in new {
@@ -146,7 +160,7 @@ impl Partition {
 async fn read(
     store: Store,
     log: Arc<Log>,
-    known: BTreeMap<SubscriptionId, SubscriptionName>,
+    known: BTreeMap<SubscriptionId, (SubscriptionName, bool)>,
 ) -> Result<Reading> {
     let (catalog, key) = (&store.shared.catalog, store.key);
     if !store.is_owner().await? {
@@ -157,19 +171,25 @@ async fn read(
     let registered: BTreeMap<_, _> =
         registrations.values().map(|it| (SubscriptionId(it.id), it.life)).collect();
     let mut gone = Vec::new();
-    for (id, name) in &known {
+    for (id, (name, _)) in &known {
         if topic.name.is_persistent() && !registered.contains_key(id) {
             gone.push((*id, catalog.ended_lives(key.topic, name).await?));
         }
     }
-    let mut new = Vec::new();
-    for (name, registration) in registrations {
-        if topic.name.is_persistent() && !known.contains_key(&SubscriptionId(registration.id)) {
-            let position =
-                if key.index < registration.partitions { &registration.start } else { &Position::Earliest };
-            let start = log.locate(position).await?;
-            new.push((name, registration, start));
+    let (mut left, mut newly_replicated, mut new) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, registration) in registrations.into_iter().filter(|_| topic.name.is_persistent()) {
+        let id = SubscriptionId(registration.id);
+        match (known.get(&id), registration.covers(key.index)) {
+            (Some(_), false) => left.push(id),
+            (Some((_, false)), true) if registration.replicated => {
+                newly_replicated.push((name, registration))
+            }
+            (None, true) => {
+                let start = log.locate(registration.start_in(key.index)).await?;
+                new.push((name, registration, start));
+            }
+            _ => {}
         }
     }
-    Ok(Reading::Current { topic: Box::new(topic), registered, gone, new })
+    Ok(Reading::Current { topic: Box::new(topic), registered, gone, left, newly_replicated, new })
 }

@@ -73,12 +73,21 @@ impl Salvage {
 /// The reading that starts, at `earliest`, each subscription that a state with losses lacks.
 pub(super) fn forgotten(
     topic: &Topic,
+    partition: u32,
     registered: BTreeMap<SubscriptionName, Registration>,
     state: &State,
     earliest: Offset,
 ) -> Reading {
-    let lacking =
-        registered.into_iter().filter(|(_, it)| !state.subscriptions.contains_key(&SubscriptionId(it.id)));
+    let lacking = registered
+        .into_iter()
+        .filter(|(_, it)| it.covers(partition) && !state.subscriptions.contains_key(&SubscriptionId(it.id)));
     let new = lacking.map(|(name, registration)| (name, registration, earliest)).collect();
-    Reading::Current { topic: Box::new(topic.clone()), registered: BTreeMap::new(), gone: Vec::new(), new }
+    Reading::Current {
+        topic: Box::new(topic.clone()),
+        registered: BTreeMap::new(),
+        gone: Vec::new(),
+        left: Vec::new(),
+        newly_replicated: Vec::new(),
+        new,
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use geminga_catalog::Registration;
 use geminga_protocol::{Result, SubscriptionName};
 use geminga_runtime::{Address, Exit, Reply};
 
@@ -114,11 +115,11 @@ impl Partition {
         unused.into_iter().for_each(|id| self.remove_subscription(id, cx));
     }
 
-    /// Answers with a subscription once its cursor is durable. `registered` is its id, if the caller knows.
+    /// Answers with a subscription once its cursor is durable. `registered` is what the caller has read of it.
     pub(super) fn find_subscription(
         &mut self,
         name: SubscriptionName,
-        registered: Option<u64>,
+        registered: Option<Box<Registration>>,
         reply: Reply<Result<Option<Attachable>>>,
         cx: &mut Cx,
     ) {
@@ -131,8 +132,11 @@ impl Partition {
                 self.add_subscription(SubscriptionId(self.shared.next_id()), state, cx);
             }
         }
-        let known = !self.persistent
-            || registered.is_none_or(|id| self.state.subscriptions.contains_key(&SubscriptionId(id)));
+        let is_taken_in = |registration: Box<Registration>| {
+            let state = self.state.subscriptions.get(&SubscriptionId(registration.id));
+            state.is_some_and(|state| state.replicated || !registration.replicated)
+        };
+        let known = !self.persistent || registered.is_none_or(is_taken_in);
         let answer = move |partition: &mut Self, refreshed: Result<()>, cx: &mut Cx| {
             // A consumer must not be given what another region is known to have acked.
             partition.after_claims(&name.clone(), cx, move |partition, applied, cx| {

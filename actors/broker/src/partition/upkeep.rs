@@ -86,6 +86,8 @@ impl Partition {
         let time = self.shared.env.clock.time();
         let mut index = self.log.index.write();
         let (opened, next) = (Arc::new(index.marks.delays.open_at(&time)), index.marks.delays.next_opening());
+        // A checkpoint may have taken them out, if they had no subscription then.
+        index.marks.out_of_order |= &*opened;
         drop(index);
         if !opened.is_empty() {
             self.subscriptions.tell_all(|| SubscriptionMsg::Due(opened.clone()));
@@ -125,13 +127,9 @@ impl Partition {
             self.subscriptions.tell_all(|| SubscriptionMsg::SkipTo(offset));
         }
         let cutoff = policies.ttl_ms.get().and_then(|ttl_ms| time.cutoff(Duration::from_millis(ttl_ms)));
-        let reached = |cutoff: &Timestamp| {
-            index.segment_at(floor).is_some_and(|segment| segment.first_append < *cutoff)
-        };
-        if let Some(cutoff) = cutoff.filter(reached).filter(|_| !self.expiring) {
-            self.expiring = true;
-            let log = self.log.clone();
-            cx.run(async move { PartitionMsg::Expired(log.appended_from(cutoff).await.ok()) });
+        if let Some(search) = cutoff.and_then(|cutoff| self.ttl.start_search(&index, &self.state, cutoff)) {
+            let (log, reads) = (self.log.clone(), self.shared.budget.reads.clone());
+            cx.run(async move { PartitionMsg::Expired(Box::new(search.run(&log, &reads).await)) });
         }
     }
 
@@ -257,7 +255,7 @@ impl Partition {
         let attached = awaited || !self.access.is_empty() || self.subscriptions.any_in_use();
         let working = matches!(self.journal.successor, Successor::Creating)
             || self.trimming
-            || self.expiring
+            || self.ttl.is_searching()
             || self.compaction.is_running();
         unused
             && shipped

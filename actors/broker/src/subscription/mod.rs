@@ -16,11 +16,12 @@ use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, Reply, Share, 
 
 pub(crate) use self::dispatch::ConsumerId;
 use self::dispatch::Dispatcher;
-use crate::Deliveries;
+pub(crate) use self::dispatch::held_until;
 use crate::alarm::Alarm;
 use crate::log::{Log, Page, Read};
 use crate::offsets::OffsetSet;
 use crate::state::{Cursor, CursorChange};
+use crate::{Conventions, Deliveries};
 
 /// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
 const READ_BYTES_MIN: usize = 1 << 20;
@@ -38,7 +39,7 @@ pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Option<Durable>) + Send>
 
 pub(crate) enum SubscriptionMsg {
     /// The answer is [`Cursor::seeks`].
-    Attach(ConsumerId, Box<ConsumerOptions>, Reply<Result<u64>>),
+    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<u64>>),
     /// With a reply, the consumer left cleanly.
     Detach(ConsumerId, Option<Reply<Result<()>>>),
     Flow(ConsumerId, u32, u32),
@@ -46,12 +47,15 @@ pub(crate) enum SubscriptionMsg {
     Receive(ConsumerId, Reply<Result<Deliveries>>),
     Ack(ConsumerId, Ack, Credit, Reply<Result<()>>),
     Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
+    NackAll(ConsumerId),
     Seek(Offset, Reply<Result<()>>),
     /// Seeks if an offset and a stamp are given, and counts what other regions have finished as done, in one step.
     Claimed(Option<(Offset, u64)>, OffsetSet, Option<Reply<Result<()>>>),
     /// Acks this many of the oldest unacked messages.
     SkipCount(u64, Reply<Result<()>>),
     SkipTo(Offset),
+    /// Skips what is below the offset and not in the set.
+    Expire(Offset, Arc<OffsetSet>),
     Describe(Reply<SubscriptionInfo>),
     Policies(Box<EffectivePolicies>),
     /// The log has grown.
@@ -148,11 +152,11 @@ impl Subscription {
     fn apply(&mut self, message: SubscriptionMsg, now: Timestamp, cx: &mut Cx<Self>) -> Option<Durable> {
         let dispatcher = &mut self.dispatcher;
         match message {
-            SubscriptionMsg::Attach(id, options, reply) => {
+            SubscriptionMsg::Attach(id, options, conventions, reply) => {
                 if dispatcher.kind().is_none() {
                     (self.page, self.view_end) = (None, Offset::MAX);
                 }
-                let attached = dispatcher.attach(id, *options);
+                let attached = dispatcher.attach(id, *options, conventions);
                 self.receivers.extend(attached.is_ok().then(|| (id, Receiver::default())));
                 drop(reply.send(attached.map(|()| dispatcher.cursor().seeks())));
             }
@@ -181,6 +185,7 @@ impl Subscription {
                     refused => drop(reply.send(refused)),
                 }
             }
+            SubscriptionMsg::NackAll(id) => dispatcher.nack_all(id),
             SubscriptionMsg::Seek(offset, reply) => {
                 dispatcher.seek(offset, self.time.now().0);
                 return Some(answer(reply, Credit::default()));
@@ -196,6 +201,11 @@ impl Subscription {
                 return Some(answer(reply, Credit::default()));
             }
             SubscriptionMsg::SkipTo(offset) => dispatcher.skip((dispatcher.cursor().floor()..offset).into()),
+            SubscriptionMsg::Expire(end, spared) => {
+                let mut expired = OffsetSet::from(dispatcher.cursor().floor()..end);
+                expired -= &*spared;
+                dispatcher.skip(expired);
+            }
             SubscriptionMsg::Describe(reply) => {
                 self.settle(cx);
                 drop(reply.send(self.describe()));

@@ -30,6 +30,9 @@ pub struct Definition {
     /// For a topic, its identity and partitions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<Shape>,
+    /// For a topic with no partition count, whether it has had consumers that never look for more partitions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_unpartitioned_consumers: bool,
     /// For a topic, the versions of its schema.
     #[serde(skip_serializing_if = "History::is_empty")]
     pub schemas: History,

@@ -66,6 +66,19 @@ impl Record for Tombstone {
     const KIND: &'static str = "tombstone";
 }
 
+/// The topic of a name that a region deleted last. It stays if the name is used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastNamesake {
+    /// What the region kept its data under.
+    pub id: TopicId,
+    /// How many topics had the name before it.
+    pub earlier: u64,
+}
+
+impl Record for LastNamesake {
+    const KIND: &'static str = "namesake";
+}
+
 /// A deleted topic whose data this region still has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trashed {

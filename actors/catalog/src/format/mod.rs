@@ -7,6 +7,7 @@
 //! | `deletions/<topic's key>\t<incarnation>` | [`Deletion`] | the same |
 //! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
 //! | `trash/<topic's key>\t<id>` | [`Trashed`] | a region's |
+//! | `namesakes/<topic's key>` | [`LastNamesake`] | a region's |
 //! | `initialized` | [`Initialized`] | a region's |
 //! | `ids/<topic id>` | [`Named`] | a region's |
 //! | `chores/...` | [`ChoreKind`] | a region's |
@@ -23,6 +24,7 @@ mod tests;
 
 pub use self::config::{Ancestry, ChoreKind, Definition, History, Shape};
 pub(crate) use self::config::{Edit, Named, StoredSchema};
+pub(crate) use self::deletions::LastNamesake;
 pub use self::deletions::{Deletion, Fate, Incarnation, Tombstone, Trashed, TrashedSize};
 pub(crate) use self::initialized::Initialized;
 pub(crate) use self::subscriptions::Indexed;

@@ -1,6 +1,7 @@
 //! The records of subscriptions and consumer groups.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use geminga_metadata::Record;
 use geminga_protocol::messaging::Position;
@@ -21,9 +22,12 @@ pub struct Registration {
     /// How many replicated subscriptions of this name were deleted before it, in any region.
     #[serde(default)]
     pub life: u64,
-    /// The partitions that have been unsubscribed from one by one. It is deleted once that is all of them.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub left: BTreeSet<u32>,
+    /// The only partitions that have it, ascending. With `None` all do, those that are added later too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<Vec<Range<u32>>>,
+    /// Where it starts in the partitions that it was extended to with another start.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_starts: BTreeMap<u32, Position>,
     /// When it was made, or 0 if that was for another region's claims.
     #[serde(default)]
     pub created: Timestamp,

@@ -54,6 +54,8 @@ fn configuration_of_the_first_release_is_written_as_it_was() {
         r#"{"policies":{},"topic":{"id":1,"incarnation":2,"partitions":3,"partitioned":false},"#,
         r#""schemas":{"fingerprints":[4,5],"deleted":1},"shared":true}"#
     ));
+    pinned::<Definition>(r#"{"policies":{},"has_unpartitioned_consumers":true,"shared":false}"#);
+    pinned::<LastNamesake>(r#"{"id":1,"earlier":2}"#);
     pinned::<Named>(r#""a/b/c""#);
     pinned::<StoredSchema>(r#"{"kind":"key-value","base64":"AQ==","properties":{"k":"v"},"created":1}"#);
     pinned::<ChoreKind>(r#"{"topic_deleted":{"id":1}}"#);
@@ -71,8 +73,14 @@ fn a_chosen_quorum_keeps_its_text() {
 fn subscriptions_keep_their_text() {
     for start in [r#""Earliest""#, r#""Latest""#, r#"{"Offset":2}"#, r#"{"Time":2}"#] {
         let rest = r#""partitions":3,"replicated":true,"life":4,"left":[5],"created":6,"group":"a/b""#;
-        pinned::<Registration>(&format!(r#"{{"id":1,"start":{start},{rest}}}"#));
+        // 0.1.0 kept a cursor in each partition that was left, and a native consumer may be using it.
+        let stored = format!(r#"1 {{"id":1,"start":{start},{rest}}}"#);
+        assert!(migrated::<Registration>(&stored, &stored.replace(r#""left":[5],"#, "")).covers(5));
     }
+    pinned::<Registration>(concat!(
+        r#"{"id":1,"start":"Latest","partitions":3,"replicated":false,"life":0,"#,
+        r#""only":[{"start":1,"end":3}],"other_starts":{"2":"Earliest"},"created":6}"#
+    ));
     migrated::<Registration>(
         r#"1 {"id":1,"start":"Latest","partitions":3,"replicated":false}"#,
         r#"1 {"id":1,"start":"Latest","partitions":3,"replicated":false,"life":0,"created":0}"#,

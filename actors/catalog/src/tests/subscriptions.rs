@@ -59,6 +59,27 @@ async fn a_deleted_topic_takes_its_id_and_registrations_with_it() {
     assert_eq!(catalog.registrations(new.id).await.unwrap().len(), 1);
 }
 
+fn join(partition: u32, start: Position) -> crate::Join {
+    crate::Join { partition, start, replicated: false, turns_replication_on: false, is_partition_only: true }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_every_partition_has_joined_is_the_whole_topic_s() {
+    let (store, audit) = (MemoryStore::new(), name("audit"));
+    let brokers = [broker(&store, 1), broker(&store, 2)];
+    brokers[0].create_topic(&orders(), Some(500), Policies::default()).await.unwrap();
+    let topic = brokers[0].topic(&orders()).await.unwrap();
+    let attach = async |index: u32| {
+        let catalog = &brokers[index as usize % 2];
+        catalog.join_subscription(&topic, &audit, join(index, Position::Latest)).await.unwrap()
+    };
+
+    let partial = futures::future::join_all((1..500).map(&attach)).await;
+    assert!((1..).zip(partial).all(|(index, found)| found.covers(index) && !found.covers(0)));
+    let whole = attach(0).await;
+    assert!(whole.covers(500) && whole.other_starts.is_empty());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_subscription_lasts_until_every_partition_has_been_left() {
     let (store, audit) = (MemoryStore::new(), name("audit"));
@@ -66,16 +87,17 @@ async fn a_subscription_lasts_until_every_partition_has_been_left() {
     let catalog = &brokers[0];
     catalog.create_topic(&orders(), Some(200), Policies::default()).await.unwrap();
     catalog.create_subscription(&orders(), &audit, Position::Latest, false).await.unwrap();
-    let id = catalog.topic(&orders()).await.unwrap().id;
+    let topic = catalog.topic(&orders()).await.unwrap();
+    let id = topic.id;
     let leave = async |index: u32| {
         brokers[index as usize % 2].leave_partition(&orders(), &audit, index).await.unwrap()
     };
 
     assert!(!futures::future::join_all((1..200).map(&leave)).await.contains(&true));
     assert!(!leave(1).await);
-    for was_left in [true, false] {
-        assert_eq!(catalog.rejoin_partition(id, &audit, 7).await, Ok(was_left));
-    }
+    let rejoined = catalog.join_subscription(&topic, &audit, join(7, Position::Earliest)).await.unwrap();
+    assert_eq!((rejoined.start_in(0), rejoined.start_in(7)), (&Position::Latest, &Position::Earliest));
+    assert_eq!(rejoined.only, Some(vec![0..1, 7..8]));
     assert!(!leave(0).await && catalog.registration(id, &audit).await.unwrap().is_some());
     assert!(leave(7).await && catalog.registration(id, &audit).await.unwrap().is_none());
 }

@@ -10,7 +10,7 @@ use geminga_protocol::{Result, TopicId, TopicName};
 use super::deletions::Hearing;
 use super::{name_prefix, split_key};
 use crate::config::{id_key, unshared_key};
-use crate::{ChoreKind, Config, Definition, Deletion, Fate, Incarnation, Scope, Trashed};
+use crate::{ChoreKind, Config, Definition, Deletion, Fate, Incarnation, Scope, Trashed, namesakes};
 
 const TRASH: &str = "trash/";
 /// Overwritten whenever a topic comes in or leaves.
@@ -100,7 +100,7 @@ impl Bin<'_> {
         let mut txn = config.touch(txn).when_at(&scope.key(), stored.revision);
         txn = txn.delete(&scope.key()).delete(&unshared_key(&scope));
         let Some(shape) = stored.value.topic else { return Ok(txn.commit().await? != Outcome::Conflict) };
-        txn = txn.delete(&id_key(shape.id));
+        txn = namesakes::count_deleted(config, name, shape.id, txn.delete(&id_key(shape.id))).await?;
         if deletion.fate == Fate::Purged {
             txn = ChoreKind::TopicDeleted { id: shape.id }.queue(txn);
         } else {

@@ -3,15 +3,14 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use geminga_protocol::batch::{Batch, BatchBuilder, Draft, PackedValue, Packing, Place, Record};
+use geminga_protocol::batch::{Batch, BatchBuilder, Draft, PackedValue, Place, Record};
 use geminga_protocol::{Error, Offset, Region, Result, Timestamp};
-use prost::Message as _;
 
 use super::messages::{Message, Messages};
 use super::metadata::{KeyValue, MessageMetadata, SingleMessageMetadata};
-use super::{BODY_BYTES_MAX, Body, MESSAGE_BYTES_MAX, Parts};
-use crate::body::{check_opened, too_large};
-use crate::offload::offload;
+use super::single::{Single, stand_in};
+use super::{Body, Parts};
+use crate::body::check_opened;
 use crate::{Entry, Envelope, Format};
 
 impl Body {
@@ -54,7 +53,7 @@ impl Body {
     }
 }
 
-/// An entry's messages with their offsets, each of which can become a Pulsar body that is not a batch.
+/// An entry's messages with their offsets, each of which can become a Pulsar message that stands alone.
 pub struct Singles {
     source: Source,
     /// What all its messages share.
@@ -107,37 +106,6 @@ impl Entry {
     }
 }
 
-fn stand_in(producer_name: Bytes, publish_time: u64, why: &Error) -> Parts {
-    let properties = vec![KeyValue { key: "geminga.error".into(), value: why.to_string().into() }];
-    let metadata = MessageMetadata {
-        properties,
-        null_value: Some(true),
-        producer_name,
-        publish_time,
-        ..Default::default()
-    };
-    Parts::new(&metadata, Bytes::new())
-}
-
-/// A client drops its connection over a body that is too large, and would be sent it again for ever.
-fn within_frame(mut metadata: MessageMetadata, value: Bytes) -> Parts {
-    // The rest is for the command.
-    let room = (BODY_BYTES_MAX - (1 << 10)).saturating_sub(metadata.encoded_len());
-    if value.len() < room || metadata.uuid.is_some() {
-        return Parts::new(&metadata, value);
-    }
-    match offload(value.len(), || Packing::Zstd.pack(&value)) {
-        Ok(packed) if packed.len() < room.min(MESSAGE_BYTES_MAX) => {
-            metadata.compression = Some(Packing::Zstd as i32);
-            Parts::new(&metadata, packed.into())
-        }
-        _ => {
-            let why = too_large("it is larger than a Pulsar message can be");
-            stand_in(metadata.producer_name, metadata.publish_time, &why)
-        }
-    }
-}
-
 fn describe(envelope: &Envelope) -> MessageMetadata {
     let chunk = envelope.chunk.filter(|chunk| chunk.count > 1);
     MessageMetadata {
@@ -155,7 +123,7 @@ fn describe(envelope: &Envelope) -> MessageMetadata {
 
 impl Singles {
     /// The message at an offset. Offsets must be asked for in ascending order.
-    pub fn take(&mut self, offset: Offset) -> Option<Parts> {
+    pub fn take(&mut self, offset: Offset) -> Option<Single> {
         let skipped = offset.checked_sub(self.offset)? as usize;
         self.offset = offset + 1;
         let (Message { metadata: single, value }, publish_time) = match &mut self.source {
@@ -180,7 +148,7 @@ impl Singles {
             uncompressed_size: self.common.uncompressed_size.or(Some(value.len() as u32)),
             ..self.common.clone()
         };
-        Some(within_frame(metadata, value))
+        Some(Single::new(metadata, value, offset))
     }
 }
 

@@ -9,6 +9,7 @@ mod convert;
 mod messages;
 pub mod metadata;
 mod rewrite;
+mod single;
 #[cfg(test)]
 mod tests;
 
@@ -22,12 +23,16 @@ use prost::Message as _;
 
 pub use self::convert::Singles;
 use self::metadata::MessageMetadata;
+pub use self::single::Single;
 use crate::{Entry, Envelope, Format};
 
 /// The largest message that clients are told to send. It leaves room to make a native batch of one.
 pub const MESSAGE_BYTES_MAX: usize = ENTRY_BYTES_MAX - (4 << 10);
 /// The largest body. Clients allow themselves 10 KiB beyond what they are told.
 pub const BODY_BYTES_MAX: usize = MESSAGE_BYTES_MAX + (10 << 10);
+
+/// The largest that is sent, since the command in front of it counts too.
+const SENT_BODY_BYTES_MAX: usize = BODY_BYTES_MAX - (1 << 10);
 
 const CHECKSUMMED: [u8; 2] = [0x0e, 0x01];
 const CHECKSUM_BYTES: usize = 6;
@@ -77,11 +82,19 @@ impl Parts {
 impl Body {
     /// Takes what a producer sent. A wrong checksum is `DAMAGED`, and a missing one is added.
     pub fn receive(bytes: Bytes) -> Result<Self> {
-        if bytes.len() > BODY_BYTES_MAX {
+        let body = Self::verify(bytes)?;
+        // Consumers would drop the one, and their connection over the other.
+        if (body.payload().len() > MESSAGE_BYTES_MAX && body.metadata.num_chunks_from_msg <= Some(1))
+            || body.bytes.len() > SENT_BODY_BYTES_MAX
+        {
             let message =
-                format!("a message of {} bytes is over {BODY_BYTES_MAX}: use chunking", bytes.len());
+                format!("a message of {} bytes is over {MESSAGE_BYTES_MAX}: use chunking", body.bytes.len());
             return Err(Error::new(ErrorCode::TOO_LARGE, message));
         }
+        Ok(body)
+    }
+
+    fn verify(bytes: Bytes) -> Result<Self> {
         let Some((sum, rest)) = bytes.strip_prefix(&CHECKSUMMED).and_then(<[u8]>::split_first_chunk) else {
             let sum = crc_fast::crc32_iscsi(&bytes).to_be_bytes();
             return Self::parse([&CHECKSUMMED[..], &sum, &bytes].concat().into());
@@ -110,6 +123,8 @@ impl Body {
         let is_region = |name: &&String| *name != "__local__";
         let regions = metadata.replicate_to.iter().filter(is_region).filter_map(|name| name.parse().ok());
         let version = metadata.schema_version.as_deref().and_then(|version| version.try_into().ok());
+        // Pulsar takes any number here, and its clients resend what is refused or stop for good.
+        let is_a_time = |time: &i64| (1..=Envelope::DELIVER_AT_MAX.0 as i64).contains(time);
         let envelope = Envelope {
             count: self.count()?,
             first_sequence: metadata.sequence_id,
@@ -117,7 +132,7 @@ impl Body {
             deduplicated,
             // A batch's own key is only that of its first message.
             key_slot: (!self.is_batch() || self.is_encrypted()).then(|| self.outer().slot()),
-            deliver_at: metadata.deliver_at_time.filter(|time| *time > 0).map(|time| Timestamp(time as u64)),
+            deliver_at: metadata.deliver_at_time.filter(is_a_time).map(|time| Timestamp(time as u64)),
             chunk: self.chunk()?,
             regions: (!metadata.replicate_to.is_empty()).then(|| regions.collect()),
             schema: version.map(u64::from_be_bytes),

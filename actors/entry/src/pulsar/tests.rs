@@ -111,15 +111,17 @@ fn a_native_message_keeps_every_field_as_a_pulsar_one() {
     let body = builder.finish(Compression::Zstd);
     let envelope = Envelope::native(&BatchHeader::parse(&body).unwrap(), "p".parse().unwrap(), origin());
     let entry = Entry { envelope: Envelope { schema: Some(2), ..envelope }, body };
-    let body = Body::receive(entry.pulsar_singles(&region("eu")).unwrap().take(1).unwrap().joined()).unwrap();
+    let body =
+        Body::receive(entry.pulsar_singles(&region("eu")).unwrap().take(1).unwrap().joined()).unwrap();
 
-    let metadata = &body.metadata;
-    assert_eq!((metadata.sequence_id, metadata.publish_time, metadata.event_time), (4, 9, Some(3)));
+    let message = body.messages().unwrap().next().unwrap().unwrap();
+    let metadata = &message.metadata;
+    assert_eq!((metadata.sequence_id(), body.metadata.publish_time, metadata.event_time), (4, 9, Some(3)));
     assert_eq!(
-        (metadata.null_value(), metadata.ordering_key(), metadata.replicated_from()),
+        (metadata.null_value(), metadata.ordering_key(), body.metadata.replicated_from()),
         (true, &b"o"[..], "us")
     );
-    assert_eq!(body.outer().key().unwrap(), b"\xfe"[..]);
+    assert_eq!(message.key().unwrap(), b"\xfe"[..]);
     let properties: Vec<_> =
         metadata.properties.iter().map(|pair| [&pair.key[..], &pair.value].join(&b'=')).collect();
     assert_eq!(properties, ["text=é", "raw.base64=/w==", "none.null="].map(str::as_bytes));

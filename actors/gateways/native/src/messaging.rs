@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_broker::{Consumer, Dispatched, Producer, Read};
+use geminga_broker::{Consumer, Conventions, Dispatched, Producer, Read};
 use geminga_protocol::messaging::*;
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
@@ -148,7 +148,7 @@ impl Messaging for Call<'_> {
     async fn subscribe(self, _: Context, handle: Handle, request: Subscribe) -> Result<Subscribed> {
         let subscribe = async {
             let partition = self.session.caller.partition(Consume, &request.partition).await?;
-            let consumer = partition.subscribe(request).await?;
+            let consumer = partition.subscribe(request, Conventions::default()).await?;
             let subscribed = Subscribed { seeks: consumer.seeks(), origin: partition.log_id().0.clone() };
             Ok((consumer, subscribed))
         };

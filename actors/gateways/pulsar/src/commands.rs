@@ -51,6 +51,12 @@ messages! {
         3 max_message_size: Option<i32> [int32, optional],
         4 feature_flags: Option<FeatureFlags> [message, optional],
     }
+    AuthChallenge {
+        2 challenge: Option<AuthData> [message, optional],
+    }
+    AuthResponse {
+        2 response: Option<AuthData> [message, optional],
+    }
     Failure {
         1 request_id: u64 [uint64, required],
         2 error: i32 [int32, required],
@@ -271,6 +277,24 @@ pub struct Connect {
     pub protocol_version: Option<i32>,
     #[prost(string, optional, tag = 5)]
     pub auth_method: Option<String>,
+    #[prost(message, optional, tag = 10)]
+    pub feature_flags: Option<FeatureFlags>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(skip_debug)]
+pub struct AuthData {
+    #[prost(string, optional, tag = 1)]
+    pub method: Option<String>,
+    #[prost(bytes = "bytes", optional, tag = 2)]
+    pub data: Option<Bytes>,
+}
+
+/// It leaves the credentials out.
+impl std::fmt::Debug for AuthData {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AuthData").field("method", &self.method).finish_non_exhaustive()
+    }
 }
 
 /// It leaves the credentials out.
@@ -345,6 +369,8 @@ commands! {
     33 TopicsResponse(TopicsResponse),
     34 GetSchema(GetSchema),
     35 GetSchemaResponse(GetSchemaResponse),
+    36 AuthChallenge(AuthChallenge),
+    37 AuthResponse(AuthResponse),
     38 AckResponse(AckResponse),
     39 AddSchema(AddSchema),
     40 AddSchemaResponse(AddSchemaResponse),
@@ -369,11 +395,8 @@ impl Close {
 }
 
 impl MessageId {
-    /// The ledger of every id. An id's entry is an offset.
-    pub const LEDGER: i64 = geminga_catalog::pulsar::LEDGER;
-
-    pub(crate) fn at(offset: u64) -> Self {
-        Self { ledger: Self::LEDGER, entry: offset as i64, ..Self::default() }
+    pub(crate) fn at(ledger: i64, offset: u64) -> Self {
+        Self { ledger, entry: offset as i64, ..Self::default() }
     }
 
     /// The id of no message, which comes before all others.
@@ -381,7 +404,8 @@ impl MessageId {
         Self { ledger: -1, entry: -1, ..Self::default() }
     }
 
-    pub(crate) fn offset(&self) -> Option<u64> {
-        self.entry.try_into().ok().filter(|_| self.ledger == Self::LEDGER)
+    /// Its offset, if it is of the topic that has this ledger.
+    pub(crate) fn offset(&self, ledger: i64) -> Option<u64> {
+        self.entry.try_into().ok().filter(|_| self.ledger == ledger)
     }
 }

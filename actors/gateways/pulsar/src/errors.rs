@@ -54,8 +54,11 @@ impl From<Error> for Refusal {
             ErrorCode::NOT_FOUND => TOPIC_NOT_FOUND,
             ErrorCode::FORBIDDEN => AUTHORIZATION,
             ErrorCode::FENCED => PRODUCER_FENCED,
-            ErrorCode::QUOTA_EXCEEDED | ErrorCode::STORAGE_FULL => QUOTA_EXCEEDED,
-            ErrorCode::TOO_FEW_NODES | ErrorCode::METADATA_REFUSED | ErrorCode::DAMAGED => PERSISTENCE,
+            ErrorCode::QUOTA_EXCEEDED => QUOTA_EXCEEDED,
+            ErrorCode::STORAGE_FULL
+            | ErrorCode::TOO_FEW_NODES
+            | ErrorCode::METADATA_REFUSED
+            | ErrorCode::DAMAGED => PERSISTENCE,
             ErrorCode::INCOMPATIBLE_SCHEMA => INCOMPATIBLE_SCHEMA,
             _ => NOT_ALLOWED,
         };

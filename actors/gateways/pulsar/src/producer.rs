@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_broker::PartitionHandle;
+use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
 use geminga_entry::pulsar::Body;
 use geminga_protocol::messaging::{AccessMode, OpenProducer, Position, Receipt};
 use geminga_protocol::{ClientName, Error, ErrorCode, Result};
@@ -78,7 +79,7 @@ pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbo
     producer.attached.close(closing.is_some() && is_nameless(&request));
     let last = closing.map_or(Command::CloseProducer(Close::unasked(request.producer_id)), Command::success);
     inbox.leave::<()>([last]).await;
-    // Clients fail what they have pending on this refusal of a producer, and on no refusal of a send.
+    // Only the refusal of a producer has clients fail what is pending, over a quota, or back off, on a full disk.
     halt.filter(|error| matches!(error.code(), ErrorCode::QUOTA_EXCEEDED | ErrorCode::STORAGE_FULL))
 }
 
@@ -101,7 +102,8 @@ impl Producer {
             other => return Err(Error::invalid(format!("producer access mode {other} is unknown")).into()),
         };
         let given = request.name.clone().filter(|name| !name.is_empty());
-        let name: ClientName = given.unwrap_or_else(|| gateway.new_name()).parse()?;
+        let given = given.unwrap_or_else(|| gateway.new_name());
+        let name = client_name(&given)?;
         // A name that was made up is one producer's, so it may replace itself from another connection.
         let instance = match is_nameless(request) {
             true => gateway.instance(&name),
@@ -116,13 +118,13 @@ impl Producer {
         let partition = broker.partition(&place).await?;
         let schema_version = schemas::of_producer(broker, &topic.name, request.schema.as_ref()).await?;
         if !request.initial_subscription().is_empty() && topic.name.is_persistent() {
-            let name = request.initial_subscription().parse()?;
-            broker.catalog().ensure_subscription(&topic, &name, Position::Earliest, false).await?;
+            let name = subscription_name(request.initial_subscription())?;
+            partition.ensure_subscription(&name, Position::Earliest).await?;
         }
 
         let success = ProducerSuccess {
             request_id: request.request_id,
-            name: name.to_string(),
+            name: given,
             last_sequence_id: Some(-1),
             schema_version: Some(schema_version),
             ..Default::default()
@@ -175,7 +177,8 @@ impl Producer {
             Ok(entry) => {
                 let stored = self.attached.publish_entry(self.turn, entry, credit);
                 self.turn += 1;
-                stored.map(move |stored| (send, outcome(stored))).boxed()
+                let ledger = ledger(self.partition.earlier_namesakes());
+                stored.map(move |stored| (send, outcome(ledger, stored))).boxed()
             }
             Err(outcome) => async move { (drop(credit), (send, outcome)).1 }.boxed(),
         });
@@ -187,10 +190,10 @@ impl Producer {
     }
 }
 
-fn outcome(stored: Result<Receipt>) -> Outcome {
+fn outcome(ledger: i64, stored: Result<Receipt>) -> Outcome {
     match stored {
-        Ok(Receipt::Stored { duplicates: 0, offset, .. }) => Outcome::Stored(MessageId::at(offset)),
-        Ok(Receipt::Accepted) => Outcome::Stored(MessageId::at(0)),
+        Ok(Receipt::Stored { duplicates: 0, offset, .. }) => Outcome::Stored(MessageId::at(ledger, offset)),
+        Ok(Receipt::Accepted) => Outcome::Stored(MessageId::at(ledger, 0)),
         Ok(Receipt::Stored { .. } | Receipt::Duplicate) => Outcome::Stored(MessageId::none()),
         Err(error) => Outcome::Halted(error),
     }

@@ -34,17 +34,14 @@ impl Name {
         split_name(text).map(|(topic, partition)| Self { topic, partition })
     }
 
-    /// The topic and the partition that a producer or consumer of this name attaches to.
+    /// The topic and the partition that a producer or consumer of this name attaches to. A client that knew the
+    /// topic before it had partitions names none, and keeps the first.
     pub async fn resolve(&self, broker: &Broker, create: bool) -> Result<(Topic, PartitionRef)> {
         let catalog = broker.catalog();
         let topic = match create && self.partition.is_none() {
             true => catalog.topic_or_create(&self.topic).await?,
             false => catalog.topic(&self.topic).await?,
         };
-        if self.partition.is_none() && topic.partitions > 1 {
-            let (name, count) = (&topic.name, topic.partitions);
-            return Err(Error::invalid(format!("topic {name} now has {count} partitions: open it anew")));
-        }
         let index = self.partition.unwrap_or(0);
         let partition = PartitionRef { topic: topic.name.clone(), topic_id: topic.id, index };
         Ok((topic, partition))

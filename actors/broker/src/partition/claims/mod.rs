@@ -20,7 +20,10 @@ use self::round::{Input, Request, Round, Step};
 use super::{Cx, Partition};
 use crate::ids::{Frontier, IdSet};
 use crate::log::Translator;
-use crate::state::{Change, Claim, ClaimChange, Claimed, CursorChange, Generation, SubscriptionId};
+use crate::offsets::OffsetSet;
+use crate::state::{
+    Change, Claim, ClaimChange, Claimed, CursorChange, Generation, SubscriptionId, SubscriptionState,
+};
 use crate::subscription::SubscriptionMsg;
 
 /// The most of a subscription's claims that stay, after their messages have gone, for a follower that is restored
@@ -241,6 +244,31 @@ impl Partition {
             let began = ClaimChange::Began(generation, (!new.is_imported() && !group).then_some(start));
             self.claim(name, vec![began], None, cx);
         }
+    }
+
+    /// Begins the claims on a subscription that has had a cursor without them.
+    pub(super) fn begin_replicating(
+        &mut self,
+        name: &SubscriptionName,
+        registration: &Registration,
+        cx: &mut Cx,
+    ) {
+        let id = SubscriptionId(registration.id);
+        let Some(state) = self.state.subscriptions.get(&id).cloned() else { return };
+        // Its floor is its start to the other regions, and what is done above that counts as acked just now.
+        let above = state.cursor.floor()..state.cursor.done_end();
+        let mut acked = OffsetSet::from(above.clone());
+        acked -= &state.cursor.open_in(above);
+        self.begin_claims(name, registration, state.cursor.floor(), cx);
+        self.note_unclaimed();
+        self.claim(name, vec![ClaimChange::Committed(acked)], None, cx);
+        self.record([Change::Subscribed(id, SubscriptionState { replicated: true, ..state })], None, cx);
+    }
+
+    /// Drops the claims on a subscription that is about to leave this partition, and that lives on in others.
+    pub(super) fn forget_claims(&mut self, id: SubscriptionId, cx: &mut Cx) {
+        let forgotten = self.state.claimed(id).map(|(name, _)| Change::Claims(name.clone(), None));
+        self.record(forgotten, None, cx);
     }
 
     /// Follows a subscription into the life that its registration has now.

@@ -8,9 +8,9 @@ use std::time::Duration;
 use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::{Offset, Timestamp};
 
-use crate::Dispatched;
 use crate::log::{Page, READ_BYTES_MAX};
 use crate::offsets::OffsetSet;
+use crate::{Conventions, Dispatched};
 
 /// Dispatch to a consumer pauses while its outbox keeps this much memory alive, which is more than any one page.
 const OUTBOX_BYTES_MAX: usize = READ_BYTES_MAX + (1 << 20);
@@ -23,6 +23,7 @@ pub(crate) struct ConsumerId(pub u64);
 
 pub(super) struct Consumer {
     pub options: ConsumerOptions,
+    pub conventions: Conventions,
     pub message_credit: i64,
     pub byte_credit: i64,
     /// Dispatched and not acked.
@@ -43,10 +44,11 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(options: ConsumerOptions) -> Self {
+    pub fn new(options: ConsumerOptions, conventions: Conventions) -> Self {
         let (held, owed_chunks, highest, late, deadlines, reprieves, outbox) = Default::default();
         Self {
             options,
+            conventions,
             message_credit: 0,
             byte_credit: 0,
             held,
@@ -220,6 +222,11 @@ impl Consumers {
 
     pub fn is_active(&self, id: ConsumerId) -> bool {
         self.active.is_none_or(|active| active == id)
+    }
+
+    /// Whether the one that gets everything takes delayed messages at once.
+    pub fn ignore_delays(&self) -> bool {
+        self.active.and_then(|id| self.all.get(&id)).is_some_and(|it| it.conventions.delays_only_when_shared)
     }
 
     /// Chooses the active consumer. Every partition sorts the same names, so they spread evenly.

@@ -17,7 +17,8 @@ use crate::state::CursorChange;
 impl Dispatcher {
     /// The lowest offset that could go out now. `delayed` is what the log's delays hold.
     pub fn wanted(&mut self, end: Offset, delayed: &OffsetSet, now: Timestamp) -> Option<Offset> {
-        if self.rate.closed_until(now).is_some() {
+        self.takeover.advance(now);
+        if self.rate.closed_until(now).or(self.takeover.pauses_until(now)).is_some() {
             return None;
         }
         let (mut lowest, mut any_room) = (end, false);
@@ -62,7 +63,7 @@ impl Dispatcher {
         let find_chunks = self.chunks.any_incomplete();
         loop {
             let open = if find_chunks { self.read_next } else { self.cursor.next_open(self.read_next) };
-            let next = delayed.first_absent(open);
+            let next = if self.consumers.ignore_delays() { open } else { delayed.first_absent(open) };
             if next == self.read_next {
                 return if self.keys.is_full() { end } else { next };
             }
@@ -108,7 +109,7 @@ impl Dispatcher {
             return;
         }
         match steady_due(envelope, self.home.as_ref(), &self.time)
-            .filter(|due| *due > now && !unplaced.is_empty())
+            .filter(|due| *due > now && !unplaced.is_empty() && !self.consumers.ignore_delays())
         {
             // The partition says when the log's delays let go of it.
             Some(_) if delayed.contains(at) => {}

@@ -16,12 +16,25 @@ const TRANSIT_MAX: Duration = Duration::from_secs(600);
 /// stored. One from another region may really have been that long on its way, and goes by its time alone.
 pub(super) fn steady_due(envelope: &Envelope, home: Option<&Region>, time: &Time) -> Option<Timestamp> {
     let due = envelope.deliver_at?;
-    let (published, stored) = (envelope.min_time, envelope.append_time);
-    let by_clock = time.steady_when_due(due, published, stored);
-    let delay = due.since(published);
-    let came_overdue = stored.since(due) > delay.max(TRANSIT_MAX);
-    if came_overdue && home == Some(&envelope.origin.region) && stored <= time.now() {
+    let stored = envelope.append_time;
+    let by_clock = time.steady_when_due(due, envelope.min_time, stored);
+    if let Some(delay) =
+        home.and_then(|home| delay_from_storing(envelope, home)).filter(|_| stored <= time.now())
+    {
         return Some(by_clock.max(time.steady() + delay.saturating_sub(time.between(stored, time.now()))));
     }
     Some(by_clock)
+}
+
+/// The same as a time of day, by the clock that stored it.
+pub(crate) fn held_until(envelope: &Envelope, home: &Region) -> Option<Timestamp> {
+    delay_from_storing(envelope, home).map(|delay| envelope.append_time + delay).or(envelope.deliver_at)
+}
+
+/// The delay of a message that came long overdue from a producer here. One with no publish time tells of no delay.
+fn delay_from_storing(envelope: &Envelope, home: &Region) -> Option<Duration> {
+    let (due, published) = (envelope.deliver_at?, envelope.min_time);
+    let delay = due.since(published);
+    let came_overdue = envelope.append_time.since(due) > delay.max(TRANSIT_MAX);
+    (came_overdue && published.0 > 0 && envelope.origin.region == *home).then_some(delay)
 }

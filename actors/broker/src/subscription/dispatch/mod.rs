@@ -27,15 +27,40 @@ use geminga_runtime::Time;
 use self::chunks::Chunks;
 pub(crate) use self::consumers::ConsumerId;
 use self::consumers::{Consumer, Consumers, is_shared};
+pub(crate) use self::due::held_until;
 use self::keys::KeyOrder;
-use crate::Dispatched;
 use crate::log::Delays;
 use crate::offsets::OffsetSet;
 use crate::rate::RateLimit;
 use crate::state::{Cursor, CursorChange};
+use crate::{Conventions, Dispatched};
 
 /// The most consumers on one subscription in one partition.
 const CONSUMERS_MAX: usize = 4096;
+
+/// The pause in which a Failover consumer that has just lost its place can still ack what it was sent.
+#[derive(Clone, Copy, Default)]
+enum Takeover {
+    #[default]
+    Over,
+    Begins(Duration),
+    Ends(Timestamp),
+}
+
+impl Takeover {
+    fn advance(&mut self, now: Timestamp) {
+        if let Self::Begins(wait) = *self {
+            *self = Self::Ends(now + wait);
+        }
+    }
+
+    fn pauses_until(self, now: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Ends(end) if end > now => Some(end),
+            _ => None,
+        }
+    }
+}
 
 /// One subscription in one partition.
 #[derive(Default)]
@@ -62,6 +87,7 @@ pub(crate) struct Dispatcher {
     /// The chunks and delayed messages that were read and are not done.
     out_of_order: OffsetSet,
     rate: RateLimit,
+    takeover: Takeover,
     unacked_max: Option<u64>,
     chunk_expiry: Duration,
     dropped_chunks: u64,
@@ -126,7 +152,12 @@ impl Dispatcher {
     }
 
     /// Attaches a consumer, in place of its own earlier attachment if there is one.
-    pub fn attach(&mut self, id: ConsumerId, options: ConsumerOptions) -> Result<()> {
+    pub fn attach(
+        &mut self,
+        id: ConsumerId,
+        options: ConsumerOptions,
+        conventions: Conventions,
+    ) -> Result<()> {
         let same = |consumer: &Consumer| consumer.options.instance.id == options.instance.id;
         let earlier = self.consumers.all.iter().find(|(_, consumer)| same(consumer));
         if earlier.is_some_and(|(_, earlier)| earlier.options.instance.attempt > options.instance.attempt) {
@@ -142,14 +173,15 @@ impl Dispatcher {
         if let Some(earlier) = earlier {
             self.detach(earlier, false);
         }
-        self.consumers.all.insert(id, Consumer::new(options));
+        self.consumers.all.insert(id, Consumer::new(options, conventions));
         self.regroup();
         Ok(())
     }
 
-    /// Detaches a consumer. Unless it left `cleanly`, what it had been sent counts as redelivered.
+    /// Detaches a consumer. Unless it left `cleanly`, what it had been sent may count as redelivered.
     pub fn detach(&mut self, id: ConsumerId, cleanly: bool) {
-        self.take_back_all(id, !cleanly);
+        let counts_losses = self.consumers.all.get(&id).is_some_and(|it| !it.conventions.counts_only_nacks);
+        self.take_back_all(id, counts_losses && !cleanly);
         self.consumers.all.remove(&id);
         if self.consumers.all.is_empty() && self.keys.is_in_use() {
             // The next consumers may be of a type that does not look at parked messages.
@@ -162,6 +194,11 @@ impl Dispatcher {
         let was_active = self.consumers.active;
         self.consumers.elect(self.partition);
         if self.consumers.active != was_active {
+            let former = was_active.and_then(|id| self.consumers.all.get(&id));
+            self.takeover = match former.filter(|former| !former.held.is_empty()) {
+                Some(former) => Takeover::Begins(former.conventions.takeover_wait),
+                None => Takeover::Over,
+            };
             // The next one resumes at the first unacked message, even if that was nacked for later.
             was_active.inspect(|former| self.take_back_all(*former, false));
             self.rewind();
@@ -216,6 +253,7 @@ impl Dispatcher {
             self.scheduled.next_opening(),
             self.keys.next_resume(),
             self.rate.closed_until(now),
+            self.takeover.pauses_until(now),
         ];
         ack_deadlines.chain(others).flatten().min()
     }

@@ -31,6 +31,10 @@ impl Dispatcher {
                 for out_of_order in [&log.out_of_order, log.delays.waiting(), &self.out_of_order] {
                     unseen |= &(&offsets & out_of_order);
                 }
+                if consumer.conventions.delays_only_when_shared {
+                    // It had them all in the order of their offsets, if over an earlier connection.
+                    unseen.remove_range(0..log.chunk_spans.first_across(last + 1).unwrap_or(last + 1));
+                }
                 unseen -= &consumer.held_ahead_of(last);
                 offsets -= &unseen;
                 offsets -= &self.chunks.not_ended_within(&offsets);
@@ -58,6 +62,12 @@ impl Dispatcher {
             self.take_back(id, part, true, Some(due).filter(|due| *due > now));
         }
         Ok(())
+    }
+
+    /// Sends all that a consumer holds again, and voids its credit.
+    pub fn nack_all(&mut self, id: ConsumerId) {
+        self.take_back_all(id, true);
+        self.consumers.all.entry(id).and_modify(|consumer| consumer.message_credit = 0);
     }
 
     /// Marks offsets as done though nobody acked them.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use geminga_protocol::limits::ACK_RANGES_MAX;
-use geminga_protocol::messaging::{Ack, SubscriptionType};
+use geminga_protocol::messaging::Ack;
 use geminga_protocol::{Error, Offset, Result};
 use geminga_runtime::Credit;
 
 use super::outgoing::is_split;
 use super::{Consumer, Source};
-use crate::commands::{self, AckResponse, Command, MessageId, Redeliver};
+use crate::commands::{self, AckResponse, Command, Redeliver};
 use crate::errors::{self, no_transactions};
 
 impl Consumer {
@@ -55,7 +55,7 @@ impl Consumer {
         }
         let (mut acks, mut ranges) = (Vec::new(), geminga_broker::OffsetSet::default());
         for id in &ack.message_ids {
-            let Some(offset) = id.offset() else { continue };
+            let Some(offset) = id.offset(self.ids.ledger) else { continue };
             let Some(span) = self.span(offset).await? else { continue };
             let acked = self.sent.acked(span.clone(), &id.ack_set);
             let is_whole = id.ack_set.iter().all(|word| *word == 0);
@@ -93,15 +93,12 @@ impl Consumer {
         Ok(Some(id..whole.map_or(id + 1, |entry| entry.envelope.end())))
     }
 
-    fn is_shared(&self) -> bool {
-        matches!(self.kind(), SubscriptionType::Shared | SubscriptionType::KeyShared)
-    }
-
     pub(super) async fn redeliver(&mut self, request: Redeliver) -> Result<()> {
         if self.is_shared() && !request.message_ids.is_empty() {
             let mut spans = Vec::new();
-            for id in request.message_ids.iter().filter_map(MessageId::offset) {
-                spans.extend(self.span(id).await?);
+            for id in &request.message_ids {
+                let Some(offset) = id.offset(self.ids.ledger) else { continue };
+                spans.extend(self.span(offset).await?);
             }
             if let Source::Subscription(attached) = &self.source {
                 drop(attached.nack(spans, Some(Duration::ZERO)));
@@ -112,9 +109,13 @@ impl Consumer {
         self.epoch = request.epoch.or(self.epoch);
         self.feed = None;
         self.queue.clear();
+        let is_shared = self.is_shared();
         match &mut self.source {
             Source::Reader(reader) => reader.rewind(),
             Source::Subscription(attached) => {
+                if is_shared {
+                    attached.nack_all();
+                }
                 self.request.consumer.instance.attempt = self.link.gateway.next_attempt();
                 let again = attached.attach_again(self.request.consumer.clone()).await?;
                 if again.seeks() != attached.seeks() {

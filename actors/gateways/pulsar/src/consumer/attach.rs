@@ -1,15 +1,18 @@
 //! Turns SUBSCRIBE into a consumer of a subscription, or into a reader.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use geminga_catalog::pulsar::position;
-use geminga_protocol::admin::CursorMove;
+use geminga_broker::{Broker, Conventions};
+use geminga_catalog::Topic;
+use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
 use geminga_protocol::messaging::{ConsumerOptions, NackBackoff, Position, Subscribe, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp};
 use geminga_security::Action;
 
 use super::reader::Reader;
-use super::{Consumer, Source};
+use super::start::Start;
+use super::{Consumer, Ids, Source};
 use crate::commands::{self, IntRange};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_ASSIGN, CONSUMER_BUSY, Refusal};
@@ -18,12 +21,22 @@ use crate::topics::Name;
 
 const EARLIEST: i32 = 1;
 const STICKY: i32 = 1;
+const CONVENTIONS: Conventions = Conventions {
+    delays_only_when_shared: true,
+    counts_only_nacks: true,
+    takeover_wait: Duration::from_secs(1),
+    subscribes_by_partition: true,
+    turns_replication_on: true,
+};
 
 pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result<Consumer, Refusal> {
     let (gateway, name) = (&link.gateway, Name::parse(&request.topic)?);
     let broker = link.caller.may(Action::Consume, &name.topic).await?;
     let options = options(link, request)?;
     let (topic, place) = name.resolve(broker, request.create_topic()).await?;
+    if name.partition.is_none() {
+        check_unpartitioned(broker, &topic).await?;
+    }
     let partition = broker.partition(&place).await?;
     schemas::of_consumer(broker, &topic, request.schema.as_ref()).await?;
 
@@ -34,49 +47,60 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
         let message = "a subscription that is not durable must be Exclusive: use that type, or a durable one";
         return Err(Error::new(ErrorCode::UNSUPPORTED, message).into());
     }
-    let start = match (request.rollback_s(), request.start.as_ref().filter(|_| is_reader)) {
+    let start_id = request.start.as_ref().filter(|_| is_reader && topic.name.is_persistent());
+    let start = match request.rollback_s() {
         _ if !topic.name.is_persistent() => Position::Latest,
-        (back @ 1.., _) => {
+        0 if request.initial_position() == EARLIEST => Position::Earliest,
+        0 => Position::Latest,
+        back => {
             Position::Time(Timestamp(gateway.env.clock.now().0.saturating_sub(back.saturating_mul(1000))))
         }
-        (0, Some(id)) => position(id.ledger, id.entry)?,
-        (0, None) if request.initial_position() == EARLIEST => Position::Earliest,
-        (0, None) => Position::Latest,
     };
     let subscribe = Subscribe {
         partition: place,
-        subscription: request.subscription.parse()?,
+        subscription: subscription_name(&request.subscription)?,
         start,
         replicated: request.replicate_state(),
         consumer: options,
     };
-    let source = if is_reader {
-        let start = match gateway.sought.take(&subscribe.partition, &subscribe.subscription) {
-            Some(offset) => offset,
-            None => partition.locate(&subscribe.start).await?,
+    let (place, subscription) = (&subscribe.partition, &subscribe.subscription);
+    let (source, masked_batch) = if is_reader {
+        let start = match (gateway.sought.take(place, subscription), start_id) {
+            (Some(sought), _) => sought,
+            (None, Some(id)) if request.rollback_s() == 0 => {
+                Start::at_id(&partition, id, &subscribe.consumer).await?
+            }
+            (None, _) => Start::at(&partition, &subscribe.start).await?,
         };
-        Source::Reader(Reader::new(start, subscribe.consumer.key_slots.clone()))
+        let reader = Reader::new(start.offset, subscribe.consumer.key_slots.clone());
+        (Source::Reader(reader), start.masked_batch)
     } else {
-        // After an unsubscribe it may start further back, never further on: another protocol may use it too.
-        if topic.partitions > 1
-            && topic.name.is_persistent()
-            && broker.is_in_touch()
-            && broker
-                .catalog()
-                .rejoin_partition(topic.id, &subscribe.subscription, subscribe.partition.index)
-                .await?
-            && subscribe.start == Position::Earliest
-        {
-            partition.move_cursor(&subscribe.subscription, CursorMove::Seek(Position::Earliest)).await?;
-        }
-        let attached = partition.subscribe(subscribe.clone()).await.map_err(|error| {
+        let attached = partition.subscribe(subscribe.clone(), CONVENTIONS).await;
+        let attached = attached.map_err(|error| {
             let is_of_slots = error.code() == ErrorCode::BUSY && error.to_string().contains("key slots");
             Refusal::busy_as(if is_of_slots { CONSUMER_ASSIGN } else { CONSUMER_BUSY }, error)
         })?;
         attached.flow(0, u32::MAX);
-        Source::Subscription(attached)
+        let masked_batch = gateway.sought.take(place, subscription).and_then(|sought| sought.masked_batch);
+        (Source::Subscription(attached), masked_batch)
     };
-    Ok(Consumer::new(link.clone(), request, name.partition, subscribe, source))
+    let ids = Ids { ledger: ledger(partition.earlier_namesakes()), partition: name.partition };
+    Ok(Consumer { masked_batch, ..Consumer::new(link.clone(), request, ids, subscribe, source) })
+}
+
+/// A client that knows a topic by a name with no partition in it never looks for more partitions.
+async fn check_unpartitioned(broker: &Broker, topic: &Topic) -> Result<()> {
+    if topic.partitions > 1 {
+        let (name, count) = (&topic.name, topic.partitions);
+        return Err(Error::invalid(format!("topic {name} now has {count} partitions: open it anew")));
+    }
+    // Consumers go on while the topic's configuration cannot be changed, and it cannot grow then either.
+    if broker.is_in_touch()
+        && let Err(error) = broker.catalog().note_unpartitioned_consumer(&topic.name).await
+    {
+        tracing::debug!("cannot note that {} has Pulsar consumers: {error}", topic.name);
+    }
+    Ok(())
 }
 
 /// Time-outs, back-offs and dead letters are the client's own work in this protocol.
@@ -95,7 +119,7 @@ fn options(link: &Link, request: &commands::Subscribe) -> Result<ConsumerOptions
     };
     let name = request.name.clone().filter(|name| !name.is_empty());
     Ok(ConsumerOptions {
-        name: name.unwrap_or_else(|| link.gateway.new_name()).parse()?,
+        name: client_name(&name.unwrap_or_else(|| link.gateway.new_name()))?,
         instance: link.gateway.instance((link.id, request.consumer_id)),
         kind,
         priority: request.priority().max(0) as u32,

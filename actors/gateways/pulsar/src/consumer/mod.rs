@@ -5,6 +5,7 @@ mod attach;
 mod outgoing;
 mod reader;
 mod requests;
+mod start;
 
 use std::collections::VecDeque;
 
@@ -13,12 +14,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use geminga_broker::{Deliveries, Page, PartitionHandle};
 use geminga_protocol::messaging::{Ack, Subscribe, SubscriptionType};
-use geminga_protocol::{Result, Timestamp};
+use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Credit;
 
 use self::outgoing::{Outgoing, Sent};
 use self::reader::Reader;
-pub(crate) use self::reader::Sought;
+pub(crate) use self::start::Sought;
 use crate::commands::{self, ActiveChange, Close, Command, Message, MessageId};
 use crate::connection::Link;
 use crate::errors::Refusal;
@@ -52,11 +53,27 @@ struct Totals {
     redeliveries: u64,
 }
 
+/// What all of a consumer's message ids have in common.
+#[derive(Clone, Copy)]
+struct Ids {
+    ledger: i64,
+    /// The partition as the client named it.
+    partition: Option<u32>,
+}
+
+impl Ids {
+    fn at(self, offset: Offset) -> MessageId {
+        MessageId {
+            partition: self.partition.map(|index| index as i32),
+            ..MessageId::at(self.ledger, offset)
+        }
+    }
+}
+
 struct Consumer {
     link: Link,
     id: u64,
-    /// The partition as the client named it.
-    partition: Option<u32>,
+    ids: Ids,
     request: Subscribe,
     source: Source,
     /// The call for more.
@@ -64,6 +81,10 @@ struct Consumer {
     queue: VecDeque<Outgoing>,
     /// It goes below zero when a batch is larger than what is left.
     permits: i64,
+    /// The permits spent on chunks that the broker knows nothing of, and so is not to be given back.
+    chunk_permits: u32,
+    /// See [`start::Start::masked_batch`].
+    masked_batch: Option<Offset>,
     epoch: Option<u64>,
     /// What a Failover consumer was last told.
     active: Option<bool>,
@@ -101,13 +122,7 @@ pub(crate) async fn run(link: Link, request: commands::Subscribe, mut inbox: Inb
 }
 
 impl Consumer {
-    fn new(
-        link: Link,
-        asked: &commands::Subscribe,
-        partition: Option<u32>,
-        request: Subscribe,
-        source: Source,
-    ) -> Self {
+    fn new(link: Link, asked: &commands::Subscribe, ids: Ids, request: Subscribe, source: Source) -> Self {
         Self {
             totals: Totals { since: link.gateway.env.clock.now(), ..Totals::default() },
             id: asked.consumer_id,
@@ -118,8 +133,10 @@ impl Consumer {
             active: None,
             sent: Sent::default(),
             answers: FuturesUnordered::new(),
+            chunk_permits: 0,
+            masked_batch: None,
             link,
-            partition,
+            ids,
             request,
             source,
         }
@@ -151,8 +168,10 @@ impl Consumer {
         let (request_id, answer) = match command {
             Command::Flow(flow) => {
                 self.permits = self.permits.saturating_add(flow.permits.into());
+                let for_chunks = self.chunk_permits.min(flow.permits);
+                self.chunk_permits -= for_chunks;
                 if let Source::Subscription(attached) = &self.source {
-                    attached.flow(flow.permits, 0);
+                    attached.flow(flow.permits - for_chunks, 0);
                 }
                 return None;
             }
@@ -184,6 +203,10 @@ impl Consumer {
 
     fn kind(&self) -> SubscriptionType {
         self.request.consumer.kind
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.kind(), SubscriptionType::Shared | SubscriptionType::KeyShared)
     }
 
     fn is_key_shared(&self) -> bool {
@@ -264,10 +287,12 @@ impl Consumer {
     /// The broker dispatches only while its count of permits is above zero, so at most one entry is left waiting.
     async fn send(&mut self) {
         let (key_shared, here) = (self.is_key_shared(), self.link.gateway.broker.catalog().region());
+        // Clients move dead letters only on shared subscriptions. On others they would ask again without end.
+        let tells_redeliveries = self.is_shared();
         while self.permits > 0
             && let Some(outgoing) = self.queue.front_mut()
         {
-            let Some(piece) = outgoing.next(here, key_shared) else {
+            let Some(piece) = outgoing.next(here, key_shared, self.masked_batch) else {
                 self.queue.pop_front();
                 continue;
             };
@@ -281,18 +306,19 @@ impl Consumer {
             self.sent.note(&piece);
             let message = Message {
                 consumer_id: self.id,
-                message_id: message_id(self.partition, piece.span.start),
-                redelivery_count: Some(redeliveries),
+                message_id: self.ids.at(piece.span.start),
+                redelivery_count: Some(if tells_redeliveries { redeliveries } else { 0 }),
                 ack_set: piece.ack_set(),
                 epoch: self.epoch,
             };
+            for chunk in piece.earlier_chunks {
+                self.permits -= 1;
+                self.chunk_permits = self.chunk_permits.saturating_add(1);
+                self.link.outbox.send_with(Command::Message(message.clone()), chunk, credit.clone()).await;
+            }
             self.link.outbox.send_with(Command::Message(message), piece.body, credit).await;
         }
         // The application may take for ever, and must not keep the node's credit from other consumers meanwhile.
         self.queue.iter_mut().for_each(|outgoing| outgoing.credit = None);
     }
-}
-
-fn message_id(partition: Option<u32>, offset: u64) -> MessageId {
-    MessageId { partition: partition.map(|index| index as i32), ..MessageId::at(offset) }
 }

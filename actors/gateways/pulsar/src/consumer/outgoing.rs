@@ -4,9 +4,10 @@
 //! |---|---|---|
 //! | a Pulsar body that is all for this consumer | it is | of its first offset |
 //! | one whose first message is for it, and not all others | it is, with a mask | the same |
+//! | the one that the client sought into with a mask | it is, with a mask | the same |
 //! | any other | messages that stand alone | of each one's offset |
 //!
-//! Masks are kept for that one case because some clients ignore them, and some never ack a masked batch. There
+//! Masks are kept for those cases because some clients ignore them, and some never ack a masked batch. In the first,
 //! the first message alone would have the id of the whole, and an ack that crosses a reconnection could mean either.
 
 use std::ops::Range;
@@ -32,6 +33,14 @@ pub(super) fn is_split(entry: &Entry, key_shared: bool) -> bool {
         || (key_shared && envelope.count > 1 && envelope.key_slot.is_none() && has_mixed_keys())
 }
 
+/// Whether the message at an offset, when it goes alone, goes as a batch of one.
+pub(super) fn is_batch_of_one(entry: &Entry, offset: Offset, here: &Region) -> bool {
+    match entry.pulsar_singles(here) {
+        Ok(mut singles) => singles.take(offset).is_some_and(|single| single.is_batch),
+        Err(_) => entry.envelope.format != Format::Pulsar,
+    }
+}
+
 enum Form {
     Whole(Parts),
     Singles(Box<Singles>),
@@ -50,12 +59,14 @@ pub(super) struct Outgoing {
     form: Option<Form>,
 }
 
-/// One MESSAGE frame.
+/// What goes under one id.
 pub(super) struct Piece {
     /// The offsets that its body has. The first is its id.
     pub span: Range<Offset>,
     /// Those that the client is to skip.
     pub withheld: OffsetSet,
+    /// The frames that go before `body`, if the message had to be cut.
+    pub earlier_chunks: Vec<Parts>,
     pub body: Parts,
 }
 
@@ -90,10 +101,11 @@ impl Outgoing {
         self.wanted.is_empty()
     }
 
-    pub fn next(&mut self, here: &Region, key_shared: bool) -> Option<Piece> {
+    pub fn next(&mut self, here: &Region, key_shared: bool, masked_batch: Option<Offset>) -> Option<Piece> {
         let (entry, first) = (&self.entry, self.wanted.last()?.start);
         let form = self.form.get_or_insert_with(|| {
-            let starts_whole = first == entry.envelope.offset && !is_split(entry, key_shared);
+            let starts_whole = [Some(first), masked_batch].contains(&Some(entry.envelope.offset))
+                && !is_split(entry, key_shared);
             match starts_whole.then(|| entry.pulsar_body(here)).flatten() {
                 Some(body) => Form::Whole(body),
                 None => match entry.pulsar_singles(here) {
@@ -104,7 +116,7 @@ impl Outgoing {
                 },
             }
         });
-        let body = match form {
+        let (earlier_chunks, body) = match form {
             Form::Whole(body) => {
                 let (span, mut withheld) =
                     (entry.envelope.offset..entry.envelope.end(), OffsetSet::default());
@@ -113,14 +125,21 @@ impl Outgoing {
                     self.wanted.iter().for_each(|range| _ = withheld.remove_range(range.clone()));
                 }
                 self.wanted.clear();
-                return Some(Piece { span, withheld, body: std::mem::take(body) });
+                return Some(Piece {
+                    span,
+                    withheld,
+                    earlier_chunks: Vec::new(),
+                    body: std::mem::take(body),
+                });
             }
-            Form::Singles(singles) => singles.take(first)?,
-            Form::StandIn(body) => body.clone(),
+            Form::Singles(singles) => {
+                singles.take(first).map(|single| (single.earlier_chunks, single.body))?
+            }
+            Form::StandIn(body) => (Vec::new(), body.clone()),
         };
         self.wanted.last_mut()?.start += 1;
         self.wanted.pop_if(|range| range.is_empty());
-        Some(Piece { span: first..first + 1, withheld: OffsetSet::default(), body })
+        Some(Piece { span: first..first + 1, withheld: OffsetSet::default(), earlier_chunks, body })
     }
 }
 
@@ -182,7 +201,7 @@ mod tests {
     use super::*;
 
     fn piece(span: Range<Offset>, withheld: Range<Offset>) -> Piece {
-        Piece { span, withheld: withheld.into(), body: Parts::default() }
+        Piece { span, withheld: withheld.into(), earlier_chunks: Vec::new(), body: Parts::default() }
     }
 
     #[test]

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use geminga_catalog::pulsar::position;
 use geminga_protocol::admin::CursorMove;
 use geminga_protocol::messaging::{Position, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp};
 
-use super::outgoing::is_split;
-use super::{Consumer, Source, message_id};
+use super::outgoing::{is_batch_of_one, is_split};
+use super::start::Start;
+use super::{Consumer, Source};
 use crate::commands::{Command, LastIdResponse, MessageId, Seek, StatsResponse};
 use crate::errors::{self, CONSUMER_BUSY, Refusal};
 
@@ -44,20 +44,26 @@ impl Consumer {
     }
 
     pub(super) async fn seek(&mut self, seek: &Seek) -> Result<()> {
-        let target = match (&seek.message_id, seek.publish_time) {
-            (Some(id), _) => position(id.ledger, id.entry)?,
-            (None, Some(time)) => Position::Time(Timestamp(time)),
+        let partition = self.served().await?;
+        let start = match (&seek.message_id, seek.publish_time) {
+            (Some(id), _) => Start::at_id(&partition, id, &self.request.consumer).await?,
+            // To Java's and Go's clients a time is signed.
+            (None, Some(time)) if time > i64::MAX as u64 => {
+                Start::at(&partition, &Position::Earliest).await?
+            }
+            (None, Some(time)) => Start::at(&partition, &Position::Time(Timestamp(time))).await?,
             (None, None) => return Err(Error::invalid("a seek needs a message id or a publish time")),
         };
-        let partition = self.served().await?;
         let (place, name) = (&self.request.partition, &self.request.subscription);
-        if matches!(self.source, Source::Subscription(_)) {
-            return partition.move_cursor(name, CursorMove::Seek(target)).await;
+        let is_durable = matches!(self.source, Source::Subscription(_));
+        if (!is_durable || start.masked_batch.is_some()) && !self.link.gateway.sought.keep(place, name, start)
+        {
+            return Err(Error::unavailable("too many consumers are in the middle of a seek"));
         }
-        match self.link.gateway.sought.keep(place, name, partition.locate(&target).await?) {
-            true => Ok(()),
-            false => Err(Error::unavailable("too many readers are in the middle of a seek")),
+        if is_durable {
+            partition.move_cursor(name, CursorMove::Seek(Position::Offset(start.offset))).await?;
         }
+        Ok(())
     }
 
     pub(super) async fn unsubscribe(&mut self, force: bool) -> Result<(), Refusal> {
@@ -69,24 +75,13 @@ impl Consumer {
                 let error = Error::invalid("the subscription has other consumers: close them first");
                 return Err(Refusal::new(CONSUMER_BUSY, &error));
             }
-            Ok(_) => self.leave().await,
+            Ok(_) => match self.served().await {
+                Ok(partition) => partition.unsubscribe(&self.request.subscription).await,
+                Err(error) => Err(error),
+            },
             Err(error) => Err(error),
         };
         deleted.or_else(|error| if error.code() == ErrorCode::NOT_FOUND { Ok(()) } else { Err(error.into()) })
-    }
-
-    /// Clients unsubscribe from each partition by itself, so this gives up no other's backlog.
-    async fn leave(&mut self) -> Result<()> {
-        let partition = self.served().await?;
-        let (place, name) = (&self.request.partition, &self.request.subscription);
-        if self.link.gateway.broker.catalog().leave_partition(&place.topic, name, place.index).await? {
-            return Ok(());
-        }
-        match partition.move_cursor(name, CursorMove::Seek(Position::Latest)).await {
-            // The last partition's request may delete the subscription in the middle of this.
-            Err(error) if error.code() == ErrorCode::OUTCOME_UNKNOWN => Ok(()),
-            moved => moved,
-        }
     }
 
     /// Clients compare both ids with those that they are sent, so each has the form that its message goes in.
@@ -98,19 +93,20 @@ impl Consumer {
             None => (MessageId::none(), MessageId::none()),
             Some((offset, entry)) => {
                 let first = entry.envelope.offset;
-                let is_begun =
-                    (first + 1..=offset).contains(&floor) && self.sent.span(first) != Some(first..offset + 1);
-                let is_batch =
-                    entry.is_pulsar_batch() && !is_split(&entry, self.is_key_shared()) && !is_begun;
-                let last = match is_batch {
-                    true => MessageId {
-                        batch_index: Some((offset - first) as i32),
-                        ..message_id(self.partition, first)
-                    },
-                    false => message_id(self.partition, offset),
+                let is_begun = (first + 1..=offset).contains(&floor)
+                    && self.sent.span(first) != Some(first..offset + 1)
+                    && self.masked_batch != Some(first);
+                let last = if is_begun || is_split(&entry, self.is_key_shared()) {
+                    let is_batch =
+                        is_batch_of_one(&entry, offset, self.link.gateway.broker.catalog().region());
+                    MessageId { batch_index: is_batch.then_some(0), ..self.ids.at(offset) }
+                } else if entry.is_pulsar_batch() {
+                    MessageId { batch_index: Some((offset - first) as i32), ..self.ids.at(first) }
+                } else {
+                    self.ids.at(offset)
                 };
                 let done = if floor > offset { last.entry } else { last.entry.min(floor as i64) - 1 };
-                (last, MessageId { entry: done, ..message_id(self.partition, 0) })
+                (last, MessageId { entry: done, ..self.ids.at(0) })
             }
         };
         Ok(Command::LastIdResponse(LastIdResponse { request_id, last, mark_delete: Some(mark_delete) }))

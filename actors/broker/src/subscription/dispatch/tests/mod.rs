@@ -61,8 +61,12 @@ impl Rig {
     }
 
     fn attach(&mut self, options: ConsumerOptions, credit: u32) {
+        self.attach_with(options, Conventions::default(), credit);
+    }
+
+    fn attach_with(&mut self, options: ConsumerOptions, conventions: Conventions, credit: u32) {
         let id = ConsumerId(options.instance.id);
-        self.dispatcher.attach(id, options).unwrap();
+        self.dispatcher.attach(id, options, conventions).unwrap();
         self.dispatcher.flow(id, credit, u32::MAX);
     }
 

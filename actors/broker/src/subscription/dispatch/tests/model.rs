@@ -109,10 +109,11 @@ impl Model {
             }
             Event::PublishChunk(producer) => self.publish_chunk(producer),
             Event::Join(id, unacked_max) if !self.held.contains_key(&id) => {
-                let joined = self
-                    .rig
-                    .dispatcher
-                    .attach(ConsumerId(id), ConsumerOptions { unacked_max, ..options(id, self.kind) });
+                let joined = self.rig.dispatcher.attach(
+                    ConsumerId(id),
+                    ConsumerOptions { unacked_max, ..options(id, self.kind) },
+                    Conventions::default(),
+                );
                 assert_eq!(
                     joined.is_err(),
                     self.kind == SubscriptionType::Exclusive && !self.held.is_empty()

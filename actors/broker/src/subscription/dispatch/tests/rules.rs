@@ -24,9 +24,9 @@ fn shared_takes_turns_and_a_lower_priority_gets_only_the_overflow() {
 fn failover_spreads_partitions_over_consumers() {
     let active = |partition| {
         let mut dispatcher = Dispatcher::new(partition, Cursor::at(0), &EffectivePolicies::default());
-        [2, 0, 1]
-            .into_iter()
-            .for_each(|id| dispatcher.attach(ConsumerId(id), options(id, Failover)).unwrap());
+        [2, 0, 1].into_iter().for_each(|id| {
+            dispatcher.attach(ConsumerId(id), options(id, Failover), Conventions::default()).unwrap()
+        });
         (0..3).find(|id| dispatcher.is_active(ConsumerId(*id)))
     };
     assert_eq!([0, 1, 2, 3].map(active), [0, 1, 2, 0].map(Some));
@@ -106,9 +106,15 @@ fn fixed_slots_may_not_overlap_and_keys_outside_them_wait() {
         ..options(id, KeyShared)
     };
     rig.attach(only(0, 1), 10);
-    assert_eq!(rig.dispatcher.attach(ConsumerId(1), only(1, 1)).unwrap_err().code(), ErrorCode::BUSY);
     assert_eq!(
-        rig.dispatcher.attach(ConsumerId(1), options(1, KeyShared)).unwrap_err().code(),
+        rig.dispatcher.attach(ConsumerId(1), only(1, 1), Conventions::default()).unwrap_err().code(),
+        ErrorCode::BUSY
+    );
+    assert_eq!(
+        rig.dispatcher
+            .attach(ConsumerId(1), options(1, KeyShared), Conventions::default())
+            .unwrap_err()
+            .code(),
         ErrorCode::BUSY
     );
     rig.publish(&[2, 1, 2]);
@@ -262,4 +268,33 @@ fn a_cumulative_ack_covers_a_delayed_message_only_if_that_was_sent_first() {
         rig.dispatcher.ack(ConsumerId(0), Ack::Cumulative(last), &rig.marks, rig.now).unwrap();
         assert_eq!(rig.dispatcher.cursor().floor(), floor);
     }
+}
+
+#[test]
+fn a_consumer_that_ignores_delays_can_ack_past_one_that_it_had_before_it_reconnected() {
+    let (mut rig, conventions) =
+        (Rig::new(), Conventions { delays_only_when_shared: true, ..Default::default() });
+    rig.publish_with(&[0], |envelope| envelope.deliver_at = Some(Timestamp(5_000_000)));
+    rig.publish(&[0]);
+    rig.attach_with(options(0, Exclusive), conventions, 10);
+    assert_eq!(rig.offsets(0), [0, 1]);
+    rig.restart();
+    rig.attach_with(options(0, Exclusive), conventions, 0);
+    rig.dispatcher.ack(ConsumerId(0), Ack::Cumulative(1), &rig.marks, rig.now).unwrap();
+    assert_eq!(rig.dispatcher.cursor().floor(), 2);
+}
+
+#[test]
+fn a_takeover_waits_for_the_acks_of_the_consumer_that_was_active() {
+    let conventions = Conventions { takeover_wait: Duration::from_secs(1), ..Default::default() };
+    let mut rig = Rig::new();
+    rig.publish(&[0, 0]);
+    rig.attach_with(options(1, Failover), conventions, 10);
+    assert_eq!(rig.offsets(1), [0, 1]);
+    rig.attach_with(options(0, Failover), conventions, 10);
+    assert_eq!(rig.offsets(0), NOTHING);
+    assert_eq!(rig.dispatcher.next_deadline(rig.now), Some(rig.now + conventions.takeover_wait));
+    rig.ack(1, 0);
+    rig.wait(1000);
+    assert_eq!(rig.offsets(0), [1]);
 }

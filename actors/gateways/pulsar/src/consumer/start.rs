@@ -1,0 +1,90 @@
+//! Where a message id has a consumer start, and the starts that wait for a consumer to come back from a seek.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use geminga_broker::PartitionHandle;
+use geminga_catalog::pulsar::{ledger, position};
+use geminga_protocol::messaging::{ConsumerOptions, PartitionRef, Position, SubscriptionType};
+use geminga_protocol::{Offset, Result, SubscriptionName, TopicId};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::outgoing::is_split;
+use crate::commands::MessageId;
+
+/// How long a consumer has to come back after a seek.
+const SOUGHT_WAIT: Duration = Duration::from_secs(120);
+const SOUGHT_MAX: usize = 100_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub offset: Offset,
+    /// The id of the batch that `offset` lies within, if the client masked the messages before it. That client looks
+    /// for its place by that id, so the batch goes to it whole, under a mask.
+    pub masked_batch: Option<Offset>,
+}
+
+impl Start {
+    pub async fn at(partition: &PartitionHandle, position: &Position) -> Result<Self> {
+        Ok(Self { offset: partition.locate(position).await?, masked_batch: None })
+    }
+
+    /// An id's batch index is the client's own business, unless the batch will not reach it as one.
+    pub async fn at_id(
+        partition: &PartitionHandle,
+        id: &MessageId,
+        consumer: &ConsumerOptions,
+    ) -> Result<Self> {
+        let position = position(id.ledger, id.entry, ledger(partition.earlier_namesakes()))?;
+        let start = Self::at(partition, &position).await?;
+        let is_within = !id.ack_set.is_empty() || id.batch_index() > 0;
+        if !is_within || position != Position::Offset(start.offset) || start.offset >= partition.range().end {
+            return Ok(start);
+        }
+        let entry = partition.entry(start.offset, consumer.compacted).await?;
+        let Some(batch) = entry.filter(|entry| entry.envelope.offset == start.offset) else {
+            return Ok(start);
+        };
+        let count = u64::from(batch.envelope.count);
+        let is_split = is_split(&batch, consumer.kind == SubscriptionType::KeyShared);
+        let skipped = match &id.ack_set[..] {
+            [] if is_split => id.batch_index() as u64,
+            [] => 0,
+            mask => first_outstanding(mask).unwrap_or(count),
+        };
+        let masked_batch = (!is_split && (1..count).contains(&skipped)).then_some(start.offset);
+        Ok(Self { offset: start.offset + skipped.min(count), masked_batch })
+    }
+}
+
+fn first_outstanding(mask: &[i64]) -> Option<u64> {
+    let word = mask.iter().position(|word| *word != 0)?;
+    Some(64 * word as u64 + u64::from(mask[word].trailing_zeros()))
+}
+
+type Key = (TopicId, u32, SubscriptionName);
+
+/// Where consumers were sought to. A seek closes the consumer, which then subscribes again with some other start.
+#[derive(Default)]
+pub(crate) struct Sought(Mutex<BTreeMap<Key, (Start, Instant)>>);
+
+impl Sought {
+    /// False if too many consumers are away.
+    pub(super) fn keep(&self, partition: &PartitionRef, name: &SubscriptionName, start: Start) -> bool {
+        let mut kept = self.0.lock();
+        if kept.len() >= SOUGHT_MAX {
+            kept.retain(|_, (_, since)| since.elapsed() < SOUGHT_WAIT);
+        }
+        let has_room = kept.len() < SOUGHT_MAX;
+        if has_room {
+            kept.insert((partition.topic_id, partition.index, name.clone()), (start, Instant::now()));
+        }
+        has_room
+    }
+
+    pub(super) fn take(&self, partition: &PartitionRef, name: &SubscriptionName) -> Option<Start> {
+        let (start, since) = self.0.lock().remove(&(partition.topic_id, partition.index, name.clone()))?;
+        (since.elapsed() < SOUGHT_WAIT).then_some(start)
+    }
+}

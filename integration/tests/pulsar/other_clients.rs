@@ -1,0 +1,135 @@
+//! What Java's and Go's clients assume of their broker, on the wire. Each test names the code that assumes it.
+
+use bytes::{BufMut, Bytes};
+use geminga_client::Client;
+use geminga_entry::pulsar::metadata::MessageMetadata;
+use geminga_entry::pulsar::{Body, MESSAGE_BYTES_MAX, Parts};
+use geminga_gateway_pulsar::commands::*;
+use geminga_integration::Server;
+use geminga_runtime::Rng;
+
+use super::frames::{Wire, body};
+use super::server;
+
+async fn connect(server: &Server) -> Wire {
+    Wire::connect(&server.pulsar_address(0)).await
+}
+
+/// The next message's command, metadata and payload.
+async fn next_message(wire: &mut Wire) -> (Message, MessageMetadata, Bytes) {
+    let frame = wire.next().await.expect("the connection is open");
+    let Command::Message(message) = frame.command else { panic!("{:?} came", frame.command) };
+    let metadata_bytes = u32::from_be_bytes(frame.body[6..10].try_into().unwrap()) as usize;
+    let payload = frame.body.slice(10 + metadata_bytes..);
+    (message, Body::receive(frame.body).unwrap().metadata, payload)
+}
+
+/// Go: `MessageReader.ReadMessage` in `pulsar/internal/commands.go` fails on an empty payload, and
+/// `partitionConsumer.MessageReceived` in `pulsar/consumer_partition.go` then acks the message as corrupt.
+#[tokio::test]
+async fn an_empty_or_null_value_goes_as_a_batch_of_one() {
+    let server = server();
+    let client = Client::connect(&server.url()).await.unwrap();
+    let producer = client.producer::<Bytes>("t").open().await.unwrap();
+    producer.message(b"").send().await.unwrap();
+    producer.null_message().send().await.unwrap();
+    producer.close().await.unwrap();
+    let mut wire = connect(&server).await;
+    wire.subscribe(Subscribe::default()).await;
+    wire.flow(2).await;
+    for _ in 0..2 {
+        let (_, metadata, payload) = next_message(&mut wire).await;
+        assert_eq!((metadata.num_messages_in_batch, payload.is_empty()), (Some(1), false));
+    }
+    wire.send(Command::LastId(LastId::default())).await;
+    let last = expect!(wire, LastIdResponse).last;
+    assert_eq!((last.entry, last.batch_index), (1, Some(0)));
+}
+
+/// Java: `ConsumerImpl.uncompressPayloadIfNeeded` acks and drops a payload over the size that the broker announced.
+#[tokio::test]
+async fn no_payload_is_over_the_announced_size() {
+    let (server, rng) = (server(), Rng::seeded(1));
+    let value: Vec<u8> = (0..MESSAGE_BYTES_MAX / 8 + 1).flat_map(|_| rng.u64().to_le_bytes()).collect();
+    server.run("produce t --format raw", &value).ok();
+    let mut wire = connect(&server).await;
+    wire.subscribe(Subscribe::default()).await;
+    wire.flow(1).await;
+    let mut received = Vec::new();
+    while received.len() < value.len() {
+        let (message, metadata, payload) = next_message(&mut wire).await;
+        assert!(payload.len() <= MESSAGE_BYTES_MAX, "{} bytes", payload.len());
+        assert_eq!((message.message_id.entry, metadata.num_chunks_from_msg), (0, Some(2)));
+        received.extend(payload);
+    }
+    assert!(received == value);
+
+    wire.open_producer().await;
+    wire.publish(Publish::default(), &Parts::new(&MessageMetadata::default(), value.into()).joined()).await;
+    assert!(expect!(wire, SendError).message.contains("use chunking"));
+}
+
+/// Java: `ConsumerImpl.seekAsync` masks the messages of a batch that come before the one sought, and
+/// `receiveIndividualMessagesFromBatch` then looks for that one by the batch's id.
+#[tokio::test]
+async fn a_seek_into_a_batch_skips_what_it_masks() {
+    let server = server();
+    let mut wire = connect(&server).await;
+    wire.open_producer().await;
+    let mut payload = Vec::new();
+    for _ in 0..5 {
+        payload.put_u32(2);
+        payload.put_slice(&[0x18, 1, b'x']);
+    }
+    let batch = MessageMetadata { num_messages_in_batch: Some(5), ..Default::default() };
+    wire.publish(Publish::default(), &Parts::new(&batch, payload.into()).joined()).await;
+    let id = expect!(wire, SendReceipt).message_id.unwrap();
+    for durable in [Some(true), Some(false)] {
+        wire.subscribe(Subscribe { durable, ..Default::default() }).await;
+        let message_id = Some(MessageId { ack_set: vec![0b11100], ..id.clone() });
+        wire.send(Command::Seek(Seek { message_id, ..Default::default() })).await;
+        expect!(wire, CloseConsumer);
+        expect!(wire, Success);
+        wire.subscribe(Subscribe { durable, ..Default::default() }).await;
+        assert_eq!(wire.stats().await.backlog, Some(3));
+        wire.flow(10).await;
+        let message = expect!(wire, Message);
+        assert_eq!((message.message_id, message.ack_set), (id.clone(), vec![0b11100]));
+        wire.send(Command::CloseConsumer(Close::default())).await;
+        expect!(wire, Success);
+    }
+}
+
+/// Java: `ProducerImpl.connectionOpened`, like Go's `partitionProducer.reconnectToBroker`, attaches again under the
+/// name that it had when the topic had no partitions.
+#[tokio::test]
+async fn a_producer_from_before_a_topic_grew_attaches_again() {
+    let server = server();
+    server.run("topic create t", "").ok();
+    server.run("topic update t --partitions 4", "").ok();
+    connect(&server).await.store(1).await;
+}
+
+#[tokio::test]
+async fn missing_and_absurd_times_are_carried_and_hold_nothing_up() {
+    let server = server();
+    let mut wire = connect(&server).await;
+    wire.open_producer().await;
+    // The first has no publish time, and a delivery time in seconds.
+    for (publish_time, due) in [(0, 1_000_000_000), (u64::MAX, i64::MAX), (1 << 62, -1)] {
+        let (event_time, deliver_at_time) = (Some(publish_time), Some(due));
+        let metadata = MessageMetadata { publish_time, event_time, deliver_at_time, ..Default::default() };
+        wire.publish(Publish::default(), &body(metadata)).await;
+        expect!(wire, SendReceipt);
+    }
+    let printed =
+        server.run("consume t -s native --from earliest --count 3 --format json --timeout 20s", "").ok();
+    assert_eq!(printed.lines().count(), 3);
+
+    wire.subscribe(Subscribe::default()).await;
+    wire.send(Command::Seek(Seek { publish_time: Some(-1_i64 as u64), ..Default::default() })).await;
+    expect!(wire, CloseConsumer);
+    expect!(wire, Success);
+    wire.subscribe(Subscribe::default()).await;
+    assert_eq!(wire.stats().await.backlog, Some(3));
+}
