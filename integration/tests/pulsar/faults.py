@@ -65,6 +65,28 @@ class Cluster(Case):
         self.assertEqual(sorted(stored, key=lambda n: n % 16), sorted(range(900), key=lambda n: n % 16))
 
 
+class Tokens(Case):
+    def holder(self, name, tokens):
+        """A consumer that has a message and does not ack it. Its client shows the first of `tokens`."""
+        authentication = pulsar.AuthenticationToken(lambda: tokens[0])
+        self.client = self.connect(os.environ["PULSAR_URL"], authentication=authentication)
+        self.topic = name
+        consumer, producer = self.subscribe(), self.producer()
+        producer.send(b"held")
+        self.assertEqual(data(receive(consumer, 1)), [b"held"])
+        return consumer, producer
+
+    def test_a_token_expires(self):
+        ask("issue tokens")
+        expiring, renewed, of_another_role = input().split()
+        same, other = [expiring, renewed], [expiring, of_another_role]
+        (kept, producer), (closed, _) = self.holder("same", same), self.holder("other", other)
+        del same[0], other[0]
+        self.assertEqual(data(receive(closed, 1)), [b"held"])
+        producer.send(b"next")
+        self.assertEqual(data(receive(kept, 1)), [b"next"])
+
+
 class Order(Record):
     number = Integer(required=True)
 

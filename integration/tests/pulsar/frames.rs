@@ -58,6 +58,12 @@ impl Wire {
         }
     }
 
+    pub async fn answer_a_ping(&mut self) {
+        let frame = within(self.0.next()).await.unwrap().expect("the connection is open");
+        assert_eq!(frame.command, Command::Ping(Empty {}));
+        self.send(Command::Pong(Empty {})).await;
+    }
+
     pub async fn send(&mut self, command: Command) {
         self.1.write_all(&encode(&command, 0)).await.unwrap();
     }

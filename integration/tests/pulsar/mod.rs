@@ -7,9 +7,10 @@ mod other_clients;
 mod wire;
 
 use std::process::Command;
+use std::time::Duration;
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Process, Server, passes, python_test};
+use geminga_integration::{Process, Secured, Server, passes, python_test};
 use geminga_metadata::testing::Etcd;
 
 fn server() -> Server {
@@ -47,6 +48,20 @@ fn the_official_client_gets_what_it_assumes_of_its_broker() {
     let mut command = python("assumptions", &server);
     command.env("EU_PULSAR_URL", format!("pulsar://{}", server.pulsar_address(1)));
     passes(Process::spawn(command.env("EU_NATIVE_URL", server.region_url(1))));
+}
+
+#[test]
+fn the_official_client_keeps_its_connection_under_a_new_token_of_the_same_role() {
+    let secured = Secured::start("serve --region us");
+    let mut test = Process::spawn(&mut python("faults.Tokens", &secured.server));
+    test.wait_for_stdout("please issue tokens");
+    let expiring = secured.keys.token_for("keeper", Some(Duration::from_secs(5)));
+    test.write(format!(
+        "done\n{expiring} {} {}\n",
+        secured.keys.token("keeper"),
+        secured.keys.token("owner")
+    ));
+    passes(test);
 }
 
 #[tokio::test]

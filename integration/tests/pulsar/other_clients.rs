@@ -1,11 +1,12 @@
 //! What Java's and Go's clients assume of their broker, on the wire. Each test names the code that assumes it.
 
 use bytes::{BufMut, Bytes};
-use geminga_client::Client;
+use geminga_client::{Client, Timestamp};
 use geminga_entry::pulsar::metadata::MessageMetadata;
 use geminga_entry::pulsar::{Body, MESSAGE_BYTES_MAX, Parts};
 use geminga_gateway_pulsar::commands::*;
 use geminga_integration::Server;
+use geminga_integration::cluster::{Cluster, Layout};
 use geminga_runtime::Rng;
 
 use super::frames::{Wire, body};
@@ -132,4 +133,58 @@ async fn missing_and_absurd_times_are_carried_and_hold_nothing_up() {
     expect!(wire, Success);
     wire.subscribe(Subscribe::default()).await;
     assert_eq!(wire.stats().await.backlog, Some(3));
+}
+
+#[tokio::test]
+async fn a_native_delivery_time_in_microseconds_is_refused() {
+    let server = server();
+    let producer = Client::connect(&server.url()).await.unwrap().producer::<Bytes>("t").open().await.unwrap();
+    let sent = producer.message(b"x").deliver_at(Timestamp(1_800_000_000_000_000)).send().await.unwrap();
+    assert!(sent.await.unwrap_err().to_string().contains("year 9999"));
+}
+
+/// Java's `ClientCnx.checkServerError`, and Go's `connection.checkServerError` in `pulsar/internal/connection.go`,
+/// close the connection on `ServiceNotReady`. The `pulsar` crate's `ServiceDiscovery` retries on it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lookup_during_an_outage_of_the_store_fails_with_a_code_that_keeps_the_connection() {
+    const METADATA_ERROR: Option<i32> = Some(1);
+    const SERVICE_NOT_READY: Option<i32> = Some(6);
+    let mut cluster = Cluster::start(Layout { brokers: 1, storage: 1, ..Layout::default() }).await;
+    cluster.etcd.kill(0);
+    let address = cluster.brokers[0].pulsar_address(0);
+    let codes = async |client_version| {
+        let mut wire = Wire::connect_as(&address, client_version).await;
+        wire.send(Command::Lookup(Lookup { topic: "t".into(), ..Default::default() })).await;
+        let lookup = expect!(wire, LookupResponse).error;
+        wire.send(Command::Partitions(Partitions { topic: "t".into(), ..Default::default() })).await;
+        [lookup, expect!(wire, PartitionsResponse).error]
+    };
+    let clients = ["Pulsar-Java-v4.0.0", "Pulsar Go v0.16.0", "Pulsar-CPP-v4.2.0", "pulsar-rs-v6.9.1"];
+    let expected = [METADATA_ERROR, METADATA_ERROR, SERVICE_NOT_READY, SERVICE_NOT_READY];
+    assert_eq!(futures::future::join_all(clients.map(&codes)).await, expected.map(|code| [code; 2]));
+}
+
+/// Go: `partitionConsumer.reconnectToBroker` gives up on `ConsumerBusy`, and `partitionProducer.reconnectToBroker`
+/// on `ProducerFenced`.
+#[tokio::test]
+async fn a_place_is_taken_from_a_connection_that_answers_no_ping_and_from_no_other() {
+    let server = server();
+    let producer = Producer { topic: "t".into(), access_mode: Some(1), ..Default::default() };
+    let mut old = connect(&server).await;
+    old.subscribe(Subscribe::default()).await;
+    old.send(Command::Producer(producer.clone())).await;
+    let topic_epoch = expect!(old, ProducerSuccess).topic_epoch;
+
+    let mut new = connect(&server).await;
+    let subscribe = Subscribe { topic: "t".into(), subscription: "s".into(), ..Default::default() };
+    new.send(Command::Subscribe(subscribe.clone())).await;
+    old.answer_a_ping().await;
+    assert_eq!(expect!(new, Error).error, 5);
+
+    new.send(Command::Subscribe(subscribe)).await;
+    let mut other = connect(&server).await;
+    other.send(Command::Producer(Producer { topic_epoch, ..producer })).await;
+    expect!(new, Success);
+    assert_eq!(expect!(other, ProducerSuccess).topic_epoch, topic_epoch);
+    assert!(old.next().await.is_none());
 }

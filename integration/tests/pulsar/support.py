@@ -55,8 +55,8 @@ class Case(unittest.TestCase):
         self.topic = self.id().rsplit(".", 1)[1]
         self.client = self.connect(os.environ["PULSAR_URL"])
 
-    def connect(self, url):
-        client = pulsar.Client(url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
+    def connect(self, url, **options):
+        client = pulsar.Client(url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error), **options)
         self.addCleanup(client.close)
         return client
 

@@ -4,8 +4,6 @@ use geminga_broker::Broker;
 use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_security::{Action, Credentials, Principal, Resource};
 
-use crate::commands::Connect;
-
 #[derive(Clone)]
 pub(crate) struct Caller {
     broker: Broker,
@@ -23,9 +21,9 @@ impl Caller {
 }
 
 /// As in Pulsar, a method that is not known counts as none. `tls` leaves it to the certificate.
-pub(crate) fn credentials(connect: &Connect) -> Result<Credentials> {
-    let text = String::from_utf8_lossy(connect.auth_data());
-    match connect.auth_method() {
+pub(crate) fn credentials(method: &str, data: &[u8]) -> Result<Credentials> {
+    let text = String::from_utf8_lossy(data);
+    match method {
         "token" => Ok(Credentials::token(&*text)),
         "basic" => text
             .split_once(':')

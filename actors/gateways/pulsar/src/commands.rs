@@ -30,6 +30,7 @@ messages! {
         5 properties: Vec<KeyValue> [message, repeated],
     }
     FeatureFlags {
+        1 auth_refresh: Option<bool> [bool, optional],
         5 partitions_without_creating: Option<bool> [bool, optional],
     }
     KeySharedMeta {

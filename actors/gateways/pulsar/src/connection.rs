@@ -12,7 +12,8 @@ use geminga_entry::pulsar::MESSAGE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode};
 use geminga_runtime::server::Arrival;
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, Share, watch};
+use geminga_security::Principal;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,17 +21,18 @@ use tokio::time::timeout;
 
 use crate::caller::{Caller, credentials};
 use crate::commands::{Command, Connected, Empty, Failure, FeatureFlags, TxnResponse};
-use crate::errors::{AUTHENTICATION, Refusal, no_transactions};
+use crate::errors::{AUTHENTICATION, LookupErrors, Refusal, no_transactions};
 use crate::frame::{self, Frame, Reader};
+use crate::holders::Liveness;
 use crate::inbox::{Inbox, answer_unattached};
 use crate::outbox::Outbox;
-use crate::{Gateway, consumer, producer, schemas, topics};
+use crate::{Gateway, consumer, producer, renewal, schemas, topics};
 
 const PROTOCOL_VERSION: i32 = 21;
 /// The most producers and consumers on one connection.
 const HANDLES_MAX: usize = 100_000;
 /// How long the frames that came before the end of a connection have to take effect.
-const LAST_FRAMES_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const LAST_FRAMES_WAIT: Duration = Duration::from_secs(2);
 
 /// What a connection's producers and consumers share.
 #[derive(Clone)]
@@ -42,6 +44,7 @@ pub(crate) struct Link {
     pub id: u64,
     pub outbox: Outbox,
     pub reads: Share,
+    pub liveness: Liveness,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +58,9 @@ type Ended = Option<(Handle, Option<Error>)>;
 
 struct Connection {
     link: Link,
+    lookup_errors: LookupErrors,
+    /// It changes when the client renews its token.
+    principal: watch::Sender<Principal>,
     handles: BTreeMap<Handle, mpsc::Sender<Frame>>,
     owed: BTreeMap<Handle, Error>,
     tasks: JoinSet<Ended>,
@@ -74,7 +80,11 @@ pub(crate) async fn serve(
         Some(_) => return Err(frame::invalid(Error::invalid("the first command must be CONNECT"))),
         None => return Ok(()),
     };
-    let shown = if guard.is_on() { credentials(&connect) } else { Ok(Default::default()) };
+    let shown = if guard.is_on() {
+        credentials(connect.auth_method(), connect.auth_data())
+    } else {
+        Ok(Default::default())
+    };
     let principal = match async { guard.authenticate(shown?, &arrival).await }.await {
         Ok(principal) => principal,
         Err(error) => {
@@ -91,20 +101,30 @@ pub(crate) async fn serve(
         server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: Some(connect.protocol_version().min(PROTOCOL_VERSION)),
         max_message_size: Some(MESSAGE_BYTES_MAX as i32),
-        feature_flags: Some(FeatureFlags { partitions_without_creating: Some(true) }),
+        feature_flags: Some(FeatureFlags { partitions_without_creating: Some(true), auth_refresh: None }),
     };
     sink.write_all(&frame::encode(&Command::Connected(connected), 0)).await?;
     sink.flush().await?;
 
     let (outbox, write) = Outbox::new(sink, budget.reads.clone());
     let caller = Caller::new(gateway.broker.clone(), principal.clone());
-    let link = Link { id: gateway.env.rng.u64(), caller, is_tls: arrival.is_tls(), gateway, outbox, reads };
-    let mut connection =
-        Connection { link, handles: BTreeMap::new(), owed: BTreeMap::new(), tasks: JoinSet::new() };
+    let challenges = connect.feature_flags.is_some_and(|flags| flags.auth_refresh()).then(|| outbox.clone());
+    let (id, is_tls) = (gateway.env.rng.u64(), arrival.is_tls());
+    let link = Link { id, caller, is_tls, gateway, outbox, reads, liveness: Liveness::new() };
+    let (lookup_errors, (principal, principals)) =
+        (LookupErrors::of(&connect.client_version), watch::channel(principal));
+    let mut connection = Connection {
+        link,
+        lookup_errors,
+        principal,
+        handles: BTreeMap::new(),
+        owed: BTreeMap::new(),
+        tasks: JoinSet::new(),
+    };
     let ended = tokio::select! {
         biased;
         // A right is checked when a producer or consumer attaches, and this is what ends it if that is revoked.
-        why = guard.lapsed(&principal) => return Err(io::Error::other(why)),
+        why = renewal::lapsed(&guard, principals, challenges) => return Err(io::Error::other(why)),
         ended = write => ended,
         ended = connection.read(reader) => ended,
     };
@@ -115,7 +135,17 @@ pub(crate) async fn serve(
 
 impl Connection {
     async fn read(&mut self, reader: Reader<impl AsyncRead + Unpin>) -> io::Result<()> {
+        let liveness = &self.link.liveness.clone();
         let mut frames = pin!(try_unfold(reader, |mut reader| async {
+            tokio::select! {
+                biased;
+                heard = reader.heard() => heard?,
+                () = liveness.overdue() => {
+                    let why = "another wants the place of its producer or consumer, and it answers no ping";
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, why));
+                }
+            }
+            liveness.note_heard();
             io::Result::Ok(reader.next().await?.map(|frame| (frame, reader)))
         }));
         loop {
@@ -171,6 +201,11 @@ impl Connection {
         match command {
             Command::Ping(_) => link.outbox.send(Command::Pong(Empty {})).await,
             Command::Pong(_) => {}
+            Command::AuthResponse(answer) => {
+                let renewed = renewal::renewed(link.gateway.broker.guard(), &caller.principal, answer);
+                self.link.caller.principal = renewed.map_err(io::Error::other)?;
+                self.principal.send_replace(self.link.caller.principal.clone());
+            }
             Command::Producer(request) => {
                 let handle = Handle::Producer(request.producer_id);
                 if let Some(inbox) = self.open(handle, request.request_id).await {
@@ -187,8 +222,12 @@ impl Connection {
                     });
                 }
             }
-            Command::Partitions(request) => self.spawn(credit, topics::partitions(caller, request)),
-            Command::Lookup(request) => self.spawn(credit, topics::lookup(caller, request, link.is_tls)),
+            Command::Partitions(request) => {
+                self.spawn(credit, topics::partitions(caller, request, self.lookup_errors))
+            }
+            Command::Lookup(request) => {
+                self.spawn(credit, topics::lookup(caller, request, link.is_tls, self.lookup_errors))
+            }
             Command::Topics(request) => self.spawn(credit, topics::list(caller, request)),
             Command::GetSchema(request) => self.spawn(credit, schemas::get(caller, request)),
             Command::AddSchema(request) => self.spawn(credit, schemas::add(caller, request)),

@@ -72,6 +72,27 @@ pub(crate) fn fields<T>(result: &geminga_protocol::Result<T>) -> (Option<i32>, O
     refusal.map(|refusal| (refusal.code, refusal.message)).unzip()
 }
 
+/// How one client is told that a lookup failed.
+#[derive(Clone, Copy)]
+pub(crate) struct LookupErrors {
+    try_again: i32,
+}
+
+impl LookupErrors {
+    /// On `ServiceNotReady` in a lookup, Java's and Go's clients close the connection under all its producers and
+    /// consumers. The Rust one retries nothing else, and nor do older releases of the C++ one.
+    pub fn of(client_version: &str) -> Self {
+        let needs_not_ready = ["Pulsar-CPP", "pulsar-rs"].iter().any(|name| client_version.starts_with(name));
+        Self { try_again: if needs_not_ready { NOT_READY } else { METADATA } }
+    }
+
+    /// Like [`fields`].
+    pub fn fields<T>(self, result: &geminga_protocol::Result<T>) -> (Option<i32>, Option<String>) {
+        let (code, message) = fields(result);
+        (code.map(|code| if code == NOT_READY { self.try_again } else { code }), message)
+    }
+}
+
 pub(crate) fn no_transactions() -> Error {
     Error::new(ErrorCode::UNSUPPORTED, "Geminga does not support transactions: turn them off in the client")
 }

@@ -50,6 +50,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         self.read(None).await
     }
 
+    /// Waits until the peer has sent more, or has closed the connection. It can be cancelled.
+    pub async fn heard(&mut self) -> io::Result<()> {
+        timeout(SILENCE_MAX, self.source.fill_buf()).await?.map(drop)
+    }
+
     /// A connection's first frame, of at most `bytes_max`. It takes no credit, or strangers could hold it all.
     pub async fn first(&mut self, bytes_max: usize) -> io::Result<Option<Frame>> {
         self.read(Some(bytes_max)).await

@@ -11,10 +11,12 @@ mod errors;
 pub mod frame;
 #[cfg(test)]
 mod fuzz;
+mod holders;
 pub mod http;
 mod inbox;
 mod outbox;
 mod producer;
+mod renewal;
 mod schemas;
 mod topics;
 
@@ -30,7 +32,13 @@ use geminga_runtime::{Actor, Cx, Env};
 
 /// Serves each port from a supervised child of the calling actor.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let gateway = Arc::new(Gateway { broker, env, attempts: 0.into(), sought: Default::default() });
+    let gateway = Arc::new(Gateway {
+        broker,
+        env,
+        attempts: 0.into(),
+        sought: Default::default(),
+        holders: Default::default(),
+    });
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -42,6 +50,7 @@ struct Gateway {
     env: Env,
     attempts: AtomicU64,
     sought: consumer::Sought,
+    holders: Arc<holders::Holders>,
 }
 
 impl Gateway {

@@ -20,6 +20,7 @@ use crate::commands::{self, Close, Command, MessageId, ProducerSuccess, Publish,
 use crate::connection::Link;
 use crate::errors::{self, Refusal, no_transactions};
 use crate::frame::Frame;
+use crate::holders::{Hold, Place, take_place};
 use crate::inbox::Inbox;
 use crate::schemas;
 use crate::topics::Name;
@@ -43,6 +44,7 @@ struct Producer {
     turn: u64,
     /// Each holds credit.
     pending: FuturesOrdered<BoxFuture<'static, (Publish, Outcome)>>,
+    _hold: Hold,
 }
 
 /// Serves a producer to its end. Returns the refusal that it is to get when it attaches again.
@@ -137,7 +139,12 @@ impl Producer {
             epoch: request.topic_epoch,
         };
         let opened = {
-            let mut opening = pin!(partition.open_producer(open));
+            let place = match access {
+                AccessMode::Shared => Place::SharedProducer(name.clone()),
+                _ => Place::ExclusiveProducer,
+            };
+            let mut opening =
+                pin!(take_place(link, &open.partition, place, || partition.open_producer(open.clone())));
             match timeout(WAITING_NOTICE, &mut opening).await {
                 Ok(opened) => opened,
                 Err(_) => {
@@ -150,7 +157,7 @@ impl Producer {
             }
         };
         let busy = if access == AccessMode::Shared { errors::PRODUCER_BUSY } else { errors::PRODUCER_FENCED };
-        let (attached, opened) = opened.map_err(|error| Refusal::busy_as(busy, error))?;
+        let ((attached, opened), hold) = opened.map_err(|error| Refusal::busy_as(busy, error))?;
         let last = opened.last_sequence.filter(|_| topic.policies.deduplication);
         let success = ProducerSuccess {
             last_sequence_id: Some(last.map_or(-1, |sequence| sequence as i64)),
@@ -158,7 +165,10 @@ impl Producer {
             ready: Some(true),
             ..success
         };
-        Ok((Self { attached, partition, name, turn: 0, pending: FuturesOrdered::new() }, success))
+        Ok((
+            Self { attached, partition, name, turn: 0, pending: FuturesOrdered::new(), _hold: hold },
+            success,
+        ))
     }
 
     fn send(&mut self, send: Publish, body: Bytes, credit: Credit) {

@@ -11,7 +11,7 @@ use crate::caller::Caller;
 use crate::commands::{
     Command, Lookup, LookupResponse, Partitions, PartitionsResponse, Topics, TopicsResponse,
 };
-use crate::errors::{self, Refusal, no_transactions};
+use crate::errors::{LookupErrors, Refusal, no_transactions};
 
 /// A topic, or one partition of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,9 +106,9 @@ impl Name {
     }
 }
 
-pub(crate) async fn partitions(caller: Caller, request: Partitions) -> Command {
+pub(crate) async fn partitions(caller: Caller, request: Partitions, errors: LookupErrors) -> Command {
     let found = async { Name::parse(&request.topic)?.partitions(&caller, request.auto_create()).await }.await;
-    let ((error, message), request_id) = (errors::fields(&found), request.request_id);
+    let ((error, message), request_id) = (errors.fields(&found), request.request_id);
     let response = Some(found.is_err().into());
     Command::PartitionsResponse(PartitionsResponse {
         request_id,
@@ -119,7 +119,7 @@ pub(crate) async fn partitions(caller: Caller, request: Partitions) -> Command {
     })
 }
 
-pub(crate) async fn lookup(caller: Caller, request: Lookup, is_tls: bool) -> Command {
+pub(crate) async fn lookup(caller: Caller, request: Lookup, is_tls: bool, errors: LookupErrors) -> Command {
     const CONNECT: i32 = 1;
     const FAILED: i32 = 2;
     let find = async {
@@ -131,7 +131,7 @@ pub(crate) async fn lookup(caller: Caller, request: Lookup, is_tls: bool) -> Com
         }
     };
     let found = find.await;
-    let ((error, message), (url, tls_url)) = (errors::fields(&found), found.unwrap_or_default());
+    let ((error, message), (url, tls_url)) = (errors.fields(&found), found.unwrap_or_default());
     Command::LookupResponse(LookupResponse {
         request_id: request.request_id,
         response: Some(if error.is_none() { CONNECT } else { FAILED }),

@@ -16,6 +16,7 @@ use super::{Consumer, Ids, Source};
 use crate::commands::{self, IntRange};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_ASSIGN, CONSUMER_BUSY, Refusal};
+use crate::holders::{Place, take_place};
 use crate::schemas;
 use crate::topics::Name;
 
@@ -64,7 +65,7 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
         consumer: options,
     };
     let (place, subscription) = (&subscribe.partition, &subscribe.subscription);
-    let (source, masked_batch) = if is_reader {
+    let (source, masked_batch, hold) = if is_reader {
         let start = match (gateway.sought.take(place, subscription), start_id) {
             (Some(sought), _) => sought,
             (None, Some(id)) if request.rollback_s() == 0 => {
@@ -73,19 +74,20 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
             (None, _) => Start::at(&partition, &subscribe.start).await?,
         };
         let reader = Reader::new(start.offset, subscribe.consumer.key_slots.clone());
-        (Source::Reader(reader), start.masked_batch)
+        (Source::Reader(reader), start.masked_batch, None)
     } else {
-        let attached = partition.subscribe(subscribe.clone(), CONVENTIONS).await;
-        let attached = attached.map_err(|error| {
+        let attach = || partition.subscribe(subscribe.clone(), CONVENTIONS);
+        let attached = take_place(link, place, Place::Consumer(subscription.clone()), attach).await;
+        let (attached, hold) = attached.map_err(|error| {
             let is_of_slots = error.code() == ErrorCode::BUSY && error.to_string().contains("key slots");
             Refusal::busy_as(if is_of_slots { CONSUMER_ASSIGN } else { CONSUMER_BUSY }, error)
         })?;
         attached.flow(0, u32::MAX);
         let masked_batch = gateway.sought.take(place, subscription).and_then(|sought| sought.masked_batch);
-        (Source::Subscription(attached), masked_batch)
+        (Source::Subscription(attached), masked_batch, Some(hold))
     };
     let ids = Ids { ledger: ledger(partition.earlier_namesakes()), partition: name.partition };
-    Ok(Consumer { masked_batch, ..Consumer::new(link.clone(), request, ids, subscribe, source) })
+    Ok(Consumer { masked_batch, _hold: hold, ..Consumer::new(link.clone(), request, ids, subscribe, source) })
 }
 
 /// A client that knows a topic by a name with no partition in it never looks for more partitions.

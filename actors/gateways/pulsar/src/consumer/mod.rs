@@ -24,6 +24,7 @@ use crate::commands::{self, ActiveChange, Close, Command, Message, MessageId};
 use crate::connection::Link;
 use crate::errors::Refusal;
 use crate::frame::Frame;
+use crate::holders::Hold;
 use crate::inbox::Inbox;
 
 enum Source {
@@ -92,6 +93,7 @@ struct Consumer {
     totals: Totals,
     /// The answers to acks that wait to be durable. Each holds credit.
     answers: FuturesUnordered<BoxFuture<'static, Command>>,
+    _hold: Option<Hold>,
 }
 
 /// Serves a consumer to its end.
@@ -135,6 +137,7 @@ impl Consumer {
             answers: FuturesUnordered::new(),
             chunk_permits: 0,
             masked_batch: None,
+            _hold: None,
             link,
             ids,
             request,

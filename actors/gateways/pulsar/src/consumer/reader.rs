@@ -1,14 +1,11 @@
 //! A subscription that is not durable, which is how Pulsar's clients read: a place in the log, kept here.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use geminga_broker::{Dispatched, OffsetSet, Page, Read};
 use geminga_protocol::messaging::{Ack, PartitionRef};
-use geminga_protocol::{Offset, Result, SubscriptionName, TopicId};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use geminga_protocol::{Offset, Result};
 
 use crate::connection::Link;
 
@@ -16,9 +13,6 @@ use crate::connection::Link;
 const READ_BYTES: usize = 256 << 10;
 /// Asking for the partition again after this long keeps it loaded.
 const READ_WAIT: Duration = Duration::from_secs(5);
-/// How long a reader has to come back after a seek.
-const SOUGHT_WAIT: Duration = Duration::from_secs(120);
-const SOUGHT_MAX: usize = 100_000;
 
 pub(super) struct Reader {
     /// The first offset that is not acked.
@@ -87,31 +81,5 @@ impl Reader {
     /// Goes back to the first message that is not acked.
     pub fn rewind(&mut self) {
         self.next = self.floor;
-    }
-}
-
-type Key = (TopicId, u32, SubscriptionName);
-
-/// Where readers were sought to. A seek closes the consumer, which then subscribes again with some other start.
-#[derive(Default)]
-pub(crate) struct Sought(Mutex<BTreeMap<Key, (Offset, Instant)>>);
-
-impl Sought {
-    /// False if too many readers are away.
-    pub(super) fn keep(&self, partition: &PartitionRef, name: &SubscriptionName, offset: Offset) -> bool {
-        let mut kept = self.0.lock();
-        if kept.len() >= SOUGHT_MAX {
-            kept.retain(|_, (_, since)| since.elapsed() < SOUGHT_WAIT);
-        }
-        let has_room = kept.len() < SOUGHT_MAX;
-        if has_room {
-            kept.insert((partition.topic_id, partition.index, name.clone()), (offset, Instant::now()));
-        }
-        has_room
-    }
-
-    pub(super) fn take(&self, partition: &PartitionRef, name: &SubscriptionName) -> Option<Offset> {
-        let (offset, since) = self.0.lock().remove(&(partition.topic_id, partition.index, name.clone()))?;
-        (since.elapsed() < SOUGHT_WAIT).then_some(offset)
     }
 }
