@@ -22,6 +22,7 @@ mod secured;
 mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod skip;
 
 use std::time::Duration;
 
@@ -32,6 +33,7 @@ pub use region::TestRegion;
 pub use rustix::process::Signal;
 pub use secured::{Keys, Secured};
 pub use server::Server;
+pub use skip::skip;
 
 /// How long the harness waits for anything before it fails the test.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -66,7 +66,9 @@ impl Entry {
             // Reading its metadata would be much of the work on a small one.
             Format::Pulsar if stored < 4 << 10 => Ok(stored),
             Format::Pulsar => self.pulsar().map(|body| body.metadata.uncompressed_size() as usize),
-            Format::Kafka => self.kafka().map(|body| if body.codec == Codec::None { 0 } else { 16 * stored }),
+            Format::Kafka => {
+                self.kafka().map(|body| if body.codec == Codec::None { 0 } else { kafka::GROWTH * stored })
+            }
         };
         offload(opened.unwrap_or(0).max(stored), work)
     }

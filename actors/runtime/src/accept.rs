@@ -1,9 +1,10 @@
 //! Accepting connections, for every protocol: an actor each, and the limits on those that are not admitted yet.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -11,8 +12,9 @@ use geminga_protocol::limits::HANDSHAKE_BYTES_MAX;
 use geminga_protocol::rpc::{Listener, Socket};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use crate::faults::{Warnings, blame, during, fault};
 use crate::{Actor, Cx, Failure};
 
 /// The most connections on one listener. More are closed as they arrive.
@@ -21,6 +23,8 @@ const CONNECTIONS_MAX: usize = 10_000;
 pub const WAITING_MAX: usize = 1024;
 /// The longest time from accepting a connection to admitting it.
 pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
+/// How much is logged of the name that a client gives itself.
+const NAME_CHARS_MAX: usize = 100;
 
 /// A listener, and the name that its address is advertised under.
 pub type Port = (&'static str, Arc<dyn Listener>);
@@ -36,20 +40,26 @@ type Waiting = Arc<Mutex<BTreeMap<u64, oneshot::Sender<()>>>>;
 #[derive(Clone)]
 pub struct Arrival(Arc<Arrived>);
 
+#[derive(Default)]
 struct Arrived {
     listener: &'static str,
     peer: String,
-    certificates: Option<Vec<Vec<u8>>>,
+    /// Set by TLS's handshake.
+    certificates: OnceLock<Vec<Vec<u8>>>,
     number: u64,
     waiting: Waiting,
     is_admitted: AtomicBool,
+    may_stay_silent: AtomicBool,
+    name: OnceLock<String>,
+    role: OnceLock<String>,
+    warnings: Arc<Mutex<Warnings>>,
 }
 
 impl Arrival {
     /// One that came through no acceptor, and has no time limit. `certificates` are `None` without TLS.
     pub fn detached(listener: &'static str, certificates: Option<Vec<Vec<u8>>>) -> Self {
-        let (peer, number, waiting, is_admitted) = Default::default();
-        Self(Arc::new(Arrived { listener, peer, certificates, number, waiting, is_admitted }))
+        let certificates = certificates.map(OnceLock::from).unwrap_or_default();
+        Self(Arc::new(Arrived { listener, certificates, ..Arrived::default() }))
     }
 
     /// The name of its listener, such as `pulsar-tls`.
@@ -64,12 +74,12 @@ impl Arrival {
 
     /// Whether it is encrypted.
     pub fn is_tls(&self) -> bool {
-        self.0.certificates.is_some()
+        self.0.certificates.get().is_some()
     }
 
     /// The chain that the peer showed and has the key of, in DER. It may be empty.
     pub fn certificates(&self) -> &[Vec<u8>] {
-        self.0.certificates.as_deref().unwrap_or_default()
+        self.0.certificates.get().map_or(&[], Vec::as_slice)
     }
 
     /// The largest request to take from it now, where that is `usual` once it is admitted.
@@ -90,6 +100,45 @@ impl Arrival {
             admitted.send(()).ok();
         }
     }
+
+    /// Notes what the client calls itself, for warnings. The first name that is not empty counts.
+    pub fn note_name(&self, name: &str) {
+        if !name.is_empty() {
+            self.0.name.get_or_init(|| name.chars().take(NAME_CHARS_MAX).collect());
+        }
+    }
+
+    /// Likewise for the role that it has proved.
+    pub fn note_role(&self, role: &str) {
+        if !role.is_empty() {
+            self.0.role.get_or_init(|| role.into());
+        }
+    }
+
+    /// Says that it is no fault to be closed for not being admitted in time. Browsers open connections to spare.
+    pub fn excuse_silence(&self) {
+        self.0.may_stay_silent.store(true, Ordering::Relaxed);
+    }
+
+    /// Warns of a refusal whose reason the protocol cannot tell the client. The connection goes on.
+    pub fn warn_of_refusal(&self, request: impl Display, cause: impl Display) {
+        self.warn("refused a request of", &format!("{request}: {cause}"));
+    }
+
+    fn warn(&self, deed: &str, cause: &str) {
+        let Arrived { listener, peer, name, role, warnings, .. } = &*self.0;
+        // Quoted, so that a name cannot pass for another part of the line.
+        let quote = |label, text: &OnceLock<String>| text.get().map(|text| format!(", {label} {text:?}"));
+        let client: String = [quote("client", name), quote("role", role)].into_iter().flatten().collect();
+        let line = warnings.lock().line(deed, peer, &client, cause, Instant::now());
+        if let Some(line) = line {
+            tracing::warn!("the {listener} port {line}");
+        }
+    }
+
+    fn warn_of_closing(&self, cause: &str) {
+        self.warn("closed the connection of", cause);
+    }
 }
 
 /// Accepts connections, and gives each an actor so that a failure costs only that one.
@@ -97,6 +146,7 @@ pub struct Acceptor {
     port: Port,
     serve: ServeConnection,
     waiting: Waiting,
+    warnings: Arc<Mutex<Warnings>>,
     accepted: u64,
     connections: usize,
 }
@@ -136,37 +186,60 @@ impl Acceptor {
                 }
             }
         });
-        Self { port, serve, waiting: Waiting::default(), accepted: 0, connections: 0 }
+        Self {
+            port,
+            serve,
+            waiting: Waiting::default(),
+            warnings: Arc::default(),
+            accepted: 0,
+            connections: 0,
+        }
+    }
+
+    fn arrival(&self, peer: String) -> Arrival {
+        Arrival(Arc::new(Arrived {
+            listener: self.port.0,
+            peer,
+            number: self.accepted,
+            waiting: self.waiting.clone(),
+            warnings: self.warnings.clone(),
+            ..Arrived::default()
+        }))
     }
 
     /// All of a connection's life, TLS's handshake included, so that a slow one holds up no other.
     fn life(&self, socket: Box<dyn Socket>, peer: String) -> impl Future<Output = io::Result<()>> + use<> {
-        let ((listener, port), serve) = (self.port.clone(), self.serve.clone());
-        let (number, waiting, (admitted, admission)) =
-            (self.accepted, self.waiting.clone(), oneshot::channel());
+        let (port, serve, arrival) = (self.port.1.clone(), self.serve.clone(), self.arrival(peer));
+        let (admitted, admission) = oneshot::channel();
         {
-            let mut waiting = waiting.lock();
+            let mut waiting = self.waiting.lock();
             if waiting.len() >= WAITING_MAX {
                 waiting.pop_first();
             }
-            waiting.insert(number, admitted);
+            waiting.insert(self.accepted, admitted);
         }
-        let served = async move {
-            let (socket, certificates) = port.open(socket).await?;
-            let arrived =
-                Arrived { listener, peer, certificates, number, waiting, is_admitted: false.into() };
-            serve(socket, Arrival(Arc::new(arrived))).await
-        };
         async move {
-            let mut served = std::pin::pin!(served);
-            tokio::select! {
+            let mut served = std::pin::pin!(async {
+                let opened = port.open(socket).await;
+                let (socket, certificates) = opened.map_err(|error| during("the TLS handshake", error))?;
+                if let Some(certificates) = certificates {
+                    arrival.0.certificates.get_or_init(|| certificates);
+                }
+                serve(socket, arrival.clone()).await
+            });
+            let ended = tokio::select! {
                 biased;
                 admission = timeout(HANDSHAKE_TIME_MAX, admission) => match admission {
                     Ok(Ok(())) => served.await,
-                    _ => Err(io::Error::new(io::ErrorKind::TimedOut, "the handshake took too long")),
+                    _ if arrival.0.may_stay_silent.load(Ordering::Relaxed) => Ok(()),
+                    _ => Err(fault("the handshake", "it took too long")),
                 },
                 ended = &mut served => ended,
+            };
+            if let Some(cause) = ended.as_ref().err().and_then(blame) {
+                arrival.warn_of_closing(&cause);
             }
+            ended
         }
     }
 }
@@ -178,7 +251,7 @@ impl Actor for Acceptor {
     fn handle(&mut self, message: AcceptorMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
         match message {
             AcceptorMsg::Accepted(_, peer, _) if self.connections >= CONNECTIONS_MAX => {
-                tracing::warn!("closed a connection from {peer}: there are {CONNECTIONS_MAX} already");
+                self.arrival(peer).warn_of_closing(&format!("it has {CONNECTIONS_MAX} connections already"));
             }
             AcceptorMsg::Accepted(socket, peer, _) => {
                 (self.connections, self.accepted) = (self.connections + 1, self.accepted + 1);
@@ -219,7 +292,6 @@ mod tests {
     use futures::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
     use tokio::sync::mpsc;
-    use tokio::time::Instant;
 
     use super::*;
     use crate::spawn_root;

@@ -6,6 +6,7 @@ mod backoff;
 mod budget;
 pub mod clock;
 mod env;
+mod faults;
 mod frame;
 mod latency;
 mod levels;

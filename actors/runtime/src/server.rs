@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 pub use crate::accept::*;
+pub use crate::faults::{during, fault};
 use crate::{Credit, Share};
 
 /// The most calls in progress on one connection. Reading waits beyond it.
@@ -82,7 +83,8 @@ where
                 } else if calls.len() < CALLS_MAX
                     && let Poll::Ready(next) = requests.poll_next_unpin(cx)
                 {
-                    let Some((call, request, credit)) = next.transpose()? else { return Poll::Ready(Ok(())) };
+                    let next = next.transpose().map_err(|error| during("reading a call", error))?;
+                    let Some((call, request, credit)) = next else { return Poll::Ready(Ok(())) };
                     match request {
                         Ok(request) => {
                             calls.push(rpc::start(handle(request, credit)).map(move |answer| (call, answer)));

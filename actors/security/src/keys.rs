@@ -121,7 +121,7 @@ impl Keys {
         Ok(Self {
             number: last.map_or(0, |last| last.number + 1),
             identity: public.clone(),
-            tls: Configs::new(public, node.as_deref(), clients.as_ref())?,
+            tls: Configs::new(settings, public, node.as_deref(), clients.as_ref())?,
             tokens: Verifier::load(settings)?,
             users: settings.users.as_deref().map(Users::load).transpose()?.unwrap_or_default(),
             etcd: [etcd(&settings.etcd)?, etcd(&settings.global_etcd)?],

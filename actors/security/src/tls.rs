@@ -22,15 +22,17 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::Security;
 use crate::certificates::{Subject, Trust};
+use crate::{Security, Settings};
 
 /// Whom a TLS port is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// Clients, who may show a certificate.
     Clients,
-    /// Likewise, over HTTP/2.
+    /// Pulsar's and Kafka's clients, who are never nodes.
+    OtherProtocols,
+    /// Like `Clients`, over HTTP/2.
     Grpc,
     /// Nodes, who must.
     Nodes,
@@ -46,6 +48,7 @@ pub(crate) struct NodeKeys {
 #[derive(Default)]
 pub(crate) struct Configs {
     clients: Option<Arc<ServerConfig>>,
+    other_protocols: Option<Arc<ServerConfig>>,
     grpc: Option<Arc<ServerConfig>>,
     nodes: Option<Arc<ServerConfig>>,
     outgoing: Option<Arc<ClientConfig>>,
@@ -54,6 +57,7 @@ pub(crate) struct Configs {
 impl Configs {
     /// `public` is what clients are shown, and `clients` signs theirs.
     pub fn new(
+        settings: &Settings,
         public: Option<Arc<CertifiedKey>>,
         node: Option<&NodeKeys>,
         clients: Option<&Trust>,
@@ -63,14 +67,18 @@ impl Configs {
             // The guard tells which of the two signed a certificate.
             let trusts = node.map(|node| &node.trust).into_iter().chain(clients);
             let roots: RootCertStore = trusts.flat_map(|trust| trust.roots.roots.clone()).collect();
-            let verifier = match roots.is_empty() {
-                true => Arc::new(NoClientAuth),
-                false => WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
-                    .allow_unauthenticated()
-                    .build()
-                    .map_err(unusable)?,
+            // A client that is asked for a certificate shows whichever it has, and one that is not trusted fails
+            // the handshake. So a port asks only if a certificate can sign someone in.
+            let asking = |is_asked: bool| {
+                if !is_asked {
+                    return server(identity, Arc::new(NoClientAuth));
+                }
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider());
+                server(identity, verifier.allow_unauthenticated().build().map_err(unusable)?)
             };
-            let mut config = server(identity, verifier)?;
+            configs.other_protocols = Some(Arc::new(asking(clients.is_some())?));
+            let mut config =
+                asking(clients.is_some() || (settings.authenticates() && settings.node_ca.is_some()))?;
             configs.clients = Some(Arc::new(config.clone()));
             config.alpn_protocols = vec![b"h2".into()];
             configs.grpc = Some(Arc::new(config));
@@ -100,6 +108,7 @@ impl Configs {
     fn of(&self, audience: Audience) -> Option<Arc<ServerConfig>> {
         match audience {
             Audience::Clients => self.clients.clone(),
+            Audience::OtherProtocols => self.other_protocols.clone(),
             Audience::Grpc => self.grpc.clone(),
             Audience::Nodes => self.nodes.clone(),
         }
@@ -158,15 +167,28 @@ impl Listener for TlsListener {
     fn open(&self, socket: Box<dyn Socket>) -> BoxFuture<'_, io::Result<Opened>> {
         Box::pin(async move {
             let config = self.security.keys().tls.of(self.audience).ok_or_else(no_certificate)?;
-            let socket = TlsAcceptor::from(config).accept(socket).await?;
+            let socket = TlsAcceptor::from(config).accept(socket).await.map_err(explained)?;
             let chain = socket.get_ref().1.peer_certificates().unwrap_or_default();
             let chain: Vec<_> = chain.iter().map(|der| der.to_vec()).collect();
             if self.audience == Audience::Nodes && !chain.first().is_some_and(|own| is_marked(own)) {
-                return Err(io::Error::other("the peer's certificate is not a node's"));
+                let why = "the peer's certificate is not a node's";
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
             }
             Ok((Box::new(socket) as Box<dyn Socket>, Some(chain)))
         })
     }
+}
+
+/// Says what a certificate must be, in the error of a handshake that failed for one.
+fn explained(error: io::Error) -> io::Error {
+    let Some(rustls::Error::InvalidCertificate(why)) = error.get_ref().and_then(|inner| inner.downcast_ref())
+    else {
+        return error;
+    };
+    let message = format!(
+        "its certificate is refused ({why:?}): it must be X.509 v3, in date, and from a CA that the port trusts"
+    );
+    io::Error::new(io::ErrorKind::PermissionDenied, message)
 }
 
 #[derive(Debug)]

@@ -1,6 +1,5 @@
 //! Calls to the `docker` program.
 
-use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
 /// `docker` with these space-separated arguments.
@@ -30,9 +29,6 @@ pub(super) fn insist(command: &mut Command) -> String {
 /// Whether there is an engine. If not, it says that the test is skipped, or under `CI=true` fails it.
 pub(super) fn is_running() -> bool {
     let Err(error) = attempt(&mut docker("version")) else { return true };
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs a Docker engine: {error}");
-    let test = std::thread::current().name().unwrap_or("a container test").to_owned();
-    // The test runner hides what `eprintln!` prints for a test that passes.
-    drop(writeln!(std::io::stderr(), "\n*** SKIPPED {test}: there is no Docker engine. {error} ***"));
+    crate::skip("a Docker engine", &error);
     false
 }

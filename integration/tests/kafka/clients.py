@@ -1,5 +1,6 @@
 """confluent-kafka, kafka-python and kcat, on one node."""
 
+import json
 import os
 
 import confluent_kafka as ck
@@ -70,6 +71,23 @@ class Messaging(Case):
             numbered(range(500)), self.producer(enable_idempotence=True, batch_num_messages=20, log_level=0)
         )
         self.assertEqual(geminga("read", self.topic).split(), numbered(range(500)))
+
+    def test_a_producer_over_a_backlog_quota_waits_for_the_consumer(self):
+        geminga("topic", "create", self.topic, "--backlog-size", "1KiB", "--backlog-action", "refuse")
+        geminga("subscription", "create", self.topic, "s", "--from", "earliest")
+        self.send([b"x" * 2000])
+        results, statistics = [], []
+        producer = self.producer(statistics_interval_ms=20, stats_cb=statistics.append, log_level=0)
+        producer.produce(self.topic, b"later", on_delivery=lambda error, _: results.append(error))
+
+        def was_refused():
+            producer.poll(0)
+            brokers = [it for text in statistics[-1:] for it in json.loads(text)["brokers"].values()]
+            return results or sum(it["req"]["Produce"] for it in brokers) > 1
+
+        eventually("it was refused", was_refused)
+        geminga("consume", self.topic, "-s", "s", "--count", "1")
+        self.assertEqual((producer.flush(PATIENCE_S), results), (0, [None]))
 
     def test_a_compacted_topic(self):
         self.create(config={"cleanup.policy": "compact", "segment.bytes": "1000", "segment.ms": "500"})

@@ -57,7 +57,6 @@ struct Reached {
     closed: u64,
     refused: u64,
     converted: u64,
-    unreadable: u64,
 }
 
 struct Dice(Rng);
@@ -152,10 +151,7 @@ fn check_batch(dice: &Dice, reached: &mut Reached) {
         entry.first_published(Timestamp(1), 0).map_or(true, |it| it.is_none_or(|(at, _)| at < count as u64))
     );
     let native = entry.native_body();
-    if Batch::open(&native).is_err() {
-        assert!(entry.keys().is_err() && entry.pulsar_singles(&origin.region).is_err());
-        return reached.unreadable += 1;
-    }
+    Batch::open(&native).expect("a batch that was accepted opens");
     reached.converted += 1;
 
     // Whichever way a message goes, it keeps its key and value.
@@ -239,11 +235,8 @@ async fn run_seeds(first: u64, go_on: impl Fn(u64) -> bool) -> Reached {
 #[tokio::test]
 async fn no_input_panics_hangs_or_changes_a_message() {
     let reached = run_seeds(0, |seed| seed < 2000).await;
-    let Reached { answered, closed, refused, converted, unreadable } = reached;
-    assert!(
-        [answered, closed, refused, converted, unreadable].iter().all(|count| *count > 200),
-        "{reached:?}"
-    );
+    let Reached { answered, closed, refused, converted } = reached;
+    assert!([answered, closed, refused, converted].iter().all(|count| *count > 200), "{reached:?}");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
-//! Kafka's protocol: `confluent-kafka`, `kafka-python` and `kcat`, driven by the Python files beside this one.
+//! Kafka's protocol: `confluent-kafka`, `kafka-python` and `kcat`, driven by the Python files beside this one, sarama,
+//! and the Java client.
 
 mod crossing;
 mod fuzz;
 mod groups;
+mod oracle;
 
 use std::process::Command;
 
@@ -47,6 +49,26 @@ fn fetching_follows_the_protocol() {
 #[test]
 fn three_clients_produce_and_consume() {
     on_one_node("clients.Messaging");
+}
+
+#[test]
+fn sarama_produces_compresses_and_commits() {
+    let (server, mut go) = (server(), Command::new("go"));
+    go.args(["test", "-count=1", "-v"])
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/sarama"));
+    // Debian's packages of Go libraries are not modules.
+    go.env("GO111MODULE", "off").env("GOPATH", "/usr/share/gocode").env("KAFKA_URL", server.kafka_address(0));
+    // It is not a `Process`, whose patience a first build may outlast.
+    let ended = go.output().expect("Go is installed, as integration/test sees to");
+    let printed = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
+    assert!(ended.status.success() && printed.contains("--- PASS"), "{printed}");
+    let since = server.run("read compressed --from 2023-11-14T22:13:26Z", "").ok();
+    assert_eq!(since.lines().count(), 10);
+}
+
+#[test]
+fn versions_that_clients_send_unasked_are_served() {
+    on_one_node("unlisted.Unlisted");
 }
 
 #[test]

@@ -7,6 +7,7 @@ import struct
 import pyarrow
 from frames import WireCase, batch, records, repacked, values
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
+from kafka.record.memory_records import MemoryRecords
 from support import ask, eventually, geminga, numbered
 
 LAST_SEQUENCE = 2**31 - 1
@@ -65,6 +66,7 @@ class Producing(WireCase):
             (87, good + good),
             (87, good[:16] + b"\x01" + good[17:]),
             (87, repacked(good, 0, lambda records: records[:-1])),
+            (87, repacked(good, 1)),
             (87, repacked(good, 0x20)),
             (53, repacked(good, 0x10)),
             (10, good + bytes(5 << 20)),
@@ -74,7 +76,7 @@ class Producing(WireCase):
         self.assertEqual(
             [self.produce(good, acks=2)[0], self.produce(good, transactional_id="t")[0]], [21, 53]
         )
-        self.assertEqual([it.high_watermark for it in self.fetch({0: 0, 1: 0})], [0, 16])
+        self.assertEqual([it.high_watermark for it in self.fetch({0: 0, 1: 0})], [0, 18])
 
     def test_bad_frames_cost_only_their_connection(self):
         def frame(key, version, body):
@@ -85,7 +87,8 @@ class Producing(WireCase):
             struct.pack(">ih", 2**31 - 1, 0),
             struct.pack(">ih", 0, 18),
             frame(24, 0, b""),
-            frame(3, 9, b""),
+            frame(3, 99, b""),
+            frame(3, 9, b"\xff\xff\xff\xff\xff"),
             frame(3, 1, struct.pack(">i", 2**31 - 1)),
             frame(3, 1, struct.pack(">ih", 1, 9) + b"short"),
         ]:
@@ -95,6 +98,13 @@ class Producing(WireCase):
             wire.receive(before)
             self.assertIsNone(wire.frame())
         self.assertEqual(self.produce(batch([b"a"])), (0, 0))
+
+    def test_a_request_may_be_as_large_as_kafka_takes(self):
+        # As sarama's wouldOverflow in produce_set.go and franz-go's tryAddBatch in sink.go allow.
+        geminga("topic", "update", self.topic, "--partitions", "9")
+        large = batch([bytes(4 << 20)])
+        reply = self.broker.call(self.produce_request(dict.fromkeys(range(9), large)), 7)
+        self.assertEqual([it.error_code for it in reply.responses[0].partition_responses], [0] * 9)
 
     def test_the_framings_of_other_libraries_open(self):
         def xerial(plain):
@@ -214,6 +224,22 @@ class Fetching(WireCase):
         self.delete_records(3)
         self.assertEqual((self.list_offset(-2)[1], offsets(3)), (3, [3]))
         self.assertEqual(geminga("read", self.topic, "--compacted"), b"4\n")
+
+    def test_a_reader_that_takes_markers_for_messages_passes_a_gap_and_gets_none(self):
+        def as_kafka_go(start, version):
+            """The offsets that it delivers, and where it goes on: ReadMessage and readMessage in batch.go."""
+            batches = list(MemoryRecords(bytes(self.fetch({0: start}, version)[0].records)))
+            delivered = [record.offset for it in batches for record in it if record.offset >= start]
+            return delivered, batches[-1].last_offset + 1
+
+        geminga("topic", "update", self.topic, "--compaction-threshold", "1GiB")
+        self.produce(batch([b"1", None, None], keys=[b"a", b"a", b"b"]))
+        geminga("topic", "compact", self.topic)
+        self.assertEqual([as_kafka_go(0, version) for version in (5, 10)], [([], 3)] * 2)
+        self.produce(batch([b"2"], keys=[b"c"]))
+        self.produce(batch([None, None], keys=[b"d", b"e"]))
+        geminga("topic", "compact", self.topic)
+        self.assertEqual([as_kafka_go(start, 10) for start in (0, 4)], [([3], 4), ([], 6)])
 
 
 class Restarting(WireCase):

@@ -55,9 +55,12 @@ class Wire:
         frame = self.frame()
         assert frame is not None, "the broker closed the connection"
         assert frame[:4] == struct.pack(">i", correlation), "a reply came out of order"
-        reply = kind.decode(frame[4:], version=version)
+        # A flexible reply's header ends with its tagged fields, of which there are none.
+        is_tagged = kind.flexible_version_q(version) and kind is not metadata.ApiVersionsResponse
+        body = frame[5:] if is_tagged else frame[4:]
+        reply = kind.decode(body, version=version)
         reply._header = None
-        assert len(reply.encode(version=version)) == len(frame) - 4, f"{reply} has bytes to spare"
+        assert len(reply.encode(version=version)) == len(body), f"{reply} has bytes to spare"
         return reply
 
     def call(self, request, version):
@@ -65,7 +68,10 @@ class Wire:
 
 
 def settings(conf):
-    named = {name if name == "log_level" else name.replace("_", "."): value for name, value in conf.items()}
+    named = {
+        name if name in ("log_level", "stats_cb") else name.replace("_", "."): value
+        for name, value in conf.items()
+    }
     return {"bootstrap.servers": os.environ["KAFKA_URL"], "log_level": 3} | named
 
 

@@ -6,6 +6,7 @@ mod live;
 mod matrix;
 mod nodes;
 mod rights;
+mod warnings;
 mod ways;
 
 use std::io;

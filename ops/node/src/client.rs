@@ -16,13 +16,14 @@ pub fn own_client(
     let (endpoint, clock) = (listeners.between_brokers(), env.clock.clone());
     let Some(own) = listeners.get(endpoint) else { return Ok(None) };
     let client = Client::builder(&own.local).seed(env.rng.u64()).clock(move || clock.now());
-    let client = match endpoint {
-        Endpoint::NativeTls => client.network(security.between_nodes(env.network.clone())),
-        // With no certificate to show it can be known only to its own process, which is then the whole region.
-        _ if security.settings().authenticates() => {
-            client.network(env.network.clone()).token(security.own_token().clone())
-        }
-        _ => client.network(env.network.clone()),
-    };
+    let mut client = client.network(match endpoint {
+        Endpoint::NativeTls => security.between_nodes(env.network.clone()),
+        _ => env.network.clone(),
+    });
+    // With no node's certificate to show it can be known only to its own process, which is then the whole region.
+    let shows_certificate = endpoint == Endpoint::NativeTls && security.settings().node_ca.is_some();
+    if security.settings().authenticates() && !shows_certificate {
+        client = client.token(security.own_token().clone());
+    }
     client.connect_lazily().map(Some).map_err(NodeError::new)
 }

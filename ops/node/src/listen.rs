@@ -126,6 +126,9 @@ async fn bind(
         })
     })?;
     let listener = match endpoint.row().tls {
+        Tls::Always if matches!(endpoint, Endpoint::PulsarTls | Endpoint::KafkaTls) => {
+            config.security.secure(listener, Audience::OtherProtocols)
+        }
         Tls::Always => config.security.secure(listener, Audience::Clients),
         Tls::IfAble(audience) if config.security.has_tls(audience) => {
             config.security.secure(listener, audience)

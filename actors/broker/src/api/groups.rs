@@ -34,11 +34,11 @@ impl Broker {
         Group { broker: self, id: GroupId { namespace: namespace.clone(), name } }
     }
 
-    /// The namespace's groups that this broker coordinates, each with its members' protocol type if it has any.
+    /// The namespace's groups that this broker coordinates, each with its phase and its members' protocol type.
     pub async fn groups(
         &self,
         namespace: &NamespaceName,
-    ) -> Result<BTreeMap<SubscriptionName, Option<String>>> {
+    ) -> Result<BTreeMap<SubscriptionName, (Phase, String)>> {
         let mut names = self.catalog().groups(namespace).await?;
         names.extend(
             self.shared
@@ -52,9 +52,8 @@ impl Broker {
         for name in names {
             let group = self.group(namespace, name);
             if group.coordinator()? == self.address() {
-                let info =
-                    self.shared.describe(&group.id).await.ok().filter(|info| info.phase != Phase::Empty);
-                groups.insert(group.id.name, info.map(|info| info.protocol_type));
+                let info = self.shared.describe(&group.id).await.unwrap_or_default();
+                groups.insert(group.id.name, (info.phase, info.protocol_type));
             }
         }
         Ok(groups)

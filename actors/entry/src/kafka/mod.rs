@@ -22,7 +22,8 @@ use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Tim
 pub use self::chunks::Joiner;
 pub use self::codec::Codec;
 pub use self::records::{Opened, Record};
-pub use self::write::{BatchWriter, placeholder};
+pub use self::write::{BatchWriter, marker_at_end_of, marker_before};
+use crate::offload::offload;
 use crate::{Entry, Envelope, Format, Numbering};
 
 /// The size of the header in front of the records.
@@ -33,6 +34,9 @@ const MAGIC_AT: usize = 16;
 const CHECKED_FROM: usize = 21;
 /// The bytes up to the end of the size.
 const SIZED_FROM: usize = 12;
+
+/// About how many times larger a compressed batch is once it is opened.
+pub(crate) const GROWTH: usize = 16;
 
 /// The headers that carry, in both directions, the fields that Kafka's records lack.
 const EVENT_TIME: &str = "geminga.event_time";
@@ -63,7 +67,7 @@ pub struct Body {
 }
 
 impl Body {
-    /// Takes what a producer sent for one partition, and checks it as far as is possible without decompressing.
+    /// Takes what a producer sent for one partition, and checks it, records included, so that no reader is stuck on it.
     /// A wrong checksum is `DAMAGED`, and part of a transaction is `UNSUPPORTED`.
     pub fn receive(bytes: Bytes) -> Result<Self> {
         if bytes.len() > ENTRY_BYTES_MAX {
@@ -84,10 +88,13 @@ impl Body {
         if body.count != body.span {
             return Err(malformed("its count does not agree with its last offset"));
         }
-        // Some producers leave the largest time for the broker to work out.
-        (body.min_time, body.max_time) = match body.codec {
-            Codec::None => body.open().map(|opened| (opened.min_time, opened.max_time))?,
-            _ => (0, body.max_time.max(body.base_time)),
+        // The header's largest time cannot be trusted: Kafka works it out, so sarama for one sends -1.
+        let work = if body.codec == Codec::None { 0 } else { GROWTH * body.bytes.len() };
+        (body.min_time, body.max_time) = match offload(work, || body.open()) {
+            Ok(opened) => (opened.min_time, opened.max_time),
+            // Kafka's clients can read it all the same.
+            Err(error) if error.code() == ErrorCode::TOO_LARGE => (0, body.max_time.max(body.base_time)),
+            Err(error) => return Err(error),
         };
         Ok(body)
     }

@@ -1,5 +1,7 @@
 //! Makes Kafka batches.
 
+use std::ops::Range;
+
 use bytes::{BufMut, Bytes};
 use geminga_protocol::{Offset, Result, varint};
 
@@ -101,13 +103,25 @@ impl BatchWriter {
     }
 }
 
-/// A batch that takes a reader past an offset which has no message for it.
+/// A batch that takes a reader past some offsets which have no message for it.
 ///
-/// It is the marker that ends a transaction, which every client passes over. librdkafka takes a reply that has
-/// only empty batches for a sign that its buffer is too small.
-pub fn placeholder(offset: Offset) -> Placed {
+/// It is the marker that ends a transaction. An empty batch would not do: librdkafka takes that for a sign that its
+/// buffer is too small, old sarama asks again for ever, and kafka-go goes back to offset 1.
+pub fn marker_at_end_of(gap: Range<Offset>) -> Placed {
+    marker(gap.end - 1, 1)
+}
+
+/// The same for a reader that may take a marker for a message. The batch reaches to the end of the gap, but its one
+/// record lies before the gap, and every reader drops what is before the offset that it asked for.
+pub fn marker_before(gap: Range<Offset>) -> Placed {
+    let span = (gap.end - gap.start + 1).min(i32::MAX as u64);
+    // Before offset 0 that is -1.
+    marker(gap.start.wrapping_sub(1), span as u32)
+}
+
+fn marker(offset: Offset, span: u32) -> Placed {
     const COMMIT: [u8; 4] = [0, 0, 0, 1];
-    let mut writer = BatchWriter::new(1);
+    let mut writer = BatchWriter::new(span);
     writer.push(0, -1, Some(&COMMIT), Some(&[0; 6]));
     Placed::new(offset, writer.seal(CONTROL))
 }

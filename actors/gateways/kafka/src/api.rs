@@ -1,12 +1,13 @@
 //! The APIs and versions that are served, a request's header, and ApiVersions, which tells clients of them.
 
+use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use geminga_runtime::Credit;
 
 use crate::errors::Code;
-use crate::wire::{Malformed, Parsed, Reader, Writer};
+use crate::wire::{Parsed, Reader, Writer};
 
 macro_rules! apis {
     ($($name:ident = $key:literal, $versions:expr;)*) => {
@@ -29,6 +30,7 @@ macro_rules! apis {
     };
 }
 
+// These are the versions that ApiVersions lists.
 // The maximums are the last versions with no tagged fields, topic ids or leader epochs to check. The minimums
 // are low because librdkafka before 2.11 turns features on only if it finds certain old versions listed.
 apis! {
@@ -60,8 +62,46 @@ apis! {
 }
 
 impl Api {
-    pub fn with_key(key: i16) -> Parsed<Self> {
-        Self::ALL.iter().copied().find(|api| *api as i16 == key).ok_or(Malformed("its API is not served"))
+    pub fn with_key(key: i16) -> Option<Self> {
+        Self::ALL.iter().copied().find(|api| *api as i16 == key)
+    }
+
+    /// The versions that are answered, which are more than are listed. sarama before 1.46 does not look at the list,
+    /// and sends the versions of whichever Kafka it was told to expect.
+    pub fn served(self) -> RangeInclusive<i16> {
+        match self {
+            Self::Metadata => 0..=10,
+            Self::OffsetCommit => 1..=7,
+            Self::OffsetFetch => 1..=7,
+            Self::ListGroups | Self::CreateTopics | Self::InitProducerId => 0..=4,
+            Self::DeleteTopics => 0..=3,
+            Self::DescribeConfigs => 0..=2,
+            _ => self.versions(),
+        }
+    }
+
+    /// Whether a version that is served has the flexible layout. ApiVersions has rules of its own.
+    pub fn is_flexible(self, version: i16) -> bool {
+        match self {
+            Self::Metadata => version >= 9,
+            Self::OffsetFetch => version >= 6,
+            Self::ListGroups => version >= 3,
+            Self::InitProducerId => version >= 2,
+            _ => false,
+        }
+    }
+}
+
+/// What a warning calls a request: its API's key and its version.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RequestName(pub i16, pub i16);
+
+impl Display for RequestName {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match Api::with_key(self.0) {
+            Some(api) => write!(f, "{api:?} v{}", self.1),
+            None => write!(f, "API {} v{}", self.0, self.1),
+        }
     }
 }
 
@@ -79,17 +119,29 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// Reads what follows the key in a frame.
-    pub fn parse(api: Api, frame: Bytes, credit: Credit) -> Parsed<Self> {
+    /// Reads what follows the version in a frame.
+    pub fn parse(api: Api, version: i16, frame: Bytes, credit: Credit) -> Parsed<Self> {
         let mut body = Reader::new(frame);
-        let (version, correlation) = (body.i16()?, body.i32()?);
+        let correlation = body.i32()?;
         let client_id = match api {
             // A later version may have another header, and nothing in it changes the answer.
-            Api::ApiVersions => String::new(),
-            _ if api.versions().contains(&version) => body.nullable_string()?.unwrap_or_default(),
-            _ => return Err(Malformed("its version is not served")),
+            Api::ApiVersions => body.nullable_string().unwrap_or_default(),
+            _ => body.nullable_string()?,
         };
-        Ok(Self { api, version, correlation, client_id, body, credit })
+        if api.is_flexible(version) {
+            body.turn_flexible();
+            body.tags()?;
+        }
+        Ok(Self { api, version, correlation, client_id: client_id.unwrap_or_default(), body, credit })
+    }
+
+    pub fn name(&self) -> RequestName {
+        RequestName(self.api as i16, self.version)
+    }
+
+    /// An empty reply in the layout of its version.
+    pub fn reply(&self) -> Writer {
+        Writer::new(self.api.is_flexible(self.version))
     }
 }
 

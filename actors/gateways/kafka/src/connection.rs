@@ -14,9 +14,10 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, poll};
 use geminga_protocol::rpc::Socket;
 use geminga_runtime::Share;
-use geminga_runtime::server::Arrival;
+use geminga_runtime::server::{Arrival, during};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
+use tokio::time::error::Elapsed;
 use tokio::time::{timeout, timeout_at};
 
 use crate::api::{self, Api, Request};
@@ -43,7 +44,8 @@ pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, arrival: Ar
     let (guard, reads) = (broker.guard(), &broker.budget().reads);
     let mut requests = Requests::new(source, arrival.clone(), broker.budget());
     let sign_in = SignIn { guard, arrival: &arrival, requests: &mut requests, sink: &mut sink, reads };
-    let (principal, namespace) = Box::pin(sign_in.run(IDLE_MAX)).await?;
+    let (principal, namespace) =
+        Box::pin(sign_in.run(IDLE_MAX)).await.map_err(|error| during("signing in", error))?;
     let session = Session::new(gateway, &arrival, principal.clone(), namespace);
 
     let (answers, waiting) = mpsc::channel(IN_FLIGHT_MAX);
@@ -61,6 +63,11 @@ pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, arrival: Ar
     }
 }
 
+/// Clients leave connections open, so one that has been idle for too long is not at fault.
+pub(crate) fn idle(_: Elapsed) -> io::Error {
+    io::Error::other("the connection was idle")
+}
+
 async fn read(
     session: Arc<Session>,
     mut requests: Requests<impl AsyncRead + Unpin>,
@@ -75,11 +82,18 @@ async fn read(
             return Ok(());
         }
         let request = requests.next().await?;
-        let (correlation, session) = (request.correlation, session.clone());
-        let answer = match request.api {
-            Api::Produce => produce::start(&session, &mut producers, request).await?.boxed(),
-            _ => async move { dispatch(&session, request).await.map(Some) }.boxed(),
-        };
+        let (correlation, name, session) = (request.correlation, request.name(), session.clone());
+        let answer =
+            match request.api {
+                Api::Produce => {
+                    let started = produce::start(&session, &mut producers, request).await;
+                    started.map_err(|malformed| during(name, malformed.into()))?.boxed()
+                }
+                _ => async move {
+                    dispatch(&session, request).await.map(Some).map_err(|error| during(name, error))
+                }
+                .boxed(),
+            };
         drop(answers.send((correlation, answer)).await);
     }
 }
@@ -121,7 +135,7 @@ async fn write(
     loop {
         let mut next = pin!(async {
             let (correlation, answer) =
-                timeout(IDLE_MAX, waiting.recv()).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+                timeout(IDLE_MAX, waiting.recv()).await.map_err(idle)?.ok_or(io::ErrorKind::UnexpectedEof)?;
             io::Result::Ok(answer.await?.map(|reply| (correlation, reply)))
         });
         let answered = match poll!(&mut next) {

@@ -109,14 +109,15 @@ impl From<Error> for Refusal {
             ErrorCode::ALREADY_EXISTS => Code::TopicAlreadyExists,
             ErrorCode::TOO_LARGE => Code::MessageTooLarge,
             ErrorCode::OUTCOME_UNKNOWN | ErrorCode::THROTTLED => Code::RequestTimedOut,
-            ErrorCode::BUSY | ErrorCode::FENCED | ErrorCode::QUOTA_EXCEEDED => Code::PolicyViolation,
+            ErrorCode::BUSY | ErrorCode::FENCED => Code::PolicyViolation,
             ErrorCode::STORAGE_FULL | ErrorCode::METADATA_REFUSED | ErrorCode::DAMAGED => {
                 Code::KafkaStorageError
             }
             ErrorCode::OUT_OF_SEQUENCE => Code::OutOfOrderSequenceNumber,
             ErrorCode::OLD_EPOCH => Code::InvalidProducerEpoch,
             ErrorCode::FORBIDDEN | ErrorCode::UNAUTHENTICATED => Code::TopicAuthorizationFailed,
-            ErrorCode::TOO_FEW_NODES => Code::NotEnoughReplicas,
+            // Every client retries on this code, and knows that nothing was stored. A backlog passes too.
+            ErrorCode::TOO_FEW_NODES | ErrorCode::QUOTA_EXCEEDED => Code::NotEnoughReplicas,
             _ if error.remedy() == Remedy::Retry => Code::NotLeaderOrFollower,
             _ => Code::UnknownServerError,
         };

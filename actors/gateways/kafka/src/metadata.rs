@@ -13,7 +13,7 @@ use geminga_security::Action;
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of};
 use crate::session::{NODE_IDS, Node, Session, node_id};
-use crate::wire::{Reader, Writer};
+use crate::wire::{Parsed, Reader, Writer};
 
 const LOOKUPS_AT_ONCE: usize = 16;
 /// In place of a set of permitted operations: they are not told.
@@ -28,8 +28,11 @@ struct Placement {
 }
 
 pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Writer> {
+    let mut out = request.reply();
     let Request { version, mut body, .. } = request;
-    let named = body.nullable_array(Reader::string)?.filter(|names| version > 0 || !names.is_empty());
+    let named = body
+        .nullable_array(|body| read_name(body, version))?
+        .filter(|names| version > 0 || !names.is_empty());
     let (is_listing, create) = (named.is_none(), named.is_some() && (version < 4 || body.bool()?));
     let allowed = &session.may(Action::Describe).await;
     let create = create && allowed.is_ok() && session.may(Action::AutoCreate).await.is_ok();
@@ -64,7 +67,6 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
     let controller =
         Some(node_id(session.broker.address())).filter(|id| nodes.iter().any(|node| node.id == *id));
 
-    let mut out = Writer::default();
     if version >= 3 {
         out.throttle();
     }
@@ -73,6 +75,7 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
         if version >= 1 {
             out.nullable_string(None);
         }
+        out.tags();
     });
     if version >= 2 {
         out.string(&format!("geminga-{}", session.broker.catalog().region()));
@@ -82,6 +85,10 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
     }
     out.array(topics, |out, (name, placement)| {
         out.code(code_of(&placement)).string(&name);
+        if version >= 10 {
+            // No topic id.
+            out.raw(&[0; 16]);
+        }
         if version >= 1 {
             out.bool(false);
         }
@@ -95,11 +102,21 @@ pub(crate) async fn handle(session: &Session, request: Request) -> io::Result<Wr
         if version >= 8 {
             out.i32(OPERATIONS_UNTOLD);
         }
+        out.tags();
     });
     if version >= 8 {
         out.i32(OPERATIONS_UNTOLD);
     }
+    out.tags();
     Ok(out)
+}
+
+fn read_name(body: &mut Reader, version: i16) -> Parsed<String> {
+    if version >= 10 {
+        body.uuid()?;
+    }
+    let name = body.string()?;
+    body.tags().map(|()| name)
 }
 
 fn write_partition(
@@ -123,6 +140,7 @@ fn write_partition(
     if version >= 5 {
         out.array(None, id);
     }
+    out.tags();
 }
 
 async fn placement(session: &Session, name: &str, create: bool) -> Result<Placement, Refusal> {

@@ -1,17 +1,19 @@
-//! Reads frames, taking credit for each before it allocates. A frame is its size, an API's key and the rest.
+//! Reads frames, taking credit for each before it allocates. A frame is its size, an API's key and
+//! version, and the rest.
 
+use std::fmt::Display;
 use std::io;
 
 use bytes::Bytes;
-use geminga_runtime::server::Arrival;
+use geminga_runtime::server::{Arrival, during, fault};
 use geminga_runtime::{Budget, Credit, Share, read_frame};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::api::{Api, Request};
-use crate::wire::Malformed;
+use crate::api::{Api, Request, RequestName};
+use crate::wire::Reader;
 
-/// Several entries of the largest size, so that one which is too large can be refused by name.
-const PRODUCE_BYTES_MAX: usize = 32 << 20;
+/// Kafka's own default. sarama and franz-go fill a request up to it, and would send a refused one again and again.
+const PRODUCE_BYTES_MAX: usize = 100 << 20;
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 /// What a request costs in memory apart from its bytes.
 const REQUEST_BYTES: usize = 1 << 10;
@@ -23,8 +25,8 @@ pub(crate) struct Requests<R> {
     arrival: Arrival,
     payloads: Share,
     control: Share,
-    /// The API and the remaining size of a frame that has been begun.
-    begun: Option<(Api, usize)>,
+    /// The API, the version and the remaining size of a frame that has been begun.
+    begun: Option<(Api, i16, usize)>,
 }
 
 impl<R: AsyncRead + Unpin> Requests<R> {
@@ -43,39 +45,66 @@ impl<R: AsyncRead + Unpin> Requests<R> {
         Ok(self.begin().await?.0)
     }
 
-    async fn begin(&mut self) -> io::Result<(Api, usize)> {
+    async fn begin(&mut self) -> io::Result<(Api, i16, usize)> {
         if let Some(begun) = self.begun {
             return Ok(begun);
         }
-        let size = (self.source.read_u32().await? as usize).checked_sub(2).ok_or(Malformed("it is empty"))?;
-        Ok(*self.begun.insert((Api::with_key(self.source.read_i16().await?)?, size)))
+        let size = self.source.read_u32().await? as usize;
+        if !(4..=PRODUCE_BYTES_MAX).contains(&size) {
+            let cause =
+                format!("no Kafka request has {size} bytes: check the client's port and its TLS setting");
+            return Err(fault("reading a request", cause));
+        }
+        let (key, version) = (self.source.read_i16().await?, self.source.read_i16().await?);
+        let name = RequestName(key, version);
+        let api = Api::with_key(key).ok_or_else(|| self.refuse(name, "the API is not served"))?;
+        if api != Api::ApiVersions && !api.served().contains(&version) {
+            let (lowest, highest) = api.served().into_inner();
+            return Err(self.refuse(name, format!("only versions {lowest} to {highest} are served")));
+        }
+        Ok(*self.begun.insert((api, version, size - 4)))
     }
 
     pub async fn next(&mut self) -> io::Result<Request> {
-        let (api, size) = self.begin().await?;
+        let (api, version, size) = self.begin().await?;
         self.begun = None;
-        self.check_size(size, if api == Api::Produce { PRODUCE_BYTES_MAX } else { REQUEST_BYTES_MAX })?;
+        let name = RequestName(api as i16, version);
+        let usual_max = if api == Api::Produce { PRODUCE_BYTES_MAX } else { REQUEST_BYTES_MAX };
+        self.check_size(size, usual_max).map_err(|cause| self.refuse(name, cause))?;
         let credit = match api {
             // Strangers are few and their frames small, and they must not hold what clients need.
             _ if !self.arrival.is_admitted() => Credit::default(),
             Api::Produce => self.payloads.take(REQUEST_BYTES + size).await,
             _ => self.control.take(REQUEST_BYTES + REQUEST_GROWTH * size).await,
         };
-        Ok(Request::parse(api, read_frame(&mut self.source, size).await?, credit)?)
+        let frame = read_frame(&mut self.source, size).await.map_err(|error| during(name, error))?;
+        let request = Request::parse(api, version, frame, credit).map_err(|cause| fault(name, cause))?;
+        self.arrival.note_name(&request.client_id);
+        Ok(request)
     }
 
     /// A frame that has no header, as follows version 0 of SaslHandshake.
     pub async fn next_bare(&mut self) -> io::Result<Bytes> {
         let size = self.source.read_u32().await? as usize;
-        self.check_size(size, 64 << 10)?;
+        self.check_size(size, 64 << 10).map_err(|cause| fault("signing in", cause))?;
         read_frame(&mut self.source, size).await
     }
 
-    fn check_size(&self, size: usize, usual_max: usize) -> Result<(), Malformed> {
-        if size <= self.arrival.bytes_max(usual_max) {
+    fn check_size(&self, size: usize, usual_max: usize) -> Result<(), String> {
+        let bytes_max = self.arrival.bytes_max(usual_max);
+        if size <= bytes_max {
             Ok(())
         } else {
-            Err(Malformed("it is over the size limit"))
+            Err(format!("{size} bytes are over the limit of {bytes_max}"))
         }
+    }
+
+    /// Refuses a frame that has been read up to its version. The client's id nearly always came with that much.
+    fn refuse(&self, name: RequestName, cause: impl Display) -> io::Error {
+        let mut header = Reader::new(Bytes::copy_from_slice(self.source.buffer()));
+        if let Ok(client_id) = header.i32().and_then(|_correlation| header.string()) {
+            self.arrival.note_name(&client_id);
+        }
+        fault(name, cause)
     }
 }

@@ -27,9 +27,8 @@ pub(crate) struct Session {
     /// For the fetches that wait, on all connections.
     pub waits: Share,
     pub views: Views,
+    pub arrival: Arrival,
     principal: Principal,
-    /// The name of the listener that the client came in on.
-    listener: &'static str,
 }
 
 /// A broker as Kafka's clients know it.
@@ -42,10 +41,10 @@ pub(crate) struct Node {
 
 impl Session {
     pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
-        let (Gateway { broker, env, waits }, listener) = (gateway, arrival.listener());
+        let Gateway { broker, env, waits } = gateway;
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
-        Self { broker, env, namespace, peer_host, reads, waits, views, principal, listener }
+        Self { broker, env, namespace, peer_host, reads, waits, views, arrival: arrival.clone(), principal }
     }
 
     /// Checks a right. Rights are given on namespaces, so one answer holds for all topics of a request.
@@ -103,7 +102,7 @@ impl Session {
 
     /// The broker that has this native address, if it has the listener that the client came in on.
     pub fn node(&self, broker: &str) -> Option<Node> {
-        let address = self.broker.listener_of(broker, self.listener)?;
+        let address = self.broker.listener_of(broker, self.arrival.listener())?;
         let (host, port) = split_address(&address)?;
         Some(Node { id: node_id(broker), host: host.into(), port: port.into() })
     }

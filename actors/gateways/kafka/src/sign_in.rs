@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use geminga_protocol::{Error, NamespaceName, Remedy, Result};
 use geminga_runtime::Share;
-use geminga_runtime::server::Arrival;
+use geminga_runtime::server::{Arrival, fault};
 use geminga_security::{Credentials, Guard, Principal};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::api::{self, Api, Request};
+use crate::api::{self, Api, Request, RequestName};
+use crate::connection::idle;
 use crate::errors::{Code, Refusal};
 use crate::requests::Requests;
-use crate::wire::{Malformed, Output, Writer};
+use crate::wire::{Output, Writer};
 
 const PLAIN: &str = "PLAIN";
 /// As the password of a user name that is only a namespace: go by the certificate, or be anonymous.
@@ -39,7 +40,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
         }
         let mut has_mechanism = false;
         loop {
-            let api = timeout(idle_max, self.requests.peek()).await??;
+            let api = timeout(idle_max, self.requests.peek()).await.map_err(idle)??;
             if !has_mechanism && !matches!(api, Api::ApiVersions | Api::SaslHandshake | Api::SaslAuthenticate)
             {
                 let principal = self.guard.authenticate(Credentials::None, self.arrival).await;
@@ -49,7 +50,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
             match (api, has_mechanism) {
                 (Api::ApiVersions, false) => self.reply(correlation, api::versions(version)).await?,
                 (Api::SaslHandshake, false) => {
-                    has_mechanism = body.string()? == PLAIN;
+                    let mechanism = body.string()?;
+                    has_mechanism = mechanism == PLAIN;
+                    if !has_mechanism {
+                        self.arrival.warn_of_refusal(
+                            "SaslHandshake",
+                            format!("{mechanism:?} is not served: use PLAIN"),
+                        );
+                    }
                     let code = if has_mechanism { Code::None } else { Code::UnsupportedSaslMechanism };
                     self.reply(correlation, mechanisms(code)).await?;
                     if has_mechanism && version == 0 {
@@ -71,7 +79,12 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
                     }
                     return known.map_err(io::Error::other);
                 }
-                _ => return Err(Malformed("it came out of turn").into()),
+                _ => {
+                    return Err(fault(
+                        RequestName(api as i16, version),
+                        "it came out of turn while signing in",
+                    ));
+                }
             }
         }
     }

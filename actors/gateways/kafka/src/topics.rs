@@ -29,13 +29,24 @@ pub(crate) async fn create(session: &Session, mut request: Request) -> Parsed<Wr
         let is_assigned = !body.array(|body| body.i32().and(body.array(Reader::i32)))?.is_empty();
         Ok((name, NewTopic { partitions, replicas, is_assigned, configs: body.array(Edit::read_set)? }))
     })?;
-    let (_timeout, only_check) = (request.body.i32()?, request.body.bool()?);
+    let version = request.version;
+    let (_timeout, only_check) = (request.body.i32()?, version >= 1 && request.body.bool()?);
     let mut outcomes = Vec::new();
     for (name, topic) in admit(session, topics).await {
         let outcome = async { create_one(session, &name, topic?, only_check).await }.await;
         outcomes.push((name, outcome));
     }
-    Ok(reply(outcomes))
+    let mut out = Writer::default();
+    if version >= 2 {
+        out.throttle();
+    }
+    out.array(outcomes, |out, (name, outcome)| {
+        match version {
+            0 => out.string(&name).code(code_of(&outcome)),
+            _ => out.string(&name).outcome(&outcome),
+        };
+    });
+    Ok(out)
 }
 
 async fn create_one(session: &Session, name: &str, topic: NewTopic, only_check: bool) -> Result<(), Refusal> {
@@ -106,7 +117,11 @@ pub(crate) async fn grow(session: &Session, mut request: Request) -> Parsed<Writ
         let outcome = grown.await;
         outcomes.push((name, outcome));
     }
-    Ok(reply(outcomes))
+    let mut out = Writer::default();
+    out.throttle().array(outcomes, |out, (name, outcome)| {
+        out.string(&name).outcome(&outcome);
+    });
+    Ok(out)
 }
 
 pub(crate) async fn delete(session: &Session, mut request: Request) -> Parsed<Writer> {
@@ -120,7 +135,10 @@ pub(crate) async fn delete(session: &Session, mut request: Request) -> Parsed<Wr
         outcomes.push((name, code));
     }
     let mut out = Writer::default();
-    out.throttle().array(outcomes, |out, (name, code)| {
+    if request.version >= 1 {
+        out.throttle();
+    }
+    out.array(outcomes, |out, (name, code)| {
         out.string(&name).code(code);
     });
     Ok(out)
@@ -147,12 +165,4 @@ fn partition_count(asked: i32, present: u32) -> Result<u32, Refusal> {
 fn refuse_assignment(is_assigned: bool) -> Result<(), Refusal> {
     let message = "Geminga places partitions and replicas by itself: give counts, and no assignment";
     if is_assigned { Err(Refusal::new(Code::InvalidReplicaAssignment, message)) } else { Ok(()) }
-}
-
-fn reply(outcomes: Vec<(String, Result<(), Refusal>)>) -> Writer {
-    let mut out = Writer::default();
-    out.throttle().array(outcomes, |out, (name, outcome)| {
-        out.string(&name).outcome(&outcome);
-    });
-    out
 }

@@ -14,7 +14,7 @@ use geminga_protocol::Error;
 use geminga_protocol::admin::Admin;
 use geminga_protocol::messaging::Messaging;
 use geminga_protocol::rpc::{self, ServiceId, Socket, handshake};
-use geminga_runtime::server::{Acceptor, Admission, Arrival, Port, ServeConnection, serve_calls};
+use geminga_runtime::server::{Acceptor, Admission, Arrival, Port, ServeConnection, during, serve_calls};
 use geminga_runtime::{Actor, Cx};
 use tarpc::server::Serve;
 
@@ -29,8 +29,10 @@ pub fn start<A: Actor>(broker: Broker, ports: Vec<Port>, cx: &mut Cx<A>) {
 
 async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
     let (budget, guard) = (broker.budget(), broker.guard());
-    let agreed = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await?;
-    let principal = handshake::admit(&mut socket, |shown| guard.authenticate(shown, &arrival)).await?;
+    let agreed = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await;
+    let agreed = agreed.map_err(|error| during("the handshake", error))?;
+    let principal = handshake::admit(&mut socket, |shown| guard.authenticate(shown, &arrival)).await;
+    let principal = principal.map_err(|error| during("signing in", error))?;
     let caller = &Caller::new(broker.clone(), principal, arrival.listener());
     let admission = Admission {
         payloads: budget.publish.clone(),

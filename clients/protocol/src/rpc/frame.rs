@@ -81,10 +81,11 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             Err(error) => error,
         };
         match postcard::from_bytes::<(u64, u32)>(&frame[..prefix.head_bytes]) {
-            Ok((call, method)) if method as usize >= methods::<T>().len() => {
-                Ok((call, Err(UnknownMethod::new(method))))
-            }
-            _ => Err(error),
+            Ok((call, method)) => match methods::<T>().get(method as usize) {
+                Some(name) => Err(invalid(format!("in {name}, {error}"))),
+                None => Ok((call, Err(UnknownMethod::new(method)))),
+            },
+            Err(_) => Err(error),
         }
     }
 

@@ -180,7 +180,7 @@ async fn read<T: DeserializeOwned>(socket: &mut impl Socket) -> io::Result<T> {
     check_size(size)?;
     let mut bytes = vec![0; size];
     socket.read_exact(&mut bytes).await?;
-    postcard::from_bytes(&bytes).map_err(io::Error::other)
+    postcard::from_bytes(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 fn check_size(bytes: usize) -> io::Result<()> {

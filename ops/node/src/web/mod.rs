@@ -47,6 +47,7 @@ async fn connection(
     socket: Box<dyn Socket>,
     arrival: Arrival,
 ) -> io::Result<()> {
+    arrival.excuse_silence();
     let routes = TowerToHyperService::new(routes);
     let answer = move |mut request: hyper::Request<_>| {
         let arrival = arrival.clone();

@@ -144,7 +144,8 @@ pub(crate) async fn describe(session: &Session, mut request: Request) -> Parsed<
     if resources.len() > DESCRIBED_MAX {
         return Err(Malformed("it names too many resources"));
     }
-    let with_synonyms = request.body.bool()?;
+    let version = request.version;
+    let with_synonyms = version >= 1 && request.body.bool()?;
     let (allowed, mut out) = (session.may(Action::Describe).await, Writer::default());
     out.throttle().i32(resources.len() as i32);
     for (kind, name, wanted) in resources {
@@ -160,7 +161,12 @@ pub(crate) async fn describe(session: &Session, mut request: Request) -> Parsed<
         let is_wanted = |row: &Row| wanted.is_empty() || wanted.iter().any(|name| name == row.name);
         out.array(rows.into_iter().flatten().filter(is_wanted), |out, row| {
             let is_secret = false;
-            out.string(row.name).string(&row.value).bool(row.is_fixed).i8(row.source).bool(is_secret);
+            out.string(row.name).string(&row.value).bool(row.is_fixed);
+            if version == 0 {
+                out.bool(row.source == DEFAULT).bool(is_secret);
+                return;
+            }
+            out.i8(row.source).bool(is_secret);
             out.array(with_synonyms.then_some(row), |out, row| {
                 out.string(row.name).string(&row.value).i8(row.source);
             });

@@ -1,10 +1,11 @@
 //! Fills a Fetch's reply with batches, within its byte limits and under credit.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use geminga_broker::{Page, PartitionHandle, Read};
 use geminga_entry::Entry;
-use geminga_entry::kafka::{Joiner, Placed, placeholder};
+use geminga_entry::kafka::{Joiner, Placed, marker_at_end_of, marker_before};
 use geminga_protocol::limits::ENTRY_BYTES_MAX;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
@@ -20,6 +21,9 @@ const REPLY_BYTES_MAX: usize = 4 << 20;
 /// connection over a reply of 100 MB, and would ask again for ever.
 const JOINED_BYTES_MAX: usize = 95 << 20;
 const ZSTD_VERSION_MIN: i16 = 10;
+/// The versions that kafka-go's `Reader` sends. It delivers a transaction's marker as a message.
+const MARKER_BLIND_VERSIONS: [i16; 2] = [5, 10];
+const MARKERS_MAX: usize = 256;
 
 pub(super) struct Filler<'a> {
     session: &'a Session,
@@ -110,10 +114,21 @@ impl<'a> Filler<'a> {
 
         let next = batches.last().map_or(next, |(_, end)| *end);
         self.session.views.pause(partition, next, page.view_end);
-        Ok(match batches.is_empty() && next > from {
-            true => vec![placeholder(next - 1)],
-            false => batches.into_iter().map(|(batch, _)| batch).collect(),
-        })
+        if batches.is_empty() && next > from {
+            return Ok(self.pass_gap(from..next, room));
+        }
+        Ok(batches.into_iter().map(|(batch, _)| batch).collect())
+    }
+
+    /// What takes the reader past offsets that have no message for it.
+    fn pass_gap(&self, gap: Range<Offset>, room: usize) -> Vec<Placed> {
+        if !MARKER_BLIND_VERSIONS.contains(&self.version) {
+            return vec![marker_at_end_of(gap)];
+        }
+        // sarama sends version 10 too, and goes on by one offset for each batch that has nothing for it.
+        let (offsets, marker) = ((gap.end - gap.start) as usize, marker_before(gap));
+        let count = (room / marker.bytes()).clamp(1, MARKERS_MAX).min(offsets);
+        vec![marker; count]
     }
 
     async fn page(&self, partition: &PartitionHandle, read: Read) -> Result<Page> {

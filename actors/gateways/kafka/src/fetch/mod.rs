@@ -27,6 +27,7 @@ const WAIT_MAX: Duration = Duration::from_secs(30);
 const CROWDED_WAIT_MAX: Duration = Duration::from_millis(50);
 /// About what waiting costs in memory for each partition.
 const WAIT_BYTES: usize = 512;
+const STORAGE_ERROR_VERSION_MIN: i16 = 6;
 
 /// One partition of a request.
 struct Source {
@@ -74,7 +75,7 @@ pub(crate) async fn handle(session: &Session, request: Request) -> Parsed<Writer
                 let source = source?;
                 Ok((filler.read(&source).await?, source.partition))
             };
-            outcomes.push((index, outcome.await.map_err(for_reader)));
+            outcomes.push((index, outcome.await.map_err(|refusal| for_reader(refusal, version))));
         }
         filled.push((name, outcomes));
     }
@@ -109,15 +110,15 @@ fn out_of_range() -> Refusal {
     Refusal::new(Code::OffsetOutOfRange, "the partition does not have that offset")
 }
 
-/// Java's consumer fails on a code that it does not expect of a fetch.
-fn for_reader(refusal: Refusal) -> Refusal {
-    match refusal.code {
-        Code::RequestTimedOut | Code::NotEnoughReplicas => {
-            Refusal { code: Code::NotLeaderOrFollower, ..refusal }
-        }
-        Code::InvalidRequest => Refusal { code: Code::UnknownServerError, ..refusal },
-        _ => refusal,
-    }
+/// Java's consumer fails on a code that it does not expect of a fetch of that version.
+fn for_reader(refusal: Refusal, version: i16) -> Refusal {
+    let code = match refusal.code {
+        Code::KafkaStorageError if version < STORAGE_ERROR_VERSION_MIN => Code::NotLeaderOrFollower,
+        Code::RequestTimedOut | Code::NotEnoughReplicas => Code::NotLeaderOrFollower,
+        Code::InvalidRequest | Code::PolicyViolation | Code::MessageTooLarge => Code::UnknownServerError,
+        code => code,
+    };
+    Refusal { code, ..refusal }
 }
 
 /// Waits until there are `bytes_min` to read, or a partition moves. A commit wakes only its own partition's wait.

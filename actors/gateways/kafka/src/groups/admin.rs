@@ -58,17 +58,31 @@ pub(super) async fn describe(session: &Session, mut request: Request) -> Parsed<
 }
 
 /// Clients ask every broker, and each lists the groups that it coordinates.
-pub(super) async fn list(session: &Session, request: Request) -> Parsed<Writer> {
+pub(super) async fn list(session: &Session, mut request: Request) -> Parsed<Writer> {
+    let (mut out, version) = (request.reply(), request.version);
+    let states = if version >= 4 { request.body.array(Reader::string)? } else { Vec::new() };
     let listed = match session.may(Action::Describe).await {
         Ok(()) => session.broker.groups(&session.namespace).await.map_err(failure),
         Err(refusal) if refusal.code == Code::TopicAuthorizationFailed => Ok(Default::default()),
         Err(_) => Err(Code::CoordinatorNotAvailable),
     };
-    let mut out = reply(request.version >= 1);
+    if version >= 1 {
+        out.throttle();
+    }
     out.code(listed.as_ref().err().copied().unwrap_or_default());
-    out.array(listed.unwrap_or_default(), |out, (name, protocol_type)| {
-        out.string(name.as_str()).string(protocol_type.as_deref().unwrap_or(CONSUMER));
+    let wanted: Vec<_> = [Phase::Empty, Phase::PreparingRebalance, Phase::CompletingRebalance, Phase::Stable]
+        .into_iter()
+        .filter(|phase| states.is_empty() || states.iter().any(|it| it.eq_ignore_ascii_case(state(*phase))))
+        .collect();
+    let listed = listed.unwrap_or_default().into_iter().filter(|(_, (phase, _))| wanted.contains(phase));
+    out.array(listed, |out, (name, (phase, protocol_type))| {
+        out.string(name.as_str()).string(if phase == Phase::Empty { CONSUMER } else { &protocol_type });
+        if version >= 4 {
+            out.string(state(phase));
+        }
+        out.tags();
     });
+    out.tags();
     Ok(out)
 }
 

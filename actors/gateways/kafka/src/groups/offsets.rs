@@ -19,11 +19,14 @@ type Position = Result<Option<Commit>, Code>;
 pub(super) async fn commit(session: &Session, mut request: Request) -> Parsed<Writer> {
     let (body, version) = (&mut request.body, request.version);
     let (name, generation, who) = (body.string()?, body.i32()?, identity(body, version >= 7)?);
-    if version <= 4 {
+    if (2..=4).contains(&version) {
         let _retention_ms = body.i64()?;
     }
     let commits = distinct(body.topics(|body| {
         let (index, offset) = (body.i32()?, body.i64()?);
+        if version == 1 {
+            let _time = body.i64()?;
+        }
         if version >= 6 {
             let _leader_epoch = body.i32()?;
         }
@@ -46,10 +49,13 @@ pub(super) async fn commit(session: &Session, mut request: Request) -> Parsed<Wr
 }
 
 pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Writer> {
+    let mut out = request.reply();
     let (body, version) = (&mut request.body, request.version);
     let name = body.string()?;
-    let wanted =
-        body.nullable_array(|topic| Ok((topic.string()?, topic.array(|body| Ok((body.i32()?, ())))?)))?;
+    let wanted = body.nullable_array(|topic| {
+        let wanted = (topic.string()?, topic.array(|body| Ok((body.i32()?, ())))?);
+        topic.tags().map(|()| wanted)
+    })?;
     let wanted = wanted.map(distinct);
     let find = async {
         let group = open(session, &name).await?;
@@ -67,7 +73,9 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
         Err(code) if version >= 2 => (code, Partitions::new()),
         Err(code) => (code, filled(&wanted.unwrap_or_default(), Err(code))),
     };
-    let mut out = reply(version >= 3);
+    if version >= 3 {
+        out.throttle();
+    }
     write(&mut out, found, |out, position| {
         let commit = position.as_ref().ok().and_then(Option::as_ref);
         out.i64(commit.map_or(-1, |commit| commit.offset));
@@ -80,6 +88,7 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
     if version >= 2 {
         out.code(code);
     }
+    out.tags();
     Ok(out)
 }
 
@@ -140,6 +149,10 @@ fn place<T>(partitions: &mut Partitions<T>, places: Vec<(TopicName, u32)>, answe
 
 fn write<T>(out: &mut Writer, partitions: Partitions<T>, mut rest: impl FnMut(&mut Writer, T)) {
     out.array(partitions, |out, (name, partitions)| {
-        out.string(&name).array(partitions, |out, (index, value)| rest(out.i32(index), value));
+        out.string(&name).array(partitions, |out, (index, value)| {
+            rest(out.i32(index), value);
+            out.tags();
+        });
+        out.tags();
     });
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_entry::kafka::{Body, Codec};
 use geminga_protocol::{ErrorCode, TopicName};
+use geminga_runtime::server::fault;
 use geminga_security::Action;
 use tokio::time::Instant;
 
@@ -19,6 +20,7 @@ use crate::wire::{Parsed, Topics, Writer};
 
 /// Earlier versions carry the message sets of Kafka before 0.11.
 const VERSION_MIN: i16 = 3;
+const STORAGE_ERROR_VERSION_MIN: i16 = 4;
 const ZSTD_VERSION_MIN: i16 = 7;
 /// With less, a partition that has to be loaded would refuse the batches that wait for it.
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
@@ -29,13 +31,17 @@ pub(crate) async fn start(
     producers: &mut Producers,
     request: Request,
 ) -> Parsed<impl Future<Output = io::Result<Option<Writer>>> + use<>> {
+    let (request_name, arrival) = (request.name(), session.arrival.clone());
     let Request { version, mut body, mut credit, client_id, .. } = request;
     let frame_bytes = body.bytes_left();
     let is_transactional = version >= VERSION_MIN && body.nullable_string()?.is_some();
     let (acks, timeout_ms) = (body.i16()?, body.i32()?);
     let deadline = Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64).max(TIMEOUT_MIN);
     let allowed = match acks {
-        _ if version < VERSION_MIN => Err(Refusal::new(Code::UnsupportedVersion, "upgrade the client")),
+        _ if version < VERSION_MIN => Err(Refusal::new(
+            Code::UnsupportedVersion,
+            "it is from before Kafka 0.11: upgrade the client, or its setting",
+        )),
         _ if is_transactional => Err(Refusal::no_transactions()),
         -1..=1 => session.may(Action::Produce).await,
         _ => Err(Refusal::new(Code::InvalidRequiredAcks, format!("acks is {acks}, and must be 0, 1 or -1"))),
@@ -73,8 +79,23 @@ pub(crate) async fn start(
                 let outcome = async { batch?.outcome(deadline).await }.await;
                 match &outcome {
                     // Closing the connection is the only way to tell such a producer to look again.
-                    Err(refusal) if acks == 0 => return Err(io::Error::other(refusal.message.clone())),
-                    Err(refusal) => tracing::debug!("refused a batch for {name}: {}", refusal.message),
+                    Err(refusal) if acks == 0 => {
+                        return Err(fault(
+                            request_name,
+                            format!("with acks=0, a batch for {name:?} is lost: {}", refusal.message),
+                        ));
+                    }
+                    // Clients mend these by themselves.
+                    Err(Refusal {
+                        code:
+                            Code::NotLeaderOrFollower
+                            | Code::UnknownTopicOrPartition
+                            | Code::DuplicateSequenceNumber,
+                        message,
+                    }) => tracing::debug!("refused a batch for {name}: {message}"),
+                    // The reply has room only for the code.
+                    Err(refusal) => arrival
+                        .warn_of_refusal(request_name, format!("a batch for {name:?}: {}", refusal.message)),
                     Ok(_) => {}
                 }
                 outcomes.push((index, outcome));
@@ -106,7 +127,11 @@ fn receive(batch: Option<Bytes>, version: i16, frame_bytes: usize) -> Result<Bod
 fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>) -> Writer {
     let mut out = Writer::default();
     out.topics(topics, |out, (index, outcome)| {
-        out.i32(index).code(code_of(&outcome));
+        out.i32(index).code(match code_of(&outcome) {
+            // Such a client does not know the code, and would not retry.
+            Code::KafkaStorageError if version < STORAGE_ERROR_VERSION_MIN => Code::NotLeaderOrFollower,
+            code => code,
+        });
         let (offset, log_start) =
             outcome.map_or((-1, -1), |stored| (stored.offset as i64, stored.log_start as i64));
         out.i64(offset);
@@ -130,10 +155,11 @@ pub(crate) async fn new_id(session: &Session, mut request: Request) -> Parsed<Wr
         Some(_) => Err(Refusal::no_transactions()),
         None => session.may(Action::Produce).await,
     };
-    let mut out = Writer::default();
+    let mut out = request.reply();
     match allowed.map_err(|refusal| refusal.denied_as(Code::ClusterAuthorizationFailed)) {
         Ok(()) => out.throttle().code(Code::None).i64((session.env.rng.u64() >> 1) as i64).i16(0),
         Err(refusal) => out.throttle().code(refusal.code).i64(-1).i16(-1),
     };
+    out.tags();
     Ok(out)
 }

@@ -1,4 +1,5 @@
-//! Kafka's primitive types, in the layout that is not "flexible": big-endian, with fixed-size lengths.
+//! Kafka's primitive types, which are big-endian. In the "flexible" layout of later versions a length is a varint of
+//! one more, and each structure ends with tagged fields.
 
 mod read;
 mod write;

@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::{Buf, Bytes, TryGetError};
+use geminga_protocol::varint;
 
 use super::Topics;
 
@@ -11,7 +12,7 @@ const ITEMS_MAX: usize = 1 << 17;
 
 /// A request that cannot be read. As in Kafka, it costs its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("malformed Kafka request: {0}")]
+#[error("{0}")]
 pub(crate) struct Malformed(pub &'static str);
 
 pub(crate) type Parsed<T> = Result<T, Malformed>;
@@ -33,11 +34,32 @@ impl From<Malformed> for io::Error {
 pub(crate) struct Reader {
     rest: Bytes,
     items_left: usize,
+    is_flexible: bool,
 }
 
 impl Reader {
     pub fn new(bytes: Bytes) -> Self {
-        Self { rest: bytes, items_left: ITEMS_MAX }
+        Self { rest: bytes, items_left: ITEMS_MAX, is_flexible: false }
+    }
+
+    /// Reads the rest in the flexible layout.
+    pub fn turn_flexible(&mut self) {
+        self.is_flexible = true;
+    }
+
+    /// Passes the tagged fields that end a structure, if the layout has them.
+    pub fn tags(&mut self) -> Parsed<()> {
+        let count = if self.is_flexible { self.varint()? } else { 0 };
+        for _ in 0..count {
+            let (_tag, size) = (self.varint()?, self.varint()?);
+            self.take(size)?;
+        }
+        Ok(())
+    }
+
+    /// Passes a topic's id.
+    pub fn uuid(&mut self) -> Parsed<()> {
+        self.take(16).map(drop)
     }
 
     pub fn bytes_left(&self) -> usize {
@@ -69,10 +91,10 @@ impl Reader {
     }
 
     pub fn nullable_string(&mut self) -> Parsed<Option<String>> {
-        let length = self.i16()?;
+        let length = if self.is_flexible { self.length()? } else { self.i16()?.into() };
         let text =
             |bytes: Bytes| String::from_utf8(bytes.to_vec()).map_err(|_| Malformed("a string is not UTF-8"));
-        self.take(length.into())?.map(text).transpose()
+        self.take(length)?.map(text).transpose()
     }
 
     /// A slice of the request, which keeps all of it in memory.
@@ -81,7 +103,7 @@ impl Reader {
     }
 
     pub fn nullable_bytes(&mut self) -> Parsed<Option<Bytes>> {
-        let length = self.i32()?;
+        let length = self.length()?;
         self.take(length)
     }
 
@@ -93,7 +115,7 @@ impl Reader {
         &mut self,
         mut item: impl FnMut(&mut Self) -> Parsed<T>,
     ) -> Parsed<Option<Vec<T>>> {
-        let Ok(count) = usize::try_from(self.i32()?) else { return Ok(None) };
+        let Ok(count) = usize::try_from(self.length()?) else { return Ok(None) };
         self.items_left = self.items_left.checked_sub(count).ok_or(Malformed("it has too many items"))?;
         let mut items = Vec::new();
         for _ in 0..count {
@@ -105,6 +127,19 @@ impl Reader {
     /// An array of topics' names, each with an array of partitions.
     pub fn topics<T>(&mut self, mut partition: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Topics<T>> {
         self.array(|topic| Ok((topic.string()?, topic.array(&mut partition)?)))
+    }
+
+    /// It is negative for a null.
+    fn length(&mut self) -> Parsed<i32> {
+        if self.is_flexible { Ok(self.varint()? - 1) } else { self.i32() }
+    }
+
+    fn varint(&mut self) -> Parsed<i32> {
+        let mut rest = &self.rest[..];
+        let value = varint::take(&mut rest).and_then(|value| value.try_into().ok());
+        let taken = self.rest.len() - rest.len();
+        self.rest.advance(taken);
+        value.ok_or(Malformed("a length is broken"))
     }
 
     fn take(&mut self, length: i32) -> Parsed<Option<Bytes>> {

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 
 use bytes::{BufMut, Bytes, BytesMut};
+use geminga_protocol::varint;
 use geminga_runtime::{Credit, Share};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -20,9 +21,27 @@ pub(crate) struct Writer {
     /// Each goes in at its place in `own`.
     shared: Vec<(usize, Bytes)>,
     credit: Vec<Credit>,
+    is_flexible: bool,
 }
 
 impl Writer {
+    /// One in the layout of a request's version. A flexible one begins with the tagged fields of the reply's header.
+    pub fn new(is_flexible: bool) -> Self {
+        let mut out = Self { is_flexible, ..Self::default() };
+        out.tags();
+        out
+    }
+
+    /// Ends a structure with no tagged fields, if the layout has them.
+    pub fn tags(&mut self) -> &mut Self {
+        if self.is_flexible { self.i8(0) } else { self }
+    }
+
+    fn flexible_length(&mut self, length: usize) -> &mut Self {
+        varint::put(&mut self.own, length as u64 + 1);
+        self
+    }
+
     pub fn i8(&mut self, value: i8) -> &mut Self {
         self.raw(&value.to_be_bytes())
     }
@@ -55,12 +74,18 @@ impl Writer {
     /// Text that is too long for the type is cut.
     pub fn string(&mut self, text: &str) -> &mut Self {
         let text = &text[..text.floor_char_boundary(i16::MAX as usize)];
-        self.i16(text.len() as i16).raw(text.as_bytes())
+        if self.is_flexible {
+            self.flexible_length(text.len());
+        } else {
+            self.i16(text.len() as i16);
+        }
+        self.raw(text.as_bytes())
     }
 
     pub fn nullable_string(&mut self, text: Option<&str>) -> &mut Self {
         match text {
             Some(text) => self.string(text),
+            None if self.is_flexible => self.i8(0),
             None => self.i16(-1),
         }
     }
@@ -74,6 +99,12 @@ impl Writer {
         items: impl IntoIterator<Item = T>,
         mut write: impl FnMut(&mut Self, T),
     ) -> &mut Self {
+        if self.is_flexible {
+            let items = Vec::from_iter(items);
+            self.flexible_length(items.len());
+            items.into_iter().for_each(|item| write(self, item));
+            return self;
+        }
         let (at, mut count) = (self.own.len(), 0);
         self.i32(0);
         for item in items {
@@ -127,7 +158,7 @@ impl Output {
     }
 
     pub fn push(&mut self, correlation: i32, body: Writer) {
-        let Writer { own, shared, credit } = body;
+        let Writer { own, shared, credit, .. } = body;
         let size = 4 + own.len() + shared.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
         self.pieces.push([(size as i32).to_be_bytes(), correlation.to_be_bytes()].concat().into());
         let (own, mut from) = (own.freeze(), 0);
