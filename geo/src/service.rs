@@ -201,6 +201,10 @@ impl Peer for Call<'_> {
             Ok(Replicated { follows, entry: Entry::decode(EntryData { head: head.0, body: body.0 })? })
         };
         let entries = ship.follows.into_iter().zip(entries).map(decode).collect::<Result<_>>()?;
+        if let Some(deleted) = ship.deleted {
+            // It is queued ahead of the entries. The claims bring it again, and wait for it.
+            drop(partition.merge_deleted(self.caller()?.as_str(), deleted.try_into()?));
+        }
         partition.replicate(entries, self.credit).await.map(|()| DONE)
     }
 
@@ -208,6 +212,9 @@ impl Peer for Call<'_> {
         let claims = call.claims.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
         let partition = self.loaded_partition(&tagged::required(call.target, "target")?).await?;
         let caller = self.caller()?.clone();
+        if let Some(deleted) = call.deleted {
+            partition.merge_deleted(caller.as_str(), deleted.try_into()?).await?;
+        }
         partition.merge_claims(caller.as_str(), claims, self.credit).await.map(|()| DONE)
     }
 

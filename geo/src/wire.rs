@@ -185,6 +185,9 @@ pub(crate) struct Ship {
     /// For each entry, [`geminga_broker::Replicated::follows`].
     #[prost(uint64, repeated, tag = "2")]
     pub follows: Vec<u64>,
+    /// The ids that are deleted, if an entry begins with some.
+    #[prost(message, optional, tag = "3")]
+    pub deleted: Option<tagged::Frontier>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -193,6 +196,9 @@ pub(crate) struct Claims {
     pub target: Option<Target>,
     #[prost(message, repeated, tag = "2")]
     pub claims: Vec<tagged::Claim>,
+    /// The ids that are deleted, if the other region may not know of all.
+    #[prost(message, optional, tag = "3")]
+    pub deleted: Option<tagged::Frontier>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -278,8 +284,14 @@ mod tests {
             hex(target),
             hex(Open { topic: "t".into(), incarnation: 1, index: 2, greeting: some_greeting }),
             hex(opened),
-            hex(Ship { target: some_target.clone(), follows: vec![1, 2] }),
-            hex(Claims { target: some_target.clone(), claims: vec![tagged::Claim::default()] }),
+            hex(Ship { target: some_target.clone(), follows: vec![1, 2], deleted: None }),
+            hex(Ship { deleted: Some(Default::default()), ..Ship::default() }),
+            hex(Claims {
+                target: some_target.clone(),
+                claims: vec![tagged::Claim::default()],
+                deleted: None,
+            }),
+            hex(Claims { deleted: Some(Default::default()), ..Claims::default() }),
             hex(StatusScope { topic: Some("t".into()) }),
             hex(Subscriptions { alive: vec![Subscription { name: "s".into(), life: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
@@ -293,7 +305,9 @@ mod tests {
             "0a017411010000000000000018022200",
             "0a016112001a00220d0a0275731101000000000000002a00",
             "0a0012020102",
+            "1a00",
             "0a00120412002200",
+            "1a00",
             "0a0174",
             "0a050a01731001",
             "0a00120d0a02757311010000000000000018012002",

@@ -27,7 +27,7 @@ use geminga_protocol::{Error, ErrorCode};
 
 pub use api::{Broker, BrokerParts, Consumer, Conventions, Deliveries, Dispatched, Followers, NoFollowers};
 pub use api::{ClaimBatch, ClaimFeed, Extent, PartitionHandle, Producer, Progress, Replicated};
-pub use api::{Group, Peers};
+pub use api::{Group, Pause, Peers};
 pub use cluster::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use group::{Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase};
 pub use ids::{Frontier, IdSet};

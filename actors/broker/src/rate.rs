@@ -39,3 +39,40 @@ impl RateLimit {
         }
     }
 }
+
+/// The limit on a partition's producers, which are of two kinds: those that are refused and send again, and those that
+/// are let in and then pause.
+#[derive(Debug, Default)]
+pub(crate) struct PublishRate {
+    pub limit: RateLimit,
+    /// When the limit was to open, as the first batch was refused. Producers that pause take turns and can keep it
+    /// closed for ever, so one batch is admitted from then on whatever they have added since.
+    promised: Option<Timestamp>,
+}
+
+impl PublishRate {
+    /// Charges for a batch whose producer cannot pause, unless it has to be refused.
+    pub fn admit(&mut self, messages: u64, bytes: u64, now: Timestamp) -> bool {
+        if self.limit.closed_until(now).is_some_and(|until| *self.promised.get_or_insert(until) > now) {
+            return false;
+        }
+        self.promised = None;
+        self.limit.charge(messages, bytes, now);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn producers_that_pause_do_not_shut_out_one_that_is_refused() {
+        let mut rate = PublishRate::default();
+        rate.limit.set(Limit::Max(10), Limit::Unlimited);
+        rate.limit.charge(20, 0, Timestamp(1000));
+        assert!(!rate.admit(1, 0, Timestamp(1000)));
+        rate.limit.charge(20, 0, Timestamp(1500));
+        assert_eq!([1999, 2000, 2000].map(|now| rate.admit(1, 0, Timestamp(now))), [false, true, false]);
+    }
+}

@@ -113,7 +113,7 @@ mod tests {
         assert_eq!(others.count(), WARNINGS_MAX - 1);
         assert_eq!(
             warnings.line("closed", "a:3", "", "bad", now + WINDOW).unwrap(),
-            "closed a:3: bad (warnings left out since the last: 82)"
+            "closed a:3: bad (warnings left out since the last: 81)"
         );
     }
 

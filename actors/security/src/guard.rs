@@ -47,7 +47,10 @@ impl Guard {
     pub async fn authenticate(&self, credentials: Credentials, arrival: &Arrival) -> Result<Principal> {
         let found = self.identify(credentials, arrival).await;
         match &found {
-            Ok(_) => arrival.admit(),
+            Ok(principal) => {
+                arrival.note_role(principal.role());
+                arrival.admit();
+            }
             Err(error) => {
                 tracing::info!("refused {} on the {} port: {error}", arrival.peer(), arrival.listener())
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
-use geminga_broker::{Claim, ClaimBatch, ClaimFeed, PartitionHandle};
+use geminga_broker::{Claim, ClaimBatch, ClaimFeed, Frontier, PartitionHandle};
 use geminga_protocol::rpc::{self, Tagged, context};
 use geminga_protocol::{ErrorCode, Result};
 use geminga_runtime::{Address, Backoff};
@@ -60,9 +60,12 @@ impl ClaimSender {
             tokio::time::sleep(wait).await;
             feed.next().await
         };
-        let call = async |claims: Vec<Claim>| {
-            let claims =
-                Claims { target: Some(target.clone()), claims: claims.iter().map(Into::into).collect() };
+        let call = async |claims: Vec<Claim>, deleted: Option<Frontier>| {
+            let claims = Claims {
+                target: Some(target.clone()),
+                claims: claims.iter().map(Into::into).collect(),
+                deleted: deleted.as_ref().map(Into::into),
+            };
             answer(control.claim(context(), Tagged(claims)).await)
         };
         let (mut batch, mut flights, mut proven) =
@@ -78,8 +81,10 @@ impl ClaimSender {
                     }
                 }
                 taken = &mut batch, if flights.len() < FLIGHTS_MAX => {
-                    let ClaimBatch { number, parcels } = taken?;
-                    let calls: Vec<_> = parcels.into_iter().map(|claims| rpc::start(call(claims))).collect();
+                    let ClaimBatch { number, parcels, deleted } = taken?;
+                    let deletion = deleted.map(|deleted| call(Vec::new(), Some(deleted)));
+                    let calls = parcels.into_iter().map(|claims| call(claims, None)).chain(deletion);
+                    let calls: Vec<_> = calls.map(rpc::start).collect();
                     flights.push(try_join_all(calls).map_ok(move |_| number));
                     batch.set(next(GATHER));
                 }

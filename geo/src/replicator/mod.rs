@@ -264,6 +264,11 @@ impl Replicator {
         {
             self.partition.offer(own.envelope.origin_end());
         }
+        let deleted = self.partition.deleted();
+        let begins_deleted = entries.iter().any(|(_, entry)| {
+            deleted.get(&entry.envelope.origin).is_some_and(|end| entry.envelope.origin_sequence < *end)
+        });
+        let deleted = begins_deleted.then(|| (&deleted).into());
         let mut spans = Vec::new();
         let encode = |(follows, entry): (u64, Arc<geminga_entry::Entry>)| {
             let to = self.link.region.as_str();
@@ -278,9 +283,8 @@ impl Replicator {
             body.0 = page.credit.cover(body.0.clone());
         }
         let call = async move {
-            let outcome =
-                answer(data.ship(context(), Tagged(Ship { target: Some(target), follows }), entries).await)
-                    .map(drop);
+            let ship = Ship { target: Some(target), follows, deleted };
+            let outcome = answer(data.ship(context(), Tagged(ship), entries).await).map(drop);
             spans.into_iter().for_each(|span| span.end_as(&outcome));
             outcome.map(|()| Done::Shipped(number))
         };

@@ -201,6 +201,11 @@ impl Shipper {
         if self.block.is_some() {
             return false;
         }
+        for (origin, deleted) in &log.deleted {
+            if let Some(passed) = self.passed.get_mut(origin) {
+                *passed = (*deleted).max(*passed);
+            }
+        }
         let behind = self.passed.iter().filter(|(origin, passed)| log.marks.get(origin) > Some(passed));
         let Some(wanted) = behind.map(|(origin, passed)| offset_before(origin, *passed)).min() else {
             self.next = self.next.max(log.offsets.end);

@@ -3,6 +3,7 @@
 mod away;
 mod claims;
 mod coordinators;
+mod deleted_records;
 mod failover;
 mod generations;
 mod global_store;

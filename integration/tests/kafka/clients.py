@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import confluent_kafka as ck
 import kafka
@@ -65,12 +66,21 @@ class Messaging(Case):
         messages = self.receive(self.reader(partitions=40), 2000)
         self.assertCountEqual([it.value() for it in messages], numbered(range(2000)))
 
-    def test_a_producer_over_the_rate_is_slowed_and_stays_in_order(self):
-        geminga("topic", "create", self.topic, "--publish-rate", "200")
-        self.send(
-            numbered(range(500)), self.producer(enable_idempotence=True, batch_num_messages=20, log_level=0)
-        )
-        self.assertEqual(geminga("read", self.topic).split(), numbered(range(500)))
+    def test_a_producer_over_the_rate_is_slowed_and_loses_nothing(self):
+        for name, conf in [
+            ("idempotent", {"enable_idempotence": True}),
+            ("0", {"acks": 0}),
+            ("1", {"retries": 0}),
+        ]:
+            with self.subTest(conf):
+                self.topic, started = f"slowed-{name}", time.monotonic()
+                geminga("topic", "create", self.topic, "--publish-rate", "200")
+                self.send(numbered(range(400)), self.producer(batch_num_messages=20, log_level=0, **conf))
+                self.assertEqual(
+                    [it.value() for it in self.receive(self.reader(), 400)], numbered(range(400))
+                )
+                # A second's worth and one batch may go at once.
+                self.assertGreater(time.monotonic() - started, 0.85)
 
     def test_a_producer_over_a_backlog_quota_waits_for_the_consumer(self):
         geminga("topic", "create", self.topic, "--backlog-size", "1KiB", "--backlog-action", "refuse")

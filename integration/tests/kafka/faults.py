@@ -86,7 +86,7 @@ class Cluster(WireCase):
 
 
 class Regions(WireCase):
-    def test_a_producer_moves_between_regions_and_records_are_deleted_in_one(self):
+    def test_a_producer_moves_between_regions_and_records_are_deleted_in_both(self):
         eu_kafka, eu_native = os.environ["EU_KAFKA_URL"], os.environ["EU_NATIVE_URL"]
         batches = [batch([value], 7, 0, sequence) for sequence, value in enumerate(numbered(range(5)))]
         geminga("topic", "update", self.topic, "--regions", "us,eu")
@@ -100,15 +100,15 @@ class Regions(WireCase):
         self.produce(batches[1])
         self.produce(batches[2])
         self.delete_records(2)
-        self.assertEqual(self.list_offset(-2)[1], 2)
-        ask("restart eu")
-        eventually(
-            "eu had all", lambda: geminga("read", self.topic, url=eu_native).split() == numbered(range(3))
+        self.assertEqual((self.list_offset(-2)[1], geminga("read", self.topic)), (2, b"2\n"))
+        self.assertEqual(
+            geminga("consume", self.topic, "-s", "new", "--from", "earliest", "--count", "1"), b"2\n"
         )
-        eventually("us had let go", lambda: geminga("read", self.topic) == b"2\n")
+        ask("restart eu")
+        eventually("eu had only the rest", lambda: geminga("read", self.topic, url=eu_native) == b"2\n")
 
         us, self.broker = self.broker, self.wire(eu_kafka)
-        self.assertEqual(self.produce(batches[3]), (0, 3))
+        self.assertEqual(self.produce(batches[3]), (0, 2))
         self.broker = us
         self.assertEqual(values(self.fetch({0: 3}, max_wait_ms=25_000)[0]), [b"3"])
         self.assertEqual(self.produce(batches[4]), (0, 4))

@@ -54,7 +54,7 @@ fn three_clients_produce_and_consume() {
 #[test]
 fn sarama_produces_compresses_and_commits() {
     let (server, mut go) = (server(), Command::new("go"));
-    go.args(["test", "-count=1", "-v"])
+    go.args(["test", "-vet=all", "-count=1", "-v"])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/sarama"));
     // Debian's packages of Go libraries are not modules.
     go.env("GO111MODULE", "off").env("GOPATH", "/usr/share/gocode").env("KAFKA_URL", server.kafka_address(0));
@@ -108,7 +108,7 @@ async fn a_killed_broker_loses_and_repeats_nothing_of_an_idempotent_producer() {
 }
 
 #[tokio::test]
-async fn sequences_and_deletions_hold_in_one_region_and_spare_the_others() {
+async fn sequences_hold_in_one_region_and_deletions_in_all() {
     let etcd = Etcd::start(1).await;
     let in_region = |name| Server::start(&format!("serve --region {name} --global-etcd {}", etcd.urls()[0]));
     let [us, mut eu] = ["us", "eu"].map(in_region);

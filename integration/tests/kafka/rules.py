@@ -99,6 +99,16 @@ class Producing(WireCase):
             self.assertIsNone(wire.frame())
         self.assertEqual(self.produce(batch([b"a"])), (0, 0))
 
+    def test_a_pause_is_announced_and_ends_when_the_rate_is_raised(self):
+        geminga("topic", "update", self.topic, "--publish-rate", "1")
+        reply = self.broker.call(self.produce_request({0: batch([b"a"] * 1000)}), 7)
+        self.assertEqual(reply.responses[0].partition_responses[0].error_code, 0)
+        self.assertAlmostEqual(reply.throttle_time_ms, 999_000, delta=30_000)
+        sent = self.broker.send(self.produce_request({0: batch([b"b"])}), 7)
+        self.assertEqual(select.select([self.broker.socket], [], [], 0.2)[0], [])
+        geminga("topic", "update", self.topic, "--publish-rate", "unlimited")
+        self.assertEqual(self.produced(sent), (0, 1000))
+
     def test_a_request_may_be_as_large_as_kafka_takes(self):
         # As sarama's wouldOverflow in produce_set.go and franz-go's tryAddBatch in sink.go allow.
         geminga("topic", "update", self.topic, "--partitions", "9")

@@ -71,7 +71,7 @@ fn each_port_names_the_client_the_request_and_the_cause_once() {
 
     let connect = pulsar_frame(2, "Pulsar-Go");
     let peer = closed_after(&server.pulsar_address(0), &[&connect[..], &connect].concat());
-    expect_warning(&server, &peer, r#": the client sent a command"#);
+    expect_warning(&server, &peer, r#", client "Pulsar-Go": Connect: a connected client does not send"#);
 
     let peer = closed_after(&server.url(), b"GET / HTTP/1.1\r\n\r\n");
     expect_warning(&server, &peer, ": the handshake: the peer does not speak Geminga's protocol");

@@ -21,6 +21,8 @@ pub struct ClaimBatch {
     pub number: u64,
     /// Each is small enough for one request.
     pub parcels: Vec<Vec<Claim>>,
+    /// What it has to [merge](PartitionHandle::merge_deleted) as well.
+    pub deleted: Option<ids::Frontier>,
 }
 
 /// The claims for one follower. A newer feed ends it, whatever its holder still does.
@@ -42,7 +44,7 @@ impl ClaimFeed {
     /// Waits until there are claims that the follower has not been given.
     pub async fn next(&self) -> Result<ClaimBatch> {
         let take = |reply| PartitionMsg::Claims(ClaimsMsg::Take(self.feed.clone(), reply));
-        let ((number, taken), served) = (self.partition.ask(take).await?, &self.partition.0);
+        let ((number, taken, deleted), served) = (self.partition.ask(take).await?, &self.partition.0);
         let mut translator = Translator::new(served.log.clone(), served.shared.budget.reads.clone());
         let (mut parcels, mut room) = (Vec::<Vec<Claim>>::new(), 0);
         for (mut claim, start_offset) in taken {
@@ -64,7 +66,7 @@ impl ClaimFeed {
                 }
             }
         }
-        Ok(ClaimBatch { number, parcels })
+        Ok(ClaimBatch { number, parcels, deleted })
     }
 
     /// Says that the follower has stored a batch.

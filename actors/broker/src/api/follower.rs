@@ -108,6 +108,8 @@ pub struct Extent {
     pub recent: BTreeSet<Origin>,
     /// Whether some of `offsets` are known to have been lost. Those within a ledger are known once a read has met them.
     pub has_holes: bool,
+    /// For the origins in `marks`, the sequence below which messages are deleted, and so owed to no follower.
+    pub deleted: BTreeMap<Origin, u64>,
 }
 
 impl PartitionHandle {
@@ -125,6 +127,7 @@ impl PartitionHandle {
             marks: marks.origins.clone(),
             recent: index.origins_past(offset),
             has_holes: self.has_holes(),
+            deleted: marks.deleted.clone(),
         }
     }
 
@@ -134,8 +137,16 @@ impl PartitionHandle {
         let index = self.0.log.index.read();
         let recent = index.origins_past(offset);
         let mark = |origin: &Origin| Some((origin.clone(), *index.marks.origins.get(origin)?));
-        let marks = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
-        Extent { offsets: index.marks.start..index.marks.end, marks, recent, has_holes: self.has_holes() }
+        let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
+        let deletion = |origin: &Origin| Some((origin.clone(), *index.marks.deleted.get(origin)?));
+        let deleted = marks.keys().filter_map(deletion).collect();
+        Extent {
+            offsets: index.marks.start..index.marks.end,
+            marks,
+            recent,
+            has_holes: self.has_holes(),
+            deleted,
+        }
     }
 
     /// See [`Extent::has_holes`].

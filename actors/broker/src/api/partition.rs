@@ -20,6 +20,7 @@ use crate::LogId;
 use crate::log::{Log, Page, Read};
 use crate::observe::traffic::Counters;
 use crate::partition::{Attachable, ClaimsMsg, PartitionMsg};
+use crate::rate::PublishRate;
 use crate::state::SubscriptionId;
 use crate::subscription::SubscriptionMsg;
 
@@ -54,6 +55,7 @@ pub(crate) struct Served {
     pub counters: Arc<Counters>,
     /// When its subscriptions' first unacked messages were stored.
     pub stored_at: Mutex<BTreeMap<Offset, Timestamp>>,
+    pub publish_rate: Mutex<PublishRate>,
 }
 
 /// One life of a partition on this broker. Once that ends, calls fail with an error that says to retry.

@@ -58,10 +58,4 @@ impl PartitionHandle {
     pub async fn confirm_owner(&self) -> Result<()> {
         self.ask(PartitionMsg::Probe).await
     }
-
-    /// Deletes the messages below an offset, in this region. Subscriptions skip them, and followers still get
-    /// them. The answer comes once that is durable.
-    pub async fn delete_to(&self, offset: Offset) -> Result<()> {
-        self.ask(|reply| PartitionMsg::DeleteTo(offset, reply)).await
-    }
 }

@@ -12,8 +12,8 @@ use geminga_protocol::{ClientName, Error, ErrorCode, Result, Timestamp, batch};
 use geminga_runtime::Credit;
 use tokio::sync::oneshot;
 
-use super::PartitionHandle;
 use super::copies::Copies;
+use super::{PartitionHandle, Pause};
 use crate::partition::{PartitionMsg, ProducerId, Publication};
 
 /// The most regions that one message may name.
@@ -30,6 +30,7 @@ pub struct Producer {
 #[derive(Default)]
 struct Terms {
     early: bool,
+    is_paid_for: bool,
     copies: Option<Copies>,
     traces: Parents,
 }
@@ -85,14 +86,15 @@ impl Producer {
         let copies = Copies::wanted(&self.partition, &request);
         let traces = std::mem::take(&mut request.traces);
         let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
-        self.publication(turn, entry, Terms { early, copies: copies.ok().flatten(), traces }, credit)
+        let terms = Terms { early, is_paid_for: false, copies: copies.ok().flatten(), traces };
+        self.publication(turn, entry, terms, credit)
     }
 
     fn publication(
         &self,
         turn: u64,
         mut entry: Result<Entry>,
-        Terms { early, copies, traces }: Terms,
+        Terms { early, is_paid_for, copies, traces }: Terms,
         credit: Arc<Credit>,
     ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
         let publishing = self.partition.publishing(&mut entry, &traces);
@@ -106,8 +108,15 @@ impl Producer {
             }
             Ok(receipt)
         };
-        let publication =
-            Publication { producer: self.id, turn, entry: entry.map(Box::new), early, credit, reply };
+        let publication = Publication {
+            producer: self.id,
+            turn,
+            entry: entry.map(Box::new),
+            early,
+            is_paid_for,
+            credit,
+            reply,
+        };
         (publication, answer.inspect(|outcome| publishing.end(outcome)))
     }
 
@@ -122,6 +131,21 @@ impl Producer {
         let (publication, answer) = self.publication(turn, checked(entry), Terms::default(), credit.into());
         self.partition.0.address.send(PartitionMsg::Publish(vec![publication]));
         answer
+    }
+
+    /// Like [`Producer::publish_entry`], but the publish rate never refuses it. Over the rate it gives a pause, which
+    /// the caller must wait out before it takes more from its client.
+    pub fn publish_and_pause(
+        &self,
+        turn: u64,
+        entry: Entry,
+        credit: Credit,
+    ) -> (impl Future<Output = Result<Receipt>> + use<>, Option<Pause>) {
+        let pause = Pause::after(&self.partition, &entry);
+        let terms = Terms { is_paid_for: true, ..Terms::default() };
+        let (publication, answer) = self.publication(turn, checked(entry), terms, credit.into());
+        self.partition.0.address.send(PartitionMsg::Publish(vec![publication]));
+        (answer, pause)
     }
 
     fn entry(&self, request: Publish) -> Result<Entry> {

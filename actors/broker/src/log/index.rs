@@ -11,7 +11,7 @@ use geminga_runtime::Time;
 
 use super::spans::ChunkSpans;
 use super::{Delays, Window};
-use crate::ids::Frontier;
+use crate::ids::{self, Frontier};
 use crate::offsets::OffsetSet;
 
 /// A producer name's sequences are deduplicated for this long after its last message.
@@ -21,6 +21,9 @@ const PRODUCERS_MAX: usize = 100_000;
 /// The same two for Kafka's producer ids, which last only as long as a process.
 const WINDOW_MEMORY: Duration = Duration::from_secs(86_400);
 const WINDOWS_MAX: usize = 20_000;
+/// How many origins' deletions are remembered beyond the origins that the log has a mark for. Those others have not
+/// arrived yet, or have been forgotten.
+const UNMARKED_DELETIONS_MAX: usize = 64;
 
 /// One ledger of a partition, in summary.
 #[derive(Clone, Debug, PartialEq)]
@@ -123,8 +126,10 @@ impl ProducerMark {
 pub(crate) struct Marks {
     /// The oldest offset that is kept.
     pub start: Offset,
-    /// What is below this goes from the compacted view too, and from the log as soon as followers have it.
+    /// What is below this goes from the compacted view too.
     pub deleted_to: Offset,
+    /// The ids that are deleted in every region, whether or not their messages have come here.
+    pub deleted: Frontier,
     /// The offset after the last committed message.
     pub end: Offset,
     pub last_append: Timestamp,
@@ -142,6 +147,11 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
+    fn delete_to(&mut self, offset: Offset) {
+        self.deleted_to = self.deleted_to.max(offset.min(self.end));
+        self.start = self.start.max(self.deleted_to);
+    }
+
     /// A message that comes back after a restore leaves its producer's mark alone. The producer may have been told
     /// the restored mark, and used the same sequences for other messages.
     pub fn add(&mut self, envelope: &Envelope, region: &Region) {
@@ -149,6 +159,10 @@ impl Marks {
         self.end = envelope.end();
         self.last_append = envelope.append_time;
         self.origins.insert(envelope.origin.clone(), envelope.origin_end());
+        if self.deleted_to >= envelope.offset {
+            let deleted = ids::at(&self.deleted, &envelope.origin).saturating_sub(envelope.origin_sequence);
+            self.delete_to(envelope.offset + deleted.min(envelope.count.into()));
+        }
         if is_from_a_producer {
             let mark = self.producers.entry(envelope.producer.clone()).or_default();
             *mark = mark.after(envelope);
@@ -207,11 +221,38 @@ impl Index {
         self.marks.add(&entry.envelope, region);
     }
 
+    /// Deletes what is below an offset, and the first ledgers as far as `ids` and earlier deletions cover them whole.
+    /// It says whether any of the ids is new.
+    pub fn delete(&mut self, below: Offset, ids: &Frontier) -> bool {
+        let has_new_ids = !ids::covers(&self.marks.deleted, ids);
+        ids.iter().for_each(|(origin, sequence)| ids::raise(&mut self.marks.deleted, origin, *sequence));
+        self.marks.delete_to(below);
+        if self.is_view_deleted_below_ledgers() {
+            let (earliest, deleted) = (self.earliest(), &self.marks.deleted);
+            let is_gone = |segment: &&Segment| {
+                segment.end <= earliest
+                    || segment.origins.iter().all(|(origin, held)| held.end <= ids::at(deleted, origin))
+            };
+            let gone_to = self.segments.iter().take_while(is_gone).last().map_or(0, |segment| segment.end);
+            self.marks.delete_to(gone_to.max(earliest));
+        }
+        has_new_ids
+    }
+
+    /// Whether the deleted ids cover all that only the compacted view still has. Until they do, no deletion of the
+    /// ledgers' messages may be turned into an offset, since that would take the view's with it.
+    pub fn is_view_deleted_below_ledgers(&self) -> bool {
+        self.compacted.is_none() || ids::covers(&self.marks.deleted, &self.gone())
+    }
+
     /// Tidies the marks and copies them. No subscription needs the offsets below `lowest_floor`.
     pub fn checkpoint(&mut self, lowest_floor: Offset, time: &Time) -> Checkpoint {
         let marks = &mut self.marks;
         forget_silent(&mut marks.producers, |mark| time.age(mark.seen), PRODUCER_MEMORY, PRODUCERS_MAX);
         forget_silent(&mut marks.windows, |window| time.age(window.seen), WINDOW_MEMORY, WINDOWS_MAX);
+        if marks.deleted.len() > marks.origins.len() + UNMARKED_DELETIONS_MAX {
+            marks.deleted.retain(|origin, _| marks.origins.contains_key(origin));
+        }
         marks.delays.trim(marks.start);
         marks.delays.shrink();
         marks.chunk_spans.trim(marks.start);

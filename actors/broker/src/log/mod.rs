@@ -74,12 +74,14 @@ pub struct Page {
     pub credit: Arc<Credit>,
     /// The next [`Read::compacted`].
     pub view_end: Option<Offset>,
+    /// No reader gets the messages below this offset, though the first entry may begin with some.
+    pub deleted_to: Offset,
 }
 
 impl Page {
     pub(crate) fn new(span: Range<Offset>, entries: Vec<Arc<Entry>>, credit: Credit) -> Self {
         let bytes = entries.iter().map(|entry| entry.memory_bytes()).sum();
-        Self { span, entries, bytes, credit: Arc::new(credit), view_end: None }
+        Self { span, entries, bytes, credit: Arc::new(credit), view_end: None, deleted_to: 0 }
     }
 
     /// The index of the first entry that ends after `offset`. A right `guess` spares a search, which misses the
@@ -171,7 +173,8 @@ impl Log {
             credit = share.take(bytes).await;
         }
         credit.shrink_to(bytes);
-        Ok(Page { view_end: compacted, ..Page::new(read.from..next, entries, credit) })
+        let deleted_to = self.index.read().deleted_to();
+        Ok(Page { view_end: compacted, deleted_to, ..Page::new(read.from..next, entries, credit) })
     }
 
     pub async fn read_entries(

@@ -31,10 +31,13 @@ impl Log {
             Position::Time(time) => self.published_from(*time).await?,
             Position::Until(time) => self.published_until(*time).await?,
             Position::Offset(offset) => (*offset).clamp(self.index.read().earliest(), self.range().end),
-            Position::Id(id) => self.offset_of(&id.origin, id.sequence).await?.ok_or_else(|| {
-                let message = format!("message {id} has expired, or has not reached this region");
-                Error::new(ErrorCode::NOT_FOUND, message)
-            })?,
+            Position::Id(id) => {
+                let offset = self.offset_of(&id.origin, id.sequence).await?;
+                offset.filter(|offset| *offset >= self.index.read().deleted_to()).ok_or_else(|| {
+                    let message = format!("message {id} has expired, or has not reached this region");
+                    Error::new(ErrorCode::NOT_FOUND, message)
+                })?
+            }
             _ => self.range().end,
         })
     }

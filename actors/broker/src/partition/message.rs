@@ -11,7 +11,7 @@ use super::compaction::Progress;
 use super::load::Loaded;
 use super::refresh::Reading;
 use super::ttl::Expiry;
-use super::{Attachable, ClaimsMsg, CommitsMsg, ProducerId, Publication};
+use super::{Attachable, ClaimsMsg, CommitsMsg, Deletion, ProducerId, Publication};
 use crate::log::Segment;
 use crate::observe::backlog::Standing;
 use crate::state::{CursorChange, SubscriptionId};
@@ -41,8 +41,7 @@ pub(crate) enum PartitionMsg {
     /// Answered once a write shows that no other broker has taken the partition.
     Probe(Reply<Result<()>>),
     Compact(Reply<Result<()>>),
-    /// Deletes the messages below an offset.
-    DeleteTo(Offset, Reply<Result<()>>),
+    Delete(Deletion, Reply<Result<()>>),
     Unload,
     /// Answered from memory, and even while it closes.
     Standings(Reply<Vec<Standing>>),

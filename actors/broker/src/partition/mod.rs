@@ -6,6 +6,7 @@
 mod access;
 mod claims;
 mod compaction;
+mod deletion;
 mod followers;
 mod groups;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub(crate) use self::access::ProducerId;
 use self::claims::Claims;
 pub(crate) use self::claims::{ClaimsMsg, Feed};
 use self::compaction::Compaction;
+pub(crate) use self::deletion::Deletion;
 pub(crate) use self::groups::{CommitsMsg, Committed};
 use self::journal::Journal;
 use self::ledgers::{Appending, LedgerActors, Successor};
@@ -62,7 +64,6 @@ use crate::api::health::partitions::PartitionProblems;
 use crate::api::{Contacts, Served, Shared};
 use crate::cluster::records::{Link, PartitionKey};
 use crate::log::{Log, ReadAhead};
-use crate::rate::RateLimit;
 use crate::state::{Change, State};
 use crate::subscription::SubscriptionMsg;
 
@@ -159,7 +160,6 @@ struct Partition {
     access: Access,
     /// The producers that wait for an answer to attaching.
     opening: BTreeMap<ProducerId, Reply<Result<ProducerOpened>>>,
-    publish_rate: RateLimit,
     subscriptions: Subscriptions,
     claims: Claims,
     /// Why producers are refused until a follower catches up.
@@ -213,6 +213,7 @@ impl Partition {
             waiting: Default::default(),
             counters: shared.traffic.counters(&topic.name),
             stored_at: Default::default(),
+            publish_rate: Default::default(),
         };
         let mut partition = Self {
             handle: PartitionHandle(Arc::new(served)),
@@ -220,7 +221,6 @@ impl Partition {
             journal: Journal::new(superseded),
             access: Access::new(state.epoch, shared.env.clock.steady()),
             opening: BTreeMap::new(),
-            publish_rate: RateLimit::default(),
             subscriptions: Subscriptions::default(),
             claims: Claims::default(),
             held_up: None,
@@ -320,7 +320,7 @@ impl Partition {
             }),
             PartitionMsg::Probe(reply) => self.probe(Some(Box::new(|owned| drop(reply.send(owned)))), cx),
             PartitionMsg::Compact(reply) => self.compact(reply, cx),
-            PartitionMsg::DeleteTo(offset, reply) => self.delete_to(offset, reply, cx),
+            PartitionMsg::Delete(deletion, reply) => self.delete(deletion, reply, cx),
             PartitionMsg::Unload => self.unload(cx),
             PartitionMsg::WriteCompacted(open, progress, reply) => {
                 drop(reply.send(self.write_compacted(open, progress, cx)))

@@ -21,6 +21,8 @@ pub(crate) struct Publication {
     /// A batch that was found wrong still comes here, to halt its producer.
     pub entry: Result<Box<Entry>>,
     pub early: bool,
+    /// Whether the publish rate has been charged for it already.
+    pub is_paid_for: bool,
     pub credit: Arc<Credit>,
     pub reply: Reply<Result<Receipt>>,
 }
@@ -81,13 +83,15 @@ impl Partition {
     }
 
     pub(super) fn publish(&mut self, publication: Publication, cx: &mut Cx) {
-        let Publication { producer, turn, entry, early, credit, reply } = publication;
+        let Publication { producer, turn, entry, early, is_paid_for, credit, reply } = publication;
         let admitted = self.access.take_turn(producer, turn).and(entry).and_then(|mut entry| {
             if !continues(&entry) {
                 self.check_quota()?;
                 self.held_up.clone().map_or(Ok(()), Err)?;
             }
-            self.charge(&entry)?;
+            if !is_paid_for {
+                self.charge(&entry)?;
+            }
             entry.envelope.producer_epoch = self.access.epoch().number;
             Ok(entry)
         });
@@ -148,15 +152,15 @@ impl Partition {
         self.state.holding().find(|it| is_over(&it.cursor)).map(|it| &it.name)
     }
 
-    fn charge(&mut self, entry: &Entry) -> Result<()> {
+    fn charge(&self, entry: &Entry) -> Result<()> {
         let now = self.shared.env.clock.steady();
-        if self.publish_rate.closed_until(now).is_some() {
+        if !self.handle.0.publish_rate.lock().admit(entry.envelope.count.into(), entry.body.len() as u64, now)
+        {
             return Err(Error::new(
                 ErrorCode::THROTTLED,
                 format!("{} is over its publish rate", self.topic.name),
             ));
         }
-        self.publish_rate.charge(entry.envelope.count.into(), entry.body.len() as u64, now);
         Ok(())
     }
 }

@@ -151,7 +151,12 @@ impl Partition {
         self.topic = Arc::new(topic);
         *self.handle.0.topic.write() = self.topic.clone();
         let policies = &self.topic.policies;
-        self.publish_rate.set(policies.publish_messages_per_s, policies.publish_bytes_per_s);
+        self.handle
+            .0
+            .publish_rate
+            .lock()
+            .limit
+            .set(policies.publish_messages_per_s, policies.publish_bytes_per_s);
         self.subscriptions.tell_all(|| SubscriptionMsg::Policies(Box::new(policies.clone())));
         self.adopt_followers(cx);
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use geminga_catalog::{Settings, Topic};
 use geminga_protocol::policy::BacklogAction;
-use geminga_protocol::{Offset, Result, Timestamp};
-use geminga_runtime::{Reply, Time};
+use geminga_protocol::{Offset, Timestamp};
+use geminga_runtime::Time;
 use tokio::time::Instant;
 
 use super::ledgers::{Appending, Successor};
@@ -104,17 +104,6 @@ impl Partition {
         }
     }
 
-    /// Deletes the messages below an offset, whatever subscriptions have acked, and answers once that is durable.
-    pub(super) fn delete_to(&mut self, offset: Offset, reply: Reply<Result<()>>, cx: &mut Cx) {
-        let mut index = self.log.index.write();
-        index.marks.deleted_to = index.marks.deleted_to.max(offset.min(index.marks.end));
-        drop(index);
-        let time = self.shared.env.clock.time();
-        self.expire(&time, cx);
-        self.trim(&time, cx);
-        self.checkpoint(Some(Box::new(|durable| drop(reply.send(durable)))), cx);
-    }
-
     /// Moves subscriptions past what a deletion, the TTL or the backlog quota has taken from them.
     fn expire(&mut self, time: &Time, cx: &mut Cx) {
         let (policies, index) = (&self.topic.policies, self.log.index.read());
@@ -155,14 +144,13 @@ impl Partition {
 
     /// Moves the start of the log, and has the ledgers below it deleted once that is in a checkpoint.
     fn trim(&mut self, time: &Time, cx: &mut Cx) {
-        let (needed_from, shipped_to) =
-            (self.needed_from(), self.kept_for_followers().unwrap_or(Offset::MAX));
+        let needed_from = self.needed_from();
         // The progress that frees messages is durable first, or a crash would make them look like a gap.
         self.record_followers(cx);
         let wanted = retention::start(&self.log.index.read(), &self.topic.policies, needed_from, time);
         let start = self.allow_expiry(wanted, time);
         let mut index = self.log.index.write();
-        let start = start.max(index.marks.deleted_to.min(shipped_to));
+        let start = start.max(index.marks.deleted_to);
         if self.topic.policies.compacted_expires {
             index.marks.deleted_to = index.marks.deleted_to.max(start);
         }

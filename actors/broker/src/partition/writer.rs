@@ -243,6 +243,9 @@ impl Partition {
         }
         self.apply_waiting_claims(&entries);
         self.log.extend(entries.clone());
+        if self.log.index.read().marks.deleted_to > entries[0].envelope.offset {
+            self.skip_deleted();
+        }
         let index = self.log.index.read();
         // The marks are past all of these, so of each run of one producer's entries only the last matters.
         let runs = entries.chunk_by(|one, next| sender(one) == sender(next));

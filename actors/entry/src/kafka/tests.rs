@@ -77,6 +77,16 @@ fn every_codec_opens_for_keys_slots_times_and_native_readers() {
 }
 
 #[test]
+fn times_are_the_records_own_whatever_the_header_says() {
+    for codec in Codec::ALL {
+        for stated in [-1, 500, i64::MAX] {
+            let entry = store(with(&abc(codec), 35..43, &stated.to_be_bytes())).unwrap();
+            assert_eq!(entry.envelope.max_time, Timestamp(900), "{codec:?} with {stated}");
+        }
+    }
+}
+
+#[test]
 fn compaction_leaves_gaps_for_kafka_and_blanks_for_others() {
     for codec in Codec::ALL {
         let entry = store(abc(codec)).unwrap();
@@ -126,6 +136,7 @@ fn a_batch_that_lies_is_refused() {
         with(&good, 43..51, &[0; 8]),
         with(&good, good.len() - 1.., &[]),
         two_records,
+        with(&abc(Codec::Gzip), HEADER_BYTES.., b"not gzip"),
     ] {
         assert_eq!(code(bad), ErrorCode::INVALID);
     }
@@ -141,7 +152,7 @@ fn decompression_stops_at_the_cap_and_readers_are_told() {
         assert!(told.contains("bytes uncompressed"), "{told}");
     }
     let claims_4_gib = with(&abc(Codec::Snappy), HEADER_BYTES.., &[0xff, 0xff, 0xff, 0xff, 0x0f]);
-    assert_eq!(store(claims_4_gib).unwrap().keys().unwrap_err().code(), ErrorCode::INVALID);
+    assert_eq!(store(claims_4_gib).unwrap_err().code(), ErrorCode::INVALID);
 }
 
 #[test]

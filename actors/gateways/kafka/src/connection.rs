@@ -11,7 +11,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, poll};
+use futures::{FutureExt, TryFutureExt, poll};
 use geminga_protocol::rpc::Socket;
 use geminga_runtime::Share;
 use geminga_runtime::server::{Arrival, during};
@@ -83,18 +83,21 @@ async fn read(
         }
         let request = requests.next().await?;
         let (correlation, name, session) = (request.correlation, request.name(), session.clone());
-        let answer =
-            match request.api {
-                Api::Produce => {
-                    let started = produce::start(&session, &mut producers, request).await;
-                    started.map_err(|malformed| during(name, malformed.into()))?.boxed()
-                }
-                _ => async move {
-                    dispatch(&session, request).await.map(Some).map_err(|error| during(name, error))
-                }
-                .boxed(),
-            };
+        let (answer, pause) = if request.api == Api::Produce {
+            let started = produce::start(&session, &mut producers, request).await;
+            let (answer, pause) = started.map_err(|malformed| during(name, malformed.into()))?;
+            (answer.boxed(), pause)
+        } else {
+            let answer =
+                async move { dispatch(&session, request).await.map_err(|error| during(name, error)) };
+            (answer.map_ok(Some).boxed(), None)
+        };
         drop(answers.send((correlation, answer)).await);
+        if let Some(pause) = pause {
+            // The writer waits too, so that it does not take the connection for idle.
+            drop(answers.send((correlation, pause.clone().wait().map(|()| Ok(None)).boxed())).await);
+            pause.wait().await;
+        }
     }
 }
 

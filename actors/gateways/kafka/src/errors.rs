@@ -108,7 +108,7 @@ impl From<Error> for Refusal {
             ErrorCode::NOT_FOUND => Code::UnknownTopicOrPartition,
             ErrorCode::ALREADY_EXISTS => Code::TopicAlreadyExists,
             ErrorCode::TOO_LARGE => Code::MessageTooLarge,
-            ErrorCode::OUTCOME_UNKNOWN | ErrorCode::THROTTLED => Code::RequestTimedOut,
+            ErrorCode::OUTCOME_UNKNOWN => Code::RequestTimedOut,
             ErrorCode::BUSY | ErrorCode::FENCED => Code::PolicyViolation,
             ErrorCode::STORAGE_FULL | ErrorCode::METADATA_REFUSED | ErrorCode::DAMAGED => {
                 Code::KafkaStorageError

@@ -218,7 +218,7 @@ impl Messaging for Call<'_> {
             .await?;
         let end = partition.range().end;
         let dispatch = |entry: &Arc<geminga_entry::Entry>| Dispatched {
-            wanted: entry.envelope.offsets_from(from),
+            wanted: entry.envelope.offsets_from(from.max(page.deleted_to)),
             entry: entry.clone(),
             redeliveries: 0,
             exhausted: false,

@@ -317,9 +317,17 @@ macro_rules! commands {
             /// The number of every command.
             pub const NUMBERS: &[u32] = &[$($number),*];
 
+            pub(crate) fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => stringify!($variant),)*
+                }
+            }
+
             pub(crate) fn decode(number: u32, body: Bytes) -> geminga_protocol::Result<Self> {
                 match number {
-                    $($number => geminga_entry::pulsar::metadata::decode(body).map(Self::$variant),)*
+                    $($number => geminga_entry::pulsar::metadata::decode(body).map(Self::$variant).map_err(|error| {
+                        geminga_protocol::Error::invalid(format!("in {}, {error}", stringify!($variant)))
+                    }),)*
                     _ => Err(geminga_protocol::Error::invalid(format!("Pulsar command {number} is not supported"))),
                 }
             }

@@ -11,7 +11,7 @@ use futures::stream::try_unfold;
 use geminga_entry::pulsar::MESSAGE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode};
-use geminga_runtime::server::Arrival;
+use geminga_runtime::server::{Arrival, during, fault};
 use geminga_runtime::{Credit, Share, watch};
 use geminga_security::Principal;
 use tokio::io::{AsyncRead, AsyncWriteExt};
@@ -75,11 +75,13 @@ pub(crate) async fn serve(
     let (budget, guard) = (gateway.broker.budget(), gateway.broker.guard().clone());
     let mut reader = Reader::new(source, budget.publish.part(2), budget.control.part(2));
     let reads = budget.reads.part(2);
-    let connect = match reader.first(arrival.bytes_max(usize::MAX)).await?.map(|frame| frame.command) {
+    let first = reader.first(arrival.bytes_max(usize::MAX)).await;
+    let connect = match first.map_err(|error| during("the handshake", error))?.map(|frame| frame.command) {
         Some(Command::Connect(connect)) => connect,
-        Some(_) => return Err(frame::invalid(Error::invalid("the first command must be CONNECT"))),
+        Some(other) => return Err(fault(other.name(), "the first command must be Connect")),
         None => return Ok(()),
     };
+    arrival.note_name(&connect.client_version);
     let shown = if guard.is_on() {
         credentials(connect.auth_method(), connect.auth_data())
     } else {
@@ -94,7 +96,7 @@ pub(crate) async fn serve(
             };
             sink.write_all(&frame::encode(&refusal.answer(u64::MAX), 0)).await?;
             sink.shutdown().await?;
-            return Err(frame::invalid(error));
+            return Err(during("Connect", frame::invalid(error)));
         }
     };
     let connected = Connected {
@@ -152,7 +154,7 @@ impl Connection {
             tokio::select! {
                 biased;
                 Some(ended) = self.tasks.join_next() => self.ended(ended?),
-                frame = frames.try_next() => match frame? {
+                frame = frames.try_next() => match frame.map_err(|error| during("reading a command", error))? {
                     Some(frame) => self.take(frame).await?,
                     None => return Ok(()),
                 },
@@ -203,7 +205,8 @@ impl Connection {
             Command::Pong(_) => {}
             Command::AuthResponse(answer) => {
                 let renewed = renewal::renewed(link.gateway.broker.guard(), &caller.principal, answer);
-                self.link.caller.principal = renewed.map_err(io::Error::other)?;
+                self.link.caller.principal =
+                    renewed.map_err(|error| during("AuthResponse", io::Error::other(error)))?;
                 self.principal.send_replace(self.link.caller.principal.clone());
             }
             Command::Producer(request) => {
@@ -243,11 +246,7 @@ impl Connection {
                 let error = Error::new(ErrorCode::UNSUPPORTED, "topic lists cannot be watched: poll them");
                 link.outbox.send(Refusal::from(error).answer(request.request_id)).await;
             }
-            _ => {
-                return Err(frame::invalid(Error::invalid(
-                    "the client sent a command that is not a client's",
-                )));
-            }
+            other => return Err(fault(other.name(), "a connected client does not send this command")),
         }
         Ok(())
     }

@@ -19,10 +19,10 @@ use self::outbox::Outbox;
 use self::round::{Input, Request, Round, Step};
 use super::{Cx, Partition};
 use crate::ids::{Frontier, IdSet};
-use crate::log::Translator;
+use crate::log::{Log, Translator};
 use crate::offsets::OffsetSet;
 use crate::state::{
-    Change, Claim, ClaimChange, Claimed, CursorChange, Generation, SubscriptionId, SubscriptionState,
+    Change, Claim, ClaimChange, Claimed, CursorChange, Generation, State, SubscriptionId, SubscriptionState,
 };
 use crate::subscription::SubscriptionMsg;
 
@@ -33,7 +33,8 @@ const KEPT_BYTES: usize = 64 << 10;
 const KEPT_FOR_ABSENT_BYTES: usize = 1 << 20;
 
 /// Claims for a follower and the number that confirms them. A claim's start lacks what is below its offset.
-pub(crate) type Taken = (u64, Vec<(Claim, Offset)>);
+/// Last come the ids that are deleted, if the follower may lack some.
+pub(crate) type Taken = (u64, Vec<(Claim, Offset)>, Option<Frontier>);
 
 /// Who takes a follower's claims.
 #[derive(Clone)]
@@ -97,6 +98,14 @@ impl Claims {
     }
 }
 
+/// Has a follower sent all that it may lack.
+fn owe_all(outbox: &mut Outbox, state: &State, log: &Log, since: Timestamp) {
+    state.claims.keys().for_each(|name| outbox.add(name, None, since));
+    if !log.index.read().marks.deleted.is_empty() {
+        outbox.add_deletions(since);
+    }
+}
+
 impl Partition {
     pub(super) fn handle_claims(&mut self, message: ClaimsMsg, cx: &mut Cx) {
         let (claims, now) = (&mut self.claims, self.shared.env.clock.now());
@@ -118,7 +127,7 @@ impl Partition {
                     outbox.feed = number;
                     outbox.recall();
                     if std::mem::replace(&mut outbox.life, life) != life {
-                        self.state.claims.keys().for_each(|name| outbox.add(name, None, now));
+                        owe_all(outbox, &self.state, &self.log, now);
                     }
                 }
             }
@@ -128,7 +137,7 @@ impl Partition {
             }
             ClaimsMsg::Resend(follower, reply) => {
                 if let Some(outbox) = claims.outboxes.get_mut(&follower) {
-                    self.state.claims.keys().for_each(|name| outbox.add(name, None, now));
+                    owe_all(outbox, &self.state, &self.log, now);
                 }
                 self.show_claims_lag();
                 self.record_followers(cx);
@@ -150,7 +159,7 @@ impl Partition {
         self.show_claims_lag();
         for (follower, reply) in std::mem::take(&mut self.claims.takers) {
             let Some(outbox) = self.claims.outboxes.get_mut(&follower) else { continue };
-            let Some((number, unsent)) = outbox.take() else {
+            let Some((number, unsent, lacks_deletions)) = outbox.take() else {
                 self.claims.takers.insert(follower, reply);
                 continue;
             };
@@ -161,7 +170,8 @@ impl Partition {
                     (known.generation.clone(), acked.unwrap_or_else(|| known.acked.clone()));
                 Some((Claim { subscription, generation, start, acked }, known.start_offset))
             };
-            let taken = (number, unsent.into_iter().filter_map(claim).collect());
+            let deleted = lacks_deletions.then(|| self.handle.deleted()).filter(|ids| !ids.is_empty());
+            let taken = (number, unsent.into_iter().filter_map(claim).collect(), deleted);
             // A generation that a crash took back could be begun again with another start.
             self.record([], Some(Box::new(move |durable| drop(reply.send(durable.map(|()| taken))))), cx);
         }
@@ -187,7 +197,7 @@ impl Partition {
                 let (mut outbox, stored) = (Outbox::default(), state.followers.get(name));
                 outbox.life = stored.and_then(|stored| stored.life);
                 if let Some(since) = stored.map_or(Some(now), |stored| stored.claims_since) {
-                    state.claims.keys().for_each(|name| outbox.add(name, None, since));
+                    owe_all(&mut outbox, state, &self.log, since);
                 }
                 outbox
             });
@@ -225,6 +235,18 @@ impl Partition {
         self.show_claims_lag();
         self.record_followers(cx);
         self.record(changes.into_iter().map(|change| Change::Claims(name.clone(), Some(change))), None, cx);
+    }
+
+    /// Owes the deleted ids to every follower but the one that they came from, before they are recorded.
+    pub(super) fn owe_deletion(&mut self, from: Option<&str>, cx: &mut Cx) {
+        let now = self.shared.env.clock.now();
+        for (follower, outbox) in &mut self.claims.outboxes {
+            if Some(follower.as_str()) != from {
+                outbox.add_deletions(now);
+            }
+        }
+        self.show_claims_lag();
+        self.record_followers(cx);
     }
 
     /// Begins the claims on a replicated subscription that is about to be added.

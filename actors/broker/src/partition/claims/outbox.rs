@@ -18,6 +18,8 @@ pub(super) struct Outbox {
     pub feed: u64,
     unsent: Unsent,
     unsent_since: Option<Timestamp>,
+    /// Whether it has yet to be sent which messages are deleted.
+    lacks_deletions: bool,
     /// What was taken and is not confirmed: of which subscriptions, and unsent since when.
     flights: BTreeMap<u64, (Vec<SubscriptionName>, Timestamp)>,
     taken: u64,
@@ -25,19 +27,28 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn add(&mut self, name: &SubscriptionName, acked: Option<&IdSet>, since: Timestamp) {
-        self.unsent_since = Some(self.unsent_since.map_or(since, |earlier| earlier.min(since)));
+        self.note_unsent(since);
         match (self.unsent.entry(name.clone()).or_insert_with(|| Some(IdSet::default())), acked) {
             (Some(unsent), Some(acked)) => *unsent |= acked,
             (unsent, _) => *unsent = None,
         }
     }
 
-    /// What is unsent, with the number that confirms it.
-    pub fn take(&mut self) -> Option<(u64, Unsent)> {
+    pub fn add_deletions(&mut self, since: Timestamp) {
+        self.note_unsent(since);
+        self.lacks_deletions = true;
+    }
+
+    fn note_unsent(&mut self, since: Timestamp) {
+        self.unsent_since = Some(self.unsent_since.map_or(since, |earlier| earlier.min(since)));
+    }
+
+    /// What is unsent, with the number that confirms it, and whether the deletions go with it.
+    pub fn take(&mut self) -> Option<(u64, Unsent, bool)> {
         let since = self.unsent_since.take()?;
         self.taken += 1;
         self.flights.insert(self.taken, (self.unsent.keys().cloned().collect(), since));
-        Some((self.taken, std::mem::take(&mut self.unsent)))
+        Some((self.taken, std::mem::take(&mut self.unsent), std::mem::take(&mut self.lacks_deletions)))
     }
 
     pub fn confirm(&mut self, number: u64) {
@@ -48,6 +59,7 @@ impl Outbox {
     pub fn recall(&mut self) {
         for (names, since) in std::mem::take(&mut self.flights).into_values() {
             names.iter().for_each(|name| self.add(name, None, since));
+            self.add_deletions(since);
         }
     }
 

@@ -51,6 +51,8 @@ struct Marks {
     out_of_order: Offsets,
     #[prost(message, repeated, tag = "10")]
     chunk_spans: Vec<ChunkSpan>,
+    #[prost(message, optional, tag = "11")]
+    deleted: Option<Frontier>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -69,6 +71,7 @@ impl From<&log::Marks> for Marks {
         Self {
             start: marks.start,
             deleted_to: marks.deleted_to,
+            deleted: (!marks.deleted.is_empty()).then(|| (&marks.deleted).into()),
             end: marks.end,
             last_append: marks.last_append.0,
             origins: (&marks.origins).into(),
@@ -97,6 +100,7 @@ impl TryFrom<Marks> for log::Marks {
         Ok(Self {
             start: marks.start,
             deleted_to: marks.deleted_to,
+            deleted: marks.deleted.unwrap_or_default().try_into()?,
             end: marks.end,
             last_append: Timestamp(marks.last_append),
             origins: marks.origins.try_into()?,

@@ -120,6 +120,7 @@ fn marks() -> Marks {
     let chunked = ProducerMark { chunks: Some((67, 68)), ..Default::default() };
     let batches = [StoredBatch { sequence: 71, count: 72, offset: 73 }].into();
     Marks {
+        deleted: Default::default(),
         start: 60,
         deleted_to: 61,
         end: 62,

@@ -349,6 +349,7 @@ impl From<Marks> for log::Marks {
         Self {
             start: old.start,
             deleted_to: old.deleted_to,
+            deleted: Default::default(),
             end: old.end,
             last_append: old.last_append,
             origins: old.origins,

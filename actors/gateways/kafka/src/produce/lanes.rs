@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use geminga_broker::{Broker, PartitionHandle, Producer};
+use geminga_broker::{Broker, PartitionHandle, Pause, Producer};
 use geminga_entry::Numbering;
 use geminga_entry::kafka::Body;
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Receipt};
@@ -37,6 +37,8 @@ pub(crate) struct Producers {
     attempts: u64,
     lanes: BTreeMap<Key, Lane>,
     next_sweep: Instant,
+    /// The longest pause that the batches of the last request call for.
+    pause: Option<Pause>,
 }
 
 #[derive(Default)]
@@ -95,7 +97,7 @@ impl Lane {
 
 impl Producers {
     pub fn new(id: u64) -> Self {
-        Self { id, attempts: 0, lanes: BTreeMap::new(), next_sweep: Instant::now() + IDLE }
+        Self { id, attempts: 0, lanes: BTreeMap::new(), next_sweep: Instant::now() + IDLE, pause: None }
     }
 
     /// Closes the idle lanes, and says when to do that again if there are others.
@@ -141,6 +143,11 @@ impl Producers {
         }
     }
 
+    /// The pause that the connection owes for what it has published since this was last called.
+    pub fn take_pause(&mut self) -> Option<Pause> {
+        self.pause.take()
+    }
+
     /// Queues a batch at its partition, with its part of a request's credit.
     pub fn publish(&mut self, key: &Key, body: Body, credit: &mut Credit) -> Result<Pending, Refusal> {
         let lane = self.lanes.get_mut(key).ok_or_else(|| {
@@ -157,9 +164,16 @@ impl Producers {
         let entry = body.into_entry(name.clone(), partition.origin().clone());
         let (batch, count, credit) =
             (entry.envelope.numbering, entry.envelope.count, credit.split(entry.body.len()));
-        let receipt = producer.publish_entry(*turn, entry, credit).boxed();
+        let (receipt, pause) = producer.publish_and_pause(*turn, entry, credit);
+        self.pause = self.pause.take().into_iter().chain(pause).max_by_key(Pause::until);
         *turn += 1;
-        Ok(Pending { receipt, partition: partition.clone(), batch, count, halt: lane.halt.clone() })
+        Ok(Pending {
+            receipt: receipt.boxed(),
+            partition: partition.clone(),
+            batch,
+            count,
+            halt: lane.halt.clone(),
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use geminga_broker::Pause;
 use geminga_entry::kafka::{Body, Codec};
 use geminga_protocol::{ErrorCode, TopicName};
 use geminga_runtime::server::fault;
@@ -26,11 +27,13 @@ const ZSTD_VERSION_MIN: i16 = 7;
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
 
 /// Hands a request's batches to their partitions, and returns the wait for its reply.
+///
+/// As in Kafka, a request over a rate is stored and answered, and then the connection owes a pause.
 pub(crate) async fn start(
     session: &Session,
     producers: &mut Producers,
     request: Request,
-) -> Parsed<impl Future<Output = io::Result<Option<Writer>>> + use<>> {
+) -> Parsed<(impl Future<Output = io::Result<Option<Writer>>> + use<>, Option<Pause>)> {
     let (request_name, arrival) = (request.name(), session.arrival.clone());
     let Request { version, mut body, mut credit, client_id, .. } = request;
     let frame_bytes = body.bytes_left();
@@ -70,7 +73,9 @@ pub(crate) async fn start(
         .into_iter()
         .map(|(name, batches)| (name, batches.into_iter().map(&mut publish).collect()))
         .collect();
-    Ok(async move {
+    let pause = producers.take_pause();
+    let paused_until = pause.as_ref().map(Pause::until);
+    let answer = async move {
         let _credit = credit;
         let mut topics = Vec::with_capacity(pending.len());
         for (name, batches) in pending {
@@ -102,8 +107,10 @@ pub(crate) async fn start(
             }
             topics.push((name, outcomes));
         }
-        Ok((acks != 0).then(|| reply(version, topics)))
-    })
+        let throttle = paused_until.map_or(Duration::ZERO, |until| until.duration_since(Instant::now()));
+        Ok((acks != 0).then(|| reply(version, topics, throttle)))
+    };
+    Ok((answer, pause))
 }
 
 fn receive(batch: Option<Bytes>, version: i16, frame_bytes: usize) -> Result<Body, Refusal> {
@@ -124,7 +131,7 @@ fn receive(batch: Option<Bytes>, version: i16, frame_bytes: usize) -> Result<Bod
     }
 }
 
-fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>) -> Writer {
+fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>, throttle: Duration) -> Writer {
     let mut out = Writer::default();
     out.topics(topics, |out, (index, outcome)| {
         out.i32(index).code(match code_of(&outcome) {
@@ -144,7 +151,8 @@ fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>) ->
         }
     });
     if version >= 1 {
-        out.throttle();
+        // Clients that heed it send nothing meanwhile, so their requests do not time out unread.
+        out.i32(throttle.as_millis().try_into().unwrap_or(i32::MAX));
     }
     out
 }

@@ -45,6 +45,7 @@ impl Reader {
     pub fn take(&mut self, page: Page, mut permits: i64) -> Vec<Dispatched> {
         let mut taken = Vec::new();
         self.view_end = page.view_end.unwrap_or(self.view_end);
+        self.next = self.next.max(page.deleted_to);
         for entry in page.entries {
             if permits <= 0 {
                 return taken;
