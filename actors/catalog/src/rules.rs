@@ -66,7 +66,8 @@ pub(crate) fn check(
     }
     if let Scope::Topic(name) = scope
         && partitions > Some(1)
-        && old.is_some_and(|old| old.has_unpartitioned_consumers)
+        && old
+            .is_some_and(|old| old.has_unpartitioned_consumers && old.topic.is_some_and(|it| !it.partitioned))
     {
         return refuse(format!(
             "Pulsar consumers know it as a topic without partitions, and would miss the new ones: run \

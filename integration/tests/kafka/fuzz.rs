@@ -160,7 +160,7 @@ fn check_batch(dice: &Dice, reached: &mut Reached) {
     let original = original.records().nth(index as usize).unwrap();
     let converted =
         Entry { envelope: Envelope { format: Format::Native, ..entry.envelope.clone() }, body: native };
-    let single = entry.pulsar_singles(&origin.region).unwrap().take(index).unwrap().joined();
+    let single = entry.pulsar_singles(&origin.region).unwrap().take(index).unwrap().body.joined();
     let single = geminga_entry::pulsar::Body::receive(single).unwrap();
     let single = single.into_entry(entry.envelope.producer.clone(), origin, false).unwrap();
     let thinned = [&entry, &converted].map(|entry| entry.keeping(&[index]).unwrap().unwrap());

@@ -1,5 +1,7 @@
 //! What Java's and Go's clients assume of their broker, on the wire. Each test names the code that assumes it.
 
+use std::time::{Duration, Instant};
+
 use bytes::{BufMut, Bytes};
 use geminga_client::{Client, Timestamp};
 use geminga_entry::pulsar::metadata::MessageMetadata;
@@ -161,7 +163,7 @@ async fn a_lookup_during_an_outage_of_the_store_fails_with_a_code_that_keeps_the
     };
     let clients = ["Pulsar-Java-v4.0.0", "Pulsar Go v0.16.0", "Pulsar-CPP-v4.2.0", "pulsar-rs-v6.9.1"];
     let expected = [METADATA_ERROR, METADATA_ERROR, SERVICE_NOT_READY, SERVICE_NOT_READY];
-    assert_eq!(futures::future::join_all(clients.map(&codes)).await, expected.map(|code| [code; 2]));
+    assert_eq!(futures::future::join_all(clients.map(codes)).await, expected.map(|code| [code; 2]));
 }
 
 /// Go: `partitionConsumer.reconnectToBroker` gives up on `ConsumerBusy`, and `partitionProducer.reconnectToBroker`
@@ -187,4 +189,47 @@ async fn a_place_is_taken_from_a_connection_that_answers_no_ping_and_from_no_oth
     expect!(new, Success);
     assert_eq!(expect!(other, ProducerSuccess).topic_epoch, topic_epoch);
     assert!(old.next().await.is_none());
+}
+
+/// Go: `partitionProducer.reconnectToBroker` backs off after each close while the sends' time-outs run.
+#[tokio::test]
+async fn a_producer_over_the_publish_rate_is_slowed_and_stays_attached() {
+    let server = server();
+    server.run("topic create t --publish-rate 20", "").ok();
+    let mut wire = connect(&server).await;
+    wire.open_producer().await;
+    let started = Instant::now();
+    for sequence_id in 0..50 {
+        wire.publish(Publish { sequence_id, ..Default::default() }, &body(MessageMetadata::default())).await;
+    }
+    for sequence_id in 0..50 {
+        assert_eq!(expect!(wire, SendReceipt).sequence_id, sequence_id);
+    }
+    assert!(started.elapsed() > Duration::from_secs(1), "a burst is only a second's worth");
+}
+
+/// C++: `ProducerImpl::handleCreateProducer` in `lib/ProducerImpl.cc`, like Go's `reconnectToBroker`, fails every
+/// pending send on the code for a quota, and keeps them on any other that it retries.
+#[tokio::test]
+async fn a_full_disk_is_no_quota() {
+    const PERSISTENCE_ERROR: i32 = 2;
+    let server = Server::start("serve --region us --storage-limit 16MiB");
+    let mut wire = connect(&server).await;
+    let large = Parts::new(&MessageMetadata::default(), vec![7; 256 << 10].into()).joined();
+    let mut is_attached = false;
+    for _ in 0..200 {
+        if !is_attached {
+            wire.send(Command::Producer(Producer { topic: "t".into(), ..Default::default() })).await;
+            if let Command::Error(refusal) = wire.next().await.unwrap().command {
+                assert!(
+                    refusal.error == PERSISTENCE_ERROR && refusal.message.contains("space"),
+                    "{refusal:?}"
+                );
+                return;
+            }
+        }
+        wire.publish(Publish::default(), &large).await;
+        is_attached = matches!(wire.next().await.unwrap().command, Command::SendReceipt(_));
+    }
+    panic!("the disk never filled");
 }

@@ -218,7 +218,7 @@ fn a_message_that_no_pulsar_frame_holds_is_reported_and_spares_its_neighbours() 
     writer.push(1, 0, None, Some(b"next"));
     let entry = store(writer.finish(Codec::None).unwrap()).unwrap();
     let mut singles = entry.pulsar_singles(&origin().region).unwrap();
-    let told = singles.take(1000).unwrap().joined();
+    let told = singles.take(1000).unwrap().body.joined();
     assert!(told.len() < 1000 && String::from_utf8_lossy(&told).contains("larger than a Pulsar message"));
     assert_eq!(singles.take(1001).unwrap().body.payload, "next");
 }

@@ -32,11 +32,6 @@ pub struct Single {
 }
 
 impl Single {
-    /// [`Single::body`] in one piece.
-    pub fn joined(&self) -> Bytes {
-        self.body.joined()
-    }
-
     pub(super) fn new(mut metadata: MessageMetadata, value: Bytes, offset: Offset) -> Self {
         let whole = |body, is_batch| Self { earlier_chunks: Vec::new(), body, is_batch };
         if metadata.uuid.is_some() {
@@ -67,7 +62,7 @@ impl Single {
             let piece = value.slice(index * room..value.len().min((index + 1) * room));
             Parts::new(&MessageMetadata { chunk_id: Some(index as i32), ..metadata.clone() }, piece)
         };
-        Self { earlier_chunks: (0..count - 1).map(&chunk).collect(), body: chunk(count - 1), is_batch: false }
+        Self { earlier_chunks: (0..count - 1).map(chunk).collect(), body: chunk(count - 1), is_batch: false }
     }
 }
 

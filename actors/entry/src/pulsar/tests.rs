@@ -111,7 +111,8 @@ fn a_native_message_keeps_every_field_as_a_pulsar_one() {
     let body = builder.finish(Compression::Zstd);
     let envelope = Envelope::native(&BatchHeader::parse(&body).unwrap(), "p".parse().unwrap(), origin());
     let entry = Entry { envelope: Envelope { schema: Some(2), ..envelope }, body };
-    let body = Body::receive(entry.pulsar_singles(&region("eu")).unwrap().take(1).unwrap().joined()).unwrap();
+    let body =
+        Body::receive(entry.pulsar_singles(&region("eu")).unwrap().take(1).unwrap().body.joined()).unwrap();
 
     let message = body.messages().unwrap().next().unwrap().unwrap();
     let metadata = &message.metadata;

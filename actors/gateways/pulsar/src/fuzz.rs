@@ -178,7 +178,7 @@ fn check_body(body: Bytes, maker: &Maker, reached: &mut Reached) {
     };
     for source in [kept.unwrap().unwrap(), converted, entry] {
         let alone =
-            Body::receive(source.pulsar_singles(&region).unwrap().take(index as u64).unwrap().joined())
+            Body::receive(source.pulsar_singles(&region).unwrap().take(index as u64).unwrap().body.joined())
                 .unwrap();
         let alone = alone.into_entry(source.envelope.producer, source.envelope.origin, false).unwrap();
         let alone = Batch::open(&alone.native_body()).unwrap();

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_broker::PartitionHandle;
@@ -44,6 +44,8 @@ struct Producer {
     turn: u64,
     /// Each holds credit.
     pending: FuturesOrdered<BoxFuture<'static, (Publish, Outcome)>>,
+    /// What it owes the publish rate. Its sends wait meanwhile, and once they fill its inbox so does its connection.
+    pause: Option<BoxFuture<'static, ()>>,
     _hold: Hold,
 }
 
@@ -60,7 +62,7 @@ pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbo
         }
         tokio::select! {
             biased;
-            frame = inbox.next(), if closing.is_none() => match frame? {
+            frame = inbox.next(), if closing.is_none() && producer.pause.is_none() => match frame? {
                 Frame { command: Command::Send(send), body, credit } => producer.send(send, body, credit),
                 Frame { command: Command::CloseProducer(close), .. } => closing = Some(close.request_id),
                 _ => {}
@@ -75,6 +77,7 @@ pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbo
                     break Some(error);
                 }
             },
+            Some(()) = OptionFuture::from(producer.pause.as_mut()) => producer.pause = None,
             () = &mut ended, if producer.pending.is_empty() => break None,
         }
     };
@@ -166,7 +169,15 @@ impl Producer {
             ..success
         };
         Ok((
-            Self { attached, partition, name, turn: 0, pending: FuturesOrdered::new(), _hold: hold },
+            Self {
+                attached,
+                partition,
+                name,
+                turn: 0,
+                pending: FuturesOrdered::new(),
+                pause: None,
+                _hold: hold,
+            },
             success,
         ))
     }
@@ -185,7 +196,8 @@ impl Producer {
         };
         self.pending.push_back(match entry {
             Ok(entry) => {
-                let stored = self.attached.publish_entry(self.turn, entry, credit);
+                let (stored, pause) = self.attached.publish_and_pause(self.turn, entry, credit);
+                self.pause = pause.map(|pause| pause.wait().boxed());
                 self.turn += 1;
                 let ledger = ledger(self.partition.earlier_namesakes());
                 stored.map(move |stored| (send, outcome(ledger, stored))).boxed()
