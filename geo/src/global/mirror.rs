@@ -12,16 +12,15 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use geminga_catalog::{Config, Definition, Deletion, Fate, Hearing, Incarnation, Relation, Scope, Settings};
+use geminga_catalog::{Config, Definition, Deletion, Fate, Hearing, Incarnation, Relation, Scope};
 use geminga_catalog::{Shape, Tombstone, Trashed};
-use geminga_metadata::{Metadata, Outcome, Revision, Txn, Versioned};
+use geminga_metadata::{Metadata, Revision, Txn, Versioned};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, Region, Remedy, Result, TopicId, TopicName};
 use geminga_runtime::{Env, ProblemKind, Severity};
 
-use super::merge::{self, Circumstances, Step};
-use super::protect::{Protection, protected_topic, topics_prefix};
-use super::{tombstones, v1};
+use super::exchange::{Exchange, Joined, committed};
+use super::{merge, tombstones, v1};
 
 /// How often one scope starts over because others got in first.
 const ATTEMPTS_MAX: usize = 64;
@@ -175,7 +174,7 @@ impl Mirror {
         if let Some((ours, theirs)) = value(ours).zip(value(theirs))
             && !ours.shared
             && Relation::of(ours, theirs) == Relation::Unrelated
-            && merge::stays_apart(ours, theirs, &self.circumstances(scope).await?)
+            && merge::stays_apart(ours, theirs, &self.exchange(scope).circumstances().await?)
         {
             let message = format!(
                 "{scope} has other rights or allowed regions in {} than in the instance, so it is not joined and \
@@ -241,7 +240,7 @@ impl Mirror {
         }
         match (ours, theirs) {
             (None, None) => Ok(true),
-            (Some(ours), None) => self.offer(scope, ours).await,
+            (Some(ours), None) => self.exchange(scope).offer(ours).await,
             (None, Some(theirs)) => self.take_topic(name, theirs).await,
             (Some(ours), Some(theirs)) => {
                 if here != there && self.was_replaced_by_v1(scope, &ours.value).await? {
@@ -285,7 +284,7 @@ impl Mirror {
                     && !entry.value.definition.schemas.clashes_with(&theirs.value.schemas)
             };
             if let Some(entry) = bin.of_name(&former.topic).await?.into_iter().rfind(is_its) {
-                return self.revive(name, &entry, theirs).await;
+                return self.exchange(scope).revive(name, &entry, theirs).await;
             }
         }
         let id = if bin.is_taken(name, shape.id).await? { TopicId(self.env.rng.u64()) } else { shape.id };
@@ -294,28 +293,6 @@ impl Mirror {
             return Ok(false);
         }
         committed(self.local.put(scope, None, &new)).await
-    }
-
-    async fn revive(
-        &self,
-        name: &TopicName,
-        entry: &Versioned<Trashed>,
-        theirs: &Versioned<Definition>,
-    ) -> Result<bool> {
-        let (scope, old) = (&Scope::Topic(name.clone()), &entry.value.definition);
-        let circumstances = self.circumstances(scope).await?;
-        let relation = Relation::of(old, &theirs.value);
-        let new = match merge::step(old, &theirs.value, relation, &circumstances, self.env.rng.u64()) {
-            Step::PutGlobal(outcome) => {
-                return self.put_global(scope, old, Some(theirs), &outcome.definition).await.map(|()| false);
-            }
-            Step::PutLocal(outcome) => outcome.definition,
-            Step::Agreed => old.clone(),
-        };
-        if !self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), Some(old), &new).await? {
-            return Ok(false);
-        }
-        committed(self.local.bin().revive(entry, name, &new)).await
     }
 
     async fn step_parent(&self, scope: &Scope, ours: &Stored, theirs: &Stored) -> Result<bool> {
@@ -345,7 +322,7 @@ impl Mirror {
             (Some(ours), None) => {
                 match there.filter(|stone| tombstones::deletes(stone, scope, &ours.value, here)) {
                     Some(stone) => self.delete_parent(&self.local, scope, ours, stone).await,
-                    None => self.offer(scope, ours).await,
+                    None => self.exchange(scope).offer(ours).await,
                 }
             }
             (None, Some(theirs)) => {
@@ -384,51 +361,12 @@ impl Mirror {
         }
         // A region's child has brought the scope back by being offered. The instance's needs it done here.
         if std::ptr::eq(config, &self.global) && config.children(scope, None).await? == children {
-            let txn = config.put(scope, Some(stored), &self.outliving(&stored.value, Some(tombstone)));
+            let txn = config.put(
+                scope,
+                Some(stored),
+                &self.exchange(scope).outliving(&stored.value, Some(tombstone)),
+            );
             committed(txn.put(&Config::tombstone_key(scope), tombstone)).await?;
-        }
-        Ok(false)
-    }
-
-    /// A definition as one that comes after a tombstone, which then no longer deletes it.
-    fn outliving(&self, definition: &Definition, tombstone: Option<&Tombstone>) -> Definition {
-        let mut outliving = merge::offer(definition, self.env.rng.u64());
-        if let Some(last) = tombstone.and_then(|tombstone| tombstone.last.as_ref()) {
-            outliving.ancestry.absorb(&last.ancestry);
-            outliving.note_merge(last.settings().differences(&definition.settings()), self.env.rng.u64());
-        }
-        outliving
-    }
-
-    /// Puts in the global store what only the region has.
-    async fn offer(&self, scope: &Scope, ours: &Versioned<Definition>) -> Result<bool> {
-        for level in scope.lineage() {
-            if self.global.get(&level).await?.is_some() {
-                continue;
-            }
-            let stone = self.global.tombstone(&level).await?;
-            // Another broker may have shared it since it was read, and a user then deleted it.
-            let Some(now) = self.local.get(&level).await?.filter(|now| level != *scope || now == ours) else {
-                break;
-            };
-            let stone_value = stone.as_ref().map(|stone| &stone.value);
-            if level == *scope && ours.value.topic.is_none() {
-                let beside = self.local.tombstone(scope).await?.map(|stored| stored.value);
-                if stone_value
-                    .is_some_and(|stone| tombstones::deletes(stone, scope, &now.value, beside.as_ref()))
-                {
-                    break;
-                }
-            }
-            let new = self.outliving(&now.value, stone_value);
-            if !self.global.copy_schemas(&level, (&self.local, Some(&now.value)), None, &new).await? {
-                break;
-            }
-            let txn = self.global.put(&level, None, &new);
-            let txn = txn.when_at(&Config::tombstone_key(&level), stone.as_ref().map(|stone| stone.revision));
-            if committed(txn).await? && now.value.shared {
-                tracing::warn!("the global store lacked {level}, which is put back from this region");
-            }
         }
         Ok(false)
     }
@@ -436,112 +374,19 @@ impl Mirror {
     async fn join(
         &self,
         scope: &Scope,
-        stored: &Versioned<Definition>,
+        ours: &Versioned<Definition>,
         theirs: &Versioned<Definition>,
         relation: Relation,
     ) -> Result<bool> {
-        let ours = &stored.value;
-        let is_merge = matches!(relation, Relation::Forked | Relation::Unrelated);
-        let circumstances =
-            if is_merge { self.circumstances(scope).await? } else { Circumstances::default() };
-        let step = merge::step(ours, &theirs.value, relation, &circumstances, self.env.rng.u64());
-        let (Step::PutLocal(outcome) | Step::PutGlobal(outcome)) = &step else { return Ok(true) };
-        let mut raised = None;
-        if matches!(step, Step::PutLocal(_)) && !outcome.merged.is_empty() && ours.topic.is_some() {
-            raised = protected_topic(ours, outcome, &self.inherited(scope).await?, &self.env.rng);
-        }
-        let new = raised.as_ref().unwrap_or(&outcome.definition);
-        let mut protected = Vec::new();
-        if !outcome.merged.is_empty() && ours.topic.is_none() {
-            let inherited = self.inherited(scope).await?;
-            let protection = Protection {
-                local: &self.local,
-                global: &self.global,
-                rng: &self.env.rng,
-                scope,
-                before: inherited.with(&ours.settings()),
-                after: inherited.with(&new.settings()),
-                merged: &outcome.merged,
-            };
-            let Some(topics) = protection.run().await? else { return Ok(false) };
-            protected = topics;
-        }
-        let agreed = if matches!(step, Step::PutGlobal(_)) {
-            // Another broker may have taken in a newer copy since this one was read.
-            if self.local.get(scope).await?.as_ref() == Some(stored) {
-                self.put_global(scope, ours, Some(theirs), new).await?;
-            }
-            false
-        } else {
-            self.local.copy_schemas(scope, (&self.global, Some(&theirs.value)), Some(ours), new).await?
-                && committed(self.local.put(scope, Some(stored), new)).await?
-                && raised.is_none()
-        };
-        if is_merge {
-            log_merge(scope, ours, &theirs.value, new);
-        } else if relation == Relation::Newer && ours.shared && ours.settings() != theirs.value.settings() {
-            tracing::warn!(
-                "the global store had older settings of {scope}, which are replaced by this region's"
-            );
-        }
+        let Joined { agreed, protected } = self.exchange(scope).join(ours, theirs, relation).await?;
         self.reconcile_each(protected).await?;
         Ok(agreed)
     }
 
-    async fn put_global(
-        &self,
-        scope: &Scope,
-        ours: &Definition,
-        theirs: Option<&Versioned<Definition>>,
-        new: &Definition,
-    ) -> Result<()> {
-        let old = theirs.map(|theirs| &theirs.value);
-        if self.global.copy_schemas(scope, (&self.local, Some(ours)), old, new).await? {
-            committed(self.global.put(scope, theirs, new)).await?;
-        }
-        Ok(())
+    fn exchange<'a>(&'a self, scope: &'a Scope) -> Exchange<'a> {
+        let (local, global) = (&self.local, &self.global);
+        Exchange { local, global, scope, defaults: self.defaults.get(), rng: &self.env.rng }
     }
-
-    async fn circumstances(&self, scope: &Scope) -> Result<Circumstances> {
-        let mut circumstances =
-            Circumstances { inherited: self.inherited(scope).await?, ..Default::default() };
-        if let Some(prefix) = topics_prefix(scope) {
-            let ours = self.local.metadata().list_keys(&prefix, None, 1).await?;
-            let theirs = self.global.metadata().list_keys(&prefix, None, 1).await?;
-            // Whoever has rights there can restore what is in the trash.
-            circumstances.we_have_topics =
-                !ours.items.is_empty() || self.local.bin().has_any_under(&prefix).await?;
-            circumstances.they_have_topics = !theirs.items.is_empty();
-        }
-        Ok(circumstances)
-    }
-
-    /// The policies that a scope has from above in this region.
-    async fn inherited(&self, scope: &Scope) -> Result<Settings> {
-        let mut inherited = Settings::from(&self.defaults.get().cloned().unwrap_or_default());
-        for level in scope.parent().map(|parent| parent.lineage()).unwrap_or_default() {
-            if let Some(stored) = self.local.get(&level).await? {
-                inherited = inherited.with(&Settings::from(&stored.value.policies));
-            }
-        }
-        Ok(inherited)
-    }
-}
-
-/// Names each setting that one side had, and that the merge has not kept.
-fn log_merge(scope: &Scope, ours: &Definition, theirs: &Definition, new: &Definition) {
-    let result = new.settings();
-    for (side, had) in [("this region", ours.settings()), ("the instance", theirs.settings())] {
-        for name in had.differences(&result) {
-            let Some(was) = had.get(&name) else { continue };
-            let now = result.get(&name).map_or("not set".into(), ToString::to_string);
-            tracing::warn!("{scope} is merged: {name} was {was} in {side}, and is now {now}");
-        }
-    }
-}
-
-async fn committed(txn: Txn) -> Result<bool> {
-    Ok(txn.commit().await? != Outcome::Conflict)
 }
 
 /// Logs a failure that trying again would not mend.

@@ -2,6 +2,7 @@
 //!
 //! A region serves from its copy, so while the global store is away only changes to configuration stop.
 
+mod exchange;
 mod merge;
 mod mirror;
 mod protect;
