@@ -216,6 +216,19 @@ async fn a_majority_gives_the_time_to_a_node_whose_wall_clock_is_wrong() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_time_that_is_taken_from_others_is_not_ahead_of_theirs_when_the_question_was_slow_to_arrive() {
+    let world = World::new();
+    let (wrong, others) = (world.boot(1, YEAR_MS), [world.boot(2, 0), world.boot(3, 0)]);
+    let asked = wrong.clock.steady();
+    advance(SECOND / 2).await;
+    for (name, other) in ["second", "third"].into_iter().zip(&others) {
+        wrong.clock.hear(name, other.clock.reading(), asked);
+    }
+    wrong.clock.look();
+    assert_eq!(wrong.clock.now(), world.now());
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_nodes_on_one_machine_are_one_clock() {
     let world = World::new();
     let [right, wrong, beside] = [world.boot(1, 0), world.boot(2, YEAR_MS), world.boot(2, YEAR_MS)];

@@ -48,13 +48,14 @@ impl Witnesses {
     }
 
     /// Takes in a reading that was made between two steady times.
+    ///
+    /// It counts as made at the later one. A node that takes its time from it is then a little behind, and never
+    /// ahead, so it sends no delayed message early.
     pub fn hear(&mut self, name: &str, reading: Reading, asked: Timestamp, heard: Timestamp) {
-        let round_trip = heard.since(asked);
         let has_room = self.by_name.len() < WITNESSES_MAX || self.by_name.contains_key(name);
-        if round_trip <= ROUND_TRIP_MAX && has_room {
-            let read_at = asked + round_trip / 2;
-            let offset = offset_of(reading.time, read_at);
-            let wall = offset_of(reading.wall, read_at);
+        if heard.since(asked) <= ROUND_TRIP_MAX && has_room {
+            let offset = offset_of(reading.time, heard);
+            let wall = offset_of(reading.wall, heard);
             self.by_name.insert(name.into(), Witness { offset, wall, reading, heard });
         }
     }
