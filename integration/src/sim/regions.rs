@@ -8,6 +8,7 @@ use geminga_client::Acks;
 use geminga_client::admin::{GeoStatus, LinkState};
 
 use super::faults::{self, Cure, Fault};
+use super::network::HostId;
 use super::rollback::RegionSnapshot;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
@@ -203,17 +204,18 @@ impl<'a> Run<'a> {
 
 /// Holds back all that a region sends to the others.
 fn cut_off(world: &World, region: usize) -> Cure {
-    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
-    faults::cut(world, near.iter().flat_map(|near| far.iter().map(|far| (near.host, far.host))).collect())
+    faults::cut(world, ways_out(world, region))
 }
 
 /// The same, both ways.
 fn isolate(world: &World, region: usize) -> Cure {
-    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
-    let ways = near
-        .iter()
-        .flat_map(|near| far.iter().flat_map(|far| [(near.host, far.host), (far.host, near.host)]));
+    let ways = ways_out(world, region).into_iter().flat_map(|(near, far)| [(near, far), (far, near)]);
     faults::cut(world, ways.collect())
+}
+
+fn ways_out(world: &World, region: usize) -> Vec<(HostId, HostId)> {
+    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
+    near.iter().flat_map(|near| far.iter().map(|far| (near.host, far.host))).collect()
 }
 
 fn have_acks_crossed(status: &GeoStatus) -> bool {

@@ -4,6 +4,7 @@ use geminga_integration::Server;
 use serde_json::json;
 
 use super::{backlog, numbered};
+use crate::operating::advises;
 
 #[test]
 fn a_deleted_topic_is_listed_restored_and_purged() {
@@ -21,7 +22,7 @@ fn a_deleted_topic_is_listed_restored_and_purged() {
     assert_eq!((&listed[1]["topic"], &listed[1]["deleted_in"]), (&json!("public/default/t"), &json!("us")));
     assert!(run("trash list").ok().contains(first));
 
-    run("trash restore t").ok();
+    run(&format!("{} t", advises("trash restore"))).ok();
     assert_eq!(run("read t").ok(), numbered(5..6));
     run("trash restore t").fails(1, &["exists", "--as"]);
     run("trash restore t --as old --id nonsense").fails(1, &["nonsense"]);

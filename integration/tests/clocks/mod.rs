@@ -11,6 +11,7 @@ use geminga_runtime::Clock;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::machines::{BROKER, DAWN, Machines};
+use crate::operating::advises;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -94,7 +95,7 @@ async fn a_clock_that_is_a_year_ahead_for_a_moment_erases_nothing_and_ages_go_on
     machines.set_wrong_by(BROKER, YEAR_MS);
     send_to_both(&machines, 10).await;
     sleep(8 * SECOND).await;
-    assert_eq!((left(&machines).await, machines.problems()), ([20, 20], vec!["clock-in-doubt"]));
+    assert_eq!((left(&machines).await, machines.problems()), ([20, 20], vec![advises("clock-in-doubt")]));
 
     machines.set_wrong_by(BROKER, 0);
     send_to_both(&machines, 10).await;
@@ -267,7 +268,10 @@ async fn storage_nodes_outvote_a_broker_that_boots_wrong_and_vouch_for_time_away
     machines.crash(BROKER).await;
     machines.set_wrong_by(BROKER, YEAR_MS);
     machines.boot(BROKER).await;
-    assert_eq!((left_after_upkeep(&machines).await, machines.problems()), ([10, 10], vec!["clock-wrong"]));
+    assert_eq!(
+        (left_after_upkeep(&machines).await, machines.problems()),
+        ([10, 10], vec![advises("clock-wrong")])
+    );
     let mut delayed = shared_consumer(&machines.client(), "delayed").await;
     expect_on_time(&mut delayed, send_delayed(&machines.client(), 20 * SECOND).await).await;
     drop(delayed);

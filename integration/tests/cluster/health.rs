@@ -28,7 +28,8 @@ async fn a_full_etcd_is_named_by_a_change_by_health_and_by_a_metric() {
     cluster.run("cluster health", "").fails(1, &["cannot store", "database space exceeded"]);
     cluster.run("topic create t", "").fails(1, &["database space exceeded", advises("alarm disarm")]);
     assert!(cluster.run("geo status", "").ok().contains("database space exceeded"));
-    assert!(get(&cluster, "/metrics").contains(r#"kind="metadata-refuses-writes",severity="critical"} 1"#));
+    let series = format!(r#"kind="{}",severity="critical"}} 1"#, advises("metadata-refuses-writes"));
+    assert!(get(&cluster, "/metrics").contains(&series));
 
     cluster.etcd.set_full(false).await;
     eventually("it was healthy", async || (cluster.run("cluster health", "").code == Some(0)).then_some(()))
@@ -37,7 +38,9 @@ async fn a_full_etcd_is_named_by_a_change_by_health_and_by_a_metric() {
 
     // A broker that is alone cannot tell an outage from being replaced.
     cluster.etcd.kill(0);
-    let not_ready = |response: &String| response.contains(" 503 ") && response.ends_with("broker-cut-off\n");
+    let not_ready = |response: &String| {
+        response.contains(" 503 ") && response.trim_end().ends_with(advises("broker-cut-off"))
+    };
     eventually("it was not ready", async || Some(get(&cluster, "/ready")).filter(not_ready)).await;
 }
 

@@ -8,6 +8,7 @@ use geminga_integration::{eventually, within};
 use tokio::time::{sleep, timeout};
 
 use super::instance::{Instance, TOPIC, held_in};
+use crate::operating::advises;
 
 /// A queue that keeps about ten of [`kilobytes`] for eu, which has a subscription and is then cut off.
 async fn cut_off(action: UnshippedAction) -> Instance {
@@ -74,7 +75,7 @@ async fn drop_goes_on_and_records_exactly_what_the_region_missed() {
     for host in ["us-0", "eu-0"] {
         let problems = instance.node(host).problems().list();
         assert!(
-            problems.iter().any(|problem| problem.kind.name == "replication-gaps"),
+            problems.iter().any(|problem| problem.kind.name == advises("replication-gaps")),
             "{host}: {problems:?}"
         );
     }

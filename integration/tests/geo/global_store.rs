@@ -8,6 +8,7 @@ use geminga_metadata::MemoryStore;
 use tokio::time::sleep;
 
 use super::instance::{Instance, TOPIC, held_in, numbered};
+use crate::operating::advises;
 
 fn retaining(time: Limit) -> Policies {
     let mut policies = Policies::default();
@@ -62,12 +63,19 @@ async fn regions_on_two_copies_of_the_global_store_say_so_and_refuse_changes_unt
     instance.boot_with("eu-0", Some(copy)).await;
 
     let is_apart = |instance: &Instance, host| {
-        instance.node(host).problems().list().iter().any(|problem| problem.kind.name == "global-store-twice")
+        instance
+            .node(host)
+            .problems()
+            .list()
+            .iter()
+            .any(|problem| problem.kind.name == advises("global-store-twice"))
     };
     for (region, host) in [("us", "us-0"), ("eu", "eu-0")] {
         eventually("it was noticed", async || is_apart(&instance, host).then_some(())).await;
         let refusal = instance.admin(region).delete_topic(TOPIC).await.unwrap_err().to_string();
         assert!(refusal.contains("different copies of the global store"), "{refusal}");
+        let status = instance.admin(region).geo_status(None).await.unwrap();
+        assert!(status.problems.iter().any(|problem| problem.kind == "global-store-twice"), "{status:?}");
     }
     instance.send("eu", &during).await;
     instance.expect("us", &[&before, &during]).await;

@@ -128,10 +128,7 @@ async fn a_restored_region_passes_on_to_a_third_what_only_the_second_had() {
 #[tokio::test(start_paused = true)]
 async fn a_restored_queue_does_not_deliver_again_what_was_acked_and_removed_since() {
     let mut instance = Instance::start(&["us", "eu"]).await;
-    let mut queue = Policies::default();
-    queue.retention_ms = Some(Limit::Max(0));
-    instance.admin("us").create_topic(TOPIC, None, queue).await.unwrap();
-    instance.ack("us", 0, |_| true).await;
+    create_queue(&instance).await;
     instance.send("us", &numbered("m", 10)).await;
     instance.unloaded().await;
     let backup = instance.back_up("us");
@@ -306,20 +303,46 @@ async fn restarts_and_crashes_are_never_taken_for_a_restore() {
     assert_eq!(slice(&instance).await, log);
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_origins_of_past_starts_are_forgotten_once_no_region_keeps_their_messages() {
-    const STARTS: usize = 30;
-    let mut instance = Instance::start(&["us", "eu"]).await;
+async fn create_queue(instance: &Instance) {
     let mut queue = Policies::default();
     queue.retention_ms = Some(Limit::Max(0));
     instance.admin("us").create_topic(TOPIC, None, queue).await.unwrap();
     instance.ack("us", 0, |_| true).await;
-    for start in 0..STARTS {
+}
+
+/// Publishes in each of many starts of us, and acks all of it.
+async fn use_up_origins(instance: &mut Instance, acked_in: &str) {
+    for start in 0..30 {
         instance.send("us", &numbered(&format!("s{start}-"), 2)).await;
-        instance.ack("eu", 2, |_| true).await;
+        instance.ack(acked_in, 2, |_| true).await;
         instance.unloaded().await;
         instance.restart("us-0").await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_region_that_returns_after_many_starts_does_not_bring_acked_messages_back() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    create_queue(&instance).await;
+    instance.send("us", &numbered("old", 3)).await;
+    instance.unloaded().await;
+    instance.crash("eu-0").await;
+    instance.admin("us").retire_region("eu").await.unwrap();
+    instance.ack("us", 3, |_| true).await;
+    use_up_origins(&mut instance, "us").await;
+
+    instance.boot("eu-0").await;
+    instance.admin("us").reinstate_region("eu").await.unwrap();
+    instance.send("eu", &numbered("new", 1)).await;
+    instance.level("eu", "us").await;
+    assert_eq!(instance.unacked("us").await, ["new0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_origins_of_past_starts_are_forgotten_once_no_region_keeps_their_messages() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    create_queue(&instance).await;
+    use_up_origins(&mut instance, "eu").await;
     for region in ["us", "eu"] {
         assert_eq!(instance.unacked(region).await, [""; 0]);
         let origins = instance.partition(region).await.extent().marks.len();

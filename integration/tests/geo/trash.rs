@@ -8,7 +8,7 @@ use geminga_integration::eventually;
 use geminga_metadata::Reach;
 use tokio::time::sleep;
 
-use super::instance::{Instance, TOPIC, numbered, sorted};
+use super::instance::{Instance, TOPIC, held_in, numbered, sorted};
 
 async fn values(instance: &Instance, region: &str, topic: &str) -> Vec<String> {
     let messages = instance.messages(region, topic).await;
@@ -136,25 +136,60 @@ async fn each_region_keeps_it_for_the_trash_time_and_fills_those_that_no_longer_
     assert_eq!(instance.unacked("us").await, ["m7"]);
 }
 
+/// Publishes 10 MiB in 40 messages.
+async fn fill(instance: &Instance, topic: &str) {
+    let producer = instance.client("us").producer::<String>(topic).open().await.unwrap();
+    let value = "x".repeat(256 << 10);
+    for _ in 0..40 {
+        producer.send(&value).await.unwrap().await.unwrap();
+    }
+    producer.close().await.unwrap();
+}
+
+/// It still takes messages: with its ballast of 2 MiB, this is just over its reserve.
+fn nearly_fill_the_disk(instance: &Instance) {
+    let disk = instance.disk("us");
+    disk.set_capacity(disk.used_bytes() + (254 << 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_is_nearly_full_keeps_longest_what_was_confirmed_after_its_deletion() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    let admin = instance.admin("us");
+    for topic in ["late", "meant", "live"] {
+        admin.create_topic(topic, None, held_in(&["us"])).await.unwrap();
+    }
+    has_topic(&instance, "eu", "late").await;
+    fill(&instance, "meant").await;
+    instance.uplink("us-0").set_reach(Reach::CutOff);
+    instance.admin("eu").delete_topic("late").await.unwrap();
+    fill(&instance, "late").await;
+    fill(&instance, "live").await;
+    sleep(Duration::from_secs(10)).await;
+    instance.uplink("us-0").set_reach(Reach::Connected);
+    trash_comes_to_hold(&instance, "us", 1).await;
+    admin.delete_topic("meant").await.unwrap();
+    sleep(Duration::from_secs(60)).await;
+
+    nearly_fill_the_disk(&instance);
+    trash_comes_to_hold(&instance, "us", 1).await;
+    admin.restore_topic("late", None, None).await.unwrap();
+    assert_eq!(values(&instance, "us", "late").await.len(), 40);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_disk_that_is_nearly_full_empties_the_trash_oldest_first_and_no_further() {
     let instance = Instance::start(&["us"]).await;
-    let (admin, value) = (instance.admin("us"), "x".repeat(256 << 10));
+    let admin = instance.admin("us");
     for topic in ["b", "a", "live"] {
-        let producer = instance.client("us").producer::<String>(topic).open().await.unwrap();
-        for _ in 0..40 {
-            producer.send(&value).await.unwrap().await.unwrap();
-        }
-        producer.close().await.unwrap();
+        fill(&instance, topic).await;
     }
     admin.delete_topic("b").await.unwrap();
     admin.delete_topic("a").await.unwrap();
     sleep(Duration::from_secs(60)).await;
     assert_eq!(admin.list_trash().await.unwrap().len(), 2);
 
-    let disk = instance.disk("us");
-    // It still takes messages: with its ballast of 2 MiB, this is just over its reserve.
-    disk.set_capacity(disk.used_bytes() + (254 << 20));
+    nearly_fill_the_disk(&instance);
     trash_comes_to_hold(&instance, "us", 1).await;
     sleep(Duration::from_secs(120)).await;
     admin.restore_topic("a", None, None).await.unwrap();

@@ -194,7 +194,7 @@ async fn an_old_broker_that_was_cut_off_during_the_upgrade_stops_when_it_is_back
 
     instance.nodes["us-1"].1.set_reach(Reach::Connected);
     let why = within(instance.nodes["us-1"].0.failed()).await.to_string();
-    assert!(why.contains("the region is at format level"), "{why}");
+    assert!(why.contains(super::advises("the region is at format level")), "{why}");
     sleep(A_WHILE).await;
     assert_eq!(instance.admin("us").cluster_status().await.unwrap().brokers.len(), 1);
 }

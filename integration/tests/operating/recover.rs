@@ -247,6 +247,26 @@ async fn a_region_of_several_that_loses_its_store_takes_the_instances_settings_a
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_regions_refill_a_global_etcd_that_has_lost_its_data() {
+    let mut global = geminga_metadata::testing::Etcd::start(1).await;
+    let url = global.urls()[0].clone();
+    let start = |region| Server::start(&format!("serve --region {region} --global-etcd {url}"));
+    let us = start("us");
+    us.run("topic create orders --retention-time 30d", "").ok();
+    us.run("produce orders", lines(0..10)).ok();
+
+    let aside = tempfile::tempdir().unwrap();
+    global.replace(&aside.path().join("lost"), None).await;
+    us.process()
+        .wait_for_stderr(&format!("{} topic public/default/orders", advises("the global store lacked")));
+    let eu = start("eu");
+    us.run("topic update orders --regions us,eu", "").ok();
+    assert_eq!(eu.run("consume orders -s audit --from earliest --count 10", "").ok(), lines(0..10));
+    let described = eu.run("topic describe orders --json", "").json();
+    assert_eq!(described["policies"]["retention_ms"], 30 * 86_400_000_u64);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages_go_to_the_trash() {
     let mut cluster = Cluster::start(Layout { storage: 1, flags: "--default-replicas 1", ..LAYOUT }).await;
     cluster.run("topic create orders", "").ok();
@@ -256,6 +276,8 @@ async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages
     cluster.etcd.save(&snapshot);
     cluster.add_storage("");
     fill(&cluster, "orders", 0..10);
+    cluster.run("produce orders --key pear", "1\n2\n").ok();
+    cluster.run("topic compact orders", "").ok();
 
     // No node that runs knows of anything after the backup.
     cluster.brokers[0].kill();
@@ -273,7 +295,9 @@ async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages
     );
     assert_holds(&cluster, "orders", 10..15);
     cluster.run("trash restore orders --as earlier", "").ok();
-    assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10));
+    assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10) + "1\n2\n");
+    let compacted = cluster.run("read earlier --compacted", "").ok();
+    assert!(compacted.ends_with("2\n") && !compacted.lines().any(|line| line == "1"), "{compacted}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -19,7 +19,7 @@ pub(super) fn forget(
     contacts: &Contacts,
     followers: &BTreeMap<String, Progress>,
 ) -> Vec<Change> {
-    let mut index = log.index.write();
+    let index = log.index.read();
     if !state.absent.is_empty() && index.marks.origins.len() < KEPT_FOR_ABSENT_MAX {
         return Vec::new();
     }
@@ -29,7 +29,8 @@ pub(super) fn forget(
     if forgotten.is_empty() || followers.values().any(|progress| progress.offset < index.marks.start) {
         return Vec::new();
     }
-    index.marks.origins.retain(|origin, _| !forgotten.contains(origin));
+    drop(index);
+    log.index.write().marks.origins.retain(|origin, _| !forgotten.contains(origin));
     let change = ClaimChange::OriginsForgotten(forgotten);
     state.claims.keys().map(|name| Change::Claims(name.clone(), Some(change.clone()))).collect()
 }

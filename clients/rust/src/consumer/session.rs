@@ -56,7 +56,7 @@ pub(super) struct Session<'a> {
     handover_end: Option<Instant>,
     /// Whether the broker has answered anything, so that the attachment is known to have worked.
     pub worked: bool,
-    /// The furthest message that this session or an earlier one was sent.
+    /// The furthest message that was sent over this attachment or an earlier one.
     pub landmark: Option<Landmark>,
 }
 

@@ -62,6 +62,9 @@ async fn a_purge_reaches_a_region_that_still_has_what_this_one_has_erased() {
     let bin = us.catalog.trash().bin();
     bin.erase(&bin.of_name(&orders()).await.unwrap()[0], "a disk is full").await.unwrap();
     until(async || eu.trashed().await == [id]).await;
+    // Nothing here says any more whose it was, so the namespace's present admin may not.
+    let as_its_admin = Selection { orphans: false, ..all_named("orders") };
+    assert_eq!(us.catalog.trash().purge(&as_its_admin).await.unwrap_err().code(), ErrorCode::NOT_FOUND);
     us.catalog.trash().purge(&all_named("orders")).await.unwrap();
     until(async || eu.buried().await == [id]).await;
 }
