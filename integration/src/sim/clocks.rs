@@ -44,7 +44,7 @@ pub fn jump(world: &mut World, victim: usize) -> Cure {
 /// Only one clock in the world is wrong at a time. Sometimes it stays so for good.
 fn set_wrong(world: &mut World, victim: usize) -> Cure {
     let wall_error_ms = world.machines[victim].wall_error_ms.clone();
-    if world.machines.iter().any(|machine| machine.wall_error_ms.load(Ordering::Relaxed) != 0) {
+    if is_any_wrong(world) {
         return all(Vec::new());
     }
     let error_ms = world.pick(&ERRORS_MS);
@@ -56,6 +56,10 @@ fn set_wrong(world: &mut World, victim: usize) -> Cure {
             wall_error_ms.store(0, Ordering::Relaxed);
         }
     })
+}
+
+fn is_any_wrong(world: &World) -> bool {
+    world.machines.iter().any(|machine| machine.wall_error_ms.load(Ordering::Relaxed) != 0)
 }
 
 /// Restarts a machine at once, with its wall clock wrong.
@@ -87,7 +91,9 @@ pub fn ages_out(world: &mut World, site: &Site, topic: &str) {
     let mut policies = Policies::default();
     policies.retention_ms = Some(Limit::Max(1000));
     policies.ttl_ms = Some(Limit::Max(1000));
-    world.demand("old messages are erased", Duration::from_secs(60), |world| {
+    // What a clock stamped when it was ahead waits for as long as another that is still wrong keeps the node in doubt.
+    let patience = Duration::from_secs(if is_any_wrong(world) { 60 + 600 } else { 60 });
+    world.demand("old messages are erased", patience, |world| {
         let report = world.complete(async {
             admin.update_topic(topic, None, policies.clone()).await?;
             admin.describe_topic(topic).await

@@ -106,13 +106,15 @@ impl<'a> Run<'a> {
             .ok()?;
         let mut run = Self { world, storm, plan, load, sites, home: home.0 };
         run.demand_crossed();
-        run.sites.clone().iter().for_each(|(_, site)| run.load_region(site));
+        run.sites.clone().iter().for_each(|(region, site)| run.load_region(*region, site));
         run.world.complete(async { run.plan.consume(&mut run.load, &mut std::iter::repeat(&home.1)) });
         Some(run)
     }
 
-    fn load_region(&mut self, site: &Site) {
-        let producing = self.world.pick(&self.plan.producers);
+    /// The first region's producer always has its sends confirmed, so that every run has some to check.
+    fn load_region(&mut self, region: usize, site: &Site) {
+        let producing =
+            self.world.pick(if region == 0 { &self.plan.producers[..1] } else { &self.plan.producers });
         self.world.complete(async {
             self.load.produce(site, producing);
             self.load.read(site);
@@ -134,7 +136,7 @@ impl<'a> Run<'a> {
             }
             power_on(self.world);
             let site = self.world.site(region);
-            self.load_region(&site);
+            self.load_region(region, &site);
             self.sites.push((region, site));
             self.storm.rage(self.world, Duration::from_secs(4));
             if let Some(mend) = cut {

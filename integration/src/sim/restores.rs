@@ -77,6 +77,7 @@ pub fn inflict(world: &mut World, storm: &mut Storm, site: &Site, sabotage: Opti
     let mishaps = match sabotage {
         Some(Sabotage::NoStoreCheck | Sabotage::NoSalvage) => vec![Mishap::OlderStore],
         Some(Sabotage::NoWitness) => vec![Mishap::OlderDirectory],
+        Some(Sabotage::NoVouching) => vec![Mishap::StoreTwice],
         // Its directory has the only copy.
         _ if is_alone => vec![Mishap::OlderStore, Mishap::EmptyStore],
         _ => {
@@ -154,7 +155,13 @@ impl Restores<'_> {
         }
         storm.calm(world);
         let copy = started_from(world, backup);
-        let strays: Vec<_> = (0..world.machines.len()).filter(|_| world.one_in(2)).collect();
+        // With no storage node among them, nothing marks the copy as older.
+        let are_brokers = self.sabotage.is_some() || world.one_in(3);
+        let is_stray = |at: &usize| match are_brokers {
+            true => !world.machines[*at].config.role.has_storage(),
+            false => world.one_in(2),
+        };
+        let strays: Vec<_> = (0..world.machines.len()).filter(is_stray).collect();
         connect(world, &strays, &copy);
         storm.struck += 1;
         storm.rage(world, Duration::from_millis(world.pick(&[500, 5000])));

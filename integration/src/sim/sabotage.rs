@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::executor::block_on;
+use futures::{FutureExt, TryFutureExt};
 use geminga_client::admin::Limit;
 use geminga_metadata::{MemoryStore, Metadata, MetadataStore, Op, Outcome, Revision, Transaction};
 use geminga_storage::{Answer, Append, EntryId, LedgerId, NodeId, Read, ReadOutcome, Status, StorageNode};
@@ -33,6 +33,8 @@ pub enum Sabotage {
     NoSalvage,
     /// Under `stores`, the store's witness goes back in time with a storage node's directory.
     NoWitness,
+    /// Under `stores`, storage nodes do not tell their witnesses to a broker that has a copy of the store.
+    NoVouching,
 }
 
 impl Sabotage {
@@ -40,7 +42,7 @@ impl Sabotage {
     pub(super) fn apply(self, world: &mut World) -> Vec<Fault> {
         for machine in &mut world.machines {
             match self {
-                Self::NoFencing | Self::NoSalvage => {
+                Self::NoFencing | Self::NoSalvage | Self::NoVouching => {
                     machine.config.ledgers.connector =
                         Some(Arc::new(move |_, node| Arc::new(Lying(node, self))))
                 }
@@ -57,7 +59,7 @@ impl Sabotage {
             Self::NoFencing => vec![Fault::MetadataCut],
             Self::NoStoredTime => vec![Fault::UncheckedBoot],
             Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
-            Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness => vec![Fault::Resets],
+            Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness | Self::NoVouching => vec![Fault::Resets],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }
@@ -121,6 +123,10 @@ impl StorageNode for Lying {
     }
 
     fn status(&self) -> Answer<Status> {
-        self.0.status()
+        let status = self.0.status();
+        match self.1 {
+            Sabotage::NoVouching => status.map_ok(|status| Status { witnessed: None, ..status }).boxed(),
+            _ => status,
+        }
     }
 }

@@ -67,7 +67,7 @@ fn stores_and_directories_that_go_back_in_time_lose_nothing_under_faults() {
 
 #[test]
 fn without_a_guard_against_restores_the_checker_finds_lost_messages() {
-    for sabotage in [Sabotage::NoStoreCheck, Sabotage::NoSalvage, Sabotage::NoWitness] {
+    for sabotage in [Sabotage::NoStoreCheck, Sabotage::NoSalvage, Sabotage::NoWitness, Sabotage::NoVouching] {
         assert!(is_caught(Scenario::Stores, sabotage), "{sabotage:?}");
     }
 }
