@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Region, Result};
-use geminga_runtime::{Actor, Address, Backoff, Cx, Failure};
+use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, ProblemKind, Severity};
 
 use crate::gaps;
 use crate::geo::Shared;
 use crate::link::{LinkActor, LinkMsg};
 use crate::sole::Seat;
+
+const RETIRED: ProblemKind = ProblemKind { name: "region-retired", severity: Severity::Warning };
 
 pub(crate) enum GeoMsg {
     /// A partition has begun to serve, or something that decides what it ships has changed.
@@ -103,6 +105,7 @@ async fn follow(geo: Arc<Shared>, broker: Broker, actor: Address<GeoMsg>) -> Inf
     let mut backoff = Backoff::default();
     loop {
         actor.send(GeoMsg::Changed);
+        report_retirement(&geo);
         while let Err(error) = review(&geo, &broker).await {
             tracing::debug!("cannot wake idle partitions yet: {error}");
             backoff.wait().await;
@@ -114,6 +117,18 @@ async fn follow(geo: Arc<Shared>, broker: Broker, actor: Address<GeoMsg>) -> Inf
             _ = links.changed() => {}
         }
     }
+}
+
+fn report_retirement(geo: &Shared) {
+    let (region, problems) = (&geo.region, &geo.env.problems);
+    if !geo.is_retired(region) {
+        return problems.clear(RETIRED, "");
+    }
+    let message = format!(
+        "region {region} is retired, so nothing is replicated to it or from it: if it is not lost after all, run \
+         `geminga region reinstate {region}`"
+    );
+    problems.raise(RETIRED, "", message);
 }
 
 /// When a region is retired or takes a new incarnation, idle partitions have something to ship again.

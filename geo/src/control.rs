@@ -16,6 +16,12 @@ pub(crate) async fn change(geo: &Shared, change: GeoChange) -> Result<()> {
         GeoChange::Limit { region, bytes_per_s } => {
             geo.records.update(other(geo, &region)?, |link| link.bytes_per_s = bytes_per_s).await
         }
+        GeoChange::Retire { retired: true, .. } if geo.is_retired(&geo.region) => {
+            Err(Error::invalid(format!(
+                "region {0} is itself retired: connect to another, or first run `geminga region reinstate {0}`",
+                geo.region
+            )))
+        }
         GeoChange::Retire { region, retired: true } => geo.global.retire(other(geo, &region)?, true).await,
         GeoChange::Retire { region, retired: false } => geo.global.retire(known(geo, &region)?, false).await,
         _ => Err(Error::new(ErrorCode::UNSUPPORTED, "this broker does not know that change: upgrade it")),

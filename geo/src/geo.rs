@@ -184,4 +184,8 @@ impl Followers for Geo {
     fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>> {
         control::change(&self.0, change).boxed()
     }
+
+    fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>> {
+        self.0.global.catch_up(store).boxed()
+    }
 }

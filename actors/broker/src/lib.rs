@@ -31,6 +31,7 @@ pub use api::{Group, Pause, Peers};
 pub use cluster::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use group::{Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase};
 pub use ids::{Frontier, IdSet};
+pub use levels::REGION_LEVELS;
 pub use log::origins::LogId;
 pub use log::{Page, Read};
 pub use observe::backlog::{Backlog, Backlogs};

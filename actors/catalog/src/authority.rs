@@ -20,6 +20,9 @@ pub trait Authority: Send + Sync + 'static {
     /// Fails while changes must not be made, though the store answers.
     fn check_changeable(&self) -> Result<()>;
 
+    /// Fails if a region would erase a deleted topic at once, since its build has no trash.
+    async fn check_trash_in(&self, region: &Region) -> Result<()>;
+
     /// False while it is known to be away, so that callers who can do without it need not wait.
     fn is_reachable(&self) -> bool;
 
@@ -51,6 +54,10 @@ impl Authority for Standalone {
     }
 
     fn check_changeable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check_trash_in(&self, _: &Region) -> Result<()> {
         Ok(())
     }
 

@@ -147,6 +147,7 @@ impl Rebuild<'_> {
             at: self.catalog.0.env.clock.now(),
             region: None,
             late: false,
+            deleted: None,
             order: self.config.version().await?.map_or(0, |version| version.0),
             seen: None,
             size: None,

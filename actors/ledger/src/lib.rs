@@ -38,6 +38,6 @@ pub use ledgers::{Connector, LedgerConfig, Ledgers, OpenLedger, Placement};
 pub use record::{LedgerClass, LedgerSpec};
 pub use repair::{Repairer, RepairerMsg};
 pub use report::StorageStatus;
-pub use room::{Shortage, estimate_bytes, shortages};
+pub use room::{Shortage, estimate_bytes, last_entry, shortages};
 pub use salvage::{Found, Salvage};
 pub use vouch::assigned_to;

@@ -1,7 +1,7 @@
 //! How much room ledgers take, and how much storage nodes lack.
 
 use futures::future::join_all;
-use geminga_storage::{Health, LedgerId, NodeId, Status};
+use geminga_storage::{EntryData, Health, LedgerId, NodeId, Status};
 
 use crate::read::Source;
 use crate::{LedgerError, Ledgers};
@@ -60,4 +60,14 @@ pub async fn estimate_bytes(ledgers: &Ledgers, id: LedgerId, entries: u64) -> Re
         total += bytes * (end - first) / (run.len() as u64).max(1);
     }
     Ok(total)
+}
+
+/// The last entry of a closed ledger that has this many, if it has any.
+pub async fn last_entry(
+    ledgers: &Ledgers,
+    id: LedgerId,
+    entries: u64,
+) -> Result<Option<EntryData>, LedgerError> {
+    let Some(last) = entries.checked_sub(1) else { return Ok(None) };
+    Ok(Source::new(ledgers.clone(), id, None).read(last, entries, 1).await?.pop())
 }

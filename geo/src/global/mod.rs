@@ -22,11 +22,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
+use geminga_broker::REGION_LEVELS;
 use geminga_catalog::{Authority, Catalog, Config, Deletions, Scope};
 use geminga_metadata::{Change, Metadata, Revision};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, Region, Remedy, Result, TopicName};
-use geminga_runtime::{Backoff, Env, watch};
+use geminga_runtime::{Backoff, Env, Level, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::mirror::Mirror;
@@ -110,6 +111,33 @@ impl Global {
         self.0.registry.register().await?;
         self.0.registry.pull().await?;
         self.0.mirror.sweep().await
+    }
+
+    /// Like [`Global::sync`], for the configuration, through a handle that reaches the region's store while it is
+    /// closed to all others.
+    pub(crate) async fn catch_up(&self, local: &Metadata) -> Result<()> {
+        let Shared { global, env, region, mirror: own, .. } = &*self.0;
+        if !self.is_reachable() {
+            return Err(Error::unavailable("the global store does not answer"));
+        }
+        let mut mirror = Mirror::new(local, global, env.clone(), region.clone());
+        mirror.defaults = own.defaults.clone();
+        mirror.sweep().await
+    }
+
+    /// Fails if a region's store says that it replicates with others. Without the global store its brokers would
+    /// erase what those lack.
+    pub async fn check_stands_alone(local: &Metadata, region: &Region) -> Result<()> {
+        let fellows = regions::fellows(local, region).await?;
+        if fellows.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "region {region} is in an instance with {}, and this broker has no global store: start it with \
+             --global-etcd. If that etcd is lost, an empty one will do. To leave the instance, first run \
+             `geminga region retire {region}` in another region, or retire the others here",
+            fellows.join(", ")
+        )))
     }
 
     /// Declares a region lost, or takes that back. It fails while the global store is away.
@@ -233,6 +261,23 @@ impl Authority for Shared {
 
     fn check_changeable(&self) -> Result<()> {
         self.twins.check_changeable()
+    }
+
+    async fn check_trash_in(&self, region: &Region) -> Result<()> {
+        let is_retired = self.registry.known.borrow().get(region).is_none_or(|info| info.retired);
+        if self.env.levels.active() > Level::FIRST || is_retired {
+            return Ok(());
+        }
+        let published = self.global.list_keys(REGION_LEVELS, None, Metadata::PAGE_MAX).await?.items;
+        let has_published = |region: &Region| published.iter().any(|(name, _)| name == region.as_str());
+        // Until this region has published its own level, another that has just started may not have either.
+        if has_published(region) || !has_published(&self.region) {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "region {region} runs Geminga 0.1.0, which has no trash: upgrade it before deleting the topic, or set the \
+             topic's --trash-time to 0 to erase it for good"
+        )))
     }
 
     fn is_reachable(&self) -> bool {

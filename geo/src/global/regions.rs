@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::retirements::Count;
 
+const SCOPE: &str = "geo";
 const REGIONS: &str = "regions/";
 const PEERS: &str = "peers/";
 const RECONCILE_EVERY: Duration = Duration::from_secs(5);
@@ -63,7 +64,7 @@ pub(super) struct Registry {
 
 impl Registry {
     pub(super) fn new(local: &Metadata, global: &Metadata, region: Region) -> Self {
-        let local = local.scoped("geo");
+        let local = local.scoped(SCOPE);
         Self {
             known: watch::Sender::new([(region.clone(), RegionInfo::default())].into()),
             session: Session::new(local.clone()),
@@ -235,6 +236,14 @@ impl Registry {
         }
         self.pull().await
     }
+}
+
+/// The other regions that this one replicates with, by its own copy of the list.
+pub(super) async fn fellows(local: &Metadata, region: &Region) -> Result<Vec<String>> {
+    let listed = local.scoped(SCOPE).list_all::<RegionInfo>(REGIONS).await?;
+    let in_service = listed.into_iter().filter(|(_, info)| !info.value.retired).map(|(name, _)| name);
+    let (own, others): (Vec<_>, Vec<_>) = in_service.partition(|name| name == region.as_str());
+    Ok(if own.is_empty() { Vec::new() } else { others })
 }
 
 fn contended() -> Error {

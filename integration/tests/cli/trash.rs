@@ -22,7 +22,9 @@ fn a_deleted_topic_is_listed_restored_and_purged() {
     assert_eq!((&listed[1]["topic"], &listed[1]["deleted_in"]), (&json!("public/default/t"), &json!("us")));
     assert!(run("trash list").ok().contains(first));
 
-    run(&format!("{} t", advises("trash restore"))).ok();
+    run("trash purge t").fails(1, &["has 2 topics named", "--id"]);
+    let restored = run(&format!("{} t", advises("trash restore")));
+    assert!(restored.stderr.contains("the trash has 1 more named public/default/t"), "{restored:?}");
     assert_eq!(run("read t").ok(), numbered(5..6));
     run("trash restore t").fails(1, &["exists", "--as"]);
     run("trash restore t --as old --id nonsense").fails(1, &["nonsense"]);

@@ -35,6 +35,48 @@ async fn a_region_that_joins_keeps_its_history_whatever_the_instance_retains() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_region_of_an_instance_starts_without_the_global_store_only_once_it_is_retired() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    instance.crash("us-0").await;
+    let refusal = instance.try_boot_with("us-0", None).await.unwrap_err().to_string();
+    assert!(refusal.contains(advises("this broker has no global store")), "{refusal}");
+
+    instance.boot("us-0").await;
+    instance.admin("eu").retire_region("us").await.unwrap();
+    let knows = async || {
+        let problems = instance.admin("us").geo_status(None).await.unwrap().problems;
+        problems.into_iter().find(|problem| problem.kind == "region-retired")
+    };
+    eventually("us knew that it is retired", knows).await;
+    let refusal = instance.admin("us").retire_region("eu").await.unwrap_err().to_string();
+    assert!(refusal.contains("is itself retired"), "{refusal}");
+    instance.crash("us-0").await;
+    instance.boot_with("us-0", None).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recovered_region_has_the_instances_topics_before_it_serves() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    let (admin, new) = (instance.admin("us"), numbered("new", 5));
+    instance.send("us", &numbered("old", 5)).await;
+    instance.unloaded().await;
+    let backup = instance.store("us-0").snapshot();
+    admin.delete_topic(TOPIC).await.unwrap();
+    admin.purge_topic(TOPIC, None).await.unwrap();
+    admin.create_topic(TOPIC, None, retaining(Limit::Unlimited)).await.unwrap();
+    instance.restart("eu-0").await;
+
+    instance.store("us-0").restore(&backup);
+    assert!(admin.recover_cluster(false).await.unwrap().recovered);
+    assert_eq!(admin.health().await.unwrap().cannot_store, None);
+    instance.send("us", &new).await;
+    sleep(Duration::from_secs(90)).await;
+    for region in ["us", "eu"] {
+        instance.expect(region, &[&new]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backup_from_when_a_name_was_deleted_erases_no_later_topic_of_that_name() {
     let instance = Instance::start(&["us", "eu"]).await;
     let (first, second) = (numbered("first", 10), numbered("second", 10));

@@ -76,7 +76,7 @@ impl Instance {
         self.try_boot_with(host, global).await.unwrap();
     }
 
-    async fn try_boot_with(&mut self, host: &str, global: Option<MemoryStore>) -> Result<(), NodeError> {
+    pub async fn try_boot_with(&mut self, host: &str, global: Option<MemoryStore>) -> Result<(), NodeError> {
         let (region, rng) = (host.split('-').next().unwrap(), &self.env.rng);
         let fresh = || (MemoryStore::new(), SimDisk::new(rng.u64()));
         let (store, disk) = self.regions.entry(region.into()).or_insert_with(fresh);

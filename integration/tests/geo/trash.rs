@@ -113,6 +113,42 @@ async fn a_purge_erases_in_a_region_that_was_down() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_purge_spares_what_a_cut_off_region_confirmed_after_the_deletion() {
+    // It is purged at once by its trash time, while eu is cut off, or after eu has heard of the deletion.
+    for (trash_s, is_purged_in_the_cut) in [(0, false), (3600, true), (3600, false)] {
+        let instance = Instance::start(&["us", "eu"]).await;
+        let (us, eu, meanwhile) = (instance.admin("us"), instance.admin("eu"), numbered("meanwhile", 10));
+        us.create_topic(TOPIC, None, kept_for(trash_s)).await.unwrap();
+        has_topic(&instance, "eu", TOPIC).await;
+        instance.cut("us", "eu");
+        instance.uplink("eu-0").set_reach(Reach::CutOff);
+        us.delete_topic(TOPIC).await.unwrap();
+        if is_purged_in_the_cut {
+            us.purge_topic(TOPIC, None).await.unwrap();
+        }
+        sleep(Duration::from_secs(10)).await;
+        instance.send("eu", &meanwhile).await;
+
+        instance.heal("us", "eu");
+        instance.uplink("eu-0").set_reach(Reach::Connected);
+        trash_comes_to_hold(&instance, "eu", 1).await;
+        if trash_s > 0 && !is_purged_in_the_cut {
+            us.purge_topic(TOPIC, None).await.unwrap();
+        }
+        sleep(Duration::from_secs(90)).await;
+        assert_eq!(eu.geo_status(None).await.unwrap().trashed.len(), 1);
+        if is_purged_in_the_cut {
+            eu.purge_topic(TOPIC, None).await.unwrap();
+            is_erased(&instance, "eu").await;
+        } else {
+            eu.restore_topic(TOPIC, None, None).await.unwrap();
+            has_topic(&instance, "us", TOPIC).await;
+            instance.expect("us", &[&meanwhile]).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_region_keeps_it_for_the_trash_time_and_fills_those_that_no_longer_do() {
     let mut instance = Instance::start(&["us", "eu"]).await;
     let sent = numbered("m", 10);

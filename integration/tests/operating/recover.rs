@@ -216,6 +216,22 @@ fn a_single_node_recovers_an_older_and_a_lost_embedded_store() {
     assert_eq!(server.run("consume orders -s audit --count 25", "").ok(), lines(5..30));
 }
 
+#[test]
+fn a_single_node_whose_storage_directory_is_empty_does_not_start() {
+    let mut server = Server::start("serve --region us");
+    server.run("produce orders", lines(0..10)).ok();
+    server.kill();
+    let (storage, aside) = (server.directory().join("storage"), server.directory().join("aside"));
+    std::fs::rename(&storage, &aside).unwrap();
+    std::fs::create_dir_all(storage.join("lost+found")).unwrap();
+    Process::run(&mut server.command(), "").fails(1, &["is missing or empty"]);
+
+    std::fs::remove_dir_all(&storage).unwrap();
+    std::fs::rename(&aside, &storage).unwrap();
+    server.restart();
+    assert_eq!(server.run("read orders", "").ok(), lines(0..10));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_region_of_several_that_loses_its_store_takes_the_instances_settings_and_replicates_again() {
     let global = geminga_metadata::testing::Etcd::start(1).await;

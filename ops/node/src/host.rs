@@ -129,11 +129,13 @@ impl Host {
     ) -> Result<(), NodeError> {
         let metadata = Metadata::new(EmbeddedStore::open(directory.path()).map_err(NodeError::new)?);
         let log = directory.path().join(STORAGE);
-        if !log.exists()
+        // A volume that did not mount leaves an empty directory, and a new one has only `lost+found`.
+        let mut files = std::fs::read_dir(&log).into_iter().flatten().flatten();
+        if !files.any(|file| file.path().is_file())
             && !metadata.list_all::<NodeRecord>(NodeRecord::PREFIX).await.map_err(NodeError::new)?.is_empty()
         {
             return Err(NodeError::new(format!(
-                "{} is missing, and held every message: restore it, or start with an empty data directory",
+                "{} is missing or empty, and held every message: restore it, or start with an empty data directory",
                 log.display()
             )));
         }

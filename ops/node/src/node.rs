@@ -3,10 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use geminga_admin::{AdminApi, Backend};
 use geminga_broker::Broker;
 use geminga_console::Console;
-use geminga_geo::Geo;
+use geminga_geo::{Geo, Global};
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
 use geminga_runtime::{ActorTree, Backoff, Budget, Problems};
@@ -313,6 +314,10 @@ async fn join_region(
     let (mut backoff, mut next_complaint) = (Backoff::default(), Instant::now());
     loop {
         let answer = match &broker {
+            Some(broker) if geo.is_none() => {
+                let alone = Global::check_stands_alone(&metadata, broker.catalog().region());
+                alone.and_then(|()| broker.catalog().ready()).await
+            }
             Some(broker) => broker.catalog().ready().await,
             None => metadata.list_keys("", None, 1).await.map(drop).map_err(Into::into),
         };

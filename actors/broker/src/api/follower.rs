@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
+use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{Error, Offset, Origin, Result, Timestamp, TopicId, TopicName};
 
@@ -37,12 +38,19 @@ pub trait Followers: Send + Sync + 'static {
 
     /// Does what an operator asks.
     fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>>;
+
+    /// Brings the configuration in a store that is being recovered up to date with the instance's.
+    fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>>;
 }
 
 /// For a region that stands alone.
 pub struct NoFollowers;
 
 impl Followers for NoFollowers {
+    fn catch_up<'a>(&'a self, _: &'a Metadata) -> BoxFuture<'a, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     fn names(&self, _: &Topic) -> Vec<String> {
         Vec::new()
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use geminga_protocol::admin::BrokerList;
 use geminga_runtime::{ProblemKind, Severity};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::api::Shared;
 
@@ -24,6 +24,8 @@ const STORE_DOWN: ProblemKind = ProblemKind { name: "metadata-down", severity: S
 
 /// How often the others are asked, and how long each has to answer. Replacing a lease takes less.
 const ASK_EVERY: Duration = Duration::from_secs(1);
+/// How long a broker gets to take a new lease once its store is no longer refused.
+const REJOIN_TIME: Duration = Duration::from_secs(5);
 
 /// Runs for as long as it is polled.
 pub(crate) async fn follow_peers(shared: Arc<Shared>) {
@@ -37,12 +39,14 @@ pub(crate) async fn follow_peers(shared: Arc<Shared>) {
         problems.clear(STORE_DOWN, "");
 
         drop(session.wait_for(|status| !status.confirmed).await);
+        let mut refused_at: Option<Instant> = None;
         while timeout(ASK_EVERY, session.wait_for(|status| status.confirmed)).await.is_err() {
             if shared.metadata.gate().is_some_and(|gate| gate.refusal().is_some()) {
                 // The store does answer. Its refusal is a problem of its own, with other advice.
                 problems.clear(CUT_OFF, "");
                 problems.clear(STORE_DOWN, "");
-            } else if !cluster.is_draining() {
+                refused_at = Some(Instant::now());
+            } else if !cluster.is_draining() && refused_at.is_none_or(|at| at.elapsed() > REJOIN_TIME) {
                 weigh(&shared, ask_peers(&shared).await);
             }
         }

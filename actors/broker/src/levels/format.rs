@@ -30,8 +30,11 @@ pub(super) struct RegionLevels {
     pub floor: Level,
 }
 
+/// What the key of a region's levels starts with, in the global store. A region that runs 0.1.0 has none.
+pub const REGION_LEVELS: &str = "levels/regions/";
+
 impl RegionLevels {
-    pub const PREFIX: &str = "levels/regions/";
+    pub const PREFIX: &str = REGION_LEVELS;
 
     pub fn key_of(region: &Region) -> String {
         format!("{}{region}", Self::PREFIX)

@@ -20,6 +20,7 @@ use geminga_runtime::{Backoff, Level, ProblemKind, Severity};
 use geminga_storage::NodeRecord;
 use tokio::time::sleep;
 
+pub use self::format::REGION_LEVELS;
 use self::format::{BrokerLevel, RegionLevels};
 use self::readers::Readers;
 use crate::Broker;

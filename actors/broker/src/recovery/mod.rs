@@ -13,12 +13,14 @@ mod topics;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_ledger::{Found, LedgerId, Salvage};
 use geminga_metadata::{Gate, Metadata, Refusal, StoreRecovery};
 use geminga_protocol::admin::RecoveryReport;
 use geminga_protocol::{Error, ErrorCode, Result};
+use tokio::time::timeout;
 
 use self::chain::{Member, Plan, Step};
 use self::topics::Topics;
@@ -30,17 +32,21 @@ use crate::cluster::records::{linked_ledger, linked_position};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 const TOPICS_LISTED_MAX: usize = 1000;
+/// How long the global store may keep the region closed.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(10);
+const REJOIN_WAIT: Duration = Duration::from_secs(5);
 
 impl Broker {
     /// Rebuilds the region's metadata store, if it is refused or `force` is set.
     pub async fn recover_cluster(&self, force: bool) -> Result<RecoveryReport> {
         // The region stands still until it ends, so it goes on if its caller leaves.
-        let recovery = tokio::spawn(recover(self.shared.clone(), force));
+        let recovery = tokio::spawn(recover(self.clone(), force));
         recovery.await.map_err(|error| Error::unavailable(format!("the recovery failed: {error}")))?
     }
 }
 
-async fn recover(shared: Arc<Shared>, force: bool) -> Result<RecoveryReport> {
+async fn recover(broker: Broker, force: bool) -> Result<RecoveryReport> {
+    let shared = broker.shared.clone();
     let mut report = RecoveryReport {
         region: shared.catalog.region().clone(),
         recovered: false,
@@ -95,12 +101,20 @@ async fn recover(shared: Arc<Shared>, force: bool) -> Result<RecoveryReport> {
     report.ledgers_put_back = put_back.iter().sum();
     report.topics = topics.into_outcomes();
 
+    // Otherwise clients would meet the backup's topics and rights until the two stores were next compared.
+    if !matches!(timeout(CATCH_UP_WAIT, broker.followers().catch_up(metadata)).await, Ok(Ok(()))) {
+        tracing::warn!(
+            "the store is opened before the global store has brought its configuration up to date"
+        );
+    }
     let renewal = shared.lineage.renewal(metadata.txn());
     recovery.finish(renewal).await?;
     for found in &report.topics {
         tracing::warn!("recovered topic {}: {}", found.topic, found.outcome.advice());
     }
     tracing::warn!("the metadata store is recovered, and lists {} more ledgers", report.ledgers_put_back);
+    // Whoever asked looks at the region's health next.
+    drop(timeout(REJOIN_WAIT, shared.cluster.session.synced()).await);
     report.topics.truncate(TOPICS_LISTED_MAX);
     report.recovered = true;
     Ok(report)

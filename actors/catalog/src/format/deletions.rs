@@ -23,7 +23,7 @@ pub struct Deletion {
     pub fate: Fate,
     /// How long each region keeps it in the trash. `None` is for good.
     pub trash_ms: Option<u64>,
-    /// When it was deleted, if that is known. Nothing is erased by it.
+    /// When it was deleted, if that is known.
     pub at: Option<Timestamp>,
     /// The region that was asked to delete it, if that is known.
     pub region: Option<Region>,
@@ -102,6 +102,8 @@ pub struct Trashed {
     pub region: Option<Region>,
     /// Whether this region heard of the deletion late, and so may have confirmed messages after it.
     pub late: bool,
+    /// When it was deleted, by the clock of the region that was asked to, if that is known.
+    pub deleted: Option<Timestamp>,
     /// The catalog's version when it came in, which orders the trash whatever the clocks say.
     pub order: u64,
     /// When the broker that keeps the trash first saw it here, by the latest clock that may have been right.
@@ -114,6 +116,12 @@ impl Trashed {
     /// Whether it may hold messages that were confirmed after its deletion, and so are in no other region.
     pub fn may_hold_late_messages(&self) -> bool {
         self.late && self.size.is_none_or(|size| size.ledgers > 0)
+    }
+
+    /// Whether a purge through another region leaves it here. Whoever purged it did not know of messages that
+    /// were stored after the deletion, so it stays if it has any, and until that has been measured.
+    pub fn outlasts_a_purge(&self) -> bool {
+        self.late && self.size.is_none_or(|size| size.last_append > self.deleted)
     }
 }
 
@@ -128,4 +136,6 @@ pub struct TrashedSize {
     pub ledgers: u64,
     /// The bytes of its messages.
     pub bytes: u64,
+    /// When the last of them was stored, if it has any.
+    pub last_append: Option<Timestamp>,
 }

@@ -31,8 +31,8 @@ fn records_are_read_and_written_as_they_were_stored() {
     pinned::<Trashed>(&format!(
         concat!(
             r#"{{"topic":"a/b/c","id":1,"incarnation":2,"definition":{},"inherited":{{"replicas":5}},"#,
-            r#""parents":[0,4],"trash_ms":5,"at":6,"region":"us","late":true,"order":7,"seen":8,"#,
-            r#""size":{{"ledgers":2,"bytes":9}}}}"#,
+            r#""parents":[0,4],"trash_ms":5,"at":6,"region":"us","late":true,"deleted":3,"order":7,"seen":8,"#,
+            r#""size":{{"ledgers":2,"bytes":9,"last_append":4}}}}"#,
         ),
         DEFINITION
     ));

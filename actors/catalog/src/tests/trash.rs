@@ -29,6 +29,8 @@ async fn of_several_with_one_name_the_latest_or_the_chosen_one_is_restored() {
     trash.restore(&first, Some(&name("first"))).await.unwrap();
     assert_eq!(catalog.topic_by_id(ids[0]).await.unwrap().unwrap().name, name("first"));
 
+    refused(trash.purge(&all_named(orders())).await, ErrorCode::INVALID, "has 2 topics named");
+    trash.purge(&Selection { id: Some(ids[1]), ..all_named(orders()) }).await.unwrap();
     trash.purge(&all_named(orders())).await.unwrap();
     for (at, id) in ids.into_iter().enumerate() {
         assert_eq!(chores(&catalog).await.contains(&ChoreKind::TopicDeleted { id }), at == 1 || at == 2);

@@ -101,9 +101,11 @@ impl Bin<'_> {
         txn = txn.delete(&scope.key()).delete(&unshared_key(&scope));
         let Some(shape) = stored.value.topic else { return Ok(txn.commit().await? != Outcome::Conflict) };
         txn = namesakes::count_deleted(config, name, shape.id, txn.delete(&id_key(shape.id))).await?;
-        if deletion.fate == Fate::Purged {
+        if deletion.fate == Fate::Purged && !hearing.late {
             txn = ChoreKind::TopicDeleted { id: shape.id }.queue(txn);
         } else {
+            let trash_ms =
+                if deletion.trash_ms == Some(0) { Deletion::inferred().trash_ms } else { deletion.trash_ms };
             let mut entry = Trashed {
                 topic: name.clone(),
                 id: shape.id,
@@ -111,10 +113,11 @@ impl Bin<'_> {
                 definition: stored.value.clone(),
                 inherited: Default::default(),
                 parents: [0; 2],
-                trash_ms: deletion.trash_ms.map_or(Limit::Unlimited, Limit::Max),
+                trash_ms: trash_ms.map_or(Limit::Unlimited, Limit::Max),
                 at: hearing.at,
                 region: deletion.region.clone(),
                 late: hearing.late,
+                deleted: deletion.at,
                 order: config.version().await?.map_or(0, |version| version.0),
                 seen: None,
                 size: None,
@@ -128,8 +131,8 @@ impl Bin<'_> {
         let id = shape.incarnation;
         match deletion.fate {
             Fate::Purged if hearing.late => tracing::warn!(
-                "{scope} ({id}) was purged while this region was out of touch, and is being erased with whatever \
-                 was confirmed here meanwhile"
+                "{scope} ({id}) was purged while this region was out of touch. It is erased, unless messages were \
+                 confirmed here meanwhile: see `geminga trash list`"
             ),
             Fate::Purged => tracing::info!("{scope} ({id}) is deleted, and is being erased"),
             Fate::Trashed if hearing.late => tracing::warn!(
@@ -189,26 +192,34 @@ impl Bin<'_> {
     /// Say that A was deleted, restored as B and deleted again while this region was away. Its entry of A then
     /// becomes one of B, and is erased if B was purged.
     pub async fn settle(&self, entry: &Versioned<Trashed>) -> Result<bool> {
-        let deletions = self.0.deletions();
-        let first = Incarnation { topic: entry.value.topic.clone(), id: entry.value.incarnation };
-        let mut last = first.clone();
+        match self.last_fate(&entry.value).await? {
+            Some((_, Fate::Purged)) if !entry.value.outlasts_a_purge() => {
+                self.erase(entry, "it was purged").await
+            }
+            Some((last, _)) if last.id != entry.value.incarnation => {
+                let renamed =
+                    Trashed { topic: last.topic, incarnation: last.id, seen: None, ..entry.value.clone() };
+                self.update(entry, &renamed).await
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// Whether the instance has purged an entry's topic.
+    pub async fn is_purged(&self, entry: &Trashed) -> Result<bool> {
+        Ok(matches!(self.last_fate(entry).await?, Some((_, Fate::Purged))))
+    }
+
+    /// The incarnation that an entry's restores lead to, if that is over too, and what became of it.
+    async fn last_fate(&self, entry: &Trashed) -> Result<Option<(Incarnation, Fate)>> {
+        let mut last = Incarnation { topic: entry.topic.clone(), id: entry.incarnation };
         for _ in 0..=RESTORES_MAX {
-            match deletions.get(&last).await?.map(|stored| stored.value.fate) {
+            match self.0.deletions().get(&last).await?.map(|stored| stored.value.fate) {
                 Some(Fate::Restored(next)) => last = next,
-                Some(Fate::Purged) => return self.erase(entry, "it was purged").await,
-                Some(Fate::Trashed) if last != first => {
-                    let renamed = Trashed {
-                        topic: last.topic,
-                        incarnation: last.id,
-                        seen: None,
-                        ..entry.value.clone()
-                    };
-                    return self.update(entry, &renamed).await;
-                }
-                Some(Fate::Trashed) | None => break,
+                fate => return Ok(fate.map(|fate| (last, fate))),
             }
         }
-        Ok(true)
+        Ok(None)
     }
 
     fn take_out(&self, txn: Txn, entry: &Versioned<Trashed>) -> Txn {

@@ -104,6 +104,11 @@ impl<'a> Trash<'a> {
             let stored = config.get(&scope).await?.ok_or_else(|| scope.not_found())?;
             let policies = crate::rules::effective(catalog.defaults(), above.iter().chain([&stored.value]));
             let trash_ms = policies.trash_ms.get();
+            if trash_ms != Some(0) {
+                for region in &policies.regions {
+                    catalog.0.authority.check_trash_in(region).await?;
+                }
+            }
             let hearing = self.hearing();
             let deletion = Deletion {
                 fate: if trash_ms == Some(0) { Fate::Purged } else { Fate::Trashed },
@@ -131,13 +136,19 @@ impl<'a> Trash<'a> {
         restore::restore(self, selection, new_name.unwrap_or(&selection.topic)).await
     }
 
-    /// Erases the selected topics in every region. One that is away does so when it returns.
+    /// Erases the selected topic in every region. One that is away does so when it returns.
     pub async fn purge(self, selection: &Selection) -> Result<()> {
         let (shared, scope) = (&self.0.0, Scope::Topic(selection.topic.clone()));
         let deciding = self.0.deciding(&scope).await?;
         let mut found = false;
         for _ in 0..ATTEMPTS_MAX {
             let entries = self.select(selection).await?;
+            if entries.iter().any(|entry| entry.value.incarnation != entries[0].value.incarnation) {
+                let (topic, count) = (&selection.topic, entries.len());
+                return Err(Error::invalid(format!(
+                    "the trash has {count} topics named {topic}: choose one from `geminga trash list`, with --id"
+                )));
+            }
             let mut settled = true;
             // The records reach the regions that still have a topic which this one has erased already. With no entry
             // nothing says whose that was, so it counts as an orphan.

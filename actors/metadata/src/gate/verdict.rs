@@ -17,9 +17,9 @@ pub struct Remembered {
 pub enum Refusal {
     /// It has no id, and the node has used one that had.
     #[error(
-        "the metadata store is empty, so this node has stopped writing: bring the region's own store back, \
-         and the node goes on by itself. If that is lost, restore its newest backup if there is one, and \
-         run `geminga cluster recover`"
+        "the metadata store is empty, so this node has stopped writing: check --etcd, and bring the region's \
+         own store back. The node then goes on by itself. Only if that store is lost, restore its newest backup \
+         if there is one, and run `geminga cluster recover`"
     )]
     Empty,
     /// It has another id.

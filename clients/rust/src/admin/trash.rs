@@ -32,7 +32,7 @@ impl Admin {
         self.write(Repeat::Unsafe, call!(restore_topic(name, id, new_name))).await
     }
 
-    /// Erases a deleted topic for good, in every region. With no `id` it erases all of that name.
+    /// Erases a deleted topic for good, in every region. It needs an `id` if the trash has several of that name.
     pub async fn purge_topic(&self, topic: &str, id: Option<&str>) -> Result<()> {
         let (name, id) = (topic.parse::<TopicName>()?, id.map(parse_id).transpose()?);
         self.write(Repeat::Unsafe, call!(purge_topic(name, id))).await

@@ -1,5 +1,6 @@
 //! Restoring and purging, in every region.
 
+use geminga_broker::REGION_LEVELS;
 use geminga_protocol::schema::{Schema, SchemaKind};
 
 use super::*;
@@ -50,9 +51,30 @@ async fn a_purge_reaches_a_region_that_was_away_even_through_a_lost_global_store
     global.restore(&MemoryStore::new().snapshot());
     us.global.sync().await.unwrap();
 
+    // It has heard late, so it erases the topic once its broker has found nothing newer in it.
     eu.reconnect();
-    until(async || eu.buried().await == [id]).await;
-    assert_eq!((eu.trashed().await, eu.topics().await), (vec![], vec![]));
+    let bin = eu.catalog.trash().bin();
+    until(async || match bin.of_name(&name("b")).await.unwrap().pop() {
+        Some(entry) => bin.is_purged(&entry.value).await.unwrap(),
+        None => false,
+    })
+    .await;
+    assert_eq!((eu.trashed().await, eu.topics().await), (vec![id], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_is_not_deleted_while_a_region_that_holds_it_has_no_trash() {
+    let (global, us, _eu, _) = with_orders().await;
+    us.set(|set| set.regions = Some([name("us"), name("eu")].into())).await;
+    let publish_level = async |region: &str| {
+        let txn = Metadata::new(global.clone()).txn().put(&format!("{REGION_LEVELS}{region}"), &());
+        txn.commit().await.unwrap().committed().unwrap();
+    };
+    publish_level("us").await;
+    let refusal = us.catalog.delete_topic(&orders()).await.unwrap_err().to_string();
+    assert!(refusal.contains("region eu runs Geminga 0.1.0"), "{refusal}");
+    publish_level("eu").await;
+    us.catalog.delete_topic(&orders()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@ use geminga_client::TopicName;
 use geminga_client::admin::TrashedTopic;
 
 use super::Context;
-use crate::terminal::{report, table};
+use crate::terminal::{note, report, table};
 use crate::values::{show_size, show_time};
 
 #[derive(Debug, clap::Subcommand)]
@@ -28,7 +28,7 @@ pub enum TrashCommand {
     /// Erase a deleted topic now and for good, in every region
     Purge {
         topic: TopicName,
-        /// Which one, as `trash list` shows it [default: all of that name]
+        /// Which one, as `trash list` shows it, if the trash has several of that name
         #[arg(long)]
         id: Option<String>,
     },
@@ -45,6 +45,13 @@ impl TrashCommand {
             Self::Restore { topic, new_name, id } => {
                 let new_name = new_name.as_ref().map(TopicName::as_str);
                 admin.restore_topic(topic.as_str(), id.as_deref(), new_name).await?;
+                let others =
+                    admin.list_trash().await?.into_iter().filter(|other| other.topic == topic).count();
+                if others > 0 {
+                    note(format!(
+                        "the trash has {others} more named {topic}: see `geminga trash list`, and --id"
+                    ));
+                }
                 cx.done("restored", "topic", new_name.unwrap_or(topic.as_str()))
             }
             Self::Purge { topic, id } => {
@@ -63,7 +70,7 @@ fn describe(topics: &[TrashedTopic]) -> String {
             trashed.bytes.map(show_size).unwrap_or_default(),
             show_time(trashed.deleted),
             trashed.deleted_in.as_ref().map(ToString::to_string).unwrap_or_default(),
-            trashed.expires.map_or("purged".into(), show_time),
+            trashed.expires.map_or("it is purged".into(), show_time),
             if trashed.heard_late { "may hold messages that were confirmed after its deletion" } else { "" }
                 .into(),
         ]

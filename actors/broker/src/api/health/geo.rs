@@ -8,7 +8,7 @@ use super::{STORE_WAIT, partitions, stores};
 use crate::Broker;
 
 /// What replication itself raises, and nothing else in the status shows.
-const INSTANCE_PROBLEMS: [&str; 2] = ["not-joined", "global-store-twice"];
+const INSTANCE_PROBLEMS: [&str; 3] = ["not-joined", "global-store-twice", "region-retired"];
 
 impl Broker {
     /// What the other regions lack of this one, in one topic or in all, with what is stuck or was lost here.

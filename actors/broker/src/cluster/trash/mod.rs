@@ -119,6 +119,10 @@ async fn tend(shared: &Shared, entry: &Versioned<Trashed>) -> Result<Option<(Tra
             }
         }
     }
+    if new.late && !new.outlasts_a_purge() && bin.is_purged(&new).await? {
+        let is_erased = bin.erase(entry, "it was purged").await?;
+        return Ok((!is_erased).then_some((new, Duration::ZERO)));
+    }
     if new != entry.value && !bin.update(entry, &new).await? {
         wait = Duration::ZERO;
     }

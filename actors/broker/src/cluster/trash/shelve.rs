@@ -1,7 +1,8 @@
 //! Puts a deleted topic's partitions in the state of ones that are idle for good, and measures them.
 
 use geminga_catalog::{Trashed, TrashedSize};
-use geminga_ledger::{LedgerId, estimate_bytes};
+use geminga_entry::Entry;
+use geminga_ledger::{LedgerId, estimate_bytes, last_entry};
 use geminga_metadata::{Condition, Outcome, Txn, Versioned};
 use geminga_protocol::{Error, Result, TopicId};
 
@@ -16,14 +17,21 @@ pub(super) async fn shelve(shared: &Shared, entry: &Versioned<Trashed>) -> Resul
     for (ledger, link) in ledgers_of(shared, entry.value.id).await? {
         size.ledgers += 1;
         // Repair and decommissioning can finish only with a ledger that is closed.
-        size.bytes += match link {
-            Link::Data(Some(segment)) | Link::Compacted(Some(segment)) => segment.bytes,
+        let (bytes, last_append) = match link {
+            Link::Data(Some(segment)) | Link::Compacted(Some(segment)) => {
+                (segment.bytes, Some(segment.last_append).filter(|_| segment.entries > 0))
+            }
             Link::Data(None) | Link::Compacted(None) => {
                 let entries = shared.ledgers.recover(ledger, still_deleted.clone()).await?;
-                estimate_bytes(&shared.ledgers, ledger, entries).await?
+                let last =
+                    last_entry(&shared.ledgers, ledger, entries).await?.map(Entry::decode).transpose()?;
+                let bytes = estimate_bytes(&shared.ledgers, ledger, entries).await?;
+                (bytes, last.map(|last| last.envelope.append_time))
             }
-            Link::State => shared.ledgers.recover(ledger, still_deleted.clone()).await.map(|_| 0)?,
+            Link::State => shared.ledgers.recover(ledger, still_deleted.clone()).await.map(|_| (0, None))?,
         };
+        size.bytes += bytes;
+        size.last_append = size.last_append.max(last_append);
     }
     Ok(size)
 }
