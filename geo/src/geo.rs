@@ -160,6 +160,10 @@ impl Shared {
 }
 
 impl Followers for Geo {
+    fn check_known(&self) -> BoxFuture<'_, Result<()>> {
+        std::future::ready(Ok(())).boxed()
+    }
+
     fn names(&self, topic: &Topic) -> Vec<String> {
         self.0.peers(topic).iter().map(Region::to_string).collect()
     }

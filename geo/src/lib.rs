@@ -7,6 +7,7 @@
 //! the same partition in the other region. The broker knows nothing of this crate.
 
 mod actor;
+mod alone;
 mod control;
 mod gaps;
 mod geo;
@@ -22,5 +23,6 @@ mod twins;
 mod wire;
 mod witness;
 
+pub use alone::Alone;
 pub use geo::{Geo, GeoParts};
 pub use global::{Global, RegionInfo, Regions};

@@ -25,7 +25,7 @@ mod timekeeper;
 
 use geminga_protocol::{Error, ErrorCode};
 
-pub use api::{Broker, BrokerParts, Consumer, Conventions, Deliveries, Dispatched, Followers, NoFollowers};
+pub use api::{Broker, BrokerParts, Consumer, Conventions, Deliveries, Dispatched, Followers};
 pub use api::{ClaimBatch, ClaimFeed, Extent, PartitionHandle, Producer, Progress, Replicated};
 pub use api::{Group, Pause, Peers};
 pub use cluster::lineage::{IncarnationWatch, Lineage, LoadStamp};

@@ -21,7 +21,7 @@ pub trait Authority: Send + Sync + 'static {
     fn check_changeable(&self) -> Result<()>;
 
     /// Fails if a region would erase a deleted topic at once, since its build has no trash.
-    async fn check_trash_in(&self, region: &Region) -> Result<()>;
+    async fn check_all_have_a_trash(&self) -> Result<()>;
 
     /// False while it is known to be away, so that callers who can do without it need not wait.
     fn is_reachable(&self) -> bool;
@@ -57,7 +57,7 @@ impl Authority for Standalone {
         Ok(())
     }
 
-    async fn check_trash_in(&self, _: &Region) -> Result<()> {
+    async fn check_all_have_a_trash(&self) -> Result<()> {
         Ok(())
     }
 

@@ -39,10 +39,7 @@ pub enum LedgerError {
         until: EntryId,
     },
     /// The ledger has been deleted.
-    #[error(
-        "the ledger has been deleted. If that lasts, the metadata store lists what the storage nodes have erased: \
-         with every storage node running, run `geminga cluster recover --force`"
-    )]
+    #[error("the ledger has been deleted")]
     Deleted,
     /// The request breaks a rule, and had no effect.
     #[error("{0}")]

@@ -32,6 +32,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use self::mirror::Mirror;
 use self::regions::Registry;
+pub(crate) use self::regions::fellows;
 pub use self::regions::{RegionInfo, Regions};
 use self::twins::Twins;
 
@@ -123,21 +124,6 @@ impl Global {
         let mut mirror = Mirror::new(local, global, env.clone(), region.clone());
         mirror.defaults = own.defaults.clone();
         mirror.sweep().await
-    }
-
-    /// Fails if a region's store says that it replicates with others. Without the global store its brokers would
-    /// erase what those lack.
-    pub async fn check_stands_alone(local: &Metadata, region: &Region) -> Result<()> {
-        let fellows = regions::fellows(local, region).await?;
-        if fellows.is_empty() {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "region {region} is in an instance with {}, and this broker has no global store: start it with \
-             --global-etcd. If that etcd is lost, an empty one will do. To leave the instance, first run \
-             `geminga region retire {region}` in another region, or retire the others here",
-            fellows.join(", ")
-        )))
     }
 
     /// Declares a region lost, or takes that back. It fails while the global store is away.
@@ -263,17 +249,17 @@ impl Authority for Shared {
         self.twins.check_changeable()
     }
 
-    async fn check_trash_in(&self, region: &Region) -> Result<()> {
-        let is_retired = self.registry.known.borrow().get(region).is_none_or(|info| info.retired);
-        if self.env.levels.active() > Level::FIRST || is_retired {
+    async fn check_all_have_a_trash(&self) -> Result<()> {
+        if self.env.levels.active() > Level::FIRST {
             return Ok(());
         }
+        self.registry.pull().await?;
         let published = self.global.list_keys(REGION_LEVELS, None, Metadata::PAGE_MAX).await?.items;
         let has_published = |region: &Region| published.iter().any(|(name, _)| name == region.as_str());
         // Until this region has published its own level, another that has just started may not have either.
-        if has_published(region) || !has_published(&self.region) {
-            return Ok(());
-        }
+        let known = self.registry.known.borrow().clone();
+        let old = known.iter().find(|(region, info)| !info.retired && !has_published(region));
+        let Some((region, _)) = old.filter(|_| has_published(&self.region)) else { return Ok(()) };
         Err(Error::unavailable(format!(
             "region {region} runs Geminga 0.1.0, which has no trash: upgrade it before deleting the topic, or set the \
              topic's --trash-time to 0 to erase it for good"

@@ -239,7 +239,7 @@ impl Registry {
 }
 
 /// The other regions that this one replicates with, by its own copy of the list.
-pub(super) async fn fellows(local: &Metadata, region: &Region) -> Result<Vec<String>> {
+pub(crate) async fn fellows(local: &Metadata, region: &Region) -> Result<Vec<String>> {
     let listed = local.scoped(SCOPE).list_all::<RegionInfo>(REGIONS).await?;
     let in_service = listed.into_iter().filter(|(_, info)| !info.value.retired).map(|(name, _)| name);
     let (own, others): (Vec<_>, Vec<_>) = in_service.partition(|name| name == region.as_str());

@@ -3,11 +3,11 @@
 use std::io::{Read, Write};
 use std::process::Command;
 
-use crate::operating::advises;
 use geminga_integration::cluster::Cluster;
 use geminga_integration::{Ended, Process, eventually};
 
 use super::one_broker;
+use crate::operating::advises;
 
 fn stdout(ended: &Ended) -> String {
     String::from_utf8_lossy(&ended.stdout).into_owned()
@@ -31,7 +31,12 @@ async fn a_full_etcd_is_named_by_a_change_by_health_and_by_a_metric() {
     let series = format!(r#"kind="{}",severity="critical"}} 1"#, advises("metadata-refuses-writes"));
     assert!(get(&cluster, "/metrics").contains(&series));
 
-    cluster.etcd.set_full(false).await;
+    for command in ["compact 2", "defrag", "alarm disarm"] {
+        advises(&format!("etcdctl {}", command.trim_end_matches('2')));
+        let mut etcdctl = Command::new("etcdctl");
+        Process::run(etcdctl.args(["--endpoints", &cluster.etcd.urls()[0]]).args(command.split(' ')), "")
+            .ok();
+    }
     eventually("it was healthy", async || (cluster.run("cluster health", "").code == Some(0)).then_some(()))
         .await;
     cluster.run("topic create t", "").ok();

@@ -30,8 +30,8 @@ async fn send_numbered(instance: &Instance, values: &[String], first: u64) -> us
 
 #[tokio::test(start_paused = true)]
 async fn a_region_rolled_back_while_the_other_is_away_ends_with_all_that_either_confirmed() {
-    // Fewer than were lost, and more.
-    for count in [5, 15] {
+    // More than were lost, and fewer.
+    for count in [15, 5] {
         let mut instance = Instance::start(&["us", "eu"]).await;
         let (old, new) = (numbered("old", 20), numbered("new", count));
         instance.send("us", &old[..10]).await;

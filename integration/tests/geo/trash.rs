@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_client::ErrorCode;
 use geminga_client::admin::{Limit, Policies};
 use geminga_integration::eventually;
-use geminga_metadata::Reach;
+use geminga_metadata::{MemoryStore, Reach};
 use tokio::time::sleep;
 
 use super::instance::{Instance, TOPIC, held_in, numbered, sorted};
@@ -137,6 +137,12 @@ async fn a_purge_spares_what_a_cut_off_region_confirmed_after_the_deletion() {
         }
         sleep(Duration::from_secs(90)).await;
         assert_eq!(eu.geo_status(None).await.unwrap().trashed.len(), 1);
+        if trash_s == 0 {
+            // Nor does a recovery of that region's store take it for purged.
+            instance.store("eu-0").restore(&MemoryStore::new().snapshot());
+            eu.recover_cluster(false).await.unwrap();
+            sleep(Duration::from_secs(90)).await;
+        }
         if is_purged_in_the_cut {
             eu.purge_topic(TOPIC, None).await.unwrap();
             is_erased(&instance, "eu").await;

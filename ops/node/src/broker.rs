@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use geminga_broker::{Broker, BrokerParts, Lineage, NoFollowers};
+use geminga_broker::{Broker, BrokerParts, Lineage};
 use geminga_catalog::Catalog;
 use geminga_client::Client;
-use geminga_geo::{Geo, GeoParts, Global};
+use geminga_geo::{Alone, Geo, GeoParts, Global};
 use geminga_ledger::{LedgerConfig, Ledgers, Repairer};
 use geminga_runtime::{Budget, Cx};
 use geminga_security::Guard;
@@ -64,7 +64,7 @@ impl BrokerRole {
                 .collect(),
             catalog: match &geo {
                 Some(geo) => geo.global().catalog(config.defaults),
-                None => Catalog::new(metadata.clone(), env.clone(), config.region, config.defaults),
+                None => Catalog::new(metadata.clone(), env.clone(), config.region.clone(), config.defaults),
             },
             lineage: match &geo {
                 Some(geo) => geo.lineage().clone(),
@@ -72,7 +72,7 @@ impl BrokerRole {
             },
             followers: match &geo {
                 Some(geo) => Arc::new(geo.clone()),
-                None => Arc::new(NoFollowers),
+                None => Arc::new(Alone::new(metadata.clone(), config.region.clone())),
             },
             peers: Arc::new(ClientPeers { admin: client.admin(), endpoint: listeners.between_brokers() }),
             idle_timeout: config.idle_timeout,

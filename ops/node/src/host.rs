@@ -129,9 +129,8 @@ impl Host {
     ) -> Result<(), NodeError> {
         let metadata = Metadata::new(EmbeddedStore::open(directory.path()).map_err(NodeError::new)?);
         let log = directory.path().join(STORAGE);
-        // A volume that did not mount leaves an empty directory, and a new one has only `lost+found`.
-        let mut files = std::fs::read_dir(&log).into_iter().flatten().flatten();
-        if !files.any(|file| file.path().is_file())
+        if has_no_files(&log)
+            .map_err(|error| NodeError::new(format!("cannot read {}: {error}", log.display())))?
             && !metadata.list_all::<NodeRecord>(NodeRecord::PREFIX).await.map_err(NodeError::new)?.is_empty()
         {
             return Err(NodeError::new(format!(
@@ -169,6 +168,11 @@ impl Host {
     pub async fn shutdown(self) -> Result<(), NodeError> {
         join_all(self.nodes.into_iter().map(Node::shutdown)).await.into_iter().collect()
     }
+}
+
+/// A volume that did not mount leaves an empty directory, and a new one has only the directory `lost+found`.
+fn has_no_files(directory: &Path) -> std::io::Result<bool> {
+    Ok(!directory.try_exists()? || !std::fs::read_dir(directory)?.flatten().any(|it| it.path().is_file()))
 }
 
 async fn global(etcd: &[String], security: &Security) -> Result<Option<Metadata>, NodeError> {

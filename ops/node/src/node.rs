@@ -7,7 +7,7 @@ use futures::TryFutureExt;
 use geminga_admin::{AdminApi, Backend};
 use geminga_broker::Broker;
 use geminga_console::Console;
-use geminga_geo::{Geo, Global};
+use geminga_geo::{Alone, Geo};
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
 use geminga_runtime::{ActorTree, Backoff, Budget, Problems};
@@ -315,8 +315,8 @@ async fn join_region(
     loop {
         let answer = match &broker {
             Some(broker) if geo.is_none() => {
-                let alone = Global::check_stands_alone(&metadata, broker.catalog().region());
-                alone.and_then(|()| broker.catalog().ready()).await
+                let alone = Alone::new(metadata.clone(), broker.catalog().region().clone());
+                alone.check().and_then(|()| broker.catalog().ready()).await
             }
             Some(broker) => broker.catalog().ready().await,
             None => metadata.list_keys("", None, 1).await.map(drop).map_err(Into::into),

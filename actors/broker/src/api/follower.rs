@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
-use geminga_protocol::{Error, Offset, Origin, Result, Timestamp, TopicId, TopicName};
+use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
 
 use super::{Broker, PartitionHandle};
 use crate::cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
@@ -23,6 +23,9 @@ const READ_WAIT: Duration = Duration::from_secs(1);
 /// A partition keeps what a follower has not [reported](PartitionHandle::report_progress) as done, whatever
 /// its retention, and stays loaded until it has that and every [claim](PartitionHandle::claim_feed).
 pub trait Followers: Send + Sync + 'static {
+    /// Fails if a topic may have followers that [`Followers::names`] lacks. No partition is loaded until it passes.
+    fn check_known(&self) -> BoxFuture<'_, Result<()>>;
+
     /// The names of a topic's followers.
     fn names(&self, topic: &Topic) -> Vec<String>;
 
@@ -41,42 +44,6 @@ pub trait Followers: Send + Sync + 'static {
 
     /// Brings the configuration in a store that is being recovered up to date with the instance's.
     fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>>;
-}
-
-/// For a region that stands alone.
-pub struct NoFollowers;
-
-impl Followers for NoFollowers {
-    fn catch_up<'a>(&'a self, _: &'a Metadata) -> BoxFuture<'a, Result<()>> {
-        Box::pin(std::future::ready(Ok(())))
-    }
-
-    fn names(&self, _: &Topic) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn attach(&self, _: &PartitionHandle) {}
-
-    fn regions(&self, broker: &Broker) -> Vec<RegionStatus> {
-        vec![RegionStatus { name: broker.catalog().region().clone(), retired: false, peers: Vec::new() }]
-    }
-
-    fn status<'a>(
-        &'a self,
-        broker: &'a Broker,
-        topic: Option<TopicName>,
-    ) -> BoxFuture<'a, Result<GeoStatus>> {
-        Box::pin(async move {
-            if let Some(topic) = topic {
-                broker.catalog().topic(&topic).await?;
-            }
-            Ok(GeoStatus::alone(broker.catalog().region().clone()))
-        })
-    }
-
-    fn change(&self, _: GeoChange) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Err(Error::invalid("this region stands alone: start it with --global-etcd")) })
-    }
 }
 
 /// How far a follower has got. The partition keeps it durably.

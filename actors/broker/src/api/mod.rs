@@ -36,7 +36,7 @@ pub use self::claims::{ClaimBatch, ClaimFeed};
 pub use self::commits::Peers;
 pub use self::consumer::{Consumer, Conventions, Deliveries, Dispatched};
 pub(crate) use self::contact::Contacts;
-pub use self::follower::{Extent, Followers, NoFollowers, Progress};
+pub use self::follower::{Extent, Followers, Progress};
 pub use self::groups::Group;
 pub(crate) use self::partition::Served;
 pub use self::partition::{PartitionHandle, Replicated};

@@ -48,6 +48,7 @@ pub(super) async fn load(
     key: PartitionKey,
     actor: Address<PartitionMsg>,
 ) -> Result<Loaded> {
+    shared.followers.check_known().await?;
     let (store, topic) = Store::claim(shared.clone(), key).await?;
     let turn = shared.loads.acquire().await;
     let mut loader = Loader { store, actor, salvage: Salvage::default() };

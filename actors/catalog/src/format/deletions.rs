@@ -118,10 +118,15 @@ impl Trashed {
         self.late && self.size.is_none_or(|size| size.ledgers > 0)
     }
 
+    /// Whether it may hold what nobody meant to delete: messages from after a deletion, or what a recovery has found.
+    pub fn may_be_unmeant(&self) -> bool {
+        self.late || self.region.is_none()
+    }
+
     /// Whether a purge through another region leaves it here. Whoever purged it did not know of messages that
     /// were stored after the deletion, so it stays if it has any, and until that has been measured.
     pub fn outlasts_a_purge(&self) -> bool {
-        self.late && self.size.is_none_or(|size| size.last_append > self.deleted)
+        self.may_be_unmeant() && self.size.is_none_or(|size| size.last_append > self.deleted)
     }
 }
 
@@ -136,6 +141,6 @@ pub struct TrashedSize {
     pub ledgers: u64,
     /// The bytes of its messages.
     pub bytes: u64,
-    /// When the last of them was stored, if it has any.
+    /// The latest that the last of them may have been stored, if it has any.
     pub last_append: Option<Timestamp>,
 }

@@ -117,7 +117,8 @@ impl Bin<'_> {
                 at: hearing.at,
                 region: deletion.region.clone(),
                 late: hearing.late,
-                deleted: deletion.at,
+                // A deletion is not heard of before it is made, so a later time is that of a wrong clock.
+                deleted: deletion.at.filter(|deleted| *deleted <= hearing.at),
                 order: config.version().await?.map_or(0, |version| version.0),
                 seen: None,
                 size: None,

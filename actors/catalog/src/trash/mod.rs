@@ -105,15 +105,13 @@ impl<'a> Trash<'a> {
             let policies = crate::rules::effective(catalog.defaults(), above.iter().chain([&stored.value]));
             let trash_ms = policies.trash_ms.get();
             if trash_ms != Some(0) {
-                for region in &policies.regions {
-                    catalog.0.authority.check_trash_in(region).await?;
-                }
+                catalog.0.authority.check_all_have_a_trash().await?;
             }
             let hearing = self.hearing();
             let deletion = Deletion {
                 fate: if trash_ms == Some(0) { Fate::Purged } else { Fate::Trashed },
                 trash_ms,
-                at: Some(hearing.at),
+                at: Some(hearing.at).filter(|_| !catalog.0.env.clock.time().is_in_doubt()),
                 region: Some(catalog.region().clone()),
             };
             let deleted = match stored.value.incarnation().filter(|_| config.is_global()) {
@@ -156,7 +154,7 @@ impl<'a> Trash<'a> {
                 for (of, deletion) in config.deletions().of_name(&selection.topic).await? {
                     let is_selected = entries.iter().any(|entry| entry.value.incarnation == of.id)
                         || (selection.orphans
-                            && selection.id.is_none_or(|id| id == of.id)
+                            && selection.id.map_or(entries.is_empty(), |id| id == of.id)
                             && !self.has_entry(&of).await?);
                     if deletion.fate == Fate::Trashed && is_selected {
                         let purged = Deletion { fate: Fate::Purged, ..deletion };

@@ -1,6 +1,8 @@
 //! Restoring and purging, in every region.
 
 use geminga_broker::REGION_LEVELS;
+use geminga_catalog::{Config, Deletion, Fate, Hearing, Incarnation, Trashed, TrashedSize};
+use geminga_protocol::Timestamp;
 use geminga_protocol::schema::{Schema, SchemaKind};
 
 use super::*;
@@ -63,9 +65,8 @@ async fn a_purge_reaches_a_region_that_was_away_even_through_a_lost_global_store
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_topic_is_not_deleted_while_a_region_that_holds_it_has_no_trash() {
+async fn a_topic_is_not_deleted_while_a_region_has_no_trash() {
     let (global, us, _eu, _) = with_orders().await;
-    us.set(|set| set.regions = Some([name("us"), name("eu")].into())).await;
     let publish_level = async |region: &str| {
         let txn = Metadata::new(global.clone()).txn().put(&format!("{REGION_LEVELS}{region}"), &());
         txn.commit().await.unwrap().committed().unwrap();
@@ -89,6 +90,32 @@ async fn a_purge_reaches_a_region_that_still_has_what_this_one_has_erased() {
     assert_eq!(us.catalog.trash().purge(&as_its_admin).await.unwrap_err().code(), ErrorCode::NOT_FOUND);
     us.catalog.trash().purge(&all_named("orders")).await.unwrap();
     until(async || eu.buried().await == [id]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_with_no_id_spares_an_earlier_topic_of_the_name_that_only_another_region_has() {
+    let (_, us, eu, first) = with_orders().await;
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    let bin = us.catalog.trash().bin();
+    bin.erase(&bin.of_name(&orders()).await.unwrap()[0], "a disk is full").await.unwrap();
+    us.catalog.topic_or_create(&orders()).await.unwrap();
+    us.catalog.delete_topic(&orders()).await.unwrap();
+    us.catalog.trash().purge(&all_named("orders")).await.unwrap();
+    eu.global.sync().await.unwrap();
+    assert_eq!(eu.trashed().await, [first]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_a_clock_stamped_in_the_future_says_nothing_of_what_came_before_it() {
+    let (_, _, eu, id) = with_orders().await;
+    let (of, now) = (Incarnation { topic: orders(), id }, Timestamp(1000));
+    let purged =
+        Deletion { fate: Fate::Purged, trash_ms: None, at: Some(Timestamp(9000)), region: Some(name("us")) };
+    let config = Config::local(&Metadata::new(eu.local.clone()));
+    assert!(config.deletions().apply(&of, &purged, Hearing { at: now, late: true }).await.unwrap());
+    let entry = config.bin().of_name(&orders()).await.unwrap().pop().unwrap().value;
+    let size = Some(TrashedSize { ledgers: 1, bytes: 1, last_append: Some(now) });
+    assert!(Trashed { size, ..entry }.outlasts_a_purge());
 }
 
 #[tokio::test(start_paused = true)]

@@ -26,6 +26,8 @@ pub enum TrashCommand {
         id: Option<String>,
     },
     /// Erase a deleted topic now and for good, in every region
+    ///
+    /// A region that was cut off, and confirmed messages after the deletion, keeps it until it is purged there too.
     Purge {
         topic: TopicName,
         /// Which one, as `trash list` shows it, if the trash has several of that name
@@ -45,8 +47,13 @@ impl TrashCommand {
             Self::Restore { topic, new_name, id } => {
                 let new_name = new_name.as_ref().map(TopicName::as_str);
                 admin.restore_topic(topic.as_str(), id.as_deref(), new_name).await?;
-                let others =
-                    admin.list_trash().await?.into_iter().filter(|other| other.topic == topic).count();
+                let others = admin
+                    .list_trash()
+                    .await
+                    .into_iter()
+                    .flatten()
+                    .filter(|other| other.topic == topic)
+                    .count();
                 if others > 0 {
                     note(format!(
                         "the trash has {others} more named {topic}: see `geminga trash list`, and --id"

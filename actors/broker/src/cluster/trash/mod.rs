@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use geminga_catalog::Trashed;
+use geminga_catalog::{Trashed, TrashedSize};
 use geminga_metadata::{Revision, Versioned};
 use geminga_protocol::Result;
 use geminga_runtime::{ProblemKind, Severity, Time};
@@ -112,14 +112,20 @@ async fn tend(shared: &Shared, entry: &Versioned<Trashed>) -> Result<Option<(Tra
     let mut new = Trashed { seen: Some(seen), ..entry.value.clone() };
     if new.size.is_none() {
         match timeout(SHELVE_WAIT, shelve::shelve(shared, entry)).await {
-            Ok(Ok(size)) => new.size = Some(size),
+            // Whether it outlasts a purge goes by the time, so that is noted only once the time is known.
+            Ok(Ok(_)) if new.may_be_unmeant() && time.is_in_doubt() => {}
+            Ok(Ok(size)) => {
+                // A stamp from before a gap in the time may be too early by as much.
+                let latest = |stamp| stamp + time.now().since(stamp).saturating_sub(time.age(stamp));
+                new.size = Some(TrashedSize { last_append: size.last_append.map(latest), ..size });
+            }
             failure => {
                 tracing::debug!("{} is not shelved yet: {failure:?}", new.topic);
                 wait = wait.min(SHELVE_WAIT);
             }
         }
     }
-    if new.late && !new.outlasts_a_purge() && bin.is_purged(&new).await? {
+    if new.may_be_unmeant() && !new.outlasts_a_purge() && bin.is_purged(&new).await? {
         let is_erased = bin.erase(entry, "it was purged").await?;
         return Ok((!is_erased).then_some((new, Duration::ZERO)));
     }

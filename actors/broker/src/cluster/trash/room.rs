@@ -55,8 +55,7 @@ async fn make_room(shared: &Shared, shortage: &Shortage) -> Result<bool> {
             break;
         }
     }
-    // Last comes what nobody meant to delete: messages from after a deletion, and what a recovery has put here.
-    oldest_first.sort_by_key(|entry| (entry.value.late || entry.value.region.is_none(), entry.value.order));
+    oldest_first.sort_by_key(|entry| (entry.value.may_be_unmeant(), entry.value.order));
     let (mut lacking, mut has_erased) = (shortage.bytes, false);
     for entry in &oldest_first {
         if lacking == 0 {

@@ -1,0 +1,80 @@
+//! What stands in for replication in a broker that has no global store.
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use geminga_broker::{Broker, Followers, PartitionHandle};
+use geminga_catalog::Topic;
+use geminga_metadata::Metadata;
+use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
+use geminga_protocol::{Error, Region, Result, TopicName};
+use tokio::sync::OnceCell;
+
+use crate::global::fellows;
+
+/// The followers of a region that stands alone, which are none.
+pub struct Alone {
+    metadata: Metadata,
+    region: Region,
+    checked: OnceCell<()>,
+}
+
+impl Alone {
+    /// For the region whose store is `metadata`.
+    pub fn new(metadata: Metadata, region: Region) -> Self {
+        Self { metadata, region, checked: OnceCell::new() }
+    }
+
+    /// Fails if the region's store says that it replicates with others. This broker would erase what they lack.
+    pub async fn check(&self) -> Result<()> {
+        let check = async || {
+            let (region, fellows) = (&self.region, fellows(&self.metadata, &self.region).await?);
+            if fellows.is_empty() {
+                return Ok(());
+            }
+            Err(Error::invalid(format!(
+                "region {region} is in an instance with {}, and this broker has no global store: start it with \
+                 --global-etcd. If that etcd is lost, an empty one will do. Drop the flag only once the region has \
+                 been retired and reports that",
+                fellows.join(", ")
+            )))
+        };
+        self.checked.get_or_try_init(check).await.copied()
+    }
+}
+
+impl Followers for Alone {
+    fn check_known(&self) -> BoxFuture<'_, Result<()>> {
+        self.check().boxed()
+    }
+
+    fn names(&self, _: &Topic) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn attach(&self, _: &PartitionHandle) {}
+
+    fn regions(&self, _: &Broker) -> Vec<RegionStatus> {
+        vec![RegionStatus { name: self.region.clone(), retired: false, peers: Vec::new() }]
+    }
+
+    fn status<'a>(
+        &'a self,
+        broker: &'a Broker,
+        topic: Option<TopicName>,
+    ) -> BoxFuture<'a, Result<GeoStatus>> {
+        Box::pin(async move {
+            if let Some(topic) = topic {
+                broker.catalog().topic(&topic).await?;
+            }
+            Ok(GeoStatus::alone(self.region.clone()))
+        })
+    }
+
+    fn change(&self, _: GeoChange) -> BoxFuture<'_, Result<()>> {
+        ready(Err(Error::invalid("this region stands alone: start it with --global-etcd"))).boxed()
+    }
+
+    fn catch_up<'a>(&'a self, _: &'a Metadata) -> BoxFuture<'a, Result<()>> {
+        ready(Ok(())).boxed()
+    }
+}
