@@ -123,7 +123,14 @@ impl<'a> Lines<'a> {
     }
 
     fn check_decoding(&self) -> Result<()> {
-        if self.is_decoded && memmem::find(&self.line, "\u{fffd}".as_bytes()).is_some() {
+        if !self.is_decoded {
+            return Ok(());
+        }
+        if memchr(0, &self.line).is_some() {
+            // UTF-32's mark begins with that of UTF-16.
+            return self.text().map(drop);
+        }
+        if memmem::find(&self.line, "\u{fffd}".as_bytes()).is_some() {
             let problem = "a character is damaged, or is not in this encoding: check --encoding, or save the file as UTF-8";
             return Err(InputError::at(self.number, problem));
         }

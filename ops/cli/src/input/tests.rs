@@ -167,6 +167,17 @@ fn a_table_as_pandas_r_or_a_spreadsheet_saves_it_gives_every_row() {
         ("\"fruit\"\n\"1\"\t\"fig\"\n\"2\"\t\"yam\"\n", indexed),
         (",n\nfig,3\nyam,\n", [r#"{"column_1":"fig","n":"3"}"#, r#"{"column_1":"yam","n":""}"#]),
         (",0\n0,7\n1,8\n", [r#"{"column_1":"0","0":"7"}"#, r#"{"column_1":"1","0":"8"}"#]),
+        ("\"fruit\"\n\"1\",\"fig\"\n\"2\",\"yam\"\n", indexed),
+        ("fruit,,\nfig,,\nyam,,\n", [r#"{"fruit":"fig"}"#, r#"{"fruit":"yam"}"#]),
+        (
+            "\"kg\"\t\"n\"\n\"fig\"\t1\t2\n\"yam\"\t3\t4\n",
+            [r#"{"column_1":"fig","kg":"1","n":"2"}"#, r#"{"column_1":"yam","kg":"3","n":"4"}"#],
+        ),
+        (
+            ",,Stock\nof,in,n\nfig,Graz,1\nyam,Bern,2\n",
+            [r#"{"of":"fig","in":"Graz","n":"1"}"#, r#"{"of":"yam","in":"Bern","n":"2"}"#],
+        ),
+        ("id,note\n1,ok\n2,note\n", [r#"{"id":"1","note":"ok"}"#, r#"{"id":"2","note":"note"}"#]),
         ("0\nfig\nyam\n", [r#"{"0":"fig"}"#, r#"{"0":"yam"}"#]),
         ("fruit\n\"\"\nyam\n", [r#"{"fruit":""}"#, r#"{"fruit":"yam"}"#]),
         (
@@ -196,6 +207,10 @@ fn a_first_row_that_looks_like_data_is_never_taken_for_the_header() {
         "A-17x,ida\nA-18x,jo\nA-19x,kai\n",
         "ida,Graz\njo,Bern\nkai,Graz\n",
         "0,1\n1,0\n2,5\n",
+        "ida,1e-05\njo,0.2\nkai,0.3\n",
+        "ida,#N/A\njo,0.2\nkai,0.3\n",
+        "ida,04-Mar-26\njo,05-Apr-26\nkai,06-May-26\n",
+        "ida,12.50 EUR\njo,7 USD\nkai,3 CHF\n",
         "ida,2023,2024\njo,2019,2022\nkai,2001,2007\n",
     ];
     for table in tables {
@@ -216,6 +231,11 @@ fn lines_that_may_be_notes_are_never_taken_for_the_header() {
         ("Our customers\nto\na@b.org\nc@d.org\n", 2),
         ("Our customers\n\nwho\nida\njo\n", 3),
         ("tags\nred;big\nblue;small\n", 1),
+        ("Saved,6 May 2026\nwho,town\nida,Graz\njo,Bern\n", 2),
+        ("Account,Main\nFrom,2026-01-01\n\nwho,town\nida,Graz\njo,Bern\n", 4),
+        (",Staff\nwho,town\nida,Graz\njo,Bern\n", 2),
+        ("\"town\"\n\"ida\",\"Graz\"\n\"jo\",\"Bern\"\n", 1),
+        ("# tag\nred\nblue\n", 1),
     ];
     for (table, line) in cases {
         let outcome = read(table.as_bytes(), &options(Format::Csv));
@@ -234,7 +254,7 @@ fn columns_are_named_by_their_place_or_by_the_user() {
     let named = Options { columns: Some(vec!["a".into(), "b".into()]), ..options(Format::Csv) };
     let expected = [r#"{"a":"1","b":"x"}"#];
     assert_eq!(values("1,x\n", &named), expected);
-    assert_eq!(values("a,b\n1,x\n", &named), expected);
+    assert_eq!(values("A,B\n1,x\n", &named), expected);
     assert_eq!(values("id,name\n1,x\n", &Options { header_line: Some(1), ..named.clone() }), expected);
     assert_stops("id,name\n1,x\n", &named, 0, "line 1: it looks like a header");
     assert_stops("1,x,y\n", &named, 0, "line 1: it has 3 fields but --columns has 2");
@@ -250,7 +270,9 @@ fn a_mark_wins_over_the_named_encoding() {
 
 #[test]
 fn a_broken_or_ambiguous_table_names_its_line() {
-    let cases: [(&[u8], _, _); 16] = [
+    let cases: [(&[u8], _, _); 18] = [
+        (b"who,\nida,\njo,see me\nkai,\nlu,\n", 0, "line 1: either this or line 3 is the header"),
+        (b"id,note\n1,x\n2, \"y\"\n", 1, "line 3: a space comes before the quote of field 2"),
         (b"Made on March 3, 2026\nid,name\n1,x\n2,y\n", 0, "line 1: either this or line 2 is the header"),
         (b"Report\nid;name;x\n1;a\n2;b\n3;c;d\n", 0, "line 2: most rows from here hold ';'"),
         (b"Who,,What,\nid,name,item,n\n1,x,y,2\n", 0, "line 1: either this or line 2 is the header"),
@@ -336,11 +358,13 @@ fn lines_pass_other_bytes_through_and_raw_changes_none() {
 }
 
 #[test]
-fn damaged_utf16_stops_at_its_line_and_utf32_is_no_table() {
+fn damaged_utf16_stops_at_its_line_and_utf32_is_refused() {
     let mut cut = utf16("a\nb\nc", u16::to_le_bytes);
     cut.pop();
     assert_stops(cut, &options(Format::Lines), 2, "line 3: a character is damaged");
-    assert_stops(b"\xff\xfe\0\0a\0\0\0", &options(Format::Csv), 0, "line 1: it holds a zero byte");
+    for format in [Format::Csv, Format::Lines] {
+        assert_stops(b"\xff\xfe\0\0a\0\0\0", &options(format), 0, "line 1: it holds a zero byte");
+    }
 }
 
 #[test]

@@ -37,9 +37,12 @@ impl Row {
 /// names show that to be a title too. `,name` above `0,Ada` is no title, but one column's name beside an index.
 pub fn below_title(rows: &[Row]) -> Option<usize> {
     let rows = &rows[..rows.len().min(TITLE_ROWS_MAX + 1)];
-    let full =
-        rows.iter().position(|row| row.filled() > 1).or(rows.iter().position(|row| row.reach() > 1))?;
-    let first = rows.iter().position(|row| row.reach() >= rows[full].reach())?;
+    // A spreadsheet pads one column with empty ones, if those were ever used.
+    let full = (rows.iter().position(|row| row.filled() > 1))
+        .or(rows.iter().position(|row| row.reach() > 1))
+        .or(rows.iter().all(|row| row.cells.len() > 1).then_some(0))?;
+    let is_as_full = |row: &Row| row.reach() >= rows[full].reach() && row.filled() + 1 >= rows[full].filled();
+    let first = rows.iter().position(is_as_full)?;
     let ends_title = |&at: &usize| {
         let is_narrower =
             |above: &Row| above.filled() < rows[at].filled() && above.reach() < rows[at].reach();
@@ -48,13 +51,15 @@ pub fn below_title(rows: &[Row]) -> Option<usize> {
     Some((first + 1..rows.len()).find(ends_title).unwrap_or(first))
 }
 
-/// Whether quoted names are followed by rows that have a quoted number more: `"1"`, `"2"` and so on.
-pub fn lacks_corner(rows: &[Row]) -> bool {
+/// Whether quoted names are followed by rows that each have a quoted name more, as R's `write.table` saves them. One
+/// name alone may be a title, unless it `is_header` or the rows are numbered.
+pub fn lacks_corner(rows: &[Row], is_header: bool) -> bool {
     let [names, below @ ..] = rows else { return false };
-    let is_numbered = |(row, number): (&Row, u64)| {
-        row.cells.len() == names.cells.len() + 1 && row.text.starts_with(&format!("\"{number}\""))
-    };
-    names.text.starts_with('"') && !below.is_empty() && below.iter().zip(1..).all(is_numbered)
+    let width = names.cells.len() + 1;
+    rows.iter().all(|row| row.text.starts_with('"'))
+        && below.iter().all(|row| row.cells.len() == width)
+        && below.iter().any(|row| row.reach() == width)
+        && (width > 2 || is_header || cells(below, 0).all(is_value))
 }
 
 /// Whether the first row has a word over a column of values.
@@ -65,8 +70,12 @@ pub fn names_values(rows: &[Row]) -> bool {
 /// Fails unless the row at `top` is the only one that looks like the header.
 pub fn check(rows: &[Row], top: usize, delimiter: u8) -> Result<()> {
     let (table, header) = (&rows[top..], &rows[top]);
+    let is_under_one_cell = top > 0 && header.cells.len() > 1 && rows[top - 1].cells.len() == 1;
+    let or_else =
+        if is_under_one_cell { ". If it is all one column, pass a --delimiter that it lacks" } else { "" };
     let either = |first: &Row, second: &Row| {
-        let problem = format!("either this or line {} is the header: choose with --header-line", second.line);
+        let problem =
+            format!("either this or line {} is the header: choose with --header-line{or_else}", second.line);
         Err(InputError::at(first.line, problem))
     };
     if let Some(rival) = (1..table.len().min(TITLE_ROWS_MAX + 1)).find(|at| is_rival(table, *at)) {
@@ -77,15 +86,22 @@ pub fn check(rows: &[Row], top: usize, delimiter: u8) -> Result<()> {
             "pass --no-header or --columns if the table has no header, or else its line as --header-line";
         return Err(InputError::at(
             header.line,
-            format!("{cell:.60} looks like data, not a column's name: {advice}"),
+            format!("{cell:.60} looks like data, not a column's name: {advice}{or_else}"),
         ));
     }
     if names_values(table) {
         return Ok(());
     }
     // `tags` above `a;b` and `c;d` may be one column, whose writer had no reason to quote these.
-    let may_be_text = delimiter != b',' || header.text.contains(", ");
-    let is_name = |row: &Row| row.cells.len() == 1 && !row.text.starts_with('#');
+    let is_mostly_one_column = 2 * table.iter().filter(|row| row.filled() == 1).count() > table.len();
+    let may_be_text = delimiter != b','
+        || header.text.contains(", ")
+        || rows[0].text.starts_with('"')
+        || is_mostly_one_column;
+    let is_name = |row: &Row| {
+        let is_comment = row.text.starts_with('#') && header.cells.len() > 1;
+        !is_comment && (row.cells.len() == 1 || is_mostly_one_column && row.filled() == 1)
+    };
     if top > 0
         && may_be_text
         && !rows[1..=top].iter().any(|row| row.after_gap)
@@ -94,14 +110,21 @@ pub fn check(rows: &[Row], top: usize, delimiter: u8) -> Result<()> {
         return either(&rows[0], header);
     }
     let is_label = |cell: &str| cell.ends_with(':') || cell.contains(": ");
-    let is_note = header.text.starts_with("# ")
+    // `,Staff` is a title in the second cell, unless it names a column beside an index of numbers.
+    let is_off_centre = header.cells[0].is_empty()
+        && header.filled() == 1
+        && table.get(1).is_some_and(|next| is_word(&next.cells[0]));
+    let is_note = is_off_centre
+        || header.text.starts_with("# ")
         || is_label(&header.cells[0]) && !header.cells.iter().skip(1).any(is_label);
     table.get(1).filter(|_| is_note).map_or(Ok(()), |next| either(header, next))
 }
 
 /// Whether a later row could be the header, with notes above it.
 fn is_rival(table: &[Row], at: usize) -> bool {
-    let follows_lone_gap = at == 1 && table[1].after_gap && table.get(2).is_some_and(|next| !next.after_gap);
+    let follows_lone_gap = table[at].after_gap
+        && table.get(at + 1).is_some_and(|next| !next.after_gap)
+        && (at == 1 || table[1..at].iter().any(Row::has_value) && !table[at..].iter().any(Row::has_value));
     let starts_values = |column: usize| {
         values_named(&table[at..], column) >= at.min(2) && !cells(&table[1..at], column).any(is_value)
     };
@@ -117,8 +140,8 @@ fn data_cell(table: &[Row]) -> Option<&str> {
     let is_data = |(column, cell): &(usize, &str)| {
         let below = || others.iter().filter_map(|row| row.cells.get(*column));
         let is_serial = || pattern(cell) != *cell && below().all(|other| pattern(other) == pattern(cell));
-        is_value(cell)
-            || !cell.is_empty() && (below().any(|other| other == *cell) || others.len() > 1 && is_serial())
+        let comes_again = || below().any(|other| other == *cell) || others.len() > 1 && is_serial();
+        is_value(cell) || !cell.is_empty() && comes_again() && !names_values(table)
     };
     table[0].cells.iter().enumerate().find(is_data).map(|(_, cell)| cell)
 }
@@ -154,12 +177,17 @@ fn is_word(cell: &str) -> bool {
         && !NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(cell))
 }
 
-/// What nobody names a column: a number, date or time in any local spelling, a long id, an address or a boolean.
+/// What nobody names a column: a number, date or time in any local spelling, a long id, an address, a boolean or a
+/// spreadsheet's error.
 fn is_value(cell: &str) -> bool {
     let digits = cell.bytes().filter(u8::is_ascii_digit).count();
     let is_address =
         cell.contains("://") || cell.find('@').is_some_and(|at| at > 0 && cell[at..].contains('.'));
+    let numbers = cell.split(|c: char| !c.is_ascii_digit()).filter(|run| !run.is_empty()).count();
     digits > 0 && !cell.contains(char::is_alphabetic)
+        || cell.starts_with(|c: char| c.is_ascii_digit()) && numbers > 1
+        || cell.parse().is_ok_and(|number: f64| !number.is_nan())
+        || cell.starts_with('#') && cell.ends_with(['!', '?']) && !cell.contains(' ')
         || !cell.contains(' ') && (is_address || digits >= 12)
-        || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(cell))
+        || ["true", "false", "#n/a"].iter().any(|word| word.eq_ignore_ascii_case(cell))
 }

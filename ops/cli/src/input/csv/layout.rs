@@ -28,7 +28,7 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Layout> {
     let mut readings: Vec<_> = splits
         .iter()
         .filter_map(|(delimiter, rows)| {
-            let lacks_corner = options.has_header() && header::lacks_corner(rows);
+            let lacks_corner = options.has_header() && header::lacks_corner(rows, !seeks_header);
             let top = if seeks_header && !lacks_corner { header::below_title(rows)? } else { 0 };
             let width = rows.get(top)?.cells.len() + usize::from(lacks_corner);
             let support = rows[top + 1..].iter().filter(|row| row.cells.len() == width).count();
@@ -58,7 +58,7 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Layout> {
     let is_named = is_judged && header::names_values(&rows[top..]);
     if is_judged && seeks_header {
         header::check(rows, top, delimiter)?;
-    } else if is_named && !options.columns.iter().flatten().eq(&rows[0].cells) {
+    } else if is_named && !options.has_columns(&rows[0].cells) {
         let line = rows[0].line;
         let advice =
             format!("pass --header-line {line} to replace it by --columns, or --no-header to send it");

@@ -67,8 +67,7 @@ impl<'a> Csv<'a> {
         };
 
         let written: Vec<String> = rows.cells.iter().map(|name| name.trim().into()).collect();
-        let is_header =
-            options.has_header() || !options.no_header && options.columns.as_ref() == Some(&written);
+        let is_header = options.has_header() || !options.no_header && options.has_columns(&rows.cells);
         if layout.is_assumed {
             note(format!(
                 "line {line} is taken as the header, unless you pass --no-header: {:.60}",
@@ -153,6 +152,15 @@ fn read_sample(
         (false, _) => {
             layout::find(sample, &options).map(Some).map_err(|doubt| failure.take().unwrap_or(doubt))
         }
+    }
+}
+
+impl Options {
+    /// Whether a row has the names that `--columns` gives.
+    fn has_columns(&self, row: &StringRecord) -> bool {
+        self.columns.as_ref().is_some_and(|names| {
+            names.len() == row.len() && names.iter().zip(row).all(|(name, cell)| same_name(name, cell.trim()))
+        })
     }
 }
 

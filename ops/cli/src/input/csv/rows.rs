@@ -74,6 +74,10 @@ impl<'a> Rows<'a> {
         let (feed, text) = (self.reader.get_ref(), self.text());
         let mut rest = &*text;
         for (index, cell) in self.cells.iter().enumerate() {
+            if rest.starts_with(' ') && cell.trim_start().starts_with('"') {
+                let problem = format!("a space comes before the quote of field {}: remove it", index + 1);
+                return Err(InputError::at(feed.first_line, problem));
+            }
             let after = match rest.starts_with('"') {
                 true => cell.split('"').try_fold(rest, |rest, part| {
                     rest.strip_prefix('"')?.strip_prefix(part)?.strip_prefix('"')
