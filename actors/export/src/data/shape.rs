@@ -126,6 +126,8 @@ impl Shape {
                 let is_readable_as_before = match (old.shape(), both.shape()) {
                     (before, Json) => before == Json,
                     (Float64, now) => now == Float64,
+                    // DuckDB would round the new values to the old files' scale.
+                    (Decimal(_, before), Decimal(_, now)) => before == now,
                     _ => true,
                 };
                 (!settled || is_readable_as_before).then_some(Numbers(both))

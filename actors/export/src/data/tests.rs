@@ -110,6 +110,15 @@ fn keys_that_are_data_become_a_map_and_depth_becomes_text() {
 }
 
 #[test]
+fn a_settled_decimal_keeps_its_scale() {
+    let settled = infer(None, &in_field(&["9007199254740993", "1.5"])).shape;
+    let values = in_field(&["2.5", "1.255"]);
+    let (array, reasons) = build(&infer(Some(settled), &values), &values);
+    assert_eq!(field(&array).data_type(), &DataType::Decimal128(38, 1));
+    assert_eq!(reasons.iter().map(Option::is_some).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
 fn a_settled_field_widens_but_never_changes_kind() {
     let settled = infer(None, &in_field(&["1"])).shape;
     let values = [r#"{"x":"n/a","y":1}"#, r#"{"x":1.5,"y":"a"}"#, r#"{"x":9007199254740993}"#];
