@@ -128,6 +128,9 @@ impl Restores<'_> {
             return;
         }
         let wrong = if mishap == Mishap::EmptyStore { &empty } else { backup };
+        if self.sabotage.is_none() && !self.is_alone && world.one_in(4) {
+            return self.recover_unnoticed(world, storm, wrong);
+        }
         self.put_back(world, wrong);
         if self.sabotage == Some(Sabotage::NoStoreCheck) {
             sabotage::pass_off(&store(world), &started_from(world, &real));
@@ -146,6 +149,22 @@ impl Restores<'_> {
         self.put_back(world, &real);
         storm.calm(world);
         self.demand_health(world, "the region goes on by itself", |_| {});
+    }
+
+    /// One broker is cut off from the store from before the mishap until after the recovery, and goes on writing.
+    fn recover_unnoticed(&self, world: &mut World, storm: &mut Storm, wrong: &Snapshot) {
+        storm.calm(world);
+        storm.struck += 1;
+        world.run_for(Duration::from_secs(2));
+        let broker = (0..world.machines.len()).rfind(|at| !world.machines[*at].config.role.has_storage());
+        let cure = broker.map(|broker| Fault::MetadataCut.strike(world, broker));
+        self.put_back(world, wrong);
+        let admin = self.site.client().admin();
+        let call = world.spawn(async move { drop(admin.recover_cluster(false).await) });
+        world.run_for(Duration::from_secs(12));
+        call.abort();
+        cure.into_iter().for_each(|cure| cure(world));
+        self.recover(world, storm);
     }
 
     fn run_store_twice(&mut self, world: &mut World, storm: &mut Storm) {

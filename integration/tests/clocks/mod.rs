@@ -93,8 +93,10 @@ async fn a_clock_that_is_a_year_ahead_for_a_moment_erases_nothing_and_ages_go_on
     send_to_both(&machines, 10).await;
 
     machines.set_wrong_by(BROKER, YEAR_MS);
+    sleep(4 * SECOND).await;
+    assert_eq!(left(&machines).await, [10, 10]);
     send_to_both(&machines, 10).await;
-    sleep(8 * SECOND).await;
+    sleep(4 * SECOND).await;
     assert_eq!((left(&machines).await, machines.problems()), ([20, 20], vec![advises("clock-in-doubt")]));
 
     machines.set_wrong_by(BROKER, 0);
