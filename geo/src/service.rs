@@ -18,7 +18,7 @@ use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use crate::geo::Shared;
-use crate::replicator::note::Holdings;
+use crate::replicator::note::{Holdings, Note, divergence};
 use crate::replicator::shipper::Gap;
 use crate::status::outline;
 use crate::status::share::{Share, share};
@@ -102,6 +102,15 @@ impl Call<'_> {
                 )
             })?;
         self.admit(&partition.topic(), target.incarnation).map(|()| partition)
+    }
+
+    /// Fails if the caller's ids name other messages than they do here.
+    fn check_same_ids(&self, partition: &PartitionHandle) -> Result<()> {
+        let caller = self.caller()?;
+        if Note::read(self.geo, partition, caller).is_ok_and(|(_, note)| note.diverged) {
+            return Err(divergence(partition, caller));
+        }
+        Ok(())
     }
 
     /// Like [`Self::partition`], and loads one that is idle. Sending the caller off to open it again would cost two
@@ -201,8 +210,10 @@ impl Peer for Call<'_> {
             Ok(Replicated { follows, entry: Entry::decode(EntryData { head: head.0, body: body.0 })? })
         };
         let entries = ship.follows.into_iter().zip(entries).map(decode).collect::<Result<_>>()?;
-        if let Some(deleted) = ship.deleted {
-            // It is queued ahead of the entries. The claims bring it again, and wait for it.
+        if let Some(deleted) = ship.deleted
+            && self.check_same_ids(&partition).is_ok()
+        {
+            // It is queued ahead of the entries. The claims bring it again, and wait for it or for its refusal.
             drop(partition.merge_deleted(self.caller()?.as_str(), deleted.try_into()?));
         }
         partition.replicate(entries, self.credit).await.map(|()| DONE)
@@ -213,6 +224,7 @@ impl Peer for Call<'_> {
         let partition = self.loaded_partition(&tagged::required(call.target, "target")?).await?;
         let caller = self.caller()?.clone();
         if let Some(deleted) = call.deleted {
+            self.check_same_ids(&partition)?;
             partition.merge_deleted(caller.as_str(), deleted.try_into()?).await?;
         }
         partition.merge_claims(caller.as_str(), claims, self.credit).await.map(|()| DONE)

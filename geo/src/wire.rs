@@ -187,7 +187,7 @@ pub(crate) struct Ship {
     pub follows: Vec<u64>,
     /// The ids that are deleted, if an entry begins with some.
     #[prost(message, optional, tag = "3")]
-    pub deleted: Option<tagged::Frontier>,
+    pub deleted: Option<tagged::IdSet>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -198,7 +198,7 @@ pub(crate) struct Claims {
     pub claims: Vec<tagged::Claim>,
     /// The ids that are deleted, if the other region may not know of all.
     #[prost(message, optional, tag = "3")]
-    pub deleted: Option<tagged::Frontier>,
+    pub deleted: Option<tagged::IdSet>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -37,6 +37,25 @@ impl IdSet {
         }
     }
 
+    /// The first of an origin's sequences, from `from` on, that it does not hold.
+    pub fn first_absent(&self, origin: &Origin, from: u64) -> u64 {
+        self.of(origin).map_or(from, |held| held.first_absent(from))
+    }
+
+    /// Keeps only the highest `runs_max` runs of each origin.
+    pub(crate) fn keep_latest_runs(&mut self, runs_max: usize) {
+        self.edit(|_, held| {
+            let excess = held.ranges().count().saturating_sub(runs_max);
+            let kept_from = held.ranges().nth(excess).map_or(u64::MAX, |run| run.start);
+            held.remove_range(0..kept_from);
+        });
+    }
+
+    /// What it holds of some origins.
+    pub(crate) fn of_origins<'a>(&self, origins: impl Iterator<Item = &'a Origin>) -> Self {
+        origins.filter_map(|origin| Some((origin.clone(), self.of(origin)?.clone()))).collect()
+    }
+
     /// Whether it holds an id below a frontier.
     pub fn reaches_below(&self, frontier: &Frontier) -> bool {
         self.0.iter().any(|(origin, held)| held.first().is_some_and(|first| first < at(frontier, origin)))
@@ -134,6 +153,14 @@ impl SubAssign<&Self> for IdSet {
 mod tests {
     use super::*;
     use crate::fixtures::origin;
+
+    #[test]
+    fn the_lowest_runs_go_first() {
+        let of_us = |runs: &[Range<u64>]| IdSet::from_iter([(origin("us"), runs.iter().cloned().collect())]);
+        let mut ids = of_us(&[0..2, 4..6, 8..9]);
+        ids.keep_latest_runs(2);
+        assert_eq!(ids, of_us(&[4..6, 8..9]));
+    }
 
     #[test]
     fn a_large_set_splits_into_small_ones_that_add_up_to_it() {

@@ -31,12 +31,21 @@ impl RateLimit {
     }
 
     pub fn charge(&mut self, messages: u64, bytes: u64, now: Timestamp) {
-        let micros =
-            |(amount, rate): (u64, Option<u64>)| Some(amount.saturating_mul(1_000_000) / rate?.max(1));
-        if let Some(cost) = [messages, bytes].into_iter().zip(self.rates).filter_map(micros).max() {
+        if let Some(cost) = self.cost_micros(messages, bytes) {
             let earliest = now.0.saturating_mul(1000).saturating_sub(BURST_MICROS);
             self.spent_to = self.spent_to.max(earliest).saturating_add(cost);
         }
+    }
+
+    /// Takes back the charge for a batch that did not go after all.
+    pub fn refund(&mut self, messages: u64, bytes: u64) {
+        self.spent_to = self.spent_to.saturating_sub(self.cost_micros(messages, bytes).unwrap_or(0));
+    }
+
+    fn cost_micros(&self, messages: u64, bytes: u64) -> Option<u64> {
+        let micros =
+            |(amount, rate): (u64, Option<u64>)| Some(amount.saturating_mul(1_000_000) / rate?.max(1));
+        [messages, bytes].into_iter().zip(self.rates).filter_map(micros).max()
     }
 }
 

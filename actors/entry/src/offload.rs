@@ -8,7 +8,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
 
 /// Less than this takes about as long as to hand a thread's tasks over.
-const INLINE_BYTES_MAX: usize = 256 << 10;
+pub(crate) const INLINE_BYTES_MAX: usize = 256 << 10;
 
 /// One body for each core, which bounds the memory of those that are open.
 static TURNS: LazyLock<Semaphore> =

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
-use geminga_broker::{Claim, ClaimBatch, ClaimFeed, Frontier, PartitionHandle};
+use geminga_broker::{Claim, ClaimBatch, ClaimFeed, IdSet, PartitionHandle};
 use geminga_protocol::rpc::{self, Tagged, context};
 use geminga_protocol::{ErrorCode, Result};
 use geminga_runtime::{Address, Backoff};
@@ -60,7 +60,7 @@ impl ClaimSender {
             tokio::time::sleep(wait).await;
             feed.next().await
         };
-        let call = async |claims: Vec<Claim>, deleted: Option<Frontier>| {
+        let call = async |claims: Vec<Claim>, deleted: Option<IdSet>| {
             let claims = Claims {
                 target: Some(target.clone()),
                 claims: claims.iter().map(Into::into).collect(),

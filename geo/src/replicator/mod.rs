@@ -266,7 +266,7 @@ impl Replicator {
         }
         let deleted = self.partition.deleted();
         let begins_deleted = entries.iter().any(|(_, entry)| {
-            deleted.get(&entry.envelope.origin).is_some_and(|end| entry.envelope.origin_sequence < *end)
+            deleted.of(&entry.envelope.origin).is_some_and(|ids| ids.contains(entry.envelope.origin_sequence))
         });
         let deleted = begins_deleted.then(|| (&deleted).into());
         let mut spans = Vec::new();

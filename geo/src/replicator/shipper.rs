@@ -201,9 +201,9 @@ impl Shipper {
         if self.block.is_some() {
             return false;
         }
-        for (origin, deleted) in &log.deleted {
+        for (origin, deleted) in log.deleted.iter() {
             if let Some(passed) = self.passed.get_mut(origin) {
-                *passed = (*deleted).max(*passed);
+                *passed = deleted.first_absent(*passed);
             }
         }
         let behind = self.passed.iter().filter(|(origin, passed)| log.marks.get(origin) > Some(passed));
@@ -247,6 +247,14 @@ impl Shipper {
         if block.is_none() {
             self.next = self.next.max(page_end);
         }
+        if let Some(Block::Gap(Gap { origin, sequences })) = &mut block
+            && let Some(deleted) =
+                log.deleted.of(origin).and_then(|ids| ids.ranges_in(sequences.clone()).next())
+        {
+            // What is deleted is no gap, and `wants_read` passes it.
+            sequences.end = deleted.start;
+        }
+        block.take_if(|block| matches!(block, Block::Gap(gap) if gap.sequences.is_empty()));
         self.block = block.map(|block| (block, log.offsets.start));
         let shipment = (!entries.is_empty()).then(|| {
             let bytes = entries.iter().map(|(_, entry)| entry.body.len() as u64).sum();

@@ -7,7 +7,7 @@ from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 from kafka.protocol.producer import ProduceRequest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecords
-from kafka.record.util import calc_crc32c
+from kafka.record.util import calc_crc32c, encode_varint
 from support import Case, geminga
 
 
@@ -22,6 +22,18 @@ def repacked(plain, attributes, pack=lambda records: records):
     """A batch with other attributes, and its records passed through `pack`."""
     checked = struct.pack(">h", attributes) + plain[23:61] + pack(plain[61:])
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, calc_crc32c(checked)) + checked
+
+
+def field(content):
+    """Bytes with their length in front, as in a record."""
+    length = bytearray()
+    encode_varint(len(content), length.append)
+    return bytes(length) + content
+
+
+def untimed(timed):
+    """A batch as sarama sends it, with no largest timestamp."""
+    return repacked(timed[:35] + struct.pack(">q", -1) + timed[43:], timed[22])
 
 
 def records(partition):

@@ -143,6 +143,7 @@ fn open(placed: &Placed) -> geminga_entry::kafka::Opened {
 fn check_batch(dice: &Dice, reached: &mut Reached) {
     let origin = Origin { region: "us".parse().unwrap(), epoch: 0 };
     let Ok(body) = Body::receive(dice.batch().into()) else { return reached.refused += 1 };
+    let is_broken_inside = body.codec != Codec::None && body.open().is_err();
     let entry = body.into_entry("p".parse().unwrap(), origin.clone());
     let count = entry.envelope.count as usize;
     assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
@@ -151,6 +152,9 @@ fn check_batch(dice: &Dice, reached: &mut Reached) {
         entry.first_published(Timestamp(1), 0).map_or(true, |it| it.is_none_or(|(at, _)| at < count as u64))
     );
     let native = entry.native_body();
+    if is_broken_inside {
+        return assert!(Batch::open(&native).is_err(), "its readers are told");
+    }
     Batch::open(&native).expect("a batch that was accepted opens");
     reached.converted += 1;
 

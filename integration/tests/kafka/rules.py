@@ -5,7 +5,7 @@ import select
 import struct
 
 import pyarrow
-from frames import WireCase, batch, records, repacked, values
+from frames import WireCase, batch, field, records, repacked, untimed, values
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
 from kafka.record.memory_records import MemoryRecords
 from support import ask, eventually, geminga, numbered
@@ -66,7 +66,7 @@ class Producing(WireCase):
             (87, good + good),
             (87, good[:16] + b"\x01" + good[17:]),
             (87, repacked(good, 0, lambda records: records[:-1])),
-            (87, repacked(good, 1)),
+            (87, repacked(untimed(good), 1)),
             (87, repacked(good, 0x20)),
             (53, repacked(good, 0x10)),
             (10, good + bytes(5 << 20)),
@@ -115,6 +115,40 @@ class Producing(WireCase):
         large = batch([bytes(4 << 20)])
         reply = self.broker.call(self.produce_request(dict.fromkeys(range(9), large)), 7)
         self.assertEqual([it.error_code for it in reply.responses[0].partition_responses], [0] * 9)
+
+    def test_one_oversized_request_is_read_at_a_time_and_holds_up_no_producer(self):
+        begun = struct.pack(">ihh", 100 << 20, 0, 7) + bytes(64 << 20)
+        first, second = self.wire(), self.wire()
+        first.socket.sendall(begun)
+        second.socket.settimeout(1)
+        self.assertRaises(TimeoutError, second.socket.sendall, begun)
+        self.broker.socket.settimeout(15)
+        self.assertEqual(self.produce(batch([b"a"])), (0, 0))
+
+    def test_a_request_is_decompressed_only_so_far(self):
+        geminga("topic", "update", self.topic, "--partitions", "6")
+        # By hand, since Python takes many seconds over the checksum of a batch that is not compressed.
+        record = field(b"\0\0\0\x01" + field(bytes(30 << 20)) + b"\0")
+        packed = repacked(batch([b""]), 4, lambda _: pyarrow.compress(record, "zstd", True))
+        for sent, codes in [(packed, [0] * 6), (untimed(packed), [0] * 4 + [10] * 2)]:
+            reply = self.broker.call(self.produce_request(dict.fromkeys(range(6), sent)), 7)
+            self.assertEqual([it.error_code for it in reply.responses[0].partition_responses], codes)
+
+    def test_a_refused_batch_does_not_use_up_the_rate(self):
+        limits = ["--publish-rate", "1", "--backlog-size", "1KiB", "--backlog-action", "refuse"]
+        geminga("topic", "update", self.topic, *limits)
+        geminga("subscription", "create", self.topic, "s", "--from", "earliest")
+        self.assertEqual(self.produce(batch([b"x" * 2000])), (0, 0))
+        reply = self.broker.call(self.produce_request({0: batch([b"a"] * 1000)}), 7)
+        self.assertEqual(reply.responses[0].partition_responses[0].error_code, 19)
+        self.assertLess(reply.throttle_time_ms, 2000)
+        self.assertEqual(self.list_offset(-1)[1], 1)
+
+    def test_a_record_with_no_timestamp_is_exported_with_none(self):
+        self.assertEqual(self.produce(batch([b"a", b"b"], times=[-1, 1000])), (0, 0))
+        rows = pyarrow.ipc.open_stream(geminga("export", self.topic, "--output", "-")).read_all()
+        self.assertEqual(rows["publish_time"].cast("int64").to_pylist(), [None, 1000])
+        self.assertIn("publish_time was not given", rows["error"][0].as_py())
 
     def test_the_framings_of_other_libraries_open(self):
         def xerial(plain):

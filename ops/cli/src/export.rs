@@ -198,7 +198,7 @@ impl Export {
         let warnings = [
             (misfits, "value", "did not fit data, and the column error says why"),
             (unreadable, "message", "could not be read, and the column error says why"),
-            (times_out_of_range, "time", "lay past the year 9999 and became null"),
+            (times_out_of_range, "time", "did not exist or lay past the year 9999 and became null"),
             (expired, "offset", "expired before the export got there"),
         ];
         for (Count { count, first }, noun, what) in warnings {

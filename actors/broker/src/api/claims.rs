@@ -22,7 +22,7 @@ pub struct ClaimBatch {
     /// Each is small enough for one request.
     pub parcels: Vec<Vec<Claim>>,
     /// What it has to [merge](PartitionHandle::merge_deleted) as well.
-    pub deleted: Option<ids::Frontier>,
+    pub deleted: Option<ids::IdSet>,
 }
 
 /// The claims for one follower. A newer feed ends it, whatever its holder still does.

@@ -1,39 +1,60 @@
 //! Deletes a partition's oldest messages, in every region.
 //!
-//! Regions tell each other the ids, and each moves its start past the deleted messages that it begins with. Say us has
-//! `u0 u1 u2` and deletes below `u2`. A standby that has `u0` drops it, and is never sent `u1`. A region that has
-//! written too, and has `u0 e0 u1`, drops `u0` alone: nobody has deleted `e0`, and a log loses only its beginning.
+//! Regions tell each other the exact ids, and each moves its start past the deleted messages that it begins with. Say
+//! us has `u0 u1 u2` and deletes below `u2`. A standby that has `u0` drops it, and is never sent `u1`. A region that
+//! has written too, and has `u0 e0 u1`, drops `u0` alone: nobody has deleted `e0`, and a log loses only its beginning.
+//! Had `u0` expired in us, only `u1` would be named, and a standby would keep both until its own retention took `u0`.
 
-use geminga_protocol::{Offset, Result};
+use geminga_protocol::{Error, ErrorCode, Offset, Result};
 
 use super::PartitionHandle;
-use crate::ids::Frontier;
+use crate::ids::IdSet;
+use crate::log::Translator;
+use crate::offsets::OffsetSet;
 use crate::partition::{Deletion, PartitionMsg};
 
 impl PartitionHandle {
     /// Deletes the messages below an offset. The answer comes once that is durable in this region.
     pub async fn delete_to(&self, offset: Offset) -> Result<()> {
-        // Below the start of the log, a bookmark would also have behind it what has expired here since the offset.
-        let ids = if offset > self.range().start { self.bookmark(offset).await? } else { Frontier::new() };
+        let start = self.range().start;
+        let ids = self.deletion_translator().ids_of(&(start..offset.max(start)).into()).await?;
         self.delete(Deletion { below: offset, ids, from: None }).await?;
         self.pass_deleted().await
     }
 
     /// The ids that have been deleted, in any region.
-    pub fn deleted(&self) -> Frontier {
+    pub fn deleted(&self) -> IdSet {
         self.0.log.index.read().marks.deleted.clone()
     }
 
     /// Takes in a follower's deletions, and ends once they are durable. It is queued by the call itself, so it holds
     /// for the entries that are replicated after it.
-    pub fn merge_deleted(&self, follower: &str, ids: Frontier) -> impl Future<Output = Result<()>> + use<> {
+    pub fn merge_deleted(&self, follower: &str, ids: IdSet) -> impl Future<Output = Result<()>> + use<> {
         self.touch();
-        let merged = self.delete(Deletion { below: 0, ids, from: Some(follower.into()) });
+        let checked = self.check_offered(follower, &ids);
+        let merged = checked.map(|()| self.delete(Deletion { below: 0, ids, from: Some(follower.into()) }));
         let partition = self.clone();
         async move {
-            merged.await?;
+            merged?.await?;
             partition.pass_deleted().await
         }
+    }
+
+    /// Of the origin that it writes under, a follower can name only what was offered, or was deleted here first. Any
+    /// other id is from before this region was put back with its memory, and now names another message.
+    fn check_offered(&self, follower: &str, ids: &IdSet) -> Result<()> {
+        let mut news = ids.clone();
+        news -= &self.deleted();
+        if news.of(self.origin()).and_then(OffsetSet::last).is_none_or(|last| last < self.offered()) {
+            return Ok(());
+        }
+        let (here, index, topic) = (&self.origin().region, self.index(), self.topic());
+        let message = format!(
+            "{follower} has deleted messages of {here} that {here} has not sent, in partition {index} of {}: the ids \
+             name other messages in {here}, which keeps them",
+            topic.name
+        );
+        Err(Error::new(ErrorCode::DAMAGED, message))
     }
 
     fn delete(&self, deletion: Deletion) -> impl Future<Output = Result<()>> + use<> {
@@ -41,14 +62,23 @@ impl PartitionHandle {
     }
 
     /// Moves the start to the first message that is not deleted. More may arrive during the search, so it looks again.
-    async fn pass_deleted(&self) -> Result<()> {
-        while self.0.log.index.read().is_view_deleted_below_ledgers() {
-            let below = self.resume(&self.deleted()).await?.offset;
-            if below <= self.range().start {
-                break;
+    pub(crate) async fn pass_deleted(&self) -> Result<()> {
+        let mut translator = self.deletion_translator();
+        loop {
+            let start = self.range().start;
+            if !self.0.log.index.read().may_begin_deleted() {
+                return Ok(());
             }
-            self.delete(Deletion { below, ..Deletion::default() }).await?;
+            let below = translator.first_outside(&self.deleted(), start).await?;
+            if below > start {
+                self.delete(Deletion { below, ..Deletion::default() }).await?;
+            } else if self.range().start == start {
+                return Ok(());
+            }
         }
-        Ok(())
+    }
+
+    fn deletion_translator(&self) -> Translator {
+        Translator::new(self.0.log.clone(), self.0.shared.budget.reads.clone())
     }
 }

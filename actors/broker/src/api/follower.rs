@@ -13,6 +13,7 @@ use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
 
 use super::{Broker, PartitionHandle};
 use crate::cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
+use crate::ids::IdSet;
 use crate::partition::PartitionMsg;
 
 /// How long a report waits for storage.
@@ -73,7 +74,7 @@ impl Progress {
 }
 
 /// A partition's committed messages at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Extent {
     /// The offsets that are kept.
     pub offsets: Range<Offset>,
@@ -83,8 +84,8 @@ pub struct Extent {
     pub recent: BTreeSet<Origin>,
     /// Whether some of `offsets` are known to have been lost. Those within a ledger are known once a read has met them.
     pub has_holes: bool,
-    /// For the origins in `marks`, the sequence below which messages are deleted, and so owed to no follower.
-    pub deleted: BTreeMap<Origin, u64>,
+    /// For the origins in `marks`, the ids that are deleted, and so owed to no follower.
+    pub deleted: IdSet,
 }
 
 impl PartitionHandle {
@@ -113,8 +114,7 @@ impl PartitionHandle {
         let recent = index.origins_past(offset);
         let mark = |origin: &Origin| Some((origin.clone(), *index.marks.origins.get(origin)?));
         let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
-        let deletion = |origin: &Origin| Some((origin.clone(), *index.marks.deleted.get(origin)?));
-        let deleted = marks.keys().filter_map(deletion).collect();
+        let deleted = index.marks.deleted.of_origins(marks.keys());
         Extent {
             offsets: index.marks.start..index.marks.end,
             marks,

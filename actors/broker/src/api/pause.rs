@@ -32,12 +32,17 @@ impl Pause {
         self.until
     }
 
+    /// How long it still lasts. A refund or a higher rate shortens that.
+    pub fn left(&self) -> Duration {
+        let served = &self.partition.0;
+        let now = served.shared.env.clock.steady();
+        let closed = served.publish_rate.lock().limit.closed_until(now);
+        closed.map_or(Duration::ZERO, |until| until.since(now)).min(self.until.duration_since(Instant::now()))
+    }
+
     /// Waits it out.
     pub async fn wait(self) {
-        let served = &self.partition.0;
-        let is_closed =
-            || served.publish_rate.lock().limit.closed_until(served.shared.env.clock.steady()).is_some();
-        while Instant::now() < self.until && is_closed() {
+        while !self.left().is_zero() {
             sleep_until(self.until.min(Instant::now() + LOOK_AGAIN)).await;
         }
     }

@@ -141,9 +141,10 @@ impl Producer {
         entry: Entry,
         credit: Credit,
     ) -> (impl Future<Output = Result<Receipt>> + use<>, Option<Pause>) {
-        let pause = Pause::after(&self.partition, &entry);
+        let entry = checked(entry);
+        let pause = entry.as_ref().ok().and_then(|entry| Pause::after(&self.partition, entry));
         let terms = Terms { is_paid_for: true, ..Terms::default() };
-        let (publication, answer) = self.publication(turn, checked(entry), terms, credit.into());
+        let (publication, answer) = self.publication(turn, entry, terms, credit.into());
         self.partition.0.address.send(PartitionMsg::Publish(vec![publication]));
         (answer, pause)
     }

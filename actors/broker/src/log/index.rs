@@ -11,7 +11,7 @@ use geminga_runtime::Time;
 
 use super::spans::ChunkSpans;
 use super::{Delays, Window};
-use crate::ids::{self, Frontier};
+use crate::ids::{Frontier, IdSet};
 use crate::offsets::OffsetSet;
 
 /// A producer name's sequences are deduplicated for this long after its last message.
@@ -24,6 +24,8 @@ const WINDOWS_MAX: usize = 20_000;
 /// How many origins' deletions are remembered beyond the origins that the log has a mark for. Those others have not
 /// arrived yet, or have been forgotten.
 const UNMARKED_DELETIONS_MAX: usize = 64;
+/// How many runs of one origin's deleted ids are remembered. A region that has not heard of the older ones keeps them.
+const DELETED_RUNS_MAX: usize = 4096;
 
 /// One ledger of a partition, in summary.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +94,11 @@ impl Segment {
         self.entries > 0 && spanned == self.end - self.start
     }
 
+    /// Whether `ids` has every sequence of its spans.
+    pub fn is_within(&self, ids: &IdSet) -> bool {
+        self.origins.iter().all(|(origin, held)| ids.first_absent(origin, held.start) >= held.end)
+    }
+
     /// The bytes from an offset on, taking its messages to be of one size.
     fn bytes_from(&self, offset: Offset) -> u64 {
         let messages = self.end - offset.clamp(self.start, self.end);
@@ -129,7 +136,7 @@ pub(crate) struct Marks {
     /// What is below this goes from the compacted view too.
     pub deleted_to: Offset,
     /// The ids that are deleted in every region, whether or not their messages have come here.
-    pub deleted: Frontier,
+    pub deleted: IdSet,
     /// The offset after the last committed message.
     pub end: Offset,
     pub last_append: Timestamp,
@@ -160,7 +167,8 @@ impl Marks {
         self.last_append = envelope.append_time;
         self.origins.insert(envelope.origin.clone(), envelope.origin_end());
         if self.deleted_to >= envelope.offset {
-            let deleted = ids::at(&self.deleted, &envelope.origin).saturating_sub(envelope.origin_sequence);
+            let deleted = self.deleted.first_absent(&envelope.origin, envelope.origin_sequence)
+                - envelope.origin_sequence;
             self.delete_to(envelope.offset + deleted.min(envelope.count.into()));
         }
         if is_from_a_producer {
@@ -223,26 +231,41 @@ impl Index {
 
     /// Deletes what is below an offset, and the first ledgers as far as `ids` and earlier deletions cover them whole.
     /// It says whether any of the ids is new.
-    pub fn delete(&mut self, below: Offset, ids: &Frontier) -> bool {
-        let has_new_ids = !ids::covers(&self.marks.deleted, ids);
-        ids.iter().for_each(|(origin, sequence)| ids::raise(&mut self.marks.deleted, origin, *sequence));
+    pub fn delete(&mut self, below: Offset, ids: &IdSet) -> bool {
+        let mut deleted = self.marks.deleted.clone();
+        deleted |= ids;
+        deleted.keep_latest_runs(DELETED_RUNS_MAX);
+        deleted.shrink();
+        let has_new_ids = deleted != self.marks.deleted;
+        self.marks.deleted = deleted;
         self.marks.delete_to(below);
-        if self.is_view_deleted_below_ledgers() {
-            let (earliest, deleted) = (self.earliest(), &self.marks.deleted);
-            let is_gone = |segment: &&Segment| {
-                segment.end <= earliest
-                    || segment.origins.iter().all(|(origin, held)| held.end <= ids::at(deleted, origin))
-            };
+        if self.is_view_deleted_below_start() {
+            let start = self.marks.start;
+            let is_gone = |segment: &&Segment| segment.end <= start || segment.is_within(&self.marks.deleted);
             let gone_to = self.segments.iter().take_while(is_gone).last().map_or(0, |segment| segment.end);
-            self.marks.delete_to(gone_to.max(earliest));
+            self.marks.delete_to(gone_to.max(start));
         }
         has_new_ids
     }
 
-    /// Whether the deleted ids cover all that only the compacted view still has. Until they do, no deletion of the
-    /// ledgers' messages may be turned into an offset, since that would take the view's with it.
-    pub fn is_view_deleted_below_ledgers(&self) -> bool {
-        self.compacted.is_none() || ids::covers(&self.marks.deleted, &self.gone())
+    /// Whether all that only the compacted view still has is deleted. Until it is, no deletion of the log's messages
+    /// may be turned into an offset, since that would take the view's with it.
+    pub fn is_view_deleted_below_start(&self) -> bool {
+        let Marks { start, deleted, .. } = &self.marks;
+        let mut begun = self.segments.iter().take_while(|segment| segment.start < *start);
+        self.earliest() == *start
+            || (self.gone().iter().all(|(origin, end)| deleted.first_absent(origin, 0) >= *end)
+                && begun.all(|segment| segment.is_within(deleted)))
+    }
+
+    /// Whether the first message of the log may be a deleted one.
+    pub fn may_begin_deleted(&self) -> bool {
+        let Marks { start, deleted, .. } = &self.marks;
+        let is_touched = |(origin, held): &(Origin, Range<u64>)| {
+            deleted.of(origin).is_some_and(|sequences| sequences.count_in(held.clone()) > 0)
+        };
+        self.segment_at(*start).is_some_and(|first| first.origins.iter().any(is_touched))
+            && self.is_view_deleted_below_start()
     }
 
     /// Tidies the marks and copies them. No subscription needs the offsets below `lowest_floor`.
@@ -250,8 +273,8 @@ impl Index {
         let marks = &mut self.marks;
         forget_silent(&mut marks.producers, |mark| time.age(mark.seen), PRODUCER_MEMORY, PRODUCERS_MAX);
         forget_silent(&mut marks.windows, |window| time.age(window.seen), WINDOW_MEMORY, WINDOWS_MAX);
-        if marks.deleted.len() > marks.origins.len() + UNMARKED_DELETIONS_MAX {
-            marks.deleted.retain(|origin, _| marks.origins.contains_key(origin));
+        if marks.deleted.iter().count() > marks.origins.len() + UNMARKED_DELETIONS_MAX {
+            marks.deleted = marks.deleted.of_origins(marks.origins.keys());
         }
         marks.delays.trim(marks.start);
         marks.delays.shrink();

@@ -108,6 +108,25 @@ impl Translator {
         Ok(offsets)
     }
 
+    /// The first offset from `at` on whose message is not among `ids`. It stops early where retention overtakes it.
+    pub async fn first_outside(&mut self, ids: &IdSet, mut at: Offset) -> Result<Offset> {
+        while at >= self.log.range().start {
+            if let Some(segment) = self.dense_segment(at, |segment| segment.is_within(ids)) {
+                at = segment.end;
+                continue;
+            }
+            let run = self.run_from(at).await?.filter(|_| at >= self.log.range().start);
+            let Some(run) = run else { return Ok(at) };
+            let from = run.first + at.saturating_sub(run.offsets.start);
+            let outside = ids.first_absent(&run.origin, from);
+            if outside < run.sequences().end {
+                return Ok(run.offsets.start + (outside - run.first));
+            }
+            at = run.offsets.end;
+        }
+        Ok(at)
+    }
+
     /// For each origin, the sequence after its last message below an offset.
     pub async fn frontier_at(&mut self, offset: Offset) -> Result<Frontier> {
         let mut frontier = Frontier::new();
@@ -258,6 +277,9 @@ mod tests {
                     ids.insert_range(origin, *sequence..sequence + 1);
                 }
                 prop_assert_eq!(&runtime.block_on(translator.offsets_of(&ids, 0)).unwrap(), &offsets);
+                let from = offsets.first().unwrap_or(0);
+                let outside = runtime.block_on(translator.first_outside(&ids, from)).unwrap();
+                prop_assert_eq!(outside, offsets.first_absent(from));
                 prop_assert_eq!(runtime.block_on(translator.ids_of(&offsets)).unwrap(), ids);
 
                 let at = offsets.last().map_or(end, |last| last + 1);

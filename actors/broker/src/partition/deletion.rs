@@ -4,7 +4,7 @@ use geminga_protocol::{Offset, Result};
 use geminga_runtime::Reply;
 
 use super::{Cx, Partition};
-use crate::ids::Frontier;
+use crate::ids::IdSet;
 use crate::state::Change;
 use crate::subscription::SubscriptionMsg;
 
@@ -14,7 +14,7 @@ pub(crate) struct Deletion {
     /// All that is below this offset.
     pub below: Offset,
     /// The ids that go in every region.
-    pub ids: Frontier,
+    pub ids: IdSet,
     /// The follower that it came from.
     pub from: Option<String>,
 }
@@ -38,6 +38,18 @@ impl Partition {
             self.advance_claims(cx);
         }
         self.record([], Some(Box::new(|durable| drop(reply.send(durable)))), cx);
+    }
+
+    /// Retention may have removed a message behind which deleted ones were kept.
+    pub(super) fn pass_uncovered_deletions(&self, cx: &mut Cx) {
+        if self.log.index.read().may_begin_deleted() {
+            let partition = self.handle.clone();
+            cx.spawn(async move {
+                if let Err(error) = partition.pass_deleted().await {
+                    tracing::debug!("deleted messages stay until the next deletion or expiry: {error}");
+                }
+            });
+        }
     }
 
     /// Moves the subscriptions past what is deleted.

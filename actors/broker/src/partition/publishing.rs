@@ -84,6 +84,8 @@ impl Partition {
 
     pub(super) fn publish(&mut self, publication: Publication, cx: &mut Cx) {
         let Publication { producer, turn, entry, early, is_paid_for, credit, reply } = publication;
+        let paid = entry.as_ref().ok().filter(|_| is_paid_for);
+        let paid = paid.map(|entry| (u64::from(entry.envelope.count), entry.body.len() as u64));
         let admitted = self.access.take_turn(producer, turn).and(entry).and_then(|mut entry| {
             if !continues(&entry) {
                 self.check_quota()?;
@@ -98,6 +100,9 @@ impl Partition {
         match admitted {
             Ok(entry) => self.write_soon(Write::Publish { producer, entry, early, credit, reply }, cx),
             Err(error) => {
+                if let Some((messages, bytes)) = paid {
+                    self.handle.0.publish_rate.lock().limit.refund(messages, bytes);
+                }
                 self.access.halt(producer);
                 drop(reply.send(Err(error)));
             }

@@ -158,6 +158,9 @@ impl Partition {
         let removable = index.segments.front().is_some_and(|oldest| oldest.sealed && oldest.end <= start);
         drop(index);
         self.record(moved.then_some(Change::Start(start)), None, cx);
+        if moved {
+            self.pass_uncovered_deletions(cx);
+        }
         if removable && !std::mem::replace(&mut self.trimming, true) {
             self.checkpoint(
                 self.tell_self(move |durable| PartitionMsg::Trim(durable.ok().map(|()| start))),

@@ -6,11 +6,10 @@ use bytes::{Buf, BufMut};
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use geminga_protocol::batch::Packing;
-use geminga_protocol::limits::OPENED_BYTES_MAX;
 use geminga_protocol::{Error, Result};
 
 use super::malformed;
-use crate::body::check_opened;
+use crate::body::too_large;
 
 /// What Java's library puts in front of its Snappy blocks. Two versions of 4 bytes follow.
 const XERIAL: &[u8] = b"\x82SNAPPY\0";
@@ -55,8 +54,8 @@ impl Codec {
         }
     }
 
-    pub(super) fn unpack(self, packed: &[u8]) -> Result<Vec<u8>> {
-        let mut plain = Plain::default();
+    pub(super) fn unpack(self, packed: &[u8], bytes_max: usize) -> Result<Vec<u8>> {
+        let mut plain = Plain { bytes: Vec::new(), bytes_max, is_over_cap: false };
         let unpacked = match self {
             Self::None => plain.extend(packed),
             Self::Gzip => plain.read(MultiGzDecoder::new(packed)),
@@ -66,24 +65,25 @@ impl Codec {
         };
         match unpacked {
             Some(()) => Ok(plain.bytes),
-            None => Err(plain
-                .over_cap
-                .unwrap_or_else(|| malformed(&format!("its {self:?} data does not decompress")))),
+            None if plain.is_over_cap => {
+                Err(too_large(&format!("it is over {bytes_max} bytes uncompressed")))
+            }
+            None => Err(malformed(&format!("its {self:?} data does not decompress"))),
         }
     }
 }
 
 /// What has been decompressed so far.
-#[derive(Default)]
 struct Plain {
     bytes: Vec<u8>,
-    over_cap: Option<Error>,
+    bytes_max: usize,
+    is_over_cap: bool,
 }
 
 impl Plain {
     fn admit(&mut self, more: usize) -> Option<()> {
-        self.over_cap = check_opened(self.bytes.len().saturating_add(more)).err();
-        self.over_cap.is_none().then_some(())
+        self.is_over_cap = self.bytes.len().saturating_add(more) > self.bytes_max;
+        (!self.is_over_cap).then_some(())
     }
 
     fn extend(&mut self, more: &[u8]) -> Option<()> {
@@ -91,7 +91,7 @@ impl Plain {
     }
 
     fn read(&mut self, mut stream: impl Read) -> Option<()> {
-        (&mut stream).take(OPENED_BYTES_MAX as u64).read_to_end(&mut self.bytes).ok()?;
+        (&mut stream).take(self.bytes_max as u64).read_to_end(&mut self.bytes).ok()?;
         self.admit(stream.read(&mut [0]).ok()?)
     }
 

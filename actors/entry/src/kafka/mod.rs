@@ -16,14 +16,13 @@ mod tests;
 mod write;
 
 use bytes::{Buf, Bytes};
-use geminga_protocol::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX};
+use geminga_protocol::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Timestamp};
 
 pub use self::chunks::Joiner;
 pub use self::codec::Codec;
 pub use self::records::{Opened, Record};
 pub use self::write::{BatchWriter, marker_at_end_of, marker_before};
-use crate::offload::offload;
 use crate::{Entry, Envelope, Format, Numbering};
 
 /// The size of the header in front of the records.
@@ -67,9 +66,16 @@ pub struct Body {
 }
 
 impl Body {
-    /// Takes what a producer sent for one partition, and checks it, records included, so that no reader is stuck on it.
+    /// Takes what a producer sent for one partition, and checks it. It is decompressed only if its header does not give
+    /// its largest time, which Kafka works out, so that sarama for one sends -1.
     /// A wrong checksum is `DAMAGED`, and part of a transaction is `UNSUPPORTED`.
     pub fn receive(bytes: Bytes) -> Result<Self> {
+        let mut room = OPENED_BYTES_MAX;
+        Self::receive_within(bytes, &mut room)
+    }
+
+    /// Likewise, and takes what it decompresses from `room`. If it needs more than that, it is `TOO_LARGE`.
+    pub fn receive_within(bytes: Bytes, room: &mut usize) -> Result<Self> {
         if bytes.len() > ENTRY_BYTES_MAX {
             let message = format!("a batch of {} bytes is over the limit of {ENTRY_BYTES_MAX}", bytes.len());
             return Err(Error::new(ErrorCode::TOO_LARGE, message));
@@ -88,15 +94,30 @@ impl Body {
         if body.count != body.span {
             return Err(malformed("its count does not agree with its last offset"));
         }
-        // The header's largest time cannot be trusted: Kafka works it out, so sarama for one sends -1.
-        let work = if body.codec == Codec::None { 0 } else { GROWTH * body.bytes.len() };
-        (body.min_time, body.max_time) = match offload(work, || body.open()) {
-            Ok(opened) => (opened.min_time, opened.max_time),
-            // Kafka's clients can read it all the same.
-            Err(error) if error.code() == ErrorCode::TOO_LARGE => (0, body.max_time.max(body.base_time)),
-            Err(error) => return Err(error),
+        let opened = match body.codec {
+            Codec::None => body.open()?,
+            _ if body.max_time >= body.base_time.max(1) => return Ok(body),
+            _ => body.open_for_times(room)?,
         };
+        (body.min_time, body.max_time) = (opened.min_time, opened.max_time);
         Ok(body)
+    }
+
+    fn open_for_times(&self, room: &mut usize) -> Result<Opened> {
+        let bytes_max = OPENED_BYTES_MAX.min(*room);
+        let opened = self.open_within(bytes_max);
+        // One that failed may have got as far as the cap.
+        *room -= opened.as_ref().map_or(bytes_max, Opened::bytes);
+        opened.map_err(|error| match error.code() {
+            ErrorCode::TOO_LARGE => {
+                let message = format!(
+                    "a compressed batch gives no largest timestamp, and opens to over {bytes_max} bytes: send smaller \
+                     batches and requests"
+                );
+                Error::new(ErrorCode::TOO_LARGE, message)
+            }
+            _ => error,
+        })
     }
 
     /// Reads the header of one whole batch.
@@ -128,6 +149,16 @@ impl Body {
         let codec = Codec::ALL.get((attributes & CODEC_BITS) as usize);
         let codec = *codec.ok_or_else(|| malformed("its compression is unknown"))?;
         Ok(Self { bytes, attributes, codec, span, count, base_time, min_time: 0, max_time, numbering })
+    }
+
+    /// Its size as it is stored.
+    pub fn stored_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Gives it memory of its own, so that it does not keep alive what it was cut from.
+    pub fn detach(&mut self) {
+        self.bytes = Bytes::copy_from_slice(&self.bytes);
     }
 
     /// The entry that stores it untouched, with no place in a partition yet.

@@ -4,9 +4,11 @@
 //! Integers and lengths are zigzag varints, and a length of -1 is a null.
 
 use bytes::Bytes;
-use geminga_protocol::{Result, Timestamp, varint};
+use geminga_protocol::limits::OPENED_BYTES_MAX;
+use geminga_protocol::{ErrorCode, Result, Timestamp, varint};
 
-use super::{Body, Codec, HEADER_BYTES, ORDERING_KEY, malformed, publish_time};
+use super::{Body, Codec, GROWTH, HEADER_BYTES, ORDERING_KEY, malformed, publish_time};
+use crate::offload::{INLINE_BYTES_MAX, offload};
 
 /// The most headers of one record. A converted header is far larger than an encoded one.
 const HEADERS_MAX: i64 = 1 << 15;
@@ -38,8 +40,27 @@ pub struct Record<'a> {
 impl Body {
     /// Decompresses and checks it.
     pub fn open(&self) -> Result<Opened> {
+        self.open_within(OPENED_BYTES_MAX)
+    }
+
+    /// No codec states its size, and 1 KiB can open to 32 MiB. So a small batch is tried here with a small cap, and
+    /// opened again away from other tasks if it is over that.
+    pub(super) fn open_within(&self, bytes_max: usize) -> Result<Opened> {
         let stored = self.bytes.slice(HEADER_BYTES..);
-        let plain = if self.codec == Codec::None { stored } else { self.codec.unpack(&stored)?.into() };
+        if self.codec == Codec::None {
+            return self.check_records(stored);
+        }
+        let open = |bytes_max: usize| self.check_records(self.codec.unpack(&stored, bytes_max)?.into());
+        if GROWTH * stored.len() <= INLINE_BYTES_MAX {
+            match open(bytes_max.min(INLINE_BYTES_MAX)) {
+                Err(error) if error.code() == ErrorCode::TOO_LARGE => {}
+                opened => return opened,
+            }
+        }
+        offload(bytes_max, || open(bytes_max))
+    }
+
+    fn check_records(&self, plain: Bytes) -> Result<Opened> {
         let (mut rest, mut next, mut min_time, mut max_time) = (&plain[..], 0, i64::MAX, i64::MIN);
         for _ in 0..self.count {
             let record = take_record(&mut rest, self.base_time).filter(Record::has_whole_headers);

@@ -36,6 +36,18 @@ fn with(batch: &[u8], range: impl std::ops::RangeBounds<usize>, bytes: &[u8]) ->
     batch.into()
 }
 
+/// The batch as sarama sends it, with no largest time.
+fn untimed(batch: &[u8]) -> Bytes {
+    with(batch, 35..43, &[0xff; 8])
+}
+
+/// A small batch of one record of many zeros.
+fn zeros(bytes: usize) -> Bytes {
+    let mut writer = BatchWriter::new(1);
+    writer.push(0, 500, None, Some(&vec![0; bytes]));
+    writer.finish(Codec::Zstd).unwrap()
+}
+
 fn read(placed: &Placed) -> (Offset, Opened) {
     let opened = Body::parse([&placed.front[..], &placed.rest].concat().into()).unwrap().open().unwrap();
     ((&placed.front[..]).get_u64(), opened)
@@ -77,13 +89,39 @@ fn every_codec_opens_for_keys_slots_times_and_native_readers() {
 }
 
 #[test]
-fn times_are_the_records_own_whatever_the_header_says() {
+fn times_are_the_records_own_where_the_header_gives_none() {
     for codec in Codec::ALL {
-        for stated in [-1, 500, i64::MAX] {
+        for stated in [-1_i64, 0, 499] {
             let entry = store(with(&abc(codec), 35..43, &stated.to_be_bytes())).unwrap();
             assert_eq!(entry.envelope.max_time, Timestamp(900), "{codec:?} with {stated}");
         }
     }
+}
+
+#[test]
+fn only_a_batch_with_no_largest_time_is_decompressed_and_that_takes_room() {
+    let (batch, mut room) = (abc(Codec::Zstd), 150_000);
+    let mut receive = |batch| Body::receive_within(batch, &mut room).map(|body| body.max_time);
+    assert_eq!(receive(batch.clone()).unwrap(), 900);
+    assert_eq!(receive(untimed(&batch)).unwrap(), 900);
+    assert_eq!(receive(untimed(&batch)).unwrap_err().code(), ErrorCode::TOO_LARGE);
+    assert_eq!(receive(batch).unwrap(), 900);
+}
+
+#[test]
+fn a_batch_whose_time_cannot_be_found_is_refused() {
+    assert_eq!(store(untimed(&zeros(OPENED_BYTES_MAX))).unwrap_err().code(), ErrorCode::TOO_LARGE);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_small_batch_that_opens_large_lets_other_tasks_run() {
+    let batch = untimed(&zeros(8 << 20));
+    assert!(batch.len() < 4 << 10);
+    let receiving = tokio::spawn(async move {
+        let other = tokio::spawn(async {});
+        (0..1000).any(|_| store(batch.clone()).is_ok() && other.is_finished())
+    });
+    assert!(receiving.await.unwrap());
 }
 
 #[test]
@@ -136,7 +174,7 @@ fn a_batch_that_lies_is_refused() {
         with(&good, 43..51, &[0; 8]),
         with(&good, good.len() - 1.., &[]),
         two_records,
-        with(&abc(Codec::Gzip), HEADER_BYTES.., b"not gzip"),
+        untimed(&with(&abc(Codec::Gzip), HEADER_BYTES.., b"not gzip")),
     ] {
         assert_eq!(code(bad), ErrorCode::INVALID);
     }
@@ -152,7 +190,7 @@ fn decompression_stops_at_the_cap_and_readers_are_told() {
         assert!(told.contains("bytes uncompressed"), "{told}");
     }
     let claims_4_gib = with(&abc(Codec::Snappy), HEADER_BYTES.., &[0xff, 0xff, 0xff, 0xff, 0x0f]);
-    assert_eq!(store(claims_4_gib).unwrap_err().code(), ErrorCode::INVALID);
+    assert_eq!(store(untimed(&claims_4_gib)).unwrap_err().code(), ErrorCode::INVALID);
 }
 
 #[test]
@@ -163,7 +201,7 @@ fn snappy_may_be_framed_and_lz4_blocks_may_be_linked() {
     for block in [first, second].map(|part| Codec::Snappy.pack(part).unwrap()) {
         framed.extend((block.len() as u32).to_be_bytes().into_iter().chain(block));
     }
-    assert_eq!(Codec::Snappy.unpack(&framed).unwrap(), plain);
+    assert_eq!(Codec::Snappy.unpack(&framed, plain.len()).unwrap(), plain);
 
     // With a checksum after each block, and the size of the content.
     let mut linked = [&[0x04, 0x22, 0x4d, 0x18, 0x58, 0x40][..], &[0; 9]].concat();
@@ -171,7 +209,7 @@ fn snappy_may_be_framed_and_lz4_blocks_may_be_linked() {
         linked.extend((block.len() as u32).to_le_bytes().into_iter().chain(block).chain([0; 4]));
     }
     linked.extend([0; 4]);
-    assert_eq!(Codec::Lz4.unpack(&linked).unwrap(), plain);
+    assert_eq!(Codec::Lz4.unpack(&linked, plain.len()).unwrap(), plain);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::{Draft, Format};
 use crate::feed::{Feed, Pace, Row, Walk};
 use crate::format::Part;
 use crate::plan::Planner;
-use crate::rows::{Rows, readable};
+use crate::rows::{Rows, readable_publish_time};
 use crate::{Progress, Request, Summary};
 
 const DAY_MS: i64 = 86_400_000;
@@ -95,7 +95,9 @@ impl Run<'_> {
         while self.rows.push(row, &mut self.summary)? == Walk::Pause {
             self.write_batch()?;
         }
-        self.days.push(row.record.as_ref().and_then(|record| Some(readable(record.publish_time)? / DAY_MS)));
+        self.days.push(
+            row.record.as_ref().and_then(|record| Some(readable_publish_time(record.publish_time)? / DAY_MS)),
+        );
         if self.rows.is_full() {
             self.write_batch()?;
         }

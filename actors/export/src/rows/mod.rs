@@ -31,6 +31,12 @@ pub(crate) fn readable(time: Timestamp) -> Option<i64> {
     i64::try_from(time.0).ok().filter(|millis| READABLE_MILLIS.contains(millis))
 }
 
+/// A publish time in milliseconds, if there is one that readers can take. Kafka's -1, "no time", arrives as 0.
+#[inline]
+pub(crate) fn readable_publish_time(time: Timestamp) -> Option<i64> {
+    readable(time).filter(|millis| *millis != 0)
+}
+
 /// The rows of the next record batch.
 pub(crate) struct Rows {
     plan: Arc<Plan>,
@@ -156,12 +162,19 @@ impl Rows {
         }
         let (publish_time, event_time) =
             (record.map(|record| record.publish_time), record.and_then(|record| record.event_time));
-        for (column, time) in [(Column::PublishTime, publish_time), (Column::EventTime, event_time)] {
-            if let Some(time) = time.filter(|time| readable(*time).is_none())
+        let (publish_millis, event_millis) =
+            (publish_time.and_then(readable_publish_time), event_time.and_then(readable));
+        for (column, time, millis) in [
+            (Column::PublishTime, publish_time, publish_millis),
+            (Column::EventTime, event_time, event_millis),
+        ] {
+            if let (Some(Timestamp(time)), None) = (time, millis)
                 && self.plan.columns.contains(&column)
             {
-                let why =
-                    format!("{} is {} ms since 1970, which is past the year 9999", column.name(), time.0);
+                let why = match time {
+                    0 => format!("{} was not given, or is not after the start of 1970", column.name()),
+                    _ => format!("{} is {time} ms since 1970, which is past the year 9999", column.name()),
+                };
                 summary.times_out_of_range.add(1, || format!("{}: {why}", row.place()));
                 error = Some(error.map(|earlier| earlier + "; ").unwrap_or_default() + &why);
             }
@@ -176,8 +189,8 @@ impl Rows {
                 }
                 Column::Origin => cells.blobs.push(entry.delivery.origin.region.as_str().as_bytes()),
                 Column::Producer => cells.blobs.push(entry.delivery.producer.as_str().as_bytes()),
-                Column::PublishTime => cells.push_time(publish_time.and_then(readable)),
-                Column::EventTime => cells.push_time(event_time.and_then(readable)),
+                Column::PublishTime => cells.push_time(publish_millis),
+                Column::EventTime => cells.push_time(event_millis),
                 Column::Key => cells.push_blob(key),
                 Column::Headers => cells.push_headers(headers.clone()),
                 Column::Value => cells.push_blob(value),

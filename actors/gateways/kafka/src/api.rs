@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use geminga_runtime::Credit;
+use geminga_runtime::{Credit, Share};
 
 use crate::errors::Code;
 use crate::wire::{Parsed, Reader, Writer};
@@ -116,6 +116,9 @@ pub(crate) struct Request {
     pub body: Reader,
     /// For its memory. A handler drops it before it waits for long.
     pub credit: Credit,
+    /// Set for a frame that is too large for this share. Its `credit` is then the node's one turn for such a frame,
+    /// and what is copied out of it takes credit from here.
+    pub outgrown_share: Option<Share>,
 }
 
 impl Request {
@@ -132,7 +135,8 @@ impl Request {
             body.turn_flexible();
             body.tags()?;
         }
-        Ok(Self { api, version, correlation, client_id: client_id.unwrap_or_default(), body, credit })
+        let client_id = client_id.unwrap_or_default();
+        Ok(Self { api, version, correlation, client_id, body, credit, outgrown_share: None })
     }
 
     pub fn name(&self) -> RequestName {

@@ -42,7 +42,8 @@ pub(crate) async fn serve(gateway: Gateway, socket: Box<dyn Socket>, arrival: Ar
     let (source, mut sink) = tokio::io::split(socket);
     let broker = gateway.broker.clone();
     let (guard, reads) = (broker.guard(), &broker.budget().reads);
-    let mut requests = Requests::new(source, arrival.clone(), broker.budget());
+    let mut requests =
+        Requests::new(source, arrival.clone(), broker.budget(), gateway.oversized_turn.clone());
     let sign_in = SignIn { guard, arrival: &arrival, requests: &mut requests, sink: &mut sink, reads };
     let (principal, namespace) =
         Box::pin(sign_in.run(IDLE_MAX)).await.map_err(|error| during("signing in", error))?;

@@ -28,7 +28,8 @@ use geminga_runtime::{Actor, Cx, Env, Share};
 /// Serves each port from a supervised child of the calling actor. A client is sent to the addresses that
 /// brokers advertise under its port's name.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let gateway = Gateway { waits: Share::new(broker.budget().control.size()), broker, env };
+    let waits = Share::new(broker.budget().control.size());
+    let gateway = Gateway { waits, oversized_turn: Share::new(1), broker, env };
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -41,4 +42,6 @@ struct Gateway {
     env: Env,
     /// For the fetches that wait.
     waits: Share,
+    /// Held by the one frame in memory that is larger than its connection's share.
+    oversized_turn: Share,
 }

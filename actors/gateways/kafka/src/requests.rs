@@ -25,14 +25,16 @@ pub(crate) struct Requests<R> {
     arrival: Arrival,
     payloads: Share,
     control: Share,
+    oversized_turn: Share,
     /// The API, the version and the remaining size of a frame that has been begun.
     begun: Option<(Api, i16, usize)>,
 }
 
 impl<R: AsyncRead + Unpin> Requests<R> {
-    pub fn new(source: R, arrival: Arrival, budget: &Budget) -> Self {
+    pub fn new(source: R, arrival: Arrival, budget: &Budget, oversized_turn: Share) -> Self {
         let (payloads, control) = (budget.publish.part(2), budget.control.part(4));
-        Self { source: BufReader::with_capacity(16 << 10, source), arrival, payloads, control, begun: None }
+        let source = BufReader::with_capacity(16 << 10, source);
+        Self { source, arrival, payloads, control, oversized_turn, begun: None }
     }
 
     /// Waits for a request to begin, and is false if the peer closes the connection instead. Only this can be cancelled.
@@ -71,16 +73,18 @@ impl<R: AsyncRead + Unpin> Requests<R> {
         let name = RequestName(api as i16, version);
         let usual_max = if api == Api::Produce { PRODUCE_BYTES_MAX } else { REQUEST_BYTES_MAX };
         self.check_size(size, usual_max).map_err(|cause| self.refuse(name, cause))?;
+        let is_oversized = api == Api::Produce && REQUEST_BYTES + size > self.payloads.size();
         let credit = match api {
             // Strangers are few and their frames small, and they must not hold what clients need.
             _ if !self.arrival.is_admitted() => Credit::default(),
+            _ if is_oversized => self.oversized_turn.take(1).await,
             Api::Produce => self.payloads.take(REQUEST_BYTES + size).await,
             _ => self.control.take(REQUEST_BYTES + REQUEST_GROWTH * size).await,
         };
         let frame = read_frame(&mut self.source, size).await.map_err(|error| during(name, error))?;
         let request = Request::parse(api, version, frame, credit).map_err(|cause| fault(name, cause))?;
         self.arrival.note_name(&request.client_id);
-        Ok(request)
+        Ok(Request { outgrown_share: is_oversized.then(|| self.payloads.clone()), ..request })
     }
 
     /// A frame that has no header, as follows version 0 of SaslHandshake.

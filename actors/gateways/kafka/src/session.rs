@@ -41,7 +41,7 @@ pub(crate) struct Node {
 
 impl Session {
     pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
-        let Gateway { broker, env, waits } = gateway;
+        let Gateway { broker, env, waits, .. } = gateway;
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
         Self { broker, env, namespace, peer_host, reads, waits, views, arrival: arrival.clone(), principal }

@@ -34,7 +34,7 @@ const KEPT_FOR_ABSENT_BYTES: usize = 1 << 20;
 
 /// Claims for a follower and the number that confirms them. A claim's start lacks what is below its offset.
 /// Last come the ids that are deleted, if the follower may lack some.
-pub(crate) type Taken = (u64, Vec<(Claim, Offset)>, Option<Frontier>);
+pub(crate) type Taken = (u64, Vec<(Claim, Offset)>, Option<IdSet>);
 
 /// Who takes a follower's claims.
 #[derive(Clone)]

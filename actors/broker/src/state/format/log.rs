@@ -3,7 +3,7 @@
 use geminga_ledger::LedgerId;
 use geminga_protocol::{Error, Result, Timestamp};
 
-use super::tagged::{Frontier, Offsets, Origin, malformed, name};
+use super::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name};
 use crate::log;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -51,8 +51,9 @@ struct Marks {
     out_of_order: Offsets,
     #[prost(message, repeated, tag = "10")]
     chunk_spans: Vec<ChunkSpan>,
-    #[prost(message, optional, tag = "11")]
-    deleted: Option<Frontier>,
+    /// Tag 11 is not to be used again.
+    #[prost(message, optional, tag = "12")]
+    deleted: Option<IdSet>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

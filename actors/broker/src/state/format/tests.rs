@@ -198,6 +198,17 @@ fn version_2_keeps_its_bytes() {
 }
 
 #[test]
+fn deleted_ids_keep_their_bytes() {
+    let mut marks = Marks::default();
+    marks.deleted.insert_range(&origin("us", 1), 5..8);
+    let changes = [Change::Checkpoint(Box::new(Checkpoint { marks, unsealed: Vec::new() }))];
+    let body = encode(&changes).remove(0).body;
+    let field = b"\x62\x17\x0a\x15\x0a\x0d\x0a\x02us\x11\x01\0\0\0\0\0\0\0\x12\x04\x08\x05\x10\x03";
+    assert!(body.ends_with(field), "{body:x}");
+    assert_eq!(read(2, &body).unwrap(), changes);
+}
+
+#[test]
 fn a_record_with_no_changes_is_still_an_entry() {
     assert_eq!(encode(&[]), [EntryData { head: vec![2, 1].into(), body: Bytes::new() }]);
     assert_eq!(read(2, &[]).unwrap(), []);

@@ -149,7 +149,7 @@ impl Producers {
     }
 
     /// Queues a batch at its partition, with its part of a request's credit.
-    pub fn publish(&mut self, key: &Key, body: Body, credit: &mut Credit) -> Result<Pending, Refusal> {
+    pub fn publish(&mut self, key: &Key, body: Body, credit: Credit) -> Result<Pending, Refusal> {
         let lane = self.lanes.get_mut(key).ok_or_else(|| {
             Refusal::new(
                 Code::PolicyViolation,
@@ -162,8 +162,7 @@ impl Producers {
             return Err(lane.refusal.take().unwrap_or_else(held_back));
         };
         let entry = body.into_entry(name.clone(), partition.origin().clone());
-        let (batch, count, credit) =
-            (entry.envelope.numbering, entry.envelope.count, credit.split(entry.body.len()));
+        let (batch, count) = (entry.envelope.numbering, entry.envelope.count);
         let (receipt, pause) = producer.publish_and_pause(*turn, entry, credit);
         self.pause = self.pause.take().into_iter().chain(pause).max_by_key(Pause::until);
         *turn += 1;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_broker::Pause;
 use geminga_entry::kafka::{Body, Codec};
-use geminga_protocol::{ErrorCode, TopicName};
+use geminga_protocol::ErrorCode;
 use geminga_runtime::server::fault;
 use geminga_security::Action;
 use tokio::time::Instant;
@@ -25,6 +25,12 @@ const STORAGE_ERROR_VERSION_MIN: i16 = 4;
 const ZSTD_VERSION_MIN: i16 = 7;
 /// With less, a partition that has to be loaded would refuse the batches that wait for it.
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
+/// The most that is decompressed for one request. sarama fills one to 100 MiB before it compresses.
+const OPENED_BYTES_MAX: usize = 128 << 20;
+/// Other tasks get a turn after this many bytes have been checked or decompressed.
+const BYTES_BETWEEN_YIELDS: usize = 256 << 10;
+/// About what a batch takes while it waits for its reply.
+const PENDING_BYTES: usize = 256;
 
 /// Hands a request's batches to their partitions, and returns the wait for its reply.
 ///
@@ -35,7 +41,7 @@ pub(crate) async fn start(
     request: Request,
 ) -> Parsed<(impl Future<Output = io::Result<Option<Writer>>> + use<>, Option<Pause>)> {
     let (request_name, arrival) = (request.name(), session.arrival.clone());
-    let Request { version, mut body, mut credit, client_id, .. } = request;
+    let Request { version, mut body, mut credit, client_id, outgrown_share, .. } = request;
     let frame_bytes = body.bytes_left();
     let is_transactional = version >= VERSION_MIN && body.nullable_string()?.is_some();
     let (acks, timeout_ms) = (body.i16()?, body.i32()?);
@@ -51,12 +57,18 @@ pub(crate) async fn start(
     };
 
     let mut topics: Topics<_> = Vec::new();
+    let mut intake = Intake { version, room: OPENED_BYTES_MAX, bytes_since_yield: 0 };
     for (name, batches) in body.topics(|body| Ok((body.i32()?, body.nullable_bytes()?)))? {
         let topic = allowed.clone().and_then(|()| session.topic_name(&name));
-        let check = |(index, batch): (i32, Option<Bytes>)| {
-            (index, topic.clone().and_then(|topic| Ok((topic, receive(batch, version, frame_bytes)?))))
-        };
-        topics.push((name, batches.into_iter().map(check).collect()));
+        let mut checked = Vec::with_capacity(batches.len());
+        for (index, batch) in batches {
+            let batch = match topic.clone() {
+                Ok(topic) => intake.receive(batch.unwrap_or_default()).await.map(|body| (topic, body)),
+                Err(refusal) => Err(refusal),
+            };
+            checked.push((index, batch));
+        }
+        topics.push((name, checked));
     }
     let wanted = topics.iter().flat_map(|(_, batches)| batches).filter_map(|(index, batch)| {
         batch.as_ref().ok().map(|(topic, body)| ((topic.clone(), *index), body.numbering))
@@ -66,15 +78,38 @@ pub(crate) async fn start(
         Box::pin(producers.attach(&session.broker, &client_id, wanted, deadline)).await;
     }
 
-    let mut publish = |(index, batch): (i32, Result<(TopicName, Body), Refusal>)| {
-        (index, batch.and_then(|(topic, body)| producers.publish(&(topic, index), body, &mut credit)))
-    };
-    let pending: Topics<_> = topics
-        .into_iter()
-        .map(|(name, batches)| (name, batches.into_iter().map(&mut publish).collect()))
-        .collect();
+    let mut pending: Topics<_> = Vec::with_capacity(topics.len());
+    for (name, batches) in topics {
+        let mut published = Vec::with_capacity(batches.len());
+        for (index, batch) in batches {
+            let (topic, mut body) = match batch {
+                Ok(batch) => batch,
+                Err(refusal) => {
+                    published.push((index, Err(refusal)));
+                    continue;
+                }
+            };
+            let bytes = body.stored_bytes();
+            let batch_credit = match &outgrown_share {
+                Some(share) => share.take(bytes).await,
+                None => credit.split(bytes),
+            };
+            // The tail cache counts an entry's own bytes, so that must not keep a much larger request in memory.
+            if bytes < frame_bytes / 2 || outgrown_share.is_some() {
+                body.detach();
+            }
+            published.push((index, producers.publish(&(topic, index), body, batch_credit)));
+        }
+        pending.push((name, published));
+    }
+    if let Some(share) = outgrown_share {
+        // The frame goes before its turn does.
+        drop(body);
+        let batches: usize = pending.iter().map(|(_, batches)| batches.len()).sum();
+        credit = share.take(PENDING_BYTES * batches).await;
+    }
     let pause = producers.take_pause();
-    let paused_until = pause.as_ref().map(Pause::until);
+    let announced = pause.clone();
     let answer = async move {
         let _credit = credit;
         let mut topics = Vec::with_capacity(pending.len());
@@ -107,19 +142,35 @@ pub(crate) async fn start(
             }
             topics.push((name, outcomes));
         }
-        let throttle = paused_until.map_or(Duration::ZERO, |until| until.duration_since(Instant::now()));
+        let throttle = announced.as_ref().map_or(Duration::ZERO, Pause::left);
         Ok((acks != 0).then(|| reply(version, topics, throttle)))
     };
     Ok((answer, pause))
 }
 
-fn receive(batch: Option<Bytes>, version: i16, frame_bytes: usize) -> Result<Body, Refusal> {
-    let mut batch = batch.unwrap_or_default();
-    // The tail cache counts an entry's own bytes, so that must not keep a much larger request in memory.
-    if batch.len() < frame_bytes / 2 {
-        batch = Bytes::copy_from_slice(&batch);
+/// Checks the batches of one request, and bounds the work that they cause.
+struct Intake {
+    version: i16,
+    /// How much more may be decompressed.
+    room: usize,
+    bytes_since_yield: usize,
+}
+
+impl Intake {
+    async fn receive(&mut self, batch: Bytes) -> Result<Body, Refusal> {
+        if self.bytes_since_yield >= BYTES_BETWEEN_YIELDS {
+            self.bytes_since_yield = 0;
+            tokio::task::yield_now().await;
+        }
+        let (stored_bytes, room_before) = (batch.len(), self.room);
+        let body = receive(batch, self.version, &mut self.room);
+        self.bytes_since_yield += stored_bytes + (room_before - self.room);
+        body
     }
-    let body = Body::receive(batch).map_err(|error| match error.code() {
+}
+
+fn receive(batch: Bytes, version: i16, room: &mut usize) -> Result<Body, Refusal> {
+    let body = Body::receive_within(batch, room).map_err(|error| match error.code() {
         ErrorCode::DAMAGED => Refusal::new(Code::CorruptMessage, error.to_string()),
         ErrorCode::INVALID => Refusal::new(Code::InvalidRecord, error.to_string()),
         ErrorCode::UNSUPPORTED => Refusal::no_transactions(),
