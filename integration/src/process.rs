@@ -80,6 +80,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Gives it this long to close its standard output, for one that is known to outlast the usual patience.
+    pub fn allow(&self, time: Duration) {
+        self.stdout.wait_at_most(time, |_| false);
+    }
+
     /// Starts a command with all three streams piped.
     pub fn spawn(command: &mut Command) -> Self {
         Self::spawn_with(command.stdout(Stdio::piped()).stderr(Stdio::piped()))

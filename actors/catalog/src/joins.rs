@@ -21,7 +21,8 @@ pub struct Join {
     pub replicated: bool,
     /// Whether an existing one's are to, from now on.
     pub turns_replication_on: bool,
-    /// Whether a new subscription is this partition's alone.
+    /// Whether a new subscription is this partition's alone. A replicated one never is: the other regions have it
+    /// on every partition, and its end here would take all their backlogs.
     pub is_partition_only: bool,
 }
 
@@ -56,7 +57,8 @@ impl Catalog {
         name: &SubscriptionName,
         join: Join,
     ) -> Result<Registration> {
-        let holder = if join.is_partition_only { Holder::Partition(join.partition) } else { Holder::Topic };
+        let is_partition_only = join.is_partition_only && !join.replicated;
+        let holder = if is_partition_only { Holder::Partition(join.partition) } else { Holder::Topic };
         let (joins, key) = (&self.0.joins, format!("{}{name}", prefix(topic.id)));
         // Each other partition can get in first once.
         for _ in 0..ATTEMPTS_MAX + topic.partitions as usize {
@@ -89,13 +91,17 @@ impl Catalog {
         let mut txn = local.metadata.txn().when_at(key, stored.revision);
         let mut registration = stored.value.clone();
         let mut covered = registration.covered(topic.partitions);
-        for join in joins.iter().filter(|join| !stored.value.covers(join.partition)) {
-            if covered.insert(join.partition) && *registration.start_in(join.partition) != join.start {
-                registration.other_starts.insert(join.partition, join.start.clone());
+        let turning_on = joins.iter().find(|join| join.turns_replication_on && !stored.value.replicated);
+        let asked = joins.iter().map(|join| (join.partition, &join.start));
+        let all =
+            turning_on.into_iter().flat_map(|join| (0..topic.partitions).map(|index| (index, &join.start)));
+        for (partition, start) in asked.chain(all).filter(|(partition, _)| !stored.value.covers(*partition)) {
+            if covered.insert(partition) && registration.start_in(partition) != start {
+                registration.other_starts.insert(partition, start.clone());
             }
         }
         registration.cover(&covered, topic.partitions);
-        if !registration.replicated && joins.iter().any(|join| join.turns_replication_on) {
+        if turning_on.is_some() {
             // To the other regions it is a subscription that is made now.
             let (lives, now) = (self.lives(topic.id, name).await?, self.0.env.clock.now());
             registration = Registration { replicated: true, life: lives.over, created: now, ..registration };

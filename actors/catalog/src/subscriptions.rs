@@ -1,7 +1,6 @@
 //! Which durable subscriptions a topic has in this region. Their cursors are in the partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use geminga_metadata::{Metadata, Outcome};
 use geminga_protocol::messaging::Position;
@@ -11,6 +10,8 @@ use crate::catalog::{ATTEMPTS_MAX, contended};
 use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
 
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions/";
+/// The end of the run of partitions that are still to be added.
+const NO_END: u32 = u32::MAX;
 
 impl Registration {
     /// Whether it was made for another region's claims, which then say where it starts.
@@ -32,17 +33,24 @@ impl Registration {
     /// The partitions that have it, in a topic of `count`.
     pub(crate) fn covered(&self, count: u32) -> BTreeSet<u32> {
         match &self.only {
-            Some(runs) => runs.iter().flat_map(Range::clone).collect(),
+            Some(runs) => runs
+                .iter()
+                .flat_map(|run| run.start..if run.end == NO_END { count } else { run.end })
+                .collect(),
             None => (0..count).collect(),
         }
     }
 
     /// Puts it on these partitions. Once that is all of a topic's `count`, it is the whole topic's.
+    ///
+    /// A replicated one is also on those that are added later, so it ends only when each has been left.
     pub(crate) fn cover(&mut self, partitions: &BTreeSet<u32>, count: u32) {
         let ascending = Vec::from_iter(partitions.iter().copied());
         let runs = ascending.chunk_by(|left, right| left + 1 == *right);
         let is_whole = partitions.range(..count).count() == count as usize;
-        self.only = (!is_whole).then(|| runs.map(|run| run[0]..run[0] + run.len() as u32).collect());
+        let later = self.replicated.then(|| ascending.last().map_or(0, |last| last + 1).max(count)..NO_END);
+        self.only =
+            (!is_whole).then(|| runs.map(|run| run[0]..run[0] + run.len() as u32).chain(later).collect());
     }
 }
 

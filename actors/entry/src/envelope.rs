@@ -151,6 +151,11 @@ impl Envelope {
         }
     }
 
+    /// The time that it waits for. One after [`Self::DELIVER_AT_MAX`], which version 0.1 stored, counts as none.
+    pub fn delivery_time(&self) -> Option<Timestamp> {
+        self.deliver_at.filter(|time| *time <= Self::DELIVER_AT_MAX)
+    }
+
     /// The offset after the last message.
     pub fn end(&self) -> Offset {
         self.offset + u64::from(self.count)

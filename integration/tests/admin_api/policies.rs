@@ -99,7 +99,7 @@ async fn a_namespace_is_made_from_a_document_and_shown_as_one() {
         "retention_policies": {"retentionTimeInMinutes": 0, "retentionSizeInMB": 0},
         "message_ttl_in_seconds": 60,
         "backlog_quota_map": {
-            "destination_storage": {"limit": 5, "limitSize": 5, "limitTime": -1, "policy": "producer_exception"},
+            "destination_storage": {"limit": 5, "limitSize": 5, "limitTime": -1, "policy": "producer_request_hold"},
         },
         "schema_compatibility_strategy": "BACKWARD",
         "is_allow_auto_update_schema": false,
@@ -118,7 +118,7 @@ async fn a_setting_that_would_not_be_kept_is_refused_by_name() {
     let rest = Rest::of(&region);
     let cases = [
         ("backlogQuota", r#"{"limitSize":1,"limitTime":60,"policy":"producer_exception"}"#, "limitTime"),
-        ("backlogQuota", r#"{"limitSize":1,"policy":"producer_request_hold"}"#, "producer_request_hold"),
+        ("backlogQuota", r#"{"limitSize":1,"policy":"producer_pause"}"#, "producer_pause"),
         ("backlogQuota?backlogQuotaType=message_age", "{}", "backlogQuotaType"),
         ("retention", r#"{"retentionTimeInMinutes":60,"retentionSizeInMB":0}"#, "both 0"),
         (

@@ -41,13 +41,6 @@ def dead_letters(limit):
     }
 
 
-def refusal(*arguments):
-    command = [os.environ["GEMINGA"], *arguments, "--url", os.environ["NATIVE_URL"]]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False)
-    assert ended.returncode != 0, f"{arguments} was accepted"
-    return ended.stderr
-
-
 class Delays(Case):
     def test_a_consumer_that_acks_cumulatively_gets_a_delayed_message_in_its_place(self):
         consumers = [self.subscribe(kind, kind) for kind in ("Exclusive", "Failover")]
@@ -141,17 +134,6 @@ class Names(Case):
 
 
 class Partitions(Case):
-    def test_a_topic_grows_only_once_its_consumers_can_follow(self):
-        consumer, producer = self.subscribe(), self.producer()
-        self.assertIn("--partitions 1", refusal("topic", "update", self.topic, "--partitions", "4"))
-        geminga("topic", "update", self.topic, "--partitions", "1")
-        consumer.close()
-        self.assertEqual(self.subscribe().topic(), f"persistent://public/default/{self.topic}")
-        self.assertTrue(self.client.get_topic_partitions(self.topic)[0].endswith("-partition-0"))
-        geminga("topic", "update", self.topic, "--partitions", "4")
-        self.assertEqual(len(subscriptions(self.topic, "s")), 4)
-        producer.send(b"from before")
-
     def test_a_subscription_to_one_partition_holds_no_other_s_backlog(self):
         geminga("topic", "create", self.topic, "--partitions", "3")
         self.client.subscribe(f"{self.topic}-partition-0", "s")
@@ -202,3 +184,21 @@ class Regions(Case):
             self.topic, "s", pulsar.ConsumerType.Shared
         )
         self.assertCountEqual(data(receive(there, 5)), numbered([2, 3, 4, 5, 8]))
+
+    def test_the_second_region_to_turn_replication_on_tells_the_first_what_it_has_acked(self):
+        geminga("topic", "create", self.topic, "--regions", "us,eu")
+        eu_url, eu = os.environ["EU_NATIVE_URL"], self.connect(os.environ["EU_PULSAR_URL"])
+        here, there = self.subscribe(), eu.subscribe(self.topic, "s", **EARLIEST)
+        send_batch(self.producer(), numbered(range(10)))
+        there.acknowledge_cumulative(receive(there, 10)[7])
+        for consumer in (here, there):
+            consumer.close()
+        self.assertEqual(backlog(self.topic, "s", eu_url), 2)
+
+        # Claims cross in order, so once a later subscription has appeared there, so has word of the first.
+        for name in ("s", "witness"):
+            self.subscribe(name=name, replicate_subscription_state_enabled=True).close()
+        eventually("the claims had crossed", lambda: backlog(self.topic, "witness", eu_url) is not None)
+        eu.subscribe(self.topic, "s", replicate_subscription_state_enabled=True)
+        eventually("its acks had crossed", lambda: backlog(self.topic, "s") == 2)
+        self.assertEqual(data(receive(self.subscribe(), 2)), numbered([8, 9]))

@@ -81,10 +81,16 @@ class Tokens(Case):
         expiring, renewed, of_another_role = input().split()
         same, other = [expiring, renewed], [expiring, of_another_role]
         (kept, producer), (closed, _) = self.holder("same", same), self.holder("other", other)
-        del same[0], other[0]
+        slow = [expiring, renewed]
+        slowed, slowed_producer = self.holder("slowed", slow)
+        # Its answer is not read until this is paid for, which is over 5 s after the token's end.
+        send_batch(self.producer(**BATCHING), numbered(range(12)))
+        del same[0], other[0], slow[0]
         self.assertEqual(data(receive(closed, 1)), [b"held"])
         producer.send(b"next")
         self.assertEqual(data(receive(kept, 1)), [b"next"])
+        slowed_producer.send(b"next")
+        self.assertEqual(data(receive(slowed, 13)), [*numbered(range(12)), b"next"])
 
 
 class Order(Record):

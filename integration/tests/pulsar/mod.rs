@@ -51,8 +51,17 @@ fn the_official_client_gets_what_it_assumes_of_its_broker() {
 }
 
 #[test]
+fn the_official_client_follows_a_topic_that_grows() {
+    let server = server();
+    let test = Process::spawn(&mut python("growth", &server));
+    test.allow(Duration::from_secs(60));
+    passes(test);
+}
+
+#[test]
 fn the_official_client_keeps_its_connection_under_a_new_token_of_the_same_role() {
     let secured = Secured::start("serve --region us");
+    secured.run("root", "topic create slowed --publish-rate 1", "").ok();
     let mut test = Process::spawn(&mut python("faults.Tokens", &secured.server));
     test.wait_for_stdout("please issue tokens");
     let expiring = secured.keys.token_for("keeper", Some(Duration::from_secs(5)));

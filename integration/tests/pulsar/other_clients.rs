@@ -10,6 +10,7 @@ use geminga_gateway_pulsar::commands::*;
 use geminga_integration::Server;
 use geminga_integration::cluster::{Cluster, Layout};
 use geminga_runtime::Rng;
+use tokio::time::timeout;
 
 use super::frames::{Wire, body};
 use super::server;
@@ -38,15 +39,18 @@ async fn an_empty_or_null_value_goes_as_a_batch_of_one() {
     producer.null_message().send().await.unwrap();
     producer.close().await.unwrap();
     let mut wire = connect(&server).await;
+    wire.open_producer().await;
+    wire.publish(Publish::default(), &Parts::new(&MessageMetadata::default(), Bytes::new()).joined()).await;
+    expect!(wire, SendReceipt);
     wire.subscribe(Subscribe::default()).await;
-    wire.flow(2).await;
-    for _ in 0..2 {
+    wire.flow(3).await;
+    for _ in 0..3 {
         let (_, metadata, payload) = next_message(&mut wire).await;
         assert_eq!((metadata.num_messages_in_batch, payload.is_empty()), (Some(1), false));
     }
     wire.send(Command::LastId(LastId::default())).await;
     let last = expect!(wire, LastIdResponse).last;
-    assert_eq!((last.entry, last.batch_index), (1, Some(0)));
+    assert_eq!((last.entry, last.batch_index), (2, Some(0)));
 }
 
 /// Java: `ConsumerImpl.uncompressPayloadIfNeeded` acks and drops a payload over the size that the broker announced.
@@ -66,6 +70,13 @@ async fn no_payload_is_over_the_announced_size() {
         received.extend(payload);
     }
     assert!(received == value);
+
+    // What the chunks cost is not taken from the permits that follow a redelivery.
+    wire.send(Command::Redeliver(Redeliver::default())).await;
+    wire.flow(1).await;
+    for chunk_id in 0..2 {
+        assert_eq!(next_message(&mut wire).await.1.chunk_id, Some(chunk_id));
+    }
 
     wire.open_producer().await;
     wire.publish(Publish::default(), &Parts::new(&MessageMetadata::default(), value.into()).joined()).await;
@@ -111,6 +122,26 @@ async fn a_producer_from_before_a_topic_grew_attaches_again() {
     server.run("topic create t", "").ok();
     server.run("topic update t --partitions 4", "").ok();
     connect(&server).await.store(1).await;
+}
+
+/// C++: `ClientImpl::handleSubscribe` decides once whether a topic has partitions.
+#[tokio::test]
+async fn a_consumer_that_cannot_follow_a_topic_s_growth_is_closed_and_told_why() {
+    let server = server();
+    let mut wires = Vec::new();
+    for durable in [Some(true), Some(false)] {
+        let mut wire = connect(&server).await;
+        wire.subscribe(Subscribe { durable, ..Default::default() }).await;
+        wires.push(wire);
+    }
+    server.run("topic update t --partitions 1", "").ok();
+    server.run("topic update t --partitions 4", "").ok();
+    for mut wire in wires {
+        expect!(wire, CloseConsumer);
+        let again = Subscribe { topic: "t".into(), subscription: "s".into(), ..Default::default() };
+        wire.send(Command::Subscribe(again)).await;
+        assert!(expect!(wire, Error).message.contains("4 partitions"));
+    }
 }
 
 #[tokio::test]
@@ -208,8 +239,34 @@ async fn a_producer_over_the_publish_rate_is_slowed_and_stays_attached() {
     assert!(started.elapsed() > Duration::from_secs(1), "a burst is only a second's worth");
 }
 
+#[tokio::test]
+async fn producers_over_a_publish_rate_leave_the_node_s_memory_to_others() {
+    let server = server();
+    server.run("topic create t --publish-rate 1", "").ok();
+    let batch = MessageMetadata { num_messages_in_batch: Some(1000), ..Default::default() };
+    let large = Parts::new(&batch, vec![0; 4 << 20].into()).joined();
+    let mut slowed = [connect(&server).await, connect(&server).await];
+    for wire in &mut slowed {
+        wire.open_producer().await;
+        wire.publish(Publish::default(), &large).await;
+        expect!(wire, SendReceipt);
+        let flood = async {
+            for _ in 0..30 {
+                wire.publish(Publish::default(), &large).await;
+            }
+        };
+        assert!(timeout(Duration::from_secs(1), flood).await.is_err(), "the node read it all");
+    }
+    let mut other = connect(&server).await;
+    other.send(Command::Producer(Producer { topic: "free".into(), ..Default::default() })).await;
+    expect!(other, ProducerSuccess);
+    let largest = Parts::new(&MessageMetadata::default(), vec![0; MESSAGE_BYTES_MAX].into()).joined();
+    geminga_integration::within(other.publish(Publish::default(), &largest)).await;
+    expect!(other, SendReceipt);
+}
+
 /// C++: `ProducerImpl::handleCreateProducer` in `lib/ProducerImpl.cc`, like Go's `reconnectToBroker`, fails every
-/// pending send on the code for a quota, and keeps them on any other that it retries.
+/// pending send on `ProducerBlockedQuotaExceededException`, and keeps them on any other code that it retries.
 #[tokio::test]
 async fn a_full_disk_is_no_quota() {
     const PERSISTENCE_ERROR: i32 = 2;

@@ -88,15 +88,14 @@ class Producing(Case):
         third.send(b"third")
         self.assertEqual(data(read_all(self.reader())), [b"first", b"second", b"third"])
 
-    def test_a_send_over_the_backlog_quota_fails_by_name(self):
+    def test_a_send_over_the_backlog_quota_waits_for_room_or_its_time_out(self):
         geminga("topic", "create", self.topic, "--backlog-size", "1KiB")
         consumer, producer = self.subscribe(), self.producer()
         producer.send(bytes(2000))
-        self.assertRaises(pulsar.ProducerBlockedQuotaExceededException, producer.send, b"over")
+        producer.send_async(b"held", None)
+        self.assertRaises(pulsar.Timeout, self.producer(send_timeout_millis=1000).send, b"over")
         consumer.acknowledge(receive(consumer, 1)[0])
-        self.assert_all_acked()
-        producer.send(b"under")
-        self.assertEqual(data(receive(consumer, 1)), [b"under"])
+        self.assertEqual(data(receive(consumer, 1)), [b"held"])
 
     def test_sends_over_the_publish_rate_are_stored_later_once_and_in_order(self):
         geminga("topic", "create", self.topic, "--publish-rate", "20")

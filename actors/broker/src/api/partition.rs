@@ -47,6 +47,7 @@ pub(crate) struct Served {
     pub earlier_namesakes: u64,
     pub contacts: Contacts,
     pub topic: RwLock<Arc<Topic>>,
+    pub partition_count: watch::Sender<u32>,
     /// How far each of the topic's followers has got.
     pub followers: watch::Sender<BTreeMap<String, Progress>>,
     pub last_used: Mutex<Option<Instant>>,
@@ -72,6 +73,11 @@ impl PartitionHandle {
     /// Its topic, as the partition knows it.
     pub fn topic(&self) -> Arc<Topic> {
         self.0.topic.read().clone()
+    }
+
+    /// Follows how many partitions its topic has, for this life of the partition.
+    pub fn partition_count(&self) -> watch::Receiver<u32> {
+        self.0.partition_count.subscribe()
     }
 
     /// Its number.

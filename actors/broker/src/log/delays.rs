@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use geminga_entry::Envelope;
 use geminga_protocol::{Offset, Timestamp};
 use geminga_runtime::Time;
 
@@ -65,8 +66,13 @@ impl Delays {
                     opened |= &page;
                 }
             }
-            self.all -= &opened;
         }
+        // Version 0.1 filed messages under times that now count as none.
+        let first_absurd = Self::page_for(Timestamp(Envelope::DELIVER_AT_MAX.0 + 1), Timestamp(0));
+        for page in self.pages.split_off(&first_absurd).values() {
+            opened |= page;
+        }
+        self.all -= &opened;
         opened
     }
 

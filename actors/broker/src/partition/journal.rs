@@ -4,7 +4,7 @@ use geminga_ledger::LedgerId;
 use geminga_protocol::{Error, Result};
 
 use super::ledgers::{Appending, Successor};
-use super::{Cx, Partition, PartitionMsg, Role};
+use super::{Cx, Partition, PartitionMsg, Role, ttl};
 use crate::log::Checkpoint;
 use crate::state::{Change, format};
 use crate::subscription::Durable;
@@ -90,7 +90,8 @@ impl Partition {
         (self.journal.checkpoint_due, self.journal.replay_bytes) = (false, 0);
         let mut index = self.log.index.write();
         let floor = self.state.lowest_floor().unwrap_or(index.marks.end);
-        index.checkpoint(floor, &self.shared.env.clock.time())
+        let remembered_from = ttl::delays_remembered_from(&index.marks, floor);
+        index.checkpoint(remembered_from, &self.shared.env.clock.time())
     }
 
     pub(super) fn advance_journal(&mut self, cx: &mut Cx) {

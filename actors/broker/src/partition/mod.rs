@@ -206,6 +206,7 @@ impl Partition {
             log: log.clone(),
             log_id: store.ownership.log.clone(),
             earlier_namesakes,
+            partition_count: geminga_runtime::watch::Sender::new(topic.partitions),
             contacts: Contacts::new(store.stamp, store.ownership.unchecked),
             topic: topic.clone().into(),
             followers: Default::default(),

@@ -111,6 +111,7 @@ impl Partition {
                     self.remove_subscription(id, cx);
                 }
                 for (name, registration) in newly_replicated {
+                    self.claim_below_floor(&name, &registration, cx);
                     self.begin_replicating(&name, &registration, cx);
                 }
                 registered.into_iter().for_each(|(id, life)| self.renew_claims(id, life, cx));
@@ -150,6 +151,7 @@ impl Partition {
         }
         self.topic = Arc::new(topic);
         *self.handle.0.topic.write() = self.topic.clone();
+        self.handle.0.partition_count.send_replace(self.topic.partitions);
         let policies = &self.topic.policies;
         self.handle
             .0

@@ -9,13 +9,28 @@ use std::sync::Arc;
 use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Share;
 
-use crate::log::{Delays, Index, Log, Read};
+use crate::log::{Delays, Index, Log, Marks, Read};
 use crate::offsets::OffsetSet;
 use crate::state::{Cursor, State};
 use crate::subscription::held_until;
 
 /// Delayed messages tend to lie apart.
 const READ_BYTES: usize = 64 << 10;
+/// How large the set of chunks and delayed messages may be before those that every subscription is past leave it.
+const REMEMBERED_BYTES_MAX: usize = 256 << 10;
+
+/// From where a checkpoint keeps which messages were delayed. A subscription may yet be made, or sought back, below
+/// the `lowest_floor`, so that is the start of the log unless they are too many. Then the oldest go.
+pub(super) fn delays_remembered_from(marks: &Marks, lowest_floor: Offset) -> Offset {
+    let (mut from, mut remembered) = (marks.start.min(lowest_floor), marks.out_of_order.clone());
+    remembered.remove_range(0..from);
+    remembered.shrink();
+    while from < lowest_floor && remembered.bytes() > REMEMBERED_BYTES_MAX {
+        from += (lowest_floor - from).div_ceil(4);
+        remembered.remove_range(0..from);
+    }
+    from
+}
 
 #[derive(Default)]
 pub(super) struct Ttl {
@@ -120,5 +135,22 @@ impl Search {
             self.spared -= &expired;
         }
         Ok(end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_are_remembered_below_every_floor_up_to_a_bound() {
+        let mut marks = Marks { start: 5, out_of_order: (0..10).into(), ..Marks::default() };
+        assert_eq!(delays_remembered_from(&marks, 100), 5);
+
+        let end = 20_000_000;
+        (0..end).step_by(100).for_each(|offset| marks.out_of_order.insert(offset));
+        assert_eq!(delays_remembered_from(&marks, 100), 100);
+        marks.out_of_order.remove_range(0..delays_remembered_from(&marks, end));
+        assert!(marks.out_of_order.bytes() <= REMEMBERED_BYTES_MAX && !marks.out_of_order.is_empty());
     }
 }

@@ -67,16 +67,33 @@ impl Record for Tombstone {
 }
 
 /// The topic of a name that a region deleted last. It stays if the name is used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LastNamesake {
+    /// The name.
+    pub topic: TopicName,
     /// What the region kept its data under.
     pub id: TopicId,
     /// How many topics had the name before it.
     pub earlier: u64,
+    /// [`NamesakeSweep::deletions`] as it was deleted.
+    pub deletion: u64,
 }
 
 impl Record for LastNamesake {
     const KIND: &'static str = "namesake";
+}
+
+/// How far the forgetting of [`LastNamesake`]s has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NamesakeSweep {
+    /// About how many topics the region has deleted.
+    pub deletions: u64,
+    /// The key after which it goes on.
+    pub after: Option<String>,
+}
+
+impl Record for NamesakeSweep {
+    const KIND: &'static str = "namesake sweep";
 }
 
 /// A deleted topic whose data this region still has.

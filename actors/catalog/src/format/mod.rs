@@ -8,6 +8,7 @@
 //! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
 //! | `trash/<topic's key>\t<id>` | [`Trashed`] | a region's |
 //! | `namesakes/<topic's key>` | [`LastNamesake`] | a region's |
+//! | `namesake-sweep` | [`NamesakeSweep`] | a region's |
 //! | `initialized` | [`Initialized`] | a region's |
 //! | `ids/<topic id>` | [`Named`] | a region's |
 //! | `chores/...` | [`ChoreKind`] | a region's |
@@ -24,8 +25,8 @@ mod tests;
 
 pub use self::config::{Ancestry, ChoreKind, Definition, History, Shape};
 pub(crate) use self::config::{Edit, Named, StoredSchema};
-pub(crate) use self::deletions::LastNamesake;
 pub use self::deletions::{Deletion, Fate, Incarnation, Tombstone, Trashed, TrashedSize};
+pub(crate) use self::deletions::{LastNamesake, NamesakeSweep};
 pub(crate) use self::initialized::Initialized;
 pub(crate) use self::subscriptions::Indexed;
 pub use self::subscriptions::{Ended, Registration};

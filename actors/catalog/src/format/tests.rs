@@ -55,7 +55,8 @@ fn configuration_of_the_first_release_is_written_as_it_was() {
         r#""schemas":{"fingerprints":[4,5],"deleted":1},"shared":true}"#
     ));
     pinned::<Definition>(r#"{"policies":{},"has_unpartitioned_consumers":true,"shared":false}"#);
-    pinned::<LastNamesake>(r#"{"id":1,"earlier":2}"#);
+    pinned::<LastNamesake>(r#"{"topic":"public/default/t","id":1,"earlier":2,"deletion":3}"#);
+    pinned::<NamesakeSweep>(r#"{"deletions":3,"after":"a"}"#);
     pinned::<Named>(r#""a/b/c""#);
     pinned::<StoredSchema>(r#"{"kind":"key-value","base64":"AQ==","properties":{"k":"v"},"created":1}"#);
     pinned::<ChoreKind>(r#"{"topic_deleted":{"id":1}}"#);

@@ -25,7 +25,7 @@ fn broker(store: &MemoryStore, seed: u64) -> Catalog {
     Catalog::new(Metadata::new(store.clone()), env, name("us"), EffectivePolicies::default())
 }
 
-fn catalog() -> Catalog {
+pub(crate) fn catalog() -> Catalog {
     broker(&MemoryStore::new(), 1)
 }
 

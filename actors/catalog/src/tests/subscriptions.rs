@@ -123,3 +123,21 @@ async fn the_index_of_groups_follows_their_registrations_and_topics() {
     catalog.delete_subscription(&topics[1].name, &groups[0]).await.unwrap();
     assert_eq!(catalog.0.local.metadata.list_keys("groups/", None, 1).await.unwrap().items, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replicated_subscription_is_on_every_partition_and_ends_only_when_each_is_left() {
+    let (catalog, new, old) = (catalog(), name("new"), name("old"));
+    catalog.create_topic(&orders(), Some(2), Policies::default()).await.unwrap();
+    let topic = catalog.topic(&orders()).await.unwrap();
+    catalog.join_subscription(&topic, &old, join(0, Position::Latest)).await.unwrap();
+    for name in [&new, &old] {
+        let replicated =
+            crate::Join { replicated: true, turns_replication_on: true, ..join(0, Position::Earliest) };
+        let found = catalog.join_subscription(&topic, name, replicated).await.unwrap();
+        assert_eq!((&found.only, found.start_in(1)), (&None, &Position::Earliest));
+        assert!(!catalog.leave_partition(&orders(), name, 0).await.unwrap());
+    }
+    catalog.update_topic(&orders(), Some(3), &Default::default()).await.unwrap();
+    assert!(!catalog.leave_partition(&orders(), &new, 1).await.unwrap());
+    assert!(catalog.leave_partition(&orders(), &new, 2).await.unwrap());
+}

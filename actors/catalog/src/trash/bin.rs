@@ -129,6 +129,9 @@ impl Bin<'_> {
         if txn.commit().await? == Outcome::Conflict {
             return Ok(false);
         }
+        if let Err(error) = namesakes::sweep(config).await {
+            tracing::debug!("the names of deleted topics are left to the next deletion's sweep: {error}");
+        }
         let id = shape.incarnation;
         match deletion.fate {
             Fate::Purged if hearing.late => tracing::warn!(

@@ -36,6 +36,8 @@ const SENT_BODY_BYTES_MAX: usize = BODY_BYTES_MAX - (1 << 10);
 
 const CHECKSUMMED: [u8; 2] = [0x0e, 0x01];
 const CHECKSUM_BYTES: usize = 6;
+/// No compression makes more than this of an empty value.
+const PACKED_EMPTY_BYTES_MAX: usize = 32;
 
 /// A body whose metadata has been read. Its payload has not.
 #[derive(Clone, Debug)]
@@ -205,6 +207,28 @@ impl Entry {
         let mut metadata = take_sized(&mut payload).ok()?.to_vec();
         prost::encoding::string::encode(5, &from.to_string(), &mut metadata);
         Some(Parts::seal(&metadata, payload))
+    }
+
+    /// Whether it is a Pulsar body that some client would drop as it is stored, and take as [`Single`]s: an empty
+    /// value outside a batch, or one of the oversized that version 0.1 let in.
+    pub fn is_dropped_by_pulsar_clients(&self) -> bool {
+        if self.envelope.format != Format::Pulsar || self.envelope.chunk.is_some() {
+            return false;
+        }
+        // Every entry that is delivered comes this way, so its metadata is decoded only if the sizes call for that.
+        let mut payload = self.body.slice(CHECKSUM_BYTES.min(self.body.len())..);
+        if take_sized(&mut payload).is_err() {
+            return false;
+        }
+        let is_oversized = payload.len() > MESSAGE_BYTES_MAX || self.body.len() > SENT_BODY_BYTES_MAX;
+        let is_empty = |body: &Body| {
+            let is_packed = body.metadata.compression.is_some_and(|number| number != 0);
+            !body.is_batch()
+                && (payload.is_empty() || (is_packed && body.metadata.uncompressed_size == Some(0)))
+        };
+        (is_oversized || payload.len() <= PACKED_EMPTY_BYTES_MAX)
+            && Body::parse(self.body.clone())
+                .is_ok_and(|body| !body.is_encrypted() && (is_oversized || is_empty(&body)))
     }
 
     /// Whether it is a Pulsar batch, whose messages have an index in their ids.

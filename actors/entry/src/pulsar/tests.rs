@@ -216,3 +216,23 @@ fn a_bad_checksum_or_count_is_refused_and_a_missing_checksum_is_added() {
     let crowded = MessageMetadata { properties: vec![KeyValue::default(); FIELDS_MAX], ..Default::default() };
     assert!(store(crowded, vec![]).unwrap_err().to_string().contains("fields"));
 }
+
+#[test]
+fn an_empty_or_oversized_body_is_sent_in_a_form_that_clients_take() {
+    let stored_unchecked = |(metadata, payload): (MessageMetadata, Vec<u8>)| {
+        let body = Body::parse(Parts::new(&metadata, payload.into()).joined()).unwrap();
+        body.into_entry("p".parse().unwrap(), origin(), true).unwrap()
+    };
+    let single = |entry: &Entry| entry.pulsar_singles(&region("us")).unwrap().take(0).unwrap();
+    for packing in every_packing() {
+        let empty = stored_unchecked(packed(packing, vec![]));
+        assert!(empty.is_dropped_by_pulsar_clients() && single(&empty).is_batch);
+        assert!(!stored_unchecked(packed(packing, vec![1])).is_dropped_by_pulsar_clients());
+    }
+    let (metadata, payload) = packed(None, vec![1; MESSAGE_BYTES_MAX + 1]);
+    let oversized = stored_unchecked((metadata.clone(), payload.clone()));
+    assert!(oversized.is_dropped_by_pulsar_clients());
+    assert!(single(&oversized).body.payload.len() <= MESSAGE_BYTES_MAX);
+    let encrypted = MessageMetadata { encryption_keys: vec![Bytes::new()], ..metadata };
+    assert!(!stored_unchecked((encrypted, payload)).is_dropped_by_pulsar_clients());
+}

@@ -15,16 +15,16 @@ use geminga_runtime::server::{Arrival, during, fault};
 use geminga_runtime::{Credit, Share, watch};
 use geminga_security::Principal;
 use tokio::io::{AsyncRead, AsyncWriteExt};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::brake::Brake;
 use crate::caller::{Caller, credentials};
 use crate::commands::{Command, Connected, Empty, Failure, FeatureFlags, TxnResponse};
 use crate::errors::{AUTHENTICATION, LookupErrors, Refusal, no_transactions};
 use crate::frame::{self, Frame, Reader};
 use crate::holders::Liveness;
-use crate::inbox::{Inbox, answer_unattached};
+use crate::inbox::{Inbox, Inlet, answer_unattached};
 use crate::outbox::Outbox;
 use crate::{Gateway, consumer, producer, renewal, schemas, topics};
 
@@ -45,6 +45,7 @@ pub(crate) struct Link {
     pub outbox: Outbox,
     pub reads: Share,
     pub liveness: Liveness,
+    pub brake: Brake,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +62,7 @@ struct Connection {
     lookup_errors: LookupErrors,
     /// It changes when the client renews its token.
     principal: watch::Sender<Principal>,
-    handles: BTreeMap<Handle, mpsc::Sender<Frame>>,
+    handles: BTreeMap<Handle, Inlet>,
     owed: BTreeMap<Handle, Error>,
     tasks: JoinSet<Ended>,
 }
@@ -112,7 +113,9 @@ pub(crate) async fn serve(
     let caller = Caller::new(gateway.broker.clone(), principal.clone());
     let challenges = connect.feature_flags.is_some_and(|flags| flags.auth_refresh()).then(|| outbox.clone());
     let (id, is_tls) = (gateway.env.rng.u64(), arrival.is_tls());
-    let link = Link { id, caller, is_tls, gateway, outbox, reads, liveness: Liveness::new() };
+    let brake = Brake::default();
+    let link =
+        Link { id, caller, is_tls, gateway, outbox, reads, liveness: Liveness::new(), brake: brake.clone() };
     let (lookup_errors, (principal, principals)) =
         (LookupErrors::of(&connect.client_version), watch::channel(principal));
     let mut connection = Connection {
@@ -126,7 +129,7 @@ pub(crate) async fn serve(
     let ended = tokio::select! {
         biased;
         // A right is checked when a producer or consumer attaches, and this is what ends it if that is revoked.
-        why = renewal::lapsed(&guard, principals, challenges) => return Err(io::Error::other(why)),
+        why = renewal::lapsed(&guard, principals, challenges, &brake) => return Err(io::Error::other(why)),
         ended = write => ended,
         ended = connection.read(reader) => ended,
     };
@@ -138,16 +141,20 @@ pub(crate) async fn serve(
 impl Connection {
     async fn read(&mut self, reader: Reader<impl AsyncRead + Unpin>) -> io::Result<()> {
         let liveness = &self.link.liveness.clone();
+        let brake = &self.link.brake.clone();
         let mut frames = pin!(try_unfold(reader, |mut reader| async {
-            tokio::select! {
+            let has_more = tokio::select! {
                 biased;
                 heard = reader.heard() => heard?,
                 () = liveness.overdue() => {
                     let why = "another wants the place of its producer or consumer, and it answers no ping";
                     return Err(io::Error::new(io::ErrorKind::TimedOut, why));
                 }
-            }
+            };
             liveness.note_heard();
+            if has_more {
+                brake.released().await;
+            }
             io::Result::Ok(reader.next().await?.map(|frame| (frame, reader)))
         }));
         loop {
@@ -165,7 +172,7 @@ impl Connection {
     fn ended(&mut self, ended: Ended) {
         // The client may have used the id again already.
         if let Some((handle, owed)) = ended
-            && self.handles.get(&handle).is_some_and(mpsc::Sender::is_closed)
+            && self.handles.get(&handle).is_some_and(Inlet::is_closed)
         {
             self.handles.remove(&handle);
             self.owed.extend(owed.filter(|_| self.owed.len() < HANDLES_MAX).map(|error| (handle, error)));
@@ -187,7 +194,7 @@ impl Connection {
             _ => return self.answer(frame.command, frame.credit).await,
         };
         let undelivered = match self.handles.get(&handle) {
-            Some(inbox) => inbox.send(frame).await.err().map(|closed| closed.0),
+            Some(inlet) => inlet.deliver(frame, &self.link.brake).await,
             None => Some(frame),
         };
         if let Some(frame) = undelivered {

@@ -11,7 +11,8 @@ const AUTHORIZATION: i32 = 4;
 pub(crate) const CONSUMER_BUSY: i32 = 5;
 /// The only code that every client retries.
 const NOT_READY: i32 = 6;
-const QUOTA_EXCEEDED: i32 = 8;
+/// Clients keep their pending sends on this one, and fail them on the code after it.
+const QUOTA_EXCEEDED: i32 = 7;
 pub(crate) const CHECKSUM: i32 = 9;
 const TOPIC_NOT_FOUND: i32 = 11;
 pub(crate) const PRODUCER_BUSY: i32 = 16;

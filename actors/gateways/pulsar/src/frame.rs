@@ -50,9 +50,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         self.read(None).await
     }
 
-    /// Waits until the peer has sent more, or has closed the connection. It can be cancelled.
-    pub async fn heard(&mut self) -> io::Result<()> {
-        timeout(SILENCE_MAX, self.source.fill_buf()).await?.map(drop)
+    /// Waits until the peer has sent more, or else has closed the connection, which is false. It can be cancelled.
+    pub async fn heard(&mut self) -> io::Result<bool> {
+        timeout(SILENCE_MAX, self.source.fill_buf()).await?.map(|bytes| !bytes.is_empty())
     }
 
     /// A connection's first frame, of at most `bytes_max`. It takes no credit, or strangers could hold it all.

@@ -1,8 +1,12 @@
 //! The frames for one producer or consumer, and what is said for it while it is not attached.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use geminga_protocol::Error;
 use tokio::sync::mpsc;
 
+use crate::brake::{Brake, Braking};
 use crate::commands::{AckResponse, Command, StatsResponse};
 use crate::errors::{self, Refusal};
 use crate::frame::Frame;
@@ -11,19 +15,44 @@ use crate::outbox::Outbox;
 /// Each holds credit as well.
 const FRAMES_MAX: usize = 256;
 
+/// The connection's end of an [`Inbox`].
+pub(crate) struct Inlet {
+    frames: mpsc::Sender<(Frame, Option<Braking>)>,
+    is_paced: Arc<AtomicBool>,
+}
+
+impl Inlet {
+    pub fn is_closed(&self) -> bool {
+        self.frames.is_closed()
+    }
+
+    /// Gives the frame back if the inbox is closed.
+    pub async fn deliver(&self, frame: Frame, brake: &Brake) -> Option<Frame> {
+        let braking = self.is_paced.load(Ordering::Relaxed).then(|| brake.apply());
+        self.frames.send((frame, braking)).await.err().map(|closed| closed.0.0)
+    }
+}
+
 pub(crate) struct Inbox {
-    frames: mpsc::Receiver<Frame>,
+    frames: mpsc::Receiver<(Frame, Option<Braking>)>,
+    is_paced: Arc<AtomicBool>,
     outbox: Outbox,
 }
 
 impl Inbox {
-    pub fn new(outbox: Outbox) -> (mpsc::Sender<Frame>, Self) {
+    pub fn new(outbox: Outbox) -> (Inlet, Self) {
         let (sender, frames) = mpsc::channel(FRAMES_MAX);
-        (sender, Self { frames, outbox })
+        let is_paced = Arc::<AtomicBool>::default();
+        (Inlet { frames: sender, is_paced: is_paced.clone() }, Self { frames, is_paced, outbox })
+    }
+
+    /// While it is paced, each frame comes with the brake on. So none is read behind a send that causes a pause.
+    pub fn set_paced(&self, is_paced: bool) {
+        self.is_paced.store(is_paced, Ordering::Relaxed);
     }
 
     /// `None` once the connection has ended, or the client has given the id to another attachment.
-    pub async fn next(&mut self) -> Option<Frame> {
+    pub async fn next(&mut self) -> Option<(Frame, Option<Braking>)> {
         self.frames.recv().await
     }
 
@@ -38,7 +67,7 @@ impl Inbox {
             loop {
                 let Frame { command, .. } = tokio::select! {
                     biased;
-                    frame = self.frames.recv() => frame?,
+                    frame = self.frames.recv() => frame?.0,
                     attached = &mut attaching => break attached.map_err(|refusal| refusal.answer(request_id)),
                 };
                 if let Command::CloseProducer(close) | Command::CloseConsumer(close) = command {
@@ -59,7 +88,7 @@ impl Inbox {
         for command in last_words {
             self.outbox.send(command).await;
         }
-        while let Some(frame) = self.frames.recv().await {
+        while let Some((frame, _)) = self.frames.recv().await {
             answer_unattached(&self.outbox, frame.command).await;
         }
         None

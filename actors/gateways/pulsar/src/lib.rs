@@ -3,6 +3,7 @@
 //! A connection reads frames and hands each to a task of the producer or consumer that it names. All of them
 //! write through one [`outbox`].
 
+mod brake;
 mod caller;
 pub mod commands;
 mod connection;

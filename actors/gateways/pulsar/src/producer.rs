@@ -16,6 +16,7 @@ use geminga_runtime::Credit;
 use geminga_security::Action;
 use tokio::time::timeout;
 
+use crate::brake::Brake;
 use crate::commands::{self, Close, Command, MessageId, ProducerSuccess, Publish, SendError, SendReceipt};
 use crate::connection::Link;
 use crate::errors::{self, Refusal, no_transactions};
@@ -44,14 +45,16 @@ struct Producer {
     turn: u64,
     /// Each holds credit.
     pending: FuturesOrdered<BoxFuture<'static, (Publish, Outcome)>>,
-    /// What it owes the publish rate. Its sends wait meanwhile, and once they fill its inbox so does its connection.
+    /// What it owes the publish rate. It holds the connection's brake.
     pause: Option<BoxFuture<'static, ()>>,
+    brake: Brake,
     _hold: Hold,
 }
 
 /// Serves a producer to its end. Returns the refusal that it is to get when it attaches again.
 pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbox) -> Option<Error> {
     let (mut producer, success) = inbox.attach(request.request_id, Producer::open(&link, &request)).await?;
+    inbox.set_paced(producer.has_a_rate());
     link.outbox.send(Command::ProducerSuccess(success)).await;
     let partition = producer.partition.clone();
     let mut ended = pin!(partition.ended());
@@ -63,8 +66,12 @@ pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbo
         tokio::select! {
             biased;
             frame = inbox.next(), if closing.is_none() && producer.pause.is_none() => match frame? {
-                Frame { command: Command::Send(send), body, credit } => producer.send(send, body, credit),
-                Frame { command: Command::CloseProducer(close), .. } => closing = Some(close.request_id),
+                (Frame { command: Command::Send(send), body, credit }, braking) => {
+                    inbox.set_paced(producer.has_a_rate());
+                    producer.send(send, body, credit);
+                    drop(braking);
+                }
+                (Frame { command: Command::CloseProducer(close), .. }, _) => closing = Some(close.request_id),
                 _ => {}
             },
             Some((send, outcome)) = producer.pending.next() => match outcome {
@@ -84,7 +91,7 @@ pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbo
     producer.attached.close(closing.is_some() && is_nameless(&request));
     let last = closing.map_or(Command::CloseProducer(Close::unasked(request.producer_id)), Command::success);
     inbox.leave::<()>([last]).await;
-    // Only the refusal of a producer has clients fail what is pending, over a quota, or back off, on a full disk.
+    // Only the refusal of a producer has clients back off, over a quota or on a full disk.
     halt.filter(|error| matches!(error.code(), ErrorCode::QUOTA_EXCEEDED | ErrorCode::STORAGE_FULL))
 }
 
@@ -176,10 +183,16 @@ impl Producer {
                 turn: 0,
                 pending: FuturesOrdered::new(),
                 pause: None,
+                brake: link.brake.clone(),
                 _hold: hold,
             },
             success,
         ))
+    }
+
+    fn has_a_rate(&self) -> bool {
+        let policies = &self.partition.topic().policies;
+        policies.publish_messages_per_s.get().is_some() || policies.publish_bytes_per_s.get().is_some()
     }
 
     fn send(&mut self, send: Publish, body: Bytes, credit: Credit) {
@@ -197,7 +210,10 @@ impl Producer {
         self.pending.push_back(match entry {
             Ok(entry) => {
                 let (stored, pause) = self.attached.publish_and_pause(self.turn, entry, credit);
-                self.pause = pause.map(|pause| pause.wait().boxed());
+                self.pause = pause.map(|pause| {
+                    let braking = self.brake.apply();
+                    pause.wait().map(move |()| drop(braking)).boxed()
+                });
                 self.turn += 1;
                 let ledger = ledger(self.partition.earlier_namesakes());
                 stored.map(move |stored| (send, outcome(ledger, stored))).boxed()

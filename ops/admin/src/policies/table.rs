@@ -73,7 +73,7 @@ pub(super) const POLICIES: &[Policy] = &[
         unset: Unset::Nothing,
         show: |all| {
             let evicts = all.backlog_action == BacklogAction::DropOldest;
-            let policy = if evicts { "consumer_backlog_eviction" } else { "producer_exception" };
+            let policy = if evicts { "consumer_backlog_eviction" } else { "producer_request_hold" };
             let size = in_units(all.backlog_bytes, 1, -1);
             json!({"limit": size, "limitSize": size, "limitTime": -1, "policy": policy})
         },
@@ -261,10 +261,10 @@ fn backlog_quota(json: Value, set: &mut Policies) -> Answer<()> {
     };
     set.backlog_bytes = Some(u64::try_from(size).map_or(Limit::Unlimited, Limit::Max));
     set.backlog_action = Some(match &*fields.require::<String>("policy")? {
-        "producer_exception" => BacklogAction::Refuse,
+        "producer_request_hold" | "producer_exception" => BacklogAction::Refuse,
         "consumer_backlog_eviction" => BacklogAction::DropOldest,
         other => {
-            let advice = format!("use producer_exception or consumer_backlog_eviction, not {other}");
+            let advice = format!("use producer_request_hold or consumer_backlog_eviction, not {other}");
             return Err(unsupported("policy", &advice));
         }
     });

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
-use geminga_catalog::Ended;
+use geminga_catalog::{Ended, Registration};
 use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Credit, Reply};
@@ -206,6 +206,27 @@ impl Partition {
             }
             self.claim(&name, news, from, cx);
             self.claims.behind.insert(name);
+        }
+    }
+
+    /// Has the next round tell what is below the floor of a subscription that is about to be replicated, if another
+    /// region has begun its generation.
+    ///
+    /// A generation has one start. If us began it at 10 and the floor here is 100, what lies between can only be told
+    /// as acks. After a seek there, they would undo it.
+    pub(in crate::partition) fn claim_below_floor(
+        &mut self,
+        name: &SubscriptionName,
+        registration: &Registration,
+        cx: &mut Cx,
+    ) {
+        let unsought = Generation { life: registration.life, alive: true, ..Generation::default() };
+        if self.state.claims.get(name).is_some_and(|known| known.generation == unsought)
+            && let Some(subscription) = self.state.subscriptions.get(&SubscriptionId(registration.id))
+        {
+            let floor = subscription.cursor.floor();
+            let done = OffsetSet::from(self.log.range().start.min(floor)..floor);
+            self.claim(name, vec![ClaimChange::Committed(done)], None, cx);
         }
     }
 

@@ -15,7 +15,7 @@ const TRANSIT_MAX: Duration = Duration::from_secs(600);
 /// producer on a node that was first started a year ahead. Such a message waits its 5 minutes from when it was
 /// stored. One from another region may really have been that long on its way, and goes by its time alone.
 pub(super) fn steady_due(envelope: &Envelope, home: Option<&Region>, time: &Time) -> Option<Timestamp> {
-    let due = envelope.deliver_at?;
+    let due = envelope.delivery_time()?;
     let stored = envelope.append_time;
     let by_clock = time.steady_when_due(due, envelope.min_time, stored);
     if let Some(delay) =
@@ -28,13 +28,36 @@ pub(super) fn steady_due(envelope: &Envelope, home: Option<&Region>, time: &Time
 
 /// The same as a time of day, by the clock that stored it.
 pub(crate) fn held_until(envelope: &Envelope, home: &Region) -> Option<Timestamp> {
-    delay_from_storing(envelope, home).map(|delay| envelope.append_time + delay).or(envelope.deliver_at)
+    delay_from_storing(envelope, home).map(|delay| envelope.append_time + delay).or(envelope.delivery_time())
 }
 
 /// The delay of a message that came long overdue from a producer here. One with no publish time tells of no delay.
 fn delay_from_storing(envelope: &Envelope, home: &Region) -> Option<Duration> {
-    let (due, published) = (envelope.deliver_at?, envelope.min_time);
+    let (due, published) = (envelope.delivery_time()?, envelope.min_time);
     let delay = due.since(published);
     let came_overdue = envelope.append_time.since(due) > delay.max(TRANSIT_MAX);
     (came_overdue && published.0 > 0 && envelope.origin.region == *home).then_some(delay)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::batch;
+    use crate::log::Marks;
+
+    #[test]
+    fn a_stored_time_after_the_year_9999_holds_nothing_back() {
+        let (now, mut envelope) = (Timestamp(1_800_000_000_000), batch(0, &[1]).envelope);
+        let (home, time) = (envelope.origin.region.clone(), Time::at(now));
+        for due in [Envelope::DELIVER_AT_MAX.0 + 1, now.0 * 1000, u64::MAX].map(Timestamp) {
+            (envelope.append_time, envelope.deliver_at) = (now, Some(due));
+            assert_eq!(
+                (steady_due(&envelope, Some(&home), &time), held_until(&envelope, &home)),
+                (None, None)
+            );
+            let mut marks = Marks::default();
+            marks.add(&envelope, &home);
+            assert!(marks.delays.open_at(&time).contains(0) && marks.delays.waiting().is_empty());
+        }
+    }
 }

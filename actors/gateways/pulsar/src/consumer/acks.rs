@@ -125,6 +125,8 @@ impl Consumer {
                 *attached = again;
                 // What the client still owes for a large batch is let off, as the broker has let it off.
                 self.permits = self.permits.max(0);
+                // The broker's new count is from `permits`, which has paid for the chunks already.
+                self.chunk_permits = 0;
                 self.announce_standing_by().await;
             }
         }

@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use geminga_broker::{Deliveries, Page, PartitionHandle};
 use geminga_protocol::messaging::{Ack, Subscribe, SubscriptionType};
 use geminga_protocol::{Offset, Result, Timestamp};
-use geminga_runtime::Credit;
+use geminga_runtime::{Credit, watch};
 
 use self::outgoing::{Outgoing, Sent};
 use self::reader::Reader;
@@ -148,15 +148,24 @@ impl Consumer {
     /// `None` if the connection has ended.
     async fn serve(&mut self, inbox: &mut Inbox) -> Option<End> {
         self.announce_standing_by().await;
+        let mut partition_count = None;
         loop {
             self.ask_for_more();
+            partition_count = partition_count.or_else(|| self.partition_count_if_unpartitioned());
+            let grown = partition_count.as_mut().map(|count| count.wait_for(|count| *count > 1));
             tokio::select! {
                 biased;
                 frame = inbox.next() => {
-                    if let Some(end) = self.take(frame?).await {
+                    if let Some(end) = self.take(frame?.0).await {
                         return Some(end);
                     }
                 }
+                Some(grown) = OptionFuture::from(grown) => match grown {
+                    // It would miss the new partitions unawares. As it attaches again, it is told why it cannot.
+                    Ok(_) => return Some(End::Detached(None)),
+                    // A reader outlives its partition's lives.
+                    Err(watch::Closed) => partition_count = None,
+                },
                 Some(answer) = self.answers.next() => self.link.outbox.send(answer).await,
                 Some(fed) = OptionFuture::from(self.feed.as_mut()) => match fed {
                     Ok(fed) => self.fed(fed).await,
@@ -202,6 +211,15 @@ impl Consumer {
         };
         self.link.outbox.send(answer.unwrap_or_else(|refusal| refusal.answer(request_id))).await;
         None
+    }
+
+    /// Follows the topic's count of partitions, if the client takes it for a topic that has none.
+    fn partition_count_if_unpartitioned(&self) -> Option<watch::Receiver<u32>> {
+        if self.ids.partition.is_some() {
+            return None;
+        }
+        let place = &self.request.partition;
+        Some(self.link.gateway.broker.serving_partition(place.topic_id, place.index)?.partition_count())
     }
 
     fn kind(&self) -> SubscriptionType {

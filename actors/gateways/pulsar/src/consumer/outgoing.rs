@@ -2,7 +2,7 @@
 //!
 //! | Entry | Goes as | With the id |
 //! |---|---|---|
-//! | a Pulsar body that is all for this consumer | it is | of its first offset |
+//! | a Pulsar body that is all for this consumer, and that every client takes | it is | of its first offset |
 //! | one whose first message is for it, and not all others | it is, with a mask | the same |
 //! | the one that the client sought into with a mask | it is, with a mask | the same |
 //! | any other | messages that stand alone | of each one's offset |
@@ -30,6 +30,7 @@ pub(super) fn is_split(entry: &Entry, key_shared: bool) -> bool {
     let has_mixed_keys = || entry.key_slots().is_ok_and(|slots| slots.iter().any(|slot| *slot != slots[0]));
     envelope.format != Format::Pulsar
         || envelope.kept.is_some()
+        || entry.is_dropped_by_pulsar_clients()
         || (key_shared && envelope.count > 1 && envelope.key_slot.is_none() && has_mixed_keys())
 }
 
