@@ -92,7 +92,7 @@ class Producing(Case):
         geminga("topic", "create", self.topic, "--backlog-size", "1KiB")
         consumer, producer = self.subscribe(), self.producer()
         producer.send(bytes(2000))
-        producer.send_async(b"held", None)
+        producer.send_async(b"held", lambda result, _: None)
         self.assertRaises(pulsar.Timeout, self.producer(send_timeout_millis=1000).send, b"over")
         consumer.acknowledge(receive(consumer, 1)[0])
         self.assertEqual(data(receive(consumer, 1)), [b"held"])

@@ -160,6 +160,11 @@ impl PartitionHandle {
         Producer::open(self.clone(), request).await
     }
 
+    /// Whether a message would get past the backlog quota now, and storage is taking writes.
+    pub async fn has_room(&self) -> Result<bool> {
+        self.ask(PartitionMsg::HasRoom).await
+    }
+
     /// How many topics had its topic's name before, in this region.
     pub fn earlier_namesakes(&self) -> u64 {
         self.0.earlier_namesakes

@@ -40,6 +40,7 @@ pub(crate) enum PartitionMsg {
     Describe(Reply<Result<Outline>>),
     /// Answered once a write shows that no other broker has taken the partition.
     Probe(Reply<Result<()>>),
+    HasRoom(Reply<Result<bool>>),
     Compact(Reply<Result<()>>),
     Delete(Deletion, Reply<Result<()>>),
     Unload,

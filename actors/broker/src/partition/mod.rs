@@ -37,6 +37,7 @@ use geminga_catalog::Topic;
 use geminga_ledger::{LedgerError, LedgerEvent, LedgerId, OpenLedger};
 use geminga_protocol::admin::ProducerInfo;
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened};
+use geminga_protocol::policy::BacklogAction;
 use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_runtime::{Actor, Failure, Reply};
 
@@ -320,6 +321,7 @@ impl Partition {
                 partition.record([], Some(Box::new(|_| drop(reply.send(outline)))), cx);
             }),
             PartitionMsg::Probe(reply) => self.probe(Some(Box::new(|owned| drop(reply.send(owned)))), cx),
+            PartitionMsg::HasRoom(reply) => drop(reply.send(Ok(self.has_room()))),
             PartitionMsg::Compact(reply) => self.compact(reply, cx),
             PartitionMsg::Delete(deletion, reply) => self.delete(deletion, reply, cx),
             PartitionMsg::Unload => self.unload(cx),
@@ -345,6 +347,13 @@ impl Partition {
             PartitionMsg::Loaded(_) => {}
         }
         Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        let policies = &self.topic.policies;
+        let quota = policies.backlog_bytes.get().filter(|_| policies.backlog_action == BacklogAction::Refuse);
+        self.held_up.is_none()
+            && quota.is_none_or(|quota| self.over_quota(&self.log.index.read(), quota).is_none())
     }
 
     fn serve(&mut self, cx: &mut Cx) {

@@ -57,13 +57,20 @@ enum Handle {
 /// A task's end: whose it was, and the refusal that its producer is owed when it comes back.
 type Ended = Option<(Handle, Option<Error>)>;
 
+/// Why a producer was closed for want of room. It is refused once, and then for as long as there is none: the C++
+/// client starts its sends' time-out again whenever it attaches.
+struct NoRoom {
+    error: Error,
+    is_told: bool,
+}
+
 struct Connection {
     link: Link,
     lookup_errors: LookupErrors,
     /// It changes when the client renews its token.
     principal: watch::Sender<Principal>,
     handles: BTreeMap<Handle, Inlet>,
-    owed: BTreeMap<Handle, Error>,
+    refusals: BTreeMap<Handle, NoRoom>,
     tasks: JoinSet<Ended>,
 }
 
@@ -123,7 +130,7 @@ pub(crate) async fn serve(
         lookup_errors,
         principal,
         handles: BTreeMap::new(),
-        owed: BTreeMap::new(),
+        refusals: BTreeMap::new(),
         tasks: JoinSet::new(),
     };
     let ended = tokio::select! {
@@ -175,7 +182,9 @@ impl Connection {
             && self.handles.get(&handle).is_some_and(Inlet::is_closed)
         {
             self.handles.remove(&handle);
-            self.owed.extend(owed.filter(|_| self.owed.len() < HANDLES_MAX).map(|error| (handle, error)));
+            if let Some(error) = owed.filter(|_| self.refusals.len() < HANDLES_MAX) {
+                self.refusals.insert(handle, NoRoom { error, is_told: false });
+            }
         }
     }
 
@@ -193,6 +202,10 @@ impl Connection {
             Command::Stats(request) => Handle::Consumer(request.consumer_id),
             _ => return self.answer(frame.command, frame.credit).await,
         };
+        // It has attached again since, or is closing.
+        if self.refusals.get(&handle).is_some_and(|refusal| refusal.is_told) {
+            self.refusals.remove(&handle);
+        }
         let undelivered = match self.handles.get(&handle) {
             Some(inlet) => inlet.deliver(frame, &self.link.brake).await,
             None => Some(frame),
@@ -219,8 +232,10 @@ impl Connection {
             Command::Producer(request) => {
                 let handle = Handle::Producer(request.producer_id);
                 if let Some(inbox) = self.open(handle, request.request_id).await {
-                    self.tasks
-                        .spawn(async move { Some((handle, producer::run(link, request, inbox).await)) });
+                    let no_room = self.refusals.get(&handle).map(|refusal| refusal.error.clone());
+                    self.tasks.spawn(async move {
+                        Some((handle, producer::run(link, request, no_room, inbox).await))
+                    });
                 }
             }
             Command::Subscribe(request) => {
@@ -263,9 +278,12 @@ impl Connection {
         let full = || {
             Error::invalid(format!("the connection has {HANDLES_MAX} producers and consumers: use another"))
         };
-        if let Some(error) =
-            self.owed.remove(&handle).or_else(|| (self.handles.len() >= HANDLES_MAX).then(full))
-        {
+        let mut owed = None;
+        if let Some(refusal) = self.refusals.get_mut(&handle).filter(|refusal| !refusal.is_told) {
+            refusal.is_told = true;
+            owed = Some(refusal.error.clone());
+        }
+        if let Some(error) = owed.or_else(|| (self.handles.len() >= HANDLES_MAX).then(full)) {
             self.link.outbox.send(Refusal::from(error).answer(request_id)).await;
             return None;
         }

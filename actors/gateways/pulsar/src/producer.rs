@@ -52,8 +52,16 @@ struct Producer {
 }
 
 /// Serves a producer to its end. Returns the refusal that it is to get when it attaches again.
-pub(crate) async fn run(link: Link, request: commands::Producer, mut inbox: Inbox) -> Option<Error> {
-    let (mut producer, success) = inbox.attach(request.request_id, Producer::open(&link, &request)).await?;
+///
+/// `no_room` is the refusal that it had last, which stands until the partition has room.
+pub(crate) async fn run(
+    link: Link,
+    request: commands::Producer,
+    no_room: Option<Error>,
+    mut inbox: Inbox,
+) -> Option<Error> {
+    let (mut producer, success) =
+        inbox.attach(request.request_id, Producer::open(&link, &request, no_room)).await?;
     inbox.set_paced(producer.has_a_rate());
     link.outbox.send(Command::ProducerSuccess(success)).await;
     let partition = producer.partition.clone();
@@ -101,7 +109,11 @@ fn is_nameless(request: &commands::Producer) -> bool {
 }
 
 impl Producer {
-    async fn open(link: &Link, request: &commands::Producer) -> Result<(Self, ProducerSuccess), Refusal> {
+    async fn open(
+        link: &Link,
+        request: &commands::Producer,
+        no_room: Option<Error>,
+    ) -> Result<(Self, ProducerSuccess), Refusal> {
         let gateway = &link.gateway;
         if request.txn_enabled() {
             return Err(no_transactions().into());
@@ -128,6 +140,11 @@ impl Producer {
         }
         let (topic, place) = named.resolve(broker, true).await?;
         let partition = broker.partition(&place).await?;
+        if let Some(error) = no_room
+            && !partition.has_room().await?
+        {
+            return Err(error.into());
+        }
         let schema_version = schemas::of_producer(broker, &topic.name, request.schema.as_ref()).await?;
         if !request.initial_subscription().is_empty() && topic.name.is_persistent() {
             let name = subscription_name(request.initial_subscription())?;
