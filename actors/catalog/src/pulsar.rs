@@ -26,12 +26,21 @@ pub fn split_name(text: &str) -> Result<(TopicName, Option<u32>)> {
     let path = ["persistent://", "non-persistent://"].iter().find_map(|scheme| name.strip_prefix(scheme));
     let path = path.unwrap_or(name);
     let local = path.splitn(3, '/').nth(2).unwrap_or(path);
+    let is_derived = DERIVED.iter().any(|end| local.ends_with(end));
     // Any other name with a further slash has a cluster in it, or lacks a part.
-    if local.contains('/') && (local == path || !DERIVED.iter().any(|end| local.ends_with(end))) {
+    if local.contains('/') && (local == path || !is_derived) {
         return Ok((name.parse()?, partition));
     }
-    let front = &name[..name.len() - local.len()];
-    Ok((format!("{front}{}", shortened(&escaped(local), TOPIC_BYTES_MAX)).parse()?, partition))
+    let (front, escaped) = (&name[..name.len() - local.len()], escaped(local));
+    // A name that ends in a checksum is not listed as it was written, so a pattern would miss it. But a client that
+    // is refused the name of its dead-letter topic tells nobody.
+    if escaped.len() > TOPIC_BYTES_MAX && !is_derived {
+        return Err(Error::invalid(format!(
+            "the topic's name is too long: the limit is {TOPIC_BYTES_MAX} bytes, in which each one outside \
+             a-z A-Z 0-9 . _ - = : counts as 4"
+        )));
+    }
+    Ok((format!("{front}{}", shortened(&escaped, TOPIC_BYTES_MAX)).parse()?, partition))
 }
 
 /// The subscription that a name of any length stands for.
@@ -128,9 +137,11 @@ mod tests {
             let name = format!("persistent://a/b/{local}");
             assert_eq!(full_name(&split_name(&name).unwrap().0), name);
         }
-        let [one, other] = ["a", "b"].map(|end| split_name(&("é".repeat(300) + end)).unwrap().0);
+        let [one, other] = ["a-DLQ", "b-DLQ"].map(|end| split_name(&("é".repeat(300) + end)).unwrap().0);
         assert!(one != other && split_name(&full_name(&one)).unwrap().0 == one);
-        for refused in ["", "a/b", "a/b-DLQ", "persistent://tenant/cluster/namespace/t", "a b/c/t"] {
+        let too_long = "é".repeat(32);
+        for refused in [&too_long, "", "a/b", "a/b-DLQ", "persistent://tenant/cluster/namespace/t", "a b/c/t"]
+        {
             assert!(split_name(refused).is_err(), "{refused}");
         }
     }

@@ -75,6 +75,10 @@ fn each_port_names_the_client_the_request_and_the_cause_once() {
 
     let peer = closed_after(&server.url(), b"GET / HTTP/1.1\r\n\r\n");
     expect_warning(&server, &peer, ": the handshake: the peer does not speak Geminga's protocol");
+    let peer = closed_after(&server.address("http", 0), &newer);
+    expect_warning(&server, &peer, ": an HTTP request: invalid");
+    let peer = closed_after(&server.address("flight", 0), b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    expect_warning(&server, &peer, ": HTTP/2: ");
     let (hello, no_credentials) = (b"GMGA\x01\0\x01\0\x02", [0, 0, 0, 1, 0]);
     let lookup_of_nothing = [0, 0, 0, 2, 0, 0, 0, 0, 0, 0];
     let peer = closed_after(&server.url(), &[&hello[..], &no_credentials, &lookup_of_nothing].concat());

@@ -19,7 +19,7 @@ use geminga_broker::Broker;
 use geminga_client::Client;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode, Remedy};
-use geminga_runtime::server::{Acceptor, Arrival, Port, ServeConnection};
+use geminga_runtime::server::{Acceptor, Arrival, Port, ServeConnection, fault};
 use geminga_runtime::{Actor, Cx};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
@@ -94,8 +94,16 @@ async fn serve(shared: Arc<Shared>, socket: Box<dyn Socket>, arrival: Arrival) -
         .serve_connection(TokioIo::new(socket), service_fn(call));
     tokio::select! {
         biased;
-        ended = connection => ended.map_err(io::Error::other),
+        ended = connection => ended.map_err(blame),
         () = stalled.notified() => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer is not reading")),
+    }
+}
+
+/// Whatever is not the socket's failure is the peer's, which does not keep to HTTP/2.
+fn blame(error: hyper::Error) -> io::Error {
+    match std::error::Error::source(&error).filter(|cause| !cause.is::<io::Error>()) {
+        Some(cause) => fault("HTTP/2", cause),
+        None => io::Error::other(error),
     }
 }
 

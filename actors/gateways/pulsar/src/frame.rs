@@ -70,7 +70,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         let Some((total, command_bytes)) = timeout(SILENCE_MAX, lengths).await?? else { return Ok(None) };
         if let Some(bytes_max) = free_bytes.filter(|bytes_max| total > *bytes_max) {
             return Err(invalid(Error::invalid(format!(
-                "a frame of {total} bytes is over the limit of {bytes_max}"
+                "a frame of {total} bytes is over the limit of {bytes_max}: check the client's port and its TLS setting"
             ))));
         }
         let body_bytes = body_bytes(total, command_bytes).map_err(invalid)?;

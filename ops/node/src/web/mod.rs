@@ -17,7 +17,7 @@ use geminga_admin::refuse;
 use geminga_protocol::limits::HANDSHAKE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_runtime::Cx;
-use geminga_runtime::server::{Acceptor, Arrival, HANDSHAKE_TIME_MAX, Port, ServeConnection};
+use geminga_runtime::server::{Acceptor, Arrival, HANDSHAKE_TIME_MAX, Port, ServeConnection, fault};
 use geminga_security::{Action, Guard, Principal, Resource, from_authorization};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -73,7 +73,9 @@ async fn connection(
         .header_read_timeout(HANDSHAKE_TIME_MAX)
         .max_buf_size(HANDSHAKE_BYTES_MAX)
         .serve_connection(TokioIo::new(Box::pin(socket)), service_fn(answer));
-    served.await.map_err(io::Error::other)
+    served.await.map_err(|error| {
+        if error.is_parse() { fault("an HTTP request", error) } else { io::Error::other(error) }
+    })
 }
 
 async fn authenticate(
