@@ -25,9 +25,9 @@ impl Instance {
         producer.close().await.unwrap();
     }
 
-    async fn send_to_us_alone(&self, value: &String) {
+    async fn send_to_us_alone(&self, value: &str) {
         let producer = self.client("us").producer::<String>(TOPIC).open().await.unwrap();
-        drop(producer.message(value).regions(["us"]).send().await.unwrap());
+        drop(producer.message(&value.to_owned()).regions(["us"]).send().await.unwrap());
         producer.close().await.unwrap();
     }
 

@@ -1,6 +1,6 @@
 //! What Java's and Go's clients assume of their broker, on the wire. Each test names the code that assumes it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use geminga_client::{Client, Timestamp};
@@ -229,7 +229,7 @@ async fn a_producer_over_the_publish_rate_is_slowed_and_stays_attached() {
     server.run("topic create t --publish-rate 20", "").ok();
     let mut wire = connect(&server).await;
     wire.open_producer().await;
-    let started = Instant::now();
+    let started = tokio::time::Instant::now();
     for sequence_id in 0..50 {
         wire.publish(Publish { sequence_id, ..Default::default() }, &body(MessageMetadata::default())).await;
     }
