@@ -270,6 +270,7 @@ async fn producers_over_a_publish_rate_leave_the_node_s_memory_to_others() {
 #[tokio::test]
 async fn a_full_disk_is_no_quota() {
     const PERSISTENCE_ERROR: i32 = 2;
+    const SERVICE_NOT_READY: i32 = 6;
     let server = Server::start("serve --region us --storage-limit 16MiB");
     let mut wire = connect(&server).await;
     let large = Parts::new(&MessageMetadata::default(), vec![7; 256 << 10].into()).joined();
@@ -278,6 +279,10 @@ async fn a_full_disk_is_no_quota() {
         if !is_attached {
             wire.send(Command::Producer(Producer { topic: "t".into(), ..Default::default() })).await;
             if let Command::Error(refusal) = wire.next().await.unwrap().command {
+                // The write that finds the disk full has the partition loaded again, and clients wait that out.
+                if refusal.error == SERVICE_NOT_READY {
+                    continue;
+                }
                 assert!(
                     refusal.error == PERSISTENCE_ERROR && refusal.message.contains("space"),
                     "{refusal:?}"
