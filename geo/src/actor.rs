@@ -66,7 +66,7 @@ impl Actor for GeoActor {
                 self.links.values().for_each(|link| link.send(LinkMsg::Attach(partition.clone())));
             }
             GeoMsg::Changed => {
-                self.broker.serving().iter().for_each(PartitionHandle::followers_changed);
+                self.broker.serving().iter().for_each(PartitionHandle::remotes_changed);
                 self.links.values().for_each(|link| link.send(LinkMsg::Changed));
                 self.start_links(cx);
             }

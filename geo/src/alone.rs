@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use geminga_broker::{Broker, Followers, PartitionHandle};
+use geminga_broker::{Broker, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
@@ -42,7 +42,7 @@ impl Alone {
     }
 }
 
-impl Followers for Alone {
+impl RemoteRegions for Alone {
     fn check_known(&self) -> BoxFuture<'_, Result<()>> {
         self.check().boxed()
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use geminga_broker::{Broker, Followers, Lineage, PartitionHandle};
+use geminga_broker::{Broker, Lineage, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
@@ -42,7 +42,7 @@ pub struct GeoParts {
 
 /// Replication on one broker. Clones share it.
 ///
-/// It is made before the broker, which takes it as its [`Followers`], and started after.
+/// It is made before the broker, which takes it as its [`RemoteRegions`], and started after.
 #[derive(Clone)]
 pub struct Geo(pub(crate) Arc<Shared>);
 
@@ -159,7 +159,7 @@ impl Shared {
     }
 }
 
-impl Followers for Geo {
+impl RemoteRegions for Geo {
     fn check_known(&self) -> BoxFuture<'_, Result<()>> {
         std::future::ready(Ok(())).boxed()
     }

@@ -14,7 +14,7 @@ use crate::wire::Greeting;
 /// What a partition tells another region's copy when it opens that.
 pub(crate) fn offer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> Greeting {
     Greeting {
-        wants_all_claims: partition.may_lack_claims_of(&to.to_string()),
+        wants_all_claims: partition.may_lack_acks_of(to.as_str()),
         log: Some((&partition.log_id().0).into()),
         ..answer(geo, partition, to)
     }
@@ -61,7 +61,7 @@ pub(crate) async fn hear(
         geo.reconsider(partition);
     }
     if greeting.wants_all_claims {
-        partition.resend_claims(from.as_str()).await?;
+        partition.resend_acks(from.as_str()).await?;
     }
     Ok(())
 }

@@ -227,7 +227,7 @@ impl Peer for Call<'_> {
             self.check_same_ids(&partition)?;
             partition.merge_deleted(caller.as_str(), deleted.try_into()?).await?;
         }
-        partition.merge_claims(caller.as_str(), claims, self.credit).await.map(|()| DONE)
+        partition.merge_acks(caller.as_str(), claims, self.credit).await.map(|()| DONE)
     }
 
     async fn share(self, _: Context, Tagged(scope): Tagged<StatusScope>) -> Result<Json<Share>> {
@@ -251,7 +251,7 @@ impl Peer for Call<'_> {
         let generations = self.loaded_partition(&target).await?.generations().await?;
         let keeping = generations.into_iter().filter(|(_, generation)| generation.alive && !generation.group);
         let alive =
-            keeping.map(|(name, it)| Subscription { name: name.to_string(), life: it.life }).collect();
+            keeping.map(|(name, it)| Subscription { name: name.to_string(), life: it.deletions }).collect();
         Ok(Tagged(Subscriptions { alive }))
     }
 

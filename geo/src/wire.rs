@@ -195,7 +195,7 @@ pub(crate) struct Claims {
     #[prost(message, optional, tag = "1")]
     pub target: Option<Target>,
     #[prost(message, repeated, tag = "2")]
-    pub claims: Vec<tagged::Claim>,
+    pub claims: Vec<tagged::AckUpdate>,
     /// The ids that are deleted, if the other region may not know of all.
     #[prost(message, optional, tag = "3")]
     pub deleted: Option<tagged::IdSet>,
@@ -288,7 +288,7 @@ mod tests {
             hex(Ship { deleted: Some(Default::default()), ..Ship::default() }),
             hex(Claims {
                 target: some_target.clone(),
-                claims: vec![tagged::Claim::default()],
+                claims: vec![tagged::AckUpdate::default()],
                 deleted: None,
             }),
             hex(Claims { deleted: Some(Default::default()), ..Claims::default() }),

@@ -13,11 +13,13 @@ use tokio::sync::broadcast::error::RecvError;
 use crate::PartitionHandle;
 use crate::api::Shared;
 use crate::api::health::partitions::PartitionProblems;
-use crate::cluster::cut_off;
-use crate::cluster::janitor::{Janitor, JanitorMsg};
-use crate::cluster::records::PartitionKey;
-use crate::group::{Answer, GroupActor, GroupId, GroupMsg, Join, Joined};
+use crate::group::{GroupActor, GroupMsg};
+use crate::janitor::{Janitor, JanitorMsg};
 use crate::partition::{PartitionActor, PartitionMsg};
+use geminga_cluster::cut_off;
+use geminga_cluster::records::PartitionKey;
+use geminga_coordinator::group::{Answer, GroupId, Join, Joined};
+use geminga_messaging::partition::Event;
 
 /// Watches are hints, so partitions also read the metadata store this often.
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);
@@ -49,20 +51,24 @@ pub(crate) struct BrokerActor {
 impl BrokerActor {
     pub fn start(shared: Arc<Shared>, cx: &mut Cx<Self>) -> Self {
         shared.groups.lock().clear();
-        cx.spawn(shared.cluster.session.run());
-        cx.spawn(shared.cluster.members.run());
-        cx.spawn(shared.lineage.run());
-        cx.spawn(cut_off::follow_peers(shared.clone()));
-        PartitionProblems::clear_all(&shared.env.problems);
-        let (catalog, mut changes) = (shared.catalog.clone(), shared.catalog.changes());
+        cx.spawn(shared.services.cluster.session.run());
+        cx.spawn(shared.services.cluster.members.run());
+        cx.spawn(shared.services.lineage.run());
+        cx.spawn(cut_off::follow_peers(shared.services.clone()));
+        PartitionProblems::clear_all(&shared.services.env.problems);
+        let (catalog, mut changes) = (shared.services.catalog.clone(), shared.services.catalog.changes());
         cx.spawn(async move { catalog.run().await });
         let timed = shared.clone();
-        cx.spawn(async move { timed.timekeeper.run(&timed).await });
-        let observed = shared.clone();
-        cx.spawn(async move { observed.backlogs.follow(&observed.metadata).await });
+        cx.spawn(async move {
+            let services = timed.services.clone();
+            services.timekeeper.run(&services, &move || timed.last_appends()).await
+        });
+        let observed = shared.services.clone();
+        cx.spawn(async move { observed.idle_backlogs.follow(&observed.metadata).await });
 
-        let (mut members, mut session) = (shared.cluster.members.watch(), shared.cluster.session.watch());
-        let mut incarnations = shared.lineage.watch();
+        let (mut members, mut session) =
+            (shared.services.cluster.members.watch(), shared.services.cluster.session.watch());
+        let mut incarnations = shared.services.lineage.watch();
         let address = cx.address().clone();
         cx.spawn(async move {
             let mut reconcile = tokio::time::interval(RECONCILE_EVERY);
@@ -82,7 +88,7 @@ impl BrokerActor {
             }
         });
 
-        if let Some(gate) = shared.metadata.gate() {
+        if let Some(gate) = shared.services.metadata.gate() {
             let (mut refusals, address) = (gate.watch(), cx.address().clone());
             cx.spawn(async move {
                 while refusals.changed().await.is_ok() {
@@ -108,7 +114,7 @@ impl BrokerActor {
         self.partitions.entry(key).or_insert_with(|| {
             let (shared, name) = (self.shared.clone(), name.clone());
             let label = format!("{name}/{}", key.index);
-            let problems = PartitionProblems::new(&shared.env.problems, &name, key.index);
+            let problems = PartitionProblems::new(&shared.services.env.problems, &name, key.index);
             cx.child(
                 label,
                 move |cx| PartitionActor::start(shared, key, problems, cx),
@@ -144,7 +150,7 @@ impl Actor for BrokerActor {
     const KIND: &'static str = "broker";
 
     fn handle(&mut self, message: BrokerMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        let draining = self.shared.cluster.is_draining();
+        let draining = self.shared.services.cluster.is_draining();
         match message {
             BrokerMsg::Load(_, _, reply) if draining => drop(reply.send(Err(crate::moved()))),
             BrokerMsg::Load(topic, key, reply) => {
@@ -156,7 +162,7 @@ impl Actor for BrokerActor {
                 if exit != Exit::Stopped && !draining {
                     self.partition(key, &name, cx);
                 } else {
-                    PartitionProblems::new(&self.shared.env.problems, &name, key.index).left();
+                    PartitionProblems::new(&self.shared.services.env.problems, &name, key.index).left();
                 }
             }
             BrokerMsg::Join(id, join, reply) => self.join(id, GroupMsg::Join(join, reply), cx),
@@ -166,14 +172,18 @@ impl Actor for BrokerActor {
                 self.janitor.address().send(JanitorMsg::Hint);
             }
             // Another broker may have taken partitions over while the lease was in doubt.
-            BrokerMsg::SessionChanged(status) if status.confirmed => self.tell_all(|| PartitionMsg::Refresh),
+            BrokerMsg::SessionChanged(status) if status.confirmed => {
+                self.tell_all(|| PartitionMsg::Event(Event::Stale))
+            }
             BrokerMsg::SessionChanged(_) => {}
             BrokerMsg::CatalogChanged(CatalogChange::Chores) => self.janitor.address().send(JanitorMsg::Hint),
             BrokerMsg::CatalogChanged(CatalogChange::Topic(topic) | CatalogChange::Subscriptions(topic)) => {
                 let keys = PartitionKey { topic, index: 0 }..=PartitionKey { topic, index: u32::MAX };
-                self.partitions.range(keys).for_each(|(_, partition)| partition.send(PartitionMsg::Refresh));
+                self.partitions
+                    .range(keys)
+                    .for_each(|(_, partition)| partition.send(PartitionMsg::Event(Event::Stale)));
             }
-            BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Refresh),
+            BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Event(Event::Stale)),
             // If the store is recovered, the revisions that guard their writes will mean something else.
             BrokerMsg::StoreRefused => self.partitions.values().for_each(Address::stop),
             BrokerMsg::Drain(reply) => {

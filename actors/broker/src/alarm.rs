@@ -19,14 +19,15 @@ impl Alarm {
         if let Some(deadline) =
             deadline.filter(|deadline| self.0.as_ref().is_none_or(|(set_for, _)| deadline < set_for))
         {
-            self.0
-                .replace((deadline, cx.after(deadline.since(now), message)))
-                .inspect(|(_, later)| later.abort());
+            self.rang();
+            self.0 = Some((deadline, cx.after(deadline.since(now), message)));
         }
     }
 
     /// Notes that the message has come.
     pub fn rang(&mut self) {
-        self.0.take().inspect(|(_, timer)| timer.abort());
+        if let Some((_, timer)) = self.0.take() {
+            timer.abort();
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
-use geminga_broker::{Claim, ClaimBatch, ClaimFeed, IdSet, PartitionHandle};
+use geminga_broker::{AckBatch, AckFeed, AckUpdate, IdSet, PartitionHandle};
 use geminga_protocol::rpc::{self, Tagged, context};
 use geminga_protocol::{ErrorCode, Result};
 use geminga_runtime::{Address, Backoff};
@@ -30,7 +30,7 @@ pub(super) struct ClaimSender {
     pub geo: Arc<Shared>,
     pub link: Arc<Link>,
     pub partition: PartitionHandle,
-    pub feed: ClaimFeed,
+    pub feed: AckFeed,
     pub replicator: Address<ReplicatorMsg>,
 }
 
@@ -60,7 +60,7 @@ impl ClaimSender {
             tokio::time::sleep(wait).await;
             feed.next().await
         };
-        let call = async |claims: Vec<Claim>, deleted: Option<IdSet>| {
+        let call = async |claims: Vec<AckUpdate>, deleted: Option<IdSet>| {
             let claims = Claims {
                 target: Some(target.clone()),
                 claims: claims.iter().map(Into::into).collect(),
@@ -81,7 +81,7 @@ impl ClaimSender {
                     }
                 }
                 taken = &mut batch, if flights.len() < FLIGHTS_MAX => {
-                    let ClaimBatch { number, parcels, deleted } = taken?;
+                    let AckBatch { number, parcels, deleted } = taken?;
                     let deletion = deleted.map(|deleted| call(Vec::new(), Some(deleted)));
                     let calls = parcels.into_iter().map(|claims| call(claims, None)).chain(deletion);
                     let calls: Vec<_> = calls.map(rpc::start).collect();

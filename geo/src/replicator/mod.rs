@@ -169,7 +169,7 @@ impl Replicator {
         }
         self.claiming.take().inspect(|(task, ..)| task.abort());
         // Even a paused link has the partition learn what a new incarnation of the region lacks.
-        let feed = self.partition.claim_feed(self.link.region.as_str(), life);
+        let feed = self.partition.ack_feed(self.link.region.as_str(), life);
         self.claiming = wanted.map(|(incarnation, life)| {
             let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
             let sender = ClaimSender { geo, link, partition, feed, replicator: cx.address().clone() };

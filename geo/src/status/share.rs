@@ -91,8 +91,9 @@ async fn row(
         lag.oldest_ms = partition.stored_at(from).await.map_or(0, age);
     }
     // A region that has just come back empty lacks every claim, which the partition is about to learn.
-    let is_reborn = progress.life.is_some() && progress.life != geo.records.link(&region).incarnation;
-    (lag.ack_lag_ms, lag.gap_messages) = (progress.claims_since.map_or(is_reborn.into(), age), gone);
+    let is_reborn =
+        progress.incarnation.is_some() && progress.incarnation != geo.records.link(&region).incarnation;
+    (lag.ack_lag_ms, lag.gap_messages) = (progress.acks_since.map_or(is_reborn.into(), age), gone);
 
     let failures =
         [hindrance.error.filter(|_| lag.messages > 0), hindrance.claims.filter(|_| lag.ack_lag_ms > 0)];

@@ -36,7 +36,7 @@ impl Backend {
             };
             Report { region, answered, links, problems }
         };
-        let regions = join_all(self.broker.followers().regions(&self.broker).into_iter().map(report)).await;
+        let regions = join_all(self.broker.remotes().regions(&self.broker).into_iter().map(report)).await;
         Ok(json!({"here": self.broker.catalog().region(), "regions": regions}))
     }
 }

@@ -70,7 +70,7 @@ impl BrokerRole {
                 Some(geo) => geo.lineage().clone(),
                 None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone())),
             },
-            followers: match &geo {
+            remotes: match &geo {
                 Some(geo) => Arc::new(geo.clone()),
                 None => Arc::new(Alone::new(metadata.clone(), config.region.clone())),
             },

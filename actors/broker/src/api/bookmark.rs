@@ -4,22 +4,16 @@ use geminga_protocol::messaging::{Bookmark, Resumed};
 use geminga_protocol::{Offset, Result};
 
 use super::PartitionHandle;
-use crate::log::Translator;
 
 impl PartitionHandle {
     /// The bookmark that has behind it all that is before `offset`, and nothing else that is here.
     pub async fn bookmark(&self, offset: Offset) -> Result<Bookmark> {
         // What only a compacted view or the cache has would otherwise count as gone, and so as behind it.
-        let is_outside_the_chain = {
-            let index = self.0.log.index.read();
-            let chain_start = index.segments.front().map_or(index.marks.end, |oldest| oldest.start);
-            let view_end = index.compacted.as_ref().map_or(0, |view| view.end);
-            offset < chain_start && (offset < view_end || !self.topic().name.is_persistent())
-        };
-        if is_outside_the_chain {
+        let log = self.0.log.snapshot();
+        if offset < log.chain_start() && (offset < log.view_end() || !self.topic().name.is_persistent()) {
             return Ok(Bookmark::new());
         }
-        Translator::new(self.0.log.clone(), self.0.shared.budget.reads.clone()).frontier_at(offset).await
+        self.translator().frontier_at(offset).await
     }
 
     /// Where to read from so as to miss nothing that is not behind a bookmark.

@@ -1,19 +1,18 @@
 //! A consumer group's commits at a partition's owner, and the way there from any broker.
 
-use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
-use geminga_protocol::admin::{BrokerList, Commit, CursorMove, GroupCall};
+use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{Error, ErrorCode, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
 use tokio::time::{Duration, Instant, timeout_at};
 
 use super::{Broker, PartitionHandle, Shared};
-use crate::group::GroupId;
-use crate::log::Translator;
-use crate::partition::{ClaimsMsg, CommitsMsg, Committed, PartitionMsg};
-use crate::state::{SubscriptionId, within};
+use crate::partition::Asker;
+use geminga_coordinator::group::GroupId;
+use geminga_messaging::partition::{AckRequest, Committed, Request};
+use geminga_messaging::state::{SubscriptionId, within};
 
 /// How long a request keeps trying while a partition moves. Clients wait longer than this for an answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
@@ -24,18 +23,6 @@ pub(super) const CALLS_AT_ONCE: usize = 64;
 /// half a ledger's reading.
 const SHORT_STEP: Offset = 10_000;
 
-/// The way to the region's other brokers.
-pub trait Peers: Send + Sync + 'static {
-    /// The name of the listener on which they are called.
-    fn listener(&self) -> &str;
-
-    /// Makes one try at having a broker [serve](Broker::serve_group_call) a call.
-    fn call<'a>(&'a self, address: &'a str, call: GroupCall) -> BoxFuture<'a, Result<Option<Commit>>>;
-
-    /// Makes one try at having a broker [list](Broker::list_brokers) the region's brokers.
-    fn list_brokers<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<BrokerList>>;
-}
-
 impl Broker {
     /// Does what another broker of the region asks.
     pub async fn serve_group_call(&self, call: GroupCall) -> Result<Option<Commit>> {
@@ -43,7 +30,7 @@ impl Broker {
             GroupCall::Commit { partition, group, commit, from_outside, coordinator } => {
                 // A coordinator that is cut off from the store goes on with members that the group has replaced.
                 let id = GroupId { namespace: partition.topic.namespace(), name: group };
-                if self.shared.cluster.coordinator(&id)? != coordinator {
+                if self.shared.services.cluster.coordinator(&id.namespace, &id.name)? != coordinator {
                     let message = format!("{coordinator} does not coordinate group {}", id.name);
                     return Err(Error::new(ErrorCode::FENCED, message));
                 }
@@ -94,7 +81,7 @@ impl Broker {
         if index >= topic.partitions {
             topic = self.catalog().topic_fresh(&topic.name).await?;
         }
-        let owner = self.shared.cluster.owner(&topic, index)?;
+        let owner = self.shared.services.cluster.owner(&topic, index)?;
         let call = call(PartitionRef { topic: topic.name, topic_id: topic.id, index });
         match owner == self.address() {
             true => self.serve_group_call(call).await,
@@ -105,9 +92,12 @@ impl Broker {
 
 impl Shared {
     pub(super) async fn call_peer(&self, broker: &str, call: GroupCall) -> Result<Option<Commit>> {
-        let listener = self.peers.listener();
+        let listener = self.services.peers.listener();
         let closed = || Error::unavailable(format!("broker {broker} has gone, or has no {listener} port"));
-        self.peers.call(&self.cluster.listener_of(broker, listener).ok_or_else(closed)?, call).await
+        self.services
+            .peers
+            .call(&self.services.cluster.listener_of(broker, listener).ok_or_else(closed)?, call)
+            .await
     }
 }
 
@@ -132,13 +122,16 @@ pub(super) async fn until<T, F: Future<Output = Result<T>>>(
 impl PartitionHandle {
     async fn commit(&self, group: &SubscriptionName, commit: Commit, from_outside: bool) -> Result<()> {
         let offer = || {
-            self.ask(|reply| {
-                PartitionMsg::Commits(CommitsMsg::Commit(group.clone(), commit.clone(), from_outside, reply))
-            })
+            let request = Request::Commit {
+                group: group.clone(),
+                commit: commit.clone(),
+                is_from_outside: from_outside,
+            };
+            self.request(request, Asker::Committed)
         };
         let mut committed = offer().await?;
         if matches!(committed, Committed::Unregistered) {
-            self.0.shared.catalog.ensure_group(&self.topic(), group).await?;
+            self.0.shared.services.catalog.ensure_group(&self.topic(), group).await?;
             self.refresh().await?;
             committed = offer().await?;
         }
@@ -150,22 +143,22 @@ impl PartitionHandle {
     }
 
     async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
-        self.ask(|reply| PartitionMsg::Commits(CommitsMsg::Position(group.clone(), reply))).await
+        self.request(Request::Position(group.clone()), Asker::Position).await
     }
 
     async fn refresh(&self) -> Result<()> {
-        self.ask(|reply| PartitionMsg::Commits(CommitsMsg::Refresh(reply))).await
+        self.request(Request::Refresh, Asker::done).await
     }
 
     /// Moves a group in every region. A commit that goes back gives the offset that it comes `from`.
     async fn reset(&self, id: SubscriptionId, commit: Commit, from: Option<Offset>) -> Result<()> {
-        let (log, reads) = (&self.0.log, self.0.shared.budget.reads.clone());
         let offset = within(&commit, self.range().end);
-        let undone = match from.filter(|from| from.saturating_sub(offset) <= SHORT_STEP) {
-            Some(from) => Translator::new(log.clone(), reads).frontier_before(offset..from).await?,
+        let undone_from = match from.filter(|from| from.saturating_sub(offset) <= SHORT_STEP) {
+            Some(from) => self.translator().frontier_before(offset..from).await?,
             None => self.bookmark(offset).await?,
         };
-        self.ask(|reply| PartitionMsg::Claims(ClaimsMsg::Reset(id, commit, undone, reply))).await
+        self.request(Request::ChangeAcks(AckRequest::Reset { group: id, commit, undone_from }), Asker::done)
+            .await
     }
 
     /// Moves a group that has no members.

@@ -1,11 +1,11 @@
-//! The followers that a publish at `regions:N` waits for.
+//! The remote regions that a publish at `regions:N` waits for.
 
 use geminga_protocol::messaging::{Acks, Publish, Receipt};
 use geminga_protocol::policy::UnshippedAction;
 use geminga_protocol::{Error, ErrorCode, Region, Result};
 
 use super::producer::outcome_unknown;
-use super::{PartitionHandle, Progress};
+use crate::{PartitionHandle, Progress};
 
 pub(super) struct Copies {
     partition: PartitionHandle,
@@ -30,14 +30,14 @@ impl Copies {
         Ok(Some(copies))
     }
 
-    /// How many of the followers that get the batch pass a test. The others pass over it without getting it.
+    /// How many of the remote regions that get the batch pass a test. The others pass over it without getting it.
     fn count(&self, test: impl Fn(&Progress) -> bool) -> usize {
         let is_shipped = self.partition.topic().policies.is_source(&self.partition.origin().region);
         let is_named = |name: &str| {
             self.among.as_ref().is_none_or(|among| among.iter().any(|region| region.as_str() == name))
         };
-        let followers = self.partition.0.followers.borrow();
-        followers.iter().filter(|(name, progress)| is_shipped && is_named(name) && test(progress)).count()
+        let remotes = self.partition.0.remotes.progress.borrow();
+        remotes.iter().filter(|(name, progress)| is_shipped && is_named(name) && test(progress)).count()
     }
 
     /// Waits for a batch of `count` messages that is committed here.
@@ -51,7 +51,7 @@ impl Copies {
         // The original may also be among what was dropped.
         let earliest = if may_drop && !matches!(receipt, Receipt::Stored { .. }) { 0 } else { offsets.start };
         let gets = |progress: &Progress| progress.lost_below <= earliest;
-        let mut changes = self.partition.0.followers.subscribe();
+        let mut changes = self.partition.0.remotes.progress.subscribe();
         while self.count(|progress| gets(progress) && progress.offset >= offsets.end) < self.needed {
             if self.count(gets) < self.needed {
                 let message = "the batch was stored here, but can no longer reach enough other regions";

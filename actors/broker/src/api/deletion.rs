@@ -8,31 +8,31 @@
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 
 use super::PartitionHandle;
-use crate::ids::IdSet;
-use crate::log::Translator;
-use crate::offsets::OffsetSet;
-use crate::partition::{Deletion, PartitionMsg};
+use crate::partition::Asker;
+use geminga_log::OffsetSet;
+use geminga_log::ids::IdSet;
+use geminga_messaging::partition::{Deletion, Request};
 
 impl PartitionHandle {
     /// Deletes the messages below an offset. The answer comes once that is durable in this region.
     pub async fn delete_to(&self, offset: Offset) -> Result<()> {
         let start = self.range().start;
-        let ids = self.deletion_translator().ids_of(&(start..offset.max(start)).into()).await?;
+        let ids = self.translator().ids_of(&(start..offset.max(start)).into()).await?;
         self.delete(Deletion { below: offset, ids, from: None }).await?;
         self.pass_deleted().await
     }
 
     /// The ids that have been deleted, in any region.
     pub fn deleted(&self) -> IdSet {
-        self.0.log.index.read().marks.deleted.clone()
+        IdSet::clone(&self.0.log.snapshot().deleted)
     }
 
-    /// Takes in a follower's deletions, and ends once they are durable. It is queued by the call itself, so it holds
+    /// Takes in a remote region's deletions, and ends once they are durable. It is queued by the call itself, so it holds
     /// for the entries that are replicated after it.
-    pub fn merge_deleted(&self, follower: &str, ids: IdSet) -> impl Future<Output = Result<()>> + use<> {
+    pub fn merge_deleted(&self, remote: &str, ids: IdSet) -> impl Future<Output = Result<()>> + use<> {
         self.touch();
-        let checked = self.check_offered(follower, &ids);
-        let merged = checked.map(|()| self.delete(Deletion { below: 0, ids, from: Some(follower.into()) }));
+        let checked = self.check_offered(remote, &ids);
+        let merged = checked.map(|()| self.delete(Deletion { below: 0, ids, from: Some(remote.into()) }));
         let partition = self.clone();
         async move {
             merged?.await?;
@@ -40,9 +40,9 @@ impl PartitionHandle {
         }
     }
 
-    /// Of the origin that it writes under, a follower can name only what was offered, or was deleted here first. Any
+    /// Of the origin that it writes under, a remote region can name only what was offered, or was deleted here first. Any
     /// other id is from before this region was put back with its memory, and now names another message.
-    fn check_offered(&self, follower: &str, ids: &IdSet) -> Result<()> {
+    fn check_offered(&self, remote: &str, ids: &IdSet) -> Result<()> {
         let mut news = ids.clone();
         news -= &self.deleted();
         if news.of(self.origin()).and_then(OffsetSet::last).is_none_or(|last| last < self.offered()) {
@@ -50,7 +50,7 @@ impl PartitionHandle {
         }
         let (here, index, topic) = (&self.origin().region, self.index(), self.topic());
         let message = format!(
-            "{follower} has deleted messages of {here} that {here} has not sent, in partition {index} of {}: the ids \
+            "{remote} has deleted messages of {here} that {here} has not sent, in partition {index} of {}: the ids \
              name other messages in {here}, which keeps them",
             topic.name
         );
@@ -58,15 +58,15 @@ impl PartitionHandle {
     }
 
     fn delete(&self, deletion: Deletion) -> impl Future<Output = Result<()>> + use<> {
-        self.ask(move |reply| PartitionMsg::Delete(deletion, reply))
+        self.request(Request::Delete(deletion), Asker::done)
     }
 
     /// Moves the start to the first message that is not deleted. More may arrive during the search, so it looks again.
     pub(crate) async fn pass_deleted(&self) -> Result<()> {
-        let mut translator = self.deletion_translator();
+        let mut translator = self.translator();
         loop {
             let start = self.range().start;
-            if !self.0.log.index.read().may_begin_deleted() {
+            if !self.0.log.snapshot().may_begin_deleted() {
                 return Ok(());
             }
             let below = translator.first_outside(&self.deleted(), start).await?;
@@ -76,9 +76,5 @@ impl PartitionHandle {
                 return Ok(());
             }
         }
-    }
-
-    fn deletion_translator(&self) -> Translator {
-        Translator::new(self.0.log.clone(), self.0.shared.budget.reads.clone())
     }
 }

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until};
 use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
 use super::{Broker, Shared};
 use crate::actor::BrokerMsg;
-use crate::group::{
-    Answer, GATHER, GroupError, GroupId, GroupInfo, GroupMsg, Identity, Join, Joined, Membership, Phase,
-    Request,
+use crate::group::GroupMsg;
+use geminga_coordinator::group::{
+    Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
 };
 
 /// The longest metadata in a commit.
@@ -63,7 +63,7 @@ impl Broker {
 impl Group<'_> {
     /// The broker that keeps its members. Calls about those fail on any other.
     pub fn coordinator(&self) -> Result<String> {
-        self.broker.shared.cluster.coordinator(&self.id)
+        self.broker.shared.services.cluster.coordinator(&self.id.namespace, &self.id.name)
     }
 
     /// Joins or rejoins, and waits until the generation is formed.
@@ -178,8 +178,8 @@ impl Group<'_> {
 
 impl Shared {
     pub(crate) fn check_coordinates(&self, id: &GroupId) -> Answer<()> {
-        match self.cluster.coordinator(id) {
-            Ok(broker) if broker == self.cluster.me.address => Ok(()),
+        match self.services.cluster.coordinator(&id.namespace, &id.name) {
+            Ok(broker) if broker == self.services.cluster.me.address => Ok(()),
             _ => Err(GroupError::NotCoordinator),
         }
     }
@@ -191,7 +191,7 @@ impl Shared {
             let (reply, answer) = tokio::sync::oneshot::channel();
             match self.groups.lock().get(id) {
                 Some(actor) => actor.send(GroupMsg::Request(request(reply))),
-                None => Membership::default().handle(request(reply), 0, self.env.clock.steady()),
+                None => Membership::default().handle(request(reply), 0, self.services.env.clock.steady()),
             }
             if let Ok(answer) = answer.await {
                 return answer;
@@ -206,8 +206,8 @@ impl Shared {
 
     /// Fails unless a group has no members, wherever its coordinator is.
     pub(super) async fn check_empty(&self, id: &GroupId) -> Result<()> {
-        let coordinator = self.cluster.coordinator(id)?;
-        if coordinator == self.cluster.me.address {
+        let coordinator = self.services.cluster.coordinator(&id.namespace, &id.name)?;
+        if coordinator == self.services.cluster.me.address {
             return self.check_empty_here(id).await;
         }
         let checked =

@@ -1,19 +1,21 @@
 //! What gateways and replication call.
 
+mod acks;
+mod board;
 mod bookmark;
-mod claims;
 mod commits;
 mod consumer;
 mod contact;
 mod copies;
 mod deletion;
-mod follower;
 mod groups;
 pub(crate) mod health;
 mod partition;
 mod pause;
 mod polling;
 mod producer;
+mod region;
+mod remote;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,37 +23,32 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use geminga_catalog::{Catalog, Topic};
+use geminga_cluster::records::{Owner, PartitionKey};
+use geminga_cluster::{Cluster, IdleBacklogs, LevelKeeper, Lineage, Peers, RegionServices, Timekeeper};
+use geminga_coordinator::group::GroupId;
 use geminga_ledger::Ledgers;
+use geminga_log::Cache;
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{BrokerInfo, BrokerList, ClusterStatus};
+use geminga_protocol::admin::BrokerList;
 use geminga_protocol::messaging::{PartitionRef, Route};
-use geminga_protocol::{Error, ErrorCode, Result, TopicName};
+use geminga_protocol::{Error, ErrorCode, Result, Timestamp, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
 use geminga_security::Guard;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-pub use self::claims::{ClaimBatch, ClaimFeed};
-pub use self::commits::Peers;
-pub use self::consumer::{Consumer, Conventions, Deliveries, Dispatched};
-pub(crate) use self::contact::Contacts;
-pub use self::follower::{Extent, Followers, Progress};
+pub use self::acks::{AckBatch, AckFeed};
+use self::board::RemoteBoard;
+pub use self::consumer::{Consumer, Deliveries};
 pub use self::groups::Group;
-pub(crate) use self::partition::Served;
-pub use self::partition::{PartitionHandle, Replicated};
+pub use self::partition::PartitionHandle;
 pub use self::pause::Pause;
 pub use self::producer::Producer;
+pub use self::remote::{Extent, RemoteRegions};
 use crate::actor::{BrokerActor, BrokerMsg};
-use crate::cluster::Cluster;
-use crate::cluster::lineage::Lineage;
-use crate::cluster::records::{AWAKE, Owner, PartitionKey, Wake, wake_prefix};
-use crate::group::{GroupId, GroupMsg};
-use crate::levels::LevelKeeper;
-use crate::log::Cache;
-use crate::observe::backlog::Register;
+use crate::group::GroupMsg;
 use crate::observe::traffic::Meters;
-use crate::timekeeper::Timekeeper;
 
 /// How long a request waits for its partition to load before the client is told to try again.
 const LOAD_WAIT: Duration = Duration::from_secs(10);
@@ -87,34 +84,28 @@ pub struct BrokerParts {
     /// The node's memory budget.
     pub budget: Budget,
     /// Whatever copies its partitions.
-    pub followers: Arc<dyn Followers>,
+    pub remotes: Arc<dyn RemoteRegions>,
     /// The way to the region's other brokers.
     pub peers: Arc<dyn Peers>,
     /// How long a partition that no client uses stays loaded.
     pub idle_timeout: Duration,
 }
 
+/// What a broker's actors and handles share.
 pub(crate) struct Shared {
-    pub env: Env,
-    pub metadata: Metadata,
-    pub catalog: Catalog,
-    pub lineage: Arc<Lineage>,
-    pub ledgers: Ledgers,
+    pub services: Arc<RegionServices>,
     pub budget: Budget,
-    pub followers: Arc<dyn Followers>,
+    pub remotes: Arc<dyn RemoteRegions>,
     idle_timeout: Duration,
     guard: Guard,
-    pub cluster: Cluster,
-    pub levels: Arc<LevelKeeper>,
-    pub timekeeper: Timekeeper,
     pub cache: Cache,
     pub loads: Semaphore,
     pub refreshes: Semaphore,
     /// The partitions that are ready for requests. Each adds and removes itself.
     pub serving: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
     pub traffic: Meters,
-    pub backlogs: Register,
-    pub peers: Arc<dyn Peers>,
+    /// Each partition is here from when it serves until its actor ends, which is after it has recorded its backlogs.
+    pub loaded: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
     /// The groups that have an actor. Each removes itself.
     pub groups: Mutex<BTreeMap<GroupId, Address<GroupMsg>>>,
     /// What those hold together.
@@ -127,6 +118,11 @@ impl Shared {
     pub fn idle_timeout(&self) -> Duration {
         let is_crowded = self.serving.lock().len() > self.budget.cache_bytes / CACHE_BYTES_PER_PARTITION;
         if is_crowded { self.idle_timeout.min(CROWDED_IDLE_TIMEOUT) } else { self.idle_timeout }
+    }
+
+    /// When each loaded partition stored its newest message.
+    pub fn last_appends(&self) -> Vec<Timestamp> {
+        self.serving.lock().values().map(|partition| partition.0.log.snapshot().last_append).collect()
     }
 
     /// A number above all that came before it.
@@ -159,54 +155,55 @@ impl Broker {
             guard,
             ledgers,
             budget,
-            followers,
+            remotes,
             peers,
             idle_timeout,
         } = parts;
         guard.attach(&catalog);
-        let shared = Arc::new(Shared {
-            cluster: Cluster::join(
-                &metadata,
-                Owner { address: address.clone(), life: env.rng.u64() },
-                listeners,
-            ),
+        let me = Owner { address: address.clone(), boot_id: env.rng.u64() };
+        let services = RegionServices {
+            cluster: Cluster::join(&metadata, me, listeners),
             levels: LevelKeeper::new(&metadata, global),
             timekeeper: Timekeeper::new(&env.clock),
+            idle_backlogs: IdleBacklogs::default(),
+            env,
+            metadata,
+            catalog,
+            lineage,
+            ledgers,
+            peers,
+        };
+        let shared = Arc::new(Shared {
+            services: Arc::new(services),
             cache: Cache::new(budget.cache_bytes),
             loads: Semaphore::new(LOADS_AT_ONCE),
             refreshes: Semaphore::new(REFRESHES_AT_ONCE),
             serving: Mutex::default(),
             traffic: Meters::default(),
-            backlogs: Register::default(),
+            loaded: Mutex::default(),
             groups: Mutex::default(),
             group_bytes: AtomicUsize::new(0),
-            peers,
             ids: AtomicU64::new(0),
-            env,
-            metadata,
-            catalog,
-            lineage,
             guard,
-            ledgers,
             budget,
-            followers,
+            remotes,
             idle_timeout,
         });
         let for_actor = shared.clone();
         let actor = cx.supervise(address, move |cx| BrokerActor::start(for_actor.clone(), cx));
         let broker = Self { shared, actor };
-        cx.spawn(LevelKeeper::start(broker.clone()));
+        cx.spawn(LevelKeeper::start(broker.shared.services.clone(), Box::new(broker.region_lister())));
         broker
     }
 
     /// Waits until the broker is a member of its region and knows the others.
     pub async fn ready(&self) {
         let mut backoff = geminga_runtime::Backoff::default();
-        self.shared.cluster.session.synced().await;
-        self.shared.timekeeper.checked().await;
-        while self.shared.cluster.members.refresh().await.is_err()
-            || self.shared.catalog.ready().await.is_err()
-            || self.shared.lineage.incarnation().await.is_err()
+        self.shared.services.cluster.session.synced().await;
+        self.shared.services.timekeeper.checked().await;
+        while self.shared.services.cluster.members.refresh().await.is_err()
+            || self.shared.services.catalog.ready().await.is_err()
+            || self.shared.services.lineage.incarnation().await.is_err()
         {
             backoff.wait().await;
         }
@@ -214,38 +211,38 @@ impl Broker {
 
     /// Hands every partition over and leaves the region. It takes a few seconds at most.
     pub async fn drain(&self) {
-        let cluster = &self.shared.cluster;
+        let cluster = &self.shared.services.cluster;
         cluster.drain();
         // If the store is away, the others take over when the lease runs out.
         drop(timeout(ANNOUNCE_WAIT, cluster.session.synced()).await);
         self.actor.address().ask(BrokerMsg::Drain).await;
-        let stop = self.shared.timekeeper.stop(&self.shared);
+        let stop = self.shared.services.timekeeper.stop(&self.shared.services);
         drop(timeout(ANNOUNCE_WAIT, futures::future::join(cluster.session.close(), stop)).await);
     }
 
     /// Where clients reach this broker.
     pub fn address(&self) -> &str {
-        &self.shared.cluster.me.address
+        &self.shared.services.cluster.me.address
     }
 
     /// Likewise for each of the region's brokers that take partitions, in order.
     pub fn brokers(&self) -> Vec<String> {
-        self.shared.cluster.brokers()
+        self.shared.services.cluster.brokers()
     }
 
     /// Whether this broker, or a live one of its region, has that address.
     pub fn has_member(&self, address: &str) -> bool {
-        address == self.address() || self.shared.cluster.members.current().contains_key(address)
+        address == self.address() || self.shared.services.cluster.members.current().contains_key(address)
     }
 
     /// The `host:port` that a broker of a [`Route`] advertises for a listener, such as `pulsar`, if it has that.
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
-        self.shared.cluster.listener_of(broker, listener)
+        self.shared.services.cluster.listener_of(broker, listener)
     }
 
     /// The region's catalog.
     pub fn catalog(&self) -> &Catalog {
-        &self.shared.catalog
+        &self.shared.services.catalog
     }
 
     /// Who clients are, and what they may do. The broker itself checks nothing: gateways do.
@@ -255,7 +252,7 @@ impl Broker {
 
     /// False while the metadata store is known to be away.
     pub fn is_in_touch(&self) -> bool {
-        self.shared.cluster.is_in_touch()
+        self.shared.services.cluster.is_in_touch()
     }
 
     /// The node's memory budget.
@@ -268,7 +265,7 @@ impl Broker {
         let catalog = self.catalog();
         let topic = if create { catalog.topic_or_create(name).await? } else { catalog.topic(name).await? };
         let serves = |index| self.serving_partition(topic.id, index).is_some();
-        self.shared.cluster.route(&topic, serves)
+        self.shared.services.cluster.route(&topic, serves)
     }
 
     /// A partition that this broker should own, loaded if need be.
@@ -290,7 +287,7 @@ impl Broker {
         let serving = self.shared.serving.lock().get(&key).cloned();
         let partition = match serving.filter(|partition| *partition.topic() == topic) {
             Some(partition) => partition,
-            None if self.shared.cluster.is_mine(&topic, key.index) => {
+            None if self.shared.services.cluster.is_mine(&topic, key.index) => {
                 load(&self.actor.address(), topic, key).await?
             }
             None => return Err(crate::moved()),
@@ -320,44 +317,12 @@ impl Broker {
 
     /// How many copies of a new message the region can make now. It asks no one.
     pub fn writable_storage_nodes(&self) -> usize {
-        self.shared.ledgers.writable_nodes()
+        self.shared.services.ledgers.writable_nodes()
     }
 
     /// The region's brokers, for another that cannot reach the metadata store.
     pub fn list_brokers(&self) -> BrokerList {
-        self.shared.cluster.list_for_peer()
-    }
-
-    /// Describes the region.
-    pub async fn cluster_status(&self) -> Result<ClusterStatus> {
-        let members = self.shared.cluster.members.refresh().await?;
-        let awake = self.shared.metadata.list_all::<Wake>(&wake_prefix(AWAKE)).await?;
-        let levels = self.shared.levels.of_brokers().await?;
-        let describe = |address: &String| BrokerInfo {
-            format_level: levels.get(address).copied().unwrap_or_default().0,
-            address: address.clone(),
-            partitions: awake.iter().filter(|(_, wake)| wake.value.broker.as_ref() == Some(address)).count()
-                as u64,
-        };
-        let storage = self.shared.ledgers.status().await?;
-        Ok(ClusterStatus {
-            region: self.catalog().region().clone(),
-            regions: self.catalog().regions(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            brokers: members.keys().map(describe).collect(),
-            storage_nodes: storage.storage_nodes,
-            ledgers: storage.ledgers,
-            under_replicated_ledgers: storage.under_replicated_ledgers,
-            under_replicated: storage.under_replicated,
-            reduced_ledgers: storage.reduced_ledgers,
-            format_level: self.shared.levels.active().await?.0,
-            region_format_levels: self.shared.levels.of_regions(self),
-        })
-    }
-
-    /// Starts moving every ledger off a storage node, given by id or address, or puts it back in service.
-    pub async fn decommission(&self, node: &str, leaving: bool) -> Result<()> {
-        Ok(self.shared.ledgers.decommission(node, leaving).await?)
+        self.shared.services.cluster.list_for_peer()
     }
 }
 

@@ -15,51 +15,45 @@ use geminga_runtime::{Address, Credit, Reply, Share, watch};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{Consumer, Contacts, Conventions, Producer, Progress, Shared};
-use crate::LogId;
-use crate::log::{Log, Page, Read};
+use geminga_cluster::{LoadStamp, OwnedPartition};
+use geminga_log::{LogId, LogReader, Page, Read, Translator};
+use geminga_messaging::partition::{AckRequest, Event, Replicated, Request};
+use geminga_messaging::state::SubscriptionId;
+use geminga_messaging::{Conventions, PublishRate};
+
+use super::{Consumer, Producer, RemoteBoard, Shared};
 use crate::observe::traffic::Counters;
-use crate::partition::{Attachable, ClaimsMsg, PartitionMsg};
-use crate::rate::PublishRate;
-use crate::state::SubscriptionId;
+use crate::partition::{Asker, Attachable, PartitionMsg};
 use crate::subscription::SubscriptionMsg;
+use crate::users::Users;
 
 /// How many ledgers a description lists.
 const DESCRIBED_LEDGERS_MAX: usize = 1000;
-
-/// Another region's entry.
-#[derive(Clone, Debug)]
-pub struct Replicated {
-    /// The sender vouches that nothing from this sequence of the entry's origin up to the entry is meant
-    /// for this region, or still exists.
-    pub follows: u64,
-    /// The entry as its origin stored it.
-    pub entry: Entry,
-}
 
 /// What a partition's actor shares with its handles.
 pub(crate) struct Served {
     pub shared: Arc<Shared>,
     pub index: u32,
     pub address: Address<PartitionMsg>,
-    pub log: Arc<Log>,
+    pub log: Arc<LogReader>,
     pub log_id: LogId,
     pub earlier_namesakes: u64,
-    pub contacts: Contacts,
+    pub stamp: LoadStamp,
+    /// Whether it was new or not given up in good order, and had not met every remote region since, when it was loaded.
+    pub may_be_restored: bool,
     pub topic: RwLock<Arc<Topic>>,
     pub partition_count: watch::Sender<u32>,
-    /// How far each of the topic's followers has got.
-    pub followers: watch::Sender<BTreeMap<String, Progress>>,
+    pub remotes: RemoteBoard,
     pub last_used: Mutex<Option<Instant>>,
-    /// Each reader that waits for a message holds a clone, which keeps the partition loaded.
-    pub waiting: Arc<()>,
+    /// The readers that wait for a message, which keeps the partition loaded.
+    pub waiting_readers: Users,
     pub counters: Arc<Counters>,
     /// When its subscriptions' first unacked messages were stored.
     pub stored_at: Mutex<BTreeMap<Offset, Timestamp>>,
     pub publish_rate: Mutex<PublishRate>,
 }
 
-/// One life of a partition on this broker. Once that ends, calls fail with an error that says to retry.
+/// One load of a partition on this broker. Once that ends, calls fail with an error that says to retry.
 #[derive(Clone)]
 pub struct PartitionHandle(pub(crate) Arc<Served>);
 
@@ -70,12 +64,48 @@ impl PartialEq for PartitionHandle {
 }
 
 impl PartitionHandle {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        owned: &OwnedPartition,
+        topic: Arc<Topic>,
+        log: LogReader,
+        earlier_namesakes: u64,
+        address: Address<PartitionMsg>,
+    ) -> Self {
+        Self(Arc::new(Served {
+            index: owned.key.index,
+            address,
+            log: Arc::new(log),
+            log_id: owned.ownership.log.clone(),
+            earlier_namesakes,
+            stamp: owned.stamp,
+            may_be_restored: owned.ownership.unchecked,
+            partition_count: watch::Sender::new(topic.partitions),
+            remotes: RemoteBoard::default(),
+            last_used: Mutex::default(),
+            waiting_readers: Users::default(),
+            counters: shared.traffic.counters(&topic.name),
+            stored_at: Mutex::default(),
+            publish_rate: Mutex::default(),
+            topic: RwLock::new(topic),
+            shared,
+        }))
+    }
+
+    pub(crate) fn set_topic(&self, topic: Arc<Topic>) {
+        let policies = &topic.policies;
+        self.0.publish_rate.lock().limit.set(policies.publish_messages_per_s, policies.publish_bytes_per_s);
+        let partitions = topic.partitions;
+        *self.0.topic.write() = topic;
+        self.0.partition_count.send_replace(partitions);
+    }
+
     /// Its topic, as the partition knows it.
     pub fn topic(&self) -> Arc<Topic> {
         self.0.topic.read().clone()
     }
 
-    /// Follows how many partitions its topic has, for this life of the partition.
+    /// Follows how many partitions its topic has, for this load of the partition.
     pub fn partition_count(&self) -> watch::Receiver<u32> {
         self.0.partition_count.subscribe()
     }
@@ -95,7 +125,7 @@ impl PartitionHandle {
         self.0.log.range()
     }
 
-    /// Waits until this life of the partition is over.
+    /// Waits until this load of the partition is over.
     pub async fn ended(&self) {
         self.0.address.ended().await;
     }
@@ -111,6 +141,28 @@ impl PartitionHandle {
     {
         let answer = self.0.address.ask(message);
         async { answer.await.ok_or_else(crate::moved)? }
+    }
+
+    /// Queues a request now, and waits for its answer.
+    pub(crate) fn request<T, F>(
+        &self,
+        request: Request,
+        asker: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        F: FnOnce(Reply<Result<T>>) -> Asker,
+    {
+        let (reply, answer) = tokio::sync::oneshot::channel();
+        self.0.address.send(PartitionMsg::Request(request, asker(reply)));
+        async { answer.await.map_err(|_| crate::moved())? }
+    }
+
+    pub(crate) fn tell(&self, event: Event) {
+        self.0.address.send(PartitionMsg::Event(event));
+    }
+
+    pub(crate) fn translator(&self) -> Translator {
+        Translator::new(self.0.log.clone(), self.0.shared.budget.reads.clone())
     }
 
     /// Reads under credit from `share`, waiting up to `wait` if there is nothing yet.
@@ -162,7 +214,7 @@ impl PartitionHandle {
 
     /// Whether a message would get past the backlog quota now, and storage is taking writes.
     pub async fn has_room(&self) -> Result<bool> {
-        self.ask(PartitionMsg::HasRoom).await
+        self.request(Request::HasRoom, Asker::HasRoom).await
     }
 
     /// How many topics had its topic's name before, in this region.
@@ -186,7 +238,7 @@ impl PartitionHandle {
         };
         let found = self.join(&request.subscription, join).await?;
         // An owner that has been replaced, and has not noticed, would deliver what was acked at the next.
-        self.ask(PartitionMsg::Probe).await?;
+        self.confirm_owner().await?;
         Consumer::attach(self.clone(), found, request.consumer, conventions).await
     }
 
@@ -206,8 +258,8 @@ impl PartitionHandle {
         let (shared, topic) = (&self.0.shared, self.topic());
         // While the metadata store is away, the subscriptions that the partition has go on.
         let mut registered = None;
-        if topic.name.is_persistent() && shared.cluster.is_in_touch() {
-            registered = Some(Box::new(shared.catalog.join_subscription(&topic, name, join).await?));
+        if topic.name.is_persistent() && shared.services.cluster.is_in_touch() {
+            registered = Some(Box::new(shared.services.catalog.join_subscription(&topic, name, join).await?));
         }
         let found = self.ask(|reply| PartitionMsg::Subscription(name.clone(), registered, reply)).await?;
         found.ok_or_else(|| Error::unavailable(format!("subscription {name} cannot be registered yet")))
@@ -215,16 +267,16 @@ impl PartitionHandle {
 
     /// Takes a subscription off this partition, with its backlog. It is deleted once no partition has it.
     pub async fn unsubscribe(&self, name: &SubscriptionName) -> Result<()> {
-        self.0.shared.catalog.leave_partition(&self.topic().name, name, self.index()).await?;
-        // A description refreshes the partition, which drops the cursor. If it fails, the next refresh does.
-        drop(self.ask(PartitionMsg::Describe).await);
+        self.0.shared.services.catalog.leave_partition(&self.topic().name, name, self.index()).await?;
+        // A refresh drops the cursor. If this one fails, the next does.
+        drop(self.request(Request::Refresh, Asker::done).await);
         Ok(())
     }
 
     /// Moves a subscription. The answer comes once that is durable.
     pub async fn move_cursor(&self, name: &SubscriptionName, change: CursorMove) -> Result<()> {
         let topic = self.topic();
-        let registration = self.0.shared.catalog.registration(topic.id, name).await?;
+        let registration = self.0.shared.services.catalog.registration(topic.id, name).await?;
         if let Some(group) = registration.as_ref().filter(|found| found.group.is_some()) {
             return self.move_group(SubscriptionId(group.id), name, change).await;
         }
@@ -245,7 +297,12 @@ impl PartitionHandle {
                     Some(id) => {
                         self.0
                             .address
-                            .ask(|reply| PartitionMsg::Claims(ClaimsMsg::Seek(id, offset, reply)))
+                            .ask(|reply| {
+                                PartitionMsg::Request(
+                                    Request::ChangeAcks(AckRequest::Seek(id, offset)),
+                                    Asker::done(reply),
+                                )
+                            })
                             .await
                     }
                     None => address.ask(|reply| SubscriptionMsg::Seek(offset, reply)).await,
@@ -260,39 +317,31 @@ impl PartitionHandle {
 
     /// Compacts the partition up to its present end.
     pub async fn compact(&self) -> Result<()> {
-        self.ask(PartitionMsg::Compact).await
+        self.request(Request::Compact, Asker::Compactor).await
     }
 
     /// Closes the partition as for a move, so that its clients attach again, and waits until it has ended.
     pub async fn unload(&self) {
-        self.0.address.send(PartitionMsg::Unload);
+        self.tell(Event::HandOver);
         self.ended().await;
     }
 
     /// Describes the partition, after taking in any new subscription.
     pub async fn describe(&self) -> Result<PartitionInfo> {
-        let outline = self.ask(PartitionMsg::Describe).await?;
-        let (log, ledgers) = (&self.0.log, &self.0.shared.ledgers);
+        let (outline, actors) = self.request(Request::Describe, Asker::Outline).await?;
+        let (log, ledgers) = (&self.0.log, &self.0.shared.services.ledgers);
         let mut subscriptions = outline.groups;
-        for address in outline.subscriptions {
+        for address in actors {
             subscriptions.push(address.ask(SubscriptionMsg::Describe).await.ok_or_else(crate::moved)?);
         }
         for info in &mut subscriptions {
             info.oldest_unacked = log.entry_at(info.floor).await?.map(|entry| entry.envelope.append_time);
         }
         subscriptions.sort_by(|left, right| left.name.cmp(&right.name));
-        let (segments, range, bytes, compacted_to) = {
-            let index = log.index.read();
-            let newest =
-                index.segments.iter().skip(index.segments.len().saturating_sub(DESCRIBED_LEDGERS_MAX));
-            let compacted_to = index.compacted.as_ref().map(|view| view.end);
-            (
-                newest.cloned().collect::<Vec<_>>(),
-                index.marks.start..index.marks.end,
-                index.bytes_from(0),
-                compacted_to,
-            )
-        };
+        let snapshot = log.snapshot();
+        let mut segments: Vec<_> =
+            snapshot.segments.iter().rev().take(DESCRIBED_LEDGERS_MAX).cloned().collect();
+        segments.reverse();
         let described = stream::iter(segments).map(|segment| async move {
             let (copies, open) =
                 (ledgers.describe(segment.ledger).await?, Some(segment.ledger) == outline.data_ledger);
@@ -306,12 +355,12 @@ impl PartitionHandle {
         });
         Ok(PartitionInfo {
             index: self.index(),
-            owner: self.0.shared.cluster.me.address.clone(),
-            start_offset: range.start,
-            end_offset: range.end,
-            bytes,
-            compacted_to,
-            compacting: outline.compacting,
+            owner: self.0.shared.services.cluster.me.address.clone(),
+            start_offset: snapshot.start(),
+            end_offset: snapshot.end(),
+            bytes: snapshot.bytes_from(0),
+            compacted_to: snapshot.compacted.as_ref().map(|view| view.end),
+            compacting: outline.is_compacting,
             ledgers: described.buffered(16).try_collect::<Vec<_>>().await.map_err(|error: Error| error)?,
             state_ledger: match outline.state_ledger {
                 Some(ledger) => Some(ledgers.describe(ledger).await?),
@@ -324,15 +373,15 @@ impl PartitionHandle {
 
     /// An offset at or before every message of `origin` from `sequence` on.
     pub fn offset_before(&self, origin: &Origin, sequence: u64) -> Offset {
-        let index = self.0.log.index.read();
+        let log = self.0.log.snapshot();
         let reaches = |(of, held): &(Origin, Range<u64>)| of == origin && held.end > sequence;
-        let first = index.segments.iter().find(|segment| segment.origins.iter().any(reaches));
-        first.map_or(index.marks.end, |segment| segment.start)
+        let first = log.segments.iter().find(|segment| segment.origins.iter().any(reaches));
+        first.map_or(log.end(), |segment| segment.start)
     }
 
     /// Stores other regions' entries, in order, dropping those that are here already. It is queued by the
     /// call itself, so calls may be pipelined, and it ends once the entries are committed. If one does not
-    /// follow its origin's mark, it and those after it are refused.
+    /// follow what its origin has here, it and those after it are refused.
     pub fn replicate(
         &self,
         mut entries: Vec<Replicated>,
@@ -340,7 +389,10 @@ impl PartitionHandle {
     ) -> impl Future<Output = Result<()>> + use<> {
         self.touch();
         let spans = if self.is_tracing() { self.trace_replicated(&mut entries) } else { Vec::new() };
-        let answer = self.0.address.ask(|reply| PartitionMsg::Replicate(entries, credit, reply));
+        let answer = self
+            .0
+            .address
+            .ask(|reply| PartitionMsg::Request(Request::Replicate(entries), Asker::Done(reply, credit)));
         async {
             let outcome = answer.await.unwrap_or_else(|| Err(super::producer::outcome_unknown()));
             spans.into_iter().for_each(|span| span.end_as(&outcome));

@@ -20,7 +20,7 @@ pub struct Pause {
 impl Pause {
     /// Charges the partition's publish rate for an entry, and returns the pause that pays for it, if any is due.
     pub(super) fn after(partition: &PartitionHandle, entry: &Entry) -> Option<Self> {
-        let now = partition.0.shared.env.clock.steady();
+        let now = partition.0.shared.services.env.clock.steady();
         let limit = &mut partition.0.publish_rate.lock().limit;
         limit.charge(entry.envelope.count.into(), entry.body.len() as u64, now);
         let until = Instant::now() + limit.closed_until(now)?.since(now);
@@ -35,7 +35,7 @@ impl Pause {
     /// How long it still lasts. A refund or a higher rate shortens that.
     pub fn left(&self) -> Duration {
         let served = &self.partition.0;
-        let now = served.shared.env.clock.steady();
+        let now = served.shared.services.env.clock.steady();
         let closed = served.publish_rate.lock().limit.closed_until(now);
         closed.map_or(Duration::ZERO, |until| until.since(now)).min(self.until.duration_since(Instant::now()))
     }

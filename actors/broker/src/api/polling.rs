@@ -1,18 +1,19 @@
 //! What a partition offers to clients that keep their own offsets and poll, as Kafka's do.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use geminga_entry::Numbering;
 use geminga_protocol::{Offset, Result, Timestamp};
 
 use super::PartitionHandle;
-use crate::partition::PartitionMsg;
+use crate::partition::Asker;
+use crate::users::Use;
+use geminga_messaging::partition::Request;
 
 /// A reader's wait. The partition counts as used until its end, however that comes.
 struct Waiting<'a> {
     partition: &'a PartitionHandle,
-    _count: Arc<()>,
+    _use: Use,
 }
 
 impl Drop for Waiting<'_> {
@@ -29,14 +30,14 @@ impl PartitionHandle {
 
     /// The offsets that such a client may read.
     pub fn readable(&self) -> Range<Offset> {
-        let (compacted, index) = (self.is_compacted(), self.0.log.index.read());
-        let start = if compacted { index.earliest() } else { index.marks.start };
-        start.max(index.marks.deleted_to)..index.marks.end
+        let log = self.0.log.snapshot();
+        let start = if self.is_compacted() { log.earliest() } else { log.start() };
+        start.max(log.watermarks.deleted_to)..log.end()
     }
 
-    /// Waits until there is a message at or after an offset. It is false if this life of the partition ends first.
+    /// Waits until there is a message at or after an offset. It is false if this load of the partition ends first.
     pub async fn reaches(&self, offset: Offset) -> bool {
-        let _waiting = Waiting { partition: self, _count: self.0.waiting.clone() };
+        let _waiting = Waiting { partition: self, _use: self.0.waiting_readers.enter() };
         tokio::select! {
             biased;
             () = self.0.log.wait_for(offset) => true,
@@ -50,12 +51,12 @@ impl PartitionHandle {
     }
 
     /// Where a batch of `count` messages was committed, if it is among its producer's last five.
-    pub fn offset_of_batch(&self, batch: Numbering, count: u32) -> Option<Offset> {
-        self.0.log.index.read().marks.windows.get(&batch.producer)?.offset_of(batch, count)
+    pub async fn offset_of_batch(&self, batch: Numbering, count: u32) -> Result<Option<Offset>> {
+        self.request(Request::OffsetOfBatch(batch, count), Asker::Offset).await
     }
 
     /// Fails if another broker has taken the partition, and so may have offsets that this one lacks.
     pub async fn confirm_owner(&self) -> Result<()> {
-        self.ask(PartitionMsg::Probe).await
+        self.request(Request::Probe, Asker::done).await
     }
 }

@@ -14,7 +14,8 @@ use tokio::sync::oneshot;
 
 use super::copies::Copies;
 use super::{PartitionHandle, Pause};
-use crate::partition::{PartitionMsg, ProducerId, Publication};
+use crate::partition::{Asker, PartitionMsg};
+use geminga_messaging::partition::{Event, ProducerId, Publication, Request};
 
 /// The most regions that one message may name.
 const REGIONS_MAX: usize = 64;
@@ -43,7 +44,7 @@ impl Producer {
         let id = ProducerId(partition.0.shared.next_id());
         let producer = Self { partition, id, name: request.name.clone() };
         let opened =
-            producer.partition.ask(|reply| PartitionMsg::OpenProducer(id, Box::new(request), reply)).await?;
+            producer.partition.request(Request::OpenProducer(id, Box::new(request)), Asker::Opened).await?;
         Ok((producer, opened))
     }
 
@@ -81,7 +82,7 @@ impl Producer {
         &self,
         mut request: Publish,
         credit: Arc<Credit>,
-    ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
+    ) -> ((Publication, Asker), impl Future<Output = Result<Receipt>> + use<>) {
         let (turn, early) = (request.turn, matches!(request.acks, Acks::None | Acks::Leader));
         let copies = Copies::wanted(&self.partition, &request);
         let traces = std::mem::take(&mut request.traces);
@@ -96,7 +97,7 @@ impl Producer {
         mut entry: Result<Entry>,
         Terms { early, is_paid_for, copies, traces }: Terms,
         credit: Arc<Credit>,
-    ) -> (Publication, impl Future<Output = Result<Receipt>> + use<>) {
+    ) -> ((Publication, Asker), impl Future<Output = Result<Receipt>> + use<>) {
         let publishing = self.partition.publishing(&mut entry, &traces);
         let count = entry.as_ref().map_or(0, |entry| entry.envelope.count);
         let (reply, answer) = oneshot::channel();
@@ -108,16 +109,13 @@ impl Producer {
             }
             Ok(receipt)
         };
-        let publication = Publication {
-            producer: self.id,
-            turn,
-            entry: entry.map(Box::new),
-            early,
-            is_paid_for,
-            credit,
-            reply,
-        };
-        (publication, answer.inspect(|outcome| publishing.end(outcome)))
+        let entry = entry.map(Box::new);
+        let publication =
+            Publication { producer: self.id, turn, entry, is_answered_early: early, is_paid_for };
+        (
+            (publication, Asker::Producer(Some(reply), credit)),
+            answer.inspect(|outcome| publishing.end(outcome)),
+        )
     }
 
     /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has the partition's
@@ -156,10 +154,10 @@ impl Producer {
         checked(Entry { envelope: Envelope { deliver_at, chunk, regions, schema, ..envelope }, body: body.0 })
     }
 
-    /// Detaches. With `forget`, the name will not send again, so its deduplication mark is dropped.
+    /// Detaches. With `forget`, the name will not send again, so its state is dropped.
     pub fn close(self, forget: bool) {
         if forget {
-            self.partition.0.address.send(PartitionMsg::RetireProducer(self.id));
+            self.partition.tell(Event::RetireProducer(self.id));
         }
     }
 }
@@ -192,7 +190,7 @@ fn checked(entry: Entry) -> Result<Entry> {
 impl Drop for Producer {
     fn drop(&mut self) {
         self.partition.touch();
-        self.partition.0.address.send(PartitionMsg::CloseProducer(self.id));
+        self.partition.tell(Event::CloseProducer(self.id));
     }
 }
 

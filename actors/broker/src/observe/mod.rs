@@ -55,6 +55,6 @@ impl PartitionHandle {
     /// Whether this node records spans.
     #[inline(always)]
     pub fn is_tracing(&self) -> bool {
-        self.0.shared.env.tracer.is_on()
+        self.0.shared.services.env.tracer.is_on()
     }
 }

@@ -11,15 +11,17 @@ const COUNT: &str = "messaging.batch.message_count";
 
 impl PartitionHandle {
     fn span(&self, name: &'static str, kind: SpanKind, parent: Option<TraceContext>) -> Option<Span> {
-        Some(self.0.shared.env.tracer.start(name, kind, parent)?.on(&self.topic().name, self.index()))
+        Some(
+            self.0.shared.services.env.tracer.start(name, kind, parent)?.on(&self.topic().name, self.index()),
+        )
     }
 
-    /// Starts the span of sending a traced entry to a follower, and gives the entry as it is to be sent.
+    /// Starts the span of sending a traced entry to a remote region, and gives the entry as it is to be sent.
     #[inline(never)]
-    pub fn trace_shipping(&self, entry: &Entry, follower: &str) -> Option<(Span, Entry)> {
+    pub fn trace_shipping(&self, entry: &Entry, remote: &str) -> Option<(Span, Entry)> {
         let span = self.span("replicate", SpanKind::Client, Some(entry.envelope.trace?))?;
         let mut entry = entry.clone();
-        let span = adopt(span, &mut entry).text("geminga.to_region", follower);
+        let span = adopt(span, &mut entry).text("geminga.to_region", remote);
         Some((span, entry))
     }
 

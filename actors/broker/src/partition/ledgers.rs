@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use geminga_ledger::{Ledger, LedgerEvent, LedgerHandle, LedgerId, Ledgers, OpenLedger, Placement};
+use geminga_ledger::{Ledger, LedgerEvent, LedgerHandle, LedgerId, Ledgers, OpenLedger};
 use geminga_runtime::{Cx, Exit};
 
 use super::{PartitionActor, PartitionMsg};
@@ -58,12 +58,19 @@ impl LedgerActors {
         self.children.entry(id).and_modify(|child| child.idle_upkeeps = Some(0));
     }
 
+    /// The actor of a ledger that is being written or closed.
+    pub fn writer_of(&self, id: LedgerId) -> Option<LedgerHandle> {
+        self.children.get(&id).filter(|child| child.idle_upkeeps.is_none()).map(|child| child.handle.clone())
+    }
+
     pub fn is_writing(&self, id: LedgerId) -> bool {
         self.children.get(&id).is_some_and(|child| child.idle_upkeeps.is_none())
     }
 
     pub fn stop(&mut self, id: LedgerId) {
-        self.children.remove(&id).inspect(|child| child.handle.stop());
+        if let Some(child) = self.children.remove(&id) {
+            child.handle.stop();
+        }
     }
 
     /// A reader starts again when it is next borrowed. What a writer had in flight is known only by
@@ -88,45 +95,5 @@ impl LedgerActors {
             }
             !expired
         });
-    }
-}
-
-/// A ledger that the partition is appending to.
-pub(super) struct Appending {
-    pub id: LedgerId,
-    pub handle: LedgerHandle,
-    pub entries: u64,
-    pub bytes: u64,
-    /// The replicas and ack quorum that were asked for when it was made.
-    pub quorum: (u8, u8),
-    pub placement: Placement,
-}
-
-/// The ledger that will take an [`Appending`] one's place.
-#[derive(Default)]
-pub(super) enum Successor {
-    #[default]
-    None,
-    Creating,
-    /// Creating one failed, so the open ledger grows until the next upkeep.
-    Refused,
-    Ready(Box<OpenLedger>, (u8, u8)),
-}
-
-impl Successor {
-    pub fn take_ready(&mut self) -> Option<(OpenLedger, (u8, u8))> {
-        match std::mem::take(self) {
-            Self::Ready(open, quorum) => Some((*open, quorum)),
-            other => {
-                *self = other;
-                None
-            }
-        }
-    }
-
-    pub fn retry(&mut self) {
-        if matches!(self, Self::Refused) {
-            *self = Self::None;
-        }
     }
 }

@@ -1,26 +1,23 @@
-//! Loading: claim the partition, recover its ledgers, read its state, and replay what came after.
+//! Loading: acquire the partition, recover its ledgers, read its state, and replay what came after.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use geminga_catalog::Topic;
+use geminga_cluster::OwnedPartition;
+use geminga_cluster::records::{ChainEntry, PartitionKey};
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerId};
-use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_log::{Index, Segment};
+use geminga_messaging::partition::Loaded;
+use geminga_messaging::state::{Durable, Replay};
+use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::Address;
 use tokio::time::timeout;
 
 use super::PartitionMsg;
-use super::refresh::Reading;
 use super::salvage::{self, Salvage};
-use super::store::Store;
 use crate::api::Shared;
-use crate::cluster::records::{Link, PartitionKey};
-use crate::log::{Checkpoint, Index, Marks, Segment};
-use crate::state::format::Decoder;
-use crate::state::{Change, State};
 
 /// A recovery that takes longer gives up its turn, since it may be waiting for a dead storage node.
 const RECOVERY_TURN: Duration = Duration::from_millis(200);
@@ -28,45 +25,22 @@ const READ_BYTES: usize = 1 << 20;
 /// A non-persistent topic's offsets jump by this much with each load, so that none is used twice.
 const OFFSETS_PER_LOAD_BITS: u32 = 40;
 
-pub(crate) struct Loaded {
-    pub(super) store: Store,
-    pub(super) topic: Topic,
+pub(crate) struct Found {
+    pub(super) owned: OwnedPartition,
+    pub(super) loaded: Loaded,
     pub(super) earlier_namesakes: u64,
-    pub(super) state: State,
-    pub(super) index: Index,
-    /// The ledgers that are of no use once a new state ledger has a snapshot: the older ones, and those that hold
-    /// nothing but the evidence of a loss.
-    pub(super) superseded: Vec<LedgerId>,
     /// Ledgers that hold nothing of use.
     pub(super) garbage: Vec<LedgerId>,
-    /// The subscriptions to add, if state was lost.
-    pub(super) forgotten: Option<Reading>,
 }
 
-pub(super) async fn load(
-    shared: Arc<Shared>,
-    key: PartitionKey,
-    actor: Address<PartitionMsg>,
-) -> Result<Loaded> {
-    shared.followers.check_known().await?;
-    let (store, topic) = Store::claim(shared.clone(), key).await?;
+pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<PartitionMsg>) -> Result<Found> {
+    shared.remotes.check_known().await?;
+    let (owned, topic) = OwnedPartition::acquire(shared.services.clone(), key).await?;
     let turn = shared.loads.acquire().await;
-    let mut loader = Loader { store, actor, salvage: Salvage::default() };
-    let links = loader.store.links().await?;
-    let (mut data, mut state_ledgers, mut garbage, mut compacted) =
-        (Vec::new(), Vec::new(), Vec::new(), None);
-    for (ledger, link) in links {
-        match link {
-            Link::Data(sealed) => data.push((ledger, sealed)),
-            Link::State => state_ledgers.push(ledger),
-            Link::Compacted(Some(view)) => garbage.extend(compacted.replace(view).map(|older| older.ledger)),
-            Link::Compacted(None) => garbage.push(ledger),
-        }
-    }
+    let mut ledgers = Ledgers::sort(owned.links().await?);
+
     // All are fenced before any is read, so that the old owner can confirm nothing more.
-    let unsealed = data.iter().filter(|(_, sealed)| sealed.is_none()).map(|(ledger, _)| ledger);
-    let mut recovery =
-        try_join_all(unsealed.chain(&state_ledgers).map(|ledger| loader.store.recover(*ledger)));
+    let mut recovery = try_join_all(ledgers.unsealed().map(|ledger| owned.recover(ledger)));
     let _turn = match timeout(RECOVERY_TURN, &mut recovery).await {
         Ok(recovered) => recovered.map(|_| turn)?,
         Err(_) => {
@@ -77,67 +51,82 @@ pub(super) async fn load(
     };
     drop(recovery);
 
-    let (mut state, mut checkpoint) = loader.read_state(&state_ledgers).await?;
+    let mut loader = Loader { owned, actor, salvage: Salvage::default() };
+    let mut durable = loader.read_state(&ledgers.state).await?;
     if !topic.name.is_persistent() {
-        let start = (loader.store.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS;
-        (checkpoint.marks.start, checkpoint.marks.end) = (start, start);
+        skip_to((loader.owned.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS, &mut durable.index);
     }
-    if let Some((_, Some(oldest))) = data.first() {
-        // After `cluster recover`, the chain may begin later than the state says.
-        checkpoint.marks.start = checkpoint.marks.start.max(oldest.start);
-        checkpoint.marks.end = checkpoint.marks.end.max(oldest.start);
-    }
-    let mut index = Index { marks: checkpoint.marks, segments: VecDeque::new(), compacted };
-    let checkpoint_end = index.marks.end;
-    let mut superseded = state_ledgers;
-    for (ledger, sealed) in data {
-        let partial = checkpoint.unsealed.iter().find(|segment| segment.ledger == ledger);
-        if let (None, Some(whole)) = (partial, &sealed) {
-            // The chain has a hole if `cluster recover` went on without the only nodes that had a ledger.
-            index.marks.end = index.marks.end.max(whole.start);
-        }
-        let segment = match (partial, &sealed) {
-            (None, Some(whole)) if whole.end <= checkpoint_end => whole.clone(),
-            _ if loader.has_losses(ledger).await? => {
-                let left =
-                    loader.replay_remains(ledger, sealed.as_ref().or(partial), &mut index.marks).await?;
-                match left {
-                    // It is sealed again, with a summary of what is left.
-                    Some(segment) => index.segments.push_back(segment),
-                    None => superseded.push(ledger),
-                }
-                continue;
-            }
-            _ => {
-                loader
-                    .replay(
-                        partial.cloned().unwrap_or(Segment::empty(ledger, index.marks.end)),
-                        &mut index.marks,
-                    )
-                    .await?
-            }
-        };
-        match segment.entries {
-            0 => garbage.push(ledger),
-            _ => index.segments.push_back(Segment { sealed: sealed.is_some(), ..segment }),
-        }
-    }
-    let Loader { mut store, salvage, .. } = loader;
+    let emptied = loader.read_data(&mut ledgers, &mut durable.index).await?;
+
+    let Loader { mut owned, salvage, .. } = loader;
     if salvage.is_needed() {
-        salvage.finish(&mut index, &mut state);
-        store.begin_new_log().await?;
+        salvage.finish(&mut durable);
+        owned.begin_new_log().await?;
     }
+    let catalog = &shared.services.catalog;
     let mut forgotten = None;
     if salvage.state_is_lost {
-        let registered = shared.catalog.registrations(key.topic).await?;
-        forgotten = Some(salvage::forgotten(&topic, key.index, registered, &state, index.earliest()));
+        let registered = catalog.registrations(key.topic).await?;
+        let mut reading = salvage::forgotten(&topic, key.index, registered, &durable);
+        reading.remotes = shared.remotes.names(&topic);
+        forgotten = Some(reading);
     }
-    let earlier_namesakes = shared.catalog.earlier_namesakes(&topic).await?;
-    Ok(Loaded { store, topic, earlier_namesakes, state, index, superseded, garbage, forgotten })
+    let earlier_namesakes = catalog.earlier_namesakes(&topic).await?;
+    let loaded = Loaded {
+        topic: Arc::new(topic),
+        origin: owned.origin(&durable.index.log().origins),
+        durable,
+        producer_scope: owned.ownership.first_log().0.clone(),
+        may_be_restored: owned.ownership.unchecked,
+        // An emptied ledger is the evidence of a loss, until a new snapshot has taken that in.
+        superseded: [ledgers.state, emptied].concat(),
+        forgotten,
+    };
+    Ok(Found { owned, loaded, earlier_namesakes, garbage: ledgers.garbage })
+}
+
+/// Makes a log hold nothing below an offset.
+fn skip_to(offset: Offset, index: &mut Index) {
+    let watermarks = &mut index.edit().watermarks;
+    watermarks.start = watermarks.start.max(offset);
+    watermarks.committed = watermarks.committed.max(offset);
+}
+
+/// A partition's ledgers by their use, each kind oldest first.
+#[derive(Default)]
+struct Ledgers {
+    /// Each with its summary, if it is sealed.
+    data: Vec<(LedgerId, Option<Segment>)>,
+    state: Vec<LedgerId>,
+    compacted: Option<Segment>,
+    garbage: Vec<LedgerId>,
+}
+
+impl Ledgers {
+    fn sort(chain: Vec<(LedgerId, ChainEntry)>) -> Self {
+        let mut ledgers = Self::default();
+        for (ledger, entry) in chain {
+            match entry {
+                ChainEntry::Data(sealed) => ledgers.data.push((ledger, sealed)),
+                ChainEntry::State => ledgers.state.push(ledger),
+                ChainEntry::Compacted(Some(view)) => {
+                    ledgers.garbage.extend(ledgers.compacted.replace(view).map(|older| older.ledger));
+                }
+                ChainEntry::Compacted(None) => ledgers.garbage.push(ledger),
+            }
+        }
+        ledgers
+    }
+
+    /// Those that the last owner may still be writing.
+    fn unsealed(&self) -> impl Iterator<Item = LedgerId> + use<> {
+        let data = self.data.iter().filter(|(_, sealed)| sealed.is_none()).map(|(ledger, _)| ledger);
+        Vec::from_iter(data.chain(&self.state).copied()).into_iter()
+    }
 }
 
 struct Loader {
-    store: Store,
+    owned: OwnedPartition,
     actor: Address<PartitionMsg>,
     salvage: Salvage,
 }
@@ -151,47 +140,74 @@ enum AtHole {
 
 impl Loader {
     async fn has_losses(&self, ledger: LedgerId) -> Result<bool> {
-        Ok(self.store.shared.ledgers.has_losses(ledger).await?)
+        Ok(self.owned.services.ledgers.has_losses(ledger).await?)
     }
 
     /// Reads the newest state ledger that has a whole snapshot.
-    async fn read_state(&mut self, ledgers: &[LedgerId]) -> Result<(State, Checkpoint)> {
+    async fn read_state(&mut self, ledgers: &[LedgerId]) -> Result<Durable> {
         for ledger in ledgers.iter().rev() {
             self.salvage.state_is_lost |= self.has_losses(*ledger).await?;
-            let (mut decoder, mut found) = (Decoder::default(), None::<(State, Checkpoint)>);
-            let apply = |data: EntryData| {
-                for change in decoder.push(&data)? {
-                    let (state, checkpoint) = found.get_or_insert_default();
-                    state.apply(&change);
-                    match change {
-                        Change::Checkpoint(newer) => *checkpoint = *newer,
-                        Change::ProducerRetired(name) => drop(checkpoint.marks.producers.remove(&name)),
-                        Change::Start(start) => checkpoint.marks.start = start,
-                        _ => {}
-                    }
-                }
-                Ok(())
-            };
+            let mut replay = Replay::default();
             // A change means nothing without those before it.
-            self.scan(*ledger, 0, AtHole::Stop, apply).await?;
-            if let Some(found) = found {
-                return Ok(found);
+            self.scan(*ledger, 0, AtHole::Stop, |entry| replay.push(&entry)).await?;
+            if let Some(durable) = replay.finish() {
+                return Ok(durable);
             }
         }
-        Ok(Default::default())
+        Ok(Durable::default())
     }
 
-    /// Completes a segment's summary, and the marks, from the entries that it does not cover yet.
-    async fn replay(&self, mut segment: Segment, marks: &mut Marks) -> Result<Segment> {
+    /// Gives the index of the last checkpoint its whole chain, and the entries that came after the checkpoint. It
+    /// returns the ledgers that have lost all their entries.
+    async fn read_data(&mut self, ledgers: &mut Ledgers, index: &mut Index) -> Result<Vec<LedgerId>> {
+        if let Some((_, Some(oldest))) = ledgers.data.first() {
+            // After `cluster recover`, the chain may begin later than the state says.
+            skip_to(oldest.start, index);
+        }
+        let in_checkpoint = std::mem::take(&mut index.edit().segments);
+        let checkpoint_end = index.log().end();
+        let mut emptied = Vec::new();
+        for (ledger, sealed) in std::mem::take(&mut ledgers.data) {
+            let partial = in_checkpoint.iter().find(|segment| segment.ledger == ledger);
+            if let (None, Some(whole)) = (partial, &sealed) {
+                // The chain has a hole if `cluster recover` went on without the only nodes that had a ledger.
+                index.edit().watermarks.committed = index.log().end().max(whole.start);
+            }
+            let segment = match (partial, &sealed) {
+                (None, Some(whole)) if whole.end <= checkpoint_end => whole.clone(),
+                _ if self.has_losses(ledger).await? => {
+                    match self.replay_remains(ledger, sealed.as_ref().or(partial), index).await? {
+                        // It is sealed again, with a summary of what is left.
+                        Some(segment) => index.edit().segments.push_back(segment),
+                        None => emptied.push(ledger),
+                    }
+                    continue;
+                }
+                _ => {
+                    let known = partial.cloned().unwrap_or(Segment::empty(ledger, index.log().end()));
+                    self.replay(known, index).await?
+                }
+            };
+            match segment.entries {
+                0 => ledgers.garbage.push(ledger),
+                _ => index.edit().segments.push_back(Segment { sealed: sealed.is_some(), ..segment }),
+            }
+        }
+        index.edit().compacted = ledgers.compacted.take().map(Arc::new);
+        Ok(emptied)
+    }
+
+    /// Completes a segment's summary, and the index, from the entries that it does not cover yet.
+    async fn replay(&self, mut segment: Segment, index: &mut Index) -> Result<Segment> {
         let (ledger, first) = (segment.ledger, segment.entries);
         let add = |data| {
             let entry = Entry::decode(data)?;
-            let (found, due) = (entry.envelope.offset, marks.end);
+            let (found, due) = (entry.envelope.offset, index.log().end());
             if found < due || (found > due && !self.salvage.is_needed()) {
                 let message = format!("ledger {} has offset {found} where {due} is due", ledger.0);
                 return Err(Error::new(ErrorCode::DAMAGED, message));
             }
-            self.add(&entry, &mut segment, marks);
+            self.add(&entry, &mut segment, index);
             Ok(())
         };
         self.scan(ledger, first, AtHole::Stop, add).await?;
@@ -203,25 +219,25 @@ impl Loader {
         &mut self,
         ledger: LedgerId,
         known: Option<&Segment>,
-        marks: &mut Marks,
+        index: &mut Index,
     ) -> Result<Option<Segment>> {
         self.salvage.note_data_loss(known);
-        let mut segment = Segment::empty(ledger, marks.end);
-        let add = |data| Entry::decode(data).map(|entry| self.add(&entry, &mut segment, marks));
+        let mut segment = Segment::empty(ledger, index.log().end());
+        let add = |data| Entry::decode(data).map(|entry| self.add(&entry, &mut segment, index));
         let entries = self.scan(ledger, 0, AtHole::GoOn, add).await?;
-        marks.end = marks.end.max(known.map_or(0, |known| known.end));
+        index.edit().watermarks.committed = index.log().end().max(known.map_or(0, |known| known.end));
         // Lost entries keep their ids, so they count.
         Ok((segment.entries > 0).then_some(Segment { entries, ..segment }))
     }
 
-    /// After a loss, an entry may follow a hole, and the marks may cover it already.
-    fn add(&self, entry: &Entry, segment: &mut Segment, marks: &mut Marks) {
+    /// After a loss, an entry may follow a hole, and the checkpoint may cover it already.
+    fn add(&self, entry: &Entry, segment: &mut Segment, index: &mut Index) {
         if segment.entries == 0 {
             segment.start = entry.envelope.offset;
         }
         segment.add(entry);
-        if entry.envelope.offset >= marks.end {
-            marks.add(&entry.envelope, self.store.shared.catalog.region());
+        if entry.envelope.offset >= index.log().end() {
+            index.add_outside_chain(&entry.envelope, self.owned.services.catalog.region());
         }
     }
 
@@ -233,7 +249,7 @@ impl Loader {
         at_hole: AtHole,
         mut each: impl FnMut(EntryData) -> Result<()>,
     ) -> Result<u64> {
-        let entries = self.store.recover(ledger).await?;
+        let entries = self.owned.recover(ledger).await?;
         if entries < next {
             let message = format!("ledger {} has {entries} entries, but {next} were committed", ledger.0);
             return Err(Error::new(ErrorCode::DAMAGED, message));

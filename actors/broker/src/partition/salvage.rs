@@ -7,18 +7,17 @@
 //!   are lost. New messages then start at 90, not at 60.
 //! - **A subscription skips what is left.** One whose cursor was lost with the state ledger starts at the oldest
 //!   message, wherever it was first made to start.
-//! - **A mark keeps out what another region could send back.** If those 40 messages were the last of their origin,
-//!   its mark goes back to 60.
+//! - **An origin's sequence keeps out what another region could send back.** If those 40 messages were the last of their origin,
+//!   its next sequence goes back to 60.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use geminga_catalog::{Registration, Topic};
-use geminga_protocol::{Offset, SubscriptionName};
-
-use super::refresh::Reading;
-use crate::ids::{self, Frontier};
-use crate::log::{Index, Segment};
-use crate::state::{State, SubscriptionId};
+use geminga_log::{Frontier, Segment, ids};
+use geminga_messaging::partition::{NewSubscription, Reading};
+use geminga_messaging::state::{Durable, SubscriptionId};
+use geminga_protocol::SubscriptionName;
 
 /// The losses that one load has met.
 #[derive(Default)]
@@ -45,49 +44,44 @@ impl Salvage {
         }
     }
 
-    /// Makes the marks say what is left, and moves the end past every offset that the state speaks of.
-    pub fn finish(&self, index: &mut Index, state: &mut State) {
+    /// Makes the index say what is left, and moves the end past every offset that the state speaks of.
+    pub fn finish(&self, Durable { state, index }: &mut Durable) {
+        let log = index.edit();
         let acked = state.subscriptions.values().map(|subscription| subscription.cursor.done_end());
-        let shipped = state.followers.values().map(|progress| progress.offset);
-        index.marks.end = acked.chain(shipped).fold(index.marks.end, u64::max);
-        for (origin, first) in &self.doubted_from {
-            index.marks.origins.insert(origin.clone(), *first);
-        }
-        for (origin, held) in index.segments.iter().flat_map(|segment| &segment.origins) {
-            ids::raise(&mut index.marks.origins, origin, held.end);
+        let shipped = state.remotes.values().map(|progress| progress.offset);
+        log.watermarks.committed = acked.chain(shipped).fold(log.end().max(log.start()), u64::max);
+
+        let origins = Arc::make_mut(&mut log.origins);
+        origins.extend(self.doubted_from.clone());
+        for (origin, held) in log.segments.iter().flat_map(|segment| &segment.origins) {
+            ids::raise(origins, origin, held.end);
         }
         // A message that comes back has a new offset, so its ack must wait for it again.
-        for known in state.claims.values_mut() {
+        for known in state.replicated_acks.values_mut() {
             let mut awaited = known.acked.clone();
-            awaited.remove_below(&index.marks.origins);
+            awaited.remove_below(origins);
             known.waiting |= &awaited;
         }
         if self.state_is_lost {
             // Retention may have moved the start since.
-            let oldest = index.segments.front().map_or(index.marks.end, |oldest| oldest.start);
-            index.marks.start = index.marks.start.max(oldest);
+            log.watermarks.start = log.start().max(log.chain_start());
         }
     }
 }
 
-/// The reading that starts, at `earliest`, each subscription that a state with losses lacks.
+/// The reading that starts, at the oldest message, each subscription that a state with losses lacks.
 pub(super) fn forgotten(
     topic: &Topic,
     partition: u32,
     registered: BTreeMap<SubscriptionName, Registration>,
-    state: &State,
-    earliest: Offset,
+    durable: &Durable,
 ) -> Reading {
-    let lacking = registered
-        .into_iter()
-        .filter(|(_, it)| it.covers(partition) && !state.subscriptions.contains_key(&SubscriptionId(it.id)));
-    let new = lacking.map(|(name, registration)| (name, registration, earliest)).collect();
-    Reading::Current {
-        topic: Box::new(topic.clone()),
-        registered: BTreeMap::new(),
-        gone: Vec::new(),
-        left: Vec::new(),
-        newly_replicated: Vec::new(),
-        new,
+    let mut reading = Reading::of(topic.clone(), Vec::new());
+    for (name, registration) in registered {
+        let has_cursor = durable.state.subscriptions.contains_key(&SubscriptionId(registration.id));
+        if registration.covers(partition) && !has_cursor {
+            reading.new.push(NewSubscription { name, registration, start: durable.index.log().earliest() });
+        }
     }
+    reading
 }

@@ -27,7 +27,7 @@ impl Admin for Call<'_> {
 
     async fn list_regions(self, _: Context) -> Result<Json<Vec<RegionStatus>>> {
         let broker = self.caller.may(Describe, Resource::Region).await?;
-        Ok(Json(broker.followers().regions(broker)))
+        Ok(Json(broker.remotes().regions(broker)))
     }
 
     async fn geo_status(self, _: Context, topic: Option<TopicName>) -> Result<Json<GeoStatus>> {
@@ -39,7 +39,7 @@ impl Admin for Call<'_> {
     }
 
     async fn change_geo(self, _: Context, change: Json<GeoChange>) -> Result<()> {
-        self.caller.may(Action::Admin, Resource::Region).await?.followers().change(change.0).await
+        self.caller.may(Action::Admin, Resource::Region).await?.remotes().change(change.0).await
     }
 
     async fn check_health(self, _: Context) -> Result<Region> {

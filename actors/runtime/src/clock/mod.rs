@@ -32,6 +32,8 @@ pub use self::witnesses::Reading;
 
 /// A node that starts within this long after the time that its region last stored believes its wall clock.
 pub const RESTART_MAX: Duration = Duration::from_secs(300);
+/// The longest that an idle partition sleeps for any reason but its retention and its TTL, such as a clock in doubt.
+pub const WAKE_AGAIN: Duration = Duration::from_secs(3600);
 /// A gap that is longer is more likely a clock's error than a machine that was off.
 const ABSENCE_MAX: Duration = Duration::from_secs(31 * 86_400);
 /// Clocks that are this close agree.

@@ -62,7 +62,7 @@ impl Surveys {
             broker.cloned().map(|it| self.cluster.get(until, async move { it.cluster_status().await }));
         let geo = broker
             .cloned()
-            .map(|it| self.geo.get(until, async move { it.followers().status(&it, None).await }));
+            .map(|it| self.geo.get(until, async move { it.remotes().status(&it, None).await }));
         let trashed = broker
             .cloned()
             .map(|it| self.trash.get(until, async move { it.catalog().trash().reports().await }));

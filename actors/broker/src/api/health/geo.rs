@@ -19,9 +19,9 @@ impl Broker {
             wanted.is_none() || partition.rsplit_once('/').map(|(topic, _)| topic) == wanted.as_deref()
         };
         let (status, problems, losses) = futures::join!(
-            self.followers().status(self, topic),
+            self.remotes().status(self, topic),
             self.region_problems(),
-            timeout(STORE_WAIT, self.shared.ledgers.losses(&is_wanted)),
+            timeout(STORE_WAIT, self.shared.services.ledgers.losses(&is_wanted)),
         );
         let mut status = status?;
         let is_among = |kinds: [geminga_runtime::ProblemKind; 2], problem: &ProblemInfo| {

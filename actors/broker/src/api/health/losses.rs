@@ -9,12 +9,12 @@ use geminga_protocol::Result;
 use geminga_protocol::admin::{LossReport, LostOffsets};
 
 use crate::Broker;
-use crate::cluster::records::{CHAINS, Link, linked_ledger};
+use geminga_cluster::records::{CHAINS, ChainEntry, linked_ledger};
 
 impl Broker {
     /// Says what giving up the storage nodes with these ids or addresses would lose, and with `accept_loss` does it.
     pub async fn give_up(&self, nodes: &[String], accept_loss: bool) -> Result<LossReport> {
-        let extents = read_extents(&self.shared.metadata).await?;
+        let extents = read_extents(&self.shared.services.metadata).await?;
         let locate = |ledger, hole: Hole| {
             let envelope = |data: Option<EntryData>| Some(Entry::decode(data?).ok()?.envelope);
             // A ledger that is newer than the listing has no known bounds.
@@ -24,12 +24,12 @@ impl Broker {
                 end: envelope(hole.after).map(|after| after.offset).or(whole.end),
             }
         };
-        Ok(self.shared.ledgers.give_up(nodes, accept_loss, &locate).await?)
+        Ok(self.shared.services.ledgers.give_up(nodes, accept_loss, &locate).await?)
     }
 
     /// What the region has lost with storage nodes that were given up.
     pub async fn losses(&self) -> Result<LossReport> {
-        Ok(self.shared.ledgers.losses(|_| true).await?)
+        Ok(self.shared.services.ledgers.losses(|_| true).await?)
     }
 }
 
@@ -39,20 +39,20 @@ async fn read_extents(metadata: &Metadata) -> Result<BTreeMap<LedgerId, LostOffs
     // A partition's links are listed together, oldest first.
     let (mut partition, mut sealed_to) = (String::new(), 0);
     loop {
-        let page = metadata.list::<Link>(CHAINS, after.as_deref(), Metadata::PAGE_MAX).await?;
+        let page = metadata.list::<ChainEntry>(CHAINS, after.as_deref(), Metadata::PAGE_MAX).await?;
         for (key, link) in page.items {
             let of = key.split_inclusive('/').take(2).collect();
             if of != partition {
                 (partition, sealed_to) = (of, 0);
             }
             let extent = match link.value {
-                Link::Data(Some(segment)) => {
+                ChainEntry::Data(Some(segment)) => {
                     sealed_to = segment.end;
                     LostOffsets { start: segment.start, end: Some(segment.end) }
                 }
-                Link::Data(None) => LostOffsets { start: sealed_to, end: None },
-                Link::Compacted(Some(view)) => LostOffsets { start: view.start, end: Some(view.end) },
-                Link::Compacted(None) | Link::State => continue,
+                ChainEntry::Data(None) => LostOffsets { start: sealed_to, end: None },
+                ChainEntry::Compacted(Some(view)) => LostOffsets { start: view.start, end: Some(view.end) },
+                ChainEntry::Compacted(None) | ChainEntry::State => continue,
             };
             extents.extend(linked_ledger(&key).map(|ledger| (ledger, extent)));
         }

@@ -40,22 +40,22 @@ impl Broker {
     ///
     /// Clients that can fail over leave a region where this fails, so a problem of a few partitions does not fail it.
     pub async fn check_health(&self) -> Result<()> {
-        let problems = &self.shared.env.problems;
+        let problems = &self.shared.services.env.problems;
         if let Some(refusal) = problems.message(stores::REGION_STORE_REFUSES, "") {
             return Err(Error::unavailable(refusal));
         }
         if let Some(problem) = problems.not_ready() {
             return Err(Error::unavailable(problem.message));
         }
-        if !self.shared.cluster.is_in_touch() {
+        if !self.shared.services.cluster.is_in_touch() {
             return Err(Error::unavailable("its metadata store does not answer"));
         }
-        Ok(self.shared.ledgers.check_health(self.catalog().defaults().ack_quorum).await?)
+        Ok(self.shared.services.ledgers.check_health(self.catalog().defaults().ack_quorum).await?)
     }
 
     /// Checks that the region can store, and gathers the problems of all its nodes.
     pub async fn health_report(&self) -> HealthReport {
-        let (metadata, own) = (&self.shared.metadata, &self.shared.env.problems);
+        let (metadata, own) = (&self.shared.services.metadata, &self.shared.services.env.problems);
         if self.is_in_touch() {
             // If the store is slow, the last look at it stands.
             drop(timeout(STORE_WAIT, stores::look(metadata, own, stores::REGION_STORE_REFUSES)).await);
@@ -70,7 +70,7 @@ impl Broker {
 
     /// This node's problems and those that the others have published, the gravest first.
     pub async fn region_problems(&self) -> Vec<ProblemInfo> {
-        let mut problems = board::summarize(&self.shared.env.problems, self.address());
+        let mut problems = board::summarize(&self.shared.services.env.problems, self.address());
         let unknown = |why: String| ProblemInfo {
             node: self.address().to_owned(),
             kind: "problems-unknown".into(),
@@ -78,7 +78,7 @@ impl Broker {
             subject: String::new(),
             message: format!("the other nodes' problems cannot be read, so look at their logs: {why}"),
         };
-        match timeout(STORE_WAIT, board::read_others(&self.shared.metadata, self.address())).await {
+        match timeout(STORE_WAIT, board::read_others(&self.shared.services.metadata, self.address())).await {
             Ok(Ok(others)) => problems.extend(others),
             Ok(Err(error)) => problems.push(unknown(error.to_string())),
             Err(_) => problems.push(unknown("the metadata store does not answer".into())),

@@ -217,7 +217,10 @@ impl Pending {
         let offset =
             match receipt.inspect_err(|_| _ = self.halt.lock().get_or_insert(Halt::at(self.batch)))? {
                 Receipt::Stored { offset, .. } => Some(offset),
-                _ => self.batch.and_then(|batch| self.partition.offset_of_batch(batch, self.count)),
+                _ => match self.batch {
+                    Some(batch) => self.partition.offset_of_batch(batch, self.count).await?,
+                    None => None,
+                },
             };
         // To a client this code means that the batch is stored, at an offset that is no longer known.
         let offset =

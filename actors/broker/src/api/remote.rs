@@ -1,0 +1,167 @@
+//! A partition as its remote regions see it: what it holds of each origin, and how far each remote region has got.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use geminga_catalog::Topic;
+use geminga_metadata::Metadata;
+use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
+use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
+
+use super::{Broker, PartitionHandle};
+use crate::Progress;
+use crate::partition::PartitionMsg;
+use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
+use geminga_log::ids::IdSet;
+
+/// How long a report waits for storage.
+const READ_WAIT: Duration = Duration::from_secs(1);
+
+/// Whatever copies partitions elsewhere.
+///
+/// A partition keeps what a remote region has not [reported](PartitionHandle::report_progress) as done, whatever
+/// its retention, and stays loaded until it has that and every [ack](PartitionHandle::ack_feed).
+pub trait RemoteRegions: Send + Sync + 'static {
+    /// Fails if a topic may have remote regions that [`RemoteRegions::names`] lacks. No partition is loaded until it passes.
+    fn check_known(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// The names of a topic's remote regions.
+    fn names(&self, topic: &Topic) -> Vec<String>;
+
+    /// A partition has begun to serve on this broker, or its topic has changed. This must not block.
+    fn attach(&self, partition: &PartitionHandle);
+
+    /// The instance's regions, in order.
+    fn regions(&self, broker: &Broker) -> Vec<RegionStatus>;
+
+    /// How far they all are behind the broker's region, in one topic or in all.
+    fn status<'a>(&'a self, broker: &'a Broker, topic: Option<TopicName>)
+    -> BoxFuture<'a, Result<GeoStatus>>;
+
+    /// Does what an operator asks.
+    fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>>;
+
+    /// Brings the configuration in a store that is being recovered up to date with the instance's.
+    fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>>;
+}
+
+/// A partition's committed messages at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Extent {
+    /// The offsets that are kept.
+    pub offsets: Range<Offset>,
+    /// For each origin, the sequence after the last one stored.
+    pub marks: BTreeMap<Origin, u64>,
+    /// The origins that may have a message past the offset that was asked about.
+    pub recent: BTreeSet<Origin>,
+    /// Whether some of `offsets` are known to have been lost. Those within a ledger are known once a read has met them.
+    pub has_holes: bool,
+    /// For the origins in `marks`, the ids that are deleted, and so owed to no remote region.
+    pub deleted: IdSet,
+}
+
+impl PartitionHandle {
+    /// What it holds now.
+    pub fn extent(&self) -> Extent {
+        self.extent_past(Offset::MAX)
+    }
+
+    /// Likewise, with the origins that may have a message from `offset` on.
+    pub fn extent_past(&self, offset: Offset) -> Extent {
+        let log = self.0.log.snapshot();
+        Extent {
+            offsets: log.range(),
+            marks: BTreeMap::clone(&log.origins),
+            recent: log.origins_past(offset),
+            has_holes: self.has_holes(),
+            deleted: IdSet::clone(&log.deleted),
+        }
+    }
+
+    /// Like [`Self::extent_past`], with only the marks of the recent origins and of `origins`. It costs the same
+    /// however many origins there have been.
+    pub fn extent_of<'a>(&self, offset: Offset, origins: impl Iterator<Item = &'a Origin>) -> Extent {
+        let log = self.0.log.snapshot();
+        let recent = log.origins_past(offset);
+        let mark = |origin: &Origin| Some((origin.clone(), *log.origins.get(origin)?));
+        let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
+        let deleted = log.deleted.of_origins(marks.keys());
+        Extent { offsets: log.range(), marks, recent, has_holes: self.has_holes(), deleted }
+    }
+
+    /// See [`Extent::has_holes`].
+    pub fn has_holes(&self) -> bool {
+        self.0.log.has_holes()
+    }
+
+    /// The sequence of its own origin from which no remote region can have anything: the end of what it was loaded
+    /// with, or of what has been [offered](Self::offer) since.
+    pub fn offered(&self) -> u64 {
+        self.0.log.offered.load(Ordering::Acquire)
+    }
+
+    /// Says that its own origin's messages below a sequence are about to be sent to a remote region.
+    pub fn offer(&self, sequence: u64) {
+        self.0.log.offered.fetch_max(sequence, Ordering::AcqRel);
+    }
+
+    /// Waits until there is a message at or after `offset`.
+    pub async fn grown(&self, offset: Offset) {
+        self.0.log.wait_for(offset).await;
+    }
+
+    /// About how many bytes there are from an offset on.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        self.0.log.snapshot().bytes_from(offset)
+    }
+
+    /// When the first message from an offset on was stored. If that cannot be read soon, an earlier time.
+    pub async fn stored_at(&self, offset: Offset) -> Option<Timestamp> {
+        let (log, offset) = (&self.0.log, offset.max(self.range().start));
+        match tokio::time::timeout(READ_WAIT, log.entry_at(offset)).await {
+            Ok(Ok(Some(entry))) => Some(entry.envelope.append_time),
+            _ => log.snapshot().segment_at(offset).map(|segment| segment.first_append),
+        }
+    }
+
+    /// Has it ask [`RemoteRegions::names`] again.
+    pub fn remotes_changed(&self) {
+        self.0.address.send(PartitionMsg::RemotesChanged);
+    }
+
+    /// How far a remote region has got, unless it is not one of the topic's.
+    pub fn progress(&self, remote: &str) -> Option<Progress> {
+        self.0.remotes.progress.borrow().get(remote).cloned()
+    }
+
+    /// Says that a remote region needs nothing below an offset. It may go back. It is made durable soon after,
+    /// together with the note.
+    pub fn report_progress(&self, remote: &str, offset: Offset, note: Vec<u8>) {
+        self.0.remotes.report_progress(remote, offset, note, self.range().start);
+    }
+}
+
+impl Broker {
+    /// Whatever copies its partitions.
+    pub fn remotes(&self) -> &dyn RemoteRegions {
+        &*self.shared.remotes
+    }
+
+    /// The region's partitions that are loaded or due to be. No other has anything left to ship.
+    pub async fn awake_partitions(&self) -> Result<Vec<(TopicId, u32)>> {
+        let awake = self.shared.services.metadata.list_all::<Wake>(&wake_prefix(AWAKE)).await?;
+        Ok(awake
+            .iter()
+            .filter_map(|(key, _)| PartitionKey::parse(key))
+            .map(|key| (key.topic, key.index))
+            .collect())
+    }
+
+    /// A partition that is serving here. It never waits, so what is done with it keeps its order.
+    pub fn serving_partition(&self, topic: TopicId, index: u32) -> Option<PartitionHandle> {
+        self.shared.serving.lock().get(&PartitionKey { topic, index }).cloned()
+    }
+}

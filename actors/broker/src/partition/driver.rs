@@ -1,0 +1,403 @@
+//! Feeds a loaded partition's core with its actor's messages, and carries out the effects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use geminga_cluster::records::{AWAKE, Resume};
+use geminga_cluster::{Leaving, OwnedPartition};
+use geminga_entry::Entry;
+use geminga_ledger::{LedgerError, LedgerEvent, LedgerId, OpenLedger};
+use geminga_log::{LogReader, ReadAhead};
+use geminga_messaging::PartitionCore;
+use geminga_messaging::partition::{
+    ClientUse, Closing, Effect, Event, FindSubscription, Notice, Parting, Request, Role, Upkeep,
+};
+use geminga_messaging::state::SubscriptionId;
+use geminga_protocol::Result;
+use geminga_runtime::Failure;
+use tokio::time::Instant;
+
+use super::askers::{Asker, Askers};
+use super::jobs::Jobs;
+use super::ledgers::LedgerActors;
+use super::load::Found;
+use super::refresh::Refreshed;
+use super::storage::Storage;
+use super::subscriptions::SubscriptionActors;
+use super::{Cx, PartitionMsg};
+use crate::PartitionHandle;
+use crate::alarm::Alarm;
+use crate::api::Shared;
+use crate::api::health::partitions::PartitionProblems;
+use crate::observe::traffic::Flow;
+use crate::subscription::SubscriptionMsg;
+
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
+/// How long a hand-over may take. After that the next owner recovers the ledgers.
+const CLOSE_WAIT: Duration = Duration::from_secs(4);
+const TAKEN: &str = "another broker has taken it";
+
+pub(super) struct Driver {
+    core: PartitionCore,
+    shared: Arc<Shared>,
+    handle: PartitionHandle,
+    owned: OwnedPartition,
+    askers: Askers,
+    storage: Storage,
+    subscriptions: SubscriptionActors,
+    jobs: Jobs,
+    /// The ledger that a running compaction writes.
+    compacting_into: Option<LedgerId>,
+    delay_alarm: Alarm,
+    problems: PartitionProblems,
+}
+
+impl Driver {
+    pub fn new(
+        shared: Arc<Shared>,
+        found: Found,
+        ledgers: LedgerActors,
+        problems: PartitionProblems,
+        cx: &mut Cx,
+    ) -> Self {
+        let Found { owned, loaded, earlier_namesakes, garbage } = found;
+        let lender = cx.address().clone();
+        let log = LogReader::new(
+            loaded.durable.index.log().clone(),
+            loaded.origin.clone(),
+            shared.cache.tail(),
+            ReadAhead::new(shared.budget.read_ahead.clone()),
+            Box::new(move |id, entries| {
+                lender.ask(move |reply| PartitionMsg::Ledger(id, entries, reply)).boxed()
+            }),
+        );
+        let topic = loaded.topic.clone();
+        let handle =
+            PartitionHandle::new(shared.clone(), &owned, topic, log, earlier_namesakes, cx.address().clone());
+        let mut driver = Self {
+            core: PartitionCore::new(loaded, shared.services.env.clock.time()),
+            askers: Askers::default(),
+            storage: Storage::new(owned.clone(), ledgers),
+            subscriptions: SubscriptionActors::new(handle.clone()),
+            jobs: Jobs::new(handle.clone(), owned.clone()),
+            compacting_into: None,
+            delay_alarm: Alarm::default(),
+            shared,
+            handle,
+            owned,
+            problems,
+        };
+        if !garbage.is_empty() {
+            driver.storage.delete(garbage, PartitionMsg::Deleted, cx);
+        }
+        driver.settle(cx);
+        driver
+    }
+
+    pub fn handle(&mut self, message: PartitionMsg, cx: &mut Cx) -> Result<(), Failure> {
+        self.shared.services.env.clock.refresh(self.core.time_mut());
+        if message.comes_in_bursts() {
+            cx.settle_soon();
+            return self.take(message, cx);
+        }
+        // Replicators report to the handle, which costs them no message.
+        if !matches!(message, PartitionMsg::LedgerEvent(..)) {
+            self.core.handle(Event::Reports(self.handle.0.remotes.reports()));
+        }
+        self.take(message, cx)?;
+        self.carry_out_effects(cx);
+        Ok(())
+    }
+
+    /// Does what a burst of messages has left.
+    pub fn settle(&mut self, cx: &mut Cx) {
+        self.shared.services.env.clock.refresh(self.core.time_mut());
+        self.carry_out_effects(cx);
+    }
+
+    fn take(&mut self, message: PartitionMsg, cx: &mut Cx) -> Result<(), Failure> {
+        match message {
+            PartitionMsg::Publish(batches) => {
+                let mut rate = self.handle.0.publish_rate.lock();
+                for (publication, asker) in batches {
+                    self.core.publish(self.askers.add(asker), publication, &mut rate);
+                }
+            }
+            PartitionMsg::Request(request, asker) => self.request(request, asker),
+            PartitionMsg::Event(event) => self.core.handle(event),
+
+            PartitionMsg::Ready(topic, reply) => self.request(Request::Ready(topic), Asker::Handle(reply)),
+            PartitionMsg::MembersChanged => self.hand_over_if_due(),
+            PartitionMsg::RemotesChanged => self.core.handle(Event::Remotes(self.remote_names())),
+            PartitionMsg::Subscription(name, registration, reply) => {
+                let spare_id = SubscriptionId(self.shared.next_id());
+                let wanted =
+                    FindSubscription { name, registration, spare_id, in_use: self.subscriptions.in_use() };
+                self.request(Request::FindSubscription(wanted), Asker::Subscription(reply));
+            }
+            PartitionMsg::Standings(reply) => drop(reply.send(self.core.standings())),
+            PartitionMsg::Ledger(id, entries, reply) => {
+                drop(reply.send(self.storage.actors.borrow(id, entries, cx)))
+            }
+
+            // Its subscriptions have been stopped, and dropping their waiters tells those that they are detached.
+            PartitionMsg::Persist(..) if self.core.is_closing() => {}
+            PartitionMsg::Persist(id, changes, waiters) => {
+                self.core.handle(Event::CursorChanged(id, changes));
+                if !waiters.is_empty() {
+                    self.request(Request::Sync, Asker::Consumers(waiters));
+                }
+            }
+            PartitionMsg::SubscriptionEnded(id, exit) => self.subscriptions.ended(id, &exit, &self.core, cx),
+            PartitionMsg::LedgerEvent(id, LedgerEvent::Committed(entries)) => {
+                self.core.handle(Event::LedgerCommitted(id, entries));
+            }
+            PartitionMsg::LedgerEvent(id, LedgerEvent::Failed(error)) => {
+                // A state ledger that has been replaced and deleted is of no more concern.
+                if self.storage.actors.is_writing(id) {
+                    return Err(format!("ledger {} cannot be written: {error}", id.0).into());
+                }
+            }
+            PartitionMsg::LedgerEnded(id, exit) => self.storage.actors.ended(id, exit)?,
+
+            PartitionMsg::Loaded(_) => unreachable!("a partition is loaded once"),
+            PartitionMsg::Created(role, created) => self.created(role, created)?,
+            PartitionMsg::Sealed(id, sealed) => {
+                sealed?;
+                self.storage.actors.closed(id);
+                self.core.handle(Event::LedgerSealed(id));
+            }
+            PartitionMsg::Deleted(deleted) => deleted?,
+            PartitionMsg::Closed => cx.address().stop(),
+
+            // Work that ends while the partition closes must not make the hand-over fail, or start more.
+            PartitionMsg::Refreshed(_)
+            | PartitionMsg::Trimmed(_)
+            | PartitionMsg::WriteCompacted(..)
+            | PartitionMsg::Upkeep
+                if self.core.is_closing() => {}
+            PartitionMsg::Refreshed(refreshed) => self.refreshed(refreshed, cx)?,
+            PartitionMsg::Trimmed(trimmed) => {
+                trimmed?;
+                self.core.handle(Event::Trimmed);
+            }
+            PartitionMsg::Translated(translator, translations) => {
+                self.jobs.translator = Some(translator);
+                self.core.handle(Event::Translated(translations));
+            }
+            PartitionMsg::WriteCompacted(ledger, progress, reply) => {
+                self.compacting_into = Some(ledger.id());
+                let on_event = move |event| match event {
+                    LedgerEvent::Committed(entries) => drop(progress.send_replace(Ok(entries))),
+                    LedgerEvent::Failed(error) => drop(progress.send_replace(Err(error.into()))),
+                };
+                drop(reply.send(self.storage.actors.writer(ledger, on_event, cx)));
+            }
+            PartitionMsg::Compacted(view) => {
+                if let Ok(view) = &view {
+                    self.storage.actors.closed(view.ledger);
+                }
+                self.core.handle(Event::Compacted(view, self.compacting_into.take()));
+            }
+            PartitionMsg::Upkeep => self.upkeep(cx),
+            PartitionMsg::DelaysDue => {
+                self.delay_alarm.rang();
+                self.core.handle(Event::DelaysDue);
+            }
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, request: Request, asker: Asker) {
+        self.core.request(self.askers.add(asker), request);
+    }
+
+    fn remote_names(&self) -> Vec<String> {
+        self.shared.remotes.names(self.core.topic())
+    }
+
+    fn created(&mut self, role: Role, created: Result<OpenLedger, LedgerError>) -> Result<(), Failure> {
+        let created = match created {
+            Ok(ledger) => Ok(self.storage.keep_created(role, ledger)),
+            Err(LedgerError::Fenced) => return Err(TAKEN.into()),
+            Err(error) => Err(error.into()),
+        };
+        if role == Role::Data && created.is_ok() {
+            self.problems.opened_data_ledger();
+        }
+        self.core.handle(Event::LedgerCreated(role, created));
+        Ok(())
+    }
+
+    fn refreshed(&mut self, refreshed: Result<Refreshed>, cx: &mut Cx) -> Result<(), Failure> {
+        let reading = match refreshed {
+            Ok(Refreshed::Deleted) => {
+                cx.address().stop();
+                return Ok(());
+            }
+            Ok(Refreshed::Taken) => return Err(TAKEN.into()),
+            // Its clients asked for the old name, and may have no right to the new one.
+            Ok(Refreshed::Current(reading)) if reading.topic.name != self.core.topic().name => {
+                return Err(format!("it has been deleted, and restored as {}", reading.topic.name).into());
+            }
+            Ok(Refreshed::Current(mut reading)) => {
+                reading.remotes = self.shared.remotes.names(&reading.topic);
+                Ok(*reading)
+            }
+            Err(error) => Err(error),
+        };
+        self.core.refreshed(reading)?;
+        self.carry_out_effects(cx);
+        self.hand_over_if_due();
+        Ok(())
+    }
+
+    fn hand_over_if_due(&mut self) {
+        if !self.shared.services.cluster.is_mine(self.core.topic(), self.handle.index())
+            || self.owned.is_outdated()
+        {
+            self.core.handle(Event::HandOver);
+        }
+    }
+
+    fn upkeep(&mut self, cx: &mut Cx) {
+        cx.after(UPKEEP_EVERY, PartitionMsg::Upkeep);
+        let served = &self.handle.0;
+        self.subscriptions.tell_all(|| SubscriptionMsg::Upkeep);
+        self.storage.actors.upkeep();
+        served.log.ahead.upkeep();
+        self.askers.shrink();
+        // A reader touches the partition as its wait ends, so the waits are looked at first.
+        let has_waiting_reader = served.waiting_readers.any();
+        let last_used = *served.last_used.lock();
+        let clients = match last_used {
+            None => ClientUse::Never,
+            Some(used) if Instant::now() < used + self.shared.idle_timeout() => ClientUse::Recent,
+            Some(_) => ClientUse::Past,
+        };
+        self.core.handle(Event::Upkeep(Upkeep {
+            clients,
+            has_waiting_reader,
+            subscriptions_in_use: self.subscriptions.in_use(),
+            is_cut_off: !self.shared.services.cluster.is_in_touch(),
+            unfit_ledgers: self.storage.unfit(),
+            cached_from: served.log.cached_from(),
+            abandoned: self.askers.abandoned(),
+        }));
+    }
+
+    fn carry_out_effects(&mut self, cx: &mut Cx) {
+        while let Some(effect) = self.core.poll_effect() {
+            self.carry_out(effect, cx);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect, cx: &mut Cx) {
+        let served = &self.handle.0;
+        match effect {
+            Effect::Answer(token, answer) => {
+                self.askers.answer(token, answer, &self.handle, &self.subscriptions)
+            }
+            Effect::Accepted(token) => self.askers.accept(token),
+            Effect::Publish(snapshot, committed) => {
+                self.count(&committed);
+                served.log.publish(snapshot, committed);
+            }
+            Effect::Ledger(effect) => self.storage.carry_out(effect, cx),
+            Effect::Subscription(effect) => self.subscriptions.carry_out(effect, &self.core, cx),
+            Effect::Job(job) => self.jobs.start(job, cx),
+            Effect::Topic(topic) => {
+                self.subscriptions.tell_all(|| SubscriptionMsg::Policies(Box::new(topic.policies.clone())));
+                self.handle.set_topic(topic);
+            }
+            Effect::Remotes(progress) => served.remotes.show(progress),
+            Effect::Replicate => self.shared.remotes.attach(&self.handle),
+            Effect::ExpiryWanted(offset) => served.remotes.want_expiry(offset),
+            Effect::WakeForDelays(deadline) => {
+                let now = self.shared.services.env.clock.steady();
+                self.delay_alarm.set(Some(deadline), now, PartitionMsg::DelaysDue, cx);
+            }
+            Effect::Notice(notice) => self.report(notice, cx),
+            Effect::Serve => self.serve(cx),
+            Effect::Withdraw => {
+                self.withdraw();
+                self.subscriptions.stop_all();
+                cx.after(CLOSE_WAIT, PartitionMsg::Closed);
+            }
+            Effect::Release(parting) => self.release(*parting, cx),
+        }
+    }
+
+    fn count(&self, committed: &[Arc<Entry>]) {
+        for entry in committed {
+            let flow =
+                if entry.envelope.origin == *self.handle.origin() { Flow::In } else { Flow::Replicated };
+            self.handle.0.counters.add(flow, entry.envelope.count.into(), entry.body.len() as u64);
+        }
+    }
+
+    fn report(&self, notice: Notice, cx: &Cx) {
+        let me = cx.address();
+        match notice {
+            Notice::Restamped(offsets) => tracing::warn!(
+                "{me:?} has offsets {offsets:?} stamped by a clock that was ahead: their age counts from now"
+            ),
+            Notice::Erased { offsets, bytes, may_be_by_deletion } => {
+                let why = if may_be_by_deletion { "a deletion or retention" } else { "retention" };
+                tracing::info!("{me:?} erases offsets {offsets:?}, {bytes} bytes, by {why}");
+            }
+            Notice::CannotOpenDataLedger(error) => self.problems.failed_to_open_ledger(&error),
+            Notice::CannotCompact(error) => tracing::warn!("{me:?} could not be compacted: {error}"),
+            Notice::AcksPostponed(error) => tracing::debug!("{me:?} will exchange its acks later: {error}"),
+        }
+    }
+
+    fn serve(&mut self, cx: &mut Cx) {
+        self.problems.loaded();
+        self.shared.serving.lock().insert(self.owned.key, self.handle.clone());
+        self.shared.loaded.lock().insert(self.owned.key, self.handle.clone());
+        // From here on it is told of changes to its remote regions, and one may have come since its refresh.
+        self.core.handle(Event::Serving(self.remote_names()));
+        self.upkeep(cx);
+    }
+
+    /// Stops new requests from finding this load of the partition.
+    fn withdraw(&self) {
+        let mut serving = self.shared.serving.lock();
+        if serving.get(&self.owned.key) == Some(&self.handle) {
+            serving.remove(&self.owned.key);
+        }
+    }
+
+    fn release(&self, Parting { closing, standings, next_sequence, is_unchecked }: Parting, cx: &mut Cx) {
+        let wake = match closing {
+            Closing::HandOver => Some(AWAKE),
+            Closing::Idle { wake } => wake,
+        };
+        let resume = next_sequence.map(|next_sequence| Resume {
+            boot_id: self.shared.services.cluster.me.boot_id,
+            origin: self.handle.origin().clone(),
+            next_sequence,
+        });
+        let (closes, owned, handle) = (self.storage.close(), self.owned.clone(), self.handle.clone());
+        cx.run(async move {
+            closes.await;
+            let backlogs = handle.backlogs(standings, Instant::now()).await.for_record();
+            // If this fails, the next owner takes the partition as it would from a dead broker.
+            drop(owned.release(Leaving { wake, backlogs, resume, unchecked: is_unchecked }).await);
+            PartitionMsg::Closed
+        });
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.withdraw();
+        self.handle.0.log.ahead.clear();
+        let mut loaded = self.shared.loaded.lock();
+        if loaded.get(&self.owned.key) == Some(&self.handle) {
+            loaded.remove(&self.owned.key);
+        }
+    }
+}

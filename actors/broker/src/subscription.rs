@@ -1,0 +1,384 @@
+//! The subscription actor: it feeds a [`Dispatcher`] from the log, and hands the partition what changes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use geminga_protocol::admin::SubscriptionInfo;
+use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
+use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
+use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, Reply, Share, Time};
+
+use crate::Deliveries;
+use crate::alarm::Alarm;
+use geminga_log::OffsetSet;
+use geminga_log::{LogReader, Page, Read};
+use geminga_messaging::partition::CursorUpdate;
+use geminga_messaging::state::{Cursor, CursorChange};
+use geminga_messaging::{ConsumerId, Conventions, Dispatcher, detached};
+
+/// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
+const READ_BYTES_MIN: usize = 1 << 20;
+/// Offsets that are read again tend to lie apart.
+const REREAD_BYTES: usize = 128 << 10;
+/// How many reads in a row may end within one step of the actor, before other work gets a turn.
+const READS_AT_ONCE: usize = 3;
+/// The most that one answer to a consumer carries, apart from its last entry.
+const RECEIVE_BYTES: usize = 4 << 20;
+
+/// A caller that waits for changes to be durable.
+pub(crate) struct Waiter {
+    reply: Reply<Result<()>>,
+    _credit: Credit,
+}
+
+impl Waiter {
+    fn new(reply: Reply<Result<()>>, credit: Credit) -> Self {
+        Self { reply, _credit: credit }
+    }
+
+    pub fn answer(self, outcome: Result<()>) {
+        drop(self.reply.send(outcome));
+    }
+}
+
+/// Hands changes to the partition.
+pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Vec<Waiter>) + Send>;
+
+pub(crate) enum SubscriptionMsg {
+    /// The answer is [`Cursor::seeks`].
+    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<u64>>),
+    /// With a reply, the consumer left cleanly.
+    Detach(ConsumerId, Option<Reply<Result<()>>>),
+    Flow(ConsumerId, u32, u32),
+    Refund(ConsumerId, i64),
+    Receive(ConsumerId, Reply<Result<Deliveries>>),
+    Ack(ConsumerId, Ack, Credit, Reply<Result<()>>),
+    Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
+    NackAll(ConsumerId),
+    Seek(Offset, Reply<Result<()>>),
+    /// Other regions have finished these.
+    AckedElsewhere(OffsetSet),
+    Update(CursorUpdate, Reply<Result<()>>),
+    /// Acks this many of the oldest unacked messages.
+    SkipCount(u64, Reply<Result<()>>),
+    SkipTo(Offset),
+    /// Skips what is below the offset and not in the set.
+    Expire(Offset, Arc<OffsetSet>),
+    Describe(Reply<SubscriptionInfo>),
+    Policies(Box<EffectivePolicies>),
+    /// The log has grown.
+    Grew,
+    /// The log's delays have let go of these.
+    Due(Arc<OffsetSet>),
+    /// The partition's once-a-second upkeep.
+    Upkeep,
+    Deadline,
+    Read(Result<Page>),
+    ReadAgain,
+}
+
+/// What a subscription takes from its partition.
+pub(crate) struct Setup {
+    pub name: SubscriptionName,
+    pub partition: u32,
+    pub cursor: Cursor,
+    pub policies: EffectivePolicies,
+    pub log: Arc<LogReader>,
+    pub reads: Share,
+    pub clock: Clock,
+    pub persist: Persist,
+}
+
+/// A consumer's waiting `receive` calls, and whether it was last told that it is active.
+#[derive(Default)]
+struct Receiver {
+    waiting: VecDeque<Reply<Result<Deliveries>>>,
+    told_active: bool,
+    /// Since when it has left deliveries untaken, as far as upkeeps have seen.
+    untaken_since: Option<Timestamp>,
+}
+
+pub(crate) struct Subscription {
+    name: SubscriptionName,
+    dispatcher: Dispatcher,
+    log: Arc<LogReader>,
+    reads: Share,
+    clock: Clock,
+    /// The last reading of the clock.
+    time: Time,
+    persist: Persist,
+    receivers: BTreeMap<ConsumerId, Receiver>,
+    /// The last read, kept for when more credit comes.
+    page: Option<Page>,
+    page_used: bool,
+    /// Where the compacted view ended when the consumers began to read it.
+    view_end: Offset,
+    reading: bool,
+    /// How much it has read, halved at each upkeep.
+    read_lately_bytes: usize,
+    read_backoff: Backoff,
+    alarm: Alarm,
+    /// Those who wait for the dispatcher's changes, which the partition has yet to be given.
+    waiters: Vec<Waiter>,
+}
+
+impl Subscription {
+    pub fn new(Setup { name, partition, cursor, policies, log, reads, clock, persist }: Setup) -> Self {
+        let time = clock.time();
+        let mut dispatcher = Dispatcher::new(partition, cursor, &policies);
+        dispatcher.set_time(time.clone());
+        dispatcher.set_home(log.origin.region.clone());
+        Self {
+            name,
+            dispatcher,
+            time,
+            log,
+            reads,
+            clock,
+            persist,
+            receivers: BTreeMap::new(),
+            page: None,
+            page_used: false,
+            view_end: Offset::MAX,
+            reading: false,
+            read_lately_bytes: 0,
+            read_backoff: Backoff::default(),
+            alarm: Alarm::default(),
+            waiters: Vec::new(),
+        }
+    }
+
+    /// The steady time, which is what the dispatcher's rates and deadlines go by.
+    fn now(&mut self) -> Timestamp {
+        if self.clock.refresh(&mut self.time) {
+            self.dispatcher.set_time(self.time.clone());
+        }
+        self.time.steady()
+    }
+
+    /// Applies a message, and returns the reply that waits for its changes to be durable.
+    fn apply(&mut self, message: SubscriptionMsg, now: Timestamp, cx: &mut Cx<Self>) -> Option<Waiter> {
+        let dispatcher = &mut self.dispatcher;
+        match message {
+            SubscriptionMsg::Attach(id, options, conventions, reply) => {
+                if dispatcher.kind().is_none() {
+                    (self.page, self.view_end) = (None, Offset::MAX);
+                }
+                let attached = dispatcher.attach(id, *options, conventions);
+                if attached.is_ok() {
+                    self.receivers.insert(id, Receiver::default());
+                }
+                drop(reply.send(attached.map(|()| dispatcher.cursor().seeks())));
+            }
+            SubscriptionMsg::Detach(id, reply) => {
+                dispatcher.detach(id, reply.is_some());
+                return reply.map(|reply| Waiter::new(reply, Credit::default()));
+            }
+            SubscriptionMsg::Flow(id, messages, bytes) => dispatcher.flow(id, messages, bytes),
+            SubscriptionMsg::Refund(id, bytes) => dispatcher.refund(id, bytes),
+            SubscriptionMsg::Receive(id, reply) => match self.receivers.get_mut(&id) {
+                Some(receiver) if receiver.waiting.len() < RECEIVES_MAX => receiver.waiting.push_back(reply),
+                Some(_) => drop(
+                    reply.send(Err(Error::invalid(format!("{RECEIVES_MAX} receives are waiting already")))),
+                ),
+                None => drop(reply.send(Err(detached()))),
+            },
+            SubscriptionMsg::Ack(id, ack, credit, reply) => {
+                match dispatcher.ack(id, ack, &self.log.snapshot(), now) {
+                    Ok(()) => return Some(Waiter::new(reply, credit)),
+                    refused => drop(reply.send(refused)),
+                }
+            }
+            SubscriptionMsg::Nack(id, ranges, delay, reply) => {
+                match dispatcher.nack(id, ranges, delay, self.log.range().end, now) {
+                    Ok(()) => return Some(Waiter::new(reply, Credit::default())),
+                    refused => drop(reply.send(refused)),
+                }
+            }
+            SubscriptionMsg::NackAll(id) => dispatcher.nack_all(id),
+            SubscriptionMsg::Seek(offset, reply) => {
+                dispatcher.seek(offset, self.time.now().0);
+                return Some(Waiter::new(reply, Credit::default()));
+            }
+            SubscriptionMsg::AckedElsewhere(done) => dispatcher.pass(done, CursorChange::AckedElsewhere),
+            SubscriptionMsg::Update(CursorUpdate { seek, done, .. }, reply) => {
+                if let Some(seek) = seek {
+                    dispatcher.seek(seek.offset, seek.stamp);
+                }
+                dispatcher.pass(done, CursorChange::AckedElsewhere);
+                return Some(Waiter::new(reply, Credit::default()));
+            }
+            SubscriptionMsg::SkipCount(count, reply) => {
+                dispatcher
+                    .pass(dispatcher.cursor().open_in(self.log.range()).lowest(count), CursorChange::Acked);
+                return Some(Waiter::new(reply, Credit::default()));
+            }
+            SubscriptionMsg::SkipTo(offset) => dispatcher.skip((dispatcher.cursor().floor()..offset).into()),
+            SubscriptionMsg::Expire(end, spared) => {
+                let mut expired = OffsetSet::from(dispatcher.cursor().floor()..end);
+                expired -= &*spared;
+                dispatcher.skip(expired);
+            }
+            SubscriptionMsg::Describe(reply) => {
+                self.settle(cx);
+                drop(reply.send(self.describe()));
+            }
+            SubscriptionMsg::Policies(policies) => dispatcher.set_policies(&policies),
+            SubscriptionMsg::Grew => {}
+            SubscriptionMsg::Due(offsets) => dispatcher.wake(&offsets),
+            SubscriptionMsg::Upkeep => {
+                // A page that nobody takes from would keep its credit from other readers.
+                self.page.take_if(|_| !self.page_used);
+                self.page_used = false;
+                self.read_lately_bytes /= 2;
+                dispatcher.tick(self.log.range().end, &self.log.origin, now);
+                self.detach_stalled(now);
+            }
+            SubscriptionMsg::Deadline => {
+                self.alarm.rang();
+                dispatcher.tick(self.log.range().end, &self.log.origin, now);
+            }
+            SubscriptionMsg::Read(result) => self.end_read(result, cx),
+            SubscriptionMsg::ReadAgain => self.reading = false,
+        }
+        None
+    }
+
+    /// Detaches consumers that do not take their deliveries, and so keep memory from other readers.
+    fn detach_stalled(&mut self, now: Timestamp) {
+        for (id, receiver) in &mut self.receivers {
+            let untaken = self.dispatcher.has_deliveries(*id);
+            receiver.untaken_since = untaken.then(|| receiver.untaken_since.unwrap_or(now));
+            if receiver.untaken_since.is_some_and(|since| now.since(since) >= self.reads.patience()) {
+                self.dispatcher.detach(*id, false);
+            }
+        }
+    }
+
+    /// Dispatches from the page in hand, and reads if what is wanted next lies outside it.
+    fn dispatch(&mut self, now: Timestamp, cx: &mut Cx<Self>) {
+        for reads_done in 0.. {
+            let Some(read) = self.dispatch_page(now).filter(|_| !self.reading) else { return };
+            self.reading = true;
+            let (log, reads) = (self.log.clone(), self.reads.clone());
+            let mut reading = Box::pin(async move { log.read(read, &reads).await });
+            // The cache answers at once. A task for that would wait behind every producer's connection.
+            match (reads_done < READS_AT_ONCE).then(|| reading.as_mut().now_or_never()).flatten() {
+                Some(result) => self.end_read(result, cx),
+                None => return drop(cx.run(reading.map(SubscriptionMsg::Read))),
+            }
+        }
+    }
+
+    /// Dispatches what the page in hand has, and returns the read that is wanted next.
+    fn dispatch_page(&mut self, now: Timestamp) -> Option<Read> {
+        let compacted = self.dispatcher.compacted().then_some(self.view_end);
+        self.page.take_if(|page| page.view_end.is_some() != compacted.is_some());
+        let log = self.log.snapshot();
+        let (end, delayed) = (log.end(), &log.delayed);
+        loop {
+            let from = self.dispatcher.wanted(end, delayed, now)?;
+            let Some(page) = self.page.as_ref().filter(|page| page.span.contains(&from)) else {
+                self.page = None;
+                let onward = (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN);
+                let bytes_max = if self.dispatcher.has_read(from) { REREAD_BYTES } else { onward };
+                return Some(Read { from, bytes_max, compacted });
+            };
+            self.dispatcher.offer(page, from, delayed, now);
+            self.page_used = true;
+        }
+    }
+
+    fn end_read(&mut self, result: Result<Page>, cx: &mut Cx<Self>) {
+        match result {
+            Ok(page) => {
+                self.view_end = page.view_end.unwrap_or(self.view_end);
+                self.read_lately_bytes += page.bytes;
+                (self.page, self.reading) = (Some(page), false);
+                self.read_backoff.reset();
+            }
+            Err(error) => {
+                tracing::warn!("{:?} cannot read, and will try again: {error}", cx.address());
+                cx.after(self.read_backoff.step(), SubscriptionMsg::ReadAgain);
+                // Silence would pass for the end of the topic.
+                if error.code() == ErrorCode::DAMAGED {
+                    let waiting = self.receivers.values_mut().flat_map(|receiver| receiver.waiting.drain(..));
+                    waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
+                }
+            }
+        }
+    }
+
+    /// Answers waiting `receive` calls, and says whether that made room in an outbox.
+    fn answer_receivers(&mut self) -> bool {
+        let (dispatcher, mut made_room) = (&mut self.dispatcher, false);
+        self.receivers.retain(|id, receiver| {
+            if !dispatcher.is_attached(*id) {
+                receiver.waiting.drain(..).for_each(|reply| drop(reply.send(Err(detached()))));
+                return false;
+            }
+            let active = dispatcher.is_active(*id);
+            while !receiver.waiting.is_empty()
+                && (dispatcher.has_deliveries(*id) || active != receiver.told_active)
+            {
+                let entries = dispatcher.take_deliveries(*id, RECEIVE_BYTES);
+                made_room |= !entries.is_empty();
+                (receiver.told_active, receiver.untaken_since) = (active, None);
+                receiver.waiting.pop_front().map(|reply| reply.send(Ok(Deliveries { entries, active })));
+            }
+            true
+        });
+        made_room
+    }
+
+    fn describe(&self) -> SubscriptionInfo {
+        let (log, cursor) = (self.log.snapshot(), self.dispatcher.cursor());
+        SubscriptionInfo {
+            name: self.name.clone(),
+            kind: self.dispatcher.kind(),
+            floor: cursor.next_open(log.start()),
+            backlog: cursor.backlog(log.start()..log.end()),
+            oldest_unacked: None,
+            delayed: self.dispatcher.delayed(&log.delayed),
+            dropped_chunks: self.dispatcher.dropped_chunks(),
+            consumers: self.dispatcher.describe_consumers(),
+        }
+    }
+}
+
+impl Actor for Subscription {
+    type Msg = SubscriptionMsg;
+    const KIND: &'static str = "subscription";
+
+    fn handle(&mut self, message: SubscriptionMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
+        use SubscriptionMsg::{Ack, Flow, Grew, Receive};
+        let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Receive(..));
+        let now = self.now();
+        let waiter = self.apply(message, now, cx);
+        self.waiters.extend(waiter);
+        if comes_in_bursts {
+            cx.settle_soon()
+        } else {
+            self.settle(cx)
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, cx: &mut Cx<Self>) {
+        let now = self.now();
+        self.dispatch(now, cx);
+        while self.answer_receivers() {
+            self.dispatch(now, cx);
+        }
+        self.alarm.set(self.dispatcher.next_deadline(now), now, SubscriptionMsg::Deadline, cx);
+        // An ack that changes nothing still waits: the ack that it repeats may not be durable yet.
+        let changes = self.dispatcher.take_changes();
+        if !changes.is_empty() || !self.waiters.is_empty() {
+            (self.persist)(changes, std::mem::take(&mut self.waiters));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! This broker among the others: who is alive, and who should own what.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use geminga_catalog::Topic;
+use geminga_metadata::{Metadata, Session, View};
+use geminga_protocol::admin::BrokerList;
+use geminga_protocol::messaging::Route;
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId};
+use parking_lot::Mutex;
+
+use crate::assignment;
+use crate::records::{MEMBERS, Member, Owner};
+
+/// How many topics' assignments are kept.
+const ASSIGNMENTS_MAX: usize = 1024;
+
+pub struct Cluster {
+    pub me: Owner,
+    pub session: Session,
+    pub members: View<Member>,
+    listeners: BTreeMap<String, String>,
+    draining: AtomicBool,
+    assignments: Mutex<Assignments>,
+    /// While this broker is cut off from the store, what another has said in place of `members`: each broker that takes
+    /// partitions, with its listeners.
+    pub(crate) told_by_peer: Mutex<Option<BTreeMap<String, BTreeMap<String, String>>>>,
+}
+
+#[derive(Default)]
+struct Assignments {
+    brokers: Vec<String>,
+    owners: BTreeMap<(TopicId, u32), Arc<[u32]>>,
+}
+
+impl Cluster {
+    pub fn join(metadata: &Metadata, me: Owner, listeners: BTreeMap<String, String>) -> Self {
+        let (session, members) = (Session::new(metadata.clone()), View::new(metadata.clone(), MEMBERS));
+        let cluster = Self {
+            me,
+            session,
+            members,
+            listeners,
+            draining: false.into(),
+            assignments: Mutex::default(),
+            told_by_peer: Mutex::default(),
+        };
+        cluster.announce();
+        cluster
+    }
+
+    /// Gives up this broker's share. It stays a member, so that others wait for it to hand over.
+    pub fn drain(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+        self.announce();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::Relaxed)
+    }
+
+    fn announce(&self) {
+        let member = Member {
+            boot_id: self.me.boot_id,
+            draining: self.is_draining(),
+            listeners: self.listeners.clone(),
+        };
+        self.session.hold(&format!("{MEMBERS}{}", self.me.address), &member);
+    }
+
+    pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
+        if let Some(listeners) = self.told_by_peer.lock().as_ref().and_then(|told| told.get(broker)) {
+            return listeners.get(listener).cloned();
+        }
+        match broker == self.me.address {
+            true => self.listeners.get(listener).cloned(),
+            false => self.members.current().get(broker)?.value.listeners.get(listener).cloned(),
+        }
+    }
+
+    /// Whether the metadata store is answering, as far as is known.
+    pub fn is_in_touch(&self) -> bool {
+        self.session.status().confirmed
+    }
+
+    /// The brokers that take partitions, in order. This one counts even while its lease is being replaced.
+    pub fn brokers(&self) -> Vec<String> {
+        if let Some(told) = &*self.told_by_peer.lock() {
+            return told.keys().cloned().collect();
+        }
+        let members = self.members.current();
+        let others =
+            members.iter().filter(|(address, member)| !member.value.draining && **address != self.me.address);
+        let mut brokers: Vec<_> = others.map(|(address, _)| address.clone()).collect();
+        if !self.is_draining() {
+            brokers
+                .insert(brokers.partition_point(|other| *other < self.me.address), self.me.address.clone());
+        }
+        brokers
+    }
+
+    /// What a broker that is cut off from the store is told.
+    pub fn list_for_peer(&self) -> BrokerList {
+        if !self.is_in_touch() || !self.members.is_loaded() {
+            return BrokerList::default();
+        }
+        let members = self.members.current();
+        let taking = members.iter().filter(|(_, member)| !member.value.draining);
+        let brokers = taking.map(|(address, member)| (address.clone(), member.value.listeners.clone()));
+        BrokerList { in_touch: true, brokers: brokers.collect() }
+    }
+
+    fn owners(&self, topic: &Topic, brokers: &[String]) -> Arc<[u32]> {
+        let mut kept = self.assignments.lock();
+        if kept.brokers != brokers || kept.owners.len() >= ASSIGNMENTS_MAX {
+            *kept = Assignments { brokers: brokers.to_vec(), owners: BTreeMap::new() };
+        }
+        let assign = || assignment::assign(topic.id, topic.partitions, brokers).into();
+        kept.owners.entry((topic.id, topic.partitions)).or_insert_with(assign).clone()
+    }
+
+    /// Says who owns each partition. `serves` tells whether one is serving on this broker.
+    pub fn route(&self, topic: &Topic, serves: impl Fn(u32) -> bool) -> Result<Route> {
+        let mut brokers = self.brokers();
+        // Cut off from the store, it can load nothing, and does not see that others have taken its share.
+        if !self.is_in_touch() && brokers.len() > 1 {
+            let owners = self.owners(topic, &brokers);
+            let is_own = |index: &u32| brokers[owners[*index as usize] as usize] == self.me.address;
+            let mut own = (0..topic.partitions).filter(is_own).peekable();
+            if own.peek().is_some() && !own.any(serves) {
+                brokers.retain(|broker| *broker != self.me.address);
+            }
+        }
+        if brokers.is_empty() || !self.members.is_loaded() {
+            return Err(no_brokers());
+        }
+        let answered_by =
+            brokers.iter().position(|address| *address == self.me.address).map(|index| index as u32);
+        Ok(Route { topic_id: topic.id, owners: self.owners(topic, &brokers).to_vec(), brokers, answered_by })
+    }
+
+    /// Whether this broker should own a partition.
+    pub fn is_mine(&self, topic: &Topic, index: u32) -> bool {
+        let brokers = self.brokers();
+        let owners = self.owners(topic, &brokers);
+        owners.get(index as usize).is_some_and(|owner| brokers[*owner as usize] == self.me.address)
+    }
+
+    /// The broker that should own a partition.
+    pub fn owner(&self, topic: &Topic, index: u32) -> Result<String> {
+        let brokers = self.known_brokers()?;
+        let missing =
+            || Error::new(ErrorCode::NOT_FOUND, format!("topic {} has no partition {index}", topic.name));
+        let owner = *self.owners(topic, &brokers).get(index as usize).ok_or_else(missing)?;
+        Ok(brokers[owner as usize].clone())
+    }
+
+    /// The broker that should keep a group's members.
+    pub fn coordinator(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<String> {
+        let brokers = self.known_brokers()?;
+        Ok(brokers[assignment::choose(&format!("{namespace}/{group}"), &brokers)].clone())
+    }
+
+    fn known_brokers(&self) -> Result<Vec<String>> {
+        Some(self.brokers())
+            .filter(|brokers| !brokers.is_empty() && self.members.is_loaded())
+            .ok_or_else(no_brokers)
+    }
+
+    /// Whether this is the one broker that does the region's chores.
+    pub fn is_first(&self) -> bool {
+        self.members.is_loaded() && self.brokers().first() == Some(&self.me.address)
+    }
+}
+
+fn no_brokers() -> Error {
+    Error::unavailable("the broker is starting or stopping, and knows of no other")
+}

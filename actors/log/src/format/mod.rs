@@ -1,0 +1,6 @@
+//! The log's types as they are stored and sent, apart from the working ones.
+
+mod checkpoint;
+pub mod tagged;
+
+pub use self::checkpoint::Checkpoint;

@@ -1,0 +1,220 @@
+//! Finds offsets, times and ids in the log.
+//!
+//! There is no index per entry. Offsets, append times and time marks all rise through a ledger, so a
+//! segment's summary and a few single-entry reads find any of them.
+
+use std::sync::Arc;
+
+use geminga_entry::{Entry, Envelope};
+use geminga_ledger::EntryId;
+use geminga_protocol::messaging::Position;
+use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp};
+
+use crate::{LogReader, READ_BYTES_MAX, Read, Segment};
+
+const SCAN_BYTES: usize = 256 << 10;
+
+impl LogReader {
+    /// Where a cursor starts for a position: at the first chunk of any message that began before it.
+    pub async fn locate(&self, position: &Position) -> Result<Offset> {
+        let offset = self.offset_at(position).await?;
+        match position {
+            Position::Offset(_) | Position::Id(_) => self.first_chunk(offset).await,
+            _ => Ok(offset),
+        }
+    }
+
+    /// The offset of the first message at or after a position.
+    pub async fn offset_at(&self, position: &Position) -> Result<Offset> {
+        Ok(match position {
+            Position::Earliest => self.snapshot().earliest(),
+            Position::Time(time) => self.published_from(*time).await?,
+            Position::Until(time) => self.published_until(*time).await?,
+            Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.range().end),
+            Position::Id(id) => {
+                let offset = self.offset_of(&id.origin, id.sequence).await?;
+                offset.filter(|offset| *offset >= self.snapshot().deleted_to()).ok_or_else(|| {
+                    let message = format!("message {id} has expired, or has not reached this region");
+                    Error::new(ErrorCode::NOT_FOUND, message)
+                })?
+            }
+            _ => self.range().end,
+        })
+    }
+
+    /// The entry that holds an offset, if it is kept.
+    pub async fn entry_at(&self, offset: Offset) -> Result<Option<Arc<Entry>>> {
+        let (mut entries, _) =
+            self.read_entries(Read { from: offset, bytes_max: 1, compacted: None }).await?;
+        Ok(entries.pop().filter(|entry| entry.envelope.offset <= offset))
+    }
+
+    /// The last entry that a reader gets.
+    pub async fn last_entry(&self, compacted: bool) -> Result<Option<Arc<Entry>>> {
+        let (range, view) = (self.range(), self.snapshot().compacted.clone().filter(|_| compacted));
+        match view.filter(|view| view.end >= range.end || range.is_empty()) {
+            Some(view) if view.entries > 0 => {
+                Ok(self.entry(&view, view.entries - 1).await?.map(|(_, last)| last))
+            }
+            None if !range.is_empty() => self.entry_at(range.end - 1).await,
+            _ => Ok(None),
+        }
+    }
+
+    /// The offset of the first entry stored at or after a time.
+    pub async fn appended_from(&self, time: Timestamp) -> Result<Offset> {
+        let end = self.range().end;
+        let found =
+            self.bisect(|segment| segment.last_append >= time, |envelope| envelope.append_time >= time);
+        Ok(found.await?.map_or(end, |entry| entry.envelope.offset))
+    }
+
+    async fn published_from(&self, time: Timestamp) -> Result<Offset> {
+        let range = self.range();
+        let found = self.bisect(|segment| segment.max_time >= time, |envelope| envelope.time_mark >= time);
+        let Some(entry) = found.await? else { return Ok(range.end) };
+        // A batch that does not open is delivered whole, and its reader reports it.
+        let first = entry.first_published(time, 0).ok().flatten();
+        Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset).max(range.start))
+    }
+
+    /// An offset from which on nothing in the log was published before `time`.
+    async fn published_until(&self, time: Timestamp) -> Result<Offset> {
+        let is_early = |segment: &&Segment| segment.entries > 0 && segment.min_time < time;
+        let start = self.range().start;
+        let Some(last) = self.snapshot().segments.iter().rfind(is_early).cloned() else { return Ok(start) };
+        let is_past = |envelope: &Envelope| envelope.time_mark.0.saturating_sub(last.lateness_ms) >= time.0;
+        let found = self.bisect(|segment| segment.ledger == last.ledger, is_past).await?;
+        Ok(found.map_or(last.end, |entry| entry.envelope.offset.min(last.end)).max(start))
+    }
+
+    /// The offset and publish time of the first whole message from `start` on that was published at or after `time`.
+    ///
+    /// Bisection nearly always lands on it. It reads on if what it lands on was deleted, or is a chunk.
+    pub async fn first_published(
+        &self,
+        time: Timestamp,
+        start: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>> {
+        let range = self.range();
+        let view_reaches = self.snapshot().compacted.as_ref().is_some_and(|view| view.max_time >= time);
+        let from =
+            if start < range.start && view_reaches { start } else { self.published_from(time).await? };
+        let mut read =
+            Read { from: from.max(start), bytes_max: 1, compacted: (start < range.start).then_some(0) };
+        while read.from < range.end {
+            let (entries, next) = self.read_entries(read).await?;
+            for entry in
+                entries.iter().filter(|entry| entry.envelope.chunk.is_none_or(|chunk| chunk.is_last()))
+            {
+                let unopened = (entry.envelope.offset.max(read.from), entry.envelope.max_time);
+                if let Some(found) = entry.first_published(time, read.from).unwrap_or(Some(unopened)) {
+                    return Ok(Some(found));
+                }
+            }
+            (read.from, read.bytes_max) = (next, SCAN_BYTES);
+        }
+        Ok(None)
+    }
+
+    /// The offset of an origin's message.
+    pub async fn offset_of(&self, origin: &Origin, sequence: u64) -> Result<Option<Offset>> {
+        let span = self.snapshot().segments.iter().find_map(|segment| {
+            let (_, held) =
+                segment.origins.iter().find(|(of, held)| of == origin && held.contains(&sequence))?;
+            let dense = segment.origins.len() == 1 && segment.is_dense();
+            Some(segment.start + if dense { sequence - held.start } else { 0 }..segment.end)
+        });
+        let Some(mut span) = span else { return Ok(None) };
+        while !span.is_empty() {
+            let read = Read { from: span.start, bytes_max: READ_BYTES_MAX, compacted: None };
+            let (entries, next) = self.read_entries(read).await?;
+            let mut envelopes = entries.iter().map(|entry| &entry.envelope);
+            if let Some(found) =
+                envelopes.find(|entry| entry.origin == *origin && entry.origin_end() > sequence)
+            {
+                return Ok(sequence.checked_sub(found.origin_sequence).map(|index| found.offset + index));
+            }
+            span.start = next;
+        }
+        Ok(None)
+    }
+
+    async fn first_chunk(&self, offset: Offset) -> Result<Offset> {
+        let chunk = self.entry_at(offset).await?.and_then(|entry| entry.envelope.chunk);
+        let in_one_run = offset.saturating_sub(chunk.map_or(0, |chunk| chunk.index.into()));
+        let snapshot = self.snapshot();
+        let interleaved = snapshot.chunk_spans.first_across(offset).unwrap_or(offset);
+        Ok(in_one_run.min(interleaved).max(snapshot.earliest()).min(offset))
+    }
+
+    /// In the first segment that `holds` accepts, the first entry for which `reached` has become true.
+    async fn bisect(
+        &self,
+        holds: impl Fn(&Segment) -> bool,
+        reached: impl Fn(&Envelope) -> bool,
+    ) -> Result<Option<Arc<Entry>>> {
+        let wanted = |segment: &&Segment| segment.entries > 0 && holds(segment);
+        let mut from = 0;
+        loop {
+            let next = self.snapshot().segments.iter().filter(wanted).find(|it| it.start >= from).cloned();
+            let Some(segment) = next else { return Ok(None) };
+            // The summary also covers entries that are lost, so the one that it promises may be among those.
+            match self.bisect_segment(&segment, &reached).await? {
+                None => from = segment.end,
+                found => return Ok(found),
+            }
+        }
+    }
+
+    async fn bisect_segment(
+        &self,
+        segment: &Segment,
+        reached: impl Fn(&Envelope) -> bool,
+    ) -> Result<Option<Arc<Entry>>> {
+        let (mut low, mut high, mut found) = (0, segment.entries, None);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.entry(segment, middle).await? {
+                Some((id, entry)) if !reached(&entry.envelope) => low = id + 1,
+                Some((_, entry)) => (high, found) = (middle, Some(entry)),
+                None => high = middle,
+            }
+        }
+        Ok(found)
+    }
+
+    /// The first entry of a segment that ends after `offset`, or the number of entries if none does.
+    pub(crate) async fn entry_ending_after(&self, segment: &Segment, offset: Offset) -> Result<EntryId> {
+        // Entries before `low` end at or before `offset`, and those from `high` on start after it.
+        let (mut low, mut high) = ((0, segment.start), (segment.entries, segment.end));
+        for (_, at, entry) in self.hints.lock().iter().filter(|(ledger, ..)| *ledger == segment.ledger) {
+            if *at <= offset {
+                low = low.max((*entry, *at));
+            } else {
+                high = high.min((*entry, *at));
+            }
+        }
+        // Interpolation is exact for entries of one size. Every other step bisects, to bound the rest.
+        let mut interpolate = true;
+        while low.1 < offset && low.0 < high.0 {
+            let entries = high.0 - low.0;
+            let guess = u128::from(offset - low.1) * u128::from(entries) / u128::from(high.1 - low.1).max(1);
+            let probe = low.0 + if interpolate { (guess as u64).min(entries - 1) } else { entries / 2 };
+            match self.entry(segment, probe).await? {
+                Some((id, entry)) if entry.envelope.end() <= offset => low = (id + 1, entry.envelope.end()),
+                Some((id, entry)) if entry.envelope.offset <= offset => return Ok(id),
+                Some((_, entry)) => high = (probe, entry.envelope.offset),
+                None => high.0 = probe,
+            }
+            interpolate = !interpolate;
+        }
+        Ok(low.0.min(segment.entries))
+    }
+
+    /// An entry with its id or, if that one is lost, the next of its segment that is not.
+    async fn entry(&self, segment: &Segment, id: EntryId) -> Result<Option<(EntryId, Arc<Entry>)>> {
+        let (id, mut entries) = self.entries(segment, id, 1).await?;
+        Ok(entries.pop().map(|entry| (id, entry)))
+    }
+}

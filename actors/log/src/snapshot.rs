@@ -1,0 +1,149 @@
+//! A partition's log at one moment, as every reader sees it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use geminga_protocol::{Offset, Origin, Timestamp};
+
+use crate::{Chain, ChunkSpans, Frontier, IdSet, Segment, SharedOffsets};
+
+/// The offsets that bound what may be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Watermarks {
+    /// The oldest offset that is kept.
+    pub start: Offset,
+    /// What is below this offset goes from the compacted view too.
+    pub deleted_to: Offset,
+    /// The offset after the last committed message: the high watermark.
+    pub committed: Offset,
+}
+
+/// It never changes once a reader has it, so a reader holds no lock. A copy shares all that is large, which makes
+/// one for each commit cheap.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub watermarks: Watermarks,
+    /// When the last message was stored.
+    pub last_append: Timestamp,
+    /// For each origin, the sequence after the last one stored.
+    pub origins: Arc<Frontier>,
+    /// The ids that are deleted in every region, whether or not their messages have come here.
+    pub deleted: Arc<IdSet>,
+    pub segments: Chain,
+    /// The compacted view, which stands for the offsets below its `end`.
+    pub compacted: Option<Arc<Segment>>,
+    /// Delayed messages that no subscription needs to read yet.
+    pub delayed: SharedOffsets,
+    /// Chunks and delayed messages, which are delivered out of the order of offsets.
+    pub out_of_order: SharedOffsets,
+    pub chunk_spans: Arc<ChunkSpans>,
+}
+
+impl Snapshot {
+    /// The oldest offset that is kept.
+    pub fn start(&self) -> Offset {
+        self.watermarks.start
+    }
+
+    /// The offset after the last message that a reader may get.
+    pub fn end(&self) -> Offset {
+        self.watermarks.committed
+    }
+
+    pub fn range(&self) -> Range<Offset> {
+        self.start()..self.end()
+    }
+
+    /// Where the oldest ledger begins. Retention may have moved [`Self::start`] into that ledger.
+    pub fn chain_start(&self) -> Offset {
+        self.segments.front().map_or(self.end(), |oldest| oldest.start)
+    }
+
+    /// Where the compacted view ends, or 0 if there is none.
+    pub fn view_end(&self) -> Offset {
+        self.compacted.as_ref().map_or(0, |view| view.end)
+    }
+
+    /// Whether all that only the compacted view still has is deleted. Until it is, no deletion of the log's messages
+    /// may be turned into an offset, since that would take the view's with it.
+    pub fn is_view_deleted_below_start(&self) -> bool {
+        let (start, deleted) = (self.start(), &self.deleted);
+        let mut begun = self.segments.iter().take_while(|segment| segment.start < start);
+        self.earliest() == start
+            || (self.gone().iter().all(|(origin, end)| deleted.first_absent(origin, 0) >= *end)
+                && begun.all(|segment| segment.is_within(deleted)))
+    }
+
+    /// Whether the first message of the log may be a deleted one.
+    pub fn may_begin_deleted(&self) -> bool {
+        let (start, deleted) = (self.start(), &self.deleted);
+        let is_touched = |(origin, held): &(Origin, Range<u64>)| {
+            deleted.of(origin).is_some_and(|sequences| sequences.count_in(held.clone()) > 0)
+        };
+        self.segment_at(start).is_some_and(|first| first.origins.iter().any(is_touched))
+            && self.is_view_deleted_below_start()
+    }
+
+    /// Where a reader of everything starts: the compacted view outlives the log that it came from.
+    pub fn earliest(&self) -> Offset {
+        if self.compacted.is_some() { self.deleted_to() } else { self.start() }
+    }
+
+    /// The offset below which no reader gets anything, not even from the compacted view.
+    pub fn deleted_to(&self) -> Offset {
+        self.watermarks.deleted_to.min(self.start())
+    }
+
+    /// For each origin, the first sequence that is in a ledger or still to come.
+    pub fn kept_from(&self) -> Frontier {
+        let mut kept = Frontier::clone(&self.origins);
+        let spans = self.segments.iter().rev().flat_map(|segment| &segment.origins);
+        kept.extend(spans.map(|(origin, held)| (origin.clone(), held.start)));
+        kept
+    }
+
+    /// The origins of the ledgers that reach past an offset.
+    pub fn origins_past(&self, offset: Offset) -> BTreeSet<Origin> {
+        let later =
+            self.segments.iter().rev().take_while(|segment| segment.end > offset || segment.entries == 0);
+        later.flat_map(|segment| &segment.origins).map(|(origin, _)| origin.clone()).collect()
+    }
+
+    /// What was in the ledgers that have been removed.
+    pub fn gone(&self) -> Frontier {
+        if self.chain_start() == 0 { Frontier::new() } else { self.kept_from() }
+    }
+
+    /// Whether some offset that is kept lies in no segment.
+    pub fn has_holes(&self) -> bool {
+        let ends = [self.start()].into_iter().chain(self.segments.iter().map(|segment| segment.end));
+        let starts = self.segments.iter().map(|segment| segment.start).chain([self.end()]);
+        ends.zip(starts).any(|(end, start)| end < start)
+    }
+
+    /// The segment that holds an offset, or else the next.
+    pub fn segment_at(&self, offset: Offset) -> Option<&Segment> {
+        self.segments.first_ending_after(offset)
+    }
+
+    /// About how many bytes there are from an offset on.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let later =
+            self.segments.iter().rev().take_while(|segment| segment.end > offset || segment.entries == 0);
+        later.map(|segment| segment.bytes_from(offset)).sum()
+    }
+
+    /// The lowest offset from which there are about `bytes` at most.
+    pub fn offset_leaving(&self, mut bytes: u64) -> Offset {
+        for segment in self.segments.iter().rev() {
+            if segment.bytes > bytes {
+                let messages =
+                    u128::from(segment.end - segment.start) * u128::from(bytes) / u128::from(segment.bytes);
+                return segment.end - messages as u64;
+            }
+            bytes -= segment.bytes;
+        }
+        0
+    }
+}

@@ -1,0 +1,107 @@
+//! How the generations of a replicated subscription begin and end in this region.
+
+use geminga_catalog::{Ended, Registration};
+use geminga_log::OffsetSet;
+use geminga_protocol::{Offset, SubscriptionName};
+
+use super::Outboxes;
+use crate::partition::context::Context;
+use crate::state::{AckChange, Change, Generation, SubscriptionId, SubscriptionState};
+
+/// Whether the partition has already heard, from another region, of the subscription that a registration stands for.
+pub(in crate::partition) fn is_begun(
+    name: &SubscriptionName,
+    registration: &Registration,
+    cx: &Context,
+) -> bool {
+    cx.state().replicated_acks.get(name).is_some_and(|known| {
+        let known = &known.generation;
+        known.alive && known.deletions == registration.life && known.group == registration.group.is_some()
+    })
+}
+
+/// Begins the first generation of a subscription whose cursor starts at `start`.
+pub(in crate::partition) fn begin(
+    name: &SubscriptionName,
+    registration: &Registration,
+    start: Offset,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
+) {
+    let group = registration.group.is_some();
+    let generation = Generation { deletions: registration.life, alive: true, group, ..Generation::default() };
+    // One that was made for another region's acks is told its start by that region, and a group by its first commit.
+    let own_start = (!registration.is_imported() && !group).then_some(start);
+    outboxes.record(name, AckChange::Began(generation, own_start), None, cx);
+}
+
+/// Replicates a subscription that has had a cursor in this region alone.
+///
+/// Its floor is its start to the other regions, and what is done above that counts as acked just now. But a generation
+/// has only one start. If us has begun it at 10 and the floor here is 100, what lies between can only be told as acks.
+/// That is left out after a seek in us, which those acks would undo.
+pub(in crate::partition) fn begin_for_existing(
+    name: &SubscriptionName,
+    registration: &Registration,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
+) {
+    let id = SubscriptionId(registration.id);
+    let Some(subscription) = cx.state().subscriptions.get(&id).cloned() else { return };
+    let floor = subscription.cursor.floor();
+    let above = floor..subscription.cursor.done_end();
+    let mut acked = OffsetSet::from(above.clone());
+    acked -= &subscription.cursor.open_in(above);
+
+    if !is_begun(name, registration, cx) {
+        begin(name, registration, floor, outboxes, cx);
+    } else if cx.state().replicated_acks[name].generation.seek.is_none() {
+        acked.insert_range(cx.log().start().min(floor)..floor);
+    }
+    outboxes.note_untranslated(cx);
+    outboxes.record(name, AckChange::Committed(acked), None, cx);
+    cx.record(Change::Subscribed(id, SubscriptionState { replicated: true, ..subscription }));
+}
+
+/// Drops the acks of a subscription that is about to leave this partition, and that lives on in others.
+pub(in crate::partition) fn forget(id: SubscriptionId, cx: &mut Context) {
+    if let Some((name, _)) = cx.state().replicated(id) {
+        cx.record(Change::Acks(name.clone(), None));
+    }
+}
+
+/// Takes in that a subscription has outlived an older deletion of its name, which its registration now counts.
+pub(in crate::partition) fn renew(
+    id: SubscriptionId,
+    deletions: u64,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
+) {
+    let Some((name, known)) = cx.state().replicated(id) else { return };
+    if known.generation.alive && known.generation.deletions < deletions {
+        outboxes.record(&name.clone(), AckChange::Renewed(deletions), None, cx);
+    }
+}
+
+/// Leaves a tombstone for a subscription that is about to be removed. `ended` is what the catalog has of its name.
+pub(in crate::partition) fn end(id: SubscriptionId, ended: Ended, outboxes: &mut Outboxes, cx: &mut Context) {
+    let Some((name, known)) = cx.state().replicated(id) else { return };
+    let (name, generation) = (name.clone(), known.generation.clone());
+    let is_in_catalog = ended.lives > generation.deletions;
+    if outboxes.is_empty() && !is_in_catalog {
+        cx.record(Change::Acks(name, None));
+    } else if generation.alive {
+        let ended_now = Ended { lives: generation.deletions.saturating_add(1), at: cx.now() };
+        let tombstone = Generation::tombstone(if is_in_catalog { ended } else { ended_now });
+        outboxes.record(&name, AckChange::Began(tombstone, None), None, cx);
+    }
+}
+
+/// A subscription's name, and the generation that a seek made now begins.
+pub(super) fn after_seek(id: SubscriptionId, cx: &Context) -> Option<(SubscriptionName, Generation)> {
+    let (name, known) = cx.state().replicated(id)?;
+    // The counter is no less than the time, so of two seeks that knew nothing of each other the later one wins.
+    let next = known.generation.seek.as_ref().map_or(0, |(counter, _)| counter.saturating_add(1));
+    let seek = Some((next.max(cx.now().0), cx.origin.region.clone()));
+    Some((name.clone(), Generation { seek, ..known.generation.clone() }))
+}

@@ -1,0 +1,86 @@
+//! What a round has to look up in the log for one subscription.
+
+use geminga_log::{Frontier, IdSet, OffsetSet, Snapshot, Translator, ids};
+use geminga_protocol::{Offset, Result};
+
+use crate::state::{ReplicatedAcks, SubscriptionId, SubscriptionState};
+
+#[derive(Debug)]
+pub struct Translation {
+    pub(super) subscription: SubscriptionId,
+    /// The acks made here, and their ids once it has run.
+    pub(super) local_offsets: OffsetSet,
+    pub(super) local_ids: IdSet,
+    /// What other regions have finished, and its offsets once it has run.
+    remote_ids: IdSet,
+    pub(super) remote_offsets: OffsetSet,
+    /// The cursor's floor, once it is in the present generation.
+    pub(super) floor: Offset,
+    /// The stamp of the seek that brings it there, if one is due.
+    pub(super) seek: Option<u64>,
+    /// For a group that has committed past the start of the log: that start, and the ids below it once it has run.
+    pub(super) passed: Option<(Offset, Frontier)>,
+}
+
+impl Translation {
+    /// One with nothing to look up.
+    pub(super) fn new(
+        id: SubscriptionId,
+        subscription: &SubscriptionState,
+        known: &ReplicatedAcks,
+        log: &Snapshot,
+    ) -> Self {
+        let (floor, seek) = if known.seek_due {
+            (known.start_offset.max(log.earliest()), known.generation.seek.as_ref().map(|(stamp, _)| *stamp))
+        } else {
+            (subscription.cursor.floor(), None)
+        };
+        Self {
+            subscription: id,
+            local_offsets: OffsetSet::default(),
+            local_ids: IdSet::default(),
+            remote_ids: IdSet::default(),
+            remote_offsets: OffsetSet::default(),
+            floor,
+            seek,
+            passed: None,
+        }
+    }
+
+    /// Adds the acks that were made here.
+    pub(super) fn add_local(&mut self, known: &ReplicatedAcks, is_group: bool, log: &Snapshot) {
+        self.local_offsets = known.untranslated.clone();
+        if is_group && known.untranslated.first().is_some_and(|first| first < log.start()) {
+            self.passed = Some((log.start(), Frontier::new()));
+        }
+    }
+
+    /// Adds what the cursor lacks of other regions' acks and of their start.
+    pub(super) fn add_remote(&mut self, known: &ReplicatedAcks, is_group: bool, log: &Snapshot) {
+        if known.skipping.is_empty() {
+            self.remote_ids = known.due(&log.origins, &log.origins);
+            return;
+        }
+        // A compacted view reaches back before the log, and a subscription's start lies after all of that. A group's
+        // start need not, since a group does not keep the log from moving on.
+        let kept_from = log.kept_from();
+        let skipped_to = match log.segments.front() {
+            Some(_) if is_group && !ids::covers(&known.skipping, &kept_from) => 0,
+            Some(oldest) if is_group => oldest.start,
+            _ => log.start(),
+        };
+        self.remote_offsets = (log.earliest()..skipped_to).into();
+        self.remote_ids = known.due(&kept_from, &log.origins);
+    }
+
+    /// Does the looking up.
+    pub async fn run(&mut self, translator: &mut Translator) -> Result<()> {
+        self.local_ids = translator.ids_of(&self.local_offsets).await?;
+        self.local_ids.shrink();
+        if let Some((start, passed)) = &mut self.passed {
+            *passed = translator.frontier_at(*start).await?;
+        }
+        self.remote_offsets |= &translator.offsets_of(&self.remote_ids, self.floor).await?;
+        Ok(())
+    }
+}

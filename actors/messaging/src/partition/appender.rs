@@ -1,0 +1,301 @@
+//! The way of an entry: sequenced, appended to the open ledger, committed, answered.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use geminga_entry::Entry;
+use geminga_ledger::{EntryData, EntryId, LedgerId};
+use geminga_log::{Index, Segment};
+use geminga_protocol::messaging::Receipt;
+use geminga_protocol::trace::TraceContext;
+use geminga_protocol::{Error, Region, Result};
+
+use super::access::{self, Access};
+use super::context::Context;
+use super::holds::{Holder, Holds};
+use super::ledger_slot::{LedgerSlot, Role};
+use super::pending::Pending;
+use super::sequencer::Sequencer;
+use super::{Answer, Effect, LedgerEffect, Notice, ProducerId, Replicated, Token, retention_rules};
+
+pub(super) enum Write {
+    Publish {
+        token: Token,
+        producer: ProducerId,
+        entry: Box<Entry>,
+        is_answered_early: bool,
+    },
+    Replicate(Token, Vec<Replicated>),
+    /// A step that goes on once every write before it is committed or refused.
+    Barrier(Pending),
+}
+
+/// A write that has its place.
+struct Placed {
+    /// How many entries the open ledger has with this write's.
+    until: u64,
+    /// What happens when those are committed.
+    then: Then,
+}
+
+enum Then {
+    Answer(Token, Result<Answer>),
+    Resume(Pending),
+}
+
+/// What the open ledger is to get from one pass over the waiting writes.
+#[derive(Default)]
+struct Batch {
+    entries: Vec<EntryData>,
+    traces: Vec<(EntryId, TraceContext)>,
+}
+
+/// Its queues are bounded by the credit that each write's caller holds.
+pub(super) struct Appender {
+    slot: LedgerSlot,
+    sequencer: Sequencer,
+    /// Writes that have no place yet, because no ledger is open or the open one is being left.
+    waiting: VecDeque<Write>,
+    placed: VecDeque<Placed>,
+    /// The entries that have a place, and that the log has not been given.
+    uncommitted: VecDeque<Arc<Entry>>,
+    /// How many entries the open ledger has committed.
+    committed: u64,
+}
+
+impl Appender {
+    pub fn new(committed: &Index, region: Region) -> Self {
+        Self {
+            slot: LedgerSlot::new(Role::Data),
+            sequencer: Sequencer::new(committed, region),
+            waiting: VecDeque::new(),
+            placed: VecDeque::new(),
+            uncommitted: VecDeque::new(),
+            committed: 0,
+        }
+    }
+
+    pub fn ledger(&self) -> Option<LedgerId> {
+        self.slot.open_id()
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.waiting.is_empty() && self.placed.is_empty()
+    }
+
+    pub fn hold(&self, holds: &mut Holds) {
+        holds.keep_loaded_if(Holder::Writes, !self.is_quiet());
+    }
+
+    /// Whether a later load can go on in the same origin with nothing but the committed index.
+    pub fn is_resumable(&self) -> bool {
+        self.is_quiet() && !self.sequencer.has_restricted()
+    }
+
+    /// How many entries the open ledger has been given.
+    fn appended(&self) -> u64 {
+        self.slot.open.as_ref().map_or(0, |open| open.entries)
+    }
+
+    pub fn push(&mut self, write: Write) {
+        self.waiting.push_back(write);
+    }
+
+    /// Gives every write that can have one its place. They reach the ledger together.
+    pub fn place_waiting(&mut self, access: &mut Access, cx: &mut Context) {
+        // A new ledger takes nothing until the old one is all committed, so a crash leaves no gap.
+        if self.placed.is_empty() && self.slot.has_successor() {
+            self.switch_ledger(cx);
+        }
+        let is_open = match self.slot.open {
+            Some(_) => !self.slot.has_successor(),
+            None => !cx.is_persistent(),
+        };
+        let mut batch = Batch::default();
+        while let Some(write) =
+            self.waiting.pop_front_if(|write| is_open || matches!(write, Write::Barrier(_)))
+        {
+            self.place(write, &mut batch, access, cx);
+        }
+
+        if let Some(open) = &self.slot.open {
+            let is_full = open.bytes >= retention_rules::ledger_bytes(cx.policies());
+            if !batch.entries.is_empty() {
+                let Batch { entries, traces } = batch;
+                cx.tell_ledgers(LedgerEffect::Append { ledger: open.id, entries, traces });
+            }
+            if is_full {
+                self.slot.create_successor(cx);
+            }
+        } else if !self.waiting.is_empty() {
+            self.slot.forget_refusal();
+            self.slot.create_successor(cx);
+        }
+    }
+
+    fn switch_ledger(&mut self, cx: &mut Context) {
+        let replaced = self.slot.switch(cx);
+        let summary =
+            replaced.map(|_| cx.log().segments.back().cloned().expect("an open ledger has a segment"));
+        let next = Segment::empty(self.ledger().expect("a ledger was just opened"), cx.log().end());
+        cx.index_mut().edit().segments.push_back(next);
+        self.committed = 0;
+        self.sequencer.start_ledger();
+        if let Some(summary) = summary {
+            cx.tell_ledgers(LedgerEffect::Seal(summary));
+        }
+    }
+
+    fn place(&mut self, write: Write, batch: &mut Batch, access: &mut Access, cx: &mut Context) {
+        let then = match write {
+            Write::Barrier(next) => Then::Resume(next),
+            Write::Publish { token, producer, entry, is_answered_early } => {
+                let count = entry.envelope.count;
+                let placed = match self.sequencer.publish(*entry, cx.index(), cx.now()) {
+                    Ok(placed) => placed,
+                    Err(error) => {
+                        cx.answer(token, Err(error));
+                        self.refuse_producer(producer, access, cx);
+                        return;
+                    }
+                };
+                let receipt = match placed.as_ref().map(|entry| &entry.envelope) {
+                    _ if is_answered_early || !cx.is_persistent() => Receipt::Accepted,
+                    None => Receipt::Duplicate,
+                    Some(envelope) => Receipt::Stored {
+                        duplicates: count - envelope.count,
+                        offset: envelope.offset,
+                        origin: envelope.origin.clone(),
+                        sequence: envelope.origin_sequence,
+                    },
+                };
+                if is_answered_early {
+                    cx.emit(Effect::Accepted(token));
+                }
+                if let Some(entry) = placed {
+                    self.append(entry, batch);
+                }
+                Then::Answer(token, Ok(Answer::Receipt(receipt)))
+            }
+            Write::Replicate(token, entries) => {
+                let placed = self.place_replicated(entries, batch, cx);
+                Then::Answer(token, placed.map(|()| Answer::Done))
+            }
+        };
+        self.placed.push_back(Placed { until: self.appended(), then });
+    }
+
+    /// The entries before one that is refused keep their places.
+    fn place_replicated(&mut self, entries: Vec<Replicated>, batch: &mut Batch, cx: &Context) -> Result<()> {
+        for Replicated { follows, entry } in entries {
+            if let Some(entry) = self.sequencer.replicate(entry, follows, cx.now())? {
+                self.append(entry, batch);
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, entry: Entry, batch: &mut Batch) {
+        if let Some(open) = &mut self.slot.open {
+            if let Some(trace) = entry.envelope.trace {
+                batch.traces.push((open.entries, trace));
+            }
+            let data = entry.encode();
+            open.entries += 1;
+            open.bytes += data.len() as u64;
+            batch.entries.push(data);
+        }
+        self.uncommitted.push_back(Arc::new(entry));
+    }
+
+    /// Halts a producer, and refuses its writes that have no place yet.
+    fn refuse_producer(&mut self, halted: ProducerId, access: &mut Access, cx: &mut Context) {
+        access.halt(halted);
+        self.waiting.retain(|write| match write {
+            Write::Publish { token, producer, .. } if *producer == halted => {
+                cx.answer(*token, Err(access::detached()));
+                false
+            }
+            _ => true,
+        });
+    }
+
+    /// Refuses all writes that have no place yet, and halts their producers.
+    pub fn refuse_waiting(&mut self, error: &Error, access: &mut Access, cx: &mut Context) {
+        for write in std::mem::take(&mut self.waiting) {
+            match write {
+                Write::Publish { token, producer, .. } => {
+                    access.halt(producer);
+                    cx.answer(token, Err(error.clone()));
+                }
+                Write::Replicate(token, _) => cx.answer(token, Err(error.clone())),
+                Write::Barrier(_) => self.waiting.push_back(write),
+            }
+        }
+    }
+
+    pub fn ledger_created(&mut self, created: Result<LedgerId>, access: &mut Access, cx: &mut Context) {
+        self.slot.created(created.as_ref().ok().copied());
+        if let Err(error) = created
+            && self.slot.open.is_none()
+        {
+            cx.emit(Effect::Notice(Notice::CannotOpenDataLedger(error.clone())));
+            self.refuse_waiting(&error, access, cx);
+        }
+    }
+
+    /// Takes in that the open ledger has committed this many entries.
+    pub fn ledger_committed(&mut self, entries: u64) {
+        assert!(entries <= self.appended(), "a ledger committed {entries} of {} entries", self.appended());
+        self.committed = self.committed.max(entries);
+    }
+
+    /// Takes the entries that the log is to get. For a topic that stores nothing, those are all that have a place.
+    pub fn take_committed(&mut self) -> Vec<Arc<Entry>> {
+        let in_flight = (self.appended() - self.committed) as usize;
+        self.uncommitted.drain(..self.uncommitted.len() - in_flight).collect()
+    }
+
+    /// Takes in that the log has the entries of [`Self::take_committed`], and answers the writes that are done.
+    pub fn finish_committed(&mut self, entries: &[Arc<Entry>], cx: &mut Context) {
+        // The index is past all of these, so of each run of one producer's entries only the last matters.
+        for run in entries.chunk_by(|one, next| sender(one) == sender(next)) {
+            self.sequencer.committed(&run[run.len() - 1].envelope, cx.index());
+        }
+        while let Some(placed) = self.placed.pop_front_if(|placed| placed.until <= self.committed) {
+            match placed.then {
+                Then::Answer(token, answer) => cx.answer(token, answer),
+                Then::Resume(next) => cx.resume([next], &Ok(())),
+            }
+        }
+    }
+
+    /// Has the data ledger replaced if it is spent or stored the wrong way, or if there is none.
+    pub fn roll_over_if_due(&mut self, unfit: &[LedgerId], cx: &mut Context) {
+        self.slot.forget_refusal();
+        let log = cx.log();
+        let is_spent = |open| retention_rules::is_spent(open, log.start(), cx.policies(), &cx.time);
+        if self.slot.is_outdated(unfit, cx) || log.segments.back().is_some_and(is_spent) {
+            self.slot.create_successor(cx);
+        }
+    }
+
+    /// The log and the entries on their way add up to what has been sequenced and appended.
+    pub fn check_invariants(&self, cx: &Context) {
+        let next = self.uncommitted.iter().fold(cx.log().end(), |next, entry| {
+            assert_eq!(entry.envelope.offset, next, "an entry does not follow the one before");
+            entry.envelope.end()
+        });
+        assert_eq!(next, self.sequencer.next_offset(), "an entry has a place and is nowhere");
+        if let Some(open) = &self.slot.open {
+            let segment = cx.log().segments.back().expect("an open ledger has a segment");
+            assert_eq!((segment.ledger, segment.entries), (open.id, self.committed));
+            assert_eq!(self.committed + self.uncommitted.len() as u64, open.entries);
+        }
+    }
+}
+
+/// All that tells one producer's entries from another's. Names and ids are the same in every region.
+fn sender(Entry { envelope, .. }: &Entry) -> impl Eq {
+    (&envelope.producer, envelope.numbering.map(|batch| batch.producer), &envelope.origin)
+}

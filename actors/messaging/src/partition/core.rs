@@ -1,0 +1,617 @@
+//! Routes requests and events to a partition's parts, and moves them all on until nothing more can be done.
+
+use std::sync::Arc;
+
+use geminga_catalog::Topic;
+use geminga_ledger::LedgerId;
+use geminga_log::{Snapshot, ids, moved};
+use geminga_protocol::{Error, ErrorCode, Origin, Result};
+use geminga_runtime::Time;
+
+use super::acks::{Outboxes, Pruning, Rounds};
+use super::appender::{Appender, Write};
+use super::compaction::Compaction;
+use super::context::Context;
+use super::journal::Journal;
+use super::pending::Pending;
+use super::producers::{self, Producers};
+use super::refresh::Refresh;
+use super::remotes::Remotes;
+use super::retention::{self, Retention};
+use super::ttl::Ttl;
+use super::{
+    Answer, ClientUse, Closing, Committed, Effect, Event, Holder, Holds, LedgerEffect, Outline, Parting,
+    Publication, Reading, Request, Role, SubscriptionEffect, Token, Upkeep, delays, deletion, groups,
+    retention_rules, subscriptions,
+};
+use crate::PublishRate;
+use crate::state::{Change, CursorChange, Durable, Standing, SubscriptionId, SubscriptionState};
+
+const CHECKPOINT_EVERY_UPKEEPS: u64 = 30;
+/// How many upkeeps a partition that no client has used stays loaded for.
+const WOKEN_UPKEEPS: u64 = 3;
+
+/// What a load has found.
+pub struct Loaded {
+    pub topic: Arc<Topic>,
+    pub durable: Durable,
+    /// The origin to write under.
+    pub origin: Origin,
+    /// What its producers' sequences belong to.
+    pub producer_scope: Origin,
+    /// Whether it is new or was not given up in good order, and has not met every remote region since.
+    pub may_be_restored: bool,
+    /// The ledgers that are of no use once a new state ledger has a snapshot.
+    pub superseded: Vec<LedgerId>,
+    /// The subscriptions to add, if state was lost.
+    pub forgotten: Option<Reading>,
+}
+
+enum Phase {
+    /// Its subscriptions are not in place yet. These callers of [`Request::Ready`] wait for that.
+    Starting(Vec<(Token, Box<Topic>)>),
+    Serving,
+    /// It takes no more requests, and only finishes what it is writing.
+    Closing,
+}
+
+pub struct PartitionCore {
+    phase: Phase,
+    upkeeps: u64,
+    cx: Context,
+    /// Whether something has come in since the parts were last moved on.
+    is_unsettled: bool,
+    producers: Producers,
+    appender: Appender,
+    journal: Journal,
+    refresh: Refresh,
+    remotes: Remotes,
+    outboxes: Outboxes,
+    rounds: Rounds,
+    pruning: Pruning,
+    retention: Retention,
+    ttl: Ttl,
+    compaction: Compaction,
+}
+
+impl PartitionCore {
+    pub fn new(loaded: Loaded, time: Time) -> Self {
+        let cx = Context::new(loaded.topic, loaded.origin, loaded.durable, time);
+        let mut core = Self {
+            phase: Phase::Starting(Vec::new()),
+            upkeeps: 0,
+            is_unsettled: true,
+            producers: Producers::new(loaded.producer_scope, &cx),
+            appender: Appender::new(cx.index(), cx.origin.region.clone()),
+            journal: Journal::new(loaded.superseded),
+            refresh: Refresh::default(),
+            remotes: Remotes::new(loaded.may_be_restored),
+            outboxes: Outboxes::default(),
+            rounds: Rounds::new(),
+            pruning: Pruning::default(),
+            retention: Retention::default(),
+            ttl: Ttl::default(),
+            compaction: Compaction::default(),
+            cx,
+        };
+        core.start(loaded.forgotten);
+        core
+    }
+
+    fn start(&mut self, forgotten: Option<Reading>) {
+        let cx = &mut self.cx;
+        let unsealed: Vec<_> = cx.log().segments.iter().filter(|segment| !segment.sealed).cloned().collect();
+        for summary in unsealed {
+            cx.tell_ledgers(LedgerEffect::Seal(summary));
+        }
+        for id in Vec::from_iter(cx.state().subscriptions.keys().copied()) {
+            subscriptions::start(id, cx);
+        }
+        // Both ledgers open now, so that an outage of the metadata store finds them open.
+        if cx.is_persistent() {
+            self.appender.roll_over_if_due(&[], cx);
+            self.journal.roll_over_if_due(&[], cx);
+        }
+        // These must be in the first snapshot, after which nothing shows that the state was lost.
+        if let Some(forgotten) = forgotten {
+            self.reconcile(forgotten);
+        }
+        // A subscription that starts at the end must have that in writing before the end moves.
+        self.refresh.after(Pending::RecordSubscriptions);
+    }
+
+    pub fn topic(&self) -> &Arc<Topic> {
+        &self.cx.topic
+    }
+
+    /// The log as the core has it, which readers get by [`Effect::Publish`].
+    pub fn log(&self) -> &Arc<Snapshot> {
+        self.cx.index().log()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        matches!(self.phase, Phase::Closing)
+    }
+
+    pub fn subscription(&self, id: SubscriptionId) -> Option<&SubscriptionState> {
+        self.cx.state().subscriptions.get(&id)
+    }
+
+    /// Where each subscription stands, by the partition's copy of its cursor.
+    pub fn standings(&self) -> Vec<Standing> {
+        self.cx.state().subscriptions.values().filter_map(|state| state.standing(self.cx.log())).collect()
+    }
+
+    /// The time that it goes by, for its caller to bring up to date.
+    pub fn time_mut(&mut self) -> &mut Time {
+        &mut self.cx.time
+    }
+
+    /// Takes a producer's batch, and charges `rate` for it. It is answered with [`Answer::Receipt`].
+    pub fn publish(&mut self, token: Token, publication: Publication, rate: &mut PublishRate) {
+        self.is_unsettled = true;
+        if self.is_closing() {
+            return self.cx.answer(token, Err(moved()));
+        }
+        let (producer, is_answered_early) = (publication.producer, publication.is_answered_early);
+        match self.producers.admit(publication, rate, &self.remotes, &self.cx) {
+            Ok(entry) => self.appender.push(Write::Publish { token, producer, entry, is_answered_early }),
+            Err(error) => self.cx.answer(token, Err(error)),
+        }
+    }
+
+    pub fn request(&mut self, token: Token, request: Request) {
+        self.is_unsettled = true;
+        if self.is_closing() {
+            return self.cx.answer(token, Err(moved()));
+        }
+        let cx = &mut self.cx;
+        let done = Pending::Answer(token, Answer::Done);
+        match request {
+            Request::Ready(topic) => match &mut self.phase {
+                Phase::Starting(waiters) => waiters.push((token, topic)),
+                _ if *cx.topic == *topic => cx.answer(token, Ok(Answer::Done)),
+                _ => self.refresh.after(Pending::AnswerAnyway(token, Answer::Done)),
+            },
+            Request::Refresh => self.refresh.after(done),
+            Request::Probe => cx.after_probe(done),
+            Request::Sync => cx.after_durable(done),
+            Request::Describe => self.refresh.after(Pending::Describe(token)),
+            Request::OpenProducer(id, request) => self.producers.open(token, id, *request),
+            Request::HasRoom => {
+                let has_room = producers::check_room(&self.remotes, cx).is_ok();
+                cx.answer(token, Ok(Answer::HasRoom(has_room)));
+            }
+            Request::OffsetOfBatch(batch, count) => {
+                let producer = cx.index().producers.kafka.get(&batch.producer);
+                let offset = producer.and_then(|producer| producer.offset_of(batch, count));
+                cx.answer(token, Ok(Answer::Offset(offset)));
+            }
+            Request::Replicate(entries) => match producers::admit_replicated(&entries, cx) {
+                Ok(()) => self.appender.push(Write::Replicate(token, entries)),
+                Err(error) => cx.answer(token, Err(error)),
+            },
+            Request::FindSubscription(wanted) => {
+                if !cx.is_persistent() {
+                    subscriptions::ensure_ephemeral(&wanted, cx);
+                }
+                if !cx.is_persistent() || subscriptions::is_up_to_date(&wanted, cx) {
+                    cx.resume([Pending::AwaitAcks(token, wanted.name)], &Ok(()));
+                } else {
+                    self.refresh.after(Pending::AwaitAcks(token, wanted.name));
+                }
+            }
+            Request::Commit { group, commit, is_from_outside } => {
+                match groups::commit(&group, commit, is_from_outside, &mut self.outboxes, cx) {
+                    Committed::Durable => {
+                        cx.after_durable(Pending::Answer(token, Answer::Committed(Committed::Durable)))
+                    }
+                    unstored => cx.answer(token, Ok(Answer::Committed(unstored))),
+                }
+            }
+            Request::Position(group) => {
+                self.rounds.after_caught_up(&group, Pending::Position(token, group.clone()), cx);
+            }
+            Request::ChangeAcks(request) => self.rounds.request(token, request),
+            Request::TakeAcks(feed) => self.outboxes.take(token, feed, cx),
+            Request::ResendAcks(remote) => {
+                self.outboxes.resend(&remote, cx);
+                cx.after_durable(done);
+            }
+            Request::Generations => {
+                let all = cx.state().replicated_acks.iter();
+                let generations = all.map(|(name, known)| (name.clone(), known.generation.clone())).collect();
+                cx.answer(token, Ok(Answer::Generations(generations)));
+            }
+            Request::Compact => {
+                self.compaction.request(token, cx);
+                self.compact_if_due();
+            }
+            Request::Delete(deletion) => {
+                deletion::delete(&deletion, &mut self.outboxes, cx);
+                cx.after_durable(done);
+            }
+        }
+    }
+
+    /// Takes in the end of a refresh. An error means that the partition has to be loaded again.
+    pub fn refreshed(&mut self, reading: Result<Reading>) -> Result<()> {
+        self.is_unsettled = true;
+        let outcome = match (reading, &self.phase) {
+            (_, Phase::Closing) => return Ok(()),
+            // Serving without its subscriptions could lose what they are owed.
+            (Err(error), Phase::Starting(_)) => return Err(error),
+            (reading, _) => reading.map(|reading| self.reconcile(reading)),
+        };
+        self.refresh.finish(&outcome, &mut self.cx);
+        Ok(())
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        self.is_unsettled = true;
+        let is_closing = self.is_closing();
+        let cx = &mut self.cx;
+        match event {
+            Event::LedgerCreated(Role::Data, created) => {
+                self.appender.ledger_created(created, &mut self.producers.access, cx);
+            }
+            Event::LedgerCreated(Role::State, created) => self.journal.ledger_created(created, cx),
+            Event::LedgerCommitted(ledger, entries) => {
+                if self.appender.ledger() == Some(ledger) {
+                    self.appender.ledger_committed(entries);
+                } else if self.journal.ledger() == Some(ledger) {
+                    self.journal.ledger_committed(entries, cx);
+                }
+            }
+            Event::LedgerSealed(ledger) => retention::note_sealed(ledger, cx),
+            Event::Reports(reports) => self.remotes.take_reports(reports),
+            event if !is_closing => self.handle_while_open(event),
+            _ => {}
+        }
+    }
+
+    /// The events that a partition which is closing has no use for.
+    fn handle_while_open(&mut self, event: Event) {
+        let cx = &mut self.cx;
+        match event {
+            Event::RetireProducer(id) => self.producers.retire(id, &mut self.appender),
+            Event::CloseProducer(id) => self.producers.close(id, cx),
+            Event::CursorChanged(id, changes) => {
+                for change in changes {
+                    if matches!(change, CursorChange::Acked(_)) && cx.state().replicated(id).is_some() {
+                        self.outboxes.note_untranslated(cx);
+                    }
+                    cx.record(Change::Cursor(id, change));
+                }
+            }
+            Event::Remotes(names) => self.adopt_remotes(names),
+            Event::FeedRestarted(feed) => self.outboxes.restart(&feed, cx),
+            Event::AcksConfirmed(feed, number) => self.outboxes.confirm(&feed, number),
+            Event::Registered(ended) => self.refresh.after(Pending::MergeAcks(ended)),
+            Event::Translated(translations) => self.rounds.translated(translations, &mut self.outboxes, cx),
+            Event::CursorsMoved(outcome) => self.rounds.finish(outcome, &mut self.outboxes, cx),
+            Event::Trimmed => self.retention.end_trim(),
+            Event::Stale => self.refresh.request(),
+            Event::Serving(remotes) => self.serve(remotes),
+            Event::Upkeep(upkeep) => self.upkeep(&upkeep),
+            Event::DelaysDue => delays::open(cx),
+            Event::Expired(expired) => self.ttl.end_search(*expired, cx),
+            Event::Compacted(view, written) => {
+                // After a failure, the next try waits for the upkeep.
+                let has_succeeded = view.is_ok();
+                self.compaction.finish(view, written, cx);
+                if has_succeeded {
+                    self.compact_if_due();
+                }
+            }
+            Event::HandOver => self.close(Closing::HandOver),
+            Event::LedgerCreated(..)
+            | Event::LedgerCommitted(..)
+            | Event::LedgerSealed(_)
+            | Event::Reports(_) => {
+                unreachable!("these are handled in every phase")
+            }
+        }
+    }
+
+    /// The next thing to do. Whatever has come in since the last call is dealt with together, so a burst of batches
+    /// reaches the ledger as one append, and a burst of acks as one record.
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        if self.is_unsettled {
+            self.settle();
+        }
+        self.cx.next_effect()
+    }
+
+    /// The journal comes last, so that all which belongs together is in one record.
+    fn settle(&mut self) {
+        loop {
+            while let Some((step, outcome)) = self.cx.next_due() {
+                self.resume(step, outcome);
+            }
+            if !self.is_closing() {
+                self.producers.advance(&mut self.appender, &mut self.cx);
+            }
+            self.commit_writes();
+            self.appender.place_waiting(&mut self.producers.access, &mut self.cx);
+            self.commit_writes();
+            if !self.is_closing() {
+                self.refresh.advance(&mut self.cx);
+                self.rounds.advance(&mut self.outboxes, &mut self.cx);
+                self.outboxes.advance(&mut self.cx);
+            }
+            self.remotes.advance(&mut self.outboxes, &mut self.cx);
+            if !self.cx.has_due() {
+                self.journal.advance(&mut self.cx);
+            }
+            if !self.cx.has_due() {
+                self.is_unsettled = false;
+                return;
+            }
+        }
+    }
+
+    /// Makes what the data ledger has committed readable, and answers its writers.
+    fn commit_writes(&mut self) {
+        let cx = &mut self.cx;
+        let entries = self.appender.take_committed();
+        if let Some(first) = entries.first() {
+            self.rounds.note_arrivals(&entries, cx);
+            for entry in &entries {
+                cx.commit(entry.clone());
+            }
+            if cx.log().watermarks.deleted_to > first.envelope.offset {
+                deletion::skip_deleted(cx);
+            }
+            cx.tell_subscriptions(SubscriptionEffect::Grew);
+            delays::set_alarm(cx);
+            self.journal.note_data(entries.iter().map(|entry| entry.memory_bytes() as u64).sum(), cx);
+        }
+        self.appender.finish_committed(&entries, cx);
+    }
+
+    /// Takes the step that comes after a wait.
+    fn resume(&mut self, step: Pending, outcome: Result<()>) {
+        let is_closing = self.is_closing();
+        let cx = &mut self.cx;
+        match (step, outcome) {
+            (Pending::Answer(token, answer), outcome) => cx.answer(token, outcome.map(|()| answer)),
+            (Pending::AnswerAnyway(token, answer), _) => cx.answer(token, Ok(answer)),
+            (Pending::ConfirmSeek(token) | Pending::AnswerSeek(token), Err(error)) => {
+                let message = format!("the seek is not done yet: {error}");
+                cx.answer(token, Err(Error::new(ErrorCode::OUTCOME_UNKNOWN, message)));
+            }
+            (
+                Pending::Confirm(token, _)
+                | Pending::Describe(token)
+                | Pending::AwaitAcks(token, _)
+                | Pending::FindSubscription(token, _)
+                | Pending::Position(token, _)
+                | Pending::GrantProducer { token, .. },
+                Err(error),
+            ) => cx.answer(token, Err(error)),
+
+            (Pending::Confirm(token, answer), Ok(())) => cx.after_durable(Pending::Answer(token, answer)),
+            (Pending::ConfirmSeek(token), Ok(())) => cx.after_durable(Pending::AnswerSeek(token)),
+            (Pending::AnswerSeek(token), Ok(())) => cx.answer(token, Ok(Answer::Done)),
+            (Pending::Describe(token), Ok(())) => {
+                let outline = Answer::Outline(Box::new(self.outline()));
+                self.cx.after_durable(Pending::AnswerAnyway(token, outline));
+            }
+            // A consumer must not be given what another region is known to have acked.
+            (Pending::AwaitAcks(token, name), Ok(())) => {
+                self.rounds.after_caught_up(&name, Pending::FindSubscription(token, name.clone()), cx);
+            }
+            (Pending::FindSubscription(token, name), Ok(())) => {
+                let id = cx.state().named(&name).map(|(id, _)| id);
+                cx.after_durable(Pending::Answer(token, Answer::Subscription(id)));
+            }
+            (Pending::Position(token, name), Ok(())) => {
+                match groups::position(&name, self.rounds.group_news, cx) {
+                    // An owner that has been replaced, and has not noticed, would give an old commit.
+                    Ok(position) => cx.after_probe(Pending::Answer(token, Answer::Position(position))),
+                    Err(error) => cx.answer(token, Err(error)),
+                }
+            }
+            (Pending::GrantProducer { token, name, epoch }, Ok(())) => {
+                let opened = self.producers.grant(&name, epoch, cx);
+                cx.after_durable(Pending::Answer(token, Answer::Opened(opened)));
+            }
+            (Pending::RetireProducer(name), _) => {
+                if cx.index().producers.named.contains_key(&name) {
+                    cx.record(Change::ProducerRetired(name));
+                }
+            }
+
+            (Pending::MergeAcks(_) | Pending::DeleteBelow(_) | Pending::Serve, _) if is_closing => {}
+            (Pending::MergeAcks(ended), refreshed) => {
+                self.rounds.merge(&refreshed.and(ended), &mut self.outboxes, cx)
+            }
+            (Pending::DeleteBelow(start), Ok(())) => {
+                self.retention.delete_below(start, self.compaction.is_running(), cx);
+            }
+            (Pending::DeleteBelow(_), Err(_)) => self.retention.end_trim(),
+            (Pending::RecordSubscriptions, _) => cx.after_durable(Pending::Serve),
+            // With no state ledger it still serves readers, and refuses whatever would have to be written.
+            (Pending::Serve, _) => cx.emit(Effect::Serve),
+            (Pending::LastCheckpoint(closing), _) => {
+                self.remotes.record(cx);
+                cx.after_checkpoint(Pending::Release(closing));
+            }
+            (Pending::Release(closing), _) => self.release(closing),
+        }
+    }
+
+    /// Brings the partition in line with the metadata store.
+    fn reconcile(&mut self, reading: Reading) {
+        // The remote regions come first, since they are owed word of the subscriptions' changes.
+        if matches!(self.phase, Phase::Starting(_)) || *self.cx.topic != reading.topic {
+            self.cx.topic = Arc::new(reading.topic.clone());
+            self.cx.emit(Effect::Topic(self.cx.topic.clone()));
+            self.adopt_remotes(reading.remotes.clone());
+        }
+        subscriptions::reconcile(reading, &mut self.outboxes, &mut self.rounds, &mut self.cx);
+    }
+
+    fn adopt_remotes(&mut self, mut names: Vec<String>) {
+        let cx = &mut self.cx;
+        if !cx.is_persistent() {
+            names.clear();
+        }
+        self.outboxes.adopt(&names, cx);
+        self.remotes.adopt(&names, cx);
+        if matches!(self.phase, Phase::Serving) {
+            self.remotes.review_quota(cx);
+            self.remotes.advance(&mut self.outboxes, cx);
+            cx.emit(Effect::Replicate);
+        } else {
+            self.rounds.catch_up_waiting(cx);
+        }
+    }
+
+    fn serve(&mut self, remotes: Vec<String>) {
+        let Phase::Starting(waiters) = std::mem::replace(&mut self.phase, Phase::Serving) else {
+            panic!("a partition began to serve twice")
+        };
+        self.adopt_remotes(remotes);
+        for (token, topic) in waiters {
+            self.request(token, Request::Ready(topic));
+        }
+    }
+
+    fn upkeep(&mut self, upkeep: &Upkeep) {
+        self.upkeeps += 1;
+        self.producers.access.tick(self.cx.time.steady());
+        delays::open(&mut self.cx);
+        if self.upkeeps.is_multiple_of(CHECKPOINT_EVERY_UPKEEPS) {
+            self.journal.checkpoint_if_worthwhile(&mut self.cx);
+        }
+        if self.cx.is_persistent() {
+            self.tend_stored(upkeep);
+        } else {
+            subscriptions::remove_unused(&upkeep.subscriptions_in_use, &mut self.cx);
+            let start = upkeep.cached_from.unwrap_or(self.cx.log().end());
+            if start > self.cx.log().start() {
+                self.cx.record(Change::Start(start));
+            }
+        }
+        if upkeep.is_cut_off {
+            // It cannot tell an outage of the store from being replaced, but its storage nodes can.
+            self.cx.unwritten.wants_probe = true;
+        }
+
+        self.settle();
+        self.check_invariants();
+        let holds = self.holds_with(upkeep);
+        if !upkeep.is_cut_off && holds.keeping_loaded().is_empty() {
+            let (log, policies) = (self.cx.log(), self.cx.policies());
+            let wake = retention_rules::wake_time(log, policies, holds.unread_from(log.end()), &self.cx.time);
+            self.close(Closing::Idle { wake });
+        }
+    }
+
+    /// The upkeep of a topic that stores its messages.
+    fn tend_stored(&mut self, upkeep: &Upkeep) {
+        retention::restamp(&mut self.cx);
+        self.ttl.expire(&mut self.cx);
+
+        let needed_from = self.holds().needed_from(self.cx.log().end());
+        let cx = &mut self.cx;
+        // The progress that frees messages is durable first, or a crash would make them look like a gap.
+        self.remotes.record(cx);
+        let wanted = retention_rules::start(cx.log(), cx.policies(), needed_from, &cx.time);
+        let start = self.remotes.allow_expiry(wanted, cx);
+        self.retention.trim(start, cx);
+
+        self.remotes.review_quota(cx);
+        self.pruning.upkeep(&self.outboxes, cx);
+        self.rounds.forget_failure();
+        self.remotes.forget_origins(cx);
+        self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
+        self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);
+        self.compaction.abandon(&upkeep.abandoned, cx);
+        self.compact_if_due();
+    }
+
+    fn compact_if_due(&mut self) {
+        let holds = self.holds();
+        self.compaction.start_if_due(&holds, &mut self.cx);
+    }
+
+    /// What the partition's own parts hold.
+    pub fn holds(&self) -> Holds {
+        let cx = &self.cx;
+        let mut holds = Holds::default();
+        if let Some(floor) = cx.state().lowest_floor() {
+            holds.keep_from(Holder::Subscription, floor);
+        }
+        self.producers.hold(&mut holds);
+        self.appender.hold(&mut holds);
+        self.journal.hold(&mut holds, cx);
+        self.remotes.hold(&mut holds, cx);
+        self.outboxes.hold(&mut holds, cx);
+        self.rounds.hold(&mut holds);
+        self.retention.hold(&mut holds, cx);
+        self.ttl.hold(&mut holds);
+        self.compaction.hold(&mut holds, cx);
+        holds
+    }
+
+    /// The same, and what its clients hold.
+    fn holds_with(&self, upkeep: &Upkeep) -> Holds {
+        let is_in_use = match upkeep.clients {
+            ClientUse::Never => self.upkeeps < WOKEN_UPKEEPS,
+            ClientUse::Recent => true,
+            ClientUse::Past => false,
+        };
+        let mut holds = self.holds();
+        holds.keep_loaded_if(Holder::Client, is_in_use);
+        holds.keep_loaded_if(Holder::Reader, upkeep.has_waiting_reader);
+        holds.keep_loaded_if(Holder::Consumer, !upkeep.subscriptions_in_use.is_empty());
+        holds
+    }
+
+    /// Finishes what is in flight, and then gives the partition up.
+    fn close(&mut self, closing: Closing) {
+        self.is_unsettled = true;
+        if let Phase::Starting(waiters) = std::mem::replace(&mut self.phase, Phase::Closing) {
+            for (token, _) in waiters {
+                self.cx.answer(token, Err(moved()));
+            }
+        }
+        self.cx.emit(Effect::Withdraw);
+        self.appender.refuse_waiting(&moved(), &mut self.producers.access, &mut self.cx);
+        self.appender.push(Write::Barrier(Pending::LastCheckpoint(closing)));
+    }
+
+    fn release(&mut self, closing: Closing) {
+        let next_sequence = ids::at(&self.cx.log().origins, &self.cx.origin);
+        let parting = Parting {
+            closing,
+            standings: if closing == Closing::HandOver { Vec::new() } else { self.standings() },
+            next_sequence: self.appender.is_resumable().then_some(next_sequence),
+            is_unchecked: self.remotes.is_unchecked(),
+        };
+        self.cx.emit(Effect::Release(Box::new(parting)));
+    }
+
+    fn outline(&self) -> Outline {
+        Outline {
+            data_ledger: self.appender.ledger(),
+            state_ledger: self.journal.ledger(),
+            is_compacting: self.compaction.is_running(),
+            producers: self.producers.describe(&self.cx),
+            groups: groups::describe(&self.cx),
+        }
+    }
+
+    /// Panics unless the parts agree with each other. It holds whenever [`Self::poll_effect`] has returned `None`.
+    pub fn check_invariants(&self) {
+        self.appender.check_invariants(&self.cx);
+        self.journal.check_invariants(&self.cx);
+        assert!(
+            self.remotes.names().eq(self.outboxes.names()),
+            "the remote regions and their outboxes differ"
+        );
+    }
+}

@@ -1,0 +1,156 @@
+//! What a partition needs done. Effects are to be started in the order in which they come.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use geminga_catalog::Topic;
+use geminga_entry::Entry;
+use geminga_ledger::{EntryData, EntryId, LedgerId};
+use geminga_log::{OffsetSet, Segment, Snapshot};
+use geminga_protocol::trace::TraceContext;
+use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
+
+use super::{Answer, Role, Search, Token, Translation};
+use crate::state::{Generation, Progress, Standing, SubscriptionId};
+
+#[derive(Debug)]
+pub enum Effect {
+    Answer(Token, Result<Answer>),
+    /// Tell a producer that its batch has a place. Its token is still answered, once the batch is committed.
+    Accepted(Token),
+    /// Give readers this snapshot, which has these new entries.
+    Publish(Arc<Snapshot>, Vec<Arc<Entry>>),
+    Ledger(LedgerEffect),
+    Subscription(SubscriptionEffect),
+    Job(Job),
+
+    /// The topic's policies or its count of partitions may have changed.
+    Topic(Arc<Topic>),
+    /// How far each remote region has got, as the core sees it.
+    Remotes(BTreeMap<String, Progress>),
+    /// Have a replicator run for each remote region.
+    Replicate,
+    /// Retention would remove what is below this offset, once the remote regions' subscriptions are known.
+    ExpiryWanted(Offset),
+    /// Send [`super::Event::DelaysDue`] at this steady time, unless it is to come sooner.
+    WakeForDelays(Timestamp),
+    Notice(Notice),
+
+    /// Let requests find the partition: [`super::Event::Serving`].
+    Serve,
+    /// Stop requests from finding it, and stop its subscriptions.
+    Withdraw,
+    /// All is written: close the open ledgers, and give the partition up.
+    Release(Box<Parting>),
+}
+
+#[derive(Debug)]
+pub enum LedgerEffect {
+    /// [`super::Event::LedgerCreated`].
+    Create(Role, Arc<Topic>),
+    /// Start the writer of a ledger that was created.
+    Open(LedgerId),
+    /// [`super::Event::LedgerCommitted`]. `traces` has the spans that some of the entries belong to.
+    Append {
+        ledger: LedgerId,
+        entries: Vec<EntryData>,
+        traces: Vec<(EntryId, TraceContext)>,
+    },
+    /// Close a data ledger if it is open, and store its summary: [`super::Event::LedgerSealed`].
+    Seal(Segment),
+    Delete(Vec<LedgerId>),
+    /// Delete the oldest ledgers, in order: [`super::Event::Trimmed`].
+    Trim(Vec<LedgerId>),
+}
+
+#[derive(Debug)]
+pub enum SubscriptionEffect {
+    /// Start its actor, from [`super::PartitionCore::subscription`].
+    Start(SubscriptionId),
+    /// Stop its actor, and tell its consumers that it is deleted.
+    Delete(SubscriptionId),
+    /// Other regions have finished these offsets, which are about to become readable.
+    AckedElsewhere(SubscriptionId, OffsetSet),
+    /// Wait until each change is durable: [`super::Event::CursorsMoved`].
+    Move(Vec<CursorUpdate>),
+    /// The log has grown. This and the rest are for all subscriptions.
+    Grew,
+    SkipTo(Offset),
+    /// Skip what is below the offset and not in the set.
+    Expire(Offset, Arc<OffsetSet>),
+    /// The log's delays have let go of these.
+    Due(Arc<OffsetSet>),
+}
+
+/// Brings a cursor up to what other regions have said, in one step.
+#[derive(Debug)]
+pub struct CursorUpdate {
+    pub subscription: SubscriptionId,
+    /// A seek to make first.
+    pub seek: Option<Seek>,
+    pub done: OffsetSet,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Seek {
+    pub offset: Offset,
+    /// See [`crate::state::Cursor::seeks`].
+    pub stamp: u64,
+}
+
+/// Work that reads the log or the metadata store.
+#[derive(Debug)]
+pub enum Job {
+    /// Compare these cursors, each with its name and whether it is replicated, with the catalog's registrations:
+    /// [`super::PartitionCore::refreshed`].
+    Refresh(BTreeMap<SubscriptionId, (SubscriptionName, bool)>),
+    /// Someone waits for the running refresh, so it must not wait for a turn.
+    HurryRefresh,
+    /// Have the catalog make or delete what other regions have: [`super::Event::Registered`].
+    Register(BTreeMap<SubscriptionName, Generation>),
+    /// [`super::Event::Translated`].
+    Translate(Vec<Translation>),
+    /// [`super::Event::Expired`].
+    Expire(Box<Search>),
+    /// Merge these offsets into the compacted view: [`super::Event::Compacted`].
+    Compact(Range<Offset>),
+    /// Look for deleted messages at the start of the log, and [delete](super::Request::Delete) up to their end.
+    PassDeleted,
+}
+
+/// What an operator may want to know.
+#[derive(Debug)]
+pub enum Notice {
+    /// These offsets were stamped by a clock that was ahead, and their age counts from now.
+    Restamped(Range<Offset>),
+    Erased {
+        offsets: Range<Offset>,
+        bytes: u64,
+        may_be_by_deletion: bool,
+    },
+    CannotOpenDataLedger(Error),
+    CannotCompact(Error),
+    AcksPostponed(Error),
+}
+
+/// Why a partition closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// It may have work left, so it must be loaded again unasked.
+    HandOver,
+    /// Nothing holds it. Retention needs it again at `wake`.
+    Idle { wake: Option<Timestamp> },
+}
+
+/// What a partition leaves behind.
+#[derive(Debug)]
+pub struct Parting {
+    pub closing: Closing,
+    /// Empty for a hand-over, since the partition is about to speak for itself again.
+    pub standings: Vec<Standing>,
+    /// The sequence at which this process could go on in the same origin, if it can.
+    pub next_sequence: Option<u64>,
+    /// Whether some remote region has yet to say if the partition has lost anything.
+    pub is_unchecked: bool,
+}

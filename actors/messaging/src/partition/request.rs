@@ -1,0 +1,178 @@
+//! What callers ask of a partition, and what they are told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use geminga_catalog::{Registration, Topic};
+use geminga_entry::{Entry, Numbering};
+use geminga_ledger::LedgerId;
+use geminga_log::{Frontier, IdSet};
+use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
+use geminga_protocol::messaging::{OpenProducer, ProducerOpened, Receipt};
+use geminga_protocol::{Offset, Result, SubscriptionName};
+
+use super::ProducerId;
+use crate::state::{AckUpdate, Generation, SubscriptionId};
+
+/// Stands for one caller that waits. The core answers each token once, unless the partition ends first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Token(pub usize);
+
+/// Each is answered with [`Answer::Done`] unless it names another answer.
+#[derive(Debug)]
+pub enum Request {
+    /// Answered once the partition is serving, and has taken in this version of its topic or a later one.
+    Ready(Box<Topic>),
+    /// Answered once the partition has the catalog's registrations.
+    Refresh,
+    /// Answered once a write shows that no other broker has taken the partition.
+    Probe,
+    /// Answered once all that the partition has taken in so far is durable.
+    Sync,
+    /// [`Answer::Outline`].
+    Describe,
+    /// [`Answer::Opened`].
+    OpenProducer(ProducerId, Box<OpenProducer>),
+    /// Whether a message would get past the quotas now: [`Answer::HasRoom`].
+    HasRoom,
+    /// Where a Kafka batch of so many messages was committed: [`Answer::Offset`].
+    OffsetOfBatch(Numbering, u32),
+    Replicate(Vec<Replicated>),
+    /// [`Answer::Subscription`], once its cursor is durable and has all that other regions are known to have acked.
+    FindSubscription(FindSubscription),
+    /// [`Answer::Committed`].
+    Commit {
+        group: SubscriptionName,
+        commit: Commit,
+        is_from_outside: bool,
+    },
+    /// [`Answer::Position`].
+    Position(SubscriptionName),
+    /// Answered once the change is durable, and the cursors have it.
+    ChangeAcks(AckRequest),
+    /// [`Answer::Acks`], once the remote region lacks any.
+    TakeAcks(Feed),
+    /// A remote region may have lost acks that it had confirmed. Answered once it is durable that it lacks them.
+    ResendAcks(String),
+    /// [`Answer::Generations`].
+    Generations,
+    Compact,
+    Delete(Deletion),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Done,
+    Receipt(Receipt),
+    Outline(Box<Outline>),
+    Opened(ProducerOpened),
+    HasRoom(bool),
+    Offset(Option<Offset>),
+    Subscription(Option<SubscriptionId>),
+    Committed(Committed),
+    Position(Option<Commit>),
+    Acks(TakenAcks),
+    Generations(BTreeMap<SubscriptionName, Generation>),
+}
+
+/// One batch of a producer.
+#[derive(Debug)]
+pub struct Publication {
+    pub producer: ProducerId,
+    pub turn: u64,
+    /// A batch that was found wrong still comes here, to halt its producer.
+    pub entry: Result<Box<Entry>>,
+    /// Whether the producer hears back as soon as the entry has its place.
+    pub is_answered_early: bool,
+    /// Whether the publish rate has been charged for it already.
+    pub is_paid_for: bool,
+}
+
+/// Another region's entry.
+#[derive(Clone, Debug)]
+pub struct Replicated {
+    /// The sender vouches that nothing from this sequence of the entry's origin up to the entry is meant
+    /// for this region, or still exists.
+    pub follows: u64,
+    /// The entry as its origin stored it.
+    pub entry: Entry,
+}
+
+#[derive(Debug)]
+pub struct FindSubscription {
+    pub name: SubscriptionName,
+    /// Its registration, if the caller has read that.
+    pub registration: Option<Box<Registration>>,
+    /// For a topic that stores nothing, whose subscriptions have no registrations: the id to give a new one, and the
+    /// ones that have consumers.
+    pub spare_id: SubscriptionId,
+    pub in_use: BTreeSet<SubscriptionId>,
+}
+
+/// A change that may begin a generation of a replicated subscription.
+#[derive(Debug)]
+pub enum AckRequest {
+    /// What a remote region says.
+    Merge {
+        from: String,
+        updates: Vec<AckUpdate>,
+    },
+    Seek(SubscriptionId, Offset),
+    /// A commit that moves a group back. What was acked from `undone_from` on is undone.
+    Reset {
+        group: SubscriptionId,
+        commit: Commit,
+        undone_from: Frontier,
+    },
+}
+
+/// Who takes the acks that a remote region lacks.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    pub remote: String,
+    /// The incarnation of the region that it talks to.
+    pub incarnation: Option<u64>,
+    /// Only the highest counts. A task that has been told to stop may still send a message.
+    pub number: u64,
+}
+
+/// What a remote region lacked at one moment.
+#[derive(Debug)]
+pub struct TakenAcks {
+    /// The number that confirms them.
+    pub number: u64,
+    /// Each with an offset. If the update has a start, the ids below that offset have yet to be added to it.
+    pub updates: Vec<(AckUpdate, Offset)>,
+    /// The ids that are deleted, if the region may lack some.
+    pub deleted: Option<IdSet>,
+}
+
+/// What became of a commit.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Committed {
+    Durable,
+    /// It was not stored, since the partition knows no such group.
+    Unregistered,
+    /// It was not stored, since it goes back from this offset and so has to begin a generation.
+    Resets(SubscriptionId, Offset),
+}
+
+/// Messages that no reader may get any more.
+#[derive(Debug, Default)]
+pub struct Deletion {
+    /// All that is below this offset.
+    pub below: Offset,
+    /// The ids that go in every region.
+    pub ids: IdSet,
+    /// The remote region that it came from.
+    pub from: Option<String>,
+}
+
+/// The part of a description that only the core knows.
+#[derive(Debug)]
+pub struct Outline {
+    pub data_ledger: Option<LedgerId>,
+    pub state_ledger: Option<LedgerId>,
+    pub is_compacting: bool,
+    pub producers: Vec<ProducerInfo>,
+    pub groups: Vec<SubscriptionInfo>,
+}

@@ -1,0 +1,148 @@
+//! Gives entries their place in a partition, once each.
+
+use std::collections::BTreeMap;
+
+use geminga_entry::{Entry, Envelope};
+use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
+
+use geminga_log::{Index, KafkaProducerState, ProducerState, Restricted};
+
+/// The partition as it will be once every pending entry is committed.
+///
+/// It is never rolled back: if a write fails, the partition is loaded again from what was committed.
+#[derive(Debug)]
+pub(super) struct Sequencer {
+    region: Region,
+    next_offset: Offset,
+    append_time: Timestamp,
+    time_mark: Timestamp,
+    origins: BTreeMap<Origin, u64>,
+    /// The producers' states that are ahead of the committed ones.
+    producers: BTreeMap<ClientName, ProducerState>,
+    kafka_producers: BTreeMap<u64, KafkaProducerState>,
+    restricted: Restricted,
+}
+
+impl Sequencer {
+    pub fn new(committed: &Index, region: Region) -> Self {
+        Self {
+            region,
+            next_offset: committed.log().end(),
+            append_time: committed.log().last_append,
+            time_mark: Timestamp(0),
+            origins: BTreeMap::clone(&committed.log().origins),
+            producers: BTreeMap::new(),
+            kafka_producers: BTreeMap::new(),
+            restricted: Restricted::default(),
+        }
+    }
+
+    pub fn next_offset(&self) -> Offset {
+        self.next_offset
+    }
+
+    /// Whether the next entry has to tell of earlier ones that were not for all regions.
+    pub fn has_restricted(&self) -> bool {
+        !self.restricted.is_empty()
+    }
+
+    /// Times never go back within a ledger, which is what searches rely on. They start afresh in the next, or else
+    /// one stamp from a clock that was ahead would be passed on to every later entry.
+    pub fn start_ledger(&mut self) {
+        self.append_time = Timestamp(0);
+        self.time_mark = Timestamp(0);
+    }
+
+    /// Places what is new in a local producer's entry, if anything is.
+    pub fn publish(&mut self, entry: Entry, committed: &Index, now: Timestamp) -> Result<Option<Entry>> {
+        let envelope = &entry.envelope;
+        if let Some(batch) = envelope.numbering
+            && let Some(kafka) =
+                self.kafka_producers.get(&batch.producer).or(committed.producers.kafka.get(&batch.producer))
+            && !kafka.admits(batch, envelope.count)?
+        {
+            return Ok(None);
+        }
+        let state = self
+            .producers
+            .get(&envelope.producer)
+            .or_else(|| committed.producers.named.get(&envelope.producer));
+        let state = state.copied().unwrap_or_default();
+        let stored_to = state.sequence.filter(|_| envelope.deduplicated);
+        if stored_to >= Some(envelope.last_sequence) {
+            return Ok(None);
+        }
+        if let Some(chunk) = envelope.chunk {
+            let stored =
+                state.chunks.filter(|(message, _)| *message == chunk.message).map_or(0, |(_, count)| count);
+            if chunk.index < stored {
+                return Ok(None);
+            }
+            // Without deduplication this is a repeat of a message's end, which subscriptions drop.
+            if chunk.index > stored && envelope.deduplicated {
+                return Err(Error::invalid(format!(
+                    "chunk {} came where chunk {stored} was due",
+                    chunk.index
+                )));
+            }
+        }
+        let rest = match stored_to.filter(|stored| *stored >= envelope.first_sequence) {
+            Some(stored) => entry.after_sequence(stored)?,
+            None => Some(entry),
+        };
+        Ok(rest.map(|mut entry| {
+            entry.envelope.origin_sequence = self.next_of(&entry.envelope.origin);
+            self.restricted.stamp(&mut entry.envelope);
+            self.place(&mut entry.envelope, now);
+            self.producers.insert(entry.envelope.producer.clone(), state.after(&entry.envelope));
+            if let Some(batch) = entry.envelope.numbering {
+                let stored = || committed.producers.kafka.get(&batch.producer).cloned().unwrap_or_default();
+                self.kafka_producers.entry(batch.producer).or_insert_with(stored).add(batch, &entry.envelope);
+            }
+            entry
+        }))
+    }
+
+    /// Places another region's entry, unless it is here already. The sender vouches that nothing between
+    /// sequence `follows` and the entry is meant for this region.
+    pub fn replicate(&mut self, mut entry: Entry, follows: u64, now: Timestamp) -> Result<Option<Entry>> {
+        let (next, envelope) = (self.next_of(&entry.envelope.origin), &mut entry.envelope);
+        if envelope.origin_end() <= next {
+            return Ok(None);
+        }
+        if follows > next || envelope.origin_sequence < next {
+            let (origin, sequence) = (&envelope.origin, envelope.origin_sequence);
+            let message =
+                format!("{origin} continues at sequence {next} here, so {sequence} does not follow");
+            return Err(Error::new(ErrorCode::DETACHED, message));
+        }
+        envelope.returned = envelope.origin.region == self.region;
+        self.place(envelope, now);
+        Ok(Some(entry))
+    }
+
+    /// Notes that an entry is committed, and so in the committed index.
+    pub fn committed(&mut self, envelope: &Envelope, committed: &Index) {
+        if self.producers.get(&envelope.producer) == committed.producers.named.get(&envelope.producer) {
+            self.producers.remove(&envelope.producer);
+        }
+        if let Some(batch) = envelope.numbering
+            && self.kafka_producers.get(&batch.producer).is_some_and(|kafka| kafka.ends_at(envelope.offset))
+        {
+            self.kafka_producers.remove(&batch.producer);
+        }
+    }
+
+    fn next_of(&self, origin: &Origin) -> u64 {
+        self.origins.get(origin).copied().unwrap_or(0)
+    }
+
+    fn place(&mut self, envelope: &mut Envelope, now: Timestamp) {
+        self.append_time = self.append_time.max(now);
+        self.time_mark = self.time_mark.max(envelope.max_time);
+        (envelope.offset, envelope.append_time, envelope.time_mark) =
+            (self.next_offset, self.append_time, self.time_mark);
+        self.next_offset = envelope.end();
+        self.origins.insert(envelope.origin.clone(), envelope.origin_end());
+    }
+}

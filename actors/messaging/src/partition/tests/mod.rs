@@ -1,0 +1,6 @@
+mod exchange;
+mod idempotence;
+mod model;
+mod region;
+mod rules;
+mod store;

@@ -1,0 +1,87 @@
+//! The rate limit on messages and bytes, for publishing and for dispatch.
+
+use std::time::Duration;
+
+use geminga_protocol::Timestamp;
+use geminga_protocol::policy::Limit;
+
+/// How much may go at once after a quiet spell.
+const BURST_MICROS: u64 = 1_000_000;
+
+/// Lets a whole batch through whenever it is not in debt, so a batch above the rate still passes.
+#[derive(Debug, Default)]
+pub struct RateLimit {
+    /// Messages and bytes a second.
+    rates: [Option<u64>; 2],
+    /// The time, in microseconds, up to which the allowance is spent.
+    spent_to: u64,
+}
+
+impl RateLimit {
+    pub fn set(&mut self, messages_per_s: Limit, bytes_per_s: Limit) {
+        let rates = [messages_per_s.get(), bytes_per_s.get()];
+        if rates != self.rates {
+            *self = Self { rates, spent_to: 0 };
+        }
+    }
+
+    /// When the next batch may go, if that is not now.
+    pub fn closed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(Timestamp(0) + Duration::from_micros(self.spent_to)).filter(|until| *until > now)
+    }
+
+    pub fn charge(&mut self, messages: u64, bytes: u64, now: Timestamp) {
+        if let Some(cost) = self.cost_micros(messages, bytes) {
+            let earliest = now.0.saturating_mul(1000).saturating_sub(BURST_MICROS);
+            self.spent_to = self.spent_to.max(earliest).saturating_add(cost);
+        }
+    }
+
+    /// Takes back the charge for a batch that did not go after all.
+    pub fn refund(&mut self, messages: u64, bytes: u64) {
+        self.spent_to = self.spent_to.saturating_sub(self.cost_micros(messages, bytes).unwrap_or(0));
+    }
+
+    fn cost_micros(&self, messages: u64, bytes: u64) -> Option<u64> {
+        let micros =
+            |(amount, rate): (u64, Option<u64>)| Some(amount.saturating_mul(1_000_000) / rate?.max(1));
+        [messages, bytes].into_iter().zip(self.rates).filter_map(micros).max()
+    }
+}
+
+/// The limit on a partition's producers, which are of two kinds: those that are refused and send again, and those that
+/// are let in and then pause.
+#[derive(Debug, Default)]
+pub struct PublishRate {
+    pub limit: RateLimit,
+    /// When the limit was to open, as the first batch was refused. Producers that pause take turns and can keep it
+    /// closed for ever, so one batch is admitted from then on whatever they have added since.
+    promised: Option<Timestamp>,
+}
+
+impl PublishRate {
+    /// Charges for a batch whose producer cannot pause, unless it has to be refused.
+    pub fn admit(&mut self, messages: u64, bytes: u64, now: Timestamp) -> bool {
+        if self.limit.closed_until(now).is_some_and(|until| *self.promised.get_or_insert(until) > now) {
+            return false;
+        }
+        self.promised = None;
+        self.limit.charge(messages, bytes, now);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn producers_that_pause_do_not_shut_out_one_that_is_refused() {
+        let mut rate = PublishRate::default();
+        rate.limit.set(Limit::Max(10), Limit::Unlimited);
+        rate.limit.charge(20, 0, Timestamp(1000));
+        assert!(!rate.admit(1, 0, Timestamp(1000)));
+        rate.limit.charge(20, 0, Timestamp(1500));
+        assert_eq!([1999, 2000, 2000].map(|now| rate.admit(1, 0, Timestamp(now))), [false, true, false]);
+    }
+}

@@ -1,0 +1,318 @@
+//! A record of changes, as it is stored.
+//!
+//! Each kind of change is a case of a `oneof`. prost reads a case that it does not know as none, and since no
+//! writer leaves one empty, that is how a change from a later version is told and refused.
+
+use geminga_protocol::{Error, Result};
+
+use super::snapshot::{Commit, Epoch, Remote, State, Subscription};
+use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
+use super::unknown;
+use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
+use geminga_log::format::Checkpoint;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Record {
+    #[prost(message, repeated, tag = "1")]
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Change {
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    kind: Option<Kind>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum Kind {
+    #[prost(message, tag = "1")]
+    Snapshot(Box<State>),
+    #[prost(message, tag = "2")]
+    Checkpoint(Box<Checkpoint>),
+    #[prost(message, tag = "3")]
+    Subscribed(Subscription),
+    #[prost(uint64, tag = "4")]
+    Unsubscribed(u64),
+    #[prost(message, tag = "5")]
+    Cursor(OfCursor),
+    #[prost(message, tag = "6")]
+    Remote(Remote),
+    #[prost(message, tag = "7")]
+    Epoch(Epoch),
+    #[prost(string, tag = "8")]
+    ProducerRetired(String),
+    #[prost(uint64, tag = "9")]
+    Start(u64),
+    #[prost(message, tag = "10")]
+    Acks(OfClaims),
+    #[prost(message, tag = "11")]
+    Group(OfGroup),
+}
+
+impl From<&state::Change> for Change {
+    fn from(change: &state::Change) -> Self {
+        use state::Change::*;
+        let kind = match change {
+            Snapshot(state) => Kind::Snapshot(Box::new(state.as_ref().into())),
+            Checkpoint(checkpoint) => Kind::Checkpoint(Box::new(checkpoint.as_ref().into())),
+            Subscribed(id, subscription) => Kind::Subscribed(Subscription::new(*id, subscription)),
+            Unsubscribed(id) => Kind::Unsubscribed(id.0),
+            Cursor(id, change) => Kind::Cursor(OfCursor { subscription: id.0, step: Some(change.into()) }),
+            Remote(name, progress) => Kind::Remote(self::Remote::new(name, progress.as_ref())),
+            Epoch(epoch) => Kind::Epoch(epoch.into()),
+            ProducerRetired(name) => Kind::ProducerRetired(name.to_string()),
+            Start(offset) => Kind::Start(*offset),
+            Acks(name, change) => {
+                let step = change.as_ref().map_or(ClaimStep::Forgotten(()), ClaimStep::from);
+                Kind::Acks(OfClaims { subscription: name.to_string(), step: Some(step) })
+            }
+            Group(id, change) => Kind::Group(OfGroup { subscription: id.0, step: Some(change.into()) }),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<Change> for state::Change {
+    type Error = Error;
+
+    fn try_from(change: Change) -> Result<Self> {
+        Ok(match change.kind.ok_or_else(|| unknown("a kind of change"))? {
+            Kind::Snapshot(state) => Self::Snapshot(Box::new((*state).try_into()?)),
+            Kind::Checkpoint(checkpoint) => Self::Checkpoint(Box::new((*checkpoint).try_into()?)),
+            Kind::Subscribed(state) => Self::Subscribed(SubscriptionId(state.id), state.try_into()?),
+            Kind::Unsubscribed(id) => Self::Unsubscribed(SubscriptionId(id)),
+            Kind::Cursor(OfCursor { subscription, step }) => {
+                let step = step.ok_or_else(|| unknown("a kind of change to a cursor"))?;
+                Self::Cursor(SubscriptionId(subscription), step.try_into()?)
+            }
+            Kind::Remote(remote) => Self::Remote(remote.name, remote.progress.map(Into::into)),
+            Kind::Epoch(epoch) => Self::Epoch(epoch.try_into()?),
+            Kind::ProducerRetired(producer) => Self::ProducerRetired(name(&producer)?),
+            Kind::Start(offset) => Self::Start(offset),
+            Kind::Acks(OfClaims { subscription, step }) => {
+                let step = step.ok_or_else(|| unknown("a kind of change to claims"))?;
+                Self::Acks(name(&subscription)?, step.into_change()?)
+            }
+            Kind::Group(OfGroup { subscription, step }) => {
+                let step = step.ok_or_else(|| unknown("a kind of change to a group"))?;
+                Self::Group(SubscriptionId(subscription), step.try_into()?)
+            }
+        })
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct OfCursor {
+    #[prost(uint64, tag = "1")]
+    subscription: u64,
+    #[prost(oneof = "CursorStep", tags = "2, 3, 4, 5, 6, 7")]
+    step: Option<CursorStep>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum CursorStep {
+    #[prost(message, tag = "2")]
+    Acked(Offsets),
+    #[prost(message, tag = "3")]
+    Skipped(Offsets),
+    #[prost(message, tag = "4")]
+    Redelivered(Offsets),
+    #[prost(uint64, tag = "5")]
+    Sought(u64),
+    #[prost(message, tag = "6")]
+    AckedElsewhere(Offsets),
+    #[prost(uint64, tag = "7")]
+    Stamped(u64),
+}
+
+impl From<&CursorChange> for CursorStep {
+    fn from(change: &CursorChange) -> Self {
+        match change {
+            CursorChange::Acked(offsets) => Self::Acked(offsets.into()),
+            CursorChange::Skipped(offsets) => Self::Skipped(offsets.into()),
+            CursorChange::Redelivered(offsets) => Self::Redelivered(offsets.into()),
+            CursorChange::Sought(offset) => Self::Sought(*offset),
+            CursorChange::AckedElsewhere(offsets) => Self::AckedElsewhere(offsets.into()),
+            CursorChange::Stamped(stamp) => Self::Stamped(*stamp),
+        }
+    }
+}
+
+impl TryFrom<CursorStep> for CursorChange {
+    type Error = Error;
+
+    fn try_from(step: CursorStep) -> Result<Self> {
+        Ok(match step {
+            CursorStep::Acked(offsets) => Self::Acked(offsets.try_into()?),
+            CursorStep::Skipped(offsets) => Self::Skipped(offsets.try_into()?),
+            CursorStep::Redelivered(offsets) => Self::Redelivered(offsets.try_into()?),
+            CursorStep::Sought(offset) => Self::Sought(offset),
+            CursorStep::AckedElsewhere(offsets) => Self::AckedElsewhere(offsets.try_into()?),
+            CursorStep::Stamped(stamp) => Self::Stamped(stamp),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct OfClaims {
+    #[prost(string, tag = "1")]
+    subscription: String,
+    #[prost(oneof = "ClaimStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    step: Option<ClaimStep>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum ClaimStep {
+    #[prost(message, tag = "2")]
+    Forgotten(()),
+    #[prost(message, tag = "3")]
+    Began(Began),
+    #[prost(message, tag = "4")]
+    Started(Frontier),
+    #[prost(message, tag = "5")]
+    Received(IdSet),
+    #[prost(message, tag = "6")]
+    Translated(Translated),
+    #[prost(message, tag = "7")]
+    Applied(Frontier),
+    #[prost(message, tag = "8")]
+    Pruned(Frontier),
+    #[prost(uint64, tag = "9")]
+    Renewed(u64),
+    #[prost(message, tag = "10")]
+    Committed(Offsets),
+    #[prost(message, tag = "11")]
+    Passed(Frontier),
+    #[prost(message, tag = "12")]
+    OriginsForgotten(Origins),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Origins {
+    #[prost(message, repeated, tag = "1")]
+    origins: Vec<Origin>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Began {
+    #[prost(message, required, tag = "1")]
+    generation: Generation,
+    #[prost(uint64, optional, tag = "2")]
+    here_at: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Translated {
+    #[prost(message, required, tag = "1")]
+    offsets: Offsets,
+    #[prost(message, required, tag = "2")]
+    ids: IdSet,
+}
+
+impl From<&AckChange> for ClaimStep {
+    fn from(change: &AckChange) -> Self {
+        match change {
+            AckChange::Began(generation, here_at) => {
+                Self::Began(Began { generation: generation.into(), here_at: *here_at })
+            }
+            AckChange::Started(start) => Self::Started(start.into()),
+            AckChange::Received(ids) => Self::Received(ids.into()),
+            AckChange::Translated(offsets, ids) => {
+                Self::Translated(Translated { offsets: offsets.into(), ids: ids.into() })
+            }
+            AckChange::Applied(marks) => Self::Applied(marks.into()),
+            AckChange::Pruned(kept) => Self::Pruned(kept.into()),
+            AckChange::Renewed(deletions) => Self::Renewed(*deletions),
+            AckChange::Committed(offsets) => Self::Committed(offsets.into()),
+            AckChange::Passed(passed) => Self::Passed(passed.into()),
+            AckChange::OriginsForgotten(origins) => {
+                Self::OriginsForgotten(Origins { origins: origins.iter().map(Into::into).collect() })
+            }
+        }
+    }
+}
+
+impl ClaimStep {
+    /// The change, or `None` if the claims are forgotten.
+    fn into_change(self) -> Result<Option<AckChange>> {
+        Ok(Some(match self {
+            Self::Forgotten(()) => return Ok(None),
+            Self::Began(began) => AckChange::Began(began.generation.try_into()?, began.here_at),
+            Self::Started(start) => AckChange::Started(start.try_into()?),
+            Self::Received(ids) => AckChange::Received(ids.try_into()?),
+            Self::Translated(Translated { offsets, ids }) => {
+                AckChange::Translated(offsets.try_into()?, ids.try_into()?)
+            }
+            Self::Applied(marks) => AckChange::Applied(marks.try_into()?),
+            Self::Pruned(kept) => AckChange::Pruned(kept.try_into()?),
+            Self::Renewed(deletions) => AckChange::Renewed(deletions),
+            Self::Committed(offsets) => AckChange::Committed(offsets.try_into()?),
+            Self::Passed(passed) => AckChange::Passed(passed.try_into()?),
+            Self::OriginsForgotten(Origins { origins }) => AckChange::OriginsForgotten(
+                origins.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
+            ),
+        }))
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct OfGroup {
+    #[prost(uint64, tag = "1")]
+    subscription: u64,
+    #[prost(oneof = "GroupStep", tags = "2, 3, 4")]
+    step: Option<GroupStep>,
+}
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+enum GroupStep {
+    #[prost(message, tag = "2")]
+    Committed(GroupCommitted),
+    #[prost(message, tag = "3")]
+    Reset(()),
+    #[prost(message, tag = "4")]
+    AckedElsewhere(GroupClaimed),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct GroupCommitted {
+    #[prost(message, required, tag = "1")]
+    commit: Commit,
+    #[prost(uint64, tag = "2")]
+    offset: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct GroupClaimed {
+    #[prost(message, required, tag = "1")]
+    done: Offsets,
+    #[prost(uint64, tag = "2")]
+    earliest: u64,
+}
+
+impl From<&GroupChange> for GroupStep {
+    fn from(change: &GroupChange) -> Self {
+        match change {
+            GroupChange::Committed(commit, offset) => {
+                Self::Committed(GroupCommitted { commit: commit.into(), offset: *offset })
+            }
+            GroupChange::Reset => Self::Reset(()),
+            GroupChange::AckedElsewhere(done, earliest) => {
+                Self::AckedElsewhere(GroupClaimed { done: done.into(), earliest: *earliest })
+            }
+        }
+    }
+}
+
+impl TryFrom<GroupStep> for GroupChange {
+    type Error = Error;
+
+    fn try_from(step: GroupStep) -> Result<Self> {
+        Ok(match step {
+            GroupStep::Committed(GroupCommitted { commit, offset }) => Self::Committed(commit.into(), offset),
+            GroupStep::Reset(()) => Self::Reset,
+            GroupStep::AckedElsewhere(GroupClaimed { done, earliest }) => {
+                Self::AckedElsewhere(done.try_into()?, earliest)
+            }
+        })
+    }
+}

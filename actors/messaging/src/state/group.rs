@@ -1,0 +1,170 @@
+//! A consumer group's place in one partition: its last commit here, and what other regions have claimed since.
+//!
+//! The subscription's [`Cursor`] starts again at each commit, and takes in the claims that come after it.
+
+use std::ops::Range;
+
+use geminga_protocol::Offset;
+use geminga_protocol::admin::Commit;
+
+use super::{Cursor, CursorChange};
+use geminga_log::OffsetSet;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupState {
+    /// The last commit in this region and generation.
+    pub(super) commit: Option<Commit>,
+    /// The part of the log that was below it when it came.
+    pub(super) covered_to: Offset,
+    /// Whether another region has been heard from since.
+    pub is_overtaken: bool,
+}
+
+/// A step of a group, which the state ledger holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum GroupChange {
+    /// A commit, and its offset brought within the log.
+    Committed(Commit, Offset),
+    /// A generation has begun, so nothing from before counts.
+    Reset,
+    /// Other regions say that these are done. Nothing below the offset can be read any more.
+    AckedElsewhere(OffsetSet, Offset),
+}
+
+/// The offset that a commit stands for in a log that ends at `end`.
+pub fn within(commit: &Commit, end: Offset) -> Offset {
+    Offset::try_from(commit.offset).unwrap_or(0).min(end)
+}
+
+impl GroupState {
+    pub fn apply(&mut self, change: &GroupChange, cursor: &mut Cursor) {
+        match change {
+            GroupChange::Committed(commit, offset) => {
+                *self = Self { commit: Some(commit.clone()), covered_to: *offset, is_overtaken: false };
+                *cursor = Cursor::at(*offset);
+            }
+            GroupChange::Reset => (*self, *cursor) = Default::default(),
+            GroupChange::AckedElsewhere(done, earliest) => {
+                self.is_overtaken = true;
+                cursor.raise_floor(*earliest);
+                cursor.apply(&CursorChange::AckedElsewhere(done.clone()));
+            }
+        }
+    }
+
+    /// Where the group goes on: the commit as it was given, unless later claims lead past it.
+    pub fn position(&self, cursor: &Cursor, earliest: Offset) -> Option<Commit> {
+        let claimed =
+            self.is_overtaken.then(|| i64::try_from(cursor.next_open(earliest)).unwrap_or(i64::MAX));
+        match claimed.filter(|offset| self.commit.as_ref().is_none_or(|commit| *offset > commit.offset)) {
+            // The metadata was about another offset.
+            Some(offset) => Some(Commit { offset, metadata: String::new() }),
+            None => self.commit.clone(),
+        }
+    }
+
+    /// Whether a commit would change nothing.
+    pub fn has(&self, commit: &Commit, end: Offset) -> bool {
+        !self.is_overtaken && self.commit.as_ref() == Some(commit) && self.covered_to == within(commit, end)
+    }
+
+    /// Whether a commit goes back.
+    ///
+    /// Claims count only against the first commit here, and only if no member makes it: a consumer that merely
+    /// runs behind another region's would otherwise reset the group there.
+    pub fn goes_back(&self, commit: &Commit, from_outside: bool, position: &Commit) -> bool {
+        let before = self.commit.as_ref().or(from_outside.then_some(position));
+        before.is_some_and(|before| commit.offset < before.offset)
+    }
+
+    /// The offsets that a commit claims and that the last did not. One below the log stands for all that is gone.
+    pub fn newly_covered(&self, commit: &Commit, log: Range<Offset>) -> Range<Offset> {
+        match within(commit, log.end) {
+            // What it passed cannot be told from what it did not, and another region may still keep both.
+            offset if offset < log.start => 0..0,
+            offset => self.covered_to.max(log.start.saturating_sub(1)).min(offset)..offset,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Place(GroupState, Cursor);
+
+    fn commit(offset: i64) -> Commit {
+        Commit { offset, metadata: "note".into() }
+    }
+
+    impl Place {
+        fn commit(&mut self, offset: i64) {
+            self.0.apply(&GroupChange::Committed(commit(offset), within(&commit(offset), 100)), &mut self.1);
+        }
+
+        fn claim(&mut self, done: Range<Offset>, earliest: Offset) {
+            self.0.apply(&GroupChange::AckedElsewhere(done.into(), earliest), &mut self.1);
+        }
+
+        fn offset(&self, earliest: Offset) -> Option<i64> {
+            self.0.position(&self.1, earliest).map(|commit| commit.offset)
+        }
+    }
+
+    #[test]
+    fn a_commit_comes_back_as_it_was_given() {
+        let mut place = Place::default();
+        assert_eq!(place.offset(0), None);
+        for offset in [10, 3, 5000, -2, i64::MAX] {
+            place.commit(offset);
+            assert_eq!(place.0.position(&place.1, 50), Some(commit(offset)));
+        }
+    }
+
+    #[test]
+    fn only_later_claims_that_adjoin_a_commit_advance_it() {
+        let mut place = Place::default();
+        place.claim(0..30, 0);
+        place.commit(10);
+        place.claim(12..20, 0);
+        assert_eq!(place.0.position(&place.1, 0), Some(commit(10)));
+        place.claim(10..12, 0);
+        assert_eq!(place.0.position(&place.1, 0), Some(Commit { offset: 20, metadata: String::new() }));
+    }
+
+    #[test]
+    fn a_position_from_claims_is_never_below_the_log() {
+        let mut place = Place::default();
+        place.claim(0..0, 0);
+        assert_eq!([place.offset(0), place.offset(40)], [Some(0), Some(40)]);
+        place.claim(40..45, 40);
+        assert_eq!(place.offset(40), Some(45));
+    }
+
+    #[test]
+    fn running_behind_another_region_is_not_going_back() {
+        let mut place = Place::default();
+        // From a member, and from outside.
+        let goes_back = |place: &Place, offset| {
+            let position = place.0.position(&place.1, 0).unwrap();
+            [false, true].map(|from_outside| place.0.goes_back(&commit(offset), from_outside, &position))
+        };
+        place.claim(0..20, 0);
+        assert_eq!([19, 20].map(|offset| goes_back(&place, offset)), [[false, true], [false; 2]]);
+        place.commit(10);
+        place.claim(0..30, 0);
+        assert_eq!([9, 10, 11].map(|offset| goes_back(&place, offset)), [[true; 2], [false; 2], [false; 2]]);
+    }
+
+    #[test]
+    fn a_commit_claims_only_what_the_log_has_or_had() {
+        let mut place = Place::default();
+        let claimed = |place: &Place, offset, log| place.0.newly_covered(&commit(offset), log);
+        assert_eq!(claimed(&place, 5000, 0..100), 0..100);
+        assert_eq!([claimed(&place, 39, 40..100), claimed(&place, 40, 40..100)], [0..0, 39..40]);
+        place.commit(5000);
+        assert_eq!(claimed(&place, 5001, 40..120), 100..120);
+        assert!(claimed(&place, 70, 40..120).is_empty());
+    }
+}
