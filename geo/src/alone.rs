@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use crate::global::fellows;
 
-/// The followers of a region that stands alone, which are none.
+/// The remote regions of a region that stands alone, which are none.
 pub struct Alone {
     metadata: Metadata,
     region: Region,

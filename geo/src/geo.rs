@@ -12,7 +12,7 @@ use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::rpc::Listener;
 use geminga_protocol::{Error, Region, Result, TopicName};
 use geminga_runtime::server::{Acceptor, ServeConnection};
-use geminga_runtime::{Actor, Budget, Cx, Env, Share, Supervised, watch};
+use geminga_runtime::{Actor, Budget, Cx, Env, MemoryPool, Supervised, watch};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -57,8 +57,8 @@ pub(crate) struct Shared {
     pub sole: Sole,
     /// Told when this broker has recorded a gap.
     pub gap_recorded: Notify,
-    pub outgoing: Share,
-    pub incoming: Share,
+    pub outgoing: MemoryPool,
+    pub incoming: MemoryPool,
     /// The present life of each link.
     pub links: Mutex<BTreeMap<Region, Arc<Link>>>,
     /// To this region's other brokers.

@@ -14,7 +14,7 @@ use crate::wire::Greeting;
 /// What a partition tells another region's copy when it opens that.
 pub(crate) fn offer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> Greeting {
     Greeting {
-        wants_all_claims: partition.may_lack_acks_of(to.as_str()),
+        wants_all_acks: partition.may_lack_acks_of(to.as_str()),
         log: Some((&partition.log_id().0).into()),
         ..answer(geo, partition, to)
     }
@@ -28,7 +28,7 @@ pub(crate) fn answer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> 
     Greeting {
         loaded: Some(partition.load_stamp().into()),
         had: had.as_ref().map(Into::into),
-        wants_all_claims: false,
+        wants_all_acks: false,
         log: None,
     }
 }
@@ -60,7 +60,7 @@ pub(crate) async fn hear(
         partition.report_new_log(from.as_str());
         geo.reconsider(partition);
     }
-    if greeting.wants_all_claims {
+    if greeting.wants_all_acks {
         partition.resend_acks(from.as_str()).await?;
     }
     Ok(())

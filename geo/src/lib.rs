@@ -3,7 +3,7 @@
 //! ```text
 //! geo ── link (one per remote region) ── replicator (one per partition)
 //! ```
-//! A replicator reads a partition as one of its followers and calls the peer service of the broker that owns
+//! A replicator reads a partition for one of its remote regions, and calls the peer service of the broker that owns
 //! the same partition in the other region. The broker knows nothing of this crate.
 
 mod actor;

@@ -21,8 +21,8 @@ use crate::geo::Shared;
 use crate::replicator::note::{Holdings, Note, divergence};
 use crate::replicator::shipper::Gap;
 use crate::status::outline;
-use crate::status::share::{Share, share};
-use crate::wire::{Claims, Empty, Hello, Missed, Open, Opened, Peer, Ship, StatusScope};
+use crate::status::share::{BrokerStatus, share};
+use crate::wire::{Acks, Empty, Hello, Missed, Open, Opened, Peer, Ship, StatusScope};
 use crate::wire::{Subscription, Subscriptions, Target, Welcome};
 use crate::{gaps, greeting};
 
@@ -213,24 +213,24 @@ impl Peer for Call<'_> {
         if let Some(deleted) = ship.deleted
             && self.check_same_ids(&partition).is_ok()
         {
-            // It is queued ahead of the entries. The claims bring it again, and wait for it or for its refusal.
+            // It is queued ahead of the entries. The acks bring it again, and wait for it or for its refusal.
             drop(partition.merge_deleted(self.caller()?.as_str(), deleted.try_into()?));
         }
         partition.replicate(entries, self.credit).await.map(|()| DONE)
     }
 
-    async fn claim(self, _: Context, Tagged(call): Tagged<Claims>) -> Result<Tagged<Empty>> {
-        let claims = call.claims.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
+    async fn ack(self, _: Context, Tagged(call): Tagged<Acks>) -> Result<Tagged<Empty>> {
+        let acks = call.acks.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
         let partition = self.loaded_partition(&tagged::required(call.target, "target")?).await?;
         let caller = self.caller()?.clone();
         if let Some(deleted) = call.deleted {
             self.check_same_ids(&partition)?;
             partition.merge_deleted(caller.as_str(), deleted.try_into()?).await?;
         }
-        partition.merge_acks(caller.as_str(), claims, self.credit).await.map(|()| DONE)
+        partition.merge_acks(caller.as_str(), acks, self.credit).await.map(|()| DONE)
     }
 
-    async fn share(self, _: Context, Tagged(scope): Tagged<StatusScope>) -> Result<Json<Share>> {
+    async fn share(self, _: Context, Tagged(scope): Tagged<StatusScope>) -> Result<Json<BrokerStatus>> {
         if *self.caller()? != self.geo.region {
             return Err(Error::invalid("a broker reports only to its own region"));
         }

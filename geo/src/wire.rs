@@ -11,7 +11,7 @@ use geminga_runtime::clock::TaggedReading;
 use prost::Message;
 
 use crate::replicator::note::Holdings;
-use crate::status::share::Share;
+use crate::status::share::BrokerStatus;
 
 #[tarpc::service]
 pub(crate) trait Peer {
@@ -24,10 +24,10 @@ pub(crate) trait Peer {
     /// Stores entries, in the order of the calls, given as each one's head and body. The answer comes once they are
     /// committed.
     async fn ship(ship: Tagged<Ship>, entries: Vec<(Payload, Payload)>) -> Result<Tagged<Empty>>;
-    /// Merges claims, loading the partition if it is idle. The answer comes once they are durable and applied.
-    async fn claim(claims: Tagged<Claims>) -> Result<Tagged<Empty>>;
+    /// Merges acks, loading the partition if it is idle. The answer comes once they are durable and applied.
+    async fn ack(acks: Tagged<Acks>) -> Result<Tagged<Empty>>;
     /// Tells another broker of the same region this one's share of the status.
-    async fn share(scope: Tagged<StatusScope>) -> Result<Json<Share>>;
+    async fn share(scope: Tagged<StatusScope>) -> Result<Json<BrokerStatus>>;
     /// Tells how far behind this region's links are.
     async fn outline() -> Result<Json<GeoStatus>>;
     /// Lists the replicated subscriptions that keep messages in a partition.
@@ -114,9 +114,9 @@ pub(crate) struct Greeting {
     /// What the speaker knows that the listener's copy has had.
     #[prost(message, optional, tag = "2")]
     pub had: Option<Had>,
-    /// Whether the speaker may have lost claims that it had confirmed.
+    /// Whether the speaker may have lost acks that it had confirmed.
     #[prost(bool, tag = "3")]
-    pub wants_all_claims: bool,
+    pub wants_all_acks: bool,
     /// What the speaker's offsets belong to, if it is the one that opens.
     #[prost(message, optional, tag = "4")]
     pub log: Option<tagged::Origin>,
@@ -191,11 +191,11 @@ pub(crate) struct Ship {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Claims {
+pub(crate) struct Acks {
     #[prost(message, optional, tag = "1")]
     pub target: Option<Target>,
     #[prost(message, repeated, tag = "2")]
-    pub claims: Vec<tagged::AckUpdate>,
+    pub acks: Vec<tagged::AckUpdate>,
     /// The ids that are deleted, if the other region may not know of all.
     #[prost(message, optional, tag = "3")]
     pub deleted: Option<tagged::IdSet>,
@@ -246,18 +246,8 @@ mod tests {
 
     #[test]
     fn methods_keep_their_order() {
-        let golden = [
-            "Hello",
-            "Hold",
-            "Open",
-            "Ship",
-            "Claim",
-            "Share",
-            "Outline",
-            "Subscriptions",
-            "Missed",
-            "Clock",
-        ];
+        let golden =
+            ["Hello", "Hold", "Open", "Ship", "Ack", "Share", "Outline", "Subscriptions", "Missed", "Clock"];
         assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
     }
 
@@ -267,7 +257,7 @@ mod tests {
         let stamp = Some(Stamp { incarnation: 1, start: 2, revision: 3 });
         let had =
             Some(Had::from(&Holdings { log: LogId(origin.clone()), marks: [(origin.clone(), 4)].into() }));
-        let greeting = Greeting { loaded: stamp, had: had.clone(), wants_all_claims: true, log: None };
+        let greeting = Greeting { loaded: stamp, had: had.clone(), wants_all_acks: true, log: None };
         let target = Target { topic: 1, incarnation: 2, index: 3, epoch: 4 };
         let (some_target, some_greeting) = (Some(Target::default()), Some(Greeting::default()));
         let opened = Opened {
@@ -286,12 +276,12 @@ mod tests {
             hex(opened),
             hex(Ship { target: some_target.clone(), follows: vec![1, 2], deleted: None }),
             hex(Ship { deleted: Some(Default::default()), ..Ship::default() }),
-            hex(Claims {
+            hex(Acks {
                 target: some_target.clone(),
-                claims: vec![tagged::AckUpdate::default()],
+                acks: vec![tagged::AckUpdate::default()],
                 deleted: None,
             }),
-            hex(Claims { deleted: Some(Default::default()), ..Claims::default() }),
+            hex(Acks { deleted: Some(Default::default()), ..Acks::default() }),
             hex(StatusScope { topic: Some("t".into()) }),
             hex(Subscriptions { alive: vec![Subscription { name: "s".into(), life: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_catalog::{CatalogChange, Topic};
+use geminga_cluster::cut_off;
+use geminga_cluster::records::PartitionKey;
+use geminga_coordinator::group::{Answer, GroupId, Join, Joined};
+use geminga_messaging::partition::Event;
 use geminga_metadata::SessionStatus;
 use geminga_protocol::{Result, TopicName};
 use geminga_runtime::{Actor, Address, Cx, Exit, Failure, Reply, Supervised};
@@ -16,10 +20,6 @@ use crate::api::health::partitions::PartitionProblems;
 use crate::group::{GroupActor, GroupMsg};
 use crate::janitor::{Janitor, JanitorMsg};
 use crate::partition::{PartitionActor, PartitionMsg};
-use geminga_cluster::cut_off;
-use geminga_cluster::records::PartitionKey;
-use geminga_coordinator::group::{Answer, GroupId, Join, Joined};
-use geminga_messaging::partition::Event;
 
 /// Watches are hints, so partitions also read the metadata store this often.
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);

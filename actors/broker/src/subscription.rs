@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use geminga_protocol::admin::SubscriptionInfo;
-use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
-use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
-use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, Reply, Share, Time};
-
-use crate::Deliveries;
-use crate::alarm::Alarm;
 use geminga_log::OffsetSet;
 use geminga_log::{LogReader, Page, Read};
 use geminga_messaging::partition::CursorUpdate;
 use geminga_messaging::state::{Cursor, CursorChange};
 use geminga_messaging::{ConsumerId, Conventions, Dispatcher, detached};
+use geminga_protocol::admin::SubscriptionInfo;
+use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
+use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
+use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, MemoryPool, Reply, Time};
+
+use crate::Deliveries;
+use crate::alarm::Alarm;
 
 /// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
 const READ_BYTES_MIN: usize = 1 << 20;
@@ -88,7 +88,7 @@ pub(crate) struct Setup {
     pub cursor: Cursor,
     pub policies: EffectivePolicies,
     pub log: Arc<LogReader>,
-    pub reads: Share,
+    pub reads: MemoryPool,
     pub clock: Clock,
     pub persist: Persist,
 }
@@ -106,7 +106,7 @@ pub(crate) struct Subscription {
     name: SubscriptionName,
     dispatcher: Dispatcher,
     log: Arc<LogReader>,
-    reads: Share,
+    reads: MemoryPool,
     clock: Clock,
     /// The last reading of the clock.
     time: Time,

@@ -14,7 +14,7 @@ pub(crate) const SUBSCRIPTIONS: &str = "subscriptions/";
 const NO_END: u32 = u32::MAX;
 
 impl Registration {
-    /// Whether it was made for another region's claims, which then say where it starts.
+    /// Whether it was made for another region's acks, which then say where it starts.
     pub fn is_imported(&self) -> bool {
         self.partitions == 0
     }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use geminga_ledger::LedgerId;
+use geminga_log as log;
 use geminga_protocol::{Offset, Origin, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::records;
-use geminga_log as log;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -29,7 +29,7 @@ pub async fn do_chores(services: &RegionServices) -> Result<()> {
 
 /// Removes what a deleted topic left. Each step is a transaction, so it can stop anywhere and start over.
 async fn remove_topic(services: &RegionServices, topic: TopicId) -> Result<()> {
-    // Without its ownership record no owner can add a ledger, and a deleted topic cannot be claimed.
+    // Without its ownership record no owner can add a ledger, and a deleted topic cannot be acquired.
     let metadata = &services.metadata;
     loop {
         let prefix = format!("{OWNERS}{topic}/");

@@ -77,7 +77,7 @@ pub struct Present {
 }
 
 impl Present {
-    /// Makes the transaction that claims a partition count as a load under this start.
+    /// Makes the transaction that acquires a partition count as a load under this start.
     pub fn note_load(&self, txn: Txn) -> Txn {
         self.conditions.iter().cloned().fold(txn, Txn::when).put(&last_load_key(self.start), &LastLoad {})
     }

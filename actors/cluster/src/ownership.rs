@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use geminga_catalog::Topic;
 use geminga_ledger::{LedgerClass, LedgerError, LedgerHandle, LedgerId, LedgerSpec, OpenLedger};
+use geminga_log::origins::new_origin;
+use geminga_log::{Frontier, LogId, ids, moved};
 use geminga_metadata::{Condition, Outcome, Revision, Txn};
 use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 use geminga_runtime::Backoff;
@@ -17,8 +19,6 @@ use crate::positions::Positions;
 use crate::records::{AWAKE, ChainEntry, MEMBERS, Ownership, PartitionKey, Resume, Wake};
 use crate::records::{linked_ledger, linked_position};
 use crate::{Backlogs, LoadStamp};
-use geminga_log::origins::new_origin;
-use geminga_log::{Frontier, LogId, ids, moved};
 
 /// How long a live owner gets to hand over before it is fenced.
 const HANDOVER_WAIT: Duration = Duration::from_secs(6);
@@ -213,7 +213,7 @@ impl OwnedPartition {
             writer.close().await?;
         }
         let txn = self.txn().put(&self.link_key(ledger), &link);
-        txn.commit_patiently().await?.committed().map(drop).ok_or_else(moved)
+        txn.commit_retrying().await?.committed().map(drop).ok_or_else(moved)
     }
 
     /// Deletes ledgers in order. It waits while the store is away.

@@ -11,14 +11,14 @@
 use std::collections::BTreeMap;
 
 use geminga_ledger::LedgerId;
+use geminga_log::LogId;
+use geminga_log::Segment;
 use geminga_metadata::Record;
 use geminga_protocol::{Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::positions::UNPOSITIONED;
 use crate::chain_format;
-use geminga_log::LogId;
-use geminga_log::Segment;
 
 pub const MEMBERS: &str = "brokers/";
 pub const OWNERS: &str = "owners/";

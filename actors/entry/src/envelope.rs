@@ -23,7 +23,7 @@ pub enum Format {
 
 /// A batch's place among those that an idempotent Kafka producer sends to one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Numbering {
+pub struct KafkaSequence {
     /// The producer's id.
     pub producer: u64,
     /// It rises when the producer gives up on a batch, and starts its sequences again.
@@ -32,7 +32,7 @@ pub struct Numbering {
     pub sequence: u32,
 }
 
-impl Numbering {
+impl KafkaSequence {
     const SEQUENCES: u32 = 1 << 31;
 
     /// The place that follows `count` messages from here.
@@ -81,7 +81,7 @@ pub struct Envelope {
     /// Whether those sequences count. If not, it is stored whatever they are, and leaves its producer's mark alone.
     pub deduplicated: bool,
     /// What it is deduplicated by instead, if it is an idempotent Kafka producer's.
-    pub numbering: Option<Numbering>,
+    pub kafka_sequence: Option<KafkaSequence>,
     /// Where it was first stored.
     pub origin: Origin,
     /// The first message's number within that origin.
@@ -135,7 +135,7 @@ impl Envelope {
             first_sequence: 0,
             last_sequence: 0,
             deduplicated: true,
-            numbering: None,
+            kafka_sequence: None,
             origin,
             origin_sequence: 0,
             key_slot: None,

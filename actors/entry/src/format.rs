@@ -19,7 +19,7 @@ use geminga_protocol::trace::TraceContext;
 use geminga_protocol::varint::{put, put_bytes, take, take_bytes};
 use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 
-use crate::{Envelope, Format, Numbering};
+use crate::{Envelope, Format, KafkaSequence};
 
 const VERSION: u8 = 1;
 
@@ -83,7 +83,7 @@ pub(crate) fn encode(envelope: &Envelope) -> Bytes {
     if !envelope.deduplicated {
         put_tagged(out, NOT_DEDUPLICATED, |_| {});
     }
-    if let Some(Numbering { producer, epoch, sequence }) = envelope.numbering {
+    if let Some(KafkaSequence { producer, epoch, sequence }) = envelope.kafka_sequence {
         put_tagged(out, NUMBERING, |out| put_all(out, [producer, epoch.into(), sequence.into()]));
     }
     if let Some(slot) = envelope.key_slot {
@@ -162,7 +162,7 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
         first_sequence,
         last_sequence: first_sequence.checked_add(take(input)?)?,
         deduplicated: true,
-        numbering: None,
+        kafka_sequence: None,
         origin: Origin { region: take_name(input)?, epoch: take(input)? },
         origin_sequence: take(input)?,
         key_slot: None,
@@ -183,7 +183,8 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
             NOT_DEDUPLICATED => envelope.deduplicated = false,
             NUMBERING => {
                 let (producer, epoch) = (take(value)?, take_small(value)?);
-                envelope.numbering = Some(Numbering { producer, epoch, sequence: take_small(value)? });
+                envelope.kafka_sequence =
+                    Some(KafkaSequence { producer, epoch, sequence: take_small(value)? });
             }
             KEY_SLOT => envelope.key_slot = Some(take_small(value)?),
             DELIVER_AT => envelope.deliver_at = Some(Timestamp(take(value)?)),

@@ -15,7 +15,7 @@ use geminga_protocol::Result;
 use geminga_storage::EntryData;
 
 pub use body::MessageKey;
-pub use envelope::{Envelope, Format, Numbering};
+pub use envelope::{Envelope, Format, KafkaSequence};
 pub use format::UnknownTags;
 
 /// What an entry costs in memory apart from its body.

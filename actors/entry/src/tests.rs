@@ -35,7 +35,7 @@ fn every_field_survives_encoding() {
     let mut entry = entry(&[("a", Some("1")), ("a", Some("2")), ("a", None)]);
     assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
     (entry.envelope.format, entry.envelope.deduplicated) = (Format::Pulsar, false);
-    entry.envelope.numbering = Some(Numbering { producer: u64::MAX, epoch: 3, sequence: 9 });
+    entry.envelope.kafka_sequence = Some(KafkaSequence { producer: u64::MAX, epoch: 3, sequence: 9 });
     entry.envelope.time_mark = Timestamp(u64::MAX);
     (entry.envelope.min_time, entry.envelope.max_time) = (Timestamp(3), Timestamp(5));
     entry.envelope.deliver_at = Some(Timestamp(7));
@@ -136,7 +136,7 @@ fn an_envelope_keeps_its_bytes() {
     envelope.origin.epoch = 13;
     envelope.origin_sequence = 14;
     envelope.deduplicated = false;
-    envelope.numbering = Some(Numbering { producer: 21, epoch: 22, sequence: 23 });
+    envelope.kafka_sequence = Some(KafkaSequence { producer: 21, epoch: 22, sequence: 23 });
     envelope.key_slot = Some(24);
     envelope.deliver_at = Some(Timestamp(26));
     envelope.chunk = Some(Chunk { message: 27, index: 28, count: 29, total_bytes: 30 });

@@ -64,10 +64,10 @@ impl Records {
     /// Commits a transaction that carries the caller's writes, and so must not be left in doubt: it could
     /// otherwise apply after the caller's next one.
     async fn settle(&self, txn: &Txn, id: LedgerId, exists_after: bool) -> Result<(), LedgerError> {
-        match txn.commit_patiently().await {
+        match txn.commit_retrying().await {
             Ok(Outcome::Committed(_)) => Ok(()),
             Ok(Outcome::Conflict) => Err(LedgerError::Fenced),
-            Err(error @ Error::Unknown(_)) => match patiently(|| self.get(id)).await? {
+            Err(error @ Error::Unknown(_)) => match retry_while_unavailable(|| self.get(id)).await? {
                 record if record.is_some() == exists_after => Ok(()),
                 _ => Err(error.into()),
             },
@@ -201,7 +201,7 @@ pub(crate) fn note_deletion(txn: Txn, id: LedgerId, holders: BTreeSet<NodeId>) -
 }
 
 /// Repeats an attempt for as long as it is `Unavailable`.
-pub(crate) async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T, LedgerError>
+pub(crate) async fn retry_while_unavailable<T, F>(attempt: impl Fn() -> F) -> Result<T, LedgerError>
 where
     F: Future<Output = Result<T, LedgerError>>,
 {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_ledger::{EntryData, EntryId, LedgerId};
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 use parking_lot::Mutex;
 
 use crate::reader::{READ_BYTES_MAX, fitting};
 
 /// One log's reads ahead. They are only ever a short cut: where there is none, the reader asks the ledger itself.
 pub struct ReadAhead {
-    share: Share,
+    share: MemoryPool,
     /// Each holds credit.
     runs: Mutex<Vec<Run>>,
 }
@@ -35,7 +35,7 @@ enum State {
 }
 
 impl ReadAhead {
-    pub fn new(share: Share) -> Self {
+    pub fn new(share: MemoryPool) -> Self {
         Self { share, runs: Mutex::default() }
     }
 
@@ -112,7 +112,7 @@ mod tests {
 
     /// It has credit for one read, which is of entries 10 to 19.
     fn reading(answer: Vec<EntryData>) -> ReadAhead {
-        let ahead = ReadAhead::new(Share::new(READ_BYTES_MAX));
+        let ahead = ReadAhead::new(MemoryPool::new(READ_BYTES_MAX));
         ahead.keep(LEDGER, 10, ahead.wants(LEDGER, 10).unwrap(), async { answer }.boxed());
         ahead
     }

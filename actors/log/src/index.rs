@@ -11,8 +11,8 @@ use crate::{ChunkSpans, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segm
 /// How many origins' deletions are remembered beyond the origins that the log knows. Those others have not arrived
 /// yet, or have been forgotten.
 const UNKNOWN_ORIGINS_DELETIONS_MAX: usize = 64;
-/// How many runs of one origin's deleted ids are remembered. A region that has not heard of the older ones keeps them.
-const DELETED_RUNS_MAX: usize = 4096;
+/// How many runs of one origin's deleted ids are remembered, and so can be told to other regions.
+pub const DELETED_RUNS_MAX: usize = 4096;
 
 /// An [`Index`] at one moment, less the segments that the metadata store describes. A state ledger holds it, so that
 /// loading need not read the entries before it.
@@ -115,6 +115,16 @@ impl Index {
             log.out_of_order.insert(&opened);
         }
         opened
+    }
+
+    /// The deleted ids that would be forgotten to make room for these.
+    pub fn crowded_out_by(&self, ids: &IdSet) -> IdSet {
+        let mut all = IdSet::clone(&self.log.deleted);
+        all |= ids;
+        let mut kept = all.clone();
+        kept.keep_latest_runs(DELETED_RUNS_MAX);
+        all -= &kept;
+        all
     }
 
     /// Deletes what is below an offset, and the first ledgers as far as `ids` and earlier deletions cover them whole.

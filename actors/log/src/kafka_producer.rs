@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use geminga_entry::{Envelope, Numbering};
+use geminga_entry::{Envelope, KafkaSequence};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp};
 
 /// As many as a producer may have in flight.
@@ -26,8 +26,8 @@ pub struct StoredBatch {
 
 impl KafkaProducerState {
     /// Whether a batch of `count` messages is the next one, as against a repeat.
-    pub fn admits(&self, batch: Numbering, count: u32) -> Result<bool> {
-        let Numbering { producer, epoch, sequence } = batch;
+    pub fn admits(&self, batch: KafkaSequence, count: u32) -> Result<bool> {
+        let KafkaSequence { producer, epoch, sequence } = batch;
         if epoch < self.epoch {
             let message =
                 format!("producer {producer} is in epoch {}, and sent a batch of {epoch}", self.epoch);
@@ -48,7 +48,7 @@ impl KafkaProducerState {
     }
 
     /// Where a batch was stored, if it is one of these.
-    pub fn offset_of(&self, batch: Numbering, count: u32) -> Option<Offset> {
+    pub fn offset_of(&self, batch: KafkaSequence, count: u32) -> Option<Offset> {
         let is_same = |stored: &&StoredBatch| {
             (self.epoch, stored.sequence, stored.count) == (batch.epoch, batch.sequence, count)
         };
@@ -56,7 +56,7 @@ impl KafkaProducerState {
     }
 
     /// Takes in a batch that has its place.
-    pub fn add(&mut self, batch: Numbering, envelope: &Envelope) {
+    pub fn add(&mut self, batch: KafkaSequence, envelope: &Envelope) {
         if std::mem::replace(&mut self.epoch, batch.epoch) != batch.epoch {
             self.batches.clear();
         }
@@ -72,7 +72,7 @@ impl KafkaProducerState {
     }
 
     /// Whether the producer sent this batch after all of these.
-    pub fn is_behind(&self, batch: Numbering) -> bool {
+    pub fn is_behind(&self, batch: KafkaSequence) -> bool {
         batch.epoch > self.epoch || self.last(batch).is_some_and(|(last, _)| batch.follows(last))
     }
 
@@ -82,8 +82,8 @@ impl KafkaProducerState {
     }
 
     /// The last batch and its count. The producer is that of `like`.
-    fn last(&self, like: Numbering) -> Option<(Numbering, u32)> {
+    fn last(&self, like: KafkaSequence) -> Option<(KafkaSequence, u32)> {
         let last = self.batches.back()?;
-        Some((Numbering { epoch: self.epoch, sequence: last.sequence, ..like }, last.count))
+        Some((KafkaSequence { epoch: self.epoch, sequence: last.sequence, ..like }, last.count))
     }
 }

@@ -39,7 +39,7 @@ pub use self::chain::Chain;
 pub use self::compaction::LatestByKey;
 pub use self::delays::Delays;
 pub use self::ids::{Frontier, IdSet};
-pub use self::index::{Checkpoint, Index};
+pub use self::index::{Checkpoint, DELETED_RUNS_MAX, Index};
 pub use self::kafka_producer::{KafkaProducerState, StoredBatch};
 pub use self::offsets::OffsetSet;
 pub use self::origins::LogId;

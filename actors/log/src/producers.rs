@@ -57,10 +57,10 @@ impl ProducerStates {
         if envelope.is_from_a_producer(region) {
             let state = self.named.entry(envelope.producer.clone()).or_default();
             *state = state.after(envelope);
-            if let Some(batch) = envelope.numbering {
+            if let Some(batch) = envelope.kafka_sequence {
                 self.kafka.entry(batch.producer).or_default().add(batch, envelope);
             }
-        } else if let Some(batch) = envelope.numbering
+        } else if let Some(batch) = envelope.kafka_sequence
             && self.kafka.get(&batch.producer).is_some_and(|state| state.is_behind(batch))
         {
             // The producer has gone on in another region, so it will be at some other sequence if it comes back.

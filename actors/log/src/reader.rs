@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerHandle, LedgerId};
 use geminga_protocol::{Offset, Origin, Result};
-use geminga_runtime::{Credit, Share, watch};
+use geminga_runtime::{Credit, MemoryPool, watch};
 use parking_lot::{Mutex, RwLock};
 
 use crate::cache::Tail;
@@ -155,7 +155,7 @@ impl LogReader {
     }
 
     /// Reads under credit from `share`. The span is empty only at the end of the log.
-    pub async fn read(&self, read: Read, share: &Share) -> Result<Page> {
+    pub async fn read(&self, read: Read, share: &MemoryPool) -> Result<Page> {
         let view_end = |end: Offset| end.min(self.snapshot().view_end());
         let (bytes_max, compacted) = (read.bytes_max.clamp(1, READ_BYTES_MAX), read.compacted.map(view_end));
         let read = Read { bytes_max, compacted, ..read };

@@ -19,8 +19,8 @@ pub struct Watermarks {
     pub committed: Offset,
 }
 
-/// It never changes once a reader has it, so a reader holds no lock. A copy shares all that is large, which makes
-/// one for each commit cheap.
+/// It never changes once a reader has it, so a reader holds no lock. A copy shares all that grows with the log, which
+/// makes one for each commit cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub watermarks: Watermarks,

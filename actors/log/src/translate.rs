@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use geminga_protocol::{Offset, Origin, Result};
-use geminga_runtime::Share;
+use geminga_runtime::MemoryPool;
 
 use crate::ids::{self, Frontier, IdSet};
 use crate::offsets::OffsetSet;
@@ -40,14 +40,14 @@ fn shifted(wanted: &Range<u64>, from: &Range<u64>, to: u64) -> Range<u64> {
 
 pub struct Translator {
     log: Arc<LogReader>,
-    reads: Share,
+    reads: MemoryPool,
     runs: BTreeMap<Offset, Run>,
     /// The offsets of some ids, from which a search can start.
     landmarks: BTreeMap<(Origin, u64), Offset>,
 }
 
 impl Translator {
-    pub fn new(log: Arc<LogReader>, reads: Share) -> Self {
+    pub fn new(log: Arc<LogReader>, reads: MemoryPool) -> Self {
         Self { log, reads, runs: BTreeMap::new(), landmarks: BTreeMap::new() }
     }
 
@@ -239,7 +239,7 @@ mod tests {
     /// A log that is all in the cache, and the id at each of its offsets.
     fn build(shapes: &[Shape]) -> (Translator, Vec<(Origin, u64)>) {
         let no_ledgers = Box::new(|_, _| async { None }.boxed());
-        let ahead = ReadAhead::new(geminga_runtime::Share::new(0));
+        let ahead = ReadAhead::new(geminga_runtime::MemoryPool::new(0));
         let mut index = Index::default();
         let log =
             LogReader::new(index.log().clone(), origin("us"), Cache::new(1 << 24).tail(), ahead, no_ledgers);
@@ -259,7 +259,7 @@ mod tests {
             index.add(&entry, &origin("us").region);
             log.publish(index.log().clone(), vec![Arc::new(entry)]);
         }
-        (Translator::new(Arc::new(log), Share::new(1 << 24)), ids)
+        (Translator::new(Arc::new(log), MemoryPool::new(1 << 24)), ids)
     }
 
     proptest! {

@@ -231,13 +231,13 @@ impl Shared {
         let txn = self.metadata.txn();
         match (held.wanted, held.written) {
             (Some(value), _) => {
-                let outcome = txn.put_encoded(key, value.clone(), lease).commit_patiently().await?;
+                let outcome = txn.put_encoded(key, value.clone(), lease).commit_retrying().await?;
                 // Its only condition is one that the handle adds, so trying again at once would not help.
                 let fenced = || Error::Unavailable("it takes no more writes from this node".into());
                 Ok(Some((value, outcome.committed().ok_or_else(fenced)?)))
             }
             (None, Some((_, revision))) => {
-                txn.when_at(key, revision).delete(key).commit_patiently().await.map(|_| None)
+                txn.when_at(key, revision).delete(key).commit_retrying().await.map(|_| None)
             }
             (None, None) => Ok(None),
         }

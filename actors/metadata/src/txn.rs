@@ -132,7 +132,7 @@ impl Txn {
     ///
     /// It ends in [`Error::Unknown`] only if the store has lost the evidence, which it keeps for at least
     /// half an hour. The transaction can then no longer apply, so what the caller reads back is final.
-    pub async fn commit_patiently(&self) -> Result<Outcome> {
+    pub async fn commit_retrying(&self) -> Result<Outcome> {
         let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
         loop {
             match self.commit().await {

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use geminga_catalog::Subscribed;
+use geminga_cluster::Description;
+use geminga_cluster::positions::UNPOSITIONED;
+use geminga_cluster::records::{ChainEntry, PartitionKey};
 use geminga_ledger::{Found, Salvage};
+use geminga_log::{Segment, Snapshot};
+use geminga_messaging::state::{Durable, State};
 use geminga_protocol::{Offset, Remedy, Result};
 
 use crate::order::{Order, Span, arrange};
 use crate::reader;
-use geminga_cluster::Description;
-use geminga_cluster::positions::UNPOSITIONED;
-use geminga_cluster::records::{ChainEntry, PartitionKey};
-use geminga_log::{Segment, Snapshot};
-use geminga_messaging::state::{Durable, State};
 
 /// One ledger of a partition.
 #[derive(Clone)]
@@ -270,7 +270,7 @@ fn subscriptions(state: &State) -> Vec<Subscribed> {
         name: subscription.name.clone(),
         id: id.0,
         replicated: subscription.replicated,
-        life: state.replicated(*id).map_or(0, |(_, claimed)| claimed.generation.deletions),
+        life: state.replicated(*id).map_or(0, |(_, acks)| acks.generation.deletions),
         is_group: subscription.group.is_some(),
     });
     subscriptions.collect()

@@ -17,6 +17,10 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
+use geminga_cluster::Description;
+use geminga_cluster::RegionServices;
+use geminga_cluster::records::{AWAKE, CHAINS, ChainEntry, Ownership, PartitionKey, Wake};
+use geminga_cluster::records::{linked_ledger, linked_position};
 use geminga_ledger::{Found, LedgerId, Salvage};
 use geminga_metadata::{Gate, Metadata, Refusal, StoreRecovery};
 use geminga_protocol::admin::RecoveryReport;
@@ -25,10 +29,6 @@ use tokio::time::timeout;
 
 use self::chain::{Member, Plan, Step};
 use self::topics::Topics;
-use geminga_cluster::Description;
-use geminga_cluster::RegionServices;
-use geminga_cluster::records::{AWAKE, CHAINS, ChainEntry, Ownership, PartitionKey, Wake};
-use geminga_cluster::records::{linked_ledger, linked_position};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 const TOPICS_LISTED_MAX: usize = 1000;

@@ -2,10 +2,9 @@
 
 use geminga_entry::Entry;
 use geminga_ledger::{EntryId, Found, Salvage};
-use geminga_protocol::{Offset, Result};
-
 use geminga_log::Segment;
 use geminga_messaging::state::{Durable, Replay};
+use geminga_protocol::{Offset, Result};
 
 /// One entry of a data ledger.
 pub(crate) async fn entry(salvage: &Salvage, found: &Found, id: EntryId) -> Result<Entry> {

@@ -4,6 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_catalog::{Rebuild, Reinstated, Topic, Whereabouts};
+use geminga_cluster::Description;
+use geminga_cluster::RegionServices;
+use geminga_cluster::positions;
+use geminga_cluster::records::PartitionKey;
 use geminga_ledger::LedgerId;
 use geminga_metadata::StoreRecovery;
 use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome};
@@ -12,10 +16,6 @@ use geminga_protocol::{Result, TopicId, TopicName};
 
 use crate::Partitions;
 use crate::chain::{Member, Plan};
-use geminga_cluster::Description;
-use geminga_cluster::RegionServices;
-use geminga_cluster::positions;
-use geminga_cluster::records::PartitionKey;
 
 pub(crate) struct Topics<'a> {
     services: &'a RegionServices,

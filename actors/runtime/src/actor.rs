@@ -261,7 +261,7 @@ impl<A: Actor> Cx<A> {
     }
 
     fn child_ended(&mut self, id: ActorId, exit: Exit) {
-        let child = self.address.tree.bury(id, exit != Exit::Stopped);
+        let child = self.address.tree.remove_child(id, exit != Exit::Stopped);
         if let (Some(child), Exit::Failed(reason)) = (child, &exit) {
             tracing::warn!("{child:?} failed: {reason}");
             let now = Instant::now();

@@ -16,22 +16,22 @@ const STALL_CHECK: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug)]
 pub struct Budget {
     /// Batches from producers, until they are committed.
-    pub publish: Share,
+    pub publish: MemoryPool,
     /// Entries from other regions, until they are committed.
-    pub replication_in: Share,
+    pub replication_in: MemoryPool,
     /// Entries on their way to other regions. With one pool for both, two regions that had each spent it on
     /// sending could not receive, and would wait for each other for ever.
-    pub replication_out: Share,
+    pub replication_out: MemoryPool,
     /// Entries on their way to consumers and readers.
-    pub reads: Share,
+    pub reads: MemoryPool,
     /// Entries that are read before anyone asks. Nothing waits for this share.
-    pub read_ahead: Share,
+    pub read_ahead: MemoryPool,
     /// Entries that a storage node is writing or serving for remote brokers.
-    pub storage: Share,
+    pub storage: MemoryPool,
     /// Record batches on their way to Arrow Flight's clients.
-    pub exports: Share,
+    pub exports: MemoryPool,
     /// Requests with no payload, such as acks.
-    pub control: Share,
+    pub control: MemoryPool,
     /// The size of the broker's tail cache.
     pub cache_bytes: usize,
 }
@@ -50,14 +50,14 @@ impl Budget {
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 32;
         Self {
-            publish: Share::new(5 * part),
-            replication_in: Share::new(part),
-            replication_out: Share::new(part),
-            reads: Share::new(4 * part),
-            read_ahead: Share::new(2 * part),
-            storage: Share::new(3 * part),
-            exports: Share::new(3 * part),
-            control: Share::new(part),
+            publish: MemoryPool::new(5 * part),
+            replication_in: MemoryPool::new(part),
+            replication_out: MemoryPool::new(part),
+            reads: MemoryPool::new(4 * part),
+            read_ahead: MemoryPool::new(2 * part),
+            storage: MemoryPool::new(3 * part),
+            exports: MemoryPool::new(3 * part),
+            control: MemoryPool::new(part),
             cache_bytes: 5 * part,
         }
     }
@@ -65,13 +65,13 @@ impl Budget {
 
 /// A pool of bytes, handed out first come, first served. Clones share the pool.
 #[derive(Clone, Debug)]
-pub struct Share {
+pub struct MemoryPool {
     pool: Arc<Semaphore>,
     bytes: usize,
-    parent: Option<Arc<Share>>,
+    parent: Option<Arc<MemoryPool>>,
 }
 
-impl Share {
+impl MemoryPool {
     /// A pool of this size.
     pub fn new(bytes: usize) -> Self {
         let bytes = bytes.clamp(1, u32::MAX as usize);
@@ -114,7 +114,7 @@ impl Share {
     }
 
     /// Does one write to a peer that holds credit from here, and fails if that outlasts the [patience](Self::patience).
-    pub async fn patiently<T>(&self, write: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    pub async fn limit_write_time<T>(&self, write: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let (mut write, mut waited) = (std::pin::pin!(write), Duration::ZERO);
         // Nearly every write only fills a buffer, and needs no timer.
         if let Some(written) = (&mut write).now_or_never() {
@@ -129,14 +129,14 @@ impl Share {
         Err(io::Error::new(io::ErrorKind::TimedOut, "the peer is not reading"))
     }
 
-    /// Writes all of `parts` in as few calls as it can, each of them [patiently](Self::patiently).
-    pub async fn write_patiently(
+    /// Writes all of `parts` in as few calls as it can, each with a [limit on its time](Self::limit_write_time).
+    pub async fn write_all_in_time(
         &self,
         sink: &mut (impl AsyncWrite + Unpin),
         mut parts: &mut [IoSlice<'_>],
     ) -> io::Result<()> {
         while parts.iter().any(|part| !part.is_empty()) {
-            match self.patiently(sink.write_vectored(parts)).await? {
+            match self.limit_write_time(sink.write_vectored(parts)).await? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => IoSlice::advance_slices(&mut parts, written),
             }
@@ -145,7 +145,7 @@ impl Share {
     }
 }
 
-/// Bytes taken from a [`Share`], which return when this is dropped. The default holds none.
+/// Bytes taken from a [`MemoryPool`], which return when this is dropped. The default holds none.
 #[derive(Debug, Default)]
 pub struct Credit(Vec<OwnedSemaphorePermit>);
 

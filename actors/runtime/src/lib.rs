@@ -20,7 +20,7 @@ pub mod watch;
 
 pub use actor::{Actor, Address, Cx, Exit, Failure, Reply, Supervised, spawn_root};
 pub use backoff::Backoff;
-pub use budget::{Budget, Credit, Share};
+pub use budget::{Budget, Credit, MemoryPool};
 pub use clock::{Clock, Time, WallClock};
 pub use env::{Env, Rng};
 pub use frame::read_frame;

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 
 pub use crate::accept::*;
 pub use crate::faults::{during, fault};
-use crate::{Credit, Share};
+use crate::{Credit, MemoryPool};
 
 /// The most calls in progress on one connection. Reading waits beyond it.
 const CALLS_MAX: usize = 1 << 16;
@@ -36,11 +36,11 @@ const LISTED_BYTES: usize = 64;
 #[derive(Clone, Debug)]
 pub struct Admission {
     /// For requests that carry payloads.
-    pub payloads: Share,
+    pub payloads: MemoryPool,
     /// For the others.
-    pub control: Share,
-    /// What replies hold credit from, whose [patience](Share::patience) a peer that stops reading gets.
-    pub replies: Share,
+    pub control: MemoryPool,
+    /// What replies hold credit from, whose [patience](MemoryPool::patience) a peer that stops reading gets.
+    pub replies: MemoryPool,
 }
 
 /// Serves calls until the peer closes the connection or breaks the protocol.

@@ -84,7 +84,7 @@ async fn a_child_that_stops_is_reported_and_does_not_stop_its_parent() {
 
 #[tokio::test]
 async fn a_part_is_capped_and_draws_on_its_share() {
-    let share = Share::new(100);
+    let share = MemoryPool::new(100);
     let (one, other) = (share.part(2), share.part(2));
     let oversized = one.take(70).await;
     assert_eq!((one.used(), share.used()), (50, 70));

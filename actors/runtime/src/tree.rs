@@ -45,7 +45,7 @@ impl ActorTree {
         self.0.children.lock().insert(id, child);
     }
 
-    pub(crate) fn bury(&self, id: ActorId, failed: bool) -> Option<Self> {
+    pub(crate) fn remove_child(&self, id: ActorId, failed: bool) -> Option<Self> {
         self.0.failures.fetch_add(failed.into(), Ordering::Relaxed);
         let child = self.0.children.lock().remove(&id)?;
         if failed {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use geminga_protocol::rpc::{Listener, ServiceId, Socket, Tagged, context, handshake};
 use geminga_runtime::server::{Admission, Arrival, ServeConnection, serve_calls};
-use geminga_runtime::{Budget, Share};
+use geminga_runtime::{Budget, MemoryPool};
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
@@ -23,7 +23,7 @@ pub(crate) struct Service {
     admission: Admission,
     node: LocalNode,
     /// A part of the storage share, so that readers cannot starve appends.
-    reads: Share,
+    reads: MemoryPool,
 }
 
 impl Service {

@@ -13,7 +13,7 @@ use futures::future::select_ok;
 use geminga_broker::{Broker, Frontier, PartitionHandle, tagged};
 use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Origin, Region, Result, TopicId};
-use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, Share, watch};
+use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, MemoryPool, watch};
 use parking_lot::Mutex;
 
 use self::connections::{Connections, Lane, Peer, promptly};
@@ -23,7 +23,7 @@ use crate::geo::Shared;
 use crate::greeting;
 use crate::replicator::note::Holdings;
 use crate::replicator::shipper::Remote;
-use crate::replicator::{Hindrance, Replicator, ReplicatorMsg};
+use crate::replicator::{Blockers, Replicator, ReplicatorMsg};
 use crate::wire::{Open, Opened, Target};
 
 const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
@@ -39,9 +39,9 @@ pub(crate) struct Link {
     pub contact: watch::Sender<Result<String>>,
     pub pacer: Pacer,
     /// For entries that are read and not yet written to a socket. A stalled link leaves the others half.
-    pub credit: Share,
+    pub credit: MemoryPool,
     /// What each replicator that is held up says of that.
-    pub hindrances: Mutex<BTreeMap<Key, Hindrance>>,
+    pub hindrances: Mutex<BTreeMap<Key, Blockers>>,
     connections: Connections,
 }
 
@@ -198,7 +198,7 @@ impl LinkActor {
         self.broker.serving().into_iter().for_each(|partition| self.attach(partition, cx));
     }
 
-    /// A replicator stops by itself when its partition ends, or no longer has this region as a follower.
+    /// A replicator stops by itself when its partition ends, or is no longer replicated to this region.
     fn attach(&mut self, partition: PartitionHandle, cx: &mut Cx<Self>) {
         let (topic, index) = (partition.topic(), partition.index());
         let key = (topic.id, index);

@@ -1,6 +1,6 @@
 //! The replicator actor: it feeds a [`Shipper`] from one partition, and makes its calls to one region.
 
-mod claims;
+mod acks;
 pub(crate) mod note;
 pub(crate) mod shipper;
 mod subscriptions;
@@ -15,7 +15,7 @@ use geminga_protocol::{Error, ErrorCode, Origin, Region, Result, TopicId};
 use geminga_runtime::{Actor, Backoff, Cx, Failure};
 use tokio::task::AbortHandle;
 
-use self::claims::ClaimSender;
+use self::acks::AckSender;
 use self::note::{Note, has_diverged, shipped_regions};
 use self::shipper::{Block, Gap, Shipment, Shipper};
 use self::subscriptions::SubscriptionCheck;
@@ -30,13 +30,13 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// What holds a replicator up.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Hindrance {
+pub(crate) struct Blockers {
     /// The last failure, if nothing has succeeded since.
     pub error: Option<Error>,
     /// What was removed before it was confirmed. It is recorded once the other region says what it has.
     pub gap: Option<Gap>,
-    /// Like `error`, for claims.
-    pub claims: Option<Error>,
+    /// Like `error`, for acks.
+    pub acks: Option<Error>,
 }
 
 pub(crate) enum ReplicatorMsg {
@@ -44,8 +44,8 @@ pub(crate) enum ReplicatorMsg {
     Reconsider,
     /// The outcome of work that was started under this number of disconnections.
     Done(u64, Result<Done>),
-    /// Claims have stopped crossing for this reason, or cross again.
-    Claims(Option<Error>),
+    /// Acks have stopped crossing for this reason, or cross again.
+    Acks(Option<Error>),
     PartitionEnded,
 }
 
@@ -74,10 +74,10 @@ pub(crate) struct Replicator {
     paused: bool,
     backoff: Backoff,
     error: Option<Error>,
-    /// The task that sends claims, and the incarnations of the topic and of the region that it was started for.
-    claiming: Option<(AbortHandle, TopicId, Option<u64>)>,
-    claims_error: Option<Error>,
-    told: Hindrance,
+    /// The task that sends acks, and the incarnations of the topic and of the region that it was started for.
+    ack_sender: Option<(AbortHandle, TopicId, Option<u64>)>,
+    acks_error: Option<Error>,
+    told: Blockers,
 }
 
 impl Replicator {
@@ -107,9 +107,9 @@ impl Replicator {
             paused: false,
             backoff: Backoff::default(),
             error: None,
-            claiming: None,
-            claims_error: None,
-            told: Hindrance::default(),
+            ack_sender: None,
+            acks_error: None,
+            told: Blockers::default(),
             geo,
             link,
             partition,
@@ -158,21 +158,21 @@ impl Replicator {
         origin.region == self.link.region && !self.compared.contains(origin)
     }
 
-    /// Starts or stops the sending of claims, after [`Self::reconsider`].
-    fn send_claims(&mut self, cx: &mut Cx<Self>) {
+    /// Starts or stops the sending of acks, after [`Self::reconsider`].
+    fn send_acks(&mut self, cx: &mut Cx<Self>) {
         let life = self.shipper.note().incarnation;
         let wanted = self.partition.topic().incarnation.filter(|_| !self.paused).map(|it| (it, life));
         if wanted.is_some()
-            && wanted == self.claiming.as_ref().map(|(_, incarnation, life)| (*incarnation, *life))
+            && wanted == self.ack_sender.as_ref().map(|(_, incarnation, life)| (*incarnation, *life))
         {
             return;
         }
-        self.claiming.take().inspect(|(task, ..)| task.abort());
+        self.ack_sender.take().inspect(|(task, ..)| task.abort());
         // Even a paused link has the partition learn what a new incarnation of the region lacks.
         let feed = self.partition.ack_feed(self.link.region.as_str(), life);
-        self.claiming = wanted.map(|(incarnation, life)| {
+        self.ack_sender = wanted.map(|(incarnation, life)| {
             let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
-            let sender = ClaimSender { geo, link, partition, feed, replicator: cx.address().clone() };
+            let sender = AckSender { geo, link, partition, feed, replicator: cx.address().clone() };
             (cx.spawn(sender.run()), incarnation, life)
         });
     }
@@ -355,11 +355,11 @@ impl Replicator {
         let region = self.link.region.as_str();
         self.partition.report_progress(region, self.shipper.progress(), self.shipper.note().encode());
         let gap = if let Some(Block::Gap(gap)) = self.shipper.block() { Some(gap.clone()) } else { None };
-        let hindrance = Hindrance { error: self.error.clone(), gap, claims: self.claims_error.clone() };
-        if hindrance != self.told {
+        let blockers = Blockers { error: self.error.clone(), gap, acks: self.acks_error.clone() };
+        if blockers != self.told {
             let key = (self.partition.topic().id, self.partition.index());
-            self.link.hindrances.lock().insert(key, hindrance.clone());
-            self.told = hindrance;
+            self.link.hindrances.lock().insert(key, blockers.clone());
+            self.told = blockers;
         }
     }
 }
@@ -372,9 +372,9 @@ impl Actor for Replicator {
         match message {
             ReplicatorMsg::Reconsider if self.partition.progress(self.link.region.as_str()).is_some() => {
                 self.reconsider();
-                self.send_claims(cx);
+                self.send_acks(cx);
             }
-            ReplicatorMsg::Claims(error) => self.claims_error = error,
+            ReplicatorMsg::Acks(error) => self.acks_error = error,
             ReplicatorMsg::Reconsider | ReplicatorMsg::PartitionEnded => {
                 cx.address().stop();
                 return Ok(());

@@ -44,7 +44,7 @@ impl Note {
         format::encode(self)
     }
 
-    /// A follower's offset and note, or the beginning if its region or the topic has since taken a new incarnation.
+    /// A remote region's offset and note, or the beginning if its region or the topic has since taken a new incarnation.
     pub fn read(geo: &Shared, partition: &PartitionHandle, region: &Region) -> Result<(Offset, Self)> {
         let progress = partition.progress(region.as_str()).unwrap_or_default();
         let note = format::decode(&progress.note)?;

@@ -14,7 +14,7 @@ use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Region, Result, TopicId, TopicName};
 use tokio::time::timeout;
 
-use self::share::{Share, share};
+use self::share::{BrokerStatus, share};
 use crate::gaps::{self, Missed};
 use crate::geo::Shared;
 use crate::link::connections::{Lane, answer};
@@ -126,7 +126,11 @@ impl Stored {
     }
 }
 
-async fn ask_others(geo: &Shared, broker: &Broker, topic: &Option<TopicName>) -> Vec<Result<Share, String>> {
+async fn ask_others(
+    geo: &Shared,
+    broker: &Broker,
+    topic: &Option<TopicName>,
+) -> Vec<Result<BrokerStatus, String>> {
     let mut others = geo.global.brokers();
     others.remove(broker.address());
     let ask = async |(name, address): (String, String)| {

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::{Rows, add};
 use crate::gaps;
 use crate::geo::Shared;
-use crate::replicator::Hindrance;
+use crate::replicator::Blockers;
 use crate::replicator::note::{Note, divergence, shipped_regions};
 
 const READS_AT_ONCE: usize = 64;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Share {
+pub(crate) struct BrokerStatus {
     /// Why each region that it cannot reach cannot be.
     pub unreachable: BTreeMap<Region, String>,
     /// The partitions that it speaks for.
@@ -29,8 +29,8 @@ pub(crate) struct Share {
     pub gaps: Vec<GapInfo>,
 }
 
-pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicName>) -> Share {
-    let (mut share, links) = (Share::default(), geo.links.lock().clone());
+pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicName>) -> BrokerStatus {
+    let (mut share, links) = (BrokerStatus::default(), geo.links.lock().clone());
     for region in geo.regions.borrow().keys().filter(|region| **region != geo.region) {
         let failure = match links.get(region) {
             Some(link) => link.contact.borrow().as_ref().err().map(ToString::to_string),
@@ -46,11 +46,11 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
         }
         share.partitions.push((of.id, index));
         for region in geo.peers(&of) {
-            let hindrance =
+            let blockers =
                 links.get(&region).and_then(|link| link.hindrances.lock().get(&(of.id, index)).cloned());
-            let hindrance = hindrance.unwrap_or_default();
-            share.gaps.extend(hindrance.gap.iter().map(|gap| gaps::describe(&partition, &region, gap)));
-            rows.push(row(geo, partition.clone(), region, hindrance));
+            let blockers = blockers.unwrap_or_default();
+            share.gaps.extend(blockers.gap.iter().map(|gap| gaps::describe(&partition, &region, gap)));
+            rows.push(row(geo, partition.clone(), region, blockers));
         }
     }
     let rows: Vec<_> = stream::iter(rows).buffered(READS_AT_ONCE).collect().await;
@@ -63,7 +63,7 @@ async fn row(
     geo: &Shared,
     partition: PartitionHandle,
     region: Region,
-    hindrance: Hindrance,
+    blockers: Blockers,
 ) -> (Region, TopicLag) {
     let topic = partition.topic();
     let progress = partition.progress(region.as_str()).unwrap_or_default();
@@ -83,20 +83,20 @@ async fn row(
     let from = from.clamp(log.offsets.start, log.offsets.end);
     let (later, mut lag) = (log.offsets.end - from, Lag::default());
     let age = |time: Timestamp| (geo.env.clock.now().since(time).as_millis() as u64).max(1);
-    let gone = hindrance.gap.as_ref().map_or(0, |gap| gap.sequences.end - gap.sequences.start);
+    let gone = blockers.gap.as_ref().map_or(0, |gap| gap.sequences.end - gap.sequences.start);
     lag.messages = unsettled.saturating_sub(gone).min(later);
     if lag.messages > 0 {
         lag.bytes =
             (u128::from(partition.bytes_from(from)) * u128::from(lag.messages) / u128::from(later)) as u64;
         lag.oldest_ms = partition.stored_at(from).await.map_or(0, age);
     }
-    // A region that has just come back empty lacks every claim, which the partition is about to learn.
+    // A region that has just come back empty lacks every ack, which the partition is about to learn.
     let is_reborn =
         progress.incarnation.is_some() && progress.incarnation != geo.records.link(&region).incarnation;
     (lag.ack_lag_ms, lag.gap_messages) = (progress.acks_since.map_or(is_reborn.into(), age), gone);
 
     let failures =
-        [hindrance.error.filter(|_| lag.messages > 0), hindrance.claims.filter(|_| lag.ack_lag_ms > 0)];
+        [blockers.error.filter(|_| lag.messages > 0), blockers.acks.filter(|_| lag.ack_lag_ms > 0)];
     let stuck = match topic.incarnation {
         None => Some("the global store has not adopted the topic yet".into()),
         Some(_) if note.diverged => Some(divergence(&partition, &region).to_string()),

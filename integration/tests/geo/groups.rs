@@ -43,7 +43,7 @@ impl Instance {
         Ok(self.call_group(region, call).await?.map(|commit| commit.offset))
     }
 
-    /// The position in `us` and in `eu`, once each has all of the other's claims.
+    /// The position in `us` and in `eu`, once each has all of the other's commits.
     async fn positions(&self) -> [Option<i64>; 2] {
         self.level("us", "eu").await;
         self.level("eu", "us").await;
@@ -122,7 +122,7 @@ async fn a_message_that_the_committing_region_never_had_is_not_skipped() {
     producer.message("local").regions(["eu"]).send().await.unwrap().await.unwrap();
     instance.send("eu", &numbered("n", 3)).await;
     instance.level("eu", "us").await;
-    // Nor does a commit past the end claim what comes later.
+    // Nor does a commit past the end cover what comes later.
     instance.commit("us", 1000, MEMBER).await;
     instance.send("us", &numbered("late", 1)).await;
     assert_eq!(instance.positions().await, [Some(1000), Some(3)]);
@@ -230,7 +230,7 @@ async fn a_commit_that_outruns_its_messages_holds_the_position_back_while_they_m
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_keeps_no_message_and_a_commit_claims_those_that_have_expired() {
+async fn a_group_keeps_no_message_and_a_commit_covers_those_that_have_expired() {
     let instance = Instance::start(&["us", "eu"]).await;
     let mut policies = held_in(&["us", "eu"]);
     (policies.retention_ms, policies.ledger_age_ms) = (Some(Limit::Max(0)), Some(1000));

@@ -1,7 +1,7 @@
 //! Replication between regions: as the real program, and in this process on a paused clock.
 
+mod acks;
 mod away;
-mod claims;
 mod coordinators;
 mod deleted_records;
 mod failover;

@@ -6,7 +6,7 @@ use geminga_entry::pulsar::metadata::MessageMetadata;
 use geminga_gateway_pulsar::commands::*;
 use geminga_gateway_pulsar::frame::{Frame, Reader, encode};
 use geminga_integration::{TestRegion, within};
-use geminga_runtime::Share;
+use geminga_runtime::MemoryPool;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
@@ -37,7 +37,7 @@ impl Wire {
 
     pub async fn connect_as(address: &str, client_version: &str) -> Self {
         let (source, sink) = TcpStream::connect(address).await.unwrap().into_split();
-        let share = Share::new(64 << 20);
+        let share = MemoryPool::new(64 << 20);
         let mut wire = Self(Reader::new(source, share.clone(), share), sink);
         wire.send(Command::Connect(Connect {
             client_version: client_version.into(),

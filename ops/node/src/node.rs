@@ -86,13 +86,13 @@ impl Node {
                 http::guarded(measured.clone(), monitor.clone(), &admin).merge(console.clone().routes());
             let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
             let (guard, hosts) = (guard.clone(), Hosts::of(&config));
-            root.graft(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
+            root.start_part(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
         }
         let problems = resources.env.problems.clone();
         let tended = crate::problems::tend(&config, &resources, &listeners);
-        root.graft(|cx| cx.spawn(tended)).await?;
+        root.start_part(|cx| cx.spawn(tended)).await?;
         let refusals = crate::refusal::follow(gate, problems.clone());
-        root.graft(|cx| cx.spawn(refusals)).await?;
+        root.start_part(|cx| cx.spawn(refusals)).await?;
         let mut storage = None;
         if config.role.has_storage() {
             let listen = listeners.get(Endpoint::Storage).cloned().map(|port| Listen {
@@ -107,7 +107,7 @@ impl Node {
                 assigned: Some(assigned(resources.metadata.clone())),
             };
             let opened = open_storage(&config, &resources).await?;
-            storage = Some(root.graft(move |cx| opened.start(cx, options)).await?);
+            storage = Some(root.start_part(move |cx| opened.start(cx, options)).await?);
         }
         let mut broker = None;
         if let Some(client) = client {
@@ -121,7 +121,7 @@ impl Node {
                 budget,
                 listeners,
             };
-            let started = root.graft(|cx| role.start(cx)).await?;
+            let started = root.start_part(|cx| role.start(cx)).await?;
             console.attach(geminga_console::Backend {
                 broker: started.clone(),
                 geo: geo.clone(),
@@ -143,7 +143,7 @@ impl Node {
                 }
             });
         };
-        root.graft(|cx| cx.spawn(refuse)).await?;
+        root.start_part(|cx| cx.spawn(refuse)).await?;
 
         let global = resources.global.filter(|_| config.role.has_broker());
         let admitted = crate::levels::check_instance(global, resources.env.levels, GLOBAL_WAIT);
@@ -157,7 +157,7 @@ impl Node {
                 }
             });
         };
-        root.graft(|cx| cx.spawn(announce)).await?;
+        root.start_part(|cx| cx.spawn(announce)).await?;
         let NodeConfig { region, shutdown_time_max, .. } = config;
         Ok(Self {
             root,

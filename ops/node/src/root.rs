@@ -13,8 +13,8 @@ impl Actor for Top {
     type Msg = Graft;
     const KIND: &'static str = "node";
 
-    fn handle(&mut self, graft: Graft, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        graft(cx);
+    fn handle(&mut self, start_part: Graft, cx: &mut Cx<Self>) -> Result<(), Failure> {
+        start_part(cx);
         Ok(())
     }
 }
@@ -28,7 +28,7 @@ impl Root {
     }
 
     /// Starts a part of the node as children of the top actor.
-    pub async fn graft<T: Send + 'static>(
+    pub async fn start_part<T: Send + 'static>(
         &self,
         start: impl FnOnce(&mut Cx<Top>) -> T + Send + 'static,
     ) -> Result<T, NodeError> {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use geminga_messaging::partition::Report;
 use geminga_messaging::state::Progress;
@@ -19,6 +20,8 @@ pub(crate) struct RemoteBoard {
     contacts: Mutex<BTreeMap<String, Contact>>,
     /// The offset up to which retention would like to remove messages.
     pub(super) expiry_wanted: watch::Sender<Offset>,
+    /// Whether the core may lack some report. It is set after the change that it tells of.
+    has_news: AtomicBool,
 }
 
 #[derive(Clone, Default)]
@@ -32,7 +35,9 @@ pub(super) struct Contact {
 
 impl RemoteBoard {
     pub(super) fn with_contact<T>(&self, remote: &str, act: impl FnOnce(&mut Contact) -> T) -> T {
-        act(self.contacts.lock().entry(remote.into()).or_default())
+        let outcome = act(self.contacts.lock().entry(remote.into()).or_default());
+        self.has_news.store(true, Ordering::Release);
+        outcome
     }
 
     /// Says that a region needs nothing below an offset, in a log that starts at `start`.
@@ -46,9 +51,14 @@ impl RemoteBoard {
             progress.note_start(start);
             has_moved
         });
+        self.has_news.store(true, Ordering::Release);
     }
 
-    pub fn reports(&self) -> BTreeMap<String, Report> {
+    /// All reports, unless none has changed since the last call.
+    pub fn new_reports(&self) -> Option<BTreeMap<String, Report>> {
+        if !self.has_news.swap(false, Ordering::AcqRel) {
+            return None;
+        }
         let contacts = self.contacts.lock();
         let report = |(name, progress): (&String, &Progress)| {
             let Contact { forgettable, subscriptions_known_to, .. } =
@@ -56,13 +66,15 @@ impl RemoteBoard {
             let Progress { offset, note, lost_below, .. } = progress.clone();
             (name.clone(), Report { offset, note, lost_below, forgettable, subscriptions_known_to })
         };
-        self.progress.borrow().iter().map(report).collect()
+        Some(self.progress.borrow().iter().map(report).collect())
     }
 
     /// Takes in what the core knows. A region that is here already keeps its offset and note, which may be newer.
     pub fn show(&self, mut known: BTreeMap<String, Progress>) {
         self.progress.send_if_modified(|shown| {
             let mut matters_to_waiters = !shown.keys().eq(known.keys());
+            // A region may have been met before it was one of the topic's.
+            self.has_news.fetch_or(matters_to_waiters, Ordering::AcqRel);
             for (name, reported) in std::mem::take(shown) {
                 if let Some(progress) = known.get_mut(&name) {
                     matters_to_waiters |= progress.lost_below > reported.lost_below;

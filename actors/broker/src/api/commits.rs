@@ -2,6 +2,9 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
+use geminga_coordinator::group::GroupId;
+use geminga_messaging::partition::{AckRequest, Committed, Request};
+use geminga_messaging::state::{SubscriptionId, within};
 use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{Error, ErrorCode, Offset, Remedy, Result, SubscriptionName, TopicName};
@@ -10,9 +13,6 @@ use tokio::time::{Duration, Instant, timeout_at};
 
 use super::{Broker, PartitionHandle, Shared};
 use crate::partition::Asker;
-use geminga_coordinator::group::GroupId;
-use geminga_messaging::partition::{AckRequest, Committed, Request};
-use geminga_messaging::state::{SubscriptionId, within};
 
 /// How long a request keeps trying while a partition moves. Clients wait longer than this for an answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);

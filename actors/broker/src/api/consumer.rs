@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::TryFutureExt;
+use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
@@ -13,7 +14,6 @@ use geminga_runtime::{Credit, Reply};
 use super::PartitionHandle;
 use crate::partition::Attachable;
 use crate::subscription::SubscriptionMsg;
-use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
 
 /// What [`Consumer::receive`] returns.
 #[derive(Clone, Debug)]

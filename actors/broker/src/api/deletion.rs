@@ -5,13 +5,13 @@
 //! has written too, and has `u0 e0 u1`, drops `u0` alone: nobody has deleted `e0`, and a log loses only its beginning.
 //! Had `u0` expired in us, only `u1` would be named, and a standby would keep both until its own retention took `u0`.
 
+use geminga_log::OffsetSet;
+use geminga_log::ids::IdSet;
+use geminga_messaging::partition::{Deletion, Request};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 
 use super::PartitionHandle;
 use crate::partition::Asker;
-use geminga_log::OffsetSet;
-use geminga_log::ids::IdSet;
-use geminga_messaging::partition::{Deletion, Request};
 
 impl PartitionHandle {
     /// Deletes the messages below an offset. The answer comes once that is durable in this region.

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use geminga_coordinator::group::{
+    Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
+};
 use geminga_protocol::admin::{Commit, GroupCall};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
 use geminga_runtime::Reply;
@@ -13,9 +16,6 @@ use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
 use super::{Broker, Shared};
 use crate::actor::BrokerMsg;
 use crate::group::GroupMsg;
-use geminga_coordinator::group::{
-    Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
-};
 
 /// The longest metadata in a commit.
 const METADATA_BYTES_MAX: usize = 4096;

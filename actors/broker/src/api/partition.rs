@@ -7,19 +7,18 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::{Join, Topic};
-use geminga_entry::Entry;
-use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
-use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe, SubscriptionType};
-use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, SubscriptionName, Timestamp};
-use geminga_runtime::{Address, Credit, Reply, Share, watch};
-use parking_lot::{Mutex, RwLock};
-use tokio::time::Instant;
-
 use geminga_cluster::{LoadStamp, OwnedPartition};
+use geminga_entry::Entry;
 use geminga_log::{LogId, LogReader, Page, Read, Translator};
 use geminga_messaging::partition::{AckRequest, Event, Replicated, Request};
 use geminga_messaging::state::SubscriptionId;
 use geminga_messaging::{Conventions, PublishRate};
+use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
+use geminga_protocol::messaging::{OpenProducer, Position, ProducerOpened, Subscribe, SubscriptionType};
+use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, SubscriptionName, Timestamp};
+use geminga_runtime::{Address, Credit, MemoryPool, Reply, watch};
+use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
 use super::{Consumer, Producer, RemoteBoard, Shared};
 use crate::observe::traffic::Counters;
@@ -166,7 +165,7 @@ impl PartitionHandle {
     }
 
     /// Reads under credit from `share`, waiting up to `wait` if there is nothing yet.
-    pub async fn read(&self, read: Read, wait: Duration, share: &Share) -> Result<Page> {
+    pub async fn read(&self, read: Read, wait: Duration, share: &MemoryPool) -> Result<Page> {
         if read.from >= self.range().end {
             tokio::select! {
                 biased;

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use geminga_entry::Numbering;
+use geminga_entry::KafkaSequence;
+use geminga_messaging::partition::Request;
 use geminga_protocol::{Offset, Result, Timestamp};
 
 use super::PartitionHandle;
 use crate::partition::Asker;
 use crate::users::Use;
-use geminga_messaging::partition::Request;
 
 /// A reader's wait. The partition counts as used until its end, however that comes.
 struct Waiting<'a> {
@@ -51,7 +51,7 @@ impl PartitionHandle {
     }
 
     /// Where a batch of `count` messages was committed, if it is among its producer's last five.
-    pub async fn offset_of_batch(&self, batch: Numbering, count: u32) -> Result<Option<Offset>> {
+    pub async fn offset_of_batch(&self, batch: KafkaSequence, count: u32) -> Result<Option<Offset>> {
         self.request(Request::OffsetOfBatch(batch, count), Asker::Offset).await
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::join_all;
 use geminga_entry::{Entry, Envelope};
+use geminga_messaging::partition::{Event, ProducerId, Publication, Request};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
 use geminga_protocol::trace::Parents;
@@ -15,7 +16,6 @@ use tokio::sync::oneshot;
 use super::copies::Copies;
 use super::{PartitionHandle, Pause};
 use crate::partition::{Asker, PartitionMsg};
-use geminga_messaging::partition::{Event, ProducerId, Publication, Request};
 
 /// The most regions that one message may name.
 const REGIONS_MAX: usize = 64;

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
+use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
+use geminga_log::ids::IdSet;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
@@ -14,8 +16,6 @@ use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
 use super::{Broker, PartitionHandle};
 use crate::Progress;
 use crate::partition::PartitionMsg;
-use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
-use geminga_log::ids::IdSet;
 
 /// How long a report waits for storage.
 const READ_WAIT: Duration = Duration::from_secs(1);

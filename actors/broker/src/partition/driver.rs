@@ -97,16 +97,16 @@ impl Driver {
 
     pub fn handle(&mut self, message: PartitionMsg, cx: &mut Cx) -> Result<(), Failure> {
         self.shared.services.env.clock.refresh(self.core.time_mut());
-        if message.comes_in_bursts() {
-            cx.settle_soon();
-            return self.take(message, cx);
+        if let Some(reports) = self.handle.0.remotes.new_reports() {
+            self.core.handle(Event::Reports(reports));
         }
-        // Replicators report to the handle, which costs them no message.
-        if !matches!(message, PartitionMsg::LedgerEvent(..)) {
-            self.core.handle(Event::Reports(self.handle.0.remotes.reports()));
-        }
+        let comes_in_bursts = message.comes_in_bursts();
         self.take(message, cx)?;
-        self.carry_out_effects(cx);
+        if comes_in_bursts {
+            cx.settle_soon();
+        } else {
+            self.carry_out_effects(cx);
+        }
         Ok(())
     }
 
@@ -353,6 +353,7 @@ impl Driver {
         }
     }
 
+    /// What this causes joins the effects that are being carried out.
     fn serve(&mut self, cx: &mut Cx) {
         self.problems.loaded();
         self.shared.serving.lock().insert(self.owned.key, self.handle.clone());

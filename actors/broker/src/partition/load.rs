@@ -29,7 +29,7 @@ pub(crate) struct Found {
     pub(super) owned: OwnedPartition,
     pub(super) loaded: Loaded,
     pub(super) earlier_namesakes: u64,
-    /// Ledgers that hold nothing of use.
+    /// SortedLedgers that hold nothing of use.
     pub(super) garbage: Vec<LedgerId>,
 }
 
@@ -37,7 +37,7 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
     shared.remotes.check_known().await?;
     let (owned, topic) = OwnedPartition::acquire(shared.services.clone(), key).await?;
     let turn = shared.loads.acquire().await;
-    let mut ledgers = Ledgers::sort(owned.links().await?);
+    let mut ledgers = SortedLedgers::sort(owned.links().await?);
 
     // All are fenced before any is read, so that the old owner can confirm nothing more.
     let mut recovery = try_join_all(ledgers.unsealed().map(|ledger| owned.recover(ledger)));
@@ -94,7 +94,7 @@ fn skip_to(offset: Offset, index: &mut Index) {
 
 /// A partition's ledgers by their use, each kind oldest first.
 #[derive(Default)]
-struct Ledgers {
+struct SortedLedgers {
     /// Each with its summary, if it is sealed.
     data: Vec<(LedgerId, Option<Segment>)>,
     state: Vec<LedgerId>,
@@ -102,7 +102,7 @@ struct Ledgers {
     garbage: Vec<LedgerId>,
 }
 
-impl Ledgers {
+impl SortedLedgers {
     fn sort(chain: Vec<(LedgerId, ChainEntry)>) -> Self {
         let mut ledgers = Self::default();
         for (ledger, entry) in chain {
@@ -159,7 +159,7 @@ impl Loader {
 
     /// Gives the index of the last checkpoint its whole chain, and the entries that came after the checkpoint. It
     /// returns the ledgers that have lost all their entries.
-    async fn read_data(&mut self, ledgers: &mut Ledgers, index: &mut Index) -> Result<Vec<LedgerId>> {
+    async fn read_data(&mut self, ledgers: &mut SortedLedgers, index: &mut Index) -> Result<Vec<LedgerId>> {
         if let Some((_, Some(oldest))) = ledgers.data.first() {
             // After `cluster recover`, the chain may begin later than the state says.
             skip_to(oldest.start, index);

@@ -7,8 +7,8 @@
 //!   are lost. New messages then start at 90, not at 60.
 //! - **A subscription skips what is left.** One whose cursor was lost with the state ledger starts at the oldest
 //!   message, wherever it was first made to start.
-//! - **An origin's sequence keeps out what another region could send back.** If those 40 messages were the last of their origin,
-//!   its next sequence goes back to 60.
+//! - **An origin's sequence keeps out what another region could send back.** If those 40 messages were the last of
+//!   their origin, its next sequence goes back to 60.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -84,4 +84,21 @@ pub(super) fn forgotten(
         }
     }
     reading
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_messaging::state::Change;
+
+    use super::*;
+
+    #[test]
+    fn new_messages_are_not_hidden_below_a_start_that_retention_had_moved_into_what_is_lost() {
+        let mut durable = Durable::default();
+        durable.apply(&Change::Start(90));
+        let mut salvage = Salvage::default();
+        salvage.note_data_loss(None);
+        salvage.finish(&mut durable);
+        assert_eq!(durable.index.log().range(), 90..90);
+    }
 }

@@ -28,7 +28,7 @@ pub struct Registration {
     /// Where it starts in the partitions that it was extended to with another start.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub other_starts: BTreeMap<u32, Position>,
-    /// When it was made, or 0 if that was for another region's claims.
+    /// When it was made, or 0 if that was for another region's acks.
     #[serde(default)]
     pub created: Timestamp,
     /// For a consumer group, the namespace in which it has its name.

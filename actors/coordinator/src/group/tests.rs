@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use geminga_log::fixtures::seeded;
 use geminga_protocol::Timestamp;
 use geminga_runtime::Reply;
 use proptest::prelude::*;
@@ -10,7 +11,6 @@ use tokio::sync::oneshot::{Receiver, channel};
 
 use super::membership::MEMBERS_MAX;
 use super::*;
-use geminga_log::fixtures::seeded;
 
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(30);

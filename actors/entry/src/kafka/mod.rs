@@ -23,7 +23,7 @@ pub use self::chunks::Joiner;
 pub use self::codec::Codec;
 pub use self::records::{Opened, Record};
 pub use self::write::{BatchWriter, marker_at_end_of, marker_before};
-use crate::{Entry, Envelope, Format, Numbering};
+use crate::{Entry, Envelope, Format, KafkaSequence};
 
 /// The size of the header in front of the records.
 pub const HEADER_BYTES: usize = 61;
@@ -62,7 +62,7 @@ pub struct Body {
     min_time: i64,
     max_time: i64,
     /// Its place among its producer's batches, if that is idempotent.
-    pub numbering: Option<Numbering>,
+    pub kafka_sequence: Option<KafkaSequence>,
 }
 
 impl Body {
@@ -141,14 +141,14 @@ impl Body {
             let message = format!("a batch of {span} records is over the limit of {BATCH_MESSAGES_MAX}");
             return Err(Error::new(ErrorCode::TOO_LARGE, message));
         }
-        let numbering = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
+        let kafka_sequence = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
             (Err(_), ..) => None,
-            (Ok(producer), Ok(epoch), Ok(sequence)) => Some(Numbering { producer, epoch, sequence }),
+            (Ok(producer), Ok(epoch), Ok(sequence)) => Some(KafkaSequence { producer, epoch, sequence }),
             _ => return Err(malformed("it has a producer id, and no epoch or sequence")),
         };
         let codec = Codec::ALL.get((attributes & CODEC_BITS) as usize);
         let codec = *codec.ok_or_else(|| malformed("its compression is unknown"))?;
-        Ok(Self { bytes, attributes, codec, span, count, base_time, min_time: 0, max_time, numbering })
+        Ok(Self { bytes, attributes, codec, span, count, base_time, min_time: 0, max_time, kafka_sequence })
     }
 
     /// Its size as it is stored.
@@ -163,14 +163,14 @@ impl Body {
 
     /// The entry that stores it untouched, with no place in a partition yet.
     pub fn into_entry(self, producer: ClientName, origin: Origin) -> Entry {
-        let first_sequence = self.numbering.map_or(0, |numbering| numbering.sequence.into());
+        let first_sequence = self.kafka_sequence.map_or(0, |numbering| numbering.sequence.into());
         let envelope = Envelope {
             count: self.span,
             first_sequence,
             last_sequence: first_sequence + u64::from(self.span - 1),
             min_time: publish_time(self.min_time),
             deduplicated: false,
-            numbering: self.numbering,
+            kafka_sequence: self.kafka_sequence,
             ..Envelope::new(Format::Kafka, publish_time(self.max_time), producer, origin)
         };
         Entry { envelope, body: self.bytes }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use geminga_client::scan::{Page, Scan, Slice};
 use geminga_protocol::Result;
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 
 use super::Limits;
 
@@ -18,20 +18,20 @@ const BATCH_BYTES: usize = PAGE_BYTES + PAGE_BYTES / 4;
 const COPIES: usize = 3;
 
 pub(crate) struct Meter {
-    pages: Share,
-    joined: Share,
-    turn: Share,
+    pages: MemoryPool,
+    joined: MemoryPool,
+    turn: MemoryPool,
     value_bytes: u64,
     /// Each feed that waits for credit holds a clone.
     waiting: Arc<()>,
 }
 
 impl Meter {
-    pub fn new(share: &Share) -> Self {
+    pub fn new(share: &MemoryPool) -> Self {
         Self {
             pages: share.part(2),
             joined: share.part(2),
-            turn: Share::new(1),
+            turn: MemoryPool::new(1),
             value_bytes: share.size() as u64,
             waiting: Arc::new(()),
         }
@@ -76,7 +76,7 @@ impl Meter {
         self.take(&self.turn, 1).await
     }
 
-    async fn take(&self, half: &Share, bytes: usize) -> Credit {
+    async fn take(&self, half: &MemoryPool, bytes: usize) -> Credit {
         let _waiting = self.waiting.clone();
         half.take(bytes.min(half.size())).await
     }

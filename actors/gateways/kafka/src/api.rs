@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 
 use crate::errors::Code;
 use crate::wire::{Parsed, Reader, Writer};
@@ -118,7 +118,7 @@ pub(crate) struct Request {
     pub credit: Credit,
     /// Set for a frame that is too large for this share. Its `credit` is then the node's one turn for such a frame,
     /// and what is copied out of it takes credit from here.
-    pub outgrown_share: Option<Share>,
+    pub outgrown_share: Option<MemoryPool>,
 }
 
 impl Request {

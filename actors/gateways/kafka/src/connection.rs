@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt, poll};
 use geminga_protocol::rpc::Socket;
-use geminga_runtime::Share;
+use geminga_runtime::MemoryPool;
 use geminga_runtime::server::{Arrival, during};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -133,7 +133,7 @@ async fn dispatch(session: &Session, request: Request) -> io::Result<Writer> {
 async fn write(
     mut sink: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<(i32, Answer)>,
-    reads: &Share,
+    reads: &MemoryPool,
 ) -> io::Result<()> {
     let mut output = Output::default();
     loop {

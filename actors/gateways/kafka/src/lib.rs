@@ -23,13 +23,13 @@ use std::sync::Arc;
 use futures::FutureExt;
 use geminga_broker::Broker;
 use geminga_runtime::server::{Acceptor, Port, ServeConnection};
-use geminga_runtime::{Actor, Cx, Env, Share};
+use geminga_runtime::{Actor, Cx, Env, MemoryPool};
 
 /// Serves each port from a supervised child of the calling actor. A client is sent to the addresses that
 /// brokers advertise under its port's name.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let waits = Share::new(broker.budget().control.size());
-    let gateway = Gateway { waits, oversized_turn: Share::new(1), broker, env };
+    let waits = MemoryPool::new(broker.budget().control.size());
+    let gateway = Gateway { waits, oversized_turn: MemoryPool::new(1), broker, env };
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -41,7 +41,7 @@ struct Gateway {
     broker: Broker,
     env: Env,
     /// For the fetches that wait.
-    waits: Share,
+    waits: MemoryPool,
     /// Held by the one frame in memory that is larger than its connection's share.
-    oversized_turn: Share,
+    oversized_turn: MemoryPool,
 }

@@ -6,7 +6,7 @@ use std::io;
 
 use bytes::Bytes;
 use geminga_runtime::server::{Arrival, during, fault};
-use geminga_runtime::{Budget, Credit, Share, read_frame};
+use geminga_runtime::{Budget, Credit, MemoryPool, read_frame};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::api::{Api, Request, RequestName};
@@ -23,15 +23,15 @@ const REQUEST_GROWTH: usize = 8;
 pub(crate) struct Requests<R> {
     source: BufReader<R>,
     arrival: Arrival,
-    payloads: Share,
-    control: Share,
-    oversized_turn: Share,
+    payloads: MemoryPool,
+    control: MemoryPool,
+    oversized_turn: MemoryPool,
     /// The API, the version and the remaining size of a frame that has been begun.
     begun: Option<(Api, i16, usize)>,
 }
 
 impl<R: AsyncRead + Unpin> Requests<R> {
-    pub fn new(source: R, arrival: Arrival, budget: &Budget, oversized_turn: Share) -> Self {
+    pub fn new(source: R, arrival: Arrival, budget: &Budget, oversized_turn: MemoryPool) -> Self {
         let (payloads, control) = (budget.publish.part(2), budget.control.part(4));
         let source = BufReader::with_capacity(16 << 10, source);
         Self { source, arrival, payloads, control, oversized_turn, begun: None }

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Error, NamespaceName, TopicName, keys};
 use geminga_runtime::server::Arrival;
-use geminga_runtime::{Env, Share};
+use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
 
 use crate::Gateway;
@@ -23,9 +23,9 @@ pub(crate) struct Session {
     pub namespace: NamespaceName,
     pub peer_host: String,
     /// The connection's part of the node's share for reads.
-    pub reads: Share,
+    pub reads: MemoryPool,
     /// For the fetches that wait, on all connections.
-    pub waits: Share,
+    pub waits: MemoryPool,
     pub views: Views,
     pub arrival: Arrival,
     principal: Principal,

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use geminga_protocol::{Error, NamespaceName, Remedy, Result};
-use geminga_runtime::Share;
+use geminga_runtime::MemoryPool;
 use geminga_runtime::server::{Arrival, fault};
 use geminga_security::{Credentials, Guard, Principal};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -29,7 +29,7 @@ pub(crate) struct SignIn<'a, R, W> {
     pub requests: &'a mut Requests<R>,
     pub sink: &'a mut W,
     /// Its patience is what a peer gets that does not read.
-    pub reads: &'a Share,
+    pub reads: &'a MemoryPool,
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
@@ -65,8 +65,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
                         let known = authenticate(self.guard, self.arrival, &message)
                             .await
                             .map_err(io::Error::other)?;
-                        self.reads.patiently(self.sink.write_u32(0)).await?;
-                        return self.reads.patiently(self.sink.flush()).await.map(|()| known);
+                        self.reads.limit_write_time(self.sink.write_u32(0)).await?;
+                        return self.reads.limit_write_time(self.sink.flush()).await.map(|()| known);
                     }
                 }
                 (Api::SaslAuthenticate, true) => {

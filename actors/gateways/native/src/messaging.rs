@@ -10,7 +10,7 @@ use geminga_protocol::messaging::*;
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, TopicId, TopicName};
-use geminga_runtime::{Credit, Reply, Share};
+use geminga_runtime::{Credit, MemoryPool, Reply};
 use geminga_security::Action::{Consume, Describe, Produce};
 use parking_lot::Mutex;
 use tarpc::context::Context;
@@ -26,13 +26,13 @@ const FETCH_WAIT_MAX: Duration = Duration::from_secs(30);
 /// A right is checked when a handle is made. The connection is closed if that right is revoked.
 pub(crate) struct Session<'a> {
     caller: &'a Caller,
-    reads: Share,
+    reads: MemoryPool,
     producers: Handles<Producer>,
     consumers: Handles<Consumer>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(caller: &'a Caller, reads: Share) -> Self {
+    pub fn new(caller: &'a Caller, reads: MemoryPool) -> Self {
         Self { caller, reads, producers: Handles(Mutex::default()), consumers: Handles(Mutex::default()) }
     }
 

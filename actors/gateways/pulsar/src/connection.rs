@@ -12,7 +12,7 @@ use geminga_entry::pulsar::MESSAGE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode};
 use geminga_runtime::server::{Arrival, during, fault};
-use geminga_runtime::{Credit, Share, watch};
+use geminga_runtime::{Credit, MemoryPool, watch};
 use geminga_security::Principal;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::task::JoinSet;
@@ -43,7 +43,7 @@ pub(crate) struct Link {
     /// Random, to tell this connection's ids from another's.
     pub id: u64,
     pub outbox: Outbox,
-    pub reads: Share,
+    pub reads: MemoryPool,
     pub liveness: Liveness,
     pub brake: Brake,
 }

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use geminga_entry::pulsar::{BODY_BYTES_MAX, metadata};
 use geminga_protocol::limits::REQUEST_HEAD_BYTES_MAX;
 use geminga_protocol::{Error, Result};
-use geminga_runtime::{Credit, Share, read_frame};
+use geminga_runtime::{Credit, MemoryPool, read_frame};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::timeout;
@@ -35,13 +35,13 @@ pub struct Frame {
 /// Reads frames, taking credit for each before it allocates.
 pub struct Reader<R> {
     source: BufReader<R>,
-    payloads: Share,
-    control: Share,
+    payloads: MemoryPool,
+    control: MemoryPool,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     /// Frames that have a body take credit from `payloads`, and the others from `control`.
-    pub fn new(source: R, payloads: Share, control: Share) -> Self {
+    pub fn new(source: R, payloads: MemoryPool, control: MemoryPool) -> Self {
         Self { source: BufReader::with_capacity(16 << 10, source), payloads, control }
     }
 
@@ -142,7 +142,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_first_frame_that_stalls_holds_no_credit() {
-        let (share, (mut client, server)) = (Share::new(1 << 20), tokio::io::duplex(64));
+        let (share, (mut client, server)) = (MemoryPool::new(1 << 20), tokio::io::duplex(64));
         tokio::io::AsyncWriteExt::write_all(&mut client, &[0, 0, 255, 4, 0, 0, 255, 0]).await.unwrap();
         let mut reader = Reader::new(server, share.clone(), share.clone());
         let mut reading = Box::pin(reader.first(1 << 16));

@@ -8,7 +8,7 @@ use geminga_entry::pulsar::metadata::{MessageMetadata, SingleMessageMetadata};
 use geminga_entry::pulsar::{Body, Parts};
 use geminga_protocol::batch::{Batch, BatchHeader, Packing};
 use geminga_protocol::{Origin, Region};
-use geminga_runtime::{Rng, Share};
+use geminga_runtime::{MemoryPool, Rng};
 use prost::Message;
 use prost::encoding::{self, WireType};
 use tokio::time::Instant;
@@ -191,7 +191,7 @@ fn check_body(body: Bytes, maker: &Maker, reached: &mut Reached) {
 }
 
 async fn run(seed: u64, reached: &mut Reached) {
-    let (maker, share) = (Maker(Rng::seeded(seed)), Share::new(64 << 20));
+    let (maker, share) = (Maker(Rng::seeded(seed)), MemoryPool::new(64 << 20));
     let input: Vec<u8> = (0..3).flat_map(|_| maker.frame()).collect();
     let mut reader = Reader::new(&input[..], share.clone(), share.clone());
     loop {
@@ -200,8 +200,11 @@ async fn run(seed: u64, reached: &mut Reached) {
                 reached.commands += 1;
                 assert!(share.used() > frame.body.len(), "a frame holds credit");
                 let again = frame::encode(&frame.command, 0);
-                let again =
-                    Reader::new(&again[..], Share::new(1), Share::new(1)).next().await.unwrap().unwrap();
+                let again = Reader::new(&again[..], MemoryPool::new(1), MemoryPool::new(1))
+                    .next()
+                    .await
+                    .unwrap()
+                    .unwrap();
                 assert_eq!(frame::encode(&again.command, 0), frame::encode(&frame.command, 0));
                 check_body(frame.body, &maker, reached);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_entry::pulsar::Parts;
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -29,14 +29,17 @@ struct Queued {
 #[derive(Clone)]
 pub(crate) struct Outbox {
     frames: mpsc::Sender<Queued>,
-    room: Share,
+    room: MemoryPool,
 }
 
 impl Outbox {
     /// An outbox, and the work of writing it out. A peer that stops reading gets the patience of `reads`.
-    pub fn new(sink: impl AsyncWrite + Unpin, reads: Share) -> (Self, impl Future<Output = io::Result<()>>) {
+    pub fn new(
+        sink: impl AsyncWrite + Unpin,
+        reads: MemoryPool,
+    ) -> (Self, impl Future<Output = io::Result<()>>) {
         let (frames, queued) = mpsc::channel(FRAMES_MAX);
-        (Self { frames, room: Share::new(BYTES_MAX) }, write(sink, queued, reads))
+        (Self { frames, room: MemoryPool::new(BYTES_MAX) }, write(sink, queued, reads))
     }
 
     pub async fn send(&self, command: Command) {
@@ -55,7 +58,7 @@ impl Outbox {
 async fn write(
     sink: impl AsyncWrite + Unpin,
     mut queued: mpsc::Receiver<Queued>,
-    reads: Share,
+    reads: MemoryPool,
 ) -> io::Result<()> {
     let mut sink = BufWriter::with_capacity(32 << 10, sink);
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
@@ -70,11 +73,11 @@ async fn write(
                 _ => Vec::new(),
             },
         };
-        reads.patiently(sink.write_all(&ping)).await?;
+        reads.limit_write_time(sink.write_all(&ping)).await?;
         for frame in frames.drain(..) {
             let mut parts = [&frame.front[..], &frame.body.head, &frame.body.payload].map(IoSlice::new);
-            reads.write_patiently(&mut sink, &mut parts).await?;
+            reads.write_all_in_time(&mut sink, &mut parts).await?;
         }
-        reads.patiently(sink.flush()).await?;
+        reads.limit_write_time(sink.flush()).await?;
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::LedgerError;
 use crate::ledgers::Shared;
-use crate::records::{key, patiently};
+use crate::records::{key, retry_while_unavailable};
 
 const LOSSES: &str = "ledgers/losses/";
 const LISTED_MAX: usize = 1000;
@@ -81,7 +81,7 @@ pub(crate) fn report(mut losses: Vec<LossInfo>) -> LossReport {
 pub(crate) async fn warn(shared: &Shared) {
     let mut hints = shared.records.metadata.watch(LOSSES).ready_chunks(1024);
     loop {
-        if let Ok(losses) = patiently(|| list(shared)).await {
+        if let Ok(losses) = retry_while_unavailable(|| list(shared)).await {
             let time = shared.env.clock.time();
             let is_recent = |loss: &&LossInfo| loss.accepted.is_some_and(|at| time.age(at) < WARN_FOR);
             let recent: Vec<_> = losses.iter().filter(is_recent).collect();

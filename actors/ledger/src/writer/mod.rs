@@ -22,7 +22,7 @@ use crate::format::Preface;
 use crate::quorum::{Quorum, Refusal, Run, STALL_MAX};
 use crate::read::Source;
 use crate::record::{Record, State};
-use crate::records::patiently;
+use crate::records::retry_while_unavailable;
 use crate::{Ledger, LedgerClass, LedgerError, LedgerEvent, LedgerMsg, LedgerSpec, Ledgers, OpenLedger};
 
 /// The most bytes of committed entries that one writer keeps for a node that is behind.
@@ -349,7 +349,10 @@ impl Writer {
     ) {
         let (ledgers, id, guard) = (self.ledgers.clone(), self.id, self.guard.clone());
         let task = cx.run(async move {
-            WriterMsg::Recorded(patiently(|| ledgers.0.records.update(id, Some(&guard), &edit)).await).into()
+            WriterMsg::Recorded(
+                retry_while_unavailable(|| ledgers.0.records.update(id, Some(&guard), &edit)).await,
+            )
+            .into()
         });
         self.errand = Some((errand, Task(task)));
     }

@@ -54,7 +54,7 @@ struct ChunkSpan {
 impl From<&log::Checkpoint> for Checkpoint {
     fn from(checkpoint: &log::Checkpoint) -> Self {
         let log::ProducerStates { named, kafka } = &checkpoint.producers;
-        let spans = checkpoint.chunk_spans.0.iter();
+        let spans = checkpoint.chunk_spans.iter();
         let state = LogState {
             start: checkpoint.watermarks.start,
             deleted_to: checkpoint.watermarks.deleted_to,
@@ -67,7 +67,7 @@ impl From<&log::Checkpoint> for Checkpoint {
             delays: (&checkpoint.delays).into(),
             out_of_order: (&checkpoint.out_of_order).into(),
             chunk_spans: spans
-                .map(|(&message, &(first, latest))| ChunkSpan { message, first, latest })
+                .map(|(message, (first, latest))| ChunkSpan { message, first, latest })
                 .collect(),
         };
         Self { state, unsealed: checkpoint.unsealed.iter().map(Segment::from).collect() }
@@ -96,7 +96,7 @@ impl TryFrom<Checkpoint> for log::Checkpoint {
             },
             delays: state.delays.try_into()?,
             out_of_order: state.out_of_order.try_into()?,
-            chunk_spans: log::ChunkSpans(spans.collect()),
+            chunk_spans: spans.collect(),
             unsealed: unsealed.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
         })
     }

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use geminga_entry::Envelope;
+use geminga_log::OffsetSet;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::{Offset, Origin, Timestamp};
 use geminga_runtime::Time;
 
 use super::ConsumerId;
-use geminga_log::OffsetSet;
 
 /// How long past its expiry a message from another region is waited for, if that region shows no progress.
 const LINK_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);

@@ -5,12 +5,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_log::OffsetSet;
+use geminga_log::{Page, READ_BYTES_MAX};
 use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::{Offset, Timestamp};
 
 use crate::{Conventions, Dispatched};
-use geminga_log::OffsetSet;
-use geminga_log::{Page, READ_BYTES_MAX};
 
 /// Dispatch to a consumer pauses while its outbox keeps this much memory alive, which is more than any one page.
 const OUTBOX_BYTES_MAX: usize = READ_BYTES_MAX + (1 << 20);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use geminga_entry::Entry;
+use geminga_log::{Delays, Page};
+use geminga_log::{OffsetSet, SharedOffsets};
 use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Offset, Timestamp};
 
@@ -11,8 +13,6 @@ use super::due::steady_due;
 use super::{ConsumerId, Dispatcher};
 use crate::Dispatched;
 use crate::state::CursorChange;
-use geminga_log::{Delays, Page};
-use geminga_log::{OffsetSet, SharedOffsets};
 
 impl Dispatcher {
     /// The lowest offset that could go out now. `delayed` is what the log's delays hold.

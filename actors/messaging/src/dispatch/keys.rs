@@ -6,11 +6,11 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_log::OffsetSet;
 use geminga_protocol::messaging::ConsumerOptions;
 use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp, keys};
 
 use super::ConsumerId;
-use geminga_log::OffsetSet;
 
 /// How many points on the ring of slots each consumer gets when the broker divides them.
 const POINTS: usize = 128;

@@ -19,6 +19,8 @@ mod tests;
 
 use std::time::Duration;
 
+use geminga_log::Delays;
+use geminga_log::{OffsetSet, SharedOffsets};
 use geminga_protocol::admin::ConsumerInfo;
 use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::policy::EffectivePolicies;
@@ -33,8 +35,6 @@ pub(crate) use self::due::held_until;
 use self::keys::KeyOrder;
 use crate::rate::RateLimit;
 use crate::state::{Cursor, CursorChange};
-use geminga_log::Delays;
-use geminga_log::{OffsetSet, SharedOffsets};
 
 /// The most consumers on one subscription in one partition.
 const CONSUMERS_MAX: usize = 4096;

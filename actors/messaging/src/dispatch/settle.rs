@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use geminga_log::OffsetSet;
+use geminga_log::Snapshot;
 use geminga_protocol::limits::ACK_RANGES_MAX;
 use geminga_protocol::messaging::Ack;
 use geminga_protocol::{Error, Offset, Origin, Result, Timestamp};
@@ -10,8 +12,6 @@ use geminga_protocol::{Error, Offset, Origin, Result, Timestamp};
 use super::consumers::{Consumer, is_shared};
 use super::{ConsumerId, Dispatcher};
 use crate::state::CursorChange;
-use geminga_log::OffsetSet;
-use geminga_log::Snapshot;
 
 impl Dispatcher {
     /// Applies an ack. It need not be of what the consumer holds: it may be resent after a reconnection.

@@ -297,5 +297,5 @@ impl Appender {
 
 /// All that tells one producer's entries from another's. Names and ids are the same in every region.
 fn sender(Entry { envelope, .. }: &Entry) -> impl Eq {
-    (&envelope.producer, envelope.numbering.map(|batch| batch.producer), &envelope.origin)
+    (&envelope.producer, envelope.kafka_sequence.map(|batch| batch.producer), &envelope.origin)
 }

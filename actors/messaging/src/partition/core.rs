@@ -173,7 +173,7 @@ impl PartitionCore {
                 _ if *cx.topic == *topic => cx.answer(token, Ok(Answer::Done)),
                 _ => self.refresh.after(Pending::AnswerAnyway(token, Answer::Done)),
             },
-            Request::Refresh => self.refresh.after(done),
+            Request::Refresh => self.refresh.after(Pending::Confirm(token, Answer::Done)),
             Request::Probe => cx.after_probe(done),
             Request::Sync => cx.after_durable(done),
             Request::Describe => self.refresh.after(Pending::Describe(token)),
@@ -227,10 +227,10 @@ impl PartitionCore {
                 self.compaction.request(token, cx);
                 self.compact_if_due();
             }
-            Request::Delete(deletion) => {
-                deletion::delete(&deletion, &mut self.outboxes, cx);
-                cx.after_durable(done);
-            }
+            Request::Delete(deletion) => match deletion::delete(&deletion, &mut self.outboxes, cx) {
+                Ok(()) => cx.after_durable(done),
+                Err(error) => cx.answer(token, Err(error)),
+            },
         }
     }
 
@@ -249,7 +249,9 @@ impl PartitionCore {
 
     pub fn handle(&mut self, event: Event) {
         self.is_unsettled = true;
-        let is_closing = self.is_closing();
+        if self.is_closing() && !event.matters_while_closing() {
+            return;
+        }
         let cx = &mut self.cx;
         match event {
             Event::LedgerCreated(Role::Data, created) => {
@@ -265,15 +267,6 @@ impl PartitionCore {
             }
             Event::LedgerSealed(ledger) => retention::note_sealed(ledger, cx),
             Event::Reports(reports) => self.remotes.take_reports(reports),
-            event if !is_closing => self.handle_while_open(event),
-            _ => {}
-        }
-    }
-
-    /// The events that a partition which is closing has no use for.
-    fn handle_while_open(&mut self, event: Event) {
-        let cx = &mut self.cx;
-        match event {
             Event::RetireProducer(id) => self.producers.retire(id, &mut self.appender),
             Event::CloseProducer(id) => self.producers.close(id, cx),
             Event::CursorChanged(id, changes) => {
@@ -305,12 +298,6 @@ impl PartitionCore {
                 }
             }
             Event::HandOver => self.close(Closing::HandOver),
-            Event::LedgerCreated(..)
-            | Event::LedgerCommitted(..)
-            | Event::LedgerSealed(_)
-            | Event::Reports(_) => {
-                unreachable!("these are handled in every phase")
-            }
         }
     }
 
@@ -332,6 +319,7 @@ impl PartitionCore {
             if !self.is_closing() {
                 self.producers.advance(&mut self.appender, &mut self.cx);
             }
+            // The first lets a full ledger be left. The second is for writes that need no ledger, such as barriers.
             self.commit_writes();
             self.appender.place_waiting(&mut self.producers.access, &mut self.cx);
             self.commit_writes();
@@ -375,6 +363,14 @@ impl PartitionCore {
         let is_closing = self.is_closing();
         let cx = &mut self.cx;
         match (step, outcome) {
+            // These two speak of the subscriptions' actors, which a closing partition has stopped.
+            (
+                Pending::Answer(token, Answer::Subscription(_))
+                | Pending::AnswerAnyway(token, Answer::Outline(_)),
+                _,
+            ) if is_closing => {
+                cx.answer(token, Err(moved()));
+            }
             (Pending::Answer(token, answer), outcome) => cx.answer(token, outcome.map(|()| answer)),
             (Pending::AnswerAnyway(token, answer), _) => cx.answer(token, Ok(answer)),
             (Pending::ConfirmSeek(token) | Pending::AnswerSeek(token), Err(error)) => {
@@ -462,6 +458,7 @@ impl PartitionCore {
         self.remotes.adopt(&names, cx);
         if matches!(self.phase, Phase::Serving) {
             self.remotes.review_quota(cx);
+            // A replicator starts from the progress that it is shown.
             self.remotes.advance(&mut self.outboxes, cx);
             cx.emit(Effect::Replicate);
         } else {
@@ -500,6 +497,7 @@ impl PartitionCore {
             self.cx.unwritten.wants_probe = true;
         }
 
+        // What this upkeep has begun may hold the partition too.
         self.settle();
         self.check_invariants();
         let holds = self.holds_with(upkeep);

@@ -52,6 +52,36 @@ pub enum Event {
     HandOver,
 }
 
+impl Event {
+    /// A partition that is closing finishes its writes and records its remote regions' progress. The next load does
+    /// all else again.
+    pub(super) fn matters_while_closing(&self) -> bool {
+        match self {
+            Self::LedgerCreated(..)
+            | Self::LedgerCommitted(..)
+            | Self::LedgerSealed(_)
+            | Self::Reports(_) => true,
+            Self::RetireProducer(_)
+            | Self::CloseProducer(_)
+            | Self::CursorChanged(..)
+            | Self::Remotes(_)
+            | Self::FeedRestarted(_)
+            | Self::AcksConfirmed(..)
+            | Self::Registered(_)
+            | Self::Translated(_)
+            | Self::CursorsMoved(_)
+            | Self::Trimmed
+            | Self::Stale
+            | Self::Serving(_)
+            | Self::Upkeep(_)
+            | Self::DelaysDue
+            | Self::Expired(_)
+            | Self::Compacted(..)
+            | Self::HandOver => false,
+        }
+    }
+}
+
 /// What a replicator has said of its remote region.
 #[derive(Clone, Debug, Default)]
 pub struct Report {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_catalog::{Registration, Topic};
-use geminga_entry::{Entry, Numbering};
+use geminga_entry::{Entry, KafkaSequence};
 use geminga_ledger::LedgerId;
 use geminga_log::{Frontier, IdSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
@@ -22,7 +22,7 @@ pub struct Token(pub usize);
 pub enum Request {
     /// Answered once the partition is serving, and has taken in this version of its topic or a later one.
     Ready(Box<Topic>),
-    /// Answered once the partition has the catalog's registrations.
+    /// Answered once the partition has the catalog's registrations, and what they change is durable.
     Refresh,
     /// Answered once a write shows that no other broker has taken the partition.
     Probe,
@@ -35,7 +35,7 @@ pub enum Request {
     /// Whether a message would get past the quotas now: [`Answer::HasRoom`].
     HasRoom,
     /// Where a Kafka batch of so many messages was committed: [`Answer::Offset`].
-    OffsetOfBatch(Numbering, u32),
+    OffsetOfBatch(KafkaSequence, u32),
     Replicate(Vec<Replicated>),
     /// [`Answer::Subscription`], once its cursor is durable and has all that other regions are known to have acked.
     FindSubscription(FindSubscription),

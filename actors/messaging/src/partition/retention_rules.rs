@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use geminga_log::{Segment, Snapshot};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Offset, Timestamp};
 use geminga_runtime::Time;
 use geminga_runtime::clock::WAKE_AGAIN;
-
-use geminga_log::{Segment, Snapshot};
 
 /// Retention shortens a ledger's life, but not below this, since each roll-over writes metadata.
 const LEDGER_AGE_MIN: Duration = Duration::from_secs(60);

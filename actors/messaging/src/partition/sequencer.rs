@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use geminga_entry::{Entry, Envelope};
-use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
-
 use geminga_log::{Index, KafkaProducerState, ProducerState, Restricted};
+use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
 
 /// The partition as it will be once every pending entry is committed.
 ///
@@ -56,7 +55,7 @@ impl Sequencer {
     /// Places what is new in a local producer's entry, if anything is.
     pub fn publish(&mut self, entry: Entry, committed: &Index, now: Timestamp) -> Result<Option<Entry>> {
         let envelope = &entry.envelope;
-        if let Some(batch) = envelope.numbering
+        if let Some(batch) = envelope.kafka_sequence
             && let Some(kafka) =
                 self.kafka_producers.get(&batch.producer).or(committed.producers.kafka.get(&batch.producer))
             && !kafka.admits(batch, envelope.count)?
@@ -95,7 +94,7 @@ impl Sequencer {
             self.restricted.stamp(&mut entry.envelope);
             self.place(&mut entry.envelope, now);
             self.producers.insert(entry.envelope.producer.clone(), state.after(&entry.envelope));
-            if let Some(batch) = entry.envelope.numbering {
+            if let Some(batch) = entry.envelope.kafka_sequence {
                 let stored = || committed.producers.kafka.get(&batch.producer).cloned().unwrap_or_default();
                 self.kafka_producers.entry(batch.producer).or_insert_with(stored).add(batch, &entry.envelope);
             }
@@ -126,7 +125,7 @@ impl Sequencer {
         if self.producers.get(&envelope.producer) == committed.producers.named.get(&envelope.producer) {
             self.producers.remove(&envelope.producer);
         }
-        if let Some(batch) = envelope.numbering
+        if let Some(batch) = envelope.kafka_sequence
             && self.kafka_producers.get(&batch.producer).is_some_and(|kafka| kafka.ends_at(envelope.offset))
         {
             self.kafka_producers.remove(&batch.producer);

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use geminga_protocol::Offset;
-
 use geminga_log::OffsetSet;
+use geminga_protocol::Offset;
 
 /// A floor, below which everything is done, and the done offsets above it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +14,8 @@ pub struct Cursor {
     /// The offsets that are not done and have been redelivered, by how often.
     pub(super) redeliveries: BTreeMap<u32, OffsetSet>,
     pub(super) seeks: u64,
+    /// From this offset on, all that is done was acked. Below it lie its start, its seeks and what it has skipped.
+    pub(super) acked_from: Offset,
 }
 
 /// A step in a cursor's life, which the state ledger holds.
@@ -36,7 +37,7 @@ pub enum CursorChange {
 
 impl Cursor {
     pub fn at(floor: Offset) -> Self {
-        Self { floor, ..Self::default() }
+        Self { floor, acked_from: floor, ..Self::default() }
     }
 
     /// The first offset that is not done.
@@ -47,6 +48,14 @@ impl Cursor {
     /// The offset after the last that is done.
     pub fn done_end(&self) -> Offset {
         self.above.last().map_or(self.floor, |last| last + 1)
+    }
+
+    /// Offsets that are known to have been acked. Those below one that was skipped cannot be told from it.
+    pub fn surely_acked(&self) -> OffsetSet {
+        let span = self.acked_from..self.done_end();
+        let mut acked = OffsetSet::from(span.clone());
+        acked -= &self.open_in(span);
+        acked
     }
 
     /// The stamp of its latest seek, or 0. It rises with each and is no less than the seek's time, and a
@@ -102,6 +111,11 @@ impl Cursor {
     }
 
     pub fn apply(&mut self, change: &CursorChange) {
+        if let CursorChange::Skipped(offsets) = change
+            && let Some(last) = offsets.last()
+        {
+            self.acked_from = self.acked_from.max(last + 1);
+        }
         match change {
             CursorChange::Acked(offsets)
             | CursorChange::Skipped(offsets)

@@ -1,14 +1,14 @@
-//! A consumer group's place in one partition: its last commit here, and what other regions have claimed since.
+//! A consumer group's place in one partition: its last commit here, and what other regions have acked since.
 //!
-//! The subscription's [`Cursor`] starts again at each commit, and takes in the claims that come after it.
+//! The subscription's [`Cursor`] starts again at each commit, and takes in the acks that come after it.
 
 use std::ops::Range;
 
+use geminga_log::OffsetSet;
 use geminga_protocol::Offset;
 use geminga_protocol::admin::Commit;
 
 use super::{Cursor, CursorChange};
-use geminga_log::OffsetSet;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GroupState {
@@ -52,11 +52,11 @@ impl GroupState {
         }
     }
 
-    /// Where the group goes on: the commit as it was given, unless later claims lead past it.
+    /// Where the group goes on: the commit as it was given, unless later acks from elsewhere lead past it.
     pub fn position(&self, cursor: &Cursor, earliest: Offset) -> Option<Commit> {
-        let claimed =
+        let elsewhere =
             self.is_overtaken.then(|| i64::try_from(cursor.next_open(earliest)).unwrap_or(i64::MAX));
-        match claimed.filter(|offset| self.commit.as_ref().is_none_or(|commit| *offset > commit.offset)) {
+        match elsewhere.filter(|offset| self.commit.as_ref().is_none_or(|commit| *offset > commit.offset)) {
             // The metadata was about another offset.
             Some(offset) => Some(Commit { offset, metadata: String::new() }),
             None => self.commit.clone(),
@@ -70,14 +70,14 @@ impl GroupState {
 
     /// Whether a commit goes back.
     ///
-    /// Claims count only against the first commit here, and only if no member makes it: a consumer that merely
+    /// Other regions' acks count only against the first commit here, and only if no member makes it: a consumer that merely
     /// runs behind another region's would otherwise reset the group there.
     pub fn goes_back(&self, commit: &Commit, from_outside: bool, position: &Commit) -> bool {
         let before = self.commit.as_ref().or(from_outside.then_some(position));
         before.is_some_and(|before| commit.offset < before.offset)
     }
 
-    /// The offsets that a commit claims and that the last did not. One below the log stands for all that is gone.
+    /// The offsets that a commit covers and that the last did not. One below the log stands for all that is gone.
     pub fn newly_covered(&self, commit: &Commit, log: Range<Offset>) -> Range<Offset> {
         match within(commit, log.end) {
             // What it passed cannot be told from what it did not, and another region may still keep both.
@@ -103,7 +103,7 @@ mod tests {
             self.0.apply(&GroupChange::Committed(commit(offset), within(&commit(offset), 100)), &mut self.1);
         }
 
-        fn claim(&mut self, done: Range<Offset>, earliest: Offset) {
+        fn ack_elsewhere(&mut self, done: Range<Offset>, earliest: Offset) {
             self.0.apply(&GroupChange::AckedElsewhere(done.into(), earliest), &mut self.1);
         }
 
@@ -125,20 +125,20 @@ mod tests {
     #[test]
     fn only_later_claims_that_adjoin_a_commit_advance_it() {
         let mut place = Place::default();
-        place.claim(0..30, 0);
+        place.ack_elsewhere(0..30, 0);
         place.commit(10);
-        place.claim(12..20, 0);
+        place.ack_elsewhere(12..20, 0);
         assert_eq!(place.0.position(&place.1, 0), Some(commit(10)));
-        place.claim(10..12, 0);
+        place.ack_elsewhere(10..12, 0);
         assert_eq!(place.0.position(&place.1, 0), Some(Commit { offset: 20, metadata: String::new() }));
     }
 
     #[test]
     fn a_position_from_claims_is_never_below_the_log() {
         let mut place = Place::default();
-        place.claim(0..0, 0);
+        place.ack_elsewhere(0..0, 0);
         assert_eq!([place.offset(0), place.offset(40)], [Some(0), Some(40)]);
-        place.claim(40..45, 40);
+        place.ack_elsewhere(40..45, 40);
         assert_eq!(place.offset(40), Some(45));
     }
 
@@ -150,21 +150,21 @@ mod tests {
             let position = place.0.position(&place.1, 0).unwrap();
             [false, true].map(|from_outside| place.0.goes_back(&commit(offset), from_outside, &position))
         };
-        place.claim(0..20, 0);
+        place.ack_elsewhere(0..20, 0);
         assert_eq!([19, 20].map(|offset| goes_back(&place, offset)), [[false, true], [false; 2]]);
         place.commit(10);
-        place.claim(0..30, 0);
+        place.ack_elsewhere(0..30, 0);
         assert_eq!([9, 10, 11].map(|offset| goes_back(&place, offset)), [[true; 2], [false; 2], [false; 2]]);
     }
 
     #[test]
     fn a_commit_claims_only_what_the_log_has_or_had() {
         let mut place = Place::default();
-        let claimed = |place: &Place, offset, log| place.0.newly_covered(&commit(offset), log);
-        assert_eq!(claimed(&place, 5000, 0..100), 0..100);
-        assert_eq!([claimed(&place, 39, 40..100), claimed(&place, 40, 40..100)], [0..0, 39..40]);
+        let covered = |place: &Place, offset, log| place.0.newly_covered(&commit(offset), log);
+        assert_eq!(covered(&place, 5000, 0..100), 0..100);
+        assert_eq!([covered(&place, 39, 40..100), covered(&place, 40, 40..100)], [0..0, 39..40]);
         place.commit(5000);
-        assert_eq!(claimed(&place, 5001, 40..120), 100..120);
-        assert!(claimed(&place, 70, 40..120).is_empty());
+        assert_eq!(covered(&place, 5001, 40..120), 100..120);
+        assert!(covered(&place, 70, 40..120).is_empty());
     }
 }

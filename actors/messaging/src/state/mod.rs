@@ -30,7 +30,7 @@ pub struct State {
     pub subscriptions: BTreeMap<SubscriptionId, SubscriptionState>,
     pub remotes: BTreeMap<String, Progress>,
     pub epoch: Epoch,
-    /// By name, because a claim may come before its subscription, and a tombstone outlives it.
+    /// By name, because acks may come before their subscription, and a tombstone outlives it.
     pub replicated_acks: BTreeMap<SubscriptionName, ReplicatedAcks>,
     /// Former remote regions. One that returns still has its messages, and lacks the acks made meanwhile.
     pub absent: BTreeSet<String>,
@@ -105,7 +105,7 @@ pub enum Change {
     ProducerRetired(ClientName),
     /// Retention has removed everything below this offset.
     Start(Offset),
-    /// A step of the claims on a subscription, or `None` to forget them.
+    /// A step of a subscription's replicated acks, or `None` to forget them.
     Acks(SubscriptionName, Option<AckChange>),
     Group(SubscriptionId, GroupChange),
 }
@@ -168,7 +168,7 @@ impl State {
         }
     }
 
-    /// A subscription's name and the claims on it, if it is replicated.
+    /// A subscription's name and its acks as ids, if it is replicated.
     pub fn replicated(&self, id: SubscriptionId) -> Option<(&SubscriptionName, &ReplicatedAcks)> {
         let subscription = self.subscriptions.get(&id).filter(|subscription| subscription.replicated)?;
         self.replicated_acks.get_key_value(&subscription.name)

@@ -1,17 +1,17 @@
 //! What a partition knows of a replicated subscription in terms that hold in every region: origin ids.
 //!
-//! Within a generation, claims only add up, so they may come in any order and any number of times.
+//! Within a generation, acks only add up, so they may come in any order and any number of times.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use geminga_catalog::Ended;
 use geminga_entry::Entry;
+use geminga_log::OffsetSet;
+use geminga_log::{Frontier, IdSet, ids};
 use geminga_protocol::{Offset, Origin, Region, SubscriptionName, Timestamp};
 
 use super::{Cursor, CursorChange, GroupChange};
-use geminga_log::OffsetSet;
-use geminga_log::{Frontier, IdSet, ids};
 
 /// A stretch of a subscription's history in which nothing that is done becomes undone. The highest wins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,11 +20,11 @@ pub struct Generation {
     pub deletions: u64,
     /// Whether it has been made again since. If not, this is a tombstone.
     pub alive: bool,
-    /// The latest seek in this life: a counter that is no less than its time, and where it was made.
+    /// The latest seek since the name was last deleted: a counter that is no less than its time, and where it was made.
     pub seek: Option<(u64, Region)>,
     /// For a tombstone, when the subscription was deleted.
     pub deleted: Timestamp,
-    /// Whether it is a consumer group in this life.
+    /// Whether it is a consumer group.
     pub group: bool,
 }
 
@@ -53,7 +53,7 @@ pub struct AckUpdate {
     pub acked: IdSet,
 }
 
-/// All claims on one subscription, and how far they and its cursor have taken each other in.
+/// Every region's acks of one subscription, and how far they and its cursor have taken each other in.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplicatedAcks {
     pub generation: Generation,
@@ -70,7 +70,7 @@ pub struct ReplicatedAcks {
     /// The parts of `start` and `acked` that the cursor lacks, mostly because their messages have not come.
     pub skipping: Frontier,
     pub waiting: IdSet,
-    /// Whether a group's commit here has replaced all that was claimed. Another region's next one restores it.
+    /// Whether a group's commit here has replaced all that was acked elsewhere. Another region's next one restores it.
     pub overruled: bool,
 }
 
@@ -85,9 +85,9 @@ pub enum AckChange {
     Translated(OffsetSet, IdSet),
     /// The cursor has everything below this.
     Applied(Frontier),
-    /// The messages below this are gone, and every remote region has the claims on them.
+    /// The messages below this are gone, and every remote region has their acks.
     Pruned(Frontier),
-    /// The subscription has outlived an older deletion, and goes on as it is in this life.
+    /// The subscription has outlived an older deletion, and goes on as it is, with that one counted.
     Renewed(u64),
     /// A group here has committed past these offsets.
     Committed(OffsetSet),
@@ -184,9 +184,9 @@ impl ReplicatedAcks {
         }
     }
 
-    /// The steps that take in what is new in a claim.
-    pub fn news(known: Option<&Self>, claim: AckUpdate) -> Vec<AckChange> {
-        let AckUpdate { generation, start, mut acked, .. } = claim;
+    /// The steps that take in what is new in an update.
+    pub fn news(known: Option<&Self>, update: AckUpdate) -> Vec<AckChange> {
+        let AckUpdate { generation, start, mut acked, .. } = update;
         let (mut changes, mut wants_start) = (Vec::new(), true);
         match known {
             Some(known) if known.generation > generation || known.generation.clashes_with(&generation) => {
@@ -220,7 +220,7 @@ impl ReplicatedAcks {
         due
     }
 
-    /// The offsets of new entries that were claimed before they came.
+    /// The offsets of new entries that were acked elsewhere before they came.
     pub fn done_among(&self, entries: &[Arc<Entry>]) -> OffsetSet {
         let mut done = OffsetSet::default();
         for envelope in entries.iter().map(|entry| &entry.envelope) {
@@ -244,7 +244,7 @@ mod tests {
     use geminga_log::fixtures::{origin, seeded};
 
     /// Regions agree on a generation's start, so it is a function of the generation here.
-    fn claim() -> impl Strategy<Value = AckUpdate> {
+    fn update() -> impl Strategy<Value = AckUpdate> {
         let seek = prop::option::of((0..2u64, prop::sample::select(vec!["us", "eu"])));
         let ranges = prop::collection::vec((prop::sample::select(vec!["us", "eu"]), 0..50u64, 0..9u64), 0..4);
         (0..2u64, seek, any::<bool>(), ranges).prop_map(|(deletions, seek, whole, ranges)| {
@@ -259,10 +259,10 @@ mod tests {
         })
     }
 
-    fn merged(claims: impl IntoIterator<Item = AckUpdate>) -> Option<ReplicatedAcks> {
+    fn merged(updates: impl IntoIterator<Item = AckUpdate>) -> Option<ReplicatedAcks> {
         let mut known = None::<ReplicatedAcks>;
-        for claim in claims {
-            let news = ReplicatedAcks::news(known.as_ref(), claim);
+        for update in updates {
+            let news = ReplicatedAcks::news(known.as_ref(), update);
             news.iter().for_each(|change| known.get_or_insert_default().apply(change));
         }
         known
@@ -272,17 +272,17 @@ mod tests {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn claims_add_up_to_the_same_in_any_order_and_a_repeat_is_no_news(
-            (claims, shuffled) in prop::collection::vec(claim(), 1..12)
-                .prop_flat_map(|claims| (Just(claims.clone()), Just(claims).prop_shuffle())),
+        fn updates_add_up_to_the_same_in_any_order_and_a_repeat_is_no_news(
+            (updates, shuffled) in prop::collection::vec(update(), 1..12)
+                .prop_flat_map(|updates| (Just(updates.clone()), Just(updates).prop_shuffle())),
         ) {
-            let known = merged(claims.clone());
+            let known = merged(updates.clone());
             prop_assert_eq!(&known, &merged(shuffled));
-            let newest = claims.iter().map(|claim| claim.generation.clone()).max().unwrap();
+            let newest = updates.iter().map(|update| update.generation.clone()).max().unwrap();
             let mut acked = IdSet::default();
-            claims.iter().filter(|claim| claim.generation == newest).for_each(|claim| acked |= &claim.acked);
+            updates.iter().filter(|update| update.generation == newest).for_each(|update| acked |= &update.acked);
             prop_assert_eq!(&known.as_ref().unwrap().acked, &acked);
-            prop_assert!(claims.into_iter().all(|claim| ReplicatedAcks::news(known.as_ref(), claim).is_empty()));
+            prop_assert!(updates.into_iter().all(|update| ReplicatedAcks::news(known.as_ref(), update).is_empty()));
         }
     }
 }

@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_log::OffsetSet;
+use geminga_log::fixtures::seeded;
 use proptest::prelude::*;
 
 use super::format::{Decoder, encode};
 use super::*;
-use geminga_log::OffsetSet;
-use geminga_log::fixtures::seeded;
 
 /// Offsets around this one cross from one 32-bit half of the set to the next.
 const BASE: u64 = (1 << 32) - 100;

@@ -20,7 +20,7 @@ pub(super) async fn increment(metadata: &Metadata, times: usize) {
         let next = Number(stored.as_ref().map_or(1, |stored| stored.value.0 + 1));
         let txn =
             metadata.txn().when_at("counter", stored.map(|stored| stored.revision)).put("counter", &next);
-        done += usize::from(txn.commit_patiently().await.unwrap() != Outcome::Conflict);
+        done += usize::from(txn.commit_retrying().await.unwrap() != Outcome::Conflict);
     }
 }
 
@@ -54,7 +54,7 @@ async fn a_late_copy_never_applies_even_when_its_conditions_hold_again() {
     let other = Metadata::new(store);
     for _ in 0..30 {
         let create = writer.txn().when_absent("a").put("a", &Number(1));
-        assert_ne!(create.commit_patiently().await.unwrap(), Outcome::Conflict);
+        assert_ne!(create.commit_retrying().await.unwrap(), Outcome::Conflict);
         assert_ne!(other.txn().when_exists("a").delete("a").commit().await.unwrap(), Outcome::Conflict);
     }
     sleep(Duration::from_secs(30)).await;
@@ -92,7 +92,7 @@ async fn a_write_whose_receipt_expired_is_unknown_and_not_a_conflict() {
     let (link, txn) = applied_in_the_dark(&store).await;
     store.expire_leases();
     link.set_faults(Faults::default());
-    assert!(matches!(txn.commit_patiently().await, Err(Error::Unknown(_))));
+    assert!(matches!(txn.commit_retrying().await, Err(Error::Unknown(_))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -127,10 +127,10 @@ async fn a_write_that_meets_a_disk_fault_applies_once_when_the_disk_is_back() {
         let failure_is_seen = async { while metadata.get::<Number>("a").await.is_ok() {} };
         tokio::select! {
             biased;
-            outcome = txn.commit_patiently() => panic!("{outcome:?} on a failing disk"),
+            outcome = txn.commit_retrying() => panic!("{outcome:?} on a failing disk"),
             () = soon(failure_is_seen) => flag(&disk).store(false, SeqCst),
         }
-        let revision = soon(txn.commit_patiently()).await.unwrap().committed().unwrap();
+        let revision = soon(txn.commit_retrying()).await.unwrap().committed().unwrap();
         assert_eq!(metadata.get("a").await, Ok(Some(crate::Versioned { value: Number(2), revision })));
     }
 }

@@ -25,7 +25,7 @@ impl Record for Number {
 
 async fn put(metadata: &Metadata, key: &str, number: u64) -> Revision {
     let txn = metadata.txn().put(key, &Number(number));
-    soon(txn.commit_patiently()).await.unwrap().committed().unwrap()
+    soon(txn.commit_retrying()).await.unwrap().committed().unwrap()
 }
 
 async fn read(metadata: &Metadata, key: &str) -> Option<u64> {

@@ -47,7 +47,7 @@ pub(crate) type MoveListener = Arc<dyn Fn(&Move) + Send + Sync>;
 
 /// One unbroken time in one region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stay {
+pub(crate) struct RegionSession {
     /// The region's place in the order of preference.
     pub region: usize,
     number: u64,
@@ -56,7 +56,7 @@ pub(crate) struct Stay {
 
 pub(super) struct Regions {
     all: Vec<Known>,
-    stay: Mutex<Stay>,
+    stay: Mutex<RegionSession>,
     moved: Notify,
     watcher: OnceLock<Task>,
 }
@@ -74,7 +74,7 @@ impl Regions {
         };
         Ok(Self {
             all: addresses.iter().map(known).collect::<Result<_>>()?,
-            stay: Mutex::new(Stay { region: 0, number: 0, since: Instant::now() }),
+            stay: Mutex::new(RegionSession { region: 0, number: 0, since: Instant::now() }),
             moved: Notify::new(),
             watcher: OnceLock::new(),
         })
@@ -90,7 +90,7 @@ impl Cluster {
         self.regions.all.len() > 1
     }
 
-    pub fn stay(&self) -> Stay {
+    pub fn stay(&self) -> RegionSession {
         *self.regions.stay.lock()
     }
 
@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// Waits until a stay is over.
-    pub async fn left(&self, stay: Stay) {
+    pub async fn left(&self, stay: RegionSession) {
         if !self.has_standby() {
             return std::future::pending().await;
         }
@@ -107,7 +107,7 @@ impl Cluster {
     }
 
     /// Runs `work`, unless the stay ends first.
-    pub async fn during<T>(&self, stay: Stay, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn during<T>(&self, stay: RegionSession, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
             () = self.left(stay) => {
@@ -162,7 +162,7 @@ impl Cluster {
     fn move_to(&self, region: usize, change: Move) {
         {
             let mut stay = self.regions.stay.lock();
-            *stay = Stay { region, number: stay.number + 1, since: Instant::now() };
+            *stay = RegionSession { region, number: stay.number + 1, since: Instant::now() };
         }
         tracing::info!("changing region: {change:?}");
         self.regions.moved.notify_waiters();

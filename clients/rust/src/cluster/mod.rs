@@ -26,7 +26,7 @@ use access::CredentialSource;
 pub(crate) use access::TlsSettings;
 use addresses::Addresses;
 use failover::Regions;
-pub(crate) use failover::{HANDOVER, MoveListener, Stay};
+pub(crate) use failover::{HANDOVER, MoveListener, RegionSession};
 pub use failover::{InDoubt, Move};
 use pool::Pool;
 pub(crate) use pool::{Link, Service, answer};
@@ -121,7 +121,7 @@ impl Cluster {
 
     async fn ask_during<S: Service, T, F>(
         &self,
-        stay: Stay,
+        stay: RegionSession,
         call: impl Fn(Link<S>) -> F,
     ) -> Result<(Arc<str>, T)>
     where

@@ -7,7 +7,7 @@ use geminga_protocol::messaging::{MessagingClient, PartitionRef, Route};
 use geminga_protocol::rpc::context;
 use parking_lot::Mutex;
 
-use super::{Cluster, HEDGE, Link, Patience, Repeat, Service, Stay, answer, retry};
+use super::{Cluster, HEDGE, Link, Patience, RegionSession, Repeat, Service, answer, retry};
 use crate::{Error, ErrorCode, Result, TopicId, TopicName};
 
 /// How many partitions one operation deals with at a time.
@@ -18,7 +18,7 @@ pub(crate) struct Topic {
     pub name: TopicName,
     pub schemas: crate::schemas::Fetched,
     /// If set, calls are made during this stay or not at all.
-    pin: Option<Stay>,
+    pin: Option<RegionSession>,
     known: Mutex<Known>,
     /// Held during a lookup, so that a thousand partitions that lose their broker make only one.
     looking: tokio::sync::Mutex<()>,
@@ -27,7 +27,7 @@ pub(crate) struct Topic {
 #[derive(Clone)]
 struct Known {
     /// When the rest was learnt.
-    stay: Stay,
+    stay: RegionSession,
     id: TopicId,
     /// Each partition's broker. It never shrinks.
     owners: Vec<Arc<str>>,
@@ -91,7 +91,7 @@ impl Topic {
         self.known.lock().last_lookup.clone()
     }
 
-    fn take_in(&self, known: &mut Known, stay: Stay, found: Result<Known>) -> Result<()> {
+    fn take_in(&self, known: &mut Known, stay: RegionSession, found: Result<Known>) -> Result<()> {
         let has_moved = known.stay != stay;
         let Known { id, owners, .. } = found.map_err(|error| {
             // A region may not have heard of the topic yet.
@@ -157,7 +157,7 @@ impl Topic {
         index: u32,
         patience: Patience,
         repeat: Repeat,
-        call: impl Fn(Link<S>, PartitionRef, Stay) -> F,
+        call: impl Fn(Link<S>, PartitionRef, RegionSession) -> F,
     ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -200,7 +200,7 @@ impl Topic {
     }
 
     /// Connects to a partition's owner. A frozen one is left as soon as the partition has another.
-    async fn link<S: Service>(&self, index: u32, stay: Stay) -> Result<(Link<S>, PartitionRef)> {
+    async fn link<S: Service>(&self, index: u32, stay: RegionSession) -> Result<(Link<S>, PartitionRef)> {
         let owner = || {
             let known = self.known.lock();
             if known.stay != stay {
@@ -229,7 +229,7 @@ impl Topic {
     }
 }
 
-async fn look_up(cluster: &Cluster, stay: Stay, name: &TopicName, create: bool) -> Result<Known> {
+async fn look_up(cluster: &Cluster, stay: RegionSession, name: &TopicName, create: bool) -> Result<Known> {
     let call = |link: Link<MessagingClient>| async move {
         answer(link.lookup(context(), name.clone(), create).await)
     };

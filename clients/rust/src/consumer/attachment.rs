@@ -10,7 +10,7 @@ use tarpc::client::RpcError;
 
 use super::Shared;
 use super::source::Source;
-use crate::cluster::{Link, Patience, Repeat, Stay, answer};
+use crate::cluster::{Link, Patience, RegionSession, Repeat, answer};
 use crate::tasks::detach;
 use crate::{Position, Result};
 
@@ -19,7 +19,7 @@ pub(super) struct Attachment {
     link: Link<MessagingClient>,
     handle: Handle,
     open: bool,
-    pub stay: Stay,
+    pub stay: RegionSession,
 }
 
 /// Where a subscription starts if the broker does not have it.
@@ -27,7 +27,7 @@ pub(super) struct Attachment {
 pub(super) struct Start {
     pub position: Position,
     /// If set, the position is for this stay. Afterwards only the oldest message is sure to skip nothing.
-    pub during: Option<Stay>,
+    pub during: Option<RegionSession>,
 }
 
 impl Attachment {

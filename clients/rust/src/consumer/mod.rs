@@ -3,6 +3,7 @@
 //! Each [`partition`] has a task, whose [`session`] gives the broker [`credit`], fills the [`inbox`] and
 //! sends the [`acks`] that the application leaves at its [`source`].
 
+mod ack_history;
 mod acks;
 mod attachment;
 mod builder;
@@ -17,7 +18,6 @@ mod session;
 mod source;
 #[cfg(test)]
 mod tests;
-mod trail;
 
 use std::fmt;
 use std::future::poll_fn;

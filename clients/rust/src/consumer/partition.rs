@@ -69,7 +69,7 @@ async fn stay_attached(
         {
             let mut state = source.state.lock();
             state.attached = None;
-            state.doubters.clear();
+            state.awaiting_confirmation.clear();
         }
         if session.worked {
             backoff.reset();

@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
                     if self.acks.is_empty() && self.receipt.is_current() {
                         state.acks.finish_round();
                         let done = state.acks.rounds_done();
-                        state.trail.iter_mut().for_each(|trail| trail.confirm(done));
+                        state.history.iter_mut().for_each(|history| history.confirm(done));
                         source.progress.notify_waiters();
                     }
                 }
@@ -134,15 +134,15 @@ impl<'a> Session<'a> {
         let room = CALLS_MAX.saturating_sub(self.calls.len());
         let nacks: Vec<_> = std::iter::from_fn(|| state.acks.next_nack()).take(room).collect();
         let (held, closing, settled) = (state.held, state.closing, state.acks.is_settled());
-        let doubters = std::mem::take(&mut state.doubters);
+        let awaiting_confirmation = std::mem::take(&mut state.awaiting_confirmation);
         drop(state);
 
         self.send_acks(acks);
-        if !doubters.is_empty() {
+        if !awaiting_confirmation.is_empty() {
             self.calls.push(self.attachment.start(|link, handle| async move {
                 let answer = link.flow(context(), handle, 0, 0).await;
                 if matches!(answer, Ok(Ok(()))) {
-                    doubters.into_iter().for_each(|doubter| _ = doubter.send(()));
+                    awaiting_confirmation.into_iter().for_each(|doubter| _ = doubter.send(()));
                 }
                 answer
             }));
@@ -262,9 +262,9 @@ impl<'a> Session<'a> {
         if takes_cumulative
             && delivery.chunk.is_none()
             && delivery.deliver_at.is_none()
-            && let Some(trail) = &mut source.state.lock().trail
+            && let Some(history) = &mut source.state.lock().history
         {
-            trail.delivered(self.receipt.generation, &delivery);
+            history.delivered(self.receipt.generation, &delivery);
         }
         let inbox = if delivery.exhausted { &self.shared.exhausted } else { &self.shared.inbox };
         let (topic, partition, receipt) = (source.topic.name.clone(), source.partition, self.receipt.clone());

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+use super::ack_history::{AckHistory, Acked};
 use super::acks::AckBook;
 use super::credit::Load;
-use super::trail::{Acked, Trail};
 use crate::cluster::Topic;
 use crate::tasks::{after, until};
 use crate::{Error, ErrorCode, Message, Offset, Result, SubscriptionType};
@@ -24,7 +24,7 @@ pub(super) struct Source {
     generation: AtomicU64,
     /// A copy of [`AckBook::shadow_end`], so that handing a message out takes no lock.
     shadow_end: AtomicU64,
-    /// Whether the trail may have acks that the broker lacks.
+    /// Whether the history may have acks that the broker lacks.
     has_moved: AtomicBool,
     /// Wakes the partition's task.
     pub wake: Notify,
@@ -42,13 +42,13 @@ pub(super) struct State {
     /// The generation that began in the present region. The offsets of earlier ones mean nothing here.
     pub moved: u64,
     /// Kept only by a client that has another region to move to.
-    pub trail: Option<Trail>,
+    pub history: Option<AckHistory>,
     /// Whether a move has cost acks their way to the broker since the application was last told.
     pub stranded: bool,
     /// When its present attachment began, unless it has none.
     pub attached: Option<Instant>,
     /// Those who want the broker to confirm that attachment. They are dropped with it.
-    pub doubters: Vec<oneshot::Sender<()>>,
+    pub awaiting_confirmation: Vec<oneshot::Sender<()>>,
     /// Set during a seek, when the task must stay detached.
     pub paused: bool,
     pub closing: bool,
@@ -59,7 +59,8 @@ pub(super) struct State {
 impl Source {
     pub fn new(topic: Arc<Topic>, partition: u32, kind: SubscriptionType) -> Self {
         let state =
-            State { trail: topic.cluster.has_standby().then(Trail::default), ..State::default() }.into();
+            State { history: topic.cluster.has_standby().then(AckHistory::default), ..State::default() }
+                .into();
         let (generation, shadow_end, has_moved, wake, progress) = Default::default();
         Self { topic, partition, kind, state, generation, shadow_end, has_moved, wake, progress }
     }
@@ -79,17 +80,17 @@ impl Source {
     /// Outdates what was delivered so far, and its acks too.
     pub fn void(&self, state: &mut State) -> u64 {
         state.acks.void();
-        state.trail.iter_mut().for_each(Trail::forget);
+        state.history.iter_mut().for_each(AckHistory::forget);
         state.sought = self.rewind(state);
         self.progress.notify_waiters();
         state.sought
     }
 
-    /// Drops every offset, for a partition that numbers its messages differently. The trail stays.
+    /// Drops every offset, for a partition that numbers its messages differently. The history stays.
     pub fn relocate(&self, state: &mut State) -> u64 {
         state.stranded |= !state.acks.is_settled();
-        state.trail.iter_mut().for_each(Trail::strand);
-        self.has_moved.store(state.trail.is_some(), Ordering::Release);
+        state.history.iter_mut().for_each(AckHistory::strand);
+        self.has_moved.store(state.history.is_some(), Ordering::Release);
         state.acks.void();
         state.moved = self.rewind(state);
         self.progress.notify_waiters();
@@ -99,7 +100,8 @@ impl Source {
     /// Fails, once, if a move has left acks that no region is known to have.
     pub fn report_stranded(&self) -> Result<()> {
         let mut state = self.state.lock();
-        let lost = std::mem::take(&mut state.stranded) && state.trail.as_mut().is_none_or(Trail::take_owed);
+        let lost =
+            std::mem::take(&mut state.stranded) && state.history.as_mut().is_none_or(AckHistory::take_owed);
         if lost { self.stranded() } else { Ok(()) }
     }
 
@@ -116,8 +118,10 @@ impl Source {
     /// another region. That region is then sent the ack, under its own offset.
     #[inline]
     pub fn is_shadowed<T>(&self, message: &Message<T>) -> bool {
-        let is_on_trail = |trail: &Trail| trail.is_acked(message.origin(), message.origin_sequence());
-        if self.has_moved.load(Ordering::Acquire) && self.state.lock().trail.as_ref().is_some_and(is_on_trail)
+        let is_on_trail =
+            |history: &AckHistory| history.is_acked(message.origin(), message.origin_sequence());
+        if self.has_moved.load(Ordering::Acquire)
+            && self.state.lock().history.as_ref().is_some_and(is_on_trail)
         {
             super::Delivery(message.clone()).ack();
             return true;
@@ -137,7 +141,7 @@ impl Source {
         let ((doubter, confirmed), mut since) = (oneshot::channel(), None);
         self.change(|state| {
             since = state.attached;
-            state.doubters.extend(since.map(|_| doubter));
+            state.awaiting_confirmation.extend(since.map(|_| doubter));
         });
         confirmed.await.ok().and(since)
     }
@@ -194,10 +198,10 @@ impl Receipt {
             self.ack_offset(state, message.offset(), cumulative);
         }
         state.stranded |= !is_here;
-        if let Some(trail) = &mut state.trail {
+        if let Some(history) = &mut state.history {
             let through = cumulative.then_some((self.generation, message.offset()));
             let acked = Acked { origin: message.origin(), sequence: message.origin_sequence(), through };
-            trail.ack(acked, is_here.then(|| state.acks.rounds_begun()));
+            history.ack(acked, is_here.then(|| state.acks.rounds_begun()));
         }
     }
 

@@ -19,7 +19,7 @@ use super::batcher::{Batcher, Load, Ticket, Unsent};
 use super::hold::Hold;
 use super::outbox::Outbox;
 use super::queue::Lane;
-use crate::cluster::{Backoff, HANDOVER, Link, Patience, Repeat, Stay, answer};
+use crate::cluster::{Backoff, HANDOVER, Link, Patience, RegionSession, Repeat, answer};
 use crate::tasks::{after, detach, sleep_until, until};
 use crate::{AccessMode, Acks, Error, ErrorCode, Origin, Result};
 
@@ -34,7 +34,7 @@ const CALL_BYTES: usize = 64 << 10;
 pub(super) struct Attachment {
     link: Link<MessagingClient>,
     handle: Handle,
-    stay: Stay,
+    stay: RegionSession,
     open: bool,
 }
 
@@ -68,7 +68,7 @@ pub(super) async fn attach(
     epoch: Option<(usize, u64)>,
     patience: Patience,
 ) -> Result<(Attachment, ProducerOpened)> {
-    let call = |link: Link<MessagingClient>, partition, stay: Stay| async move {
+    let call = |link: Link<MessagingClient>, partition, stay: RegionSession| async move {
         let attempt = shared.identity.attempts.fetch_add(1, Ordering::Relaxed);
         let instance = Instance { id: shared.identity.id, attempt };
         let request = OpenProducer {

@@ -4,7 +4,7 @@ use geminga_gateway_pulsar::commands::*;
 use geminga_gateway_pulsar::frame::{Reader, encode};
 use geminga_integration::within;
 use geminga_protocol::rpc::Socket;
-use geminga_runtime::Share;
+use geminga_runtime::MemoryPool;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 
 use crate::security::matrix::{Attempt, Deed, Outcome, Proof};
@@ -17,7 +17,7 @@ pub struct Wire(Reader<ReadHalf<Box<dyn Socket>>>, WriteHalf<Box<dyn Socket>>);
 impl Wire {
     /// `None` if the credentials are refused.
     pub async fn connect(socket: Box<dyn Socket>, method: &str, data: String) -> Option<Self> {
-        let ((source, sink), share) = (tokio::io::split(socket), Share::new(1 << 20));
+        let ((source, sink), share) = (tokio::io::split(socket), MemoryPool::new(1 << 20));
         let mut wire = Self(Reader::new(source, share.clone(), share), sink);
         let connect =
             Connect { auth_method: Some(method.into()), auth_data: Some(data.into()), ..Default::default() };

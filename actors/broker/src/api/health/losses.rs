@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use geminga_cluster::records::{CHAINS, ChainEntry, linked_ledger};
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, Hole, LedgerId};
 use geminga_metadata::Metadata;
@@ -9,7 +10,6 @@ use geminga_protocol::Result;
 use geminga_protocol::admin::{LossReport, LostOffsets};
 
 use crate::Broker;
-use geminga_cluster::records::{CHAINS, ChainEntry, linked_ledger};
 
 impl Broker {
     /// Says what giving up the storage nodes with these ids or addresses would lose, and with `accept_loss` does it.

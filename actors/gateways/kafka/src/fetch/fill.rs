@@ -9,7 +9,7 @@ use geminga_entry::kafka::{Joiner, Placed, marker_at_end_of, marker_before};
 use geminga_protocol::limits::ENTRY_BYTES_MAX;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 
 use super::{Source, out_of_range};
 use crate::errors::{Code, Refusal};
@@ -36,12 +36,12 @@ pub(super) struct Filler<'a> {
     bytes: usize,
     /// One credit covers every read: to wait for more while holding some could wait for ever.
     credit: (Credit, usize),
-    unmetered: Share,
+    unmetered: MemoryPool,
 }
 
 impl<'a> Filler<'a> {
     pub fn new(session: &'a Session, version: i16, bytes_max: usize) -> Self {
-        let (room, unmetered) = (bytes_max.min(REPLY_BYTES_MAX), Share::new(usize::MAX));
+        let (room, unmetered) = (bytes_max.min(REPLY_BYTES_MAX), MemoryPool::new(usize::MAX));
         // Its key and headers take an entry at most.
         let joined_bytes_max = bytes_max.saturating_sub(ENTRY_BYTES_MAX).max(JOINED_BYTES_MAX);
         Self { session, version, room, joined_bytes_max, bytes: 0, credit: Default::default(), unmetered }

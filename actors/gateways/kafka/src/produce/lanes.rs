@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle, Pause, Producer};
-use geminga_entry::Numbering;
+use geminga_entry::KafkaSequence;
 use geminga_entry::kafka::Body;
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Receipt};
 use geminga_protocol::{ClientName, Offset, Result, TopicName};
@@ -61,17 +61,17 @@ struct Attached {
 
 /// The first batch that was refused.
 struct Halt {
-    batch: Option<Numbering>,
+    batch: Option<KafkaSequence>,
     followers: u8,
 }
 
 impl Halt {
-    fn at(batch: Option<Numbering>) -> Self {
+    fn at(batch: Option<KafkaSequence>) -> Self {
         Self { batch, followers: 0 }
     }
 
     /// Whether a batch was sent before its producer heard of the refusal.
-    fn holds_back(&mut self, batch: Option<Numbering>) -> bool {
+    fn holds_back(&mut self, batch: Option<KafkaSequence>) -> bool {
         let follows = batch.zip(self.batch).is_some_and(|(batch, refused)| batch.follows(refused));
         self.followers = self.followers.saturating_add(follows.into());
         follows && self.followers <= FOLLOWERS_MAX
@@ -84,7 +84,7 @@ impl Lane {
     }
 
     /// Lets go of an attachment that can take no more, and says whether this batch should make another.
-    fn needs_attaching(&mut self, batch: Option<Numbering>) -> bool {
+    fn needs_attaching(&mut self, batch: Option<KafkaSequence>) -> bool {
         self.used = true;
         let mut halt = self.halt.lock();
         self.attached
@@ -113,9 +113,9 @@ impl Producers {
     /// Takes the batches of a request, and returns those that need [`Producers::attach`].
     pub fn unattached(
         &mut self,
-        batches: impl Iterator<Item = (Key, Option<Numbering>)>,
-    ) -> BTreeMap<Key, Option<Numbering>> {
-        let needs_attaching = |(key, batch): &(Key, Option<Numbering>)| {
+        batches: impl Iterator<Item = (Key, Option<KafkaSequence>)>,
+    ) -> BTreeMap<Key, Option<KafkaSequence>> {
+        let needs_attaching = |(key, batch): &(Key, Option<KafkaSequence>)| {
             let has_room = self.lanes.len() < LANES_MAX || self.lanes.contains_key(key);
             has_room && self.lanes.entry(key.clone()).or_default().needs_attaching(*batch)
         };
@@ -126,7 +126,7 @@ impl Producers {
         &mut self,
         broker: &Broker,
         client_id: &str,
-        wanted: BTreeMap<Key, Option<Numbering>>,
+        wanted: BTreeMap<Key, Option<KafkaSequence>>,
         deadline: Instant,
     ) {
         self.attempts += 1;
@@ -162,7 +162,7 @@ impl Producers {
             return Err(lane.refusal.take().unwrap_or_else(held_back));
         };
         let entry = body.into_entry(name.clone(), partition.origin().clone());
-        let (batch, count) = (entry.envelope.numbering, entry.envelope.count);
+        let (batch, count) = (entry.envelope.kafka_sequence, entry.envelope.count);
         let (receipt, pause) = producer.publish_and_pause(*turn, entry, credit);
         self.pause = self.pause.take().into_iter().chain(pause).max_by_key(Pause::until);
         *turn += 1;
@@ -200,7 +200,7 @@ async fn attach(
 pub(crate) struct Pending {
     receipt: BoxFuture<'static, Result<Receipt>>,
     partition: PartitionHandle,
-    batch: Option<Numbering>,
+    batch: Option<KafkaSequence>,
     count: u32,
     halt: Arc<Mutex<Option<Halt>>>,
 }

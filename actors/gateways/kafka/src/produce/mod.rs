@@ -71,7 +71,7 @@ pub(crate) async fn start(
         topics.push((name, checked));
     }
     let wanted = topics.iter().flat_map(|(_, batches)| batches).filter_map(|(index, batch)| {
-        batch.as_ref().ok().map(|(topic, body)| ((topic.clone(), *index), body.numbering))
+        batch.as_ref().ok().map(|(topic, body)| ((topic.clone(), *index), body.kafka_sequence))
     });
     let wanted = producers.unattached(wanted);
     if !wanted.is_empty() {

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use geminga_protocol::varint;
-use geminga_runtime::{Credit, Share};
+use geminga_runtime::{Credit, MemoryPool};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Topics;
@@ -172,12 +172,16 @@ impl Output {
     }
 
     /// Writes all of it. A peer that stops reading gets the patience of `reads`.
-    pub async fn flush(&mut self, sink: &mut (impl AsyncWrite + Unpin), reads: &Share) -> io::Result<()> {
+    pub async fn flush(
+        &mut self,
+        sink: &mut (impl AsyncWrite + Unpin),
+        reads: &MemoryPool,
+    ) -> io::Result<()> {
         for pieces in self.pieces.chunks(SLICES_MAX) {
             let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
-            reads.write_patiently(sink, &mut slices).await?;
+            reads.write_all_in_time(sink, &mut slices).await?;
         }
         *self = Self::default();
-        reads.patiently(sink.flush()).await
+        reads.limit_write_time(sink.flush()).await
     }
 }

@@ -6,12 +6,12 @@ mod rules;
 use std::sync::Arc;
 
 use geminga_entry::{Entry, Envelope};
+use geminga_log::fixtures::{batch, origin};
+use geminga_log::{Index, Page};
 use geminga_protocol::messaging::{Ack, Instance, NackBackoff};
 use geminga_runtime::Credit;
 
 use super::*;
-use geminga_log::fixtures::{batch, origin};
-use geminga_log::{Index, Page};
 
 const NOTHING: [Offset; 0] = [];
 

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_log::fixtures::seeded;
 use geminga_protocol::messaging::Chunk;
 use proptest::prelude::*;
 
 use super::*;
-use geminga_log::fixtures::seeded;
 
 #[derive(Clone, Debug)]
 enum Event {

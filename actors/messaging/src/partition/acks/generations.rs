@@ -1,7 +1,6 @@
 //! How the generations of a replicated subscription begin and end in this region.
 
 use geminga_catalog::{Ended, Registration};
-use geminga_log::OffsetSet;
 use geminga_protocol::{Offset, SubscriptionName};
 
 use super::Outboxes;
@@ -37,9 +36,9 @@ pub(in crate::partition) fn begin(
 
 /// Replicates a subscription that has had a cursor in this region alone.
 ///
-/// Its floor is its start to the other regions, and what is done above that counts as acked just now. But a generation
-/// has only one start. If us has begun it at 10 and the floor here is 100, what lies between can only be told as acks.
-/// That is left out after a seek in us, which those acks would undo.
+/// A region that does not have it yet starts at the floor here. One that has it keeps its own start, and is told what
+/// was acked. Say it began here at 100, and has acked up to 150: us keeps 0..100, which nobody has consumed. After a
+/// seek in us the acks are left out, since they would undo that.
 pub(in crate::partition) fn begin_for_existing(
     name: &SubscriptionName,
     registration: &Registration,
@@ -48,18 +47,15 @@ pub(in crate::partition) fn begin_for_existing(
 ) {
     let id = SubscriptionId(registration.id);
     let Some(subscription) = cx.state().subscriptions.get(&id).cloned() else { return };
-    let floor = subscription.cursor.floor();
-    let above = floor..subscription.cursor.done_end();
-    let mut acked = OffsetSet::from(above.clone());
-    acked -= &subscription.cursor.open_in(above);
-
     if !is_begun(name, registration, cx) {
-        begin(name, registration, floor, outboxes, cx);
-    } else if cx.state().replicated_acks[name].generation.seek.is_none() {
-        acked.insert_range(cx.log().start().min(floor)..floor);
+        begin(name, registration, subscription.cursor.floor(), outboxes, cx);
     }
-    outboxes.note_untranslated(cx);
-    outboxes.record(name, AckChange::Committed(acked), None, cx);
+    if cx.state().replicated_acks[name].generation.seek.is_none() {
+        let mut acked = subscription.cursor.surely_acked();
+        acked.remove_range(0..cx.log().start());
+        outboxes.note_untranslated(cx);
+        outboxes.record(name, AckChange::Committed(acked), None, cx);
+    }
     cx.record(Change::Subscribed(id, SubscriptionState { replicated: true, ..subscription }));
 }
 

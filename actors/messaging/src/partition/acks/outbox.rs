@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use geminga_protocol::{SubscriptionName, Timestamp};
-
 use geminga_log::ids::IdSet;
+use geminga_protocol::{SubscriptionName, Timestamp};
 
 /// For each subscription, the acks to send, or `None` for all that is known of it.
 pub(super) type Unsent = BTreeMap<SubscriptionName, Option<IdSet>>;
@@ -19,7 +18,7 @@ pub(super) struct Outbox {
     unsent: Unsent,
     unsent_since: Option<Timestamp>,
     /// Whether it has yet to be sent which messages are deleted.
-    lacks_deletions: bool,
+    pub lacks_deletions: bool,
     /// What was taken and is not confirmed: of which subscriptions, and unsent since when.
     flights: BTreeMap<u64, (Vec<SubscriptionName>, Timestamp)>,
     taken: u64,

@@ -162,6 +162,10 @@ impl Outboxes {
         self.is_newly_owed = true;
     }
 
+    pub fn has_unsent_deletions(&self) -> bool {
+        self.by_remote.values().any(|outbox| outbox.lacks_deletions)
+    }
+
     fn all_but(&mut self, excepted: Option<&str>) -> impl Iterator<Item = &mut Outbox> {
         let others = self.by_remote.iter_mut().filter(move |(name, _)| Some(name.as_str()) != excepted);
         others.map(|(_, outbox)| outbox)

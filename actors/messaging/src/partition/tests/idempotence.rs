@@ -1,20 +1,20 @@
 use std::time::Duration;
 
-use geminga_entry::{Entry, Numbering};
+use geminga_entry::{Entry, KafkaSequence};
+use geminga_log::Index;
+use geminga_log::fixtures::{batch, origin, seeded};
 use geminga_protocol::{ErrorCode, Timestamp};
 use proptest::prelude::*;
 
 use crate::partition::sequencer::Sequencer;
-use geminga_log::Index;
-use geminga_log::fixtures::{batch, origin, seeded};
 
 const NOW: Timestamp = Timestamp(1_000_000);
 const LAST_SEQUENCE: u32 = i32::MAX as u32;
 
 fn numbered(producer: u64, epoch: u16, sequence: u32, count: usize) -> Entry {
     let mut entry = batch(0, &vec![1; count]);
-    (entry.envelope.deduplicated, entry.envelope.numbering) =
-        (false, Some(Numbering { producer, epoch, sequence }));
+    (entry.envelope.deduplicated, entry.envelope.kafka_sequence) =
+        (false, Some(KafkaSequence { producer, epoch, sequence }));
     entry
 }
 
@@ -53,7 +53,7 @@ fn the_last_five_batches_may_be_repeated_and_nothing_may_be_skipped() {
     for (sequence, count) in [(100, 2), (110, 1), (111, 2), (113, 1)] {
         assert_eq!(partition.send(0, sequence, count), Err(ErrorCode::OUT_OF_SEQUENCE));
     }
-    let third = Numbering { producer: 7, epoch: 0, sequence: 104 };
+    let third = KafkaSequence { producer: 7, epoch: 0, sequence: 104 };
     assert_eq!((partition.0.producers.kafka[&7].offset_of(third, 2), partition.0.log().end()), (Some(4), 12));
 }
 
@@ -83,7 +83,7 @@ fn a_producer_may_come_back_from_another_region() {
 fn silent_producers_are_forgotten_and_so_are_the_oldest_of_too_many() {
     let (mut index, mut entry) = (Index::default(), numbered(0, 0, 0, 1));
     for producer in 0..20_100 {
-        entry.envelope.numbering = Some(Numbering { producer, epoch: 0, sequence: 0 });
+        entry.envelope.kafka_sequence = Some(KafkaSequence { producer, epoch: 0, sequence: 0 });
         entry.envelope.append_time = Timestamp(producer);
         index.add(&entry, &origin("us").region);
     }
@@ -109,7 +109,7 @@ proptest! {
                 0 => for entry in pending.drain(..back.min(pending.len())) {
                     index.add_outside_chain(&entry.envelope, &origin("us").region);
                     sequencer.committed(&entry.envelope, &index);
-                    stored.extend(entry.envelope.numbering.map(|batch| batch.sequence));
+                    stored.extend(entry.envelope.kafka_sequence.map(|batch| batch.sequence));
                 },
                 1 => (sequencer, pending, next) = (Sequencer::new(&index, origin("us").region), Vec::new(), stored.len()),
                 _ => {

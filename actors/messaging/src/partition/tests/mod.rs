@@ -1,3 +1,4 @@
+mod crossing;
 mod exchange;
 mod idempotence;
 mod model;

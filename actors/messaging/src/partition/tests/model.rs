@@ -226,3 +226,16 @@ fn a_message_that_a_remote_region_lacks_outlives_its_ack_and_its_retention() {
     assert_eq!(region.core().log().range(), 0..8);
     assert!(ledgers > 1 && region.data_ledgers() >= ledgers);
 }
+
+#[test]
+fn a_description_that_a_hand_over_overtakes_is_refused_and_not_given_without_its_subscriptions() {
+    let mut region = Region::new("us", &[], EffectivePolicies::default());
+    region.request(Request::Probe);
+    region.request(Request::Probe);
+    let described = region.request(Request::Describe);
+    // The refresh ends, and the first probe's record is still on its way.
+    region.finish_one(1);
+    region.tell(Event::HandOver);
+    region.finish_all();
+    assert_eq!(region.take_answer(described).unwrap().unwrap_err().code(), ErrorCode::NOT_OWNER);
+}

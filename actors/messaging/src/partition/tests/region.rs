@@ -15,7 +15,7 @@ use geminga_log::{Cache, LogReader, OffsetSet, ReadAhead, Translator};
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Position};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId};
-use geminga_runtime::{Share, Time};
+use geminga_runtime::{MemoryPool, Time};
 
 use super::store::Store;
 use crate::PublishRate;
@@ -27,6 +27,32 @@ const MEMORY_BYTES: usize = 1 << 24;
 
 pub fn subscription_name() -> SubscriptionName {
     "s".parse().unwrap()
+}
+
+pub fn topic(policies: EffectivePolicies) -> Topic {
+    Topic {
+        name: "t".parse().unwrap(),
+        id: TopicId(1),
+        incarnation: None,
+        partitions: 1,
+        partitioned: false,
+        policies,
+    }
+}
+
+/// That of the replicated subscription.
+pub fn registration() -> Registration {
+    Registration {
+        id: SUBSCRIPTION.0,
+        start: Position::Earliest,
+        partitions: 1,
+        replicated: true,
+        life: 0,
+        only: None,
+        other_starts: BTreeMap::new(),
+        created: Timestamp(0),
+        group: None,
+    }
 }
 
 /// A message's origin and sequence, which are the same in every region.
@@ -90,14 +116,7 @@ pub struct Region {
 
 impl Region {
     pub fn new(name: &str, remotes: &[&str], policies: EffectivePolicies) -> Self {
-        let topic = Topic {
-            name: "t".parse().unwrap(),
-            id: TopicId(1),
-            incarnation: None,
-            partitions: 1,
-            partitioned: false,
-            policies,
-        };
+        let topic = topic(policies);
         let now = Timestamp(1_000_000);
         let origin = Origin { region: name.parse().unwrap(), epoch: 0 };
         let mut region = Self {
@@ -123,7 +142,7 @@ impl Region {
     }
 
     pub fn translator(&self) -> Translator {
-        Translator::new(self.running.log.clone(), Share::new(MEMORY_BYTES))
+        Translator::new(self.running.log.clone(), MemoryPool::new(MEMORY_BYTES))
     }
 
     /// What a load would find now.
@@ -332,18 +351,11 @@ impl Region {
         let mut reading = Reading::of(self.topic.clone(), self.remotes.clone());
         reading.registered.insert(SUBSCRIPTION, 0);
         if !has_cursor {
-            let registration = Registration {
-                id: SUBSCRIPTION.0,
-                start: Position::Earliest,
-                partitions: 1,
-                replicated: true,
-                life: 0,
-                only: None,
-                other_starts: BTreeMap::new(),
-                created: Timestamp(0),
-                group: None,
-            };
-            reading.new.push(NewSubscription { name: subscription_name(), registration, start: 0 });
+            reading.new.push(NewSubscription {
+                name: subscription_name(),
+                registration: registration(),
+                start: 0,
+            });
         }
         reading
     }
@@ -449,7 +461,7 @@ impl Running {
     fn load(store: &Store, topic: &Topic, origin: Origin, now: Timestamp) -> Self {
         let (durable, entries) = store.load(&origin.region);
         let snapshot = durable.index.log().clone();
-        let (tail, ahead) = (Cache::new(MEMORY_BYTES).tail(), ReadAhead::new(Share::new(0)));
+        let (tail, ahead) = (Cache::new(MEMORY_BYTES).tail(), ReadAhead::new(MemoryPool::new(0)));
         let no_ledgers = Box::new(|_, _| async { None }.boxed());
         let log = LogReader::new(snapshot.clone(), origin.clone(), tail, ahead, no_ledgers);
         log.publish(snapshot, entries);

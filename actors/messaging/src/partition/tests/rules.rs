@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
+use geminga_log::fixtures::{batch, origin, seeded};
+use geminga_log::{Delays, Index, Segment, Snapshot};
 use geminga_protocol::messaging::{AccessMode, Chunk, Instance, OpenProducer, PartitionRef};
 use geminga_protocol::policy::{EffectivePolicies, Limit};
 use geminga_protocol::{ErrorCode, Timestamp, TopicId};
@@ -13,8 +15,6 @@ use crate::partition::retention_rules;
 use crate::partition::sequencer::Sequencer;
 use crate::rate::RateLimit;
 use crate::state::{Epoch, Grant};
-use geminga_log::fixtures::{batch, origin, seeded};
-use geminga_log::{Delays, Index, Segment, Snapshot};
 
 const NOW: Timestamp = Timestamp(1_000_000);
 

@@ -3,13 +3,13 @@
 //! Each kind of change is a case of a `oneof`. prost reads a case that it does not know as none, and since no
 //! writer leaves one empty, that is how a change from a later version is told and refused.
 
+use geminga_log::format::Checkpoint;
 use geminga_protocol::{Error, Result};
 
 use super::snapshot::{Commit, Epoch, Remote, State, Subscription};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
 use super::unknown;
 use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
-use geminga_log::format::Checkpoint;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Record {
@@ -63,7 +63,7 @@ impl From<&state::Change> for Change {
             ProducerRetired(name) => Kind::ProducerRetired(name.to_string()),
             Start(offset) => Kind::Start(*offset),
             Acks(name, change) => {
-                let step = change.as_ref().map_or(ClaimStep::Forgotten(()), ClaimStep::from);
+                let step = change.as_ref().map_or(AckStep::Forgotten(()), AckStep::from);
                 Kind::Acks(OfClaims { subscription: name.to_string(), step: Some(step) })
             }
             Group(id, change) => Kind::Group(OfGroup { subscription: id.0, step: Some(change.into()) }),
@@ -90,7 +90,7 @@ impl TryFrom<Change> for state::Change {
             Kind::ProducerRetired(producer) => Self::ProducerRetired(name(&producer)?),
             Kind::Start(offset) => Self::Start(offset),
             Kind::Acks(OfClaims { subscription, step }) => {
-                let step = step.ok_or_else(|| unknown("a kind of change to claims"))?;
+                let step = step.ok_or_else(|| unknown("a kind of change to replicated acks"))?;
                 Self::Acks(name(&subscription)?, step.into_change()?)
             }
             Kind::Group(OfGroup { subscription, step }) => {
@@ -157,12 +157,12 @@ impl TryFrom<CursorStep> for CursorChange {
 struct OfClaims {
     #[prost(string, tag = "1")]
     subscription: String,
-    #[prost(oneof = "ClaimStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
-    step: Option<ClaimStep>,
+    #[prost(oneof = "AckStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    step: Option<AckStep>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
-enum ClaimStep {
+enum AckStep {
     #[prost(message, tag = "2")]
     Forgotten(()),
     #[prost(message, tag = "3")]
@@ -209,7 +209,7 @@ struct Translated {
     ids: IdSet,
 }
 
-impl From<&AckChange> for ClaimStep {
+impl From<&AckChange> for AckStep {
     fn from(change: &AckChange) -> Self {
         match change {
             AckChange::Began(generation, here_at) => {
@@ -232,8 +232,8 @@ impl From<&AckChange> for ClaimStep {
     }
 }
 
-impl ClaimStep {
-    /// The change, or `None` if the claims are forgotten.
+impl AckStep {
+    /// The change, or `None` if the acks are forgotten.
     fn into_change(self) -> Result<Option<AckChange>> {
         Ok(Some(match self {
             Self::Forgotten(()) => return Ok(None),

@@ -104,6 +104,9 @@ struct Cursor {
     redeliveries: Vec<Redeliveries>,
     #[prost(uint64, tag = "4")]
     seeks: u64,
+    /// If it is absent, it is the floor.
+    #[prost(uint64, optional, tag = "5")]
+    acked_from: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -115,19 +118,27 @@ struct Redeliveries {
 }
 
 impl From<&state::Cursor> for Cursor {
-    fn from(state::Cursor { floor, above, redeliveries, seeks }: &state::Cursor) -> Self {
+    fn from(state::Cursor { floor, above, redeliveries, seeks, acked_from }: &state::Cursor) -> Self {
         let levels =
             redeliveries.iter().map(|(&count, offsets)| Redeliveries { count, offsets: offsets.into() });
-        Self { floor: *floor, above: above.into(), redeliveries: levels.collect(), seeks: *seeks }
+        let acked_from = (acked_from != floor).then_some(*acked_from);
+        Self { floor: *floor, above: above.into(), redeliveries: levels.collect(), seeks: *seeks, acked_from }
     }
 }
 
 impl TryFrom<Cursor> for state::Cursor {
     type Error = Error;
 
-    fn try_from(Cursor { floor, above, redeliveries, seeks }: Cursor) -> Result<Self> {
+    fn try_from(Cursor { floor, above, redeliveries, seeks, acked_from }: Cursor) -> Result<Self> {
         let levels = redeliveries.into_iter().map(|level| Ok((level.count, level.offsets.try_into()?)));
-        Ok(Self { floor, above: above.try_into()?, redeliveries: levels.collect::<Result<_>>()?, seeks })
+        let redeliveries = levels.collect::<Result<_>>()?;
+        Ok(Self {
+            floor,
+            above: above.try_into()?,
+            redeliveries,
+            seeks,
+            acked_from: acked_from.unwrap_or(floor),
+        })
     }
 }
 

@@ -75,12 +75,12 @@ impl From<&crate::state::AckUpdate> for AckUpdate {
 impl TryFrom<AckUpdate> for crate::state::AckUpdate {
     type Error = Error;
 
-    fn try_from(claim: AckUpdate) -> Result<Self> {
+    fn try_from(update: AckUpdate) -> Result<Self> {
         Ok(Self {
-            subscription: name(&claim.subscription)?,
-            generation: claim.generation.try_into()?,
-            start: claim.start.map(TryInto::try_into).transpose()?,
-            acked: claim.acked.try_into()?,
+            subscription: name(&update.subscription)?,
+            generation: update.generation.try_into()?,
+            start: update.start.map(TryInto::try_into).transpose()?,
+            acked: update.acked.try_into()?,
         })
     }
 }

@@ -5,6 +5,11 @@
 use std::ops::Range;
 
 use geminga_ledger::LedgerId;
+use geminga_log::fixtures::seeded;
+use geminga_log::{
+    Checkpoint, ChunkSpans, Delays, Frontier, IdSet, KafkaProducerState, OffsetSet, ProducerState,
+    ProducerStates, Segment, StoredBatch, Watermarks,
+};
 use geminga_protocol::admin::Commit;
 use geminga_protocol::{Origin, Timestamp};
 use proptest::prelude::*;
@@ -15,11 +20,6 @@ use crate::state::{
     SubscriptionId, SubscriptionState,
 };
 use crate::state::{AckUpdate, Generation, Progress};
-use geminga_log::fixtures::seeded;
-use geminga_log::{
-    Checkpoint, ChunkSpans, Delays, Frontier, IdSet, KafkaProducerState, OffsetSet, ProducerState,
-    ProducerStates, Segment, StoredBatch, Watermarks,
-};
 
 const VERSION_1: &[u8] = include_bytes!("golden/state-1.bin");
 const VERSION_2: &[u8] = include_bytes!("golden/state-2.bin");
@@ -78,6 +78,7 @@ fn subscription(name: &str, group: Option<GroupState>) -> SubscriptionState {
         above: offsets(&[12..15, 1 << 33..(1 << 33) + 2]),
         redeliveries: [(1, offsets(&[10..11])), (3, offsets(&[16..18]))].into(),
         seeks: 19,
+        acked_from: 10,
         ..Default::default()
     };
     SubscriptionState { name: name.parse().unwrap(), replicated: group.is_none(), cursor, group }
@@ -86,7 +87,7 @@ fn subscription(name: &str, group: Option<GroupState>) -> SubscriptionState {
 fn state() -> State {
     let group =
         GroupState { commit: Some(commit()), covered_to: 20, is_overtaken: true, ..Default::default() };
-    let claimed = |seek_due: bool| ReplicatedAcks {
+    let acks = |seek_due: bool| ReplicatedAcks {
         generation: Generation { group: seek_due, alive: !seek_due, ..generation() },
         start: seek_due.then(|| frontier(30)),
         start_offset: 32,
@@ -103,8 +104,7 @@ fn state() -> State {
         subscriptions: subscriptions.map(|(id, state)| (SubscriptionId(id), state)).into(),
         remotes: [("ap".into(), Progress::default()), ("eu".into(), progress())].into(),
         epoch: Epoch { number: 4, grant: Grant::Held },
-        replicated_acks: [("g".parse().unwrap(), claimed(true)), ("s".parse().unwrap(), claimed(false))]
-            .into(),
+        replicated_acks: [("g".parse().unwrap(), acks(true)), ("s".parse().unwrap(), acks(false))].into(),
         absent: ["sa".into()].into(),
         ..Default::default()
     }
@@ -144,7 +144,7 @@ fn checkpoint() -> Checkpoint {
         },
         delays: Delays { pages: [(Timestamp(75), offsets(&[5..7]))].into(), all: offsets(&[5..7, 9..10]) },
         out_of_order: offsets(&[76..77]),
-        chunk_spans: ChunkSpans([(77, (78, 79))].into()),
+        chunk_spans: ChunkSpans::from_iter([(77, (78, 79))]),
         ..Default::default()
     }
 }
@@ -245,7 +245,7 @@ fn what_a_later_version_means_is_refused_by_name_and_not_as_damage() {
         (7, &[0][..], "a record of version 7"),
         (2, &[0x0a, 3, 0xf8, 0x07, 1], "a kind of change that"),
         (2, &[0x0a, 5, 0x2a, 3, 0xf8, 0x07, 1], "a kind of change to a cursor"),
-        (2, &[0x0a, 5, 0x52, 3, 0xf8, 0x07, 1], "a kind of change to claims"),
+        (2, &[0x0a, 5, 0x52, 3, 0xf8, 0x07, 1], "a kind of change to replicated acks"),
         (2, &[0x0a, 5, 0x5a, 3, 0xf8, 0x07, 1], "a kind of change to a group"),
         (2, &[0x0a, 4, 0x3a, 2, 0x10, 9], "a grant to producers of kind 9"),
     ] {
@@ -266,15 +266,25 @@ fn a_run_too_long_for_a_few_bytes_is_stored_as_a_bitmap_and_refused_as_a_run() {
 
 #[test]
 fn a_claim_keeps_its_bytes() {
-    let claim = AckUpdate {
+    let update = AckUpdate {
         subscription: "s".parse().unwrap(),
         generation: generation(),
         start: Some(frontier(1)),
         acked: ids(3),
     };
-    let golden = include_bytes!("golden/claim.bin");
-    assert_eq!(tagged::AckUpdate::from(&claim).encode_to_vec(), golden);
-    assert_eq!(AckUpdate::try_from(tagged::AckUpdate::decode(&golden[..]).unwrap()).unwrap(), claim);
+    let golden = include_bytes!("golden/update.bin");
+    assert_eq!(tagged::AckUpdate::from(&update).encode_to_vec(), golden);
+    assert_eq!(AckUpdate::try_from(tagged::AckUpdate::decode(&golden[..]).unwrap()).unwrap(), update);
+}
+
+#[test]
+fn a_cursor_keeps_where_its_acks_begin() {
+    let mut state = subscription("s", None);
+    state.cursor = Cursor { floor: 7, acked_from: 3, ..Cursor::default() };
+    let changes = [Change::Subscribed(SubscriptionId(1), state)];
+    let record = encode(&changes).swap_remove(0).body;
+    assert!(record.ends_with(&[0x08, 7, 0x12, 0, 0x28, 3]), "{record:x?}");
+    assert_eq!(read(2, &record).unwrap(), changes);
 }
 
 proptest! {

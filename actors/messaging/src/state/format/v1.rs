@@ -9,14 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use geminga_ledger::LedgerId;
+use geminga_log::OffsetSet;
+use geminga_log::{self as log, Frontier};
 use geminga_protocol::admin::Commit;
 use geminga_protocol::{ClientName, Origin, Region, Result, SubscriptionName, Timestamp};
 use serde::Deserialize;
 
 use super::tagged::malformed;
 use crate::state::{self, SubscriptionId};
-use geminga_log::OffsetSet;
-use geminga_log::{self as log, Frontier};
 
 pub(super) fn decode(record: &[u8]) -> Result<Vec<state::Change>> {
     let changes: Vec<Change> = postcard::from_bytes(record).map_err(malformed)?;
@@ -292,7 +292,7 @@ impl From<Subscription> for state::SubscriptionState {
         Subscription { name, replicated, floor, above, redeliveries, seeks, group }: Subscription,
     ) -> Self {
         let redeliveries = each(redeliveries);
-        let cursor = state::Cursor { floor, above: above.0, redeliveries, seeks, ..Default::default() };
+        let cursor = state::Cursor { floor, above: above.0, redeliveries, seeks, acked_from: floor };
         let group = group.map(|Group { commit, covered_to, is_overtaken }| state::GroupState {
             commit,
             covered_to,
@@ -352,7 +352,7 @@ impl From<LogState> for log::Checkpoint {
             producers: log::ProducerStates { named: each(old.producers), kafka: each(old.kafka_producers) },
             delays: log::Delays { pages: each(old.delay_pages), all: old.delayed.0 },
             out_of_order: old.out_of_order.0,
-            chunk_spans: log::ChunkSpans(old.chunk_spans),
+            chunk_spans: old.chunk_spans.into_iter().collect(),
             ..Self::default()
         }
     }

@@ -1,4 +1,4 @@
-//! Sends one partition's claims to one region. It shares nothing with shipping, so that acks cross while entries
+//! Sends one partition's acks to one region. It shares nothing with shipping, so that acks cross while entries
 //! are refused or wait their turn.
 
 use std::convert::Infallible;
@@ -19,14 +19,14 @@ use super::note::{Note, divergence, has_diverged};
 use crate::geo::Shared;
 use crate::link::connections::answer;
 use crate::link::{Channel, Link, Meeting};
-use crate::wire::Claims;
+use crate::wire::Acks;
 
 /// Acks that come this soon after a batch share the next.
 const GATHER: Duration = Duration::from_millis(10);
 /// Enough that no ack waits for an answer, up to a round trip of 640 ms.
 const FLIGHTS_MAX: usize = 64;
 
-pub(super) struct ClaimSender {
+pub(super) struct AckSender {
     pub geo: Arc<Shared>,
     pub link: Arc<Link>,
     pub partition: PartitionHandle,
@@ -34,14 +34,14 @@ pub(super) struct ClaimSender {
     pub replicator: Address<ReplicatorMsg>,
 }
 
-impl ClaimSender {
+impl AckSender {
     pub async fn run(self) {
         let mut backoff = Backoff::default();
         loop {
             let Err(error) = self.send(&mut backoff).await;
-            tracing::debug!("{:?} will send its claims again: {error}", self.replicator);
+            tracing::debug!("{:?} will send its acks again: {error}", self.replicator);
             self.replicator
-                .send(ReplicatorMsg::Claims(Some(error).filter(|it| it.code() != ErrorCode::NOT_OWNER)));
+                .send(ReplicatorMsg::Acks(Some(error).filter(|it| it.code() != ErrorCode::NOT_OWNER)));
             self.feed.restart();
             backoff.wait().await;
         }
@@ -60,13 +60,13 @@ impl ClaimSender {
             tokio::time::sleep(wait).await;
             feed.next().await
         };
-        let call = async |claims: Vec<AckUpdate>, deleted: Option<IdSet>| {
-            let claims = Claims {
+        let call = async |acks: Vec<AckUpdate>, deleted: Option<IdSet>| {
+            let acks = Acks {
                 target: Some(target.clone()),
-                claims: claims.iter().map(Into::into).collect(),
+                acks: acks.iter().map(Into::into).collect(),
                 deleted: deleted.as_ref().map(Into::into),
             };
-            answer(control.claim(context(), Tagged(claims)).await)
+            answer(control.ack(context(), Tagged(acks)).await)
         };
         let (mut batch, mut flights, mut proven) =
             (pin!(next(Duration::ZERO)), FuturesUnordered::new(), false);
@@ -77,13 +77,13 @@ impl ClaimSender {
                     feed.confirm(number?);
                     if !std::mem::replace(&mut proven, true) {
                         backoff.reset();
-                        self.replicator.send(ReplicatorMsg::Claims(None));
+                        self.replicator.send(ReplicatorMsg::Acks(None));
                     }
                 }
                 taken = &mut batch, if flights.len() < FLIGHTS_MAX => {
                     let AckBatch { number, parcels, deleted } = taken?;
                     let deletion = deleted.map(|deleted| call(Vec::new(), Some(deleted)));
-                    let calls = parcels.into_iter().map(|claims| call(claims, None)).chain(deletion);
+                    let calls = parcels.into_iter().map(|acks| call(acks, None)).chain(deletion);
                     let calls: Vec<_> = calls.map(rpc::start).collect();
                     flights.push(try_join_all(calls).map_ok(move |_| number));
                     batch.set(next(GATHER));

@@ -12,7 +12,7 @@ use crate::{Offset, Origin};
 const RANGES_MAX: usize = 1 << 14;
 
 #[derive(Debug, Default)]
-pub(super) struct Trail {
+pub(super) struct AckHistory {
     acked: Ids,
     /// The acks that are on their way, by the round that carries them.
     rounds: VecDeque<(u64, Ids)>,
@@ -30,7 +30,7 @@ pub(super) struct Acked<'a> {
     pub through: Option<(u64, Offset)>,
 }
 
-impl Trail {
+impl AckHistory {
     /// Notes a batch whose messages a later cumulative ack covers.
     pub fn delivered(&mut self, generation: u64, delivery: &Delivery) {
         let sequence = |offset: Offset| delivery.sequence.wrapping_add(offset.wrapping_sub(delivery.offset));

@@ -1,4 +1,4 @@
-//! Acks cross as claims, so a consumer that moves gets exactly what was not acked.
+//! Acks cross as ids, so a consumer that moves gets exactly what was not acked.
 
 use std::time::Duration;
 
@@ -198,7 +198,7 @@ async fn a_region_added_later_gets_earlier_acks_and_not_what_was_before_the_star
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_region_claims_neither_its_start_nor_what_it_lacks_where_the_subscription_exists() {
+async fn a_region_acks_neither_its_start_nor_what_it_lacks_where_the_subscription_exists() {
     let instance = Instance::start(&["us", "eu"]).await;
     instance.admin("eu").create_topic(TOPIC, None, Policies::default()).await.unwrap();
     let (early, late) = (numbered("early", 5), numbered("late", 5));
