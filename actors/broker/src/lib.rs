@@ -22,7 +22,7 @@ pub use geminga_coordinator::group::{
 };
 use geminga_log::moved;
 pub use geminga_log::{Frontier, IdSet, LogId, OffsetSet, Page, Read};
-pub use geminga_messaging::partition::Replicated;
+pub use geminga_messaging::partition::{Published, Replicated};
 pub use geminga_messaging::state::format::tagged;
 pub use geminga_messaging::state::{AckUpdate, Generation, Progress};
 pub use geminga_messaging::{Conventions, Dispatched};

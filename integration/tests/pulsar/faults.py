@@ -65,6 +65,25 @@ class Cluster(Case):
         self.assertEqual(sorted(stored, key=lambda n: n % 16), sorted(range(900), key=lambda n: n % 16))
 
 
+class FullDisk(Case):
+    def send(self, producer):
+        results = []
+        producer.send_async(bytes(256 << 10), lambda result, _: results.append(result))
+        eventually("the send was answered", lambda: results)
+        return results[0]
+
+    def test_a_send_waits_for_its_time_out_or_for_room(self):
+        producer = self.client.create_producer("bulk", send_timeout_millis=3000)
+        results = (self.send(producer) for _ in range(200))
+        self.assertEqual(next(it for it in results if it != pulsar.Result.Ok), pulsar.Result.Timeout)
+        producer.close()
+
+        waiting = self.producer(send_timeout_millis=2000)
+        self.assertEqual(self.send(waiting), pulsar.Result.Timeout)
+        geminga("topic", "delete", "bulk")
+        eventually("there was room", lambda: self.send(waiting) == pulsar.Result.Ok)
+
+
 class Tokens(Case):
     def holder(self, name, tokens):
         """A consumer that has a message and does not ack it. Its client shows the first of `tokens`."""

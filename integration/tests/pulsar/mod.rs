@@ -59,6 +59,12 @@ fn the_official_client_follows_a_topic_that_grows() {
 }
 
 #[test]
+fn the_official_client_s_sends_time_out_on_a_full_disk() {
+    let server = Server::start("serve --region us --storage-limit 16MiB");
+    passes(Process::spawn(&mut python("faults.FullDisk", &server)));
+}
+
+#[test]
 fn the_official_client_keeps_its_connection_under_a_new_token_of_the_same_role() {
     let secured = Secured::start("serve --region us");
     secured.run("root", "topic create slowed --publish-rate 1", "").ok();

@@ -222,6 +222,38 @@ async fn a_place_is_taken_from_a_connection_that_answers_no_ping_and_from_no_oth
     assert!(old.next().await.is_none());
 }
 
+/// The same code. What the node reads of a slowed connection may have been sent long ago, and shows nothing.
+#[tokio::test]
+async fn a_place_that_a_slowed_connection_holds_is_refused_only_for_now() {
+    const SERVICE_NOT_READY: i32 = 6;
+    // One pause that outlasts the wait for a ping's answer, and many short ones.
+    for (messages, sends) in [(15, 2), (1, 8)] {
+        let server = server();
+        server.run("topic create t --publish-rate 1", "").ok();
+        let mut old = connect(&server).await;
+        old.subscribe(Subscribe::default()).await;
+        old.open_producer().await;
+        let batch = MessageMetadata { num_messages_in_batch: Some(messages), ..Default::default() };
+        for _ in 0..sends {
+            old.publish(Publish::default(), &Parts::new(&batch, vec![0; 64].into()).joined()).await;
+        }
+        expect!(old, SendReceipt);
+
+        let mut new = connect(&server).await;
+        let subscribe = Subscribe { topic: "t".into(), subscription: "s".into(), ..Default::default() };
+        new.send(Command::Subscribe(subscribe.clone())).await;
+        assert_eq!(expect!(new, Error).error, SERVICE_NOT_READY);
+        for _ in 1..sends {
+            expect!(old, SendReceipt);
+        }
+
+        // All that it had sent is read, so its silence counts.
+        new.send(Command::Subscribe(subscribe)).await;
+        expect!(new, Success);
+        assert!(old.next().await.is_none());
+    }
+}
+
 /// Go: `partitionProducer.reconnectToBroker` backs off after each close while the sends' time-outs run.
 #[tokio::test]
 async fn a_producer_over_the_publish_rate_is_slowed_and_stays_attached() {

@@ -211,9 +211,9 @@ impl PartitionHandle {
         Producer::open(self.clone(), request).await
     }
 
-    /// Whether a message would get past the backlog quota now, and storage is taking writes.
-    pub async fn has_room(&self) -> Result<bool> {
-        self.request(Request::HasRoom, Asker::HasRoom).await
+    /// Fails as a new message would, if a quota refuses that or no ledger can be opened for it.
+    pub async fn check_room(&self) -> Result<()> {
+        self.request(Request::CheckRoom, Asker::done).await
     }
 
     /// How many topics had its topic's name before, in this region.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use geminga_entry::KafkaSequence;
 use geminga_messaging::partition::Request;
 use geminga_protocol::{Offset, Result, Timestamp};
 
@@ -48,11 +47,6 @@ impl PartitionHandle {
     /// The offset and publish time of the first readable message that was published at or after a time.
     pub async fn first_published(&self, time: Timestamp) -> Result<Option<(Offset, Timestamp)>> {
         self.0.log.first_published(time, self.readable().start).await
-    }
-
-    /// Where a batch of `count` messages was committed, if it is among its producer's last five.
-    pub async fn offset_of_batch(&self, batch: KafkaSequence, count: u32) -> Result<Option<Offset>> {
-        self.request(Request::OffsetOfBatch(batch, count), Asker::Offset).await
     }
 
     /// Fails if another broker has taken the partition, and so may have offsets that this one lacks.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::join_all;
+use futures::{FutureExt, TryFutureExt};
 use geminga_entry::{Entry, Envelope};
-use geminga_messaging::partition::{Event, ProducerId, Publication, Request};
+use geminga_messaging::partition::{Event, ProducerId, Publication, Published, Request};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
 use geminga_protocol::trace::Parents;
@@ -88,7 +88,8 @@ impl Producer {
         let traces = std::mem::take(&mut request.traces);
         let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
         let terms = Terms { early, is_paid_for: false, copies: copies.ok().flatten(), traces };
-        self.publication(turn, entry, terms, credit)
+        let (publication, answer) = self.publication(turn, entry, terms, credit);
+        (publication, answer.map_ok(|published| published.receipt))
     }
 
     fn publication(
@@ -97,17 +98,17 @@ impl Producer {
         mut entry: Result<Entry>,
         Terms { early, is_paid_for, copies, traces }: Terms,
         credit: Arc<Credit>,
-    ) -> ((Publication, Asker), impl Future<Output = Result<Receipt>> + use<>) {
+    ) -> ((Publication, Asker), impl Future<Output = Result<Published>> + use<>) {
         let publishing = self.partition.publishing(&mut entry, &traces);
         let count = entry.as_ref().map_or(0, |entry| entry.envelope.count);
         let (reply, answer) = oneshot::channel();
         let answer = async move {
-            let receipt = answer.await.map_err(|_| outcome_unknown())??;
+            let published: Published = answer.await.map_err(|_| outcome_unknown())??;
             if let Some(copies) = copies {
                 // Unboxed, this rare wait would be most of every publish's future.
-                Box::pin(copies.wait(&receipt, count)).await?;
+                Box::pin(copies.wait(&published.receipt, count)).await?;
             }
-            Ok(receipt)
+            Ok(published)
         };
         let entry = entry.map(Box::new);
         let publication =
@@ -120,25 +121,15 @@ impl Producer {
 
     /// Like [`Producer::publish`] with [`Acks::All`], for an entry of another format that has the partition's
     /// origin. It is deduplicated under the name or the numbering in its envelope.
-    pub fn publish_entry(
-        &self,
-        turn: u64,
-        entry: Entry,
-        credit: Credit,
-    ) -> impl Future<Output = Result<Receipt>> + use<> {
-        let (publication, answer) = self.publication(turn, checked(entry), Terms::default(), credit.into());
-        self.partition.0.address.send(PartitionMsg::Publish(vec![publication]));
-        answer
-    }
-
-    /// Like [`Producer::publish_entry`], but the publish rate never refuses it. Over the rate it gives a pause, which
-    /// the caller must wait out before it takes more from its client.
+    ///
+    /// The publish rate never refuses it. Over the rate it gives a pause, which the caller must wait out before it
+    /// takes more from its client.
     pub fn publish_and_pause(
         &self,
         turn: u64,
         entry: Entry,
         credit: Credit,
-    ) -> (impl Future<Output = Result<Receipt>> + use<>, Option<Pause>) {
+    ) -> (impl Future<Output = Result<Published>> + use<>, Option<Pause>) {
         let entry = checked(entry);
         let pause = entry.as_ref().ok().and_then(|entry| Pause::after(&self.partition, entry));
         let terms = Terms { is_paid_for: true, ..Terms::default() };

@@ -6,7 +6,6 @@ mod trace;
 pub(crate) mod traffic;
 
 use geminga_entry::Entry;
-use geminga_protocol::messaging::Receipt;
 use geminga_protocol::trace::Parents;
 use geminga_protocol::{Result, SubscriptionName};
 use geminga_runtime::trace::Span;
@@ -23,7 +22,7 @@ pub(crate) struct Publishing {
 }
 
 impl Publishing {
-    pub fn end(self, outcome: &Result<Receipt>) {
+    pub fn end<T>(self, outcome: &Result<T>) {
         self.partition.0.shared.traffic.answered(outcome, self.since.elapsed());
         if let Some(span) = self.span {
             trace::stored(span, outcome);

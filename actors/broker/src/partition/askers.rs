@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use geminga_messaging::partition::{Answer, Committed, Outline, TakenAcks, Token};
+use geminga_messaging::partition::{Answer, Committed, Outline, Published, TakenAcks, Token};
 use geminga_messaging::state::Generation;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::{ProducerOpened, Receipt};
-use geminga_protocol::{Offset, Result, SubscriptionName};
+use geminga_protocol::{Result, SubscriptionName};
 use geminga_runtime::{Address, Credit, Reply};
 use slab::Slab;
 
@@ -18,7 +18,7 @@ use crate::subscription::{SubscriptionMsg, Waiter};
 /// Where an answer goes, and the credit that is held until then.
 pub(crate) enum Asker {
     /// The reply is gone once the producer has been answered early.
-    Producer(Option<Reply<Result<Receipt>>>, Arc<Credit>),
+    Producer(Option<Reply<Result<Published>>>, Arc<Credit>),
     Done(Reply<Result<()>>, Credit),
     /// Those who wait for one batch of a subscription's changes.
     Consumers(Vec<Waiter>),
@@ -27,8 +27,6 @@ pub(crate) enum Asker {
     Subscription(Reply<Result<Option<Attachable>>>),
     Outline(Reply<Result<(Outline, Vec<Address<SubscriptionMsg>>)>>),
     Opened(Reply<Result<ProducerOpened>>),
-    HasRoom(Reply<Result<bool>>),
-    Offset(Reply<Result<Option<Offset>>>),
     Committed(Reply<Result<Committed>>),
     Position(Reply<Result<Option<Commit>>>),
     Acks(Reply<Result<TakenAcks>>),
@@ -67,7 +65,7 @@ impl Askers {
         if let Asker::Producer(reply, _) = &mut self.0[token.0]
             && let Some(reply) = reply.take()
         {
-            drop(reply.send(Ok(Receipt::Accepted)));
+            drop(reply.send(Ok(Published { receipt: Receipt::Accepted, original_offset: None })));
         }
     }
 
@@ -81,7 +79,7 @@ impl Askers {
         match self.0.remove(token.0) {
             Asker::Producer(None, _credit) => {}
             Asker::Producer(Some(reply), _credit) => {
-                send!(reply, answer, Answer::Receipt(receipt) => receipt)
+                send!(reply, answer, Answer::Published(published) => published)
             }
             Asker::Done(reply, _credit) => send!(reply, answer, Answer::Done => ()),
             Asker::Compactor(reply) => send!(reply, answer, Answer::Done => ()),
@@ -99,8 +97,6 @@ impl Askers {
                 send!(reply, answer, Answer::Outline(outline) => (*outline, subscriptions.addresses()));
             }
             Asker::Opened(reply) => send!(reply, answer, Answer::Opened(opened) => opened),
-            Asker::HasRoom(reply) => send!(reply, answer, Answer::HasRoom(has_room) => has_room),
-            Asker::Offset(reply) => send!(reply, answer, Answer::Offset(offset) => offset),
             Asker::Committed(reply) => send!(reply, answer, Answer::Committed(committed) => committed),
             Asker::Position(reply) => send!(reply, answer, Answer::Position(position) => position),
             Asker::Acks(reply) => send!(reply, answer, Answer::Acks(taken) => taken),

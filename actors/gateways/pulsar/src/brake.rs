@@ -25,8 +25,12 @@ impl Brake {
         Braking(self.clone())
     }
 
+    pub fn is_on(&self) -> bool {
+        *self.0.borrow() > 0
+    }
+
     pub async fn released(&self) {
-        if *self.0.borrow() > 0 {
+        if self.is_on() {
             // The sender is in `self`, so the wait cannot fail.
             self.0.subscribe().wait_for(|count| *count == 0).await.ok();
         }

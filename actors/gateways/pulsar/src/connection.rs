@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use futures::stream::try_unfold;
+use futures::{FutureExt, TryStreamExt};
 use geminga_entry::pulsar::MESSAGE_BYTES_MAX;
 use geminga_protocol::rpc::Socket;
 use geminga_protocol::{Error, ErrorCode};
@@ -15,7 +15,7 @@ use geminga_runtime::server::{Arrival, during, fault};
 use geminga_runtime::{Credit, MemoryPool, watch};
 use geminga_security::Principal;
 use tokio::io::{AsyncRead, AsyncWriteExt};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, unconstrained};
 use tokio::time::timeout;
 
 use crate::brake::Brake;
@@ -149,7 +149,11 @@ impl Connection {
     async fn read(&mut self, reader: Reader<impl AsyncRead + Unpin>) -> io::Result<()> {
         let liveness = &self.link.liveness.clone();
         let brake = &self.link.brake.clone();
-        let mut frames = pin!(try_unfold(reader, |mut reader| async {
+        let mut frames = pin!(try_unfold((reader, false), |(mut reader, mut is_behind)| async move {
+            // After the brake, what is read may be old, until the socket has been found empty.
+            if is_behind {
+                is_behind = unconstrained(reader.heard()).now_or_never().transpose()?.is_some();
+            }
             let has_more = tokio::select! {
                 biased;
                 heard = reader.heard() => heard?,
@@ -158,11 +162,17 @@ impl Connection {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, why));
                 }
             };
-            liveness.note_heard();
-            if has_more {
-                brake.released().await;
+            if is_behind {
+                liveness.note_backlog();
+            } else {
+                liveness.note_heard();
             }
-            io::Result::Ok(reader.next().await?.map(|frame| (frame, reader)))
+            if has_more && brake.is_on() {
+                brake.released().await;
+                liveness.note_backlog();
+                is_behind = true;
+            }
+            io::Result::Ok(reader.next().await?.map(|frame| (frame, (reader, is_behind))))
         }));
         loop {
             tokio::select! {
@@ -232,9 +242,9 @@ impl Connection {
             Command::Producer(request) => {
                 let handle = Handle::Producer(request.producer_id);
                 if let Some(inbox) = self.open(handle, request.request_id).await {
-                    let no_room = self.refusals.get(&handle).map(|refusal| refusal.error.clone());
+                    let had_no_room = self.refusals.contains_key(&handle);
                     self.tasks.spawn(async move {
-                        Some((handle, producer::run(link, request, no_room, inbox).await))
+                        Some((handle, producer::run(link, request, had_no_room, inbox).await))
                     });
                 }
             }

@@ -2,7 +2,8 @@
 //!
 //! A client that has lost its connection comes back on a new one long before silence would end the old. To be told
 //! then that its own place is taken is final for some clients. So whoever is in the way is pinged first, and one that
-//! does not answer is closed.
+//! does not answer is closed. While the node is not reading a connection, it cannot tell, and the newcomer is told to
+//! try again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{Shared, join_all};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::{ClientName, ErrorCode, Result, SubscriptionName, TopicId};
+use geminga_protocol::{ClientName, Error, ErrorCode, Result, SubscriptionName, TopicId};
 use geminga_runtime::watch;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -43,32 +44,60 @@ impl Place {
     }
 }
 
-/// By when a connection's client has to be heard from, if that has been asked.
+/// What has come of the last question to a connection's client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answer {
+    DueAt(Instant),
+    Alive,
+    /// Bytes were read that had waited in the socket. The client may have gone since it sent them.
+    Unknown,
+}
+
+/// Whether a connection's client is still there.
 #[derive(Clone)]
-pub(crate) struct Liveness(watch::Sender<Option<Instant>>);
+pub(crate) struct Liveness(watch::Sender<Answer>);
 
 impl Liveness {
     pub fn new() -> Self {
-        Self(watch::Sender::new(None))
+        Self(watch::Sender::new(Answer::Unknown))
     }
 
+    /// Notes bytes that have just come.
     pub fn note_heard(&self) {
-        self.0.send_if_modified(|due| due.take().is_some());
+        self.settle(Answer::Alive);
+    }
+
+    /// Notes bytes that the brake had kept waiting. The answer to a ping may be behind them, so it is not overdue.
+    pub fn note_backlog(&self) {
+        self.settle(Answer::Unknown);
+    }
+
+    fn settle(&self, outcome: Answer) {
+        self.0.send_if_modified(|answer| {
+            let was_due = matches!(answer, Answer::DueAt(_));
+            if was_due {
+                *answer = outcome;
+            }
+            was_due
+        });
     }
 
     /// Ends once an answer is overdue. Poll it only while waiting for the client, who is not to blame otherwise.
     pub async fn overdue(&self) {
         // The sender is in `self`, so the wait cannot fail.
-        if let Ok(Some(due)) = self.0.subscribe().wait_for(Option::is_some).await {
+        let asked = self.0.subscribe().wait_for(|answer| matches!(answer, Answer::DueAt(_))).await;
+        if let Ok(Answer::DueAt(due)) = asked {
             sleep_until(due).await;
         }
     }
 
-    /// Ends once the client is heard from.
-    async fn probe(&self, outbox: &Outbox) {
-        let is_first = self.0.send_if_modified(|due| {
-            let is_first = due.is_none();
-            due.get_or_insert(Instant::now() + ANSWER_WAIT);
+    /// Ends once anything is read from the client, and says whether that shows it to be alive.
+    async fn probe(&self, outbox: &Outbox) -> bool {
+        let is_first = self.0.send_if_modified(|answer| {
+            let is_first = !matches!(answer, Answer::DueAt(_));
+            if is_first {
+                *answer = Answer::DueAt(Instant::now() + ANSWER_WAIT);
+            }
             is_first
         });
         if is_first {
@@ -76,7 +105,8 @@ impl Liveness {
             let outbox = outbox.clone();
             tokio::spawn(async move { outbox.send(Command::Ping(Empty {})).await });
         }
-        drop(self.0.subscribe().wait_for(Option::is_none).await);
+        let answer = self.0.subscribe().wait_for(|answer| !matches!(answer, Answer::DueAt(_))).await;
+        matches!(answer, Ok(Answer::Alive))
     }
 }
 
@@ -118,7 +148,7 @@ pub(crate) async fn take_place<T, F: Future<Output = Result<T>>>(
 ) -> Result<(T, Hold)> {
     let (holders, key) = (&link.gateway.holders, |number| (partition.topic_id, partition.index, number));
     let attached = match attach().await {
-        Err(error) if matches!(error.code(), ErrorCode::BUSY | ErrorCode::FENCED) => {
+        Err(error) if is_taken(&error) => {
             let is_rival =
                 |holder: &&Holder| holder.connection != link.id && holder.place.can_be_in_the_way_of(&place);
             let rivals: Vec<Holder> = {
@@ -131,11 +161,18 @@ pub(crate) async fn take_place<T, F: Future<Output = Result<T>>>(
             };
             let mut verdicts = Vec::new();
             for rival in rivals {
-                verdicts.push(heard_or_gone(rival));
+                verdicts.push(is_alive_or_gone(rival));
             }
-            // One that the node itself is holding up gives no verdict, and keeps its place.
-            drop(timeout(ANSWER_WAIT + 2 * LAST_FRAMES_WAIT, join_all(verdicts)).await);
-            attach().await?
+            let verdicts = timeout(ANSWER_WAIT + 2 * LAST_FRAMES_WAIT, join_all(verdicts)).await;
+            let is_certain = verdicts.is_ok_and(|verdicts| !verdicts.contains(&false));
+            match attach().await {
+                Err(error) if is_taken(&error) && !is_certain => {
+                    let why =
+                        "its place is held by a connection that is being slowed, and may be dead: try again";
+                    return Err(Error::unavailable(why));
+                }
+                attached => attached?,
+            }
         }
         attached => attached?,
     };
@@ -148,10 +185,15 @@ pub(crate) async fn take_place<T, F: Future<Output = Result<T>>>(
     Ok((attached, Hold { holders: holders.clone(), key, _gone: sender }))
 }
 
-async fn heard_or_gone(Holder { liveness, outbox, gone, .. }: Holder) {
+fn is_taken(error: &Error) -> bool {
+    matches!(error.code(), ErrorCode::BUSY | ErrorCode::FENCED)
+}
+
+/// False if it is not known which.
+async fn is_alive_or_gone(Holder { liveness, outbox, gone, .. }: Holder) -> bool {
     tokio::select! {
         biased;
-        _ = gone => {}
-        () = liveness.probe(&outbox) => {}
+        _ = gone => true,
+        is_alive = liveness.probe(&outbox) => is_alive,
     }
 }

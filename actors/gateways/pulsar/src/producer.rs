@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
-use geminga_broker::PartitionHandle;
+use geminga_broker::{PartitionHandle, Published};
 use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
 use geminga_entry::pulsar::Body;
 use geminga_protocol::messaging::{AccessMode, OpenProducer, Position, Receipt};
@@ -53,15 +53,15 @@ struct Producer {
 
 /// Serves a producer to its end. Returns the refusal that it is to get when it attaches again.
 ///
-/// `no_room` is the refusal that it had last, which stands until the partition has room.
+/// One that `had_no_room` when it was last attached is refused until the partition has room.
 pub(crate) async fn run(
     link: Link,
     request: commands::Producer,
-    no_room: Option<Error>,
+    had_no_room: bool,
     mut inbox: Inbox,
 ) -> Option<Error> {
     let (mut producer, success) =
-        inbox.attach(request.request_id, Producer::open(&link, &request, no_room)).await?;
+        inbox.attach(request.request_id, Producer::open(&link, &request, had_no_room)).await?;
     inbox.set_paced(producer.has_a_rate());
     link.outbox.send(Command::ProducerSuccess(success)).await;
     let partition = producer.partition.clone();
@@ -112,7 +112,7 @@ impl Producer {
     async fn open(
         link: &Link,
         request: &commands::Producer,
-        no_room: Option<Error>,
+        had_no_room: bool,
     ) -> Result<(Self, ProducerSuccess), Refusal> {
         let gateway = &link.gateway;
         if request.txn_enabled() {
@@ -140,10 +140,8 @@ impl Producer {
         }
         let (topic, place) = named.resolve(broker, true).await?;
         let partition = broker.partition(&place).await?;
-        if let Some(error) = no_room
-            && !partition.has_room().await?
-        {
-            return Err(error.into());
+        if had_no_room {
+            partition.check_room().await?;
         }
         let schema_version = schemas::of_producer(broker, &topic.name, request.schema.as_ref()).await?;
         if !request.initial_subscription().is_empty() && topic.name.is_persistent() {
@@ -245,8 +243,8 @@ impl Producer {
     }
 }
 
-fn outcome(ledger: i64, stored: Result<Receipt>) -> Outcome {
-    match stored {
+fn outcome(ledger: i64, stored: Result<Published>) -> Outcome {
+    match stored.map(|published| published.receipt) {
         Ok(Receipt::Stored { duplicates: 0, offset, .. }) => Outcome::Stored(MessageId::at(ledger, offset)),
         Ok(Receipt::Accepted) => Outcome::Stored(MessageId::at(ledger, 0)),
         Ok(Receipt::Stored { .. } | Receipt::Duplicate) => Outcome::Stored(MessageId::none()),

@@ -16,7 +16,9 @@ use super::holds::{Holder, Holds};
 use super::ledger_slot::{LedgerSlot, Role};
 use super::pending::Pending;
 use super::sequencer::Sequencer;
-use super::{Answer, Effect, LedgerEffect, Notice, ProducerId, Replicated, Token, retention_rules};
+use super::{
+    Answer, Effect, LedgerEffect, Notice, ProducerId, Published, Replicated, Token, retention_rules,
+};
 
 pub(super) enum Write {
     Publish {
@@ -26,6 +28,8 @@ pub(super) enum Write {
         is_answered_early: bool,
     },
     Replicate(Token, Vec<Replicated>),
+    /// It stores nothing, and waits for an open ledger or is refused as the others are.
+    CheckRoom(Token),
     /// A step that goes on once every write before it is committed or refused.
     Barrier(Pending),
 }
@@ -149,8 +153,10 @@ impl Appender {
     fn place(&mut self, write: Write, batch: &mut Batch, access: &mut Access, cx: &mut Context) {
         let then = match write {
             Write::Barrier(next) => Then::Resume(next),
+            Write::CheckRoom(token) => Then::Answer(token, Ok(Answer::Done)),
             Write::Publish { token, producer, entry, is_answered_early } => {
                 let count = entry.envelope.count;
+                let original_offset = self.sequencer.original_offset(&entry.envelope, cx.index());
                 let placed = match self.sequencer.publish(*entry, cx.index(), cx.now()) {
                     Ok(placed) => placed,
                     Err(error) => {
@@ -175,7 +181,7 @@ impl Appender {
                 if let Some(entry) = placed {
                     self.append(entry, batch);
                 }
-                Then::Answer(token, Ok(Answer::Receipt(receipt)))
+                Then::Answer(token, Ok(Answer::Published(Published { receipt, original_offset })))
             }
             Write::Replicate(token, entries) => {
                 let placed = self.place_replicated(entries, batch, cx);
@@ -228,7 +234,7 @@ impl Appender {
                     access.halt(producer);
                     cx.answer(token, Err(error.clone()));
                 }
-                Write::Replicate(token, _) => cx.answer(token, Err(error.clone())),
+                Write::Replicate(token, _) | Write::CheckRoom(token) => cx.answer(token, Err(error.clone())),
                 Write::Barrier(_) => self.waiting.push_back(write),
             }
         }

@@ -147,7 +147,7 @@ impl PartitionCore {
         &mut self.cx.time
     }
 
-    /// Takes a producer's batch, and charges `rate` for it. It is answered with [`Answer::Receipt`].
+    /// Takes a producer's batch, and charges `rate` for it. It is answered with [`Answer::Published`].
     pub fn publish(&mut self, token: Token, publication: Publication, rate: &mut PublishRate) {
         self.is_unsettled = true;
         if self.is_closing() {
@@ -178,15 +178,10 @@ impl PartitionCore {
             Request::Sync => cx.after_durable(done),
             Request::Describe => self.refresh.after(Pending::Describe(token)),
             Request::OpenProducer(id, request) => self.producers.open(token, id, *request),
-            Request::HasRoom => {
-                let has_room = producers::check_room(&self.remotes, cx).is_ok();
-                cx.answer(token, Ok(Answer::HasRoom(has_room)));
-            }
-            Request::OffsetOfBatch(batch, count) => {
-                let producer = cx.index().producers.kafka.get(&batch.producer);
-                let offset = producer.and_then(|producer| producer.offset_of(batch, count));
-                cx.answer(token, Ok(Answer::Offset(offset)));
-            }
+            Request::CheckRoom => match producers::check_room(&self.remotes, cx) {
+                Ok(()) => self.appender.push(Write::CheckRoom(token)),
+                Err(error) => cx.answer(token, Err(error)),
+            },
             Request::Replicate(entries) => match producers::admit_replicated(&entries, cx) {
                 Ok(()) => self.appender.push(Write::Replicate(token, entries)),
                 Err(error) => cx.answer(token, Err(error)),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_catalog::{Registration, Topic};
-use geminga_entry::{Entry, KafkaSequence};
+use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
 use geminga_log::{Frontier, IdSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
@@ -32,10 +32,8 @@ pub enum Request {
     Describe,
     /// [`Answer::Opened`].
     OpenProducer(ProducerId, Box<OpenProducer>),
-    /// Whether a message would get past the quotas now: [`Answer::HasRoom`].
-    HasRoom,
-    /// Where a Kafka batch of so many messages was committed: [`Answer::Offset`].
-    OffsetOfBatch(KafkaSequence, u32),
+    /// Fails as a producer's new message would, if a quota refuses that or no ledger can take it.
+    CheckRoom,
     Replicate(Vec<Replicated>),
     /// [`Answer::Subscription`], once its cursor is durable and has all that other regions are known to have acked.
     FindSubscription(FindSubscription),
@@ -62,11 +60,9 @@ pub enum Request {
 #[derive(Debug)]
 pub enum Answer {
     Done,
-    Receipt(Receipt),
+    Published(Published),
     Outline(Box<Outline>),
     Opened(ProducerOpened),
-    HasRoom(bool),
-    Offset(Option<Offset>),
     Subscription(Option<SubscriptionId>),
     Committed(Committed),
     Position(Option<Commit>),
@@ -85,6 +81,14 @@ pub struct Publication {
     pub is_answered_early: bool,
     /// Whether the publish rate has been charged for it already.
     pub is_paid_for: bool,
+}
+
+/// What became of a batch that was not refused.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Published {
+    pub receipt: Receipt,
+    /// If it repeats one of a Kafka producer's last batches, the offset at which that one is stored.
+    pub original_offset: Option<Offset>,
 }
 
 /// Another region's entry.

@@ -52,12 +52,21 @@ impl Sequencer {
         self.time_mark = Timestamp(0);
     }
 
+    /// Where the Kafka batch that an entry repeats has its place, committed or not.
+    pub fn original_offset(&self, envelope: &Envelope, committed: &Index) -> Option<Offset> {
+        let batch = envelope.kafka_sequence?;
+        self.kafka_producer(batch.producer, committed)?.offset_of(batch, envelope.count)
+    }
+
+    fn kafka_producer<'a>(&'a self, id: u64, committed: &'a Index) -> Option<&'a KafkaProducerState> {
+        self.kafka_producers.get(&id).or_else(|| committed.producers.kafka.get(&id))
+    }
+
     /// Places what is new in a local producer's entry, if anything is.
     pub fn publish(&mut self, entry: Entry, committed: &Index, now: Timestamp) -> Result<Option<Entry>> {
         let envelope = &entry.envelope;
         if let Some(batch) = envelope.kafka_sequence
-            && let Some(kafka) =
-                self.kafka_producers.get(&batch.producer).or(committed.producers.kafka.get(&batch.producer))
+            && let Some(kafka) = self.kafka_producer(batch.producer, committed)
             && !kafka.admits(batch, envelope.count)?
         {
             return Ok(None);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use geminga_broker::{Broker, PartitionHandle, Pause, Producer};
+use geminga_broker::{Broker, PartitionHandle, Pause, Producer, Published};
 use geminga_entry::KafkaSequence;
 use geminga_entry::kafka::Body;
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Receipt};
@@ -162,17 +162,11 @@ impl Producers {
             return Err(lane.refusal.take().unwrap_or_else(held_back));
         };
         let entry = body.into_entry(name.clone(), partition.origin().clone());
-        let (batch, count) = (entry.envelope.kafka_sequence, entry.envelope.count);
+        let batch = entry.envelope.kafka_sequence;
         let (receipt, pause) = producer.publish_and_pause(*turn, entry, credit);
         self.pause = self.pause.take().into_iter().chain(pause).max_by_key(Pause::until);
         *turn += 1;
-        Ok(Pending {
-            receipt: receipt.boxed(),
-            partition: partition.clone(),
-            batch,
-            count,
-            halt: lane.halt.clone(),
-        })
+        Ok(Pending { receipt: receipt.boxed(), partition: partition.clone(), batch, halt: lane.halt.clone() })
     }
 }
 
@@ -198,10 +192,9 @@ async fn attach(
 
 /// A batch that its partition has been given.
 pub(crate) struct Pending {
-    receipt: BoxFuture<'static, Result<Receipt>>,
+    receipt: BoxFuture<'static, Result<Published>>,
     partition: PartitionHandle,
     batch: Option<KafkaSequence>,
-    count: u32,
     halt: Arc<Mutex<Option<Halt>>>,
 }
 
@@ -212,16 +205,15 @@ pub(crate) struct Stored {
 
 impl Pending {
     pub async fn outcome(self, deadline: Instant) -> Result<Stored, Refusal> {
-        let receipt =
+        let published =
             timeout_at(deadline, self.receipt).await.map_or_else(|_| Err(timed_out()), |it| Ok(it?));
-        let offset =
-            match receipt.inspect_err(|_| _ = self.halt.lock().get_or_insert(Halt::at(self.batch)))? {
-                Receipt::Stored { offset, .. } => Some(offset),
-                _ => match self.batch {
-                    Some(batch) => self.partition.offset_of_batch(batch, self.count).await?,
-                    None => None,
-                },
-            };
+        if published.is_err() {
+            self.halt.lock().get_or_insert(Halt::at(self.batch));
+        }
+        let offset = match published? {
+            Published { receipt: Receipt::Stored { offset, .. }, .. } => Some(offset),
+            Published { original_offset, .. } => original_offset,
+        };
         // To a client this code means that the batch is stored, at an offset that is no longer known.
         let offset =
             offset.ok_or_else(|| Refusal::new(Code::DuplicateSequenceNumber, "it was stored before"))?;

@@ -3,10 +3,14 @@ use std::time::Duration;
 use geminga_entry::{Entry, KafkaSequence};
 use geminga_log::Index;
 use geminga_log::fixtures::{batch, origin, seeded};
+use geminga_protocol::messaging::Receipt;
+use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{ErrorCode, Timestamp};
 use proptest::prelude::*;
 
+use super::region::Region;
 use crate::partition::sequencer::Sequencer;
+use crate::partition::{Answer, Event, Published};
 
 const NOW: Timestamp = Timestamp(1_000_000);
 const LAST_SEQUENCE: u32 = i32::MAX as u32;
@@ -55,6 +59,27 @@ fn the_last_five_batches_may_be_repeated_and_nothing_may_be_skipped() {
     }
     let third = KafkaSequence { producer: 7, epoch: 0, sequence: 104 };
     assert_eq!((partition.0.producers.kafka[&7].offset_of(third, 2), partition.0.log().end()), (Some(4), 12));
+}
+
+#[test]
+fn a_repeat_is_told_its_original_s_offset_even_while_the_partition_closes() {
+    let mut region = Region::new("us", &[], EffectivePolicies::default());
+    region.attach_producer();
+    region.publish_entry(numbered(7, 0, 0, 2));
+    region.publish_entry(numbered(7, 0, 2, 2));
+    region.finish_all();
+    region.publish_entry(numbered(7, 0, 4, 2));
+    // The first repeats a batch that is committed, and the second one that is on its way.
+    let repeats = [2, 4].map(|sequence| (sequence, region.publish_entry(numbered(7, 0, sequence, 2))));
+    region.tell(Event::HandOver);
+    region.finish_all();
+    for (sequence, token) in repeats {
+        let Some(Ok(Answer::Published(published))) = region.take_answer(token) else { panic!("no receipt") };
+        assert_eq!(
+            published,
+            Published { receipt: Receipt::Duplicate, original_offset: Some(sequence.into()) }
+        );
+    }
 }
 
 #[test]

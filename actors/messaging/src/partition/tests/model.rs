@@ -106,7 +106,7 @@ impl Model {
     fn read_answers(&mut self) {
         for (token, end) in self.publishing.clone() {
             match self.region.take_answer(token) {
-                Some(Ok(Answer::Receipt(Receipt::Stored { .. } | Receipt::Duplicate))) => {
+                Some(Ok(Answer::Published(published))) if published.receipt != Receipt::Accepted => {
                     self.confirmed_to = self.confirmed_to.max(end);
                 }
                 // The producer attaches again, and is told where to go on.

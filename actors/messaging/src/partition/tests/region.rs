@@ -252,7 +252,10 @@ impl Region {
 
     /// Publishes `count` messages, numbered from `sequence` on.
     pub fn publish(&mut self, sequence: u64, count: usize) -> Token {
-        let mut entry = batch(sequence, &vec![0; count]);
+        self.publish_entry(batch(sequence, &vec![0; count]))
+    }
+
+    pub fn publish_entry(&mut self, mut entry: Entry) -> Token {
         entry.envelope.origin = self.running.log.origin.clone();
         let (producer, turn) = self.producer.unwrap();
         self.producer = Some((producer, turn + 1));
