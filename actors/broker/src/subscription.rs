@@ -9,7 +9,7 @@ use futures::FutureExt;
 use geminga_log::OffsetSet;
 use geminga_log::{LogReader, Page, Read};
 use geminga_messaging::partition::CursorUpdate;
-use geminga_messaging::state::{Cursor, CursorChange};
+use geminga_messaging::state::CursorChange;
 use geminga_messaging::{ConsumerId, Conventions, Dispatcher, detached};
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
@@ -48,9 +48,17 @@ impl Waiter {
 /// Hands changes to the partition.
 pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Vec<Waiter>) + Send>;
 
+/// What a consumer learns as it attaches.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Attached {
+    /// The stamp of the cursor's latest seek.
+    pub seeks: u64,
+    /// See [`crate::Consumer::sought_batch`].
+    pub sought_batch: Option<Offset>,
+}
+
 pub(crate) enum SubscriptionMsg {
-    /// The answer is [`Cursor::seeks`].
-    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<u64>>),
+    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<Attached>>),
     /// With a reply, the consumer left cleanly.
     Detach(ConsumerId, Option<Reply<Result<()>>>),
     Flow(ConsumerId, u32, u32),
@@ -60,6 +68,8 @@ pub(crate) enum SubscriptionMsg {
     Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
     NackAll(ConsumerId),
     Seek(Offset, Reply<Result<()>>),
+    /// For the next consumer that attaches.
+    SoughtBatch(Option<Offset>),
     /// Other regions have finished these.
     AckedElsewhere(OffsetSet),
     Update(CursorUpdate, Reply<Result<()>>),
@@ -84,9 +94,7 @@ pub(crate) enum SubscriptionMsg {
 /// What a subscription takes from its partition.
 pub(crate) struct Setup {
     pub name: SubscriptionName,
-    pub partition: u32,
-    pub cursor: Cursor,
-    pub policies: EffectivePolicies,
+    pub dispatcher: Dispatcher,
     pub log: Arc<LogReader>,
     pub reads: MemoryPool,
     pub clock: Clock,
@@ -112,6 +120,7 @@ pub(crate) struct Subscription {
     time: Time,
     persist: Persist,
     receivers: BTreeMap<ConsumerId, Receiver>,
+    sought_batch: Option<Offset>,
     /// The last read, kept for when more credit comes.
     page: Option<Page>,
     page_used: bool,
@@ -127,9 +136,8 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(Setup { name, partition, cursor, policies, log, reads, clock, persist }: Setup) -> Self {
+    pub fn new(Setup { name, mut dispatcher, log, reads, clock, persist }: Setup) -> Self {
         let time = clock.time();
-        let mut dispatcher = Dispatcher::new(partition, cursor, &policies);
         dispatcher.set_time(time.clone());
         dispatcher.set_home(log.origin.region.clone());
         Self {
@@ -141,6 +149,7 @@ impl Subscription {
             clock,
             persist,
             receivers: BTreeMap::new(),
+            sought_batch: None,
             page: None,
             page_used: false,
             view_end: Offset::MAX,
@@ -164,18 +173,27 @@ impl Subscription {
     fn apply(&mut self, message: SubscriptionMsg, now: Timestamp, cx: &mut Cx<Self>) -> Option<Waiter> {
         let dispatcher = &mut self.dispatcher;
         match message {
-            SubscriptionMsg::Attach(id, options, conventions, reply) => {
+            SubscriptionMsg::Attach(id, mut options, conventions, reply) => {
                 if dispatcher.kind().is_none() {
                     (self.page, self.view_end) = (None, Offset::MAX);
+                }
+                if dispatcher.is_reader() {
+                    dispatcher.want_only(std::mem::take(&mut options.key_slots));
                 }
                 let attached = dispatcher.attach(id, *options, conventions);
                 if attached.is_ok() {
                     self.receivers.insert(id, Receiver::default());
                 }
-                drop(reply.send(attached.map(|()| dispatcher.cursor().seeks())));
+                let seeks = dispatcher.cursor().seeks();
+                drop(
+                    reply.send(attached.map(|()| Attached { seeks, sought_batch: self.sought_batch.take() })),
+                );
             }
             SubscriptionMsg::Detach(id, reply) => {
                 dispatcher.detach(id, reply.is_some());
+                if dispatcher.kind().is_none() {
+                    self.page = None;
+                }
                 return reply.map(|reply| Waiter::new(reply, Credit::default()));
             }
             SubscriptionMsg::Flow(id, messages, bytes) => dispatcher.flow(id, messages, bytes),
@@ -204,6 +222,7 @@ impl Subscription {
                 dispatcher.seek(offset, self.time.now().0);
                 return Some(Waiter::new(reply, Credit::default()));
             }
+            SubscriptionMsg::SoughtBatch(batch) => self.sought_batch = batch,
             SubscriptionMsg::AckedElsewhere(done) => dispatcher.pass(done, CursorChange::AckedElsewhere),
             SubscriptionMsg::Update(CursorUpdate { seek, done, .. }, reply) => {
                 if let Some(seek) = seek {
@@ -279,6 +298,11 @@ impl Subscription {
         let compacted = self.dispatcher.compacted().then_some(self.view_end);
         self.page.take_if(|page| page.view_end.is_some() != compacted.is_some());
         let log = self.log.snapshot();
+        // The partition moves only the subscriptions that it records past a deletion.
+        let deleted = self.dispatcher.cursor().floor()..log.deleted_to();
+        if self.dispatcher.is_reader() && !deleted.is_empty() {
+            self.dispatcher.skip(deleted.into());
+        }
         let (end, delayed) = (log.end(), &log.delayed);
         loop {
             let from = self.dispatcher.wanted(end, delayed, now)?;
@@ -337,11 +361,13 @@ impl Subscription {
 
     fn describe(&self) -> SubscriptionInfo {
         let (log, cursor) = (self.log.snapshot(), self.dispatcher.cursor());
+        // A reader holds nothing back, so the log may have left it in the compacted view.
+        let start = if self.dispatcher.is_reader() { log.earliest() } else { log.start() };
         SubscriptionInfo {
             name: self.name.clone(),
             kind: self.dispatcher.kind(),
-            floor: cursor.next_open(log.start()),
-            backlog: cursor.backlog(log.start()..log.end()),
+            floor: cursor.next_open(start),
+            backlog: cursor.backlog(start..log.end()),
             oldest_unacked: None,
             delayed: self.dispatcher.delayed(&log.delayed),
             dropped_chunks: self.dispatcher.dropped_chunks(),

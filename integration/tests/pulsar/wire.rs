@@ -230,3 +230,94 @@ async fn chunks_that_are_sent_again_without_deduplication_make_one_message() {
         assert_eq!(within(consumer.receive()).await.unwrap().value().unwrap().unwrap(), value);
     }
 }
+
+fn reader() -> Subscribe {
+    Subscribe { durable: Some(false), ..Default::default() }
+}
+
+#[tokio::test]
+async fn readers_of_one_name_each_get_everything_and_are_neither_listed_nor_limited() {
+    let server = Server::start("serve --region us");
+    server.run("topic create t --backlog-size 1KiB --dispatch-rate 1", "").ok();
+    let address = server.pulsar_address(0);
+    let mut readers = [Wire::connect(&address).await, Wire::connect(&address).await];
+    for wire in &mut readers {
+        wire.subscribe(reader()).await;
+    }
+    Wire::connect(&address).await.store(100).await;
+    for wire in &mut readers {
+        wire.flow(100).await;
+        within(async {
+            for entry in 0..100 {
+                assert_eq!(expect!(wire, Message).message_id.entry, entry);
+            }
+        })
+        .await;
+    }
+    let client = geminga_client::Client::connect(&server.url()).await.unwrap();
+    assert!(client.admin().describe_partition("t", 0).await.unwrap().subscriptions.is_empty());
+}
+
+#[tokio::test]
+async fn a_reader_goes_back_to_what_it_has_not_acked_and_finds_its_seek_on_another_connection() {
+    let region = TestRegion::start().await;
+    let mut wire = Wire::to(&region).await;
+    wire.store(4).await;
+    wire.subscribe(reader()).await;
+    wire.flow(4).await;
+    let mut ids = Vec::new();
+    for _ in 0..4 {
+        ids.push(expect!(wire, Message).message_id);
+    }
+    wire.send(Command::Ack(Ack { message_ids: vec![ids[0].clone(), ids[2].clone()], ..Default::default() }))
+        .await;
+    wire.send(Command::Redeliver(Redeliver::default())).await;
+    wire.flow(2).await;
+    for entry in [1, 3] {
+        assert_eq!(expect!(wire, Message).message_id.entry, entry);
+    }
+
+    wire.send(Command::Seek(Seek { message_id: Some(ids[2].clone()), ..Default::default() })).await;
+    expect!(wire, CloseConsumer);
+    expect!(wire, Success);
+    // The seek is for the reader that comes back, and not for later ones of its name.
+    for entry in [2, 0] {
+        let mut wire = Wire::to(&region).await;
+        wire.subscribe(reader()).await;
+        wire.flow(1).await;
+        assert_eq!(expect!(wire, Message).message_id.entry, entry);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_is_closed_with_its_partition_and_goes_on_from_the_id_that_it_names() {
+    let region = TestRegion::start().await;
+    Wire::to(&region).await.store(3).await;
+    let mut wire = Wire::to(&region).await;
+    wire.subscribe(reader()).await;
+    wire.flow(2).await;
+    expect!(wire, Message);
+    let last = expect!(wire, Message).message_id;
+    region.node().broker().unwrap().serving()[0].unload().await;
+    expect!(wire, CloseConsumer);
+    wire.subscribe(Subscribe { start: Some(last), ..reader() }).await;
+    wire.flow(2).await;
+    for entry in [1, 2] {
+        assert_eq!(expect!(wire, Message).message_id.entry, entry);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_gets_no_deleted_message_of_a_batch_that_is_kept() {
+    let region = TestRegion::start().await;
+    let mut wire = Wire::to(&region).await;
+    wire.subscribe(reader()).await;
+    wire.open_producer().await;
+    let batch = MessageMetadata { num_messages_in_batch: Some(3), ..Default::default() };
+    let payload = [0, 0, 0, 2, 0x18, 1, b'x'].repeat(3);
+    wire.publish(Publish::default(), &Parts::new(&batch, payload.into()).joined()).await;
+    expect!(wire, SendReceipt);
+    region.node().broker().unwrap().serving()[0].delete_to(2).await.unwrap();
+    wire.flow(3).await;
+    assert_eq!(expect!(wire, Message).message_id.entry, 2);
+}

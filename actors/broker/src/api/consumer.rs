@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
-use geminga_protocol::admin::SubscriptionInfo;
-use geminga_protocol::messaging::{Ack, ConsumerOptions};
+use geminga_protocol::admin::{CursorMove, SubscriptionInfo};
+use geminga_protocol::messaging::{Ack, ConsumerOptions, Position, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::{Credit, Reply};
 
 use super::PartitionHandle;
-use crate::partition::Attachable;
-use crate::subscription::SubscriptionMsg;
+use crate::partition::{Attachable, PartitionMsg};
+use crate::subscription::{Attached, SubscriptionMsg};
 
 /// What [`Consumer::receive`] returns.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Consumer {
     subscription: Attachable,
     id: ConsumerId,
     conventions: Conventions,
-    seeks: u64,
+    attached: Attached,
 }
 
 impl Consumer {
@@ -43,8 +43,8 @@ impl Consumer {
         conventions: Conventions,
     ) -> Result<Self> {
         let id = ConsumerId(partition.0.shared.next_id());
-        let mut consumer = Self { partition, subscription, id, conventions, seeks: 0 };
-        consumer.seeks = consumer
+        let mut consumer = Self { partition, subscription, id, conventions, attached: Attached::default() };
+        consumer.attached = consumer
             .ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), conventions, reply))
             .await?;
         Ok(consumer)
@@ -63,7 +63,17 @@ impl Consumer {
     /// The stamp of the subscription's latest seek in this partition when the consumer attached, or 0. A later
     /// seek has a higher one, whichever region made it.
     pub fn seeks(&self) -> u64 {
-        self.seeks
+        self.attached.seeks
+    }
+
+    /// The `batch` of the [seek](Self::seek) after which this consumer was the first to attach.
+    pub fn sought_batch(&self) -> Option<Offset> {
+        self.attached.sought_batch
+    }
+
+    /// The load of the partition that it is attached to.
+    pub fn partition(&self) -> &PartitionHandle {
+        &self.partition
     }
 
     /// Adds credit. Entries go out while both balances are above zero.
@@ -83,9 +93,52 @@ impl Consumer {
         async move { answer.await.ok_or_else(|| ended(&deleted)) }
     }
 
-    /// Replaces this attachment, as a reconnection does: all that it holds goes out again, and its credit is void.
-    pub fn attach_again(&self, options: ConsumerOptions) -> impl Future<Output = Result<Self>> + use<> {
-        Self::attach(self.partition.clone(), self.subscription.another(), options, self.conventions)
+    /// Replaces this attachment, as a reconnection does: all that it holds goes out again, and its credit is void. On a
+    /// shared subscription that counts as a nack. It fails if there has been a seek, of which its client must hear.
+    pub async fn rewind(&mut self, options: ConsumerOptions) -> Result<()> {
+        if matches!(options.kind, SubscriptionType::Shared | SubscriptionType::KeyShared) {
+            self.subscription.address.send(SubscriptionMsg::NackAll(self.id));
+        }
+        let again =
+            Self::attach(self.partition.clone(), self.subscription.another(), options, self.conventions)
+                .await?;
+        if again.seeks() != self.seeks() {
+            return Err(Error::unavailable("the subscription has been sought"));
+        }
+        *self = again;
+        Ok(())
+    }
+
+    /// Moves its subscription in this partition, which detaches every consumer. A reader's waits for it to come back.
+    ///
+    /// `batch` is the first offset of the batch that `offset` lies within, if the client expects to get that whole.
+    pub async fn seek(&self, offset: Offset, batch: Option<Offset>) -> Result<()> {
+        self.subscription.address.send(SubscriptionMsg::SoughtBatch(batch));
+        let Some(reader) = self.subscription.reader else {
+            let seek = CursorMove::Seek(Position::Offset(offset));
+            return self.partition.move_cursor(&self.subscription.name, seek).await;
+        };
+        self.ask(|_, reply| SubscriptionMsg::Seek(offset, reply)).await?;
+        self.partition.ask(|reply| PartitionMsg::AwaitReader(reader, reply)).await
+    }
+
+    /// Takes its subscription off this partition, with the backlog. Unless `force` is set, that fails as `BUSY` while
+    /// the subscription has other consumers. One that is not durable needs nothing, since it ends with its consumers.
+    pub async fn unsubscribe(&self, force: bool) -> Result<()> {
+        if self.subscription.reader.is_some() || !self.partition.topic().name.is_persistent() {
+            return Ok(());
+        }
+        let unsubscribed = match self.describe().await {
+            Ok(info) if info.consumers.len() > 1 && !force => {
+                Err(Error::new(ErrorCode::BUSY, "the subscription has other consumers: close them first"))
+            }
+            Ok(_) => self.partition.unsubscribe(&self.subscription.name).await,
+            Err(error) => Err(error),
+        };
+        match unsubscribed {
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => Ok(()),
+            unsubscribed => unsubscribed,
+        }
     }
 
     /// Waits until there are deliveries or the consumer's activity changes.
@@ -110,11 +163,6 @@ impl Consumer {
         delay: Option<Duration>,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.ask(move |id, reply| SubscriptionMsg::Nack(id, offsets, delay, reply))
-    }
-
-    /// Asks for all that it holds again, and voids its credit.
-    pub fn nack_all(&self) {
-        self.subscription.address.send(SubscriptionMsg::NackAll(self.id));
     }
 
     /// Detaches, and waits until its acks are durable. What it holds is not counted as redelivered.

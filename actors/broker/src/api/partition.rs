@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 use super::{Consumer, Producer, RemoteBoard, Shared};
 use crate::observe::traffic::Counters;
-use crate::partition::{Asker, Attachable, PartitionMsg};
+use crate::partition::{Asker, Attachable, NewReader, PartitionMsg};
 use crate::subscription::SubscriptionMsg;
 use crate::users::Users;
 
@@ -241,6 +241,27 @@ impl PartitionHandle {
         Consumer::attach(self.clone(), found, request.consumer, conventions).await
     }
 
+    /// Attaches a consumer to a subscription of its own, which is not durable and holds no message back. It gets only
+    /// the key slots that it names, if it names any, and its reads take their credit from `reads`.
+    ///
+    /// It begins at the start of `request`, unless a reader of that name has just [sought](Consumer::seek).
+    pub async fn open_reader(
+        &self,
+        request: Subscribe,
+        conventions: Conventions,
+        reads: MemoryPool,
+    ) -> Result<Consumer> {
+        if request.consumer.kind != SubscriptionType::Exclusive {
+            let message =
+                "a subscription that is not durable must be Exclusive: use that type, or a durable one";
+            return Err(Error::new(ErrorCode::UNSUPPORTED, message));
+        }
+        let start = self.offset_at(&request.start).await?;
+        let reader = Box::new(NewReader { name: request.subscription, start, reads });
+        let opened = self.ask(|reply| PartitionMsg::OpenReader(reader, reply)).await?;
+        Consumer::attach(self.clone(), opened, request.consumer, conventions).await
+    }
+
     /// Gives this partition a subscription, unless it has that.
     pub async fn ensure_subscription(&self, name: &SubscriptionName, start: Position) -> Result<()> {
         let join = Join {
@@ -265,7 +286,7 @@ impl PartitionHandle {
     }
 
     /// Takes a subscription off this partition, with its backlog. It is deleted once no partition has it.
-    pub async fn unsubscribe(&self, name: &SubscriptionName) -> Result<()> {
+    pub(super) async fn unsubscribe(&self, name: &SubscriptionName) -> Result<()> {
         self.0.shared.services.catalog.leave_partition(&self.topic().name, name, self.index()).await?;
         // A refresh drops the cursor. If this one fails, the next does.
         drop(self.request(Request::Refresh, Asker::done).await);

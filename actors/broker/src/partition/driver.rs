@@ -11,7 +11,8 @@ use geminga_ledger::{LedgerError, LedgerEvent, LedgerId, OpenLedger};
 use geminga_log::{LogReader, ReadAhead};
 use geminga_messaging::PartitionCore;
 use geminga_messaging::partition::{
-    ClientUse, Closing, Effect, Event, FindSubscription, Notice, Parting, Request, Role, Upkeep,
+    ClientUse, Closing, Effect, Event, FindSubscription, Notice, Parting, Request, Role, SubscriptionEffect,
+    Upkeep,
 };
 use geminga_messaging::state::SubscriptionId;
 use geminga_protocol::Result;
@@ -22,6 +23,7 @@ use super::askers::{Asker, Askers};
 use super::jobs::Jobs;
 use super::ledgers::LedgerActors;
 use super::load::Found;
+use super::readers::ReaderActors;
 use super::refresh::Refreshed;
 use super::storage::Storage;
 use super::subscriptions::SubscriptionActors;
@@ -46,6 +48,7 @@ pub(super) struct Driver {
     askers: Askers,
     storage: Storage,
     subscriptions: SubscriptionActors,
+    readers: ReaderActors,
     jobs: Jobs,
     /// The ledger that a running compaction writes.
     compacting_into: Option<LedgerId>,
@@ -80,6 +83,7 @@ impl Driver {
             askers: Askers::default(),
             storage: Storage::new(owned.clone(), ledgers),
             subscriptions: SubscriptionActors::new(handle.clone()),
+            readers: ReaderActors::new(handle.clone()),
             jobs: Jobs::new(handle.clone(), owned.clone()),
             compacting_into: None,
             delay_alarm: Alarm::default(),
@@ -136,6 +140,11 @@ impl Driver {
                     FindSubscription { name, registration, spare_id, in_use: self.subscriptions.in_use() };
                 self.request(Request::FindSubscription(wanted), Asker::Subscription(reply));
             }
+            PartitionMsg::OpenReader(_, reply) if self.core.is_closing() => {
+                drop(reply.send(Err(crate::moved())))
+            }
+            PartitionMsg::OpenReader(reader, reply) => drop(reply.send(Ok(self.readers.open(*reader, cx)))),
+            PartitionMsg::AwaitReader(id, reply) => drop(reply.send(self.readers.await_return(id))),
             PartitionMsg::Standings(reply) => drop(reply.send(self.core.standings())),
             PartitionMsg::Ledger(id, entries, reply) => {
                 drop(reply.send(self.storage.actors.borrow(id, entries, cx)))
@@ -150,6 +159,7 @@ impl Driver {
                 }
             }
             PartitionMsg::SubscriptionEnded(id, exit) => self.subscriptions.ended(id, &exit, &self.core, cx),
+            PartitionMsg::ReaderEnded(id) => self.readers.ended(id),
             PartitionMsg::LedgerEvent(id, LedgerEvent::Committed(entries)) => {
                 self.core.handle(Event::LedgerCommitted(id, entries));
             }
@@ -265,11 +275,12 @@ impl Driver {
         cx.after(UPKEEP_EVERY, PartitionMsg::Upkeep);
         let served = &self.handle.0;
         self.subscriptions.tell_all(|| SubscriptionMsg::Upkeep);
+        self.readers.upkeep();
         self.storage.actors.upkeep();
         served.log.ahead.upkeep();
         self.askers.shrink();
         // A reader touches the partition as its wait ends, so the waits are looked at first.
-        let has_waiting_reader = served.waiting_readers.any();
+        let has_waiting_reader = served.waiting_readers.any() || !self.readers.is_empty();
         let last_used = *served.last_used.lock();
         let clients = match last_used {
             None => ClientUse::Never,
@@ -305,10 +316,18 @@ impl Driver {
                 served.log.publish(snapshot, committed);
             }
             Effect::Ledger(effect) => self.storage.carry_out(effect, cx),
-            Effect::Subscription(effect) => self.subscriptions.carry_out(effect, &self.core, cx),
+            Effect::Subscription(effect) => {
+                // The TTL and the backlog quota take nothing from a reader.
+                if matches!(effect, SubscriptionEffect::Grew) {
+                    self.readers.tell_all(|| SubscriptionMsg::Grew);
+                }
+                self.subscriptions.carry_out(effect, &self.core, cx);
+            }
             Effect::Job(job) => self.jobs.start(job, cx),
             Effect::Topic(topic) => {
-                self.subscriptions.tell_all(|| SubscriptionMsg::Policies(Box::new(topic.policies.clone())));
+                let policies = || SubscriptionMsg::Policies(Box::new(topic.policies.clone()));
+                self.subscriptions.tell_all(policies);
+                self.readers.tell_all(policies);
                 self.handle.set_topic(topic);
             }
             Effect::Remotes(progress) => served.remotes.show(progress),
@@ -323,6 +342,7 @@ impl Driver {
             Effect::Withdraw => {
                 self.withdraw();
                 self.subscriptions.stop_all();
+                self.readers.stop_all();
                 cx.after(CLOSE_WAIT, PartitionMsg::Closed);
             }
             Effect::Release(parting) => self.release(*parting, cx),

@@ -11,6 +11,7 @@ use geminga_runtime::{Exit, Reply};
 use super::askers::Asker;
 use super::compaction::Progress;
 use super::load::Found;
+use super::readers::{NewReader, ReaderId};
 use super::refresh::Refreshed;
 use super::subscriptions::Attachable;
 use crate::PartitionHandle;
@@ -30,6 +31,9 @@ pub(crate) enum PartitionMsg {
     RemotesChanged,
     /// Finds a subscription, given its registration if the caller has read that.
     Subscription(SubscriptionName, Option<Box<Registration>>, Reply<Result<Option<Attachable>>>),
+    OpenReader(Box<NewReader>, Reply<Result<Attachable>>),
+    /// A seek has detached a reader, which will come back.
+    AwaitReader(ReaderId, Reply<Result<()>>),
     /// Answered from memory, and even while it closes.
     Standings(Reply<Vec<Standing>>),
     /// Lends the actor of one of its ledgers, which has this many entries unless it is being written.
@@ -38,6 +42,7 @@ pub(crate) enum PartitionMsg {
     // From its children.
     Persist(SubscriptionId, Vec<CursorChange>, Vec<Waiter>),
     SubscriptionEnded(SubscriptionId, Exit),
+    ReaderEnded(ReaderId),
     LedgerEvent(LedgerId, LedgerEvent),
     LedgerEnded(LedgerId, Exit),
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::try_join_all;
-use geminga_messaging::PartitionCore;
 use geminga_messaging::partition::{CursorUpdate, Event, SubscriptionEffect};
 use geminga_messaging::state::SubscriptionId;
+use geminga_messaging::{Dispatcher, PartitionCore};
 use geminga_protocol::SubscriptionName;
 use geminga_runtime::{Address, Exit};
 
+use super::readers::ReaderId;
 use super::{Cx, PartitionMsg};
 use crate::PartitionHandle;
 use crate::subscription::{Setup, Subscription, SubscriptionMsg};
@@ -21,7 +22,9 @@ pub(crate) struct Attachable {
     pub address: Address<SubscriptionMsg>,
     pub deleted: Arc<AtomicBool>,
     pub name: SubscriptionName,
-    in_use: Use,
+    /// Set if it is a reader's own.
+    pub reader: Option<ReaderId>,
+    pub in_use: Use,
 }
 
 impl Attachable {
@@ -30,6 +33,7 @@ impl Attachable {
             address: self.address.clone(),
             deleted: self.deleted.clone(),
             name: self.name.clone(),
+            reader: self.reader,
             in_use: self.in_use.another(),
         }
     }
@@ -62,6 +66,7 @@ impl SubscriptionActors {
             address: address.clone(),
             deleted: deleted.clone(),
             name: name.clone(),
+            reader: None,
             in_use: users.enter(),
         })
     }
@@ -122,9 +127,7 @@ impl SubscriptionActors {
         let (served, partition) = (&self.partition.0, cx.address().clone());
         let setup = Setup {
             name: state.name.clone(),
-            partition: served.index,
-            cursor: state.cursor.clone(),
-            policies: core.topic().policies.clone(),
+            dispatcher: Dispatcher::new(served.index, state.cursor.clone(), &core.topic().policies),
             log: served.log.clone(),
             reads: served.shared.budget.reads.clone(),
             clock: served.shared.services.env.clock.clone(),

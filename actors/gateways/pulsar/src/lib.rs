@@ -33,13 +33,7 @@ use geminga_runtime::{Actor, Cx, Env};
 
 /// Serves each port from a supervised child of the calling actor.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let gateway = Arc::new(Gateway {
-        broker,
-        env,
-        attempts: 0.into(),
-        sought: Default::default(),
-        holders: Default::default(),
-    });
+    let gateway = Arc::new(Gateway { broker, env, attempts: 0.into(), holders: Default::default() });
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -50,7 +44,6 @@ struct Gateway {
     broker: Broker,
     env: Env,
     attempts: AtomicU64,
-    sought: consumer::Sought,
     holders: Arc<holders::Holders>,
 }
 

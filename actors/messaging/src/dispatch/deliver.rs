@@ -102,6 +102,11 @@ impl Dispatcher {
             unplaced -= &masked;
             self.skip(masked);
         }
+        if !self.wanted_slots.is_empty() {
+            let unwanted = &self.in_other_slots(entry) & &unplaced;
+            unplaced -= &unwanted;
+            self.skip(unwanted);
+        }
         if envelope.chunk.is_some() || envelope.deliver_at.is_some() {
             self.out_of_order |= &unplaced;
         }
@@ -119,6 +124,21 @@ impl Dispatcher {
             }
             None => self.offer_in_turn(page, entry, unplaced, now),
         }
+    }
+
+    /// The offsets of an entry whose keys the reader does not want. A later chunk goes the way of its first, and a
+    /// batch that does not open goes to the reader, which reports it.
+    fn in_other_slots(&self, entry: &Entry) -> OffsetSet {
+        let mut others = OffsetSet::default();
+        if entry.envelope.chunk.is_some_and(|chunk| chunk.index > 0) {
+            return others;
+        }
+        for (offset, slot) in (entry.envelope.offset..).zip(entry.key_slots().unwrap_or_default()) {
+            if !self.wanted_slots.iter().any(|range| range.contains(&slot)) {
+                others.insert(offset);
+            }
+        }
+        others
     }
 
     /// Sends a later chunk after the first. Says whether this is a first chunk, which is dispatched as usual.

@@ -17,6 +17,7 @@ mod settle;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use geminga_log::Delays;
@@ -67,6 +68,10 @@ impl Takeover {
 #[derive(Default)]
 pub struct Dispatcher {
     partition: u32,
+    /// Whether it is one reader's own, which no dispatch rate binds.
+    is_reader: bool,
+    /// The only key slots that its reader wants, unless there are none.
+    wanted_slots: Vec<RangeInclusive<u16>>,
     cursor: Cursor,
     /// What has happened to the cursor since [`Dispatcher::take_changes`].
     changes: Vec<CursorChange>,
@@ -101,8 +106,27 @@ impl Dispatcher {
         dispatcher
     }
 
+    /// For a subscription that one reader has to itself, and that is never recorded.
+    pub fn for_reader(partition: u32, start: Offset, policies: &EffectivePolicies) -> Self {
+        let mut dispatcher =
+            Self { partition, is_reader: true, cursor: Cursor::at(start), ..Self::default() };
+        dispatcher.set_policies(policies);
+        dispatcher
+    }
+
+    pub fn is_reader(&self) -> bool {
+        self.is_reader
+    }
+
+    /// Skips the messages of all other key slots from now on, or none if no slot is given.
+    pub fn want_only(&mut self, slots: Vec<RangeInclusive<u16>>) {
+        self.wanted_slots = slots;
+    }
+
     pub fn set_policies(&mut self, policies: &EffectivePolicies) {
-        self.rate.set(policies.dispatch_messages_per_s, policies.dispatch_bytes_per_s);
+        if !self.is_reader {
+            self.rate.set(policies.dispatch_messages_per_s, policies.dispatch_bytes_per_s);
+        }
         self.unacked_max = policies.unacked_messages.get();
         self.chunk_expiry = Duration::from_millis(policies.chunk_expiry_ms);
     }

@@ -7,11 +7,11 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use geminga_protocol::limits::ACK_RANGES_MAX;
 use geminga_protocol::messaging::Ack;
-use geminga_protocol::{Error, Offset, Result};
+use geminga_protocol::{Offset, Result};
 use geminga_runtime::Credit;
 
+use super::Consumer;
 use super::outgoing::is_split;
-use super::{Consumer, Source};
 use crate::commands::{self, AckResponse, Command, Redeliver};
 use crate::errors::{self, no_transactions};
 
@@ -23,18 +23,10 @@ impl Consumer {
         };
         let mut durable = Vec::new();
         for step in acks {
-            match &mut self.source {
-                Source::Reader(reader) => reader.ack(step),
-                Source::Subscription(attached) => {
-                    // An answer holds the credit if there is one. Otherwise the broker does.
-                    let credit = if ack.request_id.is_none() {
-                        std::mem::take(&mut credit)
-                    } else {
-                        Credit::default()
-                    };
-                    durable.push(attached.ack(step, credit));
-                }
-            }
+            // An answer holds the credit if there is one. Otherwise the broker does.
+            let credit =
+                if ack.request_id.is_none() { std::mem::take(&mut credit) } else { Credit::default() };
+            durable.push(self.attached.ack(step, credit));
         }
         self.answer(&ack, credit, try_join_all(durable).map(|all| all.map(drop)).boxed());
     }
@@ -100,36 +92,21 @@ impl Consumer {
                 let Some(offset) = id.offset(self.ids.ledger) else { continue };
                 spans.extend(self.span(offset).await?);
             }
-            if let Source::Subscription(attached) = &self.source {
-                drop(attached.nack(spans, Some(Duration::ZERO)));
-            }
+            drop(self.attached.nack(spans, Some(Duration::ZERO)));
             return Ok(());
         }
         // The client has dropped what it prefetched, so nothing that is on its way may go ahead of the repeat.
         self.epoch = request.epoch.or(self.epoch);
         self.feed = None;
         self.queue.clear();
-        let is_shared = self.is_shared();
-        match &mut self.source {
-            Source::Reader(reader) => reader.rewind(),
-            Source::Subscription(attached) => {
-                if is_shared {
-                    attached.nack_all();
-                }
-                self.request.consumer.instance.attempt = self.link.gateway.next_attempt();
-                let again = attached.attach_again(self.request.consumer.clone()).await?;
-                if again.seeks() != attached.seeks() {
-                    return Err(Error::unavailable("the subscription has been sought"));
-                }
-                again.flow(self.permits.clamp(0, u32::MAX.into()) as u32, u32::MAX);
-                *attached = again;
-                // What the client still owes for a large batch is let off, as the broker has let it off.
-                self.permits = self.permits.max(0);
-                // The broker's new count is from `permits`, which has paid for the chunks already.
-                self.chunk_permits = 0;
-                self.announce_standing_by().await;
-            }
-        }
+        self.request.consumer.instance.attempt = self.link.gateway.next_attempt();
+        self.attached.rewind(self.request.consumer.clone()).await?;
+        self.attached.flow(self.permits.clamp(0, u32::MAX.into()) as u32, u32::MAX);
+        // What the client still owes for a large batch is let off, as the broker has let it off.
+        self.permits = self.permits.max(0);
+        // The broker's new count is from `permits`, which has paid for the chunks already.
+        self.chunk_permits = 0;
+        self.announce_standing_by().await;
         Ok(())
     }
 }

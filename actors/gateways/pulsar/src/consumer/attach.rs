@@ -10,9 +10,8 @@ use geminga_protocol::messaging::{ConsumerOptions, NackBackoff, Position, Subscr
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp};
 use geminga_security::Action;
 
-use super::reader::Reader;
 use super::start::Start;
-use super::{Consumer, Ids, Source};
+use super::{Consumer, Ids};
 use crate::commands::{self, IntRange};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_ASSIGN, CONSUMER_BUSY, Refusal};
@@ -44,10 +43,6 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
     // A non-persistent topic's subscriptions all last only as long as their consumers.
     let is_alone = options.kind == SubscriptionType::Exclusive;
     let is_reader = !request.durable() && (topic.name.is_persistent() || is_alone);
-    if is_reader && !is_alone {
-        let message = "a subscription that is not durable must be Exclusive: use that type, or a durable one";
-        return Err(Error::new(ErrorCode::UNSUPPORTED, message).into());
-    }
     let start_id = request.start.as_ref().filter(|_| is_reader && topic.name.is_persistent());
     let start = match request.rollback_s() {
         _ if !topic.name.is_persistent() => Position::Latest,
@@ -65,16 +60,18 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
         consumer: options,
     };
     let (place, subscription) = (&subscribe.partition, &subscribe.subscription);
-    let (source, masked_batch, hold) = if is_reader {
-        let start = match (gateway.sought.take(place, subscription), start_id) {
-            (Some(sought), _) => sought,
-            (None, Some(id)) if request.rollback_s() == 0 => {
+    let (attached, masked_batch, hold) = if is_reader {
+        let start = match start_id {
+            Some(id) if request.rollback_s() == 0 => {
                 Start::at_id(&partition, id, &subscribe.consumer).await?
             }
-            (None, _) => Start::at(&partition, &subscribe.start).await?,
+            _ => Start::at(&partition, &subscribe.start).await?,
         };
-        let reader = Reader::new(start.offset, subscribe.consumer.key_slots.clone());
-        (Source::Reader(reader), start.masked_batch, None)
+        let reader = Subscribe { start: Position::Offset(start.offset), ..subscribe.clone() };
+        let attached = partition.open_reader(reader, CONVENTIONS, link.reads.clone()).await?;
+        // A client that comes back from a seek may still name its old start.
+        let masked_batch = if attached.seeks() > 0 { attached.sought_batch() } else { start.masked_batch };
+        (attached, masked_batch, None)
     } else {
         let attach = || partition.subscribe(subscribe.clone(), CONVENTIONS);
         let attached = take_place(link, place, Place::Consumer(subscription.clone()), attach).await;
@@ -82,12 +79,16 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
             let is_of_slots = error.code() == ErrorCode::BUSY && error.to_string().contains("key slots");
             Refusal::busy_as(if is_of_slots { CONSUMER_ASSIGN } else { CONSUMER_BUSY }, error)
         })?;
-        attached.flow(0, u32::MAX);
-        let masked_batch = gateway.sought.take(place, subscription).and_then(|sought| sought.masked_batch);
-        (Source::Subscription(attached), masked_batch, Some(hold))
+        let masked_batch = attached.sought_batch();
+        (attached, masked_batch, Some(hold))
     };
+    attached.flow(0, u32::MAX);
     let ids = Ids { ledger: ledger(partition.earlier_namesakes()), partition: name.partition };
-    Ok(Consumer { masked_batch, _hold: hold, ..Consumer::new(link.clone(), request, ids, subscribe, source) })
+    Ok(Consumer {
+        masked_batch,
+        _hold: hold,
+        ..Consumer::new(link.clone(), request, ids, subscribe, attached)
+    })
 }
 
 /// A client that knows a topic by a name with no partition in it never looks for more partitions.

@@ -3,39 +3,26 @@
 mod acks;
 mod attach;
 mod outgoing;
-mod reader;
 mod requests;
 mod start;
 
 use std::collections::VecDeque;
 
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt, TryFutureExt};
-use geminga_broker::{Deliveries, Page, PartitionHandle};
+use futures::{FutureExt, StreamExt};
+use geminga_broker::{Deliveries, PartitionHandle};
 use geminga_protocol::messaging::{Ack, Subscribe, SubscriptionType};
 use geminga_protocol::{Offset, Result, Timestamp};
-use geminga_runtime::{Credit, watch};
+use geminga_runtime::Credit;
 
 use self::outgoing::{Outgoing, Sent};
-use self::reader::Reader;
-pub(crate) use self::start::Sought;
 use crate::commands::{self, ActiveChange, Close, Command, Message, MessageId};
 use crate::connection::Link;
-use crate::errors::Refusal;
+use crate::errors::{CONSUMER_BUSY, Refusal};
 use crate::frame::Frame;
 use crate::holders::Hold;
 use crate::inbox::Inbox;
-
-enum Source {
-    Subscription(geminga_broker::Consumer),
-    Reader(Reader),
-}
-
-enum Fed {
-    Deliveries(Deliveries),
-    Page(Page),
-}
 
 /// Why a consumer's task ends.
 enum End {
@@ -76,9 +63,9 @@ struct Consumer {
     id: u64,
     ids: Ids,
     request: Subscribe,
-    source: Source,
+    attached: geminga_broker::Consumer,
     /// The call for more.
-    feed: Option<BoxFuture<'static, Result<Fed>>>,
+    feed: Option<BoxFuture<'static, Result<Deliveries>>>,
     queue: VecDeque<Outgoing>,
     /// It goes below zero when a batch is larger than what is left.
     permits: i64,
@@ -102,11 +89,14 @@ pub(crate) async fn run(link: Link, request: commands::Subscribe, mut inbox: Inb
     link.outbox.send(Command::success(request.request_id)).await;
     let end = consumer.serve(&mut inbox).await?;
 
-    let Consumer { source, mut answers, feed, queue, .. } = consumer;
+    let Consumer { attached, mut answers, feed, queue, .. } = consumer;
     drop((feed, queue));
-    let closed = match source {
-        Source::Subscription(attached) if matches!(end, End::Closed(_)) => attached.close().await,
-        _ => Ok(()),
+    let closed = match end {
+        End::Closed(_) => attached.close().await,
+        End::Detached(_) => {
+            drop(attached);
+            Ok(())
+        }
     };
     if let Err(error) = closed {
         tracing::debug!("a consumer of {} was detached before it closed: {error}", request.topic);
@@ -124,7 +114,13 @@ pub(crate) async fn run(link: Link, request: commands::Subscribe, mut inbox: Inb
 }
 
 impl Consumer {
-    fn new(link: Link, asked: &commands::Subscribe, ids: Ids, request: Subscribe, source: Source) -> Self {
+    fn new(
+        link: Link,
+        asked: &commands::Subscribe,
+        ids: Ids,
+        request: Subscribe,
+        attached: geminga_broker::Consumer,
+    ) -> Self {
         Self {
             totals: Totals { since: link.gateway.env.clock.now(), ..Totals::default() },
             id: asked.consumer_id,
@@ -141,18 +137,19 @@ impl Consumer {
             link,
             ids,
             request,
-            source,
+            attached,
         }
     }
 
     /// `None` if the connection has ended.
     async fn serve(&mut self, inbox: &mut Inbox) -> Option<End> {
         self.announce_standing_by().await;
-        let mut partition_count = None;
+        // It is followed only for a client that takes the topic for one with no partitions.
+        let mut partition_count = self.attached.partition().partition_count();
+        let is_unpartitioned = self.ids.partition.is_none();
         loop {
-            self.ask_for_more();
-            partition_count = partition_count.or_else(|| self.partition_count_if_unpartitioned());
-            let grown = partition_count.as_mut().map(|count| count.wait_for(|count| *count > 1));
+            // It listens even with no permits, since that is how the subscription's end is learnt.
+            let feed = self.feed.get_or_insert_with(|| self.attached.receive().boxed());
             tokio::select! {
                 biased;
                 frame = inbox.next() => {
@@ -160,14 +157,12 @@ impl Consumer {
                         return Some(end);
                     }
                 }
-                Some(grown) = OptionFuture::from(grown) => match grown {
-                    // It would miss the new partitions unawares. As it attaches again, it is told why it cannot.
-                    Ok(_) => return Some(End::Detached(None)),
-                    // A reader outlives its partition's lives.
-                    Err(watch::Closed) => partition_count = None,
-                },
+                // It would miss the new partitions unawares. As it attaches again, it is told why it cannot.
+                _ = partition_count.wait_for(|count| *count > 1), if is_unpartitioned => {
+                    return Some(End::Detached(None));
+                }
                 Some(answer) = self.answers.next() => self.link.outbox.send(answer).await,
-                Some(fed) = OptionFuture::from(self.feed.as_mut()) => match fed {
+                fed = feed => match fed {
                     Ok(fed) => self.fed(fed).await,
                     Err(_) => return Some(End::Detached(None)),
                 },
@@ -182,9 +177,7 @@ impl Consumer {
                 self.permits = self.permits.saturating_add(flow.permits.into());
                 let for_chunks = self.chunk_permits.min(flow.permits);
                 self.chunk_permits -= for_chunks;
-                if let Source::Subscription(attached) = &self.source {
-                    attached.flow(flow.permits - for_chunks, 0);
-                }
+                self.attached.flow(flow.permits - for_chunks, 0);
                 return None;
             }
             Command::Ack(ack) => {
@@ -195,9 +188,9 @@ impl Consumer {
                 return self.redeliver(request).await.err().map(|_| End::Detached(None));
             }
             Command::CloseConsumer(close) => return Some(End::Closed(close.request_id)),
-            Command::Unsubscribe(request) => match self.unsubscribe(request.force()).await {
+            Command::Unsubscribe(request) => match self.attached.unsubscribe(request.force()).await {
                 Ok(()) => return Some(End::Closed(request.request_id)),
-                Err(refusal) => (request.request_id, Err(refusal)),
+                Err(error) => (request.request_id, Err(Refusal::busy_as(CONSUMER_BUSY, error))),
             },
             Command::Seek(request) => match self.seek(&request).await {
                 Ok(()) => return Some(End::Detached(Some(request.request_id))),
@@ -211,15 +204,6 @@ impl Consumer {
         };
         self.link.outbox.send(answer.unwrap_or_else(|refusal| refusal.answer(request_id))).await;
         None
-    }
-
-    /// Follows the topic's count of partitions, if the client takes it for a topic that has none.
-    fn partition_count_if_unpartitioned(&self) -> Option<watch::Receiver<u32>> {
-        if self.ids.partition.is_some() {
-            return None;
-        }
-        let place = &self.request.partition;
-        Some(self.link.gateway.broker.serving_partition(place.topic_id, place.index)?.partition_count())
     }
 
     fn kind(&self) -> SubscriptionType {
@@ -239,26 +223,12 @@ impl Consumer {
         async move { broker.partition(&partition).await }
     }
 
-    /// A subscription is listened to even with no permits, since that is how its end is learnt.
-    fn ask_for_more(&mut self) {
-        self.feed = match &self.source {
-            _ if self.feed.is_some() => return,
-            Source::Subscription(attached) => Some(attached.receive().map_ok(Fed::Deliveries).boxed()),
-            Source::Reader(reader) if self.permits > 0 => {
-                let page = reader.read(&self.link, &self.request.partition, self.request.consumer.compacted);
-                Some(page.map_ok(Fed::Page).boxed())
-            }
-            Source::Reader(_) => None,
-        };
-    }
-
     /// The broker speaks only of a change from standing by, and a client expects to hear either.
     async fn announce_standing_by(&mut self) {
-        if let (Source::Subscription(attached), SubscriptionType::Failover) = (&self.source, self.kind()) {
+        if self.kind() == SubscriptionType::Failover {
             // Calls are answered in order, so by the second answer an active consumer has had the first.
-            let (mut received, described) =
-                (attached.receive().map_ok(Fed::Deliveries).boxed(), attached.describe());
-            drop(described.await);
+            let mut received = self.attached.receive().boxed();
+            drop(self.attached.describe().await);
             match tokio::task::unconstrained(&mut received).now_or_never() {
                 Some(fed) => self.feed = Some(std::future::ready(fed).boxed()),
                 None => {
@@ -276,32 +246,17 @@ impl Consumer {
         }
     }
 
-    async fn fed(&mut self, fed: Fed) {
+    async fn fed(&mut self, Deliveries { entries, active }: Deliveries) {
         self.feed = None;
-        let entries = match (fed, &mut self.source) {
-            (Fed::Page(page), Source::Reader(reader)) => {
-                let (taken, place) = (reader.take(page, self.permits), &self.request.partition);
-                if let Some(partition) =
-                    self.link.gateway.broker.serving_partition(place.topic_id, place.index)
-                {
-                    taken.iter().for_each(|it| partition.delivered(&it.entry, it.messages()));
-                }
-                taken
+        // Only permits limit this protocol's consumers.
+        self.attached.flow(0, entries.iter().map(|delivery| delivery.entry.body.len() as u32).sum());
+        // Nothing is redelivered here, so clients send no acks.
+        if !self.request.partition.topic.is_persistent() {
+            for delivery in &entries {
+                drop(self.attached.ack(Ack::Individual(delivery.wanted.clone()), Credit::default()));
             }
-            (Fed::Deliveries(Deliveries { entries, active }), Source::Subscription(attached)) => {
-                // Only permits limit this protocol's consumers.
-                attached.flow(0, entries.iter().map(|delivery| delivery.entry.body.len() as u32).sum());
-                // Nothing is redelivered here, so clients send no acks.
-                if !self.request.partition.topic.is_persistent() {
-                    for delivery in &entries {
-                        drop(attached.ack(Ack::Individual(delivery.wanted.clone()), Credit::default()));
-                    }
-                }
-                self.announce(active).await;
-                entries
-            }
-            _ => return,
-        };
+        }
+        self.announce(active).await;
         self.queue.extend(entries.into_iter().map(Outgoing::from));
     }
 

@@ -1,16 +1,15 @@
-//! What a client asks of its consumer and waits for: seeking, unsubscribing, the last id, and figures.
+//! What a client asks of its consumer and waits for: seeking, the last id, and figures.
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use geminga_protocol::admin::CursorMove;
 use geminga_protocol::messaging::{Position, SubscriptionType};
-use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp};
+use geminga_protocol::{Error, Offset, Result, Timestamp};
 
+use super::Consumer;
 use super::outgoing::{is_batch_of_one, is_split};
 use super::start::Start;
-use super::{Consumer, Source};
 use crate::commands::{Command, LastIdResponse, MessageId, Seek, StatsResponse};
-use crate::errors::{self, CONSUMER_BUSY, Refusal};
+use crate::errors;
 
 /// Where a consumer's subscription stands.
 struct Standing {
@@ -18,29 +17,13 @@ struct Standing {
     floor: Offset,
     backlog: u64,
     unacked: u64,
-    consumers: usize,
 }
 
 impl Consumer {
     async fn standing(&mut self) -> Result<Standing> {
-        match &self.source {
-            Source::Reader(reader) => {
-                let floor = reader.floor;
-                let backlog = self.served().await?.range().end.saturating_sub(floor);
-                Ok(Standing { floor, backlog, unacked: 0, consumers: 1 })
-            }
-            Source::Subscription(attached) => {
-                let info = attached.describe().await?;
-                let own = info.consumers.iter().find(|consumer| consumer.name == self.request.consumer.name);
-                let unacked = own.map_or(0, |own| own.unacked);
-                Ok(Standing {
-                    floor: info.floor,
-                    backlog: info.backlog,
-                    unacked,
-                    consumers: info.consumers.len(),
-                })
-            }
-        }
+        let info = self.attached.describe().await?;
+        let own = info.consumers.iter().find(|consumer| consumer.name == self.request.consumer.name);
+        Ok(Standing { floor: info.floor, backlog: info.backlog, unacked: own.map_or(0, |own| own.unacked) })
     }
 
     pub(super) async fn seek(&mut self, seek: &Seek) -> Result<()> {
@@ -54,34 +37,7 @@ impl Consumer {
             (None, Some(time)) => Start::at(&partition, &Position::Time(Timestamp(time))).await?,
             (None, None) => return Err(Error::invalid("a seek needs a message id or a publish time")),
         };
-        let (place, name) = (&self.request.partition, &self.request.subscription);
-        let is_durable = matches!(self.source, Source::Subscription(_));
-        if (!is_durable || start.masked_batch.is_some()) && !self.link.gateway.sought.keep(place, name, start)
-        {
-            return Err(Error::unavailable("too many consumers are in the middle of a seek"));
-        }
-        if is_durable {
-            partition.move_cursor(name, CursorMove::Seek(Position::Offset(start.offset))).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn unsubscribe(&mut self, force: bool) -> Result<(), Refusal> {
-        if matches!(self.source, Source::Reader(_)) || !self.request.partition.topic.is_persistent() {
-            return Ok(());
-        }
-        let deleted = match self.standing().await {
-            Ok(Standing { consumers: 2.., .. }) if !force => {
-                let error = Error::invalid("the subscription has other consumers: close them first");
-                return Err(Refusal::new(CONSUMER_BUSY, &error));
-            }
-            Ok(_) => match self.served().await {
-                Ok(partition) => partition.unsubscribe(&self.request.subscription).await,
-                Err(error) => Err(error),
-            },
-            Err(error) => Err(error),
-        };
-        deleted.or_else(|error| if error.code() == ErrorCode::NOT_FOUND { Ok(()) } else { Err(error.into()) })
+        self.attached.seek(start.offset, start.masked_batch).await
     }
 
     /// Clients compare both ids with those that they are sent, so each has the form that its message goes in.

@@ -1,21 +1,12 @@
-//! Where a message id has a consumer start, and the starts that wait for a consumer to come back from a seek.
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! Where a message id has a consumer start.
 
 use geminga_broker::PartitionHandle;
 use geminga_catalog::pulsar::{ledger, position};
-use geminga_protocol::messaging::{ConsumerOptions, PartitionRef, Position, SubscriptionType};
-use geminga_protocol::{Offset, Result, SubscriptionName, TopicId};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use geminga_protocol::messaging::{ConsumerOptions, Position, SubscriptionType};
+use geminga_protocol::{Offset, Result};
 
 use super::outgoing::is_split;
 use crate::commands::MessageId;
-
-/// How long a consumer has to come back after a seek.
-const SOUGHT_WAIT: Duration = Duration::from_secs(120);
-const SOUGHT_MAX: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Start {
@@ -61,30 +52,4 @@ impl Start {
 fn first_outstanding(mask: &[i64]) -> Option<u64> {
     let word = mask.iter().position(|word| *word != 0)?;
     Some(64 * word as u64 + u64::from(mask[word].trailing_zeros()))
-}
-
-type Key = (TopicId, u32, SubscriptionName);
-
-/// Where consumers were sought to. A seek closes the consumer, which then subscribes again with some other start.
-#[derive(Default)]
-pub(crate) struct Sought(Mutex<BTreeMap<Key, (Start, Instant)>>);
-
-impl Sought {
-    /// False if too many consumers are away.
-    pub(super) fn keep(&self, partition: &PartitionRef, name: &SubscriptionName, start: Start) -> bool {
-        let mut kept = self.0.lock();
-        if kept.len() >= SOUGHT_MAX {
-            kept.retain(|_, (_, since)| since.elapsed() < SOUGHT_WAIT);
-        }
-        let has_room = kept.len() < SOUGHT_MAX;
-        if has_room {
-            kept.insert((partition.topic_id, partition.index, name.clone()), (start, Instant::now()));
-        }
-        has_room
-    }
-
-    pub(super) fn take(&self, partition: &PartitionRef, name: &SubscriptionName) -> Option<Start> {
-        let (start, since) = self.0.lock().remove(&(partition.topic_id, partition.index, name.clone()))?;
-        (since.elapsed() < SOUGHT_WAIT).then_some(start)
-    }
 }

@@ -298,3 +298,19 @@ fn a_takeover_waits_for_the_acks_of_the_consumer_that_was_active() {
     rig.wait(1000);
     assert_eq!(rig.offsets(0), [1]);
 }
+
+#[test]
+fn a_reader_gets_only_its_key_slots_and_a_later_chunk_goes_the_way_of_its_first() {
+    let mut rig = Rig::new();
+    rig.dispatcher = Dispatcher::for_reader(0, 0, &EffectivePolicies::default());
+    let slot = slot_for(Some(&[1]));
+    rig.dispatcher.want_only(vec![slot..=slot]);
+    rig.publish(&[1, 2, 1]);
+    for (message, keys) in [(1, [1, 2]), (2, [2, 1])] {
+        rig.publish_with(&keys[..1], chunk(message, 0));
+        rig.publish_with(&keys[1..], chunk(message, 1));
+    }
+    rig.publish(&[1]);
+    rig.attach(options(0, Exclusive), 10);
+    assert_eq!(rig.offsets(0), [0, 2, 3, 4, 7]);
+}
