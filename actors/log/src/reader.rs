@@ -56,14 +56,24 @@ pub struct Page {
     pub credit: Arc<Credit>,
     /// The next [`Read::compacted`].
     pub view_end: Option<Offset>,
-    /// No reader gets the messages below this offset, though the first entry may begin with some.
-    pub deleted_to: Offset,
+    /// Where its reader's [readable](Snapshot::readable) offsets began after the read. The first entry may begin earlier.
+    pub readable_from: Offset,
 }
 
 impl Page {
     pub fn new(span: Range<Offset>, entries: Vec<Arc<Entry>>, credit: Credit) -> Self {
         let bytes = entries.iter().map(|entry| entry.memory_bytes()).sum();
-        Self { span, entries, bytes, credit: Arc::new(credit), view_end: None, deleted_to: 0 }
+        Self { span, entries, bytes, credit: Arc::new(credit), view_end: None, readable_from: 0 }
+    }
+
+    /// The offsets of one of its entries that are for its reader, ascending.
+    pub fn offsets_of(&self, entry: &Entry) -> Vec<Range<Offset>> {
+        entry.envelope.offsets_from(self.span.start.max(self.readable_from))
+    }
+
+    /// Whether retention or a deletion has passed the offset that was asked for.
+    pub fn starts_too_early(&self) -> bool {
+        self.span.start < self.readable_from
     }
 
     /// The index of the first entry that ends after `offset`. A right `guess` spares a search, which misses the
@@ -168,8 +178,8 @@ impl LogReader {
             credit = share.take(bytes).await;
         }
         credit.shrink_to(bytes);
-        let deleted_to = self.snapshot().deleted_to();
-        Ok(Page { view_end: compacted, deleted_to, ..Page::new(read.from..next, entries, credit) })
+        let readable_from = self.snapshot().readable(compacted.is_some()).start;
+        Ok(Page { view_end: compacted, readable_from, ..Page::new(read.from..next, entries, credit) })
     }
 
     /// Like [`Self::read`], with no credit. It also returns the offset at which the next read goes on.

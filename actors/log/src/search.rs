@@ -140,6 +140,45 @@ impl LogReader {
         Ok(None)
     }
 
+    /// Gives `take` the earlier chunks of the message that `last` ends, in order, with whatever repeats of them the log
+    /// has. `take` says whether it has them all. If it does not, it may be given them again from further back.
+    ///
+    /// It holds one read at a time and takes no credit, so the caller must have that.
+    pub async fn read_chunks_before(
+        &self,
+        last: &Envelope,
+        compacted: Option<Offset>,
+        mut take: impl FnMut(&Entry) -> bool,
+    ) -> Result<()> {
+        let Some(chunk) = last.chunk.filter(|chunk| chunk.index > 0) else { return Ok(()) };
+        let is_earlier_chunk = |envelope: &Envelope| {
+            envelope.offset < last.offset
+                && envelope.chunk.is_some_and(|other| other.message == chunk.message)
+        };
+        let first = self.locate(&Position::Offset(last.offset)).await?;
+        let log = self.snapshot();
+        let mut starts = vec![first];
+        // Only the log remembers where a message began that has other entries between its chunks.
+        if compacted.is_some() && first <= log.start() {
+            starts.push(log.earliest());
+        }
+        for mut from in starts {
+            let mut has_all = false;
+            while from < last.offset {
+                let (entries, next) =
+                    self.read_entries(Read { from, bytes_max: READ_BYTES_MAX, compacted }).await?;
+                for entry in entries.iter().filter(|entry| is_earlier_chunk(&entry.envelope)) {
+                    has_all = take(entry);
+                }
+                from = next;
+            }
+            if has_all {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn first_chunk(&self, offset: Offset) -> Result<Offset> {
         let chunk = self.entry_at(offset).await?.and_then(|entry| entry.envelope.chunk);
         let in_one_run = offset.saturating_sub(chunk.map_or(0, |chunk| chunk.index.into()));

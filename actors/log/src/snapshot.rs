@@ -90,6 +90,12 @@ impl Snapshot {
         if self.compacted.is_some() { self.deleted_to() } else { self.start() }
     }
 
+    /// The offsets that a reader may ask for, with the compacted view or without.
+    pub fn readable(&self, compacted: bool) -> Range<Offset> {
+        let start = if compacted { self.earliest() } else { self.start() };
+        start..self.end()
+    }
+
     /// The offset below which no reader gets anything, not even from the compacted view.
     pub fn deleted_to(&self) -> Offset {
         self.watermarks.deleted_to.min(self.start())

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use geminga_entry::{Entry, Envelope};
 use geminga_messaging::partition::Request;
 use geminga_protocol::{Offset, Result, Timestamp};
 
@@ -29,9 +30,22 @@ impl PartitionHandle {
 
     /// The offsets that such a client may read.
     pub fn readable(&self) -> Range<Offset> {
-        let log = self.0.log.snapshot();
-        let start = if self.is_compacted() { log.earliest() } else { log.start() };
-        start.max(log.watermarks.deleted_to)..log.end()
+        self.readable_as(self.is_compacted())
+    }
+
+    /// Likewise for a client that chooses whether it reads the compacted view.
+    pub fn readable_as(&self, compacted: bool) -> Range<Offset> {
+        self.0.log.snapshot().readable(compacted)
+    }
+
+    /// See [`geminga_log::LogReader::read_chunks_before`].
+    pub async fn read_chunks_before(
+        &self,
+        last: &Envelope,
+        compacted: Option<Offset>,
+        take: impl FnMut(&Entry) -> bool,
+    ) -> Result<()> {
+        self.0.log.read_chunks_before(last, compacted, take).await
     }
 
     /// Waits until there is a message at or after an offset. It is false if this load of the partition ends first.

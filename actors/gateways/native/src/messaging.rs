@@ -210,15 +210,14 @@ impl Messaging for Call<'_> {
                 view_end: compacted,
             });
         }
-        // The oldest entry that is kept may begin with messages that are not.
-        let from = if compacted.is_some() { from } else { from.max(partition.range().start) };
+        let from = from.max(partition.readable_as(compacted.is_some()).start);
         let wait = Duration::from_millis(wait_ms.into()).min(FETCH_WAIT_MAX);
         let page = partition
             .read(Read { from, bytes_max: bytes_max as usize, compacted }, wait, &self.session.reads)
             .await?;
         let end = partition.range().end;
         let dispatch = |entry: &Arc<geminga_entry::Entry>| Dispatched {
-            wanted: entry.envelope.offsets_from(from.max(page.deleted_to)),
+            wanted: page.offsets_of(entry),
             entry: entry.clone(),
             redeliveries: 0,
             exhausted: false,

@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use geminga_broker::{Page, PartitionHandle, Read};
+use geminga_broker::{PartitionHandle, Read};
 use geminga_entry::Entry;
 use geminga_entry::kafka::{Joiner, Placed, marker_at_end_of, marker_before};
 use geminga_protocol::limits::ENTRY_BYTES_MAX;
-use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::{Credit, MemoryPool};
 
@@ -72,16 +71,16 @@ impl<'a> Filler<'a> {
             self.cover(self.room).await;
         }
         let read = Read { from, bytes_max: room, compacted: self.session.views.resume(partition, from) };
-        let page = self.page(partition, read).await.map_err(|error| refusal(partition, error))?;
-        // Retention may have passed the offset meanwhile, and the page would not say so.
-        if from < partition.readable().start {
+        let page = partition.read(read, Duration::ZERO, &self.unmetered).await;
+        let page = page.map_err(|error| refusal(partition, error))?;
+        if page.starts_too_early() {
             return Err(out_of_range());
         }
 
         let (mut batches, mut next) = (Vec::new(), page.span.end);
         for entry in &page.entries {
             let envelope = &entry.envelope;
-            let messages = envelope.offsets_from(from).iter().map(|range| range.end - range.start).sum();
+            let messages = page.offsets_of(entry).iter().map(|range| range.end - range.start).sum();
             if messages == 0 {
                 continue;
             }
@@ -131,10 +130,6 @@ impl<'a> Filler<'a> {
         vec![marker; count]
     }
 
-    async fn page(&self, partition: &PartitionHandle, read: Read) -> Result<Page> {
-        partition.read(read, Duration::ZERO, &self.unmetered).await
-    }
-
     /// The message that ends with `last`, whose earlier chunks may lie before the offset that was asked for.
     async fn join(
         &mut self,
@@ -143,7 +138,7 @@ impl<'a> Filler<'a> {
         mut joiner: Joiner<'_>,
         compacted: Option<Offset>,
     ) -> Result<Option<Placed>> {
-        let (bytes, end) = (joiner.value_bytes(), last.envelope.offset);
+        let bytes = joiner.value_bytes();
         let (bytes_max, setting) = Ord::min(
             (self.joined_bytes_max, "the consumer's fetch.max.bytes"),
             (self.session.broker.budget().reads.size() * 3 / 2, "the broker's --memory-budget"),
@@ -154,22 +149,11 @@ impl<'a> Filler<'a> {
             return Ok(Some(last.kafka_stand_in(&Error::new(ErrorCode::TOO_LARGE, why))));
         }
         self.cover(bytes as usize).await;
-        let first = partition.locate(&Position::Offset(end)).await?;
-        // Only the log remembers where a message began that has other entries between its chunks.
-        let in_view = compacted.is_some() && first <= partition.range().start;
-        for mut from in [Some(first), in_view.then(|| partition.readable().start)].into_iter().flatten() {
-            while from < end {
-                let page = self.page(partition, Read { from, bytes_max: REPLY_BYTES_MAX, compacted }).await?;
-                page.entries
-                    .iter()
-                    .filter(|entry| entry.envelope.offset < end)
-                    .for_each(|entry| joiner.push(entry));
-                from = page.span.end;
-            }
-            if joiner.lacks_only_last() {
-                break;
-            }
-        }
+        let take = |chunk: &Entry| {
+            joiner.push(chunk);
+            joiner.lacks_only_last()
+        };
+        partition.read_chunks_before(&last.envelope, compacted, take).await?;
         Ok(joiner.finish())
     }
 }
