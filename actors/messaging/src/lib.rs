@@ -9,10 +9,12 @@
 )]
 
 mod dispatch;
+mod halt;
 pub mod partition;
 mod rate;
 pub mod state;
 
 pub use self::dispatch::{ConsumerId, Conventions, Dispatched, Dispatcher, detached};
+pub use self::halt::Halt;
 pub use self::partition::PartitionCore;
 pub use self::rate::{PublishRate, RateLimit};
