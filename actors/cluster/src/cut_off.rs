@@ -13,11 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use geminga_protocol::admin::BrokerList;
 use geminga_runtime::{ProblemKind, Severity};
 use tokio::time::{Instant, timeout};
 
-use crate::RegionServices;
+use crate::{BrokerList, Peer, RegionServices};
 
 const CUT_OFF: ProblemKind = ProblemKind { name: "broker-cut-off", severity: Severity::NotReady };
 const STORE_DOWN: ProblemKind = ProblemKind { name: "metadata-down", severity: Severity::Critical };
@@ -57,8 +56,8 @@ pub async fn follow_peers(services: Arc<RegionServices>) {
 async fn ask_peers(services: &RegionServices) -> Vec<BrokerList> {
     let cluster = &services.cluster;
     let ask = async |broker: String| {
-        let address = cluster.listener_of(&broker, services.peers.listener())?;
-        timeout(ASK_EVERY, services.peers.list_brokers(&address)).await.ok()?.ok()
+        let peer = services.peer(&broker).ok()?;
+        timeout(ASK_EVERY, peer.list_brokers()).await.ok()?.ok()
     };
     let others = cluster.brokers().into_iter().filter(|broker| *broker != cluster.me.address);
     join_all(others.map(ask)).await.into_iter().flatten().collect()

@@ -27,6 +27,7 @@ use std::sync::Arc;
 use geminga_catalog::Catalog;
 use geminga_ledger::Ledgers;
 use geminga_metadata::Metadata;
+use geminga_protocol::{Error, Result};
 use geminga_runtime::Env;
 
 pub use self::backlogs::{Backlog, Backlogs, IdleBacklogs};
@@ -36,7 +37,7 @@ pub use self::levels::{LevelKeeper, REGION_LEVELS};
 pub use self::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use self::members::Cluster;
 pub use self::ownership::{Leaving, OwnedPartition};
-pub use self::peers::Peers;
+pub use self::peers::{BrokerList, GroupCommit, Peer, Peers, RemotePeer, serve_peer};
 pub use self::timekeeper::Timekeeper;
 
 /// One broker's ways to its region's stores and to the other brokers.
@@ -47,8 +48,17 @@ pub struct RegionServices {
     pub lineage: Arc<Lineage>,
     pub ledgers: Ledgers,
     pub cluster: Cluster,
-    pub peers: Arc<dyn Peers>,
+    pub peers: Peers,
     pub levels: LevelKeeper,
     pub timekeeper: Timekeeper,
     pub idle_backlogs: IdleBacklogs,
+}
+
+impl RegionServices {
+    /// Another broker of the region, by the name that [`Cluster`] knows it by.
+    pub fn peer(&self, broker: &str) -> Result<RemotePeer<'_>> {
+        let listener = self.peers.listener;
+        let closed = || Error::unavailable(format!("broker {broker} has gone, or has no {listener} port"));
+        Ok(self.peers.at(self.cluster.listener_of(broker, listener).ok_or_else(closed)?))
+    }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use geminga_catalog::Topic;
 use geminga_metadata::{Metadata, Session, View};
-use geminga_protocol::admin::BrokerList;
 use geminga_protocol::messaging::Route;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId};
 use parking_lot::Mutex;
 
+use crate::BrokerList;
 use crate::assignment;
 use crate::records::{MEMBERS, Member, Owner};
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use geminga_catalog::Catalog;
-use geminga_protocol::{Error, Result};
+use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_runtime::Clock;
 use geminga_runtime::server::Arrival;
 use ring::digest::{SHA256, digest};
@@ -56,6 +56,17 @@ impl Guard {
             }
         }
         found
+    }
+
+    /// Like [`Guard::authenticate`], for a service between nodes. No role is let in, not even a superuser.
+    pub async fn authenticate_node(&self, credentials: Credentials, arrival: &Arrival) -> Result<Principal> {
+        let principal = self.authenticate(credentials, arrival).await?;
+        if let Some(role) = &principal.0.role {
+            let message = format!("this service is for nodes, and {role} is a client's role");
+            tracing::info!("refused {} on the {} port: {message}", arrival.peer(), arrival.listener());
+            return Err(Error::new(ErrorCode::FORBIDDEN, message));
+        }
+        Ok(principal)
     }
 
     async fn identify(&self, credentials: Credentials, arrival: &Arrival) -> Result<Principal> {

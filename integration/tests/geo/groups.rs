@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use geminga_client::admin::{Limit, Policies, PolicyChange};
 use geminga_client::{ErrorCode, Position, Result, SubscriptionType};
+use geminga_cluster::{GroupCommit, Peer, Peers};
 use geminga_integration::eventually;
-use geminga_protocol::admin::{Commit, GroupCall};
+use geminga_protocol::access::Credentials;
+use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::PartitionRef;
 use tokio::time::sleep;
 
@@ -16,31 +18,32 @@ const MEMBER: bool = false;
 const OUTSIDE: bool = true;
 
 impl Instance {
-    async fn call_group(
-        &self,
-        region: &str,
-        call: impl Fn(PartitionRef) -> GroupCall,
-    ) -> Result<Option<Commit>> {
-        let admin = self.admin(region);
-        let topic = admin.topic_config(TOPIC).await?;
-        let partition = PartitionRef { topic: topic.name, topic_id: topic.id, index: 0 };
-        admin.group_call(&format!("{region}-0:7650"), call(partition)).await
+    fn peers(&self) -> Peers {
+        Peers::new("native", self.wan.host("client-0"), Credentials::None)
     }
 
-    async fn commit(&self, region: &str, offset: i64, from_outside: bool) {
-        let call = |partition| GroupCall::Commit {
-            partition,
+    async fn first_partition(&self, region: &str) -> Result<PartitionRef> {
+        let topic = self.admin(region).topic_config(TOPIC).await?;
+        Ok(PartitionRef { topic: topic.name, topic_id: topic.id, index: 0 })
+    }
+
+    async fn commit(&self, region: &str, offset: i64, is_from_outside: bool) {
+        let broker = format!("{region}-0:7650");
+        let commit = GroupCommit {
+            partition: self.first_partition(region).await.unwrap(),
             group: GROUP.parse().unwrap(),
             commit: Commit { offset, metadata: region.into() },
-            from_outside,
-            coordinator: format!("{region}-0:7650"),
+            is_from_outside,
+            coordinator: broker.clone(),
         };
-        self.call_group(region, call).await.unwrap();
+        self.peers().at(broker).commit(commit).await.unwrap();
     }
 
     async fn try_position(&self, region: &str) -> Result<Option<i64>> {
-        let call = |partition| GroupCall::Position(partition, GROUP.parse().unwrap());
-        Ok(self.call_group(region, call).await?.map(|commit| commit.offset))
+        let partition = self.first_partition(region).await?;
+        let group = GROUP.parse().unwrap();
+        let commit = self.peers().at(format!("{region}-0:7650")).position(&partition, &group).await?;
+        Ok(commit.map(|commit| commit.offset))
     }
 
     /// The position in `us` and in `eu`, once each has all of the other's commits.

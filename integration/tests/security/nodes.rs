@@ -1,9 +1,11 @@
 //! TLS between nodes, between regions, and to etcd.
 
 use std::process::Command;
+use std::sync::Arc;
 
 use geminga_client::ErrorCode;
 use geminga_client::admin::Right;
+use geminga_cluster::{Peer, Peers};
 use geminga_gateway_pulsar::commands::{self, Lookup};
 use geminga_integration::{Keys, Ports, Process, Server, eventually, within};
 use geminga_protocol::access::Credentials;
@@ -126,6 +128,15 @@ async fn a_cluster_runs_on_tls_alone_and_sends_clients_to_tls_ports() {
     eventually("the other broker closed its connection", async || native.is_closed().then_some(())).await;
 
     admits_only_nodes(&keys, &storage.storage_address(), ServiceId::STORAGE).await;
+
+    // The service between brokers shares the clients' port, and takes no client.
+    let list_brokers = async |certificate: Option<&str>, shown| {
+        let network = Arc::new(Tls::new(&keys, certificate.map(|name| (&keys, name))));
+        within(Peers::new("native-tls", network, shown).at(url.clone()).list_brokers()).await
+    };
+    assert_eq!(list_brokers(Some("node"), Credentials::None).await.unwrap().brokers.len(), 2);
+    fails_with(ErrorCode::FORBIDDEN, list_brokers(None, Credentials::token(keys.token("root"))).await);
+    fails_with(ErrorCode::UNAUTHENTICATED, list_brokers(None, Credentials::None).await);
 }
 
 #[tokio::test]

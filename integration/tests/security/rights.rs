@@ -9,7 +9,7 @@ use geminga_gateway_pulsar::commands::{self, Command};
 use geminga_integration::{Keys, Secured, eventually, within};
 use geminga_protocol::TopicId;
 use geminga_protocol::access::Credentials;
-use geminga_protocol::admin::{AdminClient, CursorMove, GeoChange, GroupCall};
+use geminga_protocol::admin::{AdminClient, CursorMove, GeoChange};
 use geminga_protocol::messaging::{Fetch, MessagingClient, PartitionRef};
 use geminga_protocol::rpc::{self, Connection, Json, Network, ServiceId, Tcp, context};
 use serde_json::{Value, json};
@@ -67,7 +67,6 @@ async fn each_native_call_needs_its_right() {
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();
             "root" => admin.recover_cluster(false);
-            "root" => admin.group_call(GroupCall::Refresh(place()));
             "root" => admin.change_geo(Json(pause));
             "root" => admin.create_tenant(public(), None, Json::default());
             "root" => admin.update_tenant(public(), Some(None), Json::default());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use geminga_broker::{Broker, BrokerParts, Lineage};
+use geminga_broker::{Broker, BrokerParts, Lineage, Peers};
 use geminga_catalog::Catalog;
 use geminga_client::Client;
 use geminga_geo::{Alone, Geo, GeoParts, Global};
@@ -12,7 +12,6 @@ use geminga_security::Guard;
 use geminga_storage::LocalNode;
 
 use crate::listen::Listeners;
-use crate::peers::ClientPeers;
 use crate::root::Top;
 use crate::{Endpoint, NodeConfig, Resources};
 
@@ -26,6 +25,7 @@ pub struct BrokerRole {
     pub listeners: Listeners,
     /// The node's own client of the region, which may do everything.
     pub client: Client,
+    pub peers: Peers,
     /// Replication, in a region that is part of an instance.
     pub geo: Option<Geo>,
 }
@@ -48,6 +48,7 @@ impl BrokerRole {
             guard,
             listeners,
             client,
+            peers,
             geo,
         } = self;
         let local = storage.map(|storage| Arc::new(storage) as _);
@@ -74,7 +75,7 @@ impl BrokerRole {
                 Some(geo) => Arc::new(geo.clone()),
                 None => Arc::new(Alone::new(metadata.clone(), config.region.clone())),
             },
-            peers: Arc::new(ClientPeers { admin: client.admin(), endpoint: listeners.between_brokers() }),
+            peers,
             idle_timeout: config.idle_timeout,
             env: env.clone(),
             metadata,

@@ -15,7 +15,6 @@ mod levels;
 mod listen;
 mod monitor;
 mod node;
-mod peers;
 mod ports;
 mod problems;
 mod refusal;

@@ -99,7 +99,7 @@ impl Listeners {
         self.get(Endpoint::Native).or(self.get(Endpoint::NativeTls)).map(|bound| &*bound.advertised)
     }
 
-    /// The port at which the node's own client reaches brokers.
+    /// The port at which the node reaches brokers.
     pub fn between_brokers(&self) -> Endpoint {
         if self.get(Endpoint::NativeTls).is_some() { Endpoint::NativeTls } else { Endpoint::Native }
     }

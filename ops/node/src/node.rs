@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::BrokerRole;
-use crate::client::own_client;
+use crate::client::own_clients;
 use crate::listen::Listeners;
 use crate::monitor::Monitor;
 use crate::root::Root;
@@ -60,7 +60,7 @@ impl Node {
         let listeners = Listeners::bind(&config, &resources).await?;
         let addresses = listeners.addresses();
         let guard = Guard::new(config.security.clone(), resources.env.clock.clone());
-        let client = own_client(&listeners, &config.security, &resources.env)?;
+        let clients = own_clients(&listeners, &config.security, &resources.env)?;
         if config.security.has_tls(Audience::Nodes) {
             resources.env.network = config.security.between_nodes(resources.env.network);
         }
@@ -110,7 +110,7 @@ impl Node {
             storage = Some(root.start_part(move |cx| opened.start(cx, options)).await?);
         }
         let mut broker = None;
-        if let Some(client) = client {
+        if let Some((client, peers)) = clients {
             let role = BrokerRole {
                 config: config.clone(),
                 resources: resources.clone(),
@@ -118,6 +118,7 @@ impl Node {
                 guard: guard.clone(),
                 client: client.clone(),
                 geo: geo.clone(),
+                peers,
                 budget,
                 listeners,
             };

@@ -1,17 +1,16 @@
-//! A consumer group's commits at a partition's owner, and the way there from any broker.
+//! A consumer group's commits at a partition's owner.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_coordinator::group::GroupId;
 use geminga_messaging::partition::{AckRequest, Committed, Request};
 use geminga_messaging::state::{SubscriptionId, within};
-use geminga_protocol::admin::{Commit, CursorMove, GroupCall};
-use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::{Error, ErrorCode, Offset, Remedy, Result, SubscriptionName, TopicName};
+use geminga_protocol::admin::{Commit, CursorMove};
+use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
 use tokio::time::{Duration, Instant, timeout_at};
 
-use super::{Broker, PartitionHandle, Shared};
+use super::{Broker, PartitionHandle};
 use crate::partition::Asker;
 
 /// How long a request keeps trying while a partition moves. Clients wait longer than this for an answer.
@@ -24,29 +23,6 @@ pub(super) const CALLS_AT_ONCE: usize = 64;
 const SHORT_STEP: Offset = 10_000;
 
 impl Broker {
-    /// Does what another broker of the region asks.
-    pub async fn serve_group_call(&self, call: GroupCall) -> Result<Option<Commit>> {
-        match call {
-            GroupCall::Commit { partition, group, commit, from_outside, coordinator } => {
-                // A coordinator that is cut off from the store goes on with members that the group has replaced.
-                let id = GroupId { namespace: partition.topic.namespace(), name: group };
-                if self.shared.services.cluster.coordinator(&id.namespace, &id.name)? != coordinator {
-                    let message = format!("{coordinator} does not coordinate group {}", id.name);
-                    return Err(Error::new(ErrorCode::FENCED, message));
-                }
-                self.partition(&partition).await?.commit(&id.name, commit, from_outside).await?;
-            }
-            GroupCall::Position(partition, group) => {
-                return self.partition(&partition).await?.position(&group).await;
-            }
-            GroupCall::Refresh(partition) => self.partition(&partition).await?.refresh().await?,
-            GroupCall::CheckEmpty(namespace, name) => {
-                self.shared.check_empty_here(&GroupId { namespace, name }).await?
-            }
-        }
-        Ok(None)
-    }
-
     /// Deletes a subscription, or the commits that an empty group has in one topic.
     pub async fn delete_subscription(&self, topic: &TopicName, name: &SubscriptionName) -> Result<()> {
         let catalog = self.catalog();
@@ -63,41 +39,15 @@ impl Broker {
         self.catalog().delete_subscription(&topic.name, name).await?;
         let deadline = Instant::now() + PATIENCE;
         let refresh = |index| async move {
+            let attempt = || async {
+                let (owner, partition) = self.owning_peer(&topic.name, index).await?;
+                owner.refresh(&partition).await
+            };
             // An owner that cannot be reached learns of it from the catalog.
-            drop(until(deadline, || self.at_owner(&topic.name, index, GroupCall::Refresh)).await);
+            drop(until(deadline, attempt).await);
             Ok(())
         };
         stream::iter(0..topic.partitions).map(refresh).buffer_unordered(CALLS_AT_ONCE).try_collect().await
-    }
-
-    /// Makes one try at a call to a partition's owner.
-    pub(super) async fn at_owner(
-        &self,
-        topic: &TopicName,
-        index: u32,
-        call: impl FnOnce(PartitionRef) -> GroupCall,
-    ) -> Result<Option<Commit>> {
-        let mut topic = self.catalog().topic(topic).await?;
-        if index >= topic.partitions {
-            topic = self.catalog().topic_fresh(&topic.name).await?;
-        }
-        let owner = self.shared.services.cluster.owner(&topic, index)?;
-        let call = call(PartitionRef { topic: topic.name, topic_id: topic.id, index });
-        match owner == self.address() {
-            true => self.serve_group_call(call).await,
-            false => self.shared.call_peer(&owner, call).await,
-        }
-    }
-}
-
-impl Shared {
-    pub(super) async fn call_peer(&self, broker: &str, call: GroupCall) -> Result<Option<Commit>> {
-        let listener = self.services.peers.listener();
-        let closed = || Error::unavailable(format!("broker {broker} has gone, or has no {listener} port"));
-        self.services
-            .peers
-            .call(&self.services.cluster.listener_of(broker, listener).ok_or_else(closed)?, call)
-            .await
     }
 }
 
@@ -120,7 +70,12 @@ pub(super) async fn until<T, F: Future<Output = Result<T>>>(
 }
 
 impl PartitionHandle {
-    async fn commit(&self, group: &SubscriptionName, commit: Commit, from_outside: bool) -> Result<()> {
+    pub(super) async fn commit(
+        &self,
+        group: &SubscriptionName,
+        commit: Commit,
+        from_outside: bool,
+    ) -> Result<()> {
         let offer = || {
             let request = Request::Commit {
                 group: group.clone(),
@@ -142,11 +97,11 @@ impl PartitionHandle {
         }
     }
 
-    async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
+    pub(super) async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
         self.request(Request::Position(group.clone()), Asker::Position).await
     }
 
-    async fn refresh(&self) -> Result<()> {
+    pub(super) async fn refresh(&self) -> Result<()> {
         self.request(Request::Refresh, Asker::done).await
     }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use geminga_cluster::{GroupCommit, Peer};
 use geminga_coordinator::group::{
     Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
 };
-use geminga_protocol::admin::{Commit, GroupCall};
+use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
 use geminga_runtime::Reply;
 use tokio::time::{Instant, sleep_until};
@@ -125,14 +126,18 @@ impl Group<'_> {
                 let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
                 return Err(Error::new(ErrorCode::TOO_LARGE, message));
             }
-            let call = |partition| GroupCall::Commit {
-                partition,
-                group: self.id.name.clone(),
-                commit: commit.clone(),
-                from_outside,
-                coordinator: self.broker.address().into(),
+            let attempt = || async {
+                let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
+                let commit = GroupCommit {
+                    partition,
+                    group: self.id.name.clone(),
+                    commit: commit.clone(),
+                    is_from_outside: from_outside,
+                    coordinator: self.broker.address().into(),
+                };
+                owner.commit(commit).await
             };
-            until(deadline, || self.broker.at_owner(&topic, index, call)).await.map(drop)
+            until(deadline, attempt).await
         };
         Ok(stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await)
     }
@@ -141,8 +146,11 @@ impl Group<'_> {
     pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
         let deadline = Instant::now() + PATIENCE;
         let find = |(topic, index): (TopicName, u32)| async move {
-            let call = |partition| GroupCall::Position(partition, self.id.name.clone());
-            until(deadline, || self.broker.at_owner(&topic, index, call)).await
+            let attempt = || async {
+                let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
+                owner.position(&partition, &self.id.name).await
+            };
+            until(deadline, attempt).await
         };
         stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
     }
@@ -210,10 +218,9 @@ impl Shared {
         if coordinator == self.services.cluster.me.address {
             return self.check_empty_here(id).await;
         }
-        let checked =
-            self.call_peer(&coordinator, GroupCall::CheckEmpty(id.namespace.clone(), id.name.clone()));
+        let checked = self.services.peer(&coordinator)?.check_empty(&id.namespace, &id.name).await;
         // A lost answer leaves nothing in doubt, since nothing has been changed yet.
-        checked.await.map(drop).map_err(|error| match error.code() {
+        checked.map_err(|error| match error.code() {
             ErrorCode::OUTCOME_UNKNOWN => Error::unavailable(error.to_string()),
             _ => error,
         })

@@ -12,6 +12,7 @@ mod groups;
 pub(crate) mod health;
 mod partition;
 mod pause;
+mod peer;
 mod polling;
 mod producer;
 mod region;
@@ -29,7 +30,6 @@ use geminga_coordinator::group::GroupId;
 use geminga_ledger::Ledgers;
 use geminga_log::Cache;
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::BrokerList;
 use geminga_protocol::messaging::{PartitionRef, Route};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
@@ -86,7 +86,7 @@ pub struct BrokerParts {
     /// Whatever copies its partitions.
     pub remotes: Arc<dyn RemoteRegions>,
     /// The way to the region's other brokers.
-    pub peers: Arc<dyn Peers>,
+    pub peers: Peers,
     /// How long a partition that no client uses stays loaded.
     pub idle_timeout: Duration,
 }
@@ -318,11 +318,6 @@ impl Broker {
     /// How many copies of a new message the region can make now. It asks no one.
     pub fn writable_storage_nodes(&self) -> usize {
         self.shared.services.ledgers.writable_nodes()
-    }
-
-    /// The region's brokers, for another that cannot reach the metadata store.
-    pub fn list_brokers(&self) -> BrokerList {
-        self.shared.services.cluster.list_for_peer()
     }
 }
 

@@ -4,7 +4,7 @@ use geminga_protocol::access::{Grants, Realm, Right};
 use geminga_protocol::admin::*;
 use geminga_protocol::messaging::{PartitionRef, Position};
 use geminga_protocol::policy::{Policies, PolicyChange};
-use geminga_protocol::rpc::Json;
+use geminga_protocol::rpc::{Json, Retired};
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{
     NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName,
@@ -60,12 +60,12 @@ impl Admin for Call<'_> {
         Ok(Json(report))
     }
 
-    async fn list_brokers(self, _: Context) -> Result<Json<BrokerList>> {
-        Ok(Json(self.caller.may(Action::Admin, Resource::Region).await?.list_brokers()))
+    async fn retired_group_call(self, _: Context, retired: Retired) -> Result<()> {
+        match retired {}
     }
 
-    async fn group_call(self, _: Context, call: GroupCall) -> Result<Option<Commit>> {
-        self.caller.may(Action::Admin, Resource::Region).await?.serve_group_call(call).await
+    async fn retired_list_brokers(self, _: Context, retired: Retired) -> Result<()> {
+        match retired {}
     }
 
     async fn upgrade(self, _: Context) -> Result<Json<LevelChange>> {

@@ -29,8 +29,12 @@ pub fn start<A: Actor>(broker: Broker, ports: Vec<Port>, cx: &mut Cx<A>) {
 
 async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
     let (budget, guard) = (broker.budget(), broker.guard());
-    let agreed = handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN]).await;
+    let agreed =
+        handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN, ServiceId::BROKER]).await;
     let agreed = agreed.map_err(|error| during("the handshake", error))?;
+    if agreed.service == ServiceId::BROKER {
+        return broker.serve_peer(socket, &arrival).await;
+    }
     let principal = handshake::admit(&mut socket, |shown| guard.authenticate(shown, &arrival)).await;
     let principal = principal.map_err(|error| during("signing in", error))?;
     let caller = &Caller::new(broker.clone(), principal, arrival.listener());

@@ -1,7 +1,5 @@
 //! What is wrong with a region now.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Region;
@@ -62,14 +60,4 @@ pub enum ProblemSeverity {
     /// One that a later server has and this build does not know.
     #[serde(other)]
     Unknown,
-}
-
-/// The region's brokers, as one of them tells another that cannot reach the metadata store.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
-pub struct BrokerList {
-    /// Whether the one that answers reaches the store. If not, it lists nobody.
-    pub in_touch: bool,
-    /// The brokers that take partitions, each with the `host:port` of its listeners by name.
-    pub brokers: BTreeMap<String, BTreeMap<String, String>>,
 }

@@ -24,7 +24,7 @@ pub use trash::*;
 use crate::access::{Grants, Realm, Right};
 use crate::messaging::{PartitionRef, Position};
 use crate::policy::{Policies, PolicyChange};
-use crate::rpc::Json;
+use crate::rpc::{Json, Retired};
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
 use crate::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName};
 
@@ -144,8 +144,8 @@ mod service {
         /// Checks that the region can store, by a synced write, and returns its name.
         async fn check_health() -> Result<Region>;
 
-        /// Serves another broker of the region, for a consumer group.
-        async fn group_call(call: GroupCall) -> Result<Option<Commit>>;
+        /// Keeps a place.
+        async fn retired_group_call(retired: Retired) -> Result<()>;
 
         /// The rights that are given on a tenant or a namespace itself.
         async fn list_grants(realm: Realm) -> Result<Json<Grants>>;
@@ -159,8 +159,8 @@ mod service {
 
         /// Checks that the region can store, as [`Admin::check_health`] does, and gathers its nodes' problems.
         async fn health_report() -> Result<Json<HealthReport>>;
-        /// Serves another broker of the region, which cannot reach the metadata store.
-        async fn list_brokers() -> Result<Json<BrokerList>>;
+        /// Keeps a place.
+        async fn retired_list_brokers(retired: Retired) -> Result<()>;
 
         /// Lists the deleted topics that the region still has.
         async fn list_trash(after: Option<String>) -> Result<Json<TrashPage>>;

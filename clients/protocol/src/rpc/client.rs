@@ -91,7 +91,7 @@ where
     let opening = async {
         let mut socket = network.connect(address).await?;
         let version = handshake::offer(&mut socket, service).await?;
-        if service.is_for_clients() {
+        if service.needs_sign_in() {
             handshake::sign_in(&mut socket, credentials).await?;
         }
         io::Result::Ok((socket, version))

@@ -82,6 +82,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         };
         match postcard::from_bytes::<(u64, u32)>(&frame[..prefix.head_bytes]) {
             Ok((call, method)) => match methods::<T>().get(method as usize) {
+                Some(name) if name.starts_with("Retired") => Ok((call, Err(UnknownMethod::retired(method)))),
                 Some(name) => Err(invalid(format!("in {name}, {error}"))),
                 None => Ok((call, Err(UnknownMethod::new(method)))),
             },

@@ -9,8 +9,8 @@
 //! | 1 | a method that the server lacks closes the connection | postcard calls, which are no longer spoken |
 //! | 2 | such a method is answered with `UNSUPPORTED` | tagged calls |
 //!
-//! On a service for clients, the client then sends its [`Credentials`] and the server its verdict, each as a
-//! big-endian `u32` length and postcard. Nodes know each other by their certificates alone.
+//! On the clients' ports, the client then sends its [`Credentials`] and the server its verdict, each as a
+//! big-endian `u32` length and postcard. On the other ports, nodes know each other by their certificates alone.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -47,13 +47,20 @@ impl ServiceId {
     pub const STORAGE: Self = Self(3);
     /// The service between regions.
     pub const LINK: Self = Self(4);
+    /// The service between the brokers of a region.
+    pub const BROKER: Self = Self(5);
 
-    pub(super) fn is_for_clients(self) -> bool {
-        matches!(self, Self::MESSAGING | Self::ADMIN)
+    /// Whether it is served on the clients' ports, where every caller says who it is.
+    pub(super) fn needs_sign_in(self) -> bool {
+        matches!(self, Self::MESSAGING | Self::ADMIN | Self::BROKER)
     }
 
     fn versions(self) -> RangeInclusive<u16> {
-        if matches!(self, Self::STORAGE | Self::LINK) { NODE_VERSIONS } else { CLIENT_VERSIONS }
+        if matches!(self, Self::STORAGE | Self::LINK | Self::BROKER) {
+            NODE_VERSIONS
+        } else {
+            CLIENT_VERSIONS
+        }
     }
 
     /// How many methods a server has, if it is of a version that closes the connection at any other.

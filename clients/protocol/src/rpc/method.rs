@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use serde::de::{DeserializeOwned, Error as _, Visitor, value};
-use serde::{Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::wrappers::with_payloads;
 use crate::{Error, ErrorCode};
@@ -17,6 +17,13 @@ pub fn methods<Request: DeserializeOwned>() -> &'static [&'static str] {
     let _ = Request::deserialize(VariantNames(&mut names));
     names
 }
+
+/// The argument of a method that is gone, and that keeps its place so that the later methods keep their numbers.
+///
+/// It has no values, so no call of the method can be made or decoded. The method's name begins with `retired`, by which
+/// a server knows to answer an older caller with `UNSUPPORTED`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Retired {}
 
 /// The reply to a call of a method that the server does not have.
 #[derive(Debug, Serialize)]
@@ -29,6 +36,13 @@ impl UnknownMethod {
     pub(super) fn new(method: u32) -> Self {
         let message =
             format!("the server is older than its caller, and has no method {method}: upgrade the server");
+        Self { method, refusal: Err(Error::new(ErrorCode::UNSUPPORTED, message)) }
+    }
+
+    pub(super) fn retired(method: u32) -> Self {
+        let message = format!(
+            "the server is newer than its caller, and has retired method {method}: upgrade the caller"
+        );
         Self { method, refusal: Err(Error::new(ErrorCode::UNSUPPORTED, message)) }
     }
 

@@ -9,13 +9,15 @@ pub mod frame;
 pub mod handshake;
 mod method;
 mod network;
+mod pool;
 pub mod tls;
 mod wrappers;
 
 pub use client::{Connection, connect, connect_as, context, start};
 pub use handshake::ServiceId;
-pub use method::{UnknownMethod, methods};
+pub use method::{Retired, UnknownMethod, methods};
 pub use network::{Listener, Network, Opened, Socket, Tcp};
+pub use pool::{Opening, Pool, answer};
 #[cfg(feature = "tagged")]
 pub use wrappers::Tagged;
 pub use wrappers::{Json, Payload};

@@ -1,12 +1,15 @@
 //! The admin service. The replies that are JSON may gain fields, so [`super::reports`] pins those.
 
-use geminga_protocol::TopicId;
+use std::time::Duration;
+
 use geminga_protocol::access::{Realm, Right};
 use geminga_protocol::admin::*;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::rpc::Json;
+use geminga_protocol::rpc::frame::FrameReader;
 use geminga_protocol::schema::SchemaKind;
+use geminga_protocol::{ErrorCode, TopicId};
 use serde_json::json;
 
 use super::{assert_pinned, name, partition, reports, schema, schema_info, topic, unpinned, value};
@@ -20,10 +23,6 @@ fn policies() -> Json<Policies> {
 
 fn change() -> Json<PolicyChange> {
     Json(value(json!({"set": {"ttl_ms": "unlimited"}, "unset": ["replicas"]})))
-}
-
-fn commit() -> Commit {
-    Commit { offset: -2, metadata: "note".into() }
 }
 
 #[tokio::test]
@@ -80,7 +79,6 @@ async fn calls_keep_their_bytes() {
             revoked: vec![Right::Admin],
         },
         Call::HealthReport {},
-        Call::ListBrokers {},
         Call::ListTrash { after: Some("t".into()) },
         Call::RestoreTopic { name: topic(), id: Some(TopicId(1)), new_name: Some(name("a/b/d")) },
         Call::PurgeTopic { name: topic(), id: Some(TopicId(1)) },
@@ -95,20 +93,6 @@ async fn calls_keep_their_bytes() {
         GeoChange::Retire { region: name("eu"), retired: true },
     ] {
         calls.push(Call::ChangeGeo { change: Json(change) });
-    }
-    for call in [
-        GroupCall::Commit {
-            partition: partition(),
-            group: name("g"),
-            commit: commit(),
-            from_outside: true,
-            coordinator: "b:1".into(),
-        },
-        GroupCall::Position(partition(), name("g")),
-        GroupCall::Refresh(partition()),
-        GroupCall::CheckEmpty(name("a/b"), name("g")),
-    ] {
-        calls.push(Call::GroupCall { call });
     }
     assert_pinned(calls, CALLS).await;
 }
@@ -127,7 +111,6 @@ async fn replies_keep_their_bytes() {
         Reply::ListSchemas(Ok(vec![schema_info()])),
         Reply::DeleteSchemas(Ok(1)),
         Reply::CheckHealth(Ok(name("us"))),
-        Reply::GroupCall(Ok(Some(commit()))),
         Reply::ListGrants(Ok(Json(value(json!({"r": ["produce", "consume", "admin"]}))))),
     ];
     let done = [
@@ -159,4 +142,22 @@ async fn replies_keep_their_bytes() {
 fn every_method_is_pinned_and_reports_keep_their_fields() {
     assert_eq!(unpinned::<AdminRequest>(CALLS), [""; 0]);
     assert_eq!(unpinned::<AdminResponse>(REPLIES), reports::check_all());
+}
+
+#[tokio::test]
+async fn a_call_of_a_retired_method_is_answered_as_unsupported() {
+    let group_call = b"\0\0\0\x09\0\0\0\0\x07\x21\x03\x03a/b\x01g";
+    let list_brokers = b"\0\0\0\x02\0\0\0\0\x07\x25";
+    for frame in [&group_call[..], &list_brokers[..]] {
+        let mut reader = FrameReader::new(frame, 1 << 10, Duration::from_secs(1));
+        let prefix = reader.prefix().await.unwrap().unwrap();
+        let (_, request) = reader.request::<AdminRequest>(prefix).await.unwrap();
+        let reply = postcard::to_stdvec(&request.unwrap_err()).unwrap();
+        match postcard::from_bytes(&reply).unwrap() {
+            AdminResponse::RetiredGroupCall(Err(error)) | AdminResponse::RetiredListBrokers(Err(error)) => {
+                assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
+            }
+            other => panic!("{other:?}"),
+        }
+    }
 }

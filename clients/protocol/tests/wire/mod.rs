@@ -49,10 +49,14 @@ async fn assert_pinned<T: Serialize + DeserializeOwned + Debug>(samples: Vec<T>,
     assert!(lines == golden, "add these lines to the golden file:\n{}\n", only_in(&lines, &golden));
 }
 
-/// The methods of a service that have no line in a golden file.
+/// The methods of a service that are in use and have no line in a golden file.
 fn unpinned<T: DeserializeOwned>(golden: &str) -> Vec<&'static str> {
     let has_line = |method: &str| golden.lines().any(|line| line.split(' ').next() == Some(method));
-    methods::<T>().iter().copied().filter(|method| !has_line(method)).collect()
+    methods::<T>()
+        .iter()
+        .copied()
+        .filter(|method| !method.starts_with("Retired") && !has_line(method))
+        .collect()
 }
 
 #[track_caller]

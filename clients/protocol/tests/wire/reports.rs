@@ -49,7 +49,6 @@ pub fn check_all() -> Vec<String> {
         check(Reply::ListRegions),
         check(Reply::GeoStatus),
         check(Reply::HealthReport),
-        check(Reply::ListBrokers),
         check(Reply::ListTrash),
         check(Reply::GiveUp),
         check(Reply::ListLosses),

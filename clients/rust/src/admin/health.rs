@@ -1,6 +1,6 @@
 //! The calls that say what is wrong with a region.
 
-use geminga_protocol::admin::{BrokerList, HealthReport};
+use geminga_protocol::admin::HealthReport;
 use geminga_protocol::rpc::context;
 use parking_lot::Mutex;
 
@@ -28,12 +28,5 @@ impl Admin {
             }
             Err(error) => failing.lock().take().ok_or(error),
         }
-    }
-
-    /// Makes one try at asking one broker for the others. It is for brokers, not for applications.
-    #[doc(hidden)]
-    pub async fn list_brokers(&self, broker: &str) -> Result<BrokerList> {
-        let link: Link<AdminClient> = self.cluster.link(&broker.into()).await?;
-        Ok(answer(link.list_brokers(context()).await)?.0)
     }
 }

@@ -18,7 +18,6 @@
 mod catalog;
 mod catch_up;
 mod geo;
-mod groups;
 mod health;
 mod levels;
 mod losses;

@@ -16,7 +16,7 @@ impl Admin {
     pub async fn recover_cluster(&self, force: bool) -> Result<RecoveryReport> {
         // A broker answers this from memory.
         let probe =
-            |link: Link<AdminClient>| async move { answer(link.list_brokers(context()).await).map(|_| link) };
+            |link: Link<AdminClient>| async move { answer(link.list_regions(context()).await).map(|_| link) };
         let (_, link) = retry(self.cluster.patience(), Repeat::Safe, |_| self.cluster.ask_any(probe)).await?;
         Ok(answer(link.recover_cluster(context(), force).await)?.0)
     }

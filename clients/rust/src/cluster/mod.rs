@@ -17,7 +17,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use geminga_protocol::admin::AdminClient;
 use geminga_protocol::messaging::{Handle, MessagingClient};
-use geminga_protocol::rpc::Network;
+pub(crate) use geminga_protocol::rpc::answer;
+use geminga_protocol::rpc::{Network, Pool};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -28,8 +29,7 @@ use addresses::Addresses;
 use failover::Regions;
 pub(crate) use failover::{HANDOVER, MoveListener, RegionSession};
 pub use failover::{InDoubt, Move};
-use pool::Pool;
-pub(crate) use pool::{Link, Service, answer};
+pub(crate) use pool::{Link, Service};
 pub(crate) use retry::{Backoff, Patience, Repeat, retry};
 pub(crate) use topic::Topic;
 
@@ -165,8 +165,14 @@ impl Cluster {
         }
     }
 
+    /// The open connection to `address`, or else the outcome of one try at making it.
     pub async fn link<S: Service>(&self, address: &Arc<str>) -> Result<Link<S>> {
-        S::pool(self).get(&self.settings, address).await
+        let connect = |address: Arc<str>| {
+            let network = self.settings.network.clone();
+            let credentials = self.settings.credentials.clone();
+            async move { S::connect(&*network, &address, &credentials()).await }
+        };
+        S::pool(self).get(address, connect).await
     }
 }
 

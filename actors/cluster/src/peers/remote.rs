@@ -1,0 +1,81 @@
+//! The calling side: another broker, behind a connection that is remade when it breaks.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use geminga_protocol::access::Credentials;
+use geminga_protocol::admin::Commit;
+use geminga_protocol::messaging::PartitionRef;
+use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, answer, context};
+use geminga_protocol::{NamespaceName, Result, SubscriptionName};
+
+use super::wire::{self, BrokerServiceClient};
+use super::{BrokerList, GroupCommit, Peer};
+
+/// The way to the region's other brokers.
+pub struct Peers {
+    /// The name of the listener on which they are called.
+    pub(crate) listener: &'static str,
+    network: Arc<dyn Network>,
+    credentials: Credentials,
+    connections: Pool<BrokerServiceClient>,
+}
+
+impl Peers {
+    /// The `network` must suit the `listener`, and with the `credentials` it must show that the caller is a node.
+    pub fn new(listener: &'static str, network: Arc<dyn Network>, credentials: Credentials) -> Self {
+        Self { listener, network, credentials, connections: Pool::default() }
+    }
+
+    /// The broker that listens at a `host:port`. Nothing connects until it is called.
+    pub fn at(&self, address: String) -> RemotePeer<'_> {
+        RemotePeer { peers: self, address }
+    }
+}
+
+/// A [`Peer`] that is reached over the network. A call whose connection breaks fails with `OUTCOME_UNKNOWN`.
+pub struct RemotePeer<'a> {
+    peers: &'a Peers,
+    address: String,
+}
+
+impl RemotePeer<'_> {
+    fn connection(&self) -> Opening<BrokerServiceClient> {
+        self.peers.connections.get(&self.address, |address| {
+            let network = self.peers.network.clone();
+            let credentials = self.peers.credentials.clone();
+            async move { rpc::connect_as(&*network, &address, ServiceId::BROKER, &credentials).await }
+        })
+    }
+}
+
+#[async_trait]
+impl Peer for RemotePeer<'_> {
+    async fn commit(&self, commit: GroupCommit) -> Result<()> {
+        let call = Tagged(commit.into());
+        answer(self.connection().await?.commit(context(), call).await).map(drop)
+    }
+
+    async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>> {
+        let call = Tagged(wire::PositionCall { partition: partition.into(), group: group.to_string() });
+        let Tagged(reply) = answer(self.connection().await?.position(context(), call).await)?;
+        Ok(reply.commit.map(Into::into))
+    }
+
+    async fn refresh(&self, partition: &PartitionRef) -> Result<()> {
+        let call = Tagged(wire::RefreshCall { partition: partition.into() });
+        answer(self.connection().await?.refresh(context(), call).await).map(drop)
+    }
+
+    async fn check_empty(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
+        let call =
+            Tagged(wire::CheckEmptyCall { namespace: namespace.to_string(), group: group.to_string() });
+        answer(self.connection().await?.check_empty(context(), call).await).map(drop)
+    }
+
+    async fn list_brokers(&self) -> Result<BrokerList> {
+        let call = Tagged(wire::Empty {});
+        let Tagged(reply) = answer(self.connection().await?.list_brokers(context(), call).await)?;
+        Ok(reply.into())
+    }
+}

@@ -1,0 +1,236 @@
+//! The tarpc service. Its arguments and answers are tagged, so a field can be added.
+
+use std::collections::BTreeMap;
+
+use geminga_protocol::messaging::PartitionRef;
+use geminga_protocol::rpc::Tagged;
+use geminga_protocol::{Error, Result, TopicId, admin};
+use prost::Message;
+
+use super::{BrokerList, GroupCommit};
+
+/// [`super::Peer`]. Methods are only ever appended.
+#[tarpc::service]
+pub(super) trait BrokerService {
+    async fn commit(call: Tagged<CommitCall>) -> Result<Tagged<Empty>>;
+    async fn position(call: Tagged<PositionCall>) -> Result<Tagged<PositionReply>>;
+    async fn refresh(call: Tagged<RefreshCall>) -> Result<Tagged<Empty>>;
+    async fn check_empty(call: Tagged<CheckEmptyCall>) -> Result<Tagged<Empty>>;
+    async fn list_brokers(call: Tagged<Empty>) -> Result<Tagged<BrokersReply>>;
+}
+
+#[derive(Message)]
+pub(super) struct Empty {}
+
+/// A [`PartitionRef`].
+#[derive(Message)]
+pub(super) struct Partition {
+    #[prost(string, tag = "1")]
+    topic: String,
+    #[prost(fixed64, tag = "2")]
+    topic_id: u64,
+    #[prost(uint32, tag = "3")]
+    index: u32,
+}
+
+impl From<&PartitionRef> for Partition {
+    fn from(PartitionRef { topic, topic_id, index }: &PartitionRef) -> Self {
+        Self { topic: topic.to_string(), topic_id: topic_id.0, index: *index }
+    }
+}
+
+impl TryFrom<Partition> for PartitionRef {
+    type Error = Error;
+
+    fn try_from(Partition { topic, topic_id, index }: Partition) -> Result<Self> {
+        Ok(Self { topic: topic.parse()?, topic_id: TopicId(topic_id), index })
+    }
+}
+
+/// An [`admin::Commit`].
+#[derive(Message)]
+pub(super) struct Commit {
+    #[prost(sint64, tag = "1")]
+    offset: i64,
+    #[prost(string, tag = "2")]
+    metadata: String,
+}
+
+impl From<admin::Commit> for Commit {
+    fn from(admin::Commit { offset, metadata }: admin::Commit) -> Self {
+        Self { offset, metadata }
+    }
+}
+
+impl From<Commit> for admin::Commit {
+    fn from(Commit { offset, metadata }: Commit) -> Self {
+        Self { offset, metadata }
+    }
+}
+
+/// A [`GroupCommit`].
+#[derive(Message)]
+pub(super) struct CommitCall {
+    #[prost(message, required, tag = "1")]
+    partition: Partition,
+    #[prost(string, tag = "2")]
+    group: String,
+    #[prost(message, required, tag = "3")]
+    commit: Commit,
+    #[prost(bool, tag = "4")]
+    is_from_outside: bool,
+    #[prost(string, tag = "5")]
+    coordinator: String,
+}
+
+impl From<GroupCommit> for CommitCall {
+    fn from(GroupCommit { partition, group, commit, is_from_outside, coordinator }: GroupCommit) -> Self {
+        Self {
+            partition: Partition::from(&partition),
+            group: group.to_string(),
+            commit: commit.into(),
+            is_from_outside,
+            coordinator,
+        }
+    }
+}
+
+impl TryFrom<CommitCall> for GroupCommit {
+    type Error = Error;
+
+    fn try_from(
+        CommitCall { partition, group, commit, is_from_outside, coordinator }: CommitCall,
+    ) -> Result<Self> {
+        Ok(Self {
+            partition: partition.try_into()?,
+            group: group.parse()?,
+            commit: commit.into(),
+            is_from_outside,
+            coordinator,
+        })
+    }
+}
+
+#[derive(Message)]
+pub(super) struct PositionCall {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+    #[prost(string, tag = "2")]
+    pub group: String,
+}
+
+#[derive(Message)]
+pub(super) struct PositionReply {
+    #[prost(message, optional, tag = "1")]
+    pub commit: Option<Commit>,
+}
+
+#[derive(Message)]
+pub(super) struct RefreshCall {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+}
+
+#[derive(Message)]
+pub(super) struct CheckEmptyCall {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub group: String,
+}
+
+/// A [`BrokerList`].
+#[derive(Message)]
+pub(super) struct BrokersReply {
+    #[prost(bool, tag = "1")]
+    in_touch: bool,
+    #[prost(message, repeated, tag = "2")]
+    brokers: Vec<ListedBroker>,
+}
+
+#[derive(Message)]
+struct ListedBroker {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(btree_map = "string, string", tag = "2")]
+    listeners: BTreeMap<String, String>,
+}
+
+impl From<BrokerList> for BrokersReply {
+    fn from(BrokerList { in_touch, brokers }: BrokerList) -> Self {
+        let brokers = brokers.into_iter().map(|(name, listeners)| ListedBroker { name, listeners });
+        Self { in_touch, brokers: brokers.collect() }
+    }
+}
+
+impl From<BrokersReply> for BrokerList {
+    fn from(BrokersReply { in_touch, brokers }: BrokersReply) -> Self {
+        let brokers = brokers.into_iter().map(|broker| (broker.name, broker.listeners));
+        Self { in_touch, brokers: brokers.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_protocol::ErrorCode;
+
+    use super::*;
+
+    const PARTITION: &str = "0a12 0a05612f622f63 110200000000000000 1803";
+
+    /// Checks a message's bytes, and reads them back.
+    #[track_caller]
+    fn pin<M: Message + Default>(message: M, golden: &str) -> M {
+        let bytes = message.encode_to_vec();
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(hex, golden.replace(' ', ""));
+        M::decode(&bytes[..]).unwrap()
+    }
+
+    fn partition() -> PartitionRef {
+        PartitionRef { topic: "a/b/c".parse().unwrap(), topic_id: TopicId(2), index: 3 }
+    }
+
+    #[test]
+    fn methods_keep_their_order() {
+        let golden = ["Commit", "Position", "Refresh", "CheckEmpty", "ListBrokers"];
+        assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
+    }
+
+    #[test]
+    fn calls_keep_their_bytes() {
+        let commit = GroupCommit {
+            partition: partition(),
+            group: "g".parse().unwrap(),
+            commit: admin::Commit { offset: -2, metadata: "m".into() },
+            is_from_outside: true,
+            coordinator: "b:1".into(),
+        };
+        let golden = format!("{PARTITION} 120167 1a05 0803 12016d 2001 2a03623a31");
+        let arrived = pin(CommitCall::from(commit.clone()), &golden);
+        assert_eq!(GroupCommit::try_from(arrived).unwrap(), commit);
+
+        let position = PositionCall { partition: Partition::from(&partition()), group: "g".into() };
+        pin(position, &format!("{PARTITION} 120167"));
+        pin(RefreshCall { partition: Partition::from(&partition()) }, PARTITION);
+        pin(CheckEmptyCall { namespace: "a/b".into(), group: "g".into() }, "0a03612f62 120167");
+    }
+
+    #[test]
+    fn replies_keep_their_bytes() {
+        pin(Empty {}, "");
+        assert!(pin(PositionReply { commit: None }, "").commit.is_none());
+        assert!(pin(PositionReply { commit: Some(Commit::default()) }, "0a00").commit.is_some());
+
+        let listeners = [("k".to_owned(), "b:2".to_owned())].into();
+        let list = BrokerList { in_touch: true, brokers: [("b:1".to_owned(), listeners)].into() };
+        let arrived = pin(BrokersReply::from(list.clone()), "0801 120f 0a03623a31 1208 0a016b 1203623a32");
+        assert_eq!(BrokerList::from(arrived), list);
+    }
+
+    #[test]
+    fn a_call_that_names_no_partition_is_invalid() {
+        let refusal = GroupCommit::try_from(CommitCall::default()).unwrap_err();
+        assert_eq!(refusal.code(), ErrorCode::INVALID);
+    }
+}
