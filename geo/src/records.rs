@@ -7,12 +7,11 @@
 //! | `gaps/<topic id>/<region>/<partition>` | what that region, which may be this one, has missed |
 //! | `witnessed/<region>` | the latest load that was seen there |
 
-use geminga_metadata::{Metadata, Outcome, Record, View};
-use geminga_protocol::{Error, Region, Result};
+use geminga_metadata::{Metadata, Outcome, Record, View, retry_conflicts};
+use geminga_protocol::{Region, Result};
 use serde::{Deserialize, Serialize};
 
 const LINKS: &str = "links/";
-const ATTEMPTS_MAX: usize = 64;
 
 /// This region's side of its link to another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,22 +51,24 @@ impl Records {
     /// Changes a link's record. [`Records::link`] has the result when this returns.
     pub async fn update(&self, region: &Region, change: impl Fn(&mut LinkRecord)) -> Result<()> {
         let key = format!("{LINKS}{region}");
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(format!("the link to {region}"), || async {
             let stored = self.links.refresh().await?.get(region.as_str()).cloned();
             let old = stored.as_ref().map(|stored| stored.value.clone()).unwrap_or_default();
             let mut new = old.clone();
             change(&mut new);
             if new == old {
-                return Ok(());
+                return Ok(Some(()));
             }
             let is_renewed = old.incarnation.is_some() && old.incarnation != new.incarnation;
             new.changes += u64::from(is_renewed || old.retired != new.retired);
             let txn = self.metadata.txn().when_at(&key, stored.map(|stored| stored.revision)).put(&key, &new);
             if txn.commit().await? != Outcome::Conflict {
-                return Ok(self.links.refresh().await.map(drop)?);
+                self.links.refresh().await?;
+                return Ok(Some(()));
             }
-        }
-        Err(Error::unavailable(format!("the link to {region} keeps changing: try again")))
+            Ok(None)
+        })
+        .await
     }
 
     /// Takes in the incarnation that another region says it has.

@@ -68,22 +68,22 @@ impl Actor for Janitor {
 }
 
 async fn wake_due(shared: &Shared, broker: &Address<BrokerMsg>) -> Result<()> {
-    let mut after = None;
-    loop {
-        let page = shared.services.metadata.list_keys(WAKE, after.as_deref(), 128).await?;
+    let mut pages = shared.services.metadata.key_pages(WAKE, None, 128);
+    while let Some(page) = pages.try_next().await? {
         let now = shared.services.env.clock.time().earliest();
         let parse = |(key, _): &(String, _)| {
             let (time, partition) = key.split_once('/')?;
             PartitionKey::parse(partition).filter(|_| time.parse().is_ok_and(|time| Timestamp(time) <= now))
         };
         let due: Vec<_> = page.items.iter().map_while(parse).collect();
-        after = page.next.filter(|_| due.len() == page.items.len());
+        let is_all_due = due.len() == page.items.len();
         let wakes = stream::iter(due).map(|key| wake(shared, broker, key));
         wakes.buffer_unordered(WAKES_AT_ONCE).try_collect::<()>().await?;
-        if after.is_none() {
-            return Ok(());
+        if !is_all_due {
+            break;
         }
     }
+    Ok(())
 }
 
 async fn wake(shared: &Shared, broker: &Address<BrokerMsg>, key: PartitionKey) -> Result<()> {

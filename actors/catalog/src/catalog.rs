@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use geminga_metadata::{Metadata, Outcome};
+use geminga_metadata::{Metadata, retry_conflicts};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, ErrorCode, Region, Result};
 use geminga_runtime::Env;
@@ -19,8 +19,6 @@ use crate::{Authority, CatalogChange, Config, Definition, Scope, Tombstone, Tras
 pub(crate) const CACHED_MAX: usize = 16_384;
 /// How many changes a reader of the feed may be behind.
 const FEED_MAX: usize = 1024;
-/// How often a change starts over because others got in first.
-pub(crate) const ATTEMPTS_MAX: usize = 64;
 
 /// One region's tenants, namespaces, topics and subscriptions. Clones share a cache.
 ///
@@ -219,7 +217,7 @@ impl Catalog {
         scope: &Scope,
         decide: impl Fn(Option<&Definition>) -> Result<Option<Definition>>,
     ) -> Result<()> {
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(scope, || async {
             let above = config.above(scope).await?;
             let stored = config.get(scope).await?;
             let old = stored.as_ref().map(|stored| &stored.value);
@@ -229,7 +227,7 @@ impl Catalog {
                     new.shared = config.is_global();
                     rules::normalize(&mut new);
                     if old == Some(&new) {
-                        return Ok(());
+                        return Ok(Some(()));
                     }
                     rules::check(scope, &self.0.defaults, &above, old, &new)?;
                     self.check_regions_exist(&rules::named_regions(old, &new)).await?;
@@ -244,11 +242,9 @@ impl Catalog {
                 }
                 (None, None) => return Err(scope.not_found()),
             };
-            if let Outcome::Committed(_) = txn.commit().await? {
-                return Ok(());
-            }
-        }
-        Err(contended(scope))
+            Ok(txn.commit().await?.committed().map(drop))
+        })
+        .await
     }
 
     /// Adds an operator's change to a definition's ancestry.
@@ -292,10 +288,6 @@ impl Catalog {
 fn not_empty(scope: &Scope) -> Error {
     let children = if matches!(scope, Scope::Tenant(_)) { "namespaces" } else { "topics" };
     Error::new(ErrorCode::BUSY, format!("{scope} still has {children}: delete them first"))
-}
-
-pub(crate) fn contended(what: &dyn std::fmt::Display) -> Error {
-    Error::unavailable(format!("{what} is being changed by many others at once: try again"))
 }
 
 impl std::fmt::Debug for Catalog {

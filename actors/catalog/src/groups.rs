@@ -5,11 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use geminga_metadata::Txn;
+use geminga_metadata::{Txn, contended};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId, TopicName};
 
-use crate::catalog::contended;
 use crate::format::Indexed;
 use crate::subscriptions::Holder;
 use crate::{Catalog, Registration, Topic, subscriptions};
@@ -108,7 +107,7 @@ impl Catalog {
             let moved = Registration { group: Some(namespace.clone()), ..stored.value.clone() };
             let txn = metadata.txn().when_at(&key, stored.revision).put(&key, &moved);
             let txn = moved.index(id, &name, stored.value.unindex(id, &name, txn));
-            txn.commit().await?.committed().ok_or_else(|| contended(&format_args!("group {name}")))?;
+            txn.commit().await?.committed().ok_or_else(|| contended(format_args!("group {name}")))?;
         }
         Ok(())
     }

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
+use geminga_metadata::retry_conflicts_among;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Result, SubscriptionName};
 use parking_lot::Mutex;
 
-use crate::catalog::{ATTEMPTS_MAX, contended};
 use crate::subscriptions::{Holder, prefix};
 use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
 
@@ -61,11 +61,11 @@ impl Catalog {
         let holder = if is_partition_only { Holder::Partition(join.partition) } else { Holder::Topic };
         let (joins, key) = (&self.0.joins, format!("{}{name}", prefix(topic.id)));
         // Each other partition can get in first once.
-        for _ in 0..ATTEMPTS_MAX + topic.partitions as usize {
+        retry_conflicts_among(topic.partitions as usize, format!("subscription {name}"), || async {
             let (found, _) = self.register(topic, name, join.start.clone(), join.replicated, holder).await?;
             let found = found.expect_group(false, &topic.name, name)?;
             if join.is_met_by(&found) {
-                return Ok(found);
+                return Ok(Some(found));
             }
             let own = Arc::new((key.clone(), join.clone()));
             joins.waiting.lock().push(Arc::downgrade(&own));
@@ -74,8 +74,9 @@ impl Catalog {
             if is_still_waiting {
                 self.write_joins(topic, name, &key, joins.take(&key)).await?;
             }
-        }
-        Err(contended(&format_args!("subscription {name}")))
+            Ok(None)
+        })
+        .await
     }
 
     /// Tries once. Each who asked reads the registration again to learn how that went.

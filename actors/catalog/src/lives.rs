@@ -5,11 +5,10 @@
 //! it comes through. A subscription that was made after a deletion, in a region that had not heard of it yet,
 //! moves into the next life when it does.
 
-use geminga_metadata::{Outcome, Revision, Txn};
+use geminga_metadata::{Outcome, Revision, Txn, retry_conflicts};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Result, SubscriptionName, Timestamp, TopicId};
 
-use crate::catalog::{ATTEMPTS_MAX, contended};
 use crate::{Catalog, ChoreKind, Ended, Registration, Scope, Topic, subscriptions};
 
 pub(crate) fn prefix(topic: TopicId) -> String {
@@ -59,7 +58,7 @@ impl Catalog {
     ) -> Result<Ended> {
         let (alive, at) = (deleted.is_none(), deleted.unwrap_or(self.0.env.clock.now()));
         let (local, key) = (&self.0.local, format!("{}{name}", subscriptions::prefix(topic.id)));
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(format!("subscription {name}"), || async {
             let stored = local.metadata.get::<Registration>(&key).await?;
             let lives = self.lives(topic.id, name).await?;
             let ends =
@@ -70,7 +69,7 @@ impl Catalog {
                 false => Ended { lives: lives.over, at: lives.at },
             };
             if life <= lives.over && !ends && !begins {
-                return Ok(ended);
+                return Ok(Some(ended));
             }
             let newer =
                 stored.as_ref().map(|stored| &stored.value).filter(|it| ends && !alive && it.created > at);
@@ -104,12 +103,13 @@ impl Catalog {
                 txn = ChoreKind::Review(Scope::Topic(topic.name.clone())).queue(txn);
             }
             if let Outcome::Committed(_) = txn.commit().await? {
-                return Ok(ended);
+                return Ok(Some(ended));
             }
             self.topic_by_id_fresh(topic.id)
                 .await?
                 .ok_or_else(|| Scope::Topic(topic.name.clone()).not_found())?;
-        }
-        Err(contended(&format_args!("subscription {name}")))
+            Ok(None)
+        })
+        .await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use geminga_metadata::{Metadata, Txn, Versioned};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::policy::Limit;
@@ -64,15 +65,13 @@ impl Catalog {
     pub async fn rebuild(&self, metadata: &Metadata) -> Result<Rebuild<'_>> {
         let config = Config::local(metadata).keeping_to(self.0.env.levels.clone());
         config.initialize().await?;
-        let (mut trashed, mut after) = (BTreeMap::new(), None);
-        loop {
-            let page = config.bin().page(after.as_deref()).await?;
+        let mut trashed = BTreeMap::new();
+        let mut pages = config.bin().pages();
+        while let Some(page) = pages.try_next().await? {
             trashed.extend(page.items.into_iter().map(|(_, entry)| (entry.value.id, entry.value.topic)));
-            after = page.next;
-            if after.is_none() {
-                return Ok(Rebuild { catalog: self, config, trashed });
-            }
         }
+        drop(pages);
+        Ok(Rebuild { catalog: self, config, trashed })
     }
 }
 

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_metadata::{Metadata, Outcome};
+use geminga_metadata::{Metadata, retry_conflicts, retry_conflicts_among};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, TopicId, TopicName};
 
-use crate::catalog::{ATTEMPTS_MAX, contended};
 use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
 
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions/";
@@ -136,7 +135,7 @@ impl Catalog {
             )
         };
         // Each other partition can get in first once.
-        for _ in 0..ATTEMPTS_MAX + info.partitions as usize {
+        retry_conflicts_among(info.partitions as usize, format!("subscription {name}"), || async {
             let mut stored = local.metadata.get::<Registration>(&key).await?.ok_or_else(missing)?;
             let mut remaining = stored.value.covered(info.partitions);
             remaining.retain(|index| partition.is_some_and(|left| left != *index));
@@ -159,11 +158,9 @@ impl Catalog {
                 stored.value.other_starts.retain(|index, _| remaining.contains(index));
                 txn = txn.put(&key, &stored.value);
             }
-            if let Outcome::Committed(_) = txn.commit().await? {
-                return Ok(ends);
-            }
-        }
-        Err(contended(&format_args!("subscription {name}")))
+            Ok(txn.commit().await?.committed().map(|_| ends))
+        })
+        .await
     }
 
     /// One page of a topic's subscriptions. An empty one is the end.
@@ -206,9 +203,9 @@ impl Catalog {
             return Err(Error::invalid("a subscription cannot start at a message id: create it, then seek"));
         }
         let key = format!("{}{name}", prefix(topic.id));
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(format!("subscription {name}"), || async {
             if let Some(found) = self.registration(topic.id, name).await? {
-                return Ok((found, false));
+                return Ok(Some((found, false)));
             }
             let deleted = || Scope::Topic(topic.name.clone()).not_found();
             let partitions = self.topic_by_id_fresh(topic.id).await?.ok_or_else(deleted)?.partitions;
@@ -230,10 +227,8 @@ impl Catalog {
             }
             let txn = self.0.local.touch(self.0.local.metadata.txn()).when(self.alive(topic.id));
             let txn = new.index(topic.id, name.as_str(), lives.end_below(life, created, txn));
-            if let Outcome::Committed(_) = txn.when_absent(&key).put(&key, &new).commit().await? {
-                return Ok((new, true));
-            }
-        }
-        Err(contended(&format_args!("subscription {name}")))
+            Ok(txn.when_absent(&key).put(&key, &new).commit().await?.committed().map(|_| (new, true)))
+        })
+        .await
     }
 }

@@ -12,7 +12,9 @@
 
 use std::collections::BTreeMap;
 
-use geminga_metadata::{Condition, Contents, Metadata, Outcome, Record, Revision, Txn, Versioned, View};
+use geminga_metadata::{
+    Condition, Contents, Metadata, Outcome, Record, Revision, Txn, Versioned, View, retry_conflicts,
+};
 use geminga_protocol::{Error, Result};
 use geminga_runtime::{Rng, watch};
 use parking_lot::Mutex;
@@ -24,7 +26,6 @@ const STARTS: &str = "geo/starts";
 const LAST_LOADS: &str = "geo/loads/";
 /// How many starts are remembered. A region that is away for longer than that cannot show a restore from before them.
 const STARTS_MAX: usize = 256;
-const ATTEMPTS_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Incarnation(u64);
@@ -173,7 +174,7 @@ impl Lineage {
     /// Notes a new start, which no other store has or will have.
     pub async fn note_start(&self) -> Result<u64> {
         let first_incarnation = self.ensure_incarnation().await?.value.0;
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts("the list of the region's starts", || async {
             let stored = self.read_starts().await?;
             let latest = self.rng.u64();
             let starts = match &stored {
@@ -187,10 +188,11 @@ impl Lineage {
             }
             if let Outcome::Committed(revision) = txn.put(STARTS, &starts).commit().await? {
                 *self.starts.lock() = Some(Versioned { value: starts, revision });
-                return Ok(latest);
+                return Ok(Some(latest));
             }
-        }
-        Err(Error::unavailable("other brokers keep starting: try again"))
+            Ok(None)
+        })
+        .await
     }
 
     /// Whether a start was noted in this region's store.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use futures::TryStreamExt;
 use geminga_metadata::{Condition, Error, Metadata, Outcome, Txn, Versioned};
 use geminga_storage::{LedgerId, NodeId};
 use parking_lot::Mutex;
@@ -130,17 +131,13 @@ impl Records {
 
     /// Visits every record, a page at a time.
     pub async fn scan(&self, mut visit: impl FnMut(LedgerId, &Record)) -> Result<(), LedgerError> {
-        let mut after = None;
-        loop {
-            let page = self.metadata.list::<Record>(RECORDS, after.as_deref(), Metadata::PAGE_MAX).await?;
+        let mut pages = self.metadata.pages::<Record>(RECORDS, Metadata::PAGE_MAX);
+        while let Some(page) = pages.try_next().await? {
             for (key, record) in &page.items {
                 id_of(key).into_iter().for_each(|id| visit(id, &record.value));
             }
-            after = page.next;
-            if after.is_none() {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     async fn get(&self, id: LedgerId) -> Result<Option<Versioned<Record>>, LedgerError> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use futures::future::join_all;
 use geminga_metadata::{Gate, Metadata, StoreId};
 use geminga_storage::{LedgerId, NodeId, Witness};
@@ -20,16 +21,12 @@ const ASK_EVERY: Duration = Duration::from_secs(1);
 /// The ledgers whose records say that a node may have been sent part of them.
 pub async fn assigned_to(metadata: &Metadata, node: NodeId) -> geminga_metadata::Result<Vec<LedgerId>> {
     let mut assigned = Vec::new();
-    let mut after = None;
-    loop {
-        let page = metadata.list::<Record>(RECORDS, after.as_deref(), Metadata::PAGE_MAX).await?;
+    let mut pages = metadata.pages::<Record>(RECORDS, Metadata::PAGE_MAX);
+    while let Some(page) = pages.try_next().await? {
         let held = page.items.iter().filter(|(_, record)| record.value.holders.contains(&node));
         assigned.extend(held.filter_map(|(key, _)| id_of(key)));
-        after = page.next;
-        if after.is_none() {
-            return Ok(assigned);
-        }
     }
+    Ok(assigned)
 }
 
 /// Fails if a storage node has seen a later state of the metadata store. It asks once in the broker's life.

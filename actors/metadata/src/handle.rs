@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use geminga_runtime::{Backoff, Rng};
 use tokio::time::timeout;
 
 use crate::commit::Committer;
 use crate::gate::{Gate, Gated};
+use crate::pages::{Page, Pages, pages};
 use crate::unknown::NewerKinds;
 use crate::{Change, Changes, Condition, Error, Expect, LeaseId, MemoryStore, MetadataStore, RawPage};
-use crate::{Record, Result, Revision, Txn, Versioned};
+use crate::{Record, Result, Txn, Versioned};
 
 /// The longest that one call on the store may take.
 pub(crate) const CALL_TIME_MAX: Duration = Duration::from_secs(3);
@@ -32,17 +33,6 @@ pub struct Metadata {
     gate: Option<Gate>,
     /// A condition of every transaction.
     required: Option<Arc<Condition>>,
-}
-
-/// Some records in key order.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Page<T> {
-    /// Each key, without the prefix that was listed, and its record.
-    pub items: Vec<(String, Versioned<T>)>,
-    /// What to pass as `after` for the next page, if there is one.
-    pub next: Option<String>,
-    /// The store's revision at the read.
-    pub revision: Revision,
 }
 
 impl Metadata {
@@ -110,12 +100,21 @@ impl Metadata {
         self.list_with(prefix, after, limit, revision_only).await
     }
 
+    /// Every page of [`Metadata::list`].
+    pub fn pages<'a, T: Record>(&'a self, prefix: &'a str, limit: usize) -> Pages<'a, T> {
+        pages(None, move |after| async move { self.list(prefix, after.as_deref(), limit).await })
+    }
+
+    /// Every page of [`Metadata::list_keys`], from the key after `after` on.
+    pub fn key_pages<'a>(&'a self, prefix: &'a str, after: Option<String>, limit: usize) -> Pages<'a, ()> {
+        pages(after, move |after| async move { self.list_keys(prefix, after.as_deref(), limit).await })
+    }
+
     /// Reads every record under `prefix`, page by page, so not as of one revision.
     pub async fn list_all<T: Record>(&self, prefix: &str) -> Result<Vec<(String, Versioned<T>)>> {
-        let mut page = self.list(prefix, None, Self::PAGE_MAX).await?;
-        let mut items = page.items;
-        while let Some(after) = page.next {
-            page = self.list(prefix, Some(&after), Self::PAGE_MAX).await?;
+        let mut items = Vec::new();
+        let mut pages = self.pages(prefix, Self::PAGE_MAX);
+        while let Some(page) = pages.try_next().await? {
             items.extend(page.items);
         }
         Ok(items)

@@ -4,6 +4,7 @@
 //! through a [`Session`] and follows small sets of keys in a [`View`].
 
 mod commit;
+mod conflicts;
 mod embedded;
 mod error;
 mod etcd;
@@ -12,6 +13,7 @@ mod handle;
 mod keyspace;
 mod levels;
 mod memory;
+mod pages;
 mod record;
 mod session;
 mod store;
@@ -23,13 +25,15 @@ mod txn;
 mod unknown;
 mod view;
 
+pub use conflicts::{contended, retry_conflicts, retry_conflicts_among};
 pub use embedded::EmbeddedStore;
 pub use error::{Error, OpenError, Result};
 pub use etcd::{EtcdStore, EtcdTls};
 pub use gate::{Gate, Lineage, Refusal, Remembered, StoreId, StoreRecovery};
-pub use handle::{Metadata, Page};
+pub use handle::Metadata;
 pub use levels::ActiveLevel;
 pub use memory::{Faults, MemoryStore, Reach, Snapshot};
+pub use pages::{Page, Pages};
 pub use record::{Record, Versioned};
 pub use session::{Session, SessionStatus};
 pub use store::{

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use geminga_runtime::{Backoff, watch};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use crate::pages::pages;
 use crate::{Metadata, Record, Result, Revision, Versioned};
 
 /// How long a view goes without a read when no hint comes.
@@ -97,22 +98,20 @@ impl<T: Record> View<T> {
 
     async fn read(&self) -> Result<(BTreeMap<String, Versioned<T>>, Revision)> {
         let Shared { metadata, prefix, .. } = &*self.0;
-        let (mut records, mut after, mut first_revision) = (BTreeMap::new(), None, None);
-        loop {
-            let page = metadata
-                .list_with(prefix, after.as_deref(), Metadata::PAGE_MAX, |_, raw| Ok(raw.clone()))
-                .await?;
-            let revision = *first_revision.get_or_insert(page.revision);
+        let mut records = BTreeMap::new();
+        let mut first_revision = None;
+        let mut pages = pages(None, |after| async move {
+            metadata.list_with(prefix, after.as_deref(), Metadata::PAGE_MAX, |_, raw| Ok(raw.clone())).await
+        });
+        while let Some(page) = pages.try_next().await? {
+            first_revision.get_or_insert(page.revision);
             for (key, stored) in page.items {
                 match metadata.newer_kinds.decode(&format!("{prefix}{key}"), &stored) {
                     Ok(record) => drop(records.insert(key, record)),
                     Err(error) => tracing::error!("{error}"),
                 }
             }
-            after = page.next;
-            if after.is_none() {
-                return Ok((records, revision));
-            }
         }
+        Ok((records, first_revision.expect("a listing has at least one page")))
     }
 }

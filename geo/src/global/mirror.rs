@@ -14,16 +14,14 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use geminga_catalog::{Config, Definition, Deletion, Fate, Hearing, Incarnation, Relation, Scope};
 use geminga_catalog::{Shape, Tombstone, Trashed};
-use geminga_metadata::{Metadata, Revision, Txn, Versioned};
+use geminga_metadata::{Metadata, Revision, Txn, Versioned, retry_conflicts};
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Error, Region, Remedy, Result, TopicId, TopicName};
+use geminga_protocol::{Region, Remedy, Result, TopicId, TopicName};
 use geminga_runtime::{Env, ProblemKind, Severity};
 
 use super::exchange::{Exchange, Joined, committed};
 use super::{merge, tombstones, v1};
 
-/// How often one scope starts over because others got in first.
-const ATTEMPTS_MAX: usize = 64;
 const SCOPES_AT_ONCE: usize = 16;
 /// A deletion that is older than this when it arrives is reported as heard late.
 const LATE_AFTER: Duration = Duration::from_secs(5);
@@ -66,12 +64,7 @@ impl Mirror {
         async move {
             self.initialize().await?;
             let lineage = scope.lineage();
-            for _ in 0..ATTEMPTS_MAX {
-                if self.pass(&lineage).await? {
-                    return Ok(());
-                }
-            }
-            Err(contended(scope))
+            retry_conflicts(scope, || async { Ok(self.pass(&lineage).await?.then_some(())) }).await
         }
         .boxed()
     }
@@ -109,16 +102,14 @@ impl Mirror {
     /// Erases what was purged of one name.
     pub(super) async fn settle_trash(&self, name: &TopicName) -> Result<()> {
         let bin = self.local.bin();
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(Scope::Topic(name.clone()), || async {
             let mut settled = true;
             for entry in bin.of_name(name).await? {
                 settled &= bin.settle(&entry).await?;
             }
-            if settled {
-                return Ok(());
-            }
-        }
-        Err(contended(&Scope::Topic(name.clone())))
+            Ok(settled.then_some(()))
+        })
+        .await
     }
 
     /// A value that differs after any change to either store.
@@ -144,10 +135,10 @@ impl Mirror {
     }
 
     async fn reconcile_deletion(&self, of: &Incarnation) -> Result<Option<Fate>> {
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(Scope::Topic(of.topic.clone()), || async {
             let ours = self.local.deletions().get(of).await?.map(|stored| stored.value);
             let theirs = self.global.deletions().get(of).await?.map(|stored| stored.value);
-            let Some(latest) = ours.as_ref().max(theirs.as_ref()) else { return Ok(None) };
+            let Some(latest) = ours.as_ref().max(theirs.as_ref()) else { return Ok(Some(None)) };
             let mut agreed = true;
             for (config, known) in [(&self.local, &ours), (&self.global, &theirs)] {
                 if known.as_ref() != Some(latest) {
@@ -156,10 +147,11 @@ impl Mirror {
             }
             if agreed {
                 self.settle_trash(&of.topic).await?;
-                return Ok(Some(latest.fate.clone()));
+                return Ok(Some(Some(latest.fate.clone())));
             }
-        }
-        Err(contended(&Scope::Topic(of.topic.clone())))
+            Ok(None)
+        })
+        .await
     }
 
     /// The tenants and namespaces that this broker has found it cannot merge with the instance's.
@@ -397,8 +389,4 @@ fn unless_lasting<T>(scope: &Scope, result: Result<T>) -> Result<()> {
         Ok(_) => {}
     }
     Ok(())
-}
-
-fn contended(scope: &Scope) -> Error {
-    Error::unavailable(format!("{scope} keeps changing in the global store: try again"))
 }

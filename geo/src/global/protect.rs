@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::TryStreamExt;
 use geminga_catalog::{Config, Definition, Relation, Scope, Setting, Settings};
 use geminga_metadata::{Metadata, Outcome, Versioned};
 use geminga_protocol::Result;
@@ -34,9 +35,9 @@ impl Protection<'_> {
         if !Settings::shortfall(&self.before, &self.after).keys().any(|name| self.merged.contains(name)) {
             return Ok(Some(Vec::new()));
         }
-        let (mut changed, mut after) = (Vec::new(), None);
-        loop {
-            let page = self.local.metadata().list(&prefix, after.as_deref(), Metadata::PAGE_MAX).await?;
+        let mut changed = Vec::new();
+        let mut pages = self.local.metadata().pages(&prefix, Metadata::PAGE_MAX);
+        while let Some(page) = pages.try_next().await? {
             let mut namespaces = BTreeMap::new();
             for (key, stored) in &page.items {
                 let Some(topic) = Scope::from_key(&format!("{prefix}{key}")) else { continue };
@@ -51,10 +52,6 @@ impl Protection<'_> {
                     return Ok(None);
                 }
                 changed.push(topic);
-            }
-            after = page.next;
-            if after.is_none() {
-                break;
             }
         }
         if !changed.is_empty() {

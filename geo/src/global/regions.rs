@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
-use geminga_metadata::{Change, Metadata, Outcome, Record, Session, Versioned, View};
-use geminga_protocol::{Error, Region, Result};
+use geminga_metadata::{Change, Metadata, Outcome, Record, Session, Versioned, View, retry_conflicts};
+use geminga_protocol::{Region, Result};
 use geminga_runtime::{Backoff, watch};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
@@ -19,8 +19,9 @@ use super::retirements::Count;
 const SCOPE: &str = "geo";
 const REGIONS: &str = "regions/";
 const PEERS: &str = "peers/";
+/// What errors call the records under [`REGIONS`].
+const LIST: &str = "the list of regions";
 const RECONCILE_EVERY: Duration = Duration::from_secs(5);
-const ATTEMPTS_MAX: usize = 64;
 
 /// What a region has registered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,25 +106,23 @@ impl Registry {
     /// Writes this region's record to the global store, if it differs.
     pub(super) async fn register(&self) -> Result<()> {
         let key = format!("{REGIONS}{}", self.region);
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(LIST, || async {
             // In this order, a slow broker cannot replace a newer list with its older one.
             let stored = self.global.get::<RegionInfo>(&key).await?;
             let retired = stored.as_ref().is_some_and(|stored| stored.value.retired);
             let info = RegionInfo { peers: self.peers.refresh().await?.keys().cloned().collect(), retired };
             if stored.as_ref().is_some_and(|stored| stored.value == info || info.peers.is_empty()) {
-                return Ok(());
+                return Ok(Some(()));
             }
             let txn = self.global.txn().when_at(&key, stored.map(|stored| stored.revision)).put(&key, &info);
-            if txn.commit().await? != Outcome::Conflict {
-                return Ok(());
-            }
-        }
-        Err(contended())
+            Ok(txn.commit().await?.committed().map(drop))
+        })
+        .await
     }
 
     pub(super) async fn retire(&self, region: &Region, retired: bool) -> Result<()> {
         let key = format!("{REGIONS}{region}");
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(LIST, || async {
             let known = Count::read(&self.local, region.as_str()).await?.get();
             let count = Count::read(&self.global, region.as_str()).await?;
             let stored = self.global.get::<RegionInfo>(&key).await?;
@@ -133,15 +132,16 @@ impl Registry {
             if txn.put(&key, &RegionInfo { retired, ..info.unwrap_or_default() }).commit().await?
                 != Outcome::Conflict
             {
-                return self.pull().await;
+                return self.pull().await.map(Some);
             }
-        }
-        Err(contended())
+            Ok(None)
+        })
+        .await
     }
 
     /// Copies the global list. What that lacks is put back, because the global store may have been lost.
     pub(super) async fn pull(&self) -> Result<()> {
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(LIST, || async {
             let copy = self.copy.refresh().await?;
             let listed = BTreeMap::from_iter(self.global.list_all::<RegionInfo>(REGIONS).await?);
             let names: BTreeSet<_> = copy.keys().chain(listed.keys()).collect();
@@ -149,10 +149,11 @@ impl Registry {
             let agreed = try_join_all(steps).await?.into_iter().all(|agreed| agreed);
             if agreed {
                 self.publish();
-                return Ok(());
+                return Ok(Some(()));
             }
-        }
-        Err(contended())
+            Ok(None)
+        })
+        .await
     }
 
     /// Takes one step towards agreement on a region. True if none was needed.
@@ -244,10 +245,6 @@ pub(crate) async fn fellows(local: &Metadata, region: &Region) -> Result<Vec<Str
     let in_service = listed.into_iter().filter(|(_, info)| !info.value.retired).map(|(name, _)| name);
     let (own, others): (Vec<_>, Vec<_>) = in_service.partition(|name| name == region.as_str());
     Ok(if own.is_empty() { Vec::new() } else { others })
-}
-
-fn contended() -> Error {
-    Error::unavailable("the list of regions keeps changing: try again")
 }
 
 #[cfg(test)]

@@ -36,19 +36,16 @@ pub(super) async fn sweep(mirror: &Mirror) -> Result<()> {
             mirror.reconcile_each(scopes.collect()).await?;
         }
     }
-    let (bin, mut after) = (mirror.local.bin(), None);
-    loop {
-        let page = bin.page(after.as_deref()).await?;
+    let bin = mirror.local.bin();
+    let mut pages = bin.pages();
+    while let Some(page) = pages.try_next().await? {
         for (_, entry) in &page.items {
             if !bin.settle(entry).await? {
                 mirror.settle_trash(&entry.value.topic).await?;
             }
         }
-        after = page.next;
-        if after.is_none() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 fn differing_scope(pair: &Pair<Definition>) -> Option<Scope> {

@@ -6,7 +6,7 @@ mod store;
 
 use std::sync::Arc;
 
-use geminga_metadata::Outcome;
+use geminga_metadata::{Outcome, retry_conflicts};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicName};
@@ -15,7 +15,7 @@ use geminga_schema::Parsed;
 use self::history::VERSIONS_MAX;
 use self::rules::Demand;
 pub(crate) use self::store::SchemaCache;
-use crate::catalog::{ATTEMPTS_MAX, Read, contended};
+use crate::catalog::Read;
 use crate::{Catalog, Definition, History, Scope, Topic};
 
 /// How many bytes of schemas end a page of them.
@@ -150,10 +150,10 @@ impl Catalog {
         bringer: Bringer,
     ) -> Result<SchemaVersion> {
         let scope = Scope::Topic(name.clone());
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(format!("the schema of {scope}"), || async {
             let versions = self.versions(name, Read::Fresh).await?;
             if let Some(known) = self.admit(&versions, parsed, bringer).await? {
-                return Ok(known);
+                return Ok(Some(known));
             }
             if !self.0.authority.is_reachable() {
                 let message = format!(
@@ -164,7 +164,7 @@ impl Catalog {
             let config = self.deciding(&scope).await?;
             let stored = config.get(&scope).await?.ok_or_else(|| scope.not_found())?;
             if stored.value.schemas != versions.history {
-                continue;
+                return Ok(None);
             }
             let info = SchemaInfo {
                 version: versions.history.next(),
@@ -173,10 +173,11 @@ impl Catalog {
             };
             let txn = config.append_schema(&scope, &stored, &info, parsed.fingerprint());
             if let Outcome::Committed(_) = txn.commit().await? {
-                return self.take_in_change(&scope).await.map(|()| info.version);
+                return self.take_in_change(&scope).await.map(|()| Some(info.version));
             }
-        }
-        Err(contended(&format_args!("the schema of {scope}")))
+            Ok(None)
+        })
+        .await
     }
 
     /// The version that a schema is already, or `None` if it may be the next.

@@ -3,7 +3,8 @@
 //! A topic comes in, is revived or is erased in one transaction, so it is always either live, here, or on its
 //! way out. While it is here nothing is written to its ledgers, and no policy is applied to them.
 
-use geminga_metadata::{Outcome, Page, Revision, Txn, Versioned};
+use futures::TryStreamExt;
+use geminga_metadata::{Outcome, Page, Pages, Revision, Txn, Versioned};
 use geminga_protocol::policy::{Limit, PolicyChange};
 use geminga_protocol::{Result, TopicId, TopicName};
 
@@ -23,7 +24,7 @@ pub(crate) const RESTORES_MAX: usize = 16;
 /// A region's trash, as it is stored.
 pub struct Bin<'a>(pub(crate) &'a Config);
 
-impl Bin<'_> {
+impl<'a> Bin<'a> {
     /// What follows the prefix in an entry's key, which is also where a page of them resumes.
     pub(crate) fn place(entry: &Trashed) -> String {
         format!("{}{}", name_prefix(&entry.topic), entry.id)
@@ -43,6 +44,11 @@ impl Bin<'_> {
         Ok(self.0.metadata.list(TRASH, after, PAGE_MAX).await?)
     }
 
+    /// Every page of the entries.
+    pub fn pages(&self) -> Pages<'a, Trashed> {
+        self.0.metadata.pages(TRASH, PAGE_MAX)
+    }
+
     /// The entries of one name, the latest last.
     pub async fn of_name(&self, name: &TopicName) -> Result<Vec<Versioned<Trashed>>> {
         let stored = self.0.metadata.list_all::<Trashed>(&format!("{TRASH}{}", name_prefix(name))).await?;
@@ -58,15 +64,13 @@ impl Bin<'_> {
 
     /// Whether the topic with this id is here.
     pub async fn holds(&self, id: TopicId) -> Result<bool> {
-        let mut after = None;
-        loop {
-            let page = self.0.metadata.list_keys(TRASH, after.as_deref(), PAGE_MAX).await?;
-            let found = page.items.iter().any(|(key, _)| split_key(key).is_some_and(|(_, held)| held == id));
-            after = page.next;
-            if found || after.is_none() {
-                return Ok(found);
+        let mut pages = self.0.metadata.key_pages(TRASH, None, PAGE_MAX);
+        while let Some(page) = pages.try_next().await? {
+            if page.items.iter().any(|(key, _)| split_key(key).is_some_and(|(_, held)| held == id)) {
+                return Ok(true);
             }
         }
+        Ok(false)
     }
 
     /// Whether an id still names the data of a deleted topic of this name, so that no other may have it.

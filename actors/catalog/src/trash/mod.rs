@@ -8,13 +8,16 @@ mod bin;
 mod deletions;
 mod restore;
 
-use geminga_metadata::{Condition, Versioned};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::TryStreamExt;
+use geminga_metadata::{Condition, Versioned, retry_conflicts};
 use geminga_protocol::admin::TrashedTopic;
 use geminga_protocol::{Error, ErrorCode, Result, TopicId, TopicName};
 
 pub use self::bin::Bin;
 pub use self::deletions::{Deletions, Hearing};
-use crate::catalog::{ATTEMPTS_MAX, Read, contended};
+use crate::catalog::Read;
 use crate::{Catalog, Deletion, Fate, Incarnation, Scope, Trashed};
 
 /// Ends a topic's name in a key.
@@ -85,21 +88,18 @@ impl<'a> Trash<'a> {
 
     /// All that is in it.
     pub async fn reports(self) -> Result<Vec<TrashedTopic>> {
-        let (mut reports, mut after) = (Vec::new(), None);
-        loop {
-            let page = self.bin().page(after.as_deref()).await?;
+        let mut reports = Vec::new();
+        let mut pages = self.bin().pages();
+        while let Some(page) = pages.try_next().await? {
             reports.extend(page.items.iter().map(|(_, entry)| report(&entry.value)));
-            after = page.next;
-            if after.is_none() {
-                return Ok(reports);
-            }
         }
+        Ok(reports)
     }
 
     pub(crate) async fn delete(self, name: &TopicName) -> Result<()> {
         let (catalog, scope) = (self.0, Scope::Topic(name.clone()));
         let config = catalog.deciding(&scope).await?;
-        for _ in 0..ATTEMPTS_MAX {
+        retry_conflicts(&scope, || async {
             let above = config.above(&scope).await?;
             let stored = config.get(&scope).await?.ok_or_else(|| scope.not_found())?;
             let policies = crate::rules::effective(catalog.defaults(), above.iter().chain([&stored.value]));
@@ -123,10 +123,11 @@ impl<'a> Trash<'a> {
                 None => config.bin().set_aside(name, &stored, &deletion, hearing).await?,
             };
             if deleted {
-                return catalog.take_in_change(&scope).await;
+                return catalog.take_in_change(&scope).await.map(Some);
             }
-        }
-        Err(contended(&scope))
+            Ok(None)
+        })
+        .await
     }
 
     /// Makes the latest of the selected topics live again, in every region, under its own name or under `new_name`.
@@ -138,8 +139,9 @@ impl<'a> Trash<'a> {
     pub async fn purge(self, selection: &Selection) -> Result<()> {
         let (shared, scope) = (&self.0.0, Scope::Topic(selection.topic.clone()));
         let deciding = self.0.deciding(&scope).await?;
-        let mut found = false;
-        for _ in 0..ATTEMPTS_MAX {
+        // What one attempt has purged, the next no longer finds.
+        let found = AtomicBool::new(false);
+        retry_conflicts(&scope, || async {
             let entries = self.select(selection).await?;
             if entries.iter().any(|entry| entry.value.incarnation != entries[0].value.incarnation) {
                 let (topic, count) = (&selection.topic, entries.len());
@@ -159,22 +161,23 @@ impl<'a> Trash<'a> {
                     if deletion.fate == Fate::Trashed && is_selected {
                         let purged = Deletion { fate: Fate::Purged, ..deletion };
                         settled &= config.deletions().apply(&of, &purged, self.hearing()).await?;
-                        found = true;
+                        found.store(true, Ordering::Relaxed);
                     }
                 }
             }
             if !settled {
-                continue;
+                return Ok(None);
             }
             for entry in &entries {
                 settled &= self.bin().erase(entry, "it was purged").await?;
-                found = true;
+                found.store(true, Ordering::Relaxed);
             }
-            if settled {
-                return if found { Ok(()) } else { Err(not_in_trash(selection)) };
+            if settled && !found.load(Ordering::Relaxed) {
+                return Err(not_in_trash(selection));
             }
-        }
-        Err(contended(&scope))
+            Ok(settled.then_some(()))
+        })
+        .await
     }
 
     /// The selected entries, the latest last, after taking in what other regions have done with them.

@@ -1,11 +1,10 @@
 //! Restoring a topic from the trash.
 
-use geminga_metadata::{Outcome, Txn, Versioned};
+use geminga_metadata::{Outcome, Txn, Versioned, retry_conflicts};
 use geminga_protocol::{Error, ErrorCode, Result, TopicId, TopicName};
 
 use super::bin::RESTORES_MAX;
 use super::{Deletions, Selection, Trash, not_in_trash};
-use crate::catalog::{ATTEMPTS_MAX, contended};
 use crate::{Catalog, Config, Definition, Deletion, Fate, Incarnation, Scope, Settings, Shape, Trashed};
 
 pub(super) async fn restore(trash: Trash<'_>, selection: &Selection, name: &TopicName) -> Result<()> {
@@ -16,7 +15,7 @@ pub(super) async fn restore(trash: Trash<'_>, selection: &Selection, name: &Topi
     }
     catalog.deciding(&Scope::Topic(selection.topic.clone())).await?;
     let config = catalog.deciding(&scope).await?;
-    for _ in 0..ATTEMPTS_MAX {
+    retry_conflicts(&scope, || async {
         let entry = trash.select(selection).await?.pop().ok_or_else(|| not_in_trash(selection))?;
         if config.get(&scope).await?.is_some() {
             let message = format!("{scope} exists: restore under another name, with --as");
@@ -38,10 +37,11 @@ pub(super) async fn restore(trash: Trash<'_>, selection: &Selection, name: &Topi
             catalog.take_in_change(&scope).await?;
             // Its namespace may have come back with it.
             catalog.note_rights_change();
-            return Ok(());
+            return Ok(Some(()));
         }
-    }
-    Err(contended(&scope))
+        Ok(None)
+    })
+    .await
 }
 
 /// Brings back a topic's tenant and namespace if they are deleted, with their policies and rights.

@@ -8,6 +8,7 @@ mod format;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use geminga_metadata::{Error, Metadata, Result, Versioned};
 use geminga_protocol::Timestamp;
 use geminga_runtime::clock::{Doubt, Memory, RESTART_MAX, WAKE_AGAIN};
@@ -190,9 +191,9 @@ async fn compare(
 /// Wakes the partitions that are set to sleep for longer than their policies can account for. Their wake-up times
 /// came from a clock that was ahead, and once loaded they work them out again.
 async fn wake_oversleepers(services: &RegionServices, now: Timestamp) -> geminga_protocol::Result<()> {
-    let mut after = wake_prefix(now + WAKE_AGAIN).strip_prefix(WAKE).map(String::from);
-    while after.is_some() {
-        let page = services.metadata.list_keys(WAKE, after.as_deref(), Metadata::PAGE_MAX).await?;
+    let after = wake_prefix(now + WAKE_AGAIN).strip_prefix(WAKE).map(String::from);
+    let mut pages = services.metadata.key_pages(WAKE, after, Metadata::PAGE_MAX);
+    while let Some(page) = pages.try_next().await? {
         for (key, _) in &page.items {
             let Some((time, partition)) = parse_wake(key) else { continue };
             let Some(topic) = services.catalog.topic_by_id(partition.topic).await? else { continue };
@@ -201,7 +202,6 @@ async fn wake_oversleepers(services: &RegionServices, now: Timestamp) -> geminga
                 wake(&services.metadata, partition, time).await?;
             }
         }
-        after = page.next;
     }
     Ok(())
 }

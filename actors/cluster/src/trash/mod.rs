@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use geminga_catalog::{Trashed, TrashedSize};
 use geminga_metadata::{Revision, Versioned};
 use geminga_protocol::Result;
@@ -68,11 +69,13 @@ async fn pass_if_due(
         return Ok(());
     }
     let mut pass = Pass { version, time: clock.time(), next: Instant::now() + READ_EVERY };
-    let (mut heard_late, mut after) = (BTreeMap::new(), None);
-    loop {
-        let page = bin.page(after.as_deref()).await?;
-        if after.is_none() {
+    let mut heard_late = BTreeMap::new();
+    let mut is_first_page = true;
+    let mut pages = bin.pages();
+    while let Some(page) = pages.try_next().await? {
+        if is_first_page {
             is_empty.store(page.items.is_empty(), Ordering::Relaxed);
+            is_first_page = false;
         }
         for (_, entry) in &page.items {
             let Some((kept, wait)) = tend(services, entry).await? else { continue };
@@ -80,10 +83,6 @@ async fn pass_if_due(
             if kept.may_hold_late_messages() {
                 heard_late.insert(format!("{} ({})", kept.topic, kept.incarnation), advice(&kept));
             }
-        }
-        after = page.next;
-        if after.is_none() {
-            break;
         }
     }
     let problems = &services.env.problems;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use geminga_catalog::ChoreKind;
 use geminga_ledger::{Shortage, shortages};
 use geminga_protocol::{Result, TopicId};
@@ -46,14 +47,10 @@ pub(super) async fn watch_disks(services: &RegionServices, is_empty: &AtomicBool
 /// Erases about as much as the node lacks. False if the trash has nothing on it.
 async fn make_room(services: &RegionServices, shortage: &Shortage) -> Result<bool> {
     let bin = services.catalog.trash().bin();
-    let (mut oldest_first, mut after) = (Vec::new(), None);
-    loop {
-        let page = bin.page(after.as_deref()).await?;
+    let mut oldest_first = Vec::new();
+    let mut pages = bin.pages();
+    while let Some(page) = pages.try_next().await? {
         oldest_first.extend(page.items.into_iter().map(|(_, entry)| entry));
-        after = page.next;
-        if after.is_none() {
-            break;
-        }
     }
     oldest_first.sort_by_key(|entry| (entry.value.may_be_unmeant(), entry.value.order));
     let (mut lacking, mut has_erased) = (shortage.bytes, false);

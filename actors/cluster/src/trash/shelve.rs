@@ -1,5 +1,6 @@
 //! Puts a deleted topic's partitions in the state of ones that are idle for good, and measures them.
 
+use futures::TryStreamExt;
 use geminga_catalog::{Trashed, TrashedSize};
 use geminga_entry::Entry;
 use geminga_ledger::{LedgerId, estimate_bytes, last_entry};
@@ -52,9 +53,9 @@ async fn release_partitions(
     topic: TopicId,
     still_deleted: &Condition,
 ) -> Result<()> {
-    let (prefix, mut after) = (format!("{OWNERS}{topic}/"), None);
-    loop {
-        let page = services.metadata.list::<Ownership>(&prefix, after.as_deref(), Txn::OPS_MAX / 5).await?;
+    let prefix = format!("{OWNERS}{topic}/");
+    let mut pages = services.metadata.pages::<Ownership>(&prefix, Txn::OPS_MAX / 5);
+    while let Some(page) = pages.try_next().await? {
         let mut txn = services.metadata.txn().when(still_deleted.clone());
         for (index, stored) in &page.items {
             let Ok(index) = index.parse() else { continue };
@@ -69,9 +70,6 @@ async fn release_partitions(
         if !page.items.is_empty() && txn.commit().await? == Outcome::Conflict {
             return Err(Error::unavailable("it was restored, or a partition was being unloaded"));
         }
-        after = page.next;
-        if after.is_none() {
-            return Ok(());
-        }
     }
+    Ok(())
 }

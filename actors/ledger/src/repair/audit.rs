@@ -32,16 +32,12 @@ pub(super) async fn follow_markers(metadata: &Metadata, found: impl Fn(LedgerId)
             id_of(&key).into_iter().for_each(&found);
             continue;
         }
-        let (mut after, mut backoff) = (None, Backoff::default());
-        loop {
-            let Ok(page) = metadata.list_keys(REPAIRS, after.as_deref(), Metadata::PAGE_MAX).await else {
-                backoff.wait().await;
-                continue;
-            };
-            page.items.iter().filter_map(|(key, _)| id_of(key)).for_each(&found);
-            after = page.next;
-            if after.is_none() {
-                break;
+        let mut backoff = Backoff::default();
+        let mut pages = metadata.key_pages(REPAIRS, None, Metadata::PAGE_MAX);
+        while let Some(page) = pages.next().await {
+            match page {
+                Ok(page) => page.items.iter().filter_map(|(key, _)| id_of(key)).for_each(&found),
+                Err(_) => backoff.wait().await,
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use geminga_cluster::records::{CHAINS, ChainEntry, linked_ledger};
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, Hole, LedgerId};
@@ -35,11 +36,11 @@ impl Broker {
 
 /// The offsets that would be lost with the whole of each ledger of messages, as far as the chains say.
 async fn read_extents(metadata: &Metadata) -> Result<BTreeMap<LedgerId, LostOffsets>> {
-    let (mut extents, mut after) = (BTreeMap::new(), None);
+    let mut extents = BTreeMap::new();
     // A partition's links are listed together, oldest first.
     let (mut partition, mut sealed_to) = (String::new(), 0);
-    loop {
-        let page = metadata.list::<ChainEntry>(CHAINS, after.as_deref(), Metadata::PAGE_MAX).await?;
+    let mut pages = metadata.pages::<ChainEntry>(CHAINS, Metadata::PAGE_MAX);
+    while let Some(page) = pages.try_next().await? {
         for (key, link) in page.items {
             let of = key.split_inclusive('/').take(2).collect();
             if of != partition {
@@ -56,9 +57,6 @@ async fn read_extents(metadata: &Metadata) -> Result<BTreeMap<LedgerId, LostOffs
             };
             extents.extend(linked_ledger(&key).map(|ledger| (ledger, extent)));
         }
-        after = page.next;
-        if after.is_none() {
-            return Ok(extents);
-        }
     }
+    Ok(extents)
 }
