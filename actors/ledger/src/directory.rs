@@ -8,6 +8,7 @@ use futures::future::{join_all, ready};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use geminga_metadata::Metadata;
+use geminga_protocol::RangeSet;
 use geminga_runtime::{Backoff, Env};
 use geminga_storage::{
     Answer, LedgerId, NodeId, NodeLiveness, NodeRecord, RemoteNode, StorageError, StorageNode,
@@ -16,7 +17,6 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use crate::repair::ranges::Ranges;
 use crate::roster::{Listing, Roster, Seen, Standing};
 use crate::{Connector, LedgerConfig, LedgerError};
 
@@ -118,9 +118,9 @@ impl Directory {
     }
 
     /// What a node holds of a ledger. One that is known to be silent is not asked, which would cost a time-out.
-    pub async fn held(&self, id: NodeId, ledger: LedgerId) -> Option<Ranges> {
+    pub async fn held(&self, id: NodeId, ledger: LedgerId) -> Option<RangeSet> {
         self.standing(id).serves_reads().then_some(())?;
-        self.call(id, |node| node.held(ledger)).await.ok()
+        self.call(id, |node| node.held(ledger)).await.ok().map(RangeSet::from_iter)
     }
 
     pub fn is_local(&self, id: NodeId) -> bool {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_metadata::{Gate, StoreRecovery, Txn};
+use geminga_protocol::RangeSet;
 use geminga_storage::{EntryData, EntryId, LedgerId, NodeId, NodeRecord, Read, ReadOutcome, StorageError};
 use tokio::time::{Instant, sleep};
 
@@ -18,7 +19,6 @@ use crate::format::Preface;
 use crate::read::{fetch, is_deleted_on};
 use crate::record::{Fragment, Record, State};
 use crate::repair::ledgers_on;
-use crate::repair::ranges::{Ranges, missing, union};
 use crate::roster::Seen;
 use crate::{LedgerClass, LedgerError, LedgerSpec, Ledgers, records};
 
@@ -52,7 +52,7 @@ pub struct Found {
     record: Option<Record>,
     /// It is read only for a ledger that has no record.
     preface: Option<Preface>,
-    held: BTreeMap<NodeId, Ranges>,
+    held: BTreeMap<NodeId, RangeSet>,
 }
 
 impl Found {
@@ -68,7 +68,7 @@ impl Found {
 
     /// Whether none of the nodes that take part has a single entry of it.
     pub fn is_void(&self) -> bool {
-        self.held.values().all(Vec::is_empty)
+        self.held.values().all(RangeSet::is_empty)
     }
 
     /// Whether the store's record says all that the nodes do.
@@ -107,7 +107,7 @@ impl Found {
     /// How many entries, from the first, are each on as many nodes as commit one.
     fn on_a_quorum(&self) -> u64 {
         let quorum = usize::from(self.spec().ack_quorum);
-        let runs = || self.held.values().flatten();
+        let runs = || self.held.values().flat_map(RangeSet::iter);
         let lacks_quorum = |entry: &EntryId| runs().filter(|run| run.contains(entry)).count() < quorum;
         runs().map(|run| run.end).chain([0]).filter(lacks_quorum).min().unwrap_or(0)
     }
@@ -116,9 +116,7 @@ impl Found {
     fn closed_record(&self, entries: u64) -> Record {
         let mut record = self.record.clone().unwrap_or_else(|| Record::new(self.spec(), Vec::new()));
         record.holders = self.holders();
-        let lack = |node: &NodeId| -> u64 {
-            missing(0..entries, &self.held[node]).iter().map(|gap| gap.end - gap.start).sum()
-        };
+        let lack = |node: &NodeId| self.held[node].gaps(0..entries).count();
         let mut nodes: Vec<_> = self.held.keys().copied().collect();
         nodes.sort_by_cached_key(lack);
         nodes.truncate(record.replicas());
@@ -209,7 +207,7 @@ impl Salvage {
         is_deleted: bool,
     ) -> Result<Found, LedgerError> {
         let directory = &self.ledgers.0.directory;
-        let held = holders.iter().map(|node| (*node, Ranges::new())).collect();
+        let held = holders.iter().map(|node| (*node, RangeSet::default())).collect();
         let mut found = Found {
             id,
             is_deleted,
@@ -230,10 +228,10 @@ impl Salvage {
         };
         let held = try_join_all(found.held.keys().map(|node| directory.call(*node, |to| to.held(id))));
         for (held, answer) in found.held.values_mut().zip(held.await.map_err(unanswered)?) {
-            *held = answer;
+            *held = RangeSet::from_iter(answer);
         }
-        let all = union(0, found.held.values().flatten().cloned().collect());
-        let unbroken = all.first().filter(|run| run.start == 0).map_or(0, |run| run.end);
+        let all: RangeSet = found.held.values().flat_map(RangeSet::iter).collect();
+        let unbroken = all.iter().next().filter(|run| run.start == 0).map_or(0, |run| run.end);
         found.entries = unbroken.min(found.closed_at().unwrap_or(u64::MAX));
         if found.record.is_none() && found.entries > 0 {
             found.preface = match self.fetch(&found, 0, 1).await {
@@ -317,7 +315,7 @@ impl Salvage {
         first: EntryId,
         bytes_max: usize,
     ) -> Result<Vec<EntryData>, LedgerError> {
-        let has_it = |(_, held): &(&NodeId, &Ranges)| held.iter().any(|run| run.contains(&first));
+        let has_it = |(_, held): &(&NodeId, &RangeSet)| held.contains(first);
         let nodes: Vec<_> = found.held.iter().filter(has_it).map(|(node, _)| *node).collect();
         let read = Read { ledger: found.id, first, last: found.entries - 1, bytes_max, fence: false };
         Ok(fetch(&self.ledgers.0.directory, &nodes, read).await?.1)

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::{BitOrAssign, Range, SubAssign};
 
 use geminga_protocol::Origin;
+pub use geminga_protocol::messaging::Frontier;
 
 use crate::offsets::OffsetSet;
-
-/// For each origin, a sequence. It stands for all the ids below those.
-pub type Frontier = BTreeMap<Origin, u64>;
 
 /// The sequences of each origin, of which none is empty.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,6 +8,7 @@
     reason = "it is internal to the broker, so an item whose name says all has no comment"
 )]
 
+mod attachment;
 mod dispatch;
 mod halt;
 pub mod partition;

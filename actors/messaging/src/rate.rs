@@ -4,48 +4,48 @@ use std::time::Duration;
 
 use geminga_protocol::Timestamp;
 use geminga_protocol::policy::Limit;
+use geminga_runtime::{LeakyBucket, time_at_rate};
 
 /// How much may go at once after a quiet spell.
-const BURST_MICROS: u64 = 1_000_000;
+const BURST: Duration = Duration::from_secs(1);
 
 /// Lets a whole batch through whenever it is not in debt, so a batch above the rate still passes.
 #[derive(Debug, Default)]
 pub struct RateLimit {
     /// Messages and bytes a second.
     rates: [Option<u64>; 2],
-    /// The time, in microseconds, up to which the allowance is spent.
-    spent_to: u64,
+    /// Its times are counted from `Timestamp(0)`.
+    bucket: LeakyBucket,
 }
 
 impl RateLimit {
     pub fn set(&mut self, messages_per_s: Limit, bytes_per_s: Limit) {
         let rates = [messages_per_s.get(), bytes_per_s.get()];
         if rates != self.rates {
-            *self = Self { rates, spent_to: 0 };
+            *self = Self { rates, bucket: LeakyBucket::default() };
         }
     }
 
     /// When the next batch may go, if that is not now.
     pub fn closed_until(&self, now: Timestamp) -> Option<Timestamp> {
-        Some(Timestamp(0) + Duration::from_micros(self.spent_to)).filter(|until| *until > now)
+        Some(Timestamp(0) + self.bucket.spent_to()).filter(|until| *until > now)
     }
 
     pub fn charge(&mut self, messages: u64, bytes: u64, now: Timestamp) {
-        if let Some(cost) = self.cost_micros(messages, bytes) {
-            let earliest = now.0.saturating_mul(1000).saturating_sub(BURST_MICROS);
-            self.spent_to = self.spent_to.max(earliest).saturating_add(cost);
+        if let Some(cost) = self.cost(messages, bytes) {
+            self.bucket.charge(cost, Duration::from_millis(now.0), BURST);
         }
     }
 
     /// Takes back the charge for a batch that did not go after all.
     pub fn refund(&mut self, messages: u64, bytes: u64) {
-        self.spent_to = self.spent_to.saturating_sub(self.cost_micros(messages, bytes).unwrap_or(0));
+        self.bucket.refund(self.cost(messages, bytes).unwrap_or_default());
     }
 
-    fn cost_micros(&self, messages: u64, bytes: u64) -> Option<u64> {
-        let micros =
-            |(amount, rate): (u64, Option<u64>)| Some(amount.saturating_mul(1_000_000) / rate?.max(1));
-        [messages, bytes].into_iter().zip(self.rates).filter_map(micros).max()
+    /// What a batch costs under the tighter of the limits, if there is one.
+    fn cost(&self, messages: u64, bytes: u64) -> Option<Duration> {
+        let cost = |(amount, rate): (u64, Option<u64>)| Some(time_at_rate(amount, rate?));
+        [messages, bytes].into_iter().zip(self.rates).filter_map(cost).max()
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod accept;
 mod actor;
-mod backoff;
+mod bucket;
 mod budget;
 pub mod clock;
 mod env;
@@ -19,11 +19,12 @@ mod tree;
 pub mod watch;
 
 pub use actor::{Actor, Address, Cx, Exit, Failure, Reply, Supervised, spawn_root};
-pub use backoff::Backoff;
+pub use bucket::{LeakyBucket, time_at_rate};
 pub use budget::{Budget, Credit, MemoryPool};
 pub use clock::{Clock, Time, WallClock};
 pub use env::{Env, Rng};
 pub use frame::read_frame;
+pub use geminga_protocol::Backoff;
 pub use latency::{Latencies, Latency};
 pub use levels::{Level, Levels};
 pub use problems::{Problem, ProblemChanges, ProblemKind, Problems, Severity};

@@ -134,11 +134,3 @@ async fn an_actor_settles_once_for_a_burst_however_it_ends_and_within_a_bound() 
     counter.send(false);
     assert!(tokio::time::timeout(Duration::from_secs(1), counts.recv()).await.is_err(), "nothing asked");
 }
-
-#[test]
-fn a_back_off_doubles_to_its_cap_and_starts_over() {
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(3));
-    assert_eq!([(); 3].map(|()| backoff.step().as_secs()), [1, 2, 3]);
-    backoff.reset();
-    assert_eq!(backoff.step().as_secs(), 1);
-}

@@ -11,6 +11,7 @@
 
 pub mod access;
 pub mod admin;
+mod backoff;
 pub mod batch;
 mod error;
 mod ids;
@@ -19,11 +20,14 @@ pub mod limits;
 pub mod messaging;
 mod names;
 pub mod policy;
+mod ranges;
 pub mod rpc;
 pub mod schema;
 pub mod trace;
 pub mod varint;
 
+pub use backoff::Backoff;
 pub use error::{Error, ErrorCode, Remedy, Result};
 pub use ids::{MessageId, Offset, Origin, Timestamp, TopicId};
 pub use names::{ClientName, NamespaceName, Region, RoleName, SubscriptionName, TenantName, TopicName};
+pub use ranges::RangeSet;

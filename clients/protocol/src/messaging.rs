@@ -77,10 +77,10 @@ mod service {
         async fn writer_schema(topic: TopicName, id: TopicId, version: SchemaVersion) -> Result<SchemaInfo>;
 
         /// Says where an offset is in terms that hold in every region, and gives the partition's own origin.
-        async fn bookmark(partition: PartitionRef, offset: Offset) -> Result<(Bookmark, Origin)>;
+        async fn bookmark(partition: PartitionRef, offset: Offset) -> Result<(Frontier, Origin)>;
 
         /// Finds an offset at or before the first message that is not behind a bookmark.
-        async fn resume(partition: PartitionRef, bookmark: Bookmark) -> Result<Resumed>;
+        async fn resume(partition: PartitionRef, bookmark: Frontier) -> Result<Resumed>;
     }
 }
 
@@ -426,8 +426,8 @@ pub struct Fetched {
 }
 
 /// A place in a partition that holds in every region: for each origin, the sequence below which all is
-/// behind it. Nothing is behind it of an origin that it does not name.
-pub type Bookmark = BTreeMap<Origin, u64>;
+/// behind it. Nothing is behind it of an origin that it does not name. A reader's bookmark is one.
+pub type Frontier = BTreeMap<Origin, u64>;
 
 /// The answer to [`Messaging::resume`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! Tests of everything that crosses the wire.
 
+mod backoff;
 mod batches;
 mod frames;
 mod handshake;
 mod keys;
 mod names;
+mod ranges;
 mod reports;
 mod traces;
 mod wire;

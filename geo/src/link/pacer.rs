@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_protocol::TopicId;
-use geminga_runtime::watch;
+use geminga_runtime::{LeakyBucket, time_at_rate, watch};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
@@ -17,19 +17,28 @@ const TURN: Duration = Duration::from_millis(20);
 
 pub(crate) struct Pacer {
     bytes_per_s: watch::Sender<Option<u64>>,
-    /// The time up to which the allowance is spent. Both kinds of lock are first come, first served.
-    spent_to: Arc<Queue<Instant>>,
+    /// Both kinds of lock are first come, first served.
+    allowance: Arc<Queue<Allowance>>,
     topics: Mutex<BTreeMap<TopicId, Arc<Queue<()>>>>,
 }
 
+struct Allowance {
+    bucket: LeakyBucket,
+    /// The moment from which the bucket's times are counted.
+    epoch: Instant,
+}
+
 /// The right to ship next.
-pub(crate) struct Turn(Option<(u64, OwnedMutexGuard<Instant>)>);
+pub(crate) struct Turn(Option<(u64, OwnedMutexGuard<Allowance>)>);
 
 impl Pacer {
     pub fn new() -> Self {
         Self {
             bytes_per_s: Default::default(),
-            spent_to: Arc::new(Queue::new(Instant::now())),
+            allowance: Arc::new(Queue::new(Allowance {
+                bucket: LeakyBucket::default(),
+                epoch: Instant::now(),
+            })),
             topics: Mutex::default(),
         }
     }
@@ -48,17 +57,18 @@ impl Pacer {
             topics.entry(topic).or_default().clone()
         };
         let _first_of_its_topic = queue.lock().await;
-        let mut spent_to = self.spent_to.clone().lock_owned().await;
+        let mut allowance = self.allowance.clone().lock_owned().await;
+        let Allowance { bucket, epoch } = &mut *allowance;
         let mut rate = self.bytes_per_s.subscribe();
         if rate.borrow().is_some() {
             tokio::select! {
                 biased;
-                () = sleep_until(*spent_to) => {}
+                () = sleep_until(*epoch + bucket.spent_to()) => {}
                 // A debt run up under one limit is not paid under the next.
-                _ = rate.changed() => *spent_to = Instant::now(),
+                _ = rate.changed() => bucket.restart(epoch.elapsed()),
             }
         }
-        Turn(rate.borrow().map(|rate| (rate.max(1), spent_to)))
+        Turn(rate.borrow().map(|rate| (rate, allowance)))
     }
 }
 
@@ -69,9 +79,9 @@ impl Turn {
     }
 
     pub fn spend(self, bytes: u64) {
-        if let Some((rate, mut spent_to)) = self.0 {
-            let earliest = Instant::now().checked_sub(TURN).unwrap_or(*spent_to);
-            *spent_to = earliest.max(*spent_to) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        if let Some((rate, mut allowance)) = self.0 {
+            let now = allowance.epoch.elapsed();
+            allowance.bucket.charge(time_at_rate(bytes, rate), now, TURN);
         }
     }
 }

@@ -1,23 +1,23 @@
 //! Turns offsets, which hold in one region, into bookmarks, which hold in all, and back.
 
-use geminga_protocol::messaging::{Bookmark, Resumed};
+use geminga_protocol::messaging::{Frontier, Resumed};
 use geminga_protocol::{Offset, Result};
 
 use super::PartitionHandle;
 
 impl PartitionHandle {
     /// The bookmark that has behind it all that is before `offset`, and nothing else that is here.
-    pub async fn bookmark(&self, offset: Offset) -> Result<Bookmark> {
+    pub async fn bookmark(&self, offset: Offset) -> Result<Frontier> {
         // What only a compacted view or the cache has would otherwise count as gone, and so as behind it.
         let log = self.0.log.snapshot();
         if offset < log.chain_start() && (offset < log.view_end() || !self.topic().name.is_persistent()) {
-            return Ok(Bookmark::new());
+            return Ok(Frontier::new());
         }
         self.translator().frontier_at(offset).await
     }
 
     /// Where to read from so as to miss nothing that is not behind a bookmark.
-    pub async fn resume(&self, bookmark: &Bookmark) -> Result<Resumed> {
+    pub async fn resume(&self, bookmark: &Frontier) -> Result<Resumed> {
         let extent = self.extent();
         let mut unread = Vec::new();
         for (origin, end) in &extent.marks {

@@ -273,12 +273,12 @@ impl Messaging for Call<'_> {
         _: Context,
         partition: PartitionRef,
         offset: Offset,
-    ) -> Result<(Bookmark, Origin)> {
+    ) -> Result<(Frontier, Origin)> {
         let partition = self.session.caller.partition(Consume, &partition).await?;
         Ok((partition.bookmark(offset).await?, partition.log_id().0.clone()))
     }
 
-    async fn resume(self, _: Context, partition: PartitionRef, bookmark: Bookmark) -> Result<Resumed> {
+    async fn resume(self, _: Context, partition: PartitionRef, bookmark: Frontier) -> Result<Resumed> {
         self.session.caller.partition(Consume, &partition).await?.resume(&bookmark).await
     }
 }

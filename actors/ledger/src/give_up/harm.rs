@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
+use geminga_protocol::RangeSet;
 use geminga_storage::{EntryData, EntryId, LedgerId, NodeId, Read, ReadOutcome};
 
 use crate::format::Preface;
 use crate::ledgers::Shared;
 use crate::read::fetch;
 use crate::record::{Fragment, Record, State};
-use crate::repair::ranges::{Ranges, missing, union};
 use crate::roster::{Roster, Seen};
 use crate::{LedgerClass, LedgerError};
 
@@ -28,7 +28,7 @@ pub struct Hole {
 /// What a ledger loses.
 pub(super) struct Harm {
     /// The entries that no node has, with those that were written off before. See [`Record::lost`].
-    pub lost: Ranges,
+    pub lost: RangeSet,
     /// Where its settled entries end or, if `cut_tail` is set, where the last that any node has ends.
     pub end: EntryId,
     /// Its tail, if a whole quorum of that is gone, so that nobody can say where it ended.
@@ -37,7 +37,7 @@ pub(super) struct Harm {
 
 impl Harm {
     pub fn entries_kept(&self) -> u64 {
-        missing(0..self.end, &self.lost).iter().map(|run| run.end - run.start).sum()
+        self.lost.gaps(0..self.end).count()
     }
 }
 
@@ -105,8 +105,8 @@ impl<'a> Assessor<'a> {
     pub async fn assess(&self, id: LedgerId, record: &Record) -> Result<Option<Harm>, LedgerError> {
         let asked: Vec<_> = record.holders.difference(&self.gone).copied().collect();
         let answers = join_all(asked.iter().map(|node| self.shared.directory.held(*node, id))).await;
-        let held = union(0, answers.iter().flatten().flatten().cloned().collect());
-        let held_end = held.last().map_or(0, |run| run.end);
+        let held: RangeSet = answers.iter().flatten().flat_map(RangeSet::iter).collect();
+        let held_end = held.end();
 
         let cut_tail = match record.tail() {
             Some(tail) if self.has_lost_a_quorum(id, record, tail, held_end).await => Some(tail.clone()),
@@ -114,12 +114,12 @@ impl<'a> Assessor<'a> {
         };
         let settled_end = record.settled().last().map_or(0, |(entries, _)| entries.end);
         let end = if cut_tail.is_some() { settled_end.max(held_end) } else { settled_end };
-        let mut lost = [missing(0..end, &held), record.lost.clone()].concat();
+        let mut lost = held.gaps(0..end);
+        lost.extend(record.lost.iter().cloned());
         if cut_tail.is_some() {
-            lost.push(end..EntryId::MAX);
+            lost.insert(end..EntryId::MAX);
         }
-        let lost = union(0, lost);
-        if lost == record.lost {
+        if lost.iter().eq(record.lost.iter().cloned()) {
             return Ok(None);
         }
         let in_use = record.nodes();
@@ -166,7 +166,7 @@ impl<'a> Assessor<'a> {
         if record.spec.class == LedgerClass::State {
             return Ok(Vec::new());
         }
-        let mut runs = harm.lost.clone();
+        let mut runs: Vec<_> = harm.lost.iter().collect();
         if runs.len() > HOLES_MAX {
             runs[HOLES_MAX - 1].end = runs[runs.len() - 1].end;
             runs.truncate(HOLES_MAX);

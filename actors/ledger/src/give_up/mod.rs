@@ -20,7 +20,6 @@ use crate::LedgerError;
 use crate::directory::{GIVEN_UP, LEAVING};
 use crate::ledgers::Shared;
 use crate::record::{Fragment, Record, State};
-use crate::repair::ranges::union;
 
 const LEDGERS_AT_ONCE: usize = 16;
 
@@ -95,7 +94,7 @@ impl GivingUp<'_> {
             offsets: holes.into_iter().map(|hole| (self.locate)(id, hole)).collect(),
             entries_lost: harm.end - entries_kept,
             entries_kept,
-            end_lost: harm.lost.last().is_some_and(|run| run.end == EntryId::MAX),
+            end_lost: harm.lost.end() == EntryId::MAX,
             nodes: self.assessor.named(),
             accepted: None,
         })
@@ -140,7 +139,9 @@ impl GivingUp<'_> {
                 }
                 record.close(harm.end, &tail.nodes);
             }
-            record.lost = union(0, [record.lost.clone(), harm.lost.clone()].concat());
+            let mut lost = harm.lost.clone();
+            lost.extend(record.lost.iter().cloned());
+            record.lost = lost.iter().collect();
             Ok(())
         };
         records.update(id, None, apply).await.map(drop)

@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::time::Duration;
 
 use futures::future::join_all;
+use geminga_protocol::RangeSet;
+use geminga_runtime::time_at_rate;
 use geminga_storage::{Append, AppendClass, EntryId, LedgerId, NodeId, Read, StorageError};
 
 use super::queue::MENDING_MAX;
-use super::ranges::{Ranges, missing, union};
 use crate::ledgers::Shared;
 use crate::read::fetch;
 use crate::record::{Fragment, Record};
@@ -73,7 +73,7 @@ struct Mender<'a> {
     id: LedgerId,
     record: &'a Record,
     /// What each node that answered held when it was asked.
-    held: BTreeMap<NodeId, Ranges>,
+    held: BTreeMap<NodeId, RangeSet>,
     lacking: BTreeMap<NodeId, Lack>,
 }
 
@@ -137,7 +137,7 @@ impl Mender<'_> {
         for spare in spares.split_off(nodes.len()) {
             self.shared.records.add_holder(self.id, spare).await?;
             let Some(held) = self.ask(spare).await else { continue };
-            if self.copy(spare, missing(entries.clone(), &held)).await.is_ok() {
+            if self.copy(spare, held.gaps(entries.clone())).await.is_ok() {
                 nodes.push(spare);
             }
         }
@@ -153,12 +153,13 @@ impl Mender<'_> {
     /// Gives each node of the tail what another has. Nobody here knows how much of that is committed, and
     /// it does not matter: a writer counts only its own acks, and a recovery may keep any entry it finds.
     async fn mend_tail(&mut self, tail: &Fragment) {
-        let held = tail.nodes.iter().map(|node| self.held.get(node).cloned());
+        let held = tail.nodes.iter().map(|node| self.held.get(node));
         let all_answered = held.clone().all(|held| held.is_some());
-        let entries = union(tail.first, held.flatten().flatten().collect());
+        let mut entries: RangeSet = held.flatten().flat_map(RangeSet::iter).collect();
+        entries.remove(0..tail.first);
         for &node in &tail.nodes {
-            for run in &entries {
-                let _ = self.complete(node, run.clone()).await;
+            for run in entries.iter() {
+                let _ = self.complete(node, run).await;
             }
             if !all_answered {
                 self.lacking.entry(node).or_insert(Lack::Unasked);
@@ -169,21 +170,23 @@ impl Mender<'_> {
     /// Gives a node whichever of these entries it lacks, and notes it if that fails.
     async fn complete(&mut self, node: NodeId, entries: Range<EntryId>) -> Result<(), Lack> {
         let result = match self.held.get(&node) {
-            Some(held) => self.copy(node, missing(entries, held)).await,
+            Some(held) => self.copy(node, held.gaps(entries)).await,
             None => Err(Lack::Unasked),
         };
         self.lacking.extend(result.err().map(|lack| (node, lack)));
         result
     }
 
-    async fn copy(&self, to: NodeId, gaps: Ranges) -> Result<(), Lack> {
+    async fn copy(&self, to: NodeId, mut gaps: RangeSet) -> Result<(), Lack> {
         let (directory, ledger) = (&self.shared.directory, self.id);
         let mut sources: Vec<_> = self.record.holders.iter().copied().filter(|node| *node != to).collect();
         sources.retain(|node| directory.standing(*node).serves_reads());
-        let gaps: Ranges = gaps.into_iter().flat_map(|gap| missing(gap, &self.record.lost)).collect();
-        for Range { start: mut first, end } in gaps {
+        for lost in &self.record.lost {
+            gaps.remove(lost.clone());
+        }
+        for Range { start: mut first, end } in gaps.iter() {
             while first < end {
-                let has_it = |held: &Ranges| held.iter().any(|run| run.contains(&first));
+                let has_it = |held: &RangeSet| held.contains(first);
                 sources.sort_by_key(|node| !self.held.get(node).is_some_and(has_it));
                 let read = Read { ledger, first, last: end - 1, bytes_max: COPY_BYTES, fence: false };
                 let (_, entries) = fetch(directory, &sources, read).await.map_err(|_| Lack::Entries)?;
@@ -197,8 +200,8 @@ impl Mender<'_> {
                     traces: Vec::new(),
                 };
                 first += append.entries.len() as u64;
-                let share = (self.shared.config.repair_bytes_per_second / MENDING_MAX as u64).max(1);
-                let pace = tokio::time::sleep(Duration::from_secs_f64(append.bytes() as f64 / share as f64));
+                let share = self.shared.config.repair_bytes_per_second / MENDING_MAX as u64;
+                let pace = tokio::time::sleep(time_at_rate(append.bytes() as u64, share));
                 match directory.call(to, |node| node.append(append)).await {
                     Ok(()) => pace.await,
                     Err(StorageError::Full) => return Err(Lack::Space),
@@ -227,7 +230,7 @@ impl Mender<'_> {
         self.shared.records.update(self.id, None, edit).await
     }
 
-    async fn ask(&self, node: NodeId) -> Option<Ranges> {
+    async fn ask(&self, node: NodeId) -> Option<RangeSet> {
         self.shared.directory.held(node, self.id).await
     }
 

@@ -7,7 +7,6 @@ mod audit;
 mod decommission;
 mod mend;
 mod queue;
-pub(crate) mod ranges;
 mod unlisted;
 
 use std::sync::Arc;

@@ -34,6 +34,7 @@ use self::consumers::{Consumer, Consumers, is_shared};
 pub use self::delivery::{Conventions, Dispatched};
 pub(crate) use self::due::held_until;
 use self::keys::KeyOrder;
+use crate::attachment::replaced_by;
 use crate::rate::RateLimit;
 use crate::state::{Cursor, CursorChange};
 
@@ -183,16 +184,14 @@ impl Dispatcher {
         options: ConsumerOptions,
         conventions: Conventions,
     ) -> Result<()> {
-        let same = |consumer: &Consumer| consumer.options.instance.id == options.instance.id;
-        let earlier = self.consumers.all.iter().find(|(_, consumer)| same(consumer));
-        if earlier.is_some_and(|(_, earlier)| earlier.options.instance.attempt > options.instance.attempt) {
-            return Err(Error::new(
-                ErrorCode::DETACHED,
-                "the consumer has attached again since this request",
-            ));
-        }
-        let earlier = earlier.map(|(id, _)| *id);
-        let others = self.consumers.all.values().filter(|other| !same(other)).map(|other| &other.options);
+        let attached = self.consumers.all.iter().map(|(id, consumer)| (*id, consumer.options.instance));
+        let earlier = replaced_by(options.instance, attached, "consumer")?;
+        let others = self
+            .consumers
+            .all
+            .iter()
+            .filter(|(id, _)| Some(**id) != earlier)
+            .map(|(_, other)| &other.options);
         admit(&options, &others.collect::<Vec<_>>())?;
 
         if let Some(earlier) = earlier {

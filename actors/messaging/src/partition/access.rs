@@ -6,6 +6,7 @@ use std::time::Duration;
 use geminga_protocol::messaging::{AccessMode, OpenProducer};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp};
 
+use crate::attachment::replaced_by;
 use crate::state::{Epoch, Grant};
 
 /// How long after a partition loads its exclusive producer has to come back before others are let in.
@@ -89,16 +90,10 @@ impl Access {
 
     fn admit(&mut self, request: &OpenProducer) -> Result<Status> {
         let busy = |message: String| Err(Error::new(ErrorCode::BUSY, message));
-        let earlier =
-            self.producers.iter().find(|(_, producer)| producer.request.instance.id == request.instance.id);
+        let attached = self.producers.iter().map(|(id, producer)| (*id, producer.request.instance));
         let mut returning = false;
-        if let Some((&id, earlier)) = earlier {
-            if earlier.request.instance.attempt > request.instance.attempt {
-                return Err(Error::new(
-                    ErrorCode::DETACHED,
-                    "the producer has attached again since this request",
-                ));
-            }
+        if let Some(id) = replaced_by(request.instance, attached, "producer")? {
+            let earlier = &self.producers[&id];
             if earlier.status == Status::Fenced {
                 return Err(fenced());
             }

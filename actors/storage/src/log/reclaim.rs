@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use geminga_runtime::time_at_rate;
 use tokio::time::Instant;
 
 use super::files::Name;
@@ -21,7 +22,7 @@ const COUNT_PAUSE_PER_RUN: Duration = Duration::from_micros(1);
 /// What one step counts.
 const STEP_SEGMENTS: usize = 8;
 /// Checkpoints take no more of the disk than this, however many ledgers there are.
-const CHECKPOINT_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
+const CHECKPOINT_BYTES_PER_SECOND: u64 = 8 << 20;
 const CHECKPOINT_GAP_MIN: Duration = Duration::from_millis(100);
 /// What one step frees. A file system that discards holds every sync up meanwhile, for about 0.4 ms a MiB.
 const FREE_BYTES: u64 = 8 << 20;
@@ -72,7 +73,7 @@ impl Log {
                 let bytes;
                 (bytes, *dead) = self.checkpoint_leaving_logs().await?;
                 self.free_some(dead, full, room)?;
-                let gap = Duration::from_secs_f64(bytes as f64 / CHECKPOINT_BYTES_PER_SECOND);
+                let gap = time_at_rate(bytes as u64, CHECKPOINT_BYTES_PER_SECOND);
                 progress.checkpoint_not_before = Some(Instant::now() + gap.max(CHECKPOINT_GAP_MIN));
                 return Ok(pause.or(Some(Duration::ZERO)));
             }
@@ -84,8 +85,8 @@ impl Log {
             progress.has_written_ballast = !self.files.reserves();
         }
         let Some(copied) = self.copy_some(progress, full, room).await? else { return Ok(pause) };
-        let rate = if full { f64::INFINITY } else { self.config.reclaim_bytes_per_second.max(1) as f64 };
-        Ok(pause.max(Some(Duration::from_secs_f64(copied as f64 / rate))))
+        let paced = time_at_rate(copied as u64, self.config.reclaim_bytes_per_second);
+        Ok(pause.max(Some(if full { Duration::ZERO } else { paced })))
     }
 
     /// Gives back some of the dead segments' space, or on a full node all of it. True if any is left.

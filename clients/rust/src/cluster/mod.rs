@@ -30,7 +30,7 @@ use failover::Regions;
 pub(crate) use failover::{HANDOVER, MoveListener, RegionSession};
 pub use failover::{InDoubt, Move};
 pub(crate) use pool::{Link, Service};
-pub(crate) use retry::{Backoff, Patience, Repeat, retry};
+pub(crate) use retry::{Patience, RETRIES, Repeat, retry};
 pub(crate) use topic::Topic;
 
 use crate::{Error, Remedy, Result, Timestamp};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use geminga_protocol::Backoff;
 use tokio::time::Instant;
 
 use crate::tasks::sleep_until;
@@ -10,23 +11,8 @@ use crate::{Error, ErrorCode, Remedy, Result};
 const WAIT_FIRST: Duration = Duration::from_millis(5);
 /// Low, so that work resumes promptly however long a broker was away.
 const WAIT_MAX: Duration = Duration::from_millis(250);
-
-/// A wait that starts at nothing and doubles with each use, up to a cap.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Backoff(Duration);
-
-impl Backoff {
-    pub async fn wait(&mut self) {
-        if !self.0.is_zero() {
-            tokio::time::sleep(self.0).await;
-        }
-        self.0 = (self.0 * 2).clamp(WAIT_FIRST, WAIT_MAX);
-    }
-
-    pub fn reset(&mut self) {
-        *self = Self::default();
-    }
-}
+/// The waits before each try at something, the first try included.
+pub(crate) const RETRIES: Backoff = Backoff::immediate_then(WAIT_FIRST, WAIT_MAX);
 
 /// How long to keep at a request.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +41,7 @@ where
     F: Future<Output = Result<T>>,
 {
     let deadline = if let Patience::Until(deadline) = patience { Some(deadline) } else { None };
-    let mut backoff = Backoff::default();
+    let mut backoff = RETRIES;
     let mut last: Option<Error> = None;
     let mut first_failure = None;
     loop {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use geminga_protocol::RangeSet;
 use geminga_protocol::messaging::Delivery;
 
-use super::ranges::Ranges;
 use crate::{Offset, Origin};
 
 /// The most ranges of each origin, and the most runs. The oldest go first, which can only cause a repeat.
@@ -105,7 +105,7 @@ impl AckHistory {
 }
 
 #[derive(Debug, Default)]
-struct Ids(BTreeMap<Origin, Ranges>);
+struct Ids(BTreeMap<Origin, RangeSet>);
 
 impl Ids {
     fn insert(&mut self, origin: &Origin, sequences: Range<u64>) {
@@ -121,7 +121,7 @@ impl Ids {
 
     fn remove(&mut self, other: &Self) {
         for (origin, ranges) in &mut self.0 {
-            other.0.get(origin).into_iter().flat_map(Ranges::iter).for_each(|range| ranges.remove(range));
+            other.0.get(origin).into_iter().flat_map(RangeSet::iter).for_each(|range| ranges.remove(range));
         }
     }
 }

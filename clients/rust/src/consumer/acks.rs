@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use geminga_protocol::RangeSet;
 use geminga_protocol::limits::ACK_RANGES_MAX;
 use geminga_protocol::messaging::Ack;
 
-use super::ranges::Ranges;
 use crate::Offset;
 
 /// Acks go out in rounds, one round at a time, so that all that is acked during one shares the next.
@@ -20,12 +20,12 @@ pub(super) struct AckBook {
     /// What this attachment may deliver although the application has acked it.
     shadowed: Round,
     /// By their delay. They are not sent again, since a reconnection brings the messages back anyway.
-    nacks: BTreeMap<Option<u64>, Ranges>,
+    nacks: BTreeMap<Option<u64>, RangeSet>,
 }
 
 #[derive(Debug, Default)]
 struct Round {
-    individual: Ranges,
+    individual: RangeSet,
     cumulative: Option<Offset>,
 }
 

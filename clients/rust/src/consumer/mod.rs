@@ -13,7 +13,6 @@ mod delivery;
 mod discovery;
 mod inbox;
 mod partition;
-mod ranges;
 mod session;
 mod source;
 #[cfg(test)]

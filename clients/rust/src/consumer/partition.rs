@@ -8,7 +8,7 @@ use super::Shared;
 use super::attachment::{Attachment, Start};
 use super::session::{End, Session};
 use super::source::{Receipt, Source};
-use crate::cluster::{Backoff, Patience};
+use crate::cluster::{Patience, RETRIES};
 use crate::tasks::{after, until};
 use crate::{Error, ErrorCode, Remedy, Result};
 
@@ -56,7 +56,7 @@ async fn stay_attached(
     start: &Start,
     (mut attachment, mut subscribed): (Attachment, Subscribed),
 ) -> Result<()> {
-    let mut backoff = Backoff::default();
+    let mut backoff = RETRIES;
     let mut generation = 0;
     // The stamp of the latest seek that any region has shown. Every remembered ack was made after that seek.
     let mut latest_seek = subscribed.seeks;

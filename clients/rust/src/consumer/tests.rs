@@ -1,7 +1,5 @@
 //! Tests of ack coalescing and of credit.
 
-use std::collections::BTreeSet;
-
 use geminga_protocol::limits::ACK_RANGES_MAX;
 use geminga_protocol::messaging::Ack;
 use proptest::collection::vec;
@@ -9,7 +7,6 @@ use proptest::prelude::*;
 
 use super::acks::AckBook;
 use super::credit::Load;
-use super::ranges::Ranges;
 use crate::Offset;
 
 fn acked(offsets: impl IntoIterator<Item = Offset>) -> AckBook {
@@ -94,19 +91,6 @@ proptest! {
     #![proptest_config(crate::tests::seeded())]
 
     #[test]
-    fn ranges_agree_with_a_set(inserts in vec((0..100u64, 1..6u64), 0..40)) {
-        let (mut ranges, mut model) = (Ranges::default(), BTreeSet::new());
-        for (start, length) in inserts {
-            ranges.insert(start..start + length);
-            model.extend(start..start + length);
-        }
-        prop_assert!((0..110).all(|offset| ranges.contains(offset) == model.contains(&offset)));
-        let all = ranges.take(usize::MAX);
-        prop_assert!(all.windows(2).all(|pair| pair[0].end < pair[1].start), "{all:?}");
-        prop_assert!(all.into_iter().flatten().eq(model));
-    }
-
-    #[test]
     fn prefetch_passes_its_share_by_one_batch_at_most_and_never_stalls(
         share in (1..50i64, 1..5000i64),
         steps in vec(proptest::option::of((1..20i64, 1..2000i64)), 0..200),
@@ -128,23 +112,4 @@ proptest! {
             }
         }
     }
-}
-
-#[test]
-fn removing_from_ranges_agrees_with_a_set() {
-    let steps = proptest::collection::vec((proptest::bool::ANY, 0..40u64, 1..10u64), 0..30);
-    proptest::proptest!(crate::tests::seeded(), |(steps in steps)| {
-        let (mut ranges, mut set) = (super::ranges::Ranges::default(), std::collections::BTreeSet::new());
-        for (add, start, length) in steps {
-            let range = start..start + length;
-            if add {
-                ranges.insert(range.clone());
-                set.extend(range);
-            } else {
-                ranges.remove(range.clone());
-                set.retain(|offset| !range.contains(offset));
-            }
-            assert!(ranges.iter().flatten().eq(set.iter().copied()));
-        }
-    });
 }

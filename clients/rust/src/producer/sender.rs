@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
+use geminga_protocol::Backoff;
 use geminga_protocol::messaging::{
     Handle, Instance, MessagingClient, OpenProducer, PUBLISHES_MAX, ProducerOpened, Publish, Receipt,
 };
@@ -19,7 +20,7 @@ use super::batcher::{Batcher, Load, Ticket, Unsent};
 use super::hold::Hold;
 use super::outbox::Outbox;
 use super::queue::Lane;
-use crate::cluster::{Backoff, HANDOVER, Link, Patience, RegionSession, Repeat, answer};
+use crate::cluster::{HANDOVER, Link, Patience, RETRIES, RegionSession, Repeat, answer};
 use crate::tasks::{after, detach, sleep_until, until};
 use crate::{AccessMode, Acks, Error, ErrorCode, Origin, Result};
 
@@ -123,7 +124,7 @@ impl Sender {
             outbox: Outbox::new(shared.options.send_timeout, Instant::now()),
             answers: FuturesOrdered::new(),
             hold: Hold::default(),
-            backoff: Backoff::default(),
+            backoff: RETRIES,
             heard: Instant::now(),
         };
         queue.lanes.push(lane);

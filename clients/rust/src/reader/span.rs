@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use geminga_protocol::messaging::{Bookmark, Delivery, MessagingClient, Resumed};
+use geminga_protocol::messaging::{Delivery, Frontier, MessagingClient, Resumed};
 use geminga_protocol::rpc::Connection;
 
 use crate::cluster::Link;
@@ -18,7 +18,7 @@ pub(super) struct Span {
     pub end: Offset,
     /// The copy of the partition whose offsets those are, once it is known.
     pub origin: Option<Origin>,
-    pub bookmark: Bookmark,
+    pub bookmark: Frontier,
     /// Where the compacted view ended when reading began.
     pub view_end: Offset,
     /// The last message that was read from that copy.
@@ -34,7 +34,7 @@ impl Span {
             from,
             end,
             origin: None,
-            bookmark: Bookmark::new(),
+            bookmark: Frontier::new(),
             view_end: Offset::MAX,
             landmark: None,
             link: None,
