@@ -59,7 +59,7 @@ pub(crate) struct Shared {
     pub gap_recorded: Notify,
     pub outgoing: MemoryPool,
     pub incoming: MemoryPool,
-    /// The present life of each link.
+    /// The present actor of each link.
     pub links: Mutex<BTreeMap<Region, Arc<Link>>>,
     /// To this region's other brokers.
     pub neighbours: Connections,

@@ -77,7 +77,7 @@ impl Call<'_> {
         Ok(&caller.region)
     }
 
-    /// Checks that the caller and this region both replicate this life of the topic.
+    /// Checks that the caller and this region both replicate this incarnation of the topic.
     fn admit(&self, topic: &Topic, incarnation: u64) -> Result<()> {
         let (here, name) = (&self.geo.region, &topic.name);
         let caller = self.caller()?;
@@ -250,8 +250,9 @@ impl Peer for Call<'_> {
     ) -> Result<Tagged<Subscriptions>> {
         let generations = self.loaded_partition(&target).await?.generations().await?;
         let keeping = generations.into_iter().filter(|(_, generation)| generation.alive && !generation.group);
-        let alive =
-            keeping.map(|(name, it)| Subscription { name: name.to_string(), life: it.deletions }).collect();
+        let alive = keeping
+            .map(|(name, it)| Subscription { name: name.to_string(), deletions: it.deletions })
+            .collect();
         Ok(Tagged(Subscriptions { alive }))
     }
 

@@ -220,7 +220,7 @@ pub(crate) struct Subscription {
     pub name: String,
     /// How often a subscription of this name was deleted before it.
     #[prost(uint64, tag = "2")]
-    pub life: u64,
+    pub deletions: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -283,7 +283,7 @@ mod tests {
             }),
             hex(Acks { deleted: Some(Default::default()), ..Acks::default() }),
             hex(StatusScope { topic: Some("t".into()) }),
-            hex(Subscriptions { alive: vec![Subscription { name: "s".into(), life: 1 }] }),
+            hex(Subscriptions { alive: vec![Subscription { name: "s".into(), deletions: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
         ];
         let golden = [

@@ -3,7 +3,7 @@
 use geminga_metadata::{Metadata, Record, Revision, Txn};
 use geminga_protocol::{Result, TopicId, TopicName};
 
-use crate::{Catalog, ChoreKind, Definition, Ended, Registration, Scope, lives, subscriptions};
+use crate::{Catalog, ChoreKind, Definition, Ended, Registration, Scope, deletion_counts, subscriptions};
 
 pub(crate) const CHORES: &str = "chores/";
 
@@ -80,7 +80,7 @@ impl Catalog {
             self.0.local.remove_schemas(id).await?;
             let unindex = |name: &str, old: &Registration, txn| old.unindex(id, name, txn);
             self.clear(chore, &subscriptions::prefix(id), unindex).await?;
-            self.clear(chore, &lives::prefix(id), |_, _: &Ended, txn| txn).await?;
+            self.clear(chore, &deletion_counts::prefix(id), |_, _: &Ended, txn| txn).await?;
         }
         if let ChoreKind::Review(scope @ Scope::Topic(_)) = &chore.kind
             && let Some(stored) = self.0.local.get(scope).await?

@@ -104,9 +104,10 @@ impl Catalog {
         registration.cover(&covered, topic.partitions);
         if turning_on.is_some() {
             // To the other regions it is a subscription that is made now.
-            let (lives, now) = (self.lives(topic.id, name).await?, self.0.env.clock.now());
-            registration = Registration { replicated: true, life: lives.over, created: now, ..registration };
-            txn = lives.end_below(lives.over, now, local.touch(txn));
+            let (count, now) = (self.deletion_count(topic.id, name).await?, self.0.env.clock.now());
+            registration =
+                Registration { replicated: true, deletions: count.deletions, created: now, ..registration };
+            txn = count.raise_to(count.deletions, now, local.touch(txn));
             txn = ChoreKind::Review(Scope::Topic(topic.name.clone())).queue(txn);
         }
         txn.put(key, &registration).commit().await.map(drop).map_err(Into::into)

@@ -54,8 +54,8 @@ pub struct Subscribed {
     pub id: u64,
     /// See [`Registration::replicated`].
     pub replicated: bool,
-    /// See [`Registration::life`].
-    pub life: u64,
+    /// See [`Registration::deletions`].
+    pub deletions: u64,
     /// Whether it is a consumer group.
     pub is_group: bool,
 }
@@ -189,7 +189,7 @@ impl Rebuild<'_> {
             start: Position::Earliest,
             partitions: definition.and_then(|it| it.topic).map_or(1, |shape| shape.partitions),
             replicated: subscribed.replicated,
-            life: subscribed.life,
+            deletions: subscribed.deletions,
             only: None,
             other_starts: Default::default(),
             created: Timestamp(0),

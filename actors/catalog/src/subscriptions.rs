@@ -147,8 +147,8 @@ impl Catalog {
                 if stored.value.replicated && info.effective.regions.len() > 1 {
                     // Whatever the clock does, a deletion is not before what it deletes.
                     let at = self.0.env.clock.now().max(stored.value.created);
-                    txn = self.lives(info.id, name).await?.end_below(
-                        stored.value.life.saturating_add(1),
+                    txn = self.deletion_count(info.id, name).await?.raise_to(
+                        stored.value.deletions.saturating_add(1),
                         at,
                         txn,
                     );
@@ -209,14 +209,14 @@ impl Catalog {
             }
             let deleted = || Scope::Topic(topic.name.clone()).not_found();
             let partitions = self.topic_by_id_fresh(topic.id).await?.ok_or_else(deleted)?.partitions;
-            let (id, lives) = (self.0.env.rng.u64(), self.lives(topic.id, name).await?);
-            let (life, created) = (lives.over, self.0.env.clock.now());
+            let (id, count) = (self.0.env.rng.u64(), self.deletion_count(topic.id, name).await?);
+            let (deletions, created) = (count.deletions, self.0.env.clock.now());
             let mut new = Registration {
                 id,
                 start: start.clone(),
                 partitions,
                 replicated,
-                life,
+                deletions,
                 only: None,
                 other_starts: BTreeMap::new(),
                 created,
@@ -226,7 +226,7 @@ impl Catalog {
                 new.cover(&[index].into(), partitions);
             }
             let txn = self.0.local.touch(self.0.local.metadata.txn()).when(self.alive(topic.id));
-            let txn = new.index(topic.id, name.as_str(), lives.end_below(life, created, txn));
+            let txn = new.index(topic.id, name.as_str(), count.raise_to(deletions, created, txn));
             Ok(txn.when_absent(&key).put(&key, &new).commit().await?.committed().map(|_| (new, true)))
         })
         .await

@@ -18,7 +18,7 @@ pub struct Topic {
     pub name: TopicName,
     /// What this region keeps its data under.
     pub id: TopicId,
-    /// What all regions know this life of the name by. Regions compare this, never `id`. It is `None` while
+    /// What all regions know this incarnation of the name by. Regions compare this, never `id`. It is `None` while
     /// only this region knows the topic, and nothing is replicated meanwhile.
     pub incarnation: Option<TopicId>,
     /// How many partitions it has.
@@ -79,7 +79,7 @@ impl Catalog {
     }
 
     /// Fails with `NOT_FOUND` unless a name still belongs to the topic with this id.
-    pub async fn check_life(&self, name: &TopicName, id: TopicId) -> Result<()> {
+    pub async fn check_topic_id(&self, name: &TopicName, id: TopicId) -> Result<()> {
         if self.topic(name).await?.id == id || self.topic_fresh(name).await?.id == id {
             return Ok(());
         }

@@ -11,8 +11,8 @@ mod tests;
 mod trace;
 
 use bytes::Bytes;
+use geminga_protocol::EntryData;
 use geminga_protocol::Result;
-use geminga_storage::EntryData;
 
 pub use body::MessageKey;
 pub use envelope::{Envelope, Format, KafkaSequence};

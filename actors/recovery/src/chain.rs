@@ -270,7 +270,7 @@ fn subscriptions(state: &State) -> Vec<Subscribed> {
         name: subscription.name.clone(),
         id: id.0,
         replicated: subscription.replicated,
-        life: state.replicated(*id).map_or(0, |(_, acks)| acks.generation.deletions),
+        deletions: state.replicated(*id).map_or(0, |(_, acks)| acks.generation.deletions),
         is_group: subscription.group.is_some(),
     });
     subscriptions.collect()

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use geminga_metadata::StoreId;
+pub use geminga_protocol::EntryData;
 use geminga_protocol::trace::TraceContext;
 use geminga_runtime::clock::Reading;
 use serde::{Deserialize, Serialize};
@@ -53,33 +53,6 @@ pub struct NodeId(pub u64);
 impl fmt::Display for NodeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
-    }
-}
-
-/// An entry, in two parts that are stored and returned as they are. The node opens neither.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct EntryData {
-    /// The envelope.
-    pub head: Bytes,
-    /// The producer's batch.
-    pub body: Bytes,
-}
-
-impl EntryData {
-    /// The bytes in both parts.
-    pub fn len(&self) -> usize {
-        self.head.len() + self.body.len()
-    }
-
-    /// Whether both parts are empty.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl fmt::Debug for EntryData {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "EntryData({} + {} bytes)", self.head.len(), self.body.len())
     }
 }
 

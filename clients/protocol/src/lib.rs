@@ -13,6 +13,7 @@ pub mod access;
 pub mod admin;
 mod backoff;
 pub mod batch;
+mod entry;
 mod error;
 mod ids;
 pub mod keys;
@@ -27,6 +28,7 @@ pub mod trace;
 pub mod varint;
 
 pub use backoff::Backoff;
+pub use entry::EntryData;
 pub use error::{Error, ErrorCode, Remedy, Result};
 pub use ids::{MessageId, Offset, Origin, Timestamp, TopicId};
 pub use names::{ClientName, NamespaceName, Region, RoleName, SubscriptionName, TenantName, TopicName};

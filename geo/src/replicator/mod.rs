@@ -160,20 +160,25 @@ impl Replicator {
 
     /// Starts or stops the sending of acks, after [`Self::reconsider`].
     fn send_acks(&mut self, cx: &mut Cx<Self>) {
-        let life = self.shipper.note().incarnation;
-        let wanted = self.partition.topic().incarnation.filter(|_| !self.paused).map(|it| (it, life));
+        let region_incarnation = self.shipper.note().incarnation;
+        let wanted =
+            self.partition.topic().incarnation.filter(|_| !self.paused).map(|it| (it, region_incarnation));
         if wanted.is_some()
-            && wanted == self.ack_sender.as_ref().map(|(_, incarnation, life)| (*incarnation, *life))
+            && wanted
+                == self
+                    .ack_sender
+                    .as_ref()
+                    .map(|(_, incarnation, region_incarnation)| (*incarnation, *region_incarnation))
         {
             return;
         }
         self.ack_sender.take().inspect(|(task, ..)| task.abort());
         // Even a paused link has the partition learn what a new incarnation of the region lacks.
-        let feed = self.partition.ack_feed(self.link.region.as_str(), life);
-        self.ack_sender = wanted.map(|(incarnation, life)| {
+        let feed = self.partition.ack_feed(self.link.region.as_str(), region_incarnation);
+        self.ack_sender = wanted.map(|(incarnation, region_incarnation)| {
             let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
             let sender = AckSender { geo, link, partition, feed, replicator: cx.address().clone() };
-            (cx.spawn(sender.run()), incarnation, life)
+            (cx.spawn(sender.run()), incarnation, region_incarnation)
         });
     }
 

@@ -60,7 +60,7 @@ impl SubscriptionCheck {
         let ours = self.partition.generations().await?;
         for wanted in theirs.alive {
             let name: SubscriptionName = wanted.name.parse()?;
-            if ours.get(&name).is_none_or(|known| (known.deletions, known.alive) < (wanted.life, true)) {
+            if ours.get(&name).is_none_or(|known| (known.deletions, known.alive) < (wanted.deletions, true)) {
                 return Ok(false);
             }
         }

@@ -36,10 +36,10 @@ pub(super) async fn read(
         return Ok(Refreshed::Current(reading));
     }
 
-    reading.registered = registrations.values().map(|it| (SubscriptionId(it.id), it.life)).collect();
+    reading.registered = registrations.values().map(|it| (SubscriptionId(it.id), it.deletions)).collect();
     for (id, (name, _)) in known {
         if !reading.registered.contains_key(id) {
-            reading.gone.push((*id, catalog.ended_lives(key.topic, name).await?));
+            reading.gone.push((*id, catalog.subscription_deletions(key.topic, name).await?));
         }
     }
     for (name, registration) in registrations {

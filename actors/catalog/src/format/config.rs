@@ -58,7 +58,7 @@ impl Record for Definition {
 pub struct Shape {
     /// What the region keeps the topic's data under. It never changes.
     pub id: TopicId,
-    /// What the instance knows this life of the topic by. It differs from `id` only in a region whose own
+    /// What the instance knows this incarnation of the topic by. It differs from `id` only in a region whose own
     /// topic was merged into one of the same name.
     pub incarnation: TopicId,
     /// How many partitions it has.

@@ -8,7 +8,7 @@ use geminga_protocol::messaging::Position;
 use geminga_protocol::{NamespaceName, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// One life of a subscription.
+/// A subscription, from when it is made until it is deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     /// Random, and new when the subscription is deleted and made again.
@@ -20,8 +20,8 @@ pub struct Registration {
     /// Whether its acks cross to other regions.
     pub replicated: bool,
     /// How many replicated subscriptions of this name were deleted before it, in any region.
-    #[serde(default)]
-    pub life: u64,
+    #[serde(default, rename = "life")]
+    pub deletions: u64,
     /// The only partitions that have it, ascending. With `None` all do, those that are added later too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only: Option<Vec<Range<u32>>>,
@@ -43,9 +43,10 @@ impl Record for Registration {
 /// The deletions of a replicated subscription's name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ended {
-    /// How many lives are over.
-    pub lives: u64,
-    /// When the last of them ended or, if that is not known, when this region heard of it.
+    /// How many there have been, in any region.
+    #[serde(rename = "lives")]
+    pub deletions: u64,
+    /// When the last of them was or, if that is not known, when this region heard of it.
     pub at: Timestamp,
 }
 

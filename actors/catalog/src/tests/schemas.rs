@@ -117,7 +117,7 @@ async fn deleted_versions_stay_readable_until_their_topic_goes() {
     }
     assert_eq!(catalog.0.local.metadata.list_keys("schemas/", None, 9).await.unwrap().items, []);
     assert_eq!(catalog.upload_schema(&orders(), &record("b")).await, Ok(0));
-    refused(catalog.check_life(&orders(), old).await, ErrorCode::NOT_FOUND, "was deleted");
+    refused(catalog.check_topic_id(&orders(), old).await, ErrorCode::NOT_FOUND, "was deleted");
 }
 
 #[tokio::test]

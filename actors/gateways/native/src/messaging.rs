@@ -246,13 +246,13 @@ impl Messaging for Call<'_> {
         schema: Schema,
     ) -> Result<SchemaVersion> {
         let catalog = self.session.caller.may(Produce, &topic).await?.catalog();
-        catalog.check_life(&topic, id).await?;
+        catalog.check_topic_id(&topic, id).await?;
         catalog.producer_schema(&topic, &schema).await
     }
 
     async fn consumer_schema(self, _: Context, topic: TopicName, id: TopicId, schema: Schema) -> Result<()> {
         let catalog = self.session.caller.may(Consume, &topic).await?.catalog();
-        catalog.check_life(&topic, id).await?;
+        catalog.check_topic_id(&topic, id).await?;
         catalog.consumer_schema(&topic, &schema).await
     }
 
@@ -264,7 +264,7 @@ impl Messaging for Call<'_> {
         version: SchemaVersion,
     ) -> Result<SchemaInfo> {
         let catalog = self.session.caller.may(Describe, &topic).await?.catalog();
-        catalog.check_life(&topic, id).await?;
+        catalog.check_topic_id(&topic, id).await?;
         catalog.schema(&topic, Some(version)).await
     }
 

@@ -29,8 +29,8 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub fn tombstone(Ended { lives, at }: Ended) -> Self {
-        Self { deletions: lives, alive: false, seek: None, deleted: at, group: false }
+    pub fn tombstone(Ended { deletions, at }: Ended) -> Self {
+        Self { deletions, alive: false, seek: None, deleted: at, group: false }
     }
 
     /// Whether two regions gave the name to a group and to a subscription at once. Each then keeps its own.

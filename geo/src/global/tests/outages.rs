@@ -91,7 +91,7 @@ async fn no_tombstone_erases_a_provisional_topic() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_region_that_was_away_catches_up_on_deletions_and_new_lives() {
+async fn a_region_that_was_away_catches_up_on_deletions_and_new_incarnations() {
     let (_, us, eu) = instance().await;
     let (gone, remade) = (name("public/old/gone"), orders());
     us.catalog.create_namespace(&name("public/old"), Policies::default()).await.unwrap();

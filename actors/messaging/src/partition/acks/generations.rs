@@ -15,7 +15,9 @@ pub(in crate::partition) fn is_begun(
 ) -> bool {
     cx.state().replicated_acks.get(name).is_some_and(|known| {
         let known = &known.generation;
-        known.alive && known.deletions == registration.life && known.group == registration.group.is_some()
+        known.alive
+            && known.deletions == registration.deletions
+            && known.group == registration.group.is_some()
     })
 }
 
@@ -28,7 +30,8 @@ pub(in crate::partition) fn begin(
     cx: &mut Context,
 ) {
     let group = registration.group.is_some();
-    let generation = Generation { deletions: registration.life, alive: true, group, ..Generation::default() };
+    let generation =
+        Generation { deletions: registration.deletions, alive: true, group, ..Generation::default() };
     // One that was made for another region's acks is told its start by that region, and a group by its first commit.
     let own_start = (!registration.is_imported() && !group).then_some(start);
     outboxes.record(name, AckChange::Began(generation, own_start), None, cx);
@@ -83,11 +86,11 @@ pub(in crate::partition) fn renew(
 pub(in crate::partition) fn end(id: SubscriptionId, ended: Ended, outboxes: &mut Outboxes, cx: &mut Context) {
     let Some((name, known)) = cx.state().replicated(id) else { return };
     let (name, generation) = (name.clone(), known.generation.clone());
-    let is_in_catalog = ended.lives > generation.deletions;
+    let is_in_catalog = ended.deletions > generation.deletions;
     if outboxes.is_empty() && !is_in_catalog {
         cx.record(Change::Acks(name, None));
     } else if generation.alive {
-        let ended_now = Ended { lives: generation.deletions.saturating_add(1), at: cx.now() };
+        let ended_now = Ended { deletions: generation.deletions.saturating_add(1), at: cx.now() };
         let tombstone = Generation::tombstone(if is_in_catalog { ended } else { ended_now });
         outboxes.record(&name, AckChange::Began(tombstone, None), None, cx);
     }

@@ -227,7 +227,7 @@ impl Rounds {
     ) {
         let name = update.subscription.clone();
         let mut from = Some(from);
-        if update.generation.deletions < ended.lives {
+        if update.generation.deletions < ended.deletions {
             // It was deleted here before this partition had heard of it, so the tombstone is owed to the sender too.
             let generation = Generation::tombstone(ended);
             update = AckUpdate { generation, start: None, acked: IdSet::default(), ..update };

@@ -47,7 +47,7 @@ pub fn registration() -> Registration {
         start: Position::Earliest,
         partitions: 1,
         replicated: true,
-        life: 0,
+        deletions: 0,
         only: None,
         other_starts: BTreeMap::new(),
         created: Timestamp(0),

@@ -1,9 +1,9 @@
-//! The lives of a replicated subscription's name, which regions count alike.
+//! How often a replicated subscription's name has been deleted, which regions count alike.
 //!
-//! Deleting the subscription ends a life, and making it again begins the next. So word of an old deletion
-//! cannot end the new subscription, nor word of the old subscription bring that back, whichever partition
-//! it comes through. A subscription that was made after a deletion, in a region that had not heard of it yet,
-//! moves into the next life when it does.
+//! A subscription carries the count from when it was made, and deleting it raises the count past that. So word of an
+//! old deletion cannot end a new subscription, nor word of the old subscription bring that back, whichever partition
+//! it comes through. A subscription that was made after a deletion, in a region that had not heard of it yet, takes
+//! on the higher count when the region does.
 
 use geminga_metadata::{Outcome, Revision, Txn, retry_conflicts};
 use geminga_protocol::messaging::Position;
@@ -16,43 +16,47 @@ pub(crate) fn prefix(topic: TopicId) -> String {
 }
 
 /// A name's record as it was read.
-pub(crate) struct Lives {
+pub(crate) struct DeletionCount {
     key: String,
     revision: Option<Revision>,
-    pub over: u64,
+    pub deletions: u64,
     at: Timestamp,
 }
 
-impl Lives {
-    /// Makes a transaction depend on the record, and end the lives below `life`.
-    pub(crate) fn end_below(&self, life: u64, at: Timestamp, txn: Txn) -> Txn {
+impl DeletionCount {
+    /// Makes a transaction depend on the record, and raise the count to `deletions` if it is lower.
+    pub(crate) fn raise_to(&self, deletions: u64, at: Timestamp, txn: Txn) -> Txn {
         let txn = txn.when_at(&self.key, self.revision);
-        if life > self.over { txn.put(&self.key, &Ended { lives: life, at }) } else { txn }
+        if deletions > self.deletions { txn.put(&self.key, &Ended { deletions, at }) } else { txn }
     }
 }
 
 impl Catalog {
-    pub(crate) async fn lives(&self, topic: TopicId, name: &SubscriptionName) -> Result<Lives> {
+    pub(crate) async fn deletion_count(
+        &self,
+        topic: TopicId,
+        name: &SubscriptionName,
+    ) -> Result<DeletionCount> {
         let key = format!("{}{name}", prefix(topic));
         let stored = self.0.local.metadata.get::<Ended>(&key).await?;
         let (revision, ended) = stored.map(|stored| (stored.revision, stored.value)).unzip();
-        let Ended { lives: over, at } = ended.unwrap_or_default();
-        Ok(Lives { key, revision, over, at })
+        let Ended { deletions, at } = ended.unwrap_or_default();
+        Ok(DeletionCount { key, revision, deletions, at })
     }
 
     /// What this region knows of a name's deletions, from the store.
-    pub async fn ended_lives(&self, topic: TopicId, name: &SubscriptionName) -> Result<Ended> {
-        self.lives(topic, name).await.map(|lives| Ended { lives: lives.over, at: lives.at })
+    pub async fn subscription_deletions(&self, topic: TopicId, name: &SubscriptionName) -> Result<Ended> {
+        self.deletion_count(topic, name).await.map(|count| Ended { deletions: count.deletions, at: count.at })
     }
 
-    /// Takes in another region's word that the lives below `life` are over: the last was `deleted` at some time,
-    /// or else this one has begun, perhaps as a `group`. A subscription that is not replicated is left alone.
-    /// Returns what is over now.
+    /// Takes in another region's word that a name has been deleted `deletions` times. Either the last of those was at
+    /// the time `deleted`, or the subscription has been made again since, perhaps as a `group`. One that is not
+    /// replicated is left alone. Returns what this region now knows of the name's deletions.
     pub async fn follow_subscription(
         &self,
         topic: &Topic,
         name: &SubscriptionName,
-        life: u64,
+        deletions: u64,
         deleted: Option<Timestamp>,
         group: bool,
     ) -> Result<Ended> {
@@ -60,23 +64,27 @@ impl Catalog {
         let (local, key) = (&self.0.local, format!("{}{name}", subscriptions::prefix(topic.id)));
         retry_conflicts(format!("subscription {name}"), || async {
             let stored = local.metadata.get::<Registration>(&key).await?;
-            let lives = self.lives(topic.id, name).await?;
-            let ends =
-                stored.as_ref().is_some_and(|stored| stored.value.replicated && stored.value.life < life);
-            let begins = alive && life >= lives.over && (ends || stored.is_none());
-            let ended = match life > lives.over {
-                true => Ended { lives: life, at },
-                false => Ended { lives: lives.over, at: lives.at },
+            let count = self.deletion_count(topic.id, name).await?;
+            let ends = stored
+                .as_ref()
+                .is_some_and(|stored| stored.value.replicated && stored.value.deletions < deletions);
+            let begins = alive && deletions >= count.deletions && (ends || stored.is_none());
+            let ended = match deletions > count.deletions {
+                true => Ended { deletions, at },
+                false => Ended { deletions: count.deletions, at: count.at },
             };
-            if life <= lives.over && !ends && !begins {
+            if deletions <= count.deletions && !ends && !begins {
                 return Ok(Some(ended));
             }
             let newer =
                 stored.as_ref().map(|stored| &stored.value).filter(|it| ends && !alive && it.created > at);
-            let renewed = newer.map(|newer| Registration { life: ended.lives, ..newer.clone() });
+            let renewed = newer.map(|newer| Registration { deletions: ended.deletions, ..newer.clone() });
             let txn = local.touch(local.metadata.txn()).when(self.alive(topic.id));
-            let mut txn =
-                lives.end_below(life, at, txn.when_at(&key, stored.as_ref().map(|stored| stored.revision)));
+            let mut txn = count.raise_to(
+                deletions,
+                at,
+                txn.when_at(&key, stored.as_ref().map(|stored| stored.revision)),
+            );
             if let Some(old) = stored.filter(|_| ends && renewed.is_none()) {
                 txn = old.value.unindex(topic.id, name.as_str(), txn);
             }
@@ -87,7 +95,7 @@ impl Catalog {
                     start: Position::Earliest,
                     partitions: 0,
                     replicated: true,
-                    life,
+                    deletions,
                     only: None,
                     other_starts: Default::default(),
                     created: Timestamp(0),
