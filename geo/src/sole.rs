@@ -100,7 +100,7 @@ impl Sole {
                         self.clear();
                     }
                 }
-                let wait = if contest.is_running { LOOK_EVERY } else { LOOK_WHILE_ASKING_EVERY };
+                let wait = if contest.is_decided { LOOK_EVERY } else { LOOK_WHILE_ASKING_EVERY };
                 drop(timeout(wait, hints.next()).await);
             }
         };
@@ -138,8 +138,10 @@ struct Contest<'a> {
     asked: Option<u64>,
     /// The start that it has noted to ask with, if it has not managed to ask yet.
     noted: Option<u64>,
-    /// Whether its copy has won since it asked.
+    /// Whether its copy has won since it asked, or had no rival to wait for.
     is_running: bool,
+    /// Whether the record has named its copy as running since it asked.
+    is_decided: bool,
     /// The record's revision, and since when it has been that.
     unchanged: Option<(Revision, Instant)>,
     /// The last start that was looked up in this copy's store, and whether it is there.
@@ -149,29 +151,43 @@ struct Contest<'a> {
 impl<'a> Contest<'a> {
     fn new(seat: Seat<'a>) -> Self {
         let key = format!("{RUNNING}{}", seat.region);
-        Self { seat, key, asked: None, noted: None, is_running: false, unchanged: None, looked_up: None }
+        Self {
+            seat,
+            key,
+            asked: None,
+            noted: None,
+            is_running: false,
+            is_decided: false,
+            unchanged: None,
+            looked_up: None,
+        }
     }
 
     async fn step(&mut self, is_ours: impl Fn(&str) -> bool) -> Result<Verdict> {
         let Some(stored) = self.seat.global.get::<Tenancy>(&self.key).await? else {
-            return self.ask(None).await.map(|()| Verdict::Cleared);
+            return self.ask_and_run(None).await;
         };
         if self.noted == Some(stored.value.start) {
             // The last attempt to ask went through after all.
             self.asked = self.noted.take();
             self.is_running = false;
+            self.is_decided = false;
         }
         let is_own = self.has_start(stored.value.start).await?;
         if self.asked.is_none() {
             // A broker that restarts, or joins its region, need not keep its clients waiting.
             let is_no_rival = is_own && stored.value.stage == Stage::Running && is_ours(&stored.value.broker);
+            if is_no_rival {
+                return self.ask_and_run(Some(stored.revision)).await;
+            }
             self.ask(Some(stored.revision)).await?;
-            return Ok(if is_no_rival { Verdict::Cleared } else { Verdict::Pending });
+            return Ok(Verdict::Pending);
         }
         let waited = self.age_of(stored.revision);
         match (&stored.value.stage, is_own) {
             (Stage::Running, true) => {
                 self.is_running = true;
+                self.is_decided = true;
                 return Ok(Verdict::Cleared);
             }
             (Stage::Refused(by), true) if self.asked == Some(stored.value.start) => {
@@ -220,8 +236,18 @@ impl<'a> Contest<'a> {
         if txn.commit().await?.committed().is_some() {
             self.asked = self.noted.take();
             self.is_running = false;
+            self.is_decided = false;
         }
         Ok(())
+    }
+
+    /// Asks, and serves without waiting for an objection. A copy that serves must also refuse those that start after
+    /// it, or the later one would win.
+    async fn ask_and_run(&mut self, revision: Option<Revision>) -> Result<Verdict> {
+        self.ask(revision).await?;
+        let has_asked = self.noted.is_none();
+        self.is_running |= has_asked;
+        Ok(Verdict::Cleared)
     }
 
     /// After a conflict, the next step sees what came first.

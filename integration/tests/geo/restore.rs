@@ -352,6 +352,18 @@ async fn the_origins_of_past_starts_are_forgotten_once_no_region_keeps_their_mes
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_second_copy_that_starts_just_after_the_region_has_restarted_is_the_one_that_is_refused() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    instance.send("us", &numbered("m", 5)).await;
+    instance.unloaded().await;
+    instance.copy(&instance.back_up("us"), "copy");
+    instance.cut("us", "copy");
+    instance.restart("us-0").await;
+    let refusal = instance.try_boot("copy-0").await.unwrap_err().to_string();
+    assert!(refusal.contains("region us is already running at us-0"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_copy_of_a_running_region_is_refused_however_often_it_is_started() {
     let mut instance = Instance::start(&["us", "eu"]).await;
     let values = numbered("m", 10);
