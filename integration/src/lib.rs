@@ -14,6 +14,7 @@
 pub mod check;
 pub mod cluster;
 pub mod containers;
+mod host_network;
 mod ports;
 mod process;
 mod python;
@@ -26,6 +27,7 @@ mod skip;
 
 use std::time::Duration;
 
+pub use host_network::{changing_interfaces, steady_interfaces};
 pub use ports::Ports;
 pub use process::{Ended, Process, geminga, program, use_program};
 pub use python::{passes, python_test};

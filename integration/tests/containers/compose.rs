@@ -5,6 +5,7 @@ use geminga_integration::{Process, geminga};
 
 #[test]
 fn three_regions_replicate_to_clients_outside_and_keep_their_data_across_a_restart() {
+    let _interfaces = geminga_integration::changing_interfaces();
     let Some(compose) = Compose::new() else { return };
     let run = |region: u16, arguments: &str, input: &str| {
         let url = format!("{}:{}", compose.loopback(), 7650 + 10 * region);

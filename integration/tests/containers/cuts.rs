@@ -15,6 +15,7 @@ fn nodes_down(status: &ClusterStatus) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn cutting_off_a_broker_or_a_storage_node_loses_and_repeats_nothing() {
+    let _interfaces = geminga_integration::changing_interfaces();
     let Some(mut bed) = Testbed::new() else { return };
     let region = ContainerRegion::split(&mut bed, "us", 2, 3, "");
     bed.start(&region.hosts());

@@ -20,6 +20,7 @@ fn single_node() -> Option<(Testbed, Host)> {
 
 #[test]
 fn the_image_keeps_its_data_in_a_volume_and_stops_cleanly() {
+    let _interfaces = geminga_integration::changing_interfaces();
     let Some((mut bed, node)) = single_node() else { return };
     bed.run(node, "produce t", "hello\n").ok();
     assert_eq!(bed.stop(node).code, Some(0));
@@ -34,6 +35,7 @@ fn the_image_keeps_its_data_in_a_volume_and_stops_cleanly() {
 
 #[test]
 fn nothing_outlives_a_test_that_panics_or_is_killed() {
+    let _interfaces = geminga_integration::changing_interfaces();
     let Some((killed, node)) = single_node() else { return };
     let (next, _) = single_node().unwrap();
     let (of_killed, of_next) = (killed.name(node).to_owned(), next.name(node).to_owned());

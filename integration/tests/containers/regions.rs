@@ -91,6 +91,7 @@ impl Roamer {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_regions_end_with_the_same_messages_and_moved_consumers_get_nothing_acked() {
+    let _interfaces = geminga_integration::changing_interfaces();
     let Some(mut bed) = Testbed::new() else { return };
     let global = bed.add_etcd("global");
     let flags = format!("--global-etcd {}", bed.etcd_url(global));
