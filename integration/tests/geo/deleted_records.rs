@@ -27,7 +27,7 @@ impl Instance {
 
     async fn send_to_us_alone(&self, value: &str) {
         let producer = self.client("us").producer::<String>(TOPIC).open().await.unwrap();
-        drop(producer.message(&value.to_owned()).regions(["us"]).send().await.unwrap());
+        drop(producer.message(value).regions(["us"]).send().await.unwrap());
         producer.close().await.unwrap();
     }
 

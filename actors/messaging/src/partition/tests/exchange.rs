@@ -82,10 +82,10 @@ impl World {
             attempted: BTreeSet::new(),
             confirmed: BTreeSet::new(),
         };
-        for from in 0..count {
+        for (from, name) in NAMES[..count].iter().enumerate() {
             let others: Vec<_> = (0..count).filter(|to| *to != from).collect();
             let names: Vec<_> = others.iter().map(|to| NAMES[*to]).collect();
-            world.regions.push(Region::new(NAMES[from], &names, EffectivePolicies::default()));
+            world.regions.push(Region::new(name, &names, EffectivePolicies::default()));
             for to in others {
                 let feed = Feed { remote: NAMES[to].into(), incarnation: Some(1), number: 0 };
                 world.links.push(Link {
@@ -319,4 +319,19 @@ fn an_ack_that_overtakes_its_message_is_applied_before_the_message_can_be_read()
     assert_eq!(take(&[Step::Ack(us, 1), Step::Ack(us, 1)]), [1]);
     assert_eq!(take(&[Step::Ship(us_to_eu)]), [1]);
     assert_eq!(world.regions[eu].core().log().end(), 3);
+}
+
+#[test]
+fn an_ack_that_was_translated_and_not_sent_still_crosses_after_a_crash() {
+    let (us, eu) = (0, 1);
+    let mut world = World::new(2);
+    world.take(Step::Publish(us, 1));
+    world.heal();
+    // This makes it durable that eu lacks nothing.
+    world.take(Step::Upkeep(us));
+    world.take(Step::Ack(us, 0));
+    world.regions[us].finish_all();
+    world.take(Step::Crash(us, false));
+    world.heal();
+    assert!(world.regions[eu].unacked().is_empty());
 }
