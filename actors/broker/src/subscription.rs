@@ -22,6 +22,8 @@ use crate::alarm::Alarm;
 
 /// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
 const READ_BYTES_MIN: usize = 1 << 20;
+/// One connection may have a reader on each of very many partitions, and they share its credit.
+const READER_READ_BYTES: usize = 256 << 10;
 /// Offsets that are read again tend to lie apart.
 const REREAD_BYTES: usize = 128 << 10;
 /// How many reads in a row may end within one step of the actor, before other work gets a turn.
@@ -48,17 +50,9 @@ impl Waiter {
 /// Hands changes to the partition.
 pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Vec<Waiter>) + Send>;
 
-/// What a consumer learns as it attaches.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Attached {
-    /// The stamp of the cursor's latest seek.
-    pub seeks: u64,
-    /// See [`crate::Consumer::sought_batch`].
-    pub sought_batch: Option<Offset>,
-}
-
 pub(crate) enum SubscriptionMsg {
-    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<Attached>>),
+    /// The answer is the stamp of the cursor's latest seek.
+    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<u64>>),
     /// With a reply, the consumer left cleanly.
     Detach(ConsumerId, Option<Reply<Result<()>>>),
     Flow(ConsumerId, u32, u32),
@@ -68,8 +62,6 @@ pub(crate) enum SubscriptionMsg {
     Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
     NackAll(ConsumerId),
     Seek(Offset, Reply<Result<()>>),
-    /// For the next consumer that attaches.
-    SoughtBatch(Option<Offset>),
     /// Other regions have finished these.
     AckedElsewhere(OffsetSet),
     Update(CursorUpdate, Reply<Result<()>>),
@@ -120,7 +112,6 @@ pub(crate) struct Subscription {
     time: Time,
     persist: Persist,
     receivers: BTreeMap<ConsumerId, Receiver>,
-    sought_batch: Option<Offset>,
     /// The last read, kept for when more credit comes.
     page: Option<Page>,
     page_used: bool,
@@ -149,7 +140,6 @@ impl Subscription {
             clock,
             persist,
             receivers: BTreeMap::new(),
-            sought_batch: None,
             page: None,
             page_used: false,
             view_end: Offset::MAX,
@@ -184,10 +174,7 @@ impl Subscription {
                 if attached.is_ok() {
                     self.receivers.insert(id, Receiver::default());
                 }
-                let seeks = dispatcher.cursor().seeks();
-                drop(
-                    reply.send(attached.map(|()| Attached { seeks, sought_batch: self.sought_batch.take() })),
-                );
+                drop(reply.send(attached.map(|()| dispatcher.cursor().seeks())));
             }
             SubscriptionMsg::Detach(id, reply) => {
                 dispatcher.detach(id, reply.is_some());
@@ -222,7 +209,6 @@ impl Subscription {
                 dispatcher.seek(offset, self.time.now().0);
                 return Some(Waiter::new(reply, Credit::default()));
             }
-            SubscriptionMsg::SoughtBatch(batch) => self.sought_batch = batch,
             SubscriptionMsg::AckedElsewhere(done) => dispatcher.pass(done, CursorChange::AckedElsewhere),
             SubscriptionMsg::Update(CursorUpdate { seek, done, .. }, reply) => {
                 if let Some(seek) = seek {
@@ -305,11 +291,22 @@ impl Subscription {
         }
         let (end, delayed) = (log.end(), &log.delayed);
         loop {
-            let from = self.dispatcher.wanted(end, delayed, now)?;
+            let Some(from) = self.dispatcher.wanted(end, delayed, now) else {
+                // A reader's application may pause for ever, so what it has no credit for is read again.
+                if self.dispatcher.is_reader() {
+                    self.page = None;
+                }
+                return None;
+            };
             let Some(page) = self.page.as_ref().filter(|page| page.span.contains(&from)) else {
                 self.page = None;
-                let onward = (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN);
-                let bytes_max = if self.dispatcher.has_read(from) { REREAD_BYTES } else { onward };
+                let bytes_max = if self.dispatcher.has_read(from) {
+                    REREAD_BYTES
+                } else if self.dispatcher.is_reader() {
+                    READER_READ_BYTES
+                } else {
+                    (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN)
+                };
                 return Some(Read { from, bytes_max, compacted });
             };
             self.dispatcher.offer(page, from, delayed, now);

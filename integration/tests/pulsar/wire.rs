@@ -231,6 +231,12 @@ async fn chunks_that_are_sent_again_without_deduplication_make_one_message() {
     }
 }
 
+/// Unloads the one partition, and waits until it serves again.
+async fn reload(region: &TestRegion) {
+    region.node().broker().unwrap().serving()[0].unload().await;
+    region.client().await.admin().describe_partition("t", 0).await.unwrap();
+}
+
 fn reader() -> Subscribe {
     Subscribe { durable: Some(false), ..Default::default() }
 }
@@ -298,7 +304,7 @@ async fn a_reader_is_closed_with_its_partition_and_goes_on_from_the_id_that_it_n
     wire.flow(2).await;
     expect!(wire, Message);
     let last = expect!(wire, Message).message_id;
-    region.node().broker().unwrap().serving()[0].unload().await;
+    reload(&region).await;
     expect!(wire, CloseConsumer);
     wire.subscribe(Subscribe { start: Some(last), ..reader() }).await;
     wire.flow(2).await;
@@ -320,4 +326,48 @@ async fn a_reader_gets_no_deleted_message_of_a_batch_that_is_kept() {
     region.node().broker().unwrap().serving()[0].delete_to(2).await.unwrap();
     wire.flow(3).await;
     assert_eq!(expect!(wire, Message).message_id.entry, 2);
+}
+
+#[tokio::test]
+async fn a_reload_of_its_partition_neither_moves_a_reader_at_the_end_nor_undoes_its_seek() {
+    let region = TestRegion::start().await;
+    let latest = || Subscribe {
+        start: Some(MessageId { ledger: i64::MAX, entry: i64::MAX, ..Default::default() }),
+        ..reader()
+    };
+    Wire::to(&region).await.store(2).await;
+    let mut wire = Wire::to(&region).await;
+    wire.subscribe(latest()).await;
+    reload(&region).await;
+    expect!(wire, CloseConsumer);
+    Wire::to(&region).await.store(1).await;
+    wire.subscribe(latest()).await;
+    wire.flow(1).await;
+    assert_eq!(expect!(wire, Message).message_id.entry, 2);
+
+    wire.send(Command::Seek(Seek { publish_time: Some(0), ..Default::default() })).await;
+    expect!(wire, CloseConsumer);
+    expect!(wire, Success);
+    reload(&region).await;
+    wire.subscribe(latest()).await;
+    wire.flow(1).await;
+    assert_eq!(expect!(wire, Message).message_id.entry, 0);
+}
+
+#[tokio::test]
+async fn a_reader_of_a_topic_that_stores_nothing_gets_every_chunk_however_late_it_asks() {
+    let region = TestRegion::start().await;
+    let topic = "non-persistent://public/default/t";
+    let mut wire = Wire::to(&region).await;
+    wire.send(Command::Subscribe(Subscribe { topic: topic.into(), subscription: "s".into(), ..reader() }))
+        .await;
+    expect!(wire, Success);
+    let client = region.client().await;
+    let producer = client.producer::<bytes::Bytes>(topic).open().await.unwrap();
+    producer.send(&vec![7; 6 << 20]).await.unwrap().await.unwrap();
+    // The first chunk goes out alone, and the second is read only after that.
+    for entry in 0..2 {
+        wire.flow(1).await;
+        assert_eq!(expect!(wire, Message).message_id.entry as u64 % (1 << 40), entry);
+    }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
-use geminga_protocol::admin::{CursorMove, SubscriptionInfo};
-use geminga_protocol::messaging::{Ack, ConsumerOptions, Position, SubscriptionType};
+use geminga_protocol::admin::SubscriptionInfo;
+use geminga_protocol::messaging::{Ack, ConsumerOptions, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::{Credit, Reply};
 
 use super::PartitionHandle;
-use crate::partition::{Attachable, PartitionMsg};
-use crate::subscription::{Attached, SubscriptionMsg};
+use crate::partition::Attachable;
+use crate::subscription::SubscriptionMsg;
 
 /// What [`Consumer::receive`] returns.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Consumer {
     subscription: Attachable,
     id: ConsumerId,
     conventions: Conventions,
-    attached: Attached,
+    seeks: u64,
 }
 
 impl Consumer {
@@ -43,8 +43,8 @@ impl Consumer {
         conventions: Conventions,
     ) -> Result<Self> {
         let id = ConsumerId(partition.0.shared.next_id());
-        let mut consumer = Self { partition, subscription, id, conventions, attached: Attached::default() };
-        consumer.attached = consumer
+        let mut consumer = Self { partition, subscription, id, conventions, seeks: 0 };
+        consumer.seeks = consumer
             .ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), conventions, reply))
             .await?;
         Ok(consumer)
@@ -63,12 +63,7 @@ impl Consumer {
     /// The stamp of the subscription's latest seek in this partition when the consumer attached, or 0. A later
     /// seek has a higher one, whichever region made it.
     pub fn seeks(&self) -> u64 {
-        self.attached.seeks
-    }
-
-    /// The `batch` of the [seek](Self::seek) after which this consumer was the first to attach.
-    pub fn sought_batch(&self) -> Option<Offset> {
-        self.attached.sought_batch
+        self.seeks
     }
 
     /// The load of the partition that it is attached to.
@@ -109,23 +104,10 @@ impl Consumer {
         Ok(())
     }
 
-    /// Moves its subscription in this partition, which detaches every consumer. A reader's waits for it to come back.
-    ///
-    /// `batch` is the first offset of the batch that `offset` lies within, if the client expects to get that whole.
-    pub async fn seek(&self, offset: Offset, batch: Option<Offset>) -> Result<()> {
-        self.subscription.address.send(SubscriptionMsg::SoughtBatch(batch));
-        let Some(reader) = self.subscription.reader else {
-            let seek = CursorMove::Seek(Position::Offset(offset));
-            return self.partition.move_cursor(&self.subscription.name, seek).await;
-        };
-        self.ask(|_, reply| SubscriptionMsg::Seek(offset, reply)).await?;
-        self.partition.ask(|reply| PartitionMsg::AwaitReader(reader, reply)).await
-    }
-
     /// Takes its subscription off this partition, with the backlog. Unless `force` is set, that fails as `BUSY` while
     /// the subscription has other consumers. One that is not durable needs nothing, since it ends with its consumers.
     pub async fn unsubscribe(&self, force: bool) -> Result<()> {
-        if self.subscription.reader.is_some() || !self.partition.topic().name.is_persistent() {
+        if self.subscription.is_of_a_reader || !self.partition.topic().name.is_persistent() {
             return Ok(());
         }
         let unsubscribed = match self.describe().await {

@@ -243,8 +243,6 @@ impl PartitionHandle {
 
     /// Attaches a consumer to a subscription of its own, which is not durable and holds no message back. It gets only
     /// the key slots that it names, if it names any, and its reads take their credit from `reads`.
-    ///
-    /// It begins at the start of `request`, unless a reader of that name has just [sought](Consumer::seek).
     pub async fn open_reader(
         &self,
         request: Subscribe,

@@ -144,7 +144,6 @@ impl Driver {
                 drop(reply.send(Err(crate::moved())))
             }
             PartitionMsg::OpenReader(reader, reply) => drop(reply.send(Ok(self.readers.open(*reader, cx)))),
-            PartitionMsg::AwaitReader(id, reply) => drop(reply.send(self.readers.await_return(id))),
             PartitionMsg::Standings(reply) => drop(reply.send(self.core.standings())),
             PartitionMsg::Ledger(id, entries, reply) => {
                 drop(reply.send(self.storage.actors.borrow(id, entries, cx)))

@@ -32,8 +32,6 @@ pub(crate) enum PartitionMsg {
     /// Finds a subscription, given its registration if the caller has read that.
     Subscription(SubscriptionName, Option<Box<Registration>>, Reply<Result<Option<Attachable>>>),
     OpenReader(Box<NewReader>, Reply<Result<Attachable>>),
-    /// A seek has detached a reader, which will come back.
-    AwaitReader(ReaderId, Reply<Result<()>>),
     /// Answered from memory, and even while it closes.
     Standings(Reply<Vec<Standing>>),
     /// Lends the actor of one of its ledgers, which has this many entries unless it is being written.

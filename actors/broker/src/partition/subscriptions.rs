@@ -11,7 +11,6 @@ use geminga_messaging::{Dispatcher, PartitionCore};
 use geminga_protocol::SubscriptionName;
 use geminga_runtime::{Address, Exit};
 
-use super::readers::ReaderId;
 use super::{Cx, PartitionMsg};
 use crate::PartitionHandle;
 use crate::subscription::{Setup, Subscription, SubscriptionMsg};
@@ -22,8 +21,7 @@ pub(crate) struct Attachable {
     pub address: Address<SubscriptionMsg>,
     pub deleted: Arc<AtomicBool>,
     pub name: SubscriptionName,
-    /// Set if it is a reader's own.
-    pub reader: Option<ReaderId>,
+    pub is_of_a_reader: bool,
     pub in_use: Use,
 }
 
@@ -33,7 +31,7 @@ impl Attachable {
             address: self.address.clone(),
             deleted: self.deleted.clone(),
             name: self.name.clone(),
-            reader: self.reader,
+            is_of_a_reader: self.is_of_a_reader,
             in_use: self.in_use.another(),
         }
     }
@@ -66,7 +64,7 @@ impl SubscriptionActors {
             address: address.clone(),
             deleted: deleted.clone(),
             name: name.clone(),
-            reader: None,
+            is_of_a_reader: false,
             in_use: users.enter(),
         })
     }

@@ -33,7 +33,13 @@ use geminga_runtime::{Actor, Cx, Env};
 
 /// Serves each port from a supervised child of the calling actor.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
-    let gateway = Arc::new(Gateway { broker, env, attempts: 0.into(), holders: Default::default() });
+    let gateway = Arc::new(Gateway {
+        broker,
+        env,
+        attempts: 0.into(),
+        returns: Default::default(),
+        holders: Default::default(),
+    });
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -44,6 +50,7 @@ struct Gateway {
     broker: Broker,
     env: Env,
     attempts: AtomicU64,
+    returns: consumer::Returns,
     holders: Arc<holders::Holders>,
 }
 

@@ -3,16 +3,17 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use geminga_broker::{Broker, Conventions};
+use geminga_broker::{Broker, Conventions, PartitionHandle};
 use geminga_catalog::Topic;
-use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
+use geminga_catalog::pulsar::{client_name, ledger, position, subscription_name};
 use geminga_protocol::messaging::{ConsumerOptions, NackBackoff, Position, Subscribe, SubscriptionType};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp};
 use geminga_security::Action;
 
+use super::returns::Return;
 use super::start::Start;
 use super::{Consumer, Ids};
-use crate::commands::{self, IntRange};
+use crate::commands::{self, IntRange, MessageId};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_ASSIGN, CONSUMER_BUSY, Refusal};
 use crate::holders::{Place, take_place};
@@ -60,18 +61,12 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
         consumer: options,
     };
     let (place, subscription) = (&subscribe.partition, &subscribe.subscription);
-    let (attached, masked_batch, hold) = if is_reader {
-        let start = match start_id {
-            Some(id) if request.rollback_s() == 0 => {
-                Start::at_id(&partition, id, &subscribe.consumer).await?
-            }
-            _ => Start::at(&partition, &subscribe.start).await?,
-        };
+    let (attached, masked_batch, reader_start, hold) = if is_reader {
+        let start_id = start_id.filter(|_| request.rollback_s() == 0);
+        let start = reader_start(gateway.returns.find(&subscribe), &partition, start_id, &subscribe).await?;
         let reader = Subscribe { start: Position::Offset(start.offset), ..subscribe.clone() };
         let attached = partition.open_reader(reader, CONVENTIONS, link.reads.clone()).await?;
-        // A client that comes back from a seek may still name its old start.
-        let masked_batch = if attached.seeks() > 0 { attached.sought_batch() } else { start.masked_batch };
-        (attached, masked_batch, None)
+        (attached, start.masked_batch, Some(start), None)
     } else {
         let attach = || partition.subscribe(subscribe.clone(), CONVENTIONS);
         let attached = take_place(link, place, Place::Consumer(subscription.clone()), attach).await;
@@ -79,16 +74,39 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
             let is_of_slots = error.code() == ErrorCode::BUSY && error.to_string().contains("key slots");
             Refusal::busy_as(if is_of_slots { CONSUMER_ASSIGN } else { CONSUMER_BUSY }, error)
         })?;
-        let masked_batch = attached.sought_batch();
-        (attached, masked_batch, Some(hold))
+        let masked_batch = match gateway.returns.find(&subscribe) {
+            Some(Return::Sought(start)) => start.masked_batch,
+            _ => None,
+        };
+        (attached, masked_batch, None, Some(hold))
     };
+    gateway.returns.forget(&subscribe);
     attached.flow(0, u32::MAX);
     let ids = Ids { ledger: ledger(partition.earlier_namesakes()), partition: name.partition };
     Ok(Consumer {
         masked_batch,
+        reader_start,
         _hold: hold,
         ..Consumer::new(link.clone(), request, ids, subscribe, attached)
     })
+}
+
+async fn reader_start(
+    kept: Option<Return>,
+    partition: &PartitionHandle,
+    id: Option<&MessageId>,
+    request: &Subscribe,
+) -> Result<Start> {
+    let named = match id {
+        Some(id) => position(id.ledger, id.entry, ledger(partition.earlier_namesakes())),
+        None => Ok(request.start.clone()),
+    };
+    match (kept, id) {
+        (Some(Return::Sought(start)), _) => Ok(start),
+        (Some(Return::Unread(start)), _) if matches!(named, Ok(Position::Latest)) => Ok(start),
+        (_, Some(id)) => Start::at_id(partition, id, &request.consumer).await,
+        (_, None) => Start::at(partition, &request.start).await,
+    }
 }
 
 /// A client that knows a topic by a name with no partition in it never looks for more partitions.

@@ -4,6 +4,7 @@ mod acks;
 mod attach;
 mod outgoing;
 mod requests;
+mod returns;
 mod start;
 
 use std::collections::VecDeque;
@@ -17,6 +18,8 @@ use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Credit;
 
 use self::outgoing::{Outgoing, Sent};
+use self::returns::Return;
+pub(crate) use self::returns::Returns;
 use crate::commands::{self, ActiveChange, Close, Command, Message, MessageId};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_BUSY, Refusal};
@@ -73,6 +76,8 @@ struct Consumer {
     chunk_permits: u32,
     /// See [`start::Start::masked_batch`].
     masked_batch: Option<Offset>,
+    /// Where it began, if it is a reader.
+    reader_start: Option<start::Start>,
     epoch: Option<u64>,
     /// What a Failover consumer was last told.
     active: Option<bool>,
@@ -88,6 +93,12 @@ pub(crate) async fn run(link: Link, request: commands::Subscribe, mut inbox: Inb
     let mut consumer = inbox.attach(request.request_id, attach::attach(&link, &request)).await?;
     link.outbox.send(Command::success(request.request_id)).await;
     let end = consumer.serve(&mut inbox).await?;
+
+    if let (End::Detached(None), Some(start)) = (&end, consumer.reader_start)
+        && consumer.totals.messages == 0
+    {
+        link.gateway.returns.keep(&consumer.request, Return::Unread(start));
+    }
 
     let Consumer { attached, mut answers, feed, queue, .. } = consumer;
     drop((feed, queue));
@@ -133,6 +144,7 @@ impl Consumer {
             answers: FuturesUnordered::new(),
             chunk_permits: 0,
             masked_batch: None,
+            reader_start: None,
             _hold: None,
             link,
             ids,
@@ -252,7 +264,10 @@ impl Consumer {
         self.attached.flow(0, entries.iter().map(|delivery| delivery.entry.body.len() as u32).sum());
         // Nothing is redelivered here, so clients send no acks.
         if !self.request.partition.topic.is_persistent() {
-            for delivery in &entries {
+            // The ack of a last chunk is for its whole message. That of an earlier one would drop the rest.
+            for delivery in
+                entries.iter().filter(|it| it.entry.envelope.chunk.is_none_or(|chunk| chunk.is_last()))
+            {
                 drop(self.attached.ack(Ack::Individual(delivery.wanted.clone()), Credit::default()));
             }
         }

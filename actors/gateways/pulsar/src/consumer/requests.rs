@@ -2,11 +2,13 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use geminga_protocol::admin::CursorMove;
 use geminga_protocol::messaging::{Position, SubscriptionType};
 use geminga_protocol::{Error, Offset, Result, Timestamp};
 
 use super::Consumer;
 use super::outgoing::{is_batch_of_one, is_split};
+use super::returns::Return;
 use super::start::Start;
 use crate::commands::{Command, LastIdResponse, MessageId, Seek, StatsResponse};
 use crate::errors;
@@ -37,7 +39,17 @@ impl Consumer {
             (None, Some(time)) => Start::at(&partition, &Position::Time(Timestamp(time))).await?,
             (None, None) => return Err(Error::invalid("a seek needs a message id or a publish time")),
         };
-        self.attached.seek(start.offset, start.masked_batch).await
+        let is_reader = self.reader_start.is_some();
+        if (is_reader || start.masked_batch.is_some())
+            && !self.link.gateway.returns.keep(&self.request, Return::Sought(start))
+        {
+            return Err(Error::unavailable("too many consumers are in the middle of a seek"));
+        }
+        if !is_reader {
+            let seek = CursorMove::Seek(Position::Offset(start.offset));
+            partition.move_cursor(&self.request.subscription, seek).await?;
+        }
+        Ok(())
     }
 
     /// Clients compare both ids with those that they are sent, so each has the form that its message goes in.
