@@ -16,7 +16,7 @@ use crate::give_up::{self, Locate, losses};
 use crate::health::HealthCheck;
 use crate::ids::Ids;
 use crate::record::Record;
-use crate::records::Records;
+use crate::records::{Records, Removal};
 use crate::{LedgerClass, LedgerError, LedgerSpec, StorageStatus, census, report, takeover, vouch};
 
 /// Gets a node's record and the client that would be used for it, and returns the one to use.
@@ -191,7 +191,15 @@ impl Ledgers {
     /// [`Ledgers::create`], this does not return while its transaction is in doubt.
     pub async fn delete(&self, id: LedgerId, guard: Option<Condition>, also: Txn) -> Result<(), LedgerError> {
         vouch::require_current_store(&self.0).await?;
-        self.0.records.delete(id, also.when_all(guard)).await
+        self.0.records.delete(id, Removal::Delete, also.when_all(guard)).await
+    }
+
+    /// Like [`Ledgers::delete`], and each storage node overwrites the ledger's bytes within seconds of being told.
+    ///
+    /// A ledger that is gone already stays as it was deleted.
+    pub async fn erase(&self, id: LedgerId, guard: Option<Condition>, also: Txn) -> Result<(), LedgerError> {
+        vouch::require_current_store(&self.0).await?;
+        self.0.records.delete(id, Removal::Erase, also.when_all(guard)).await
     }
 
     /// Whether a node reports damage to a ledger. Such a node may be unable to tell a recovery where the

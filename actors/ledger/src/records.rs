@@ -14,12 +14,39 @@ use crate::record::{Record, State};
 pub(crate) const RECORDS: &str = "ledgers/records/";
 /// A marker for each ledger whose record shows work for repair, so that finding those needs no scan.
 pub(crate) const REPAIRS: &str = "ledgers/repairs/";
-/// The deletion records that storage nodes have yet to hear of.
-pub(crate) const DELETIONS: &str = "ledgers/deletions/";
 /// The holders of each ledger that has gained one. A deletion cannot compare the record's revision, since
 /// its caller's transaction can be tried only once, so it finds here any holder that it raced with.
 pub(crate) const GAINED_HOLDERS: &str = "ledgers/holders/";
 const REMEMBERED_MAX: usize = 4096;
+
+/// What storage nodes do with a deleted ledger's bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Removal {
+    /// They stay until their space is worth reclaiming.
+    Delete,
+    /// They are overwritten at once.
+    Erase,
+}
+
+impl Removal {
+    pub const ALL: [Self; 2] = [Self::Erase, Self::Delete];
+
+    /// Where its deletion records are, which storage nodes have yet to hear of.
+    pub fn records(self) -> &'static str {
+        match self {
+            Self::Delete => "ledgers/deletions/",
+            Self::Erase => "ledgers/erasures/",
+        }
+    }
+
+    /// Where its notes are, under a node's id and the first ledger of the note.
+    pub fn notes(self) -> &'static str {
+        match self {
+            Self::Delete => "ledgers/untold/",
+            Self::Erase => "ledgers/untold-erasures/",
+        }
+    }
+}
 
 pub(crate) fn key(prefix: &str, id: LedgerId) -> String {
     format!("{prefix}{:020}", id.0)
@@ -51,9 +78,9 @@ impl Records {
         self.settle(&link(id, txn), id, true).await
     }
 
-    pub async fn delete(&self, id: LedgerId, txn: Txn) -> Result<(), LedgerError> {
+    pub async fn delete(&self, id: LedgerId, removal: Removal, txn: Txn) -> Result<(), LedgerError> {
         let txn = match self.load(id).await {
-            Ok(record) => note_deletion(txn, id, record.holders),
+            Ok(record) => note_deletion(txn, id, removal, record.holders),
             Err(LedgerError::Deleted) => txn,
             Err(error) => return Err(error),
         };
@@ -192,9 +219,9 @@ pub(crate) fn remove(txn: Txn, id: LedgerId) -> Txn {
     txn.delete(&key(RECORDS, id)).delete(&key(REPAIRS, id))
 }
 
-/// Adds the record on whose word these nodes are told to erase a ledger.
-pub(crate) fn note_deletion(txn: Txn, id: LedgerId, holders: BTreeSet<NodeId>) -> Txn {
-    txn.put(&key(DELETIONS, id), &Holders(holders))
+/// Adds the record on whose word these nodes are told to delete a ledger.
+pub(crate) fn note_deletion(txn: Txn, id: LedgerId, removal: Removal, holders: BTreeSet<NodeId>) -> Txn {
+    txn.put(&key(removal.records(), id), &Holders(holders))
 }
 
 /// Repeats an attempt for as long as it is `Unavailable`.

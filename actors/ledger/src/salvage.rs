@@ -305,7 +305,8 @@ impl Salvage {
 
     /// Deletes a ledger from the store and from every node that may have it, together with `also`.
     pub async fn delete(&self, found: &Found, also: Txn) -> Result<(), LedgerError> {
-        commit(records::note_deletion(records::remove(also, found.id), found.id, found.holders())).await
+        let txn = records::remove(also, found.id);
+        commit(records::note_deletion(txn, found.id, records::Removal::Delete, found.holders())).await
     }
 
     /// The run is never empty.

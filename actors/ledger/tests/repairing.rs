@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use geminga_ledger::{LedgerConfig, LedgerError, LedgerId};
 use geminga_protocol::admin::StorageNodeState;
-use geminga_storage::StorageNode;
+use geminga_storage::{EntryData, StorageNode};
 use tokio::time::sleep;
 
 use crate::broker::{Broker, assert_reads};
@@ -169,6 +169,34 @@ async fn a_deletion_reaches_live_nodes_at_once_and_a_dead_one_when_it_returns() 
     within(2, "the third is told", async || is_empty(&cluster, 2).await).await;
     // What stays is the repairer's lease.
     within(1, "the records are cleared", async || broker.keys("ledgers/").await == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_erased_ledger_leaves_every_disk_even_of_a_node_that_was_down_or_is_an_old_copy() {
+    let mut cluster = Cluster::of(4).await;
+    let broker = cluster.broker().await;
+    let (kept, writer) = (broker.filled(4, 4, 100).await, broker.open(4, 4).await);
+    writer.handle.append(vec![EntryData { head: "head".into(), body: "a secret".into() }]);
+    assert_eq!(writer.handle.close().await, Ok(1));
+    let has_it = |cluster: &Cluster, at: usize| cluster.nodes[at].disk.contains(b"a secret");
+    assert!((0..4).all(|at| has_it(&cluster, at)));
+    let old_copy = cluster.nodes[3].disk.snapshot(1);
+    cluster.kill(2).await;
+
+    broker.ledgers.erase(writer.id, None, broker.metadata.txn()).await.unwrap();
+    assert_eq!(broker.recover(writer.id).await, Err(LedgerError::Deleted));
+    within(3, "three have lost it", async || [0, 1, 3].iter().all(|at| !has_it(&cluster, *at))).await;
+    sleep(Duration::from_secs(100)).await;
+    cluster.restart(2).await;
+    within(5, "the one that was down has lost it", async || !has_it(&cluster, 2)).await;
+    assert_eq!(broker.keys("ledgers/erasures/").await + broker.keys("ledgers/untold-erasures/").await, 0);
+
+    cluster.kill(3).await;
+    cluster.nodes[3].disk = old_copy;
+    assert!(has_it(&cluster, 3));
+    cluster.restart(3).await;
+    within(30, "the old copy has lost it", async || !has_it(&cluster, 3)).await;
+    assert_reads(&broker.reader(kept, 100), 100).await;
 }
 
 #[tokio::test(start_paused = true)]

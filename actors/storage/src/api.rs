@@ -248,6 +248,10 @@ pub trait StorageNode: fmt::Debug + Send + Sync + 'static {
     /// appends of every class for good.
     fn delete(&self, ledgers: Vec<LedgerId>) -> Answer<()>;
 
+    /// Like [`StorageNode::delete`], and then the node overwrites every copy of their entries in its files. That
+    /// begins within seconds of the answer, and goes on after a restart.
+    fn erase(&self, ledgers: Vec<LedgerId>) -> Answer<()>;
+
     /// The ledgers above `after` that the node holds entries or a fence of, in ascending order: `limit` of
     /// them, or [`LEDGERS_MAX`] if that is less. An empty page is the end.
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>>;

@@ -155,6 +155,13 @@ impl StorageNode for LocalNode {
         }
     }
 
+    fn erase(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
+        match check_deletion(&ledgers).and_then(|()| self.check(Standing::check_writes)) {
+            Ok(()) => self.log.erase(ledgers),
+            Err(error) => ready(Err(error)).boxed(),
+        }
+    }
+
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>> {
         self.answer(|log| log.table.lock().ledgers_after(after).take(limit.min(LEDGERS_MAX)).collect())
     }

@@ -107,6 +107,14 @@ impl StorageNode for RemoteNode {
         self.writes.call(move |client| async move { Ok(taken(client.delete(context(), call).await?)) })
     }
 
+    fn erase(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
+        if let Err(error) = check_deletion(&ledgers) {
+            return ready(Err(error)).boxed();
+        }
+        let call = Tagged(wire::DeleteCall { node: self.id.0, ledgers: wire::numbers(ledgers) });
+        self.writes.call(move |client| async move { Ok(taken(client.erase(context(), call).await?)) })
+    }
+
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>> {
         let call =
             Tagged(wire::ListCall { node: self.id.0, after: after.map(|id| id.0), limit: limit as u64 });

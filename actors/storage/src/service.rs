@@ -135,4 +135,8 @@ impl StorageService for Calls {
     async fn status(self, _: Context, Tagged(call): Tagged<StatusCall>) -> Sent<StatusReply> {
         self.reply(call.node, |node| node.status()).await
     }
+
+    async fn erase(self, _: Context, Tagged(call): Tagged<DeleteCall>) -> Sent<Done> {
+        self.reply(call.node, |node| node.erase(wire::ledgers(call.ledgers))).await
+    }
 }

@@ -32,6 +32,7 @@ pub(crate) trait StorageService {
     async fn delete(call: Tagged<DeleteCall>) -> Sent<Done>;
     async fn ledgers(call: Tagged<ListCall>) -> Sent<ListReply>;
     async fn status(call: Tagged<StatusCall>) -> Sent<StatusReply>;
+    async fn erase(call: Tagged<DeleteCall>) -> Sent<Done>;
 }
 
 /// Each of these travels as its place in the list, from 1. They are only ever appended to.
@@ -431,7 +432,7 @@ mod tests {
 
     #[test]
     fn methods_keep_their_order() {
-        let golden = ["Append", "Read", "Fence", "Held", "Repaired", "Delete", "Ledgers", "Status"];
+        let golden = ["Append", "Read", "Fence", "Held", "Repaired", "Delete", "Ledgers", "Status", "Erase"];
         assert_eq!(geminga_protocol::rpc::methods::<StorageServiceRequest>(), golden);
     }
 

@@ -115,6 +115,10 @@ impl StorageNode for Lying {
         self.0.delete(ledgers)
     }
 
+    fn erase(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
+        self.0.erase(ledgers)
+    }
+
     fn ledgers(&self, after: Option<LedgerId>, limit: usize) -> Answer<Vec<LedgerId>> {
         match self.1 {
             Sabotage::NoSalvage => std::future::ready(Ok(Vec::new())).boxed(),

@@ -36,7 +36,13 @@ pub(super) async fn review(
     for id in unlisted {
         if is_deleted_on(&shared.directory, &nodes, id).await? {
             let holders = holdings.iter().filter(|(_, ledgers)| ledgers.contains(&id)).map(|(node, _)| *node);
-            let txn = records::note_deletion(shared.records.metadata.txn(), id, holders.collect());
+            // Nothing says any more whether it was to be erased, so it is.
+            let txn = records::note_deletion(
+                shared.records.metadata.txn(),
+                id,
+                records::Removal::Erase,
+                holders.collect(),
+            );
             // It has no conditions, so it cannot conflict.
             let _ = txn.commit().await?;
         } else {

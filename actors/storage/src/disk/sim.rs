@@ -303,6 +303,14 @@ impl SimDisk {
         state.names.iter().map(|(name, inode)| (name.clone(), written(inode))).collect()
     }
 
+    /// Whether some file has these bytes, now or after a power loss.
+    pub fn contains(&self, bytes: &[u8]) -> bool {
+        let state = self.0.lock();
+        let has = |file: &[u8]| file.windows(bytes.len()).any(|window| window == bytes);
+        let mut inodes = state.names.values().map(|inode| &state.inodes[inode]);
+        inodes.any(|inode| has(&inode.durable) || has(&inode.read(0, inode.written())))
+    }
+
     /// Flips one durable bit, counted from the start of the file. False if there is no such bit.
     pub fn flip_bit(&self, name: &str, bit: u64) -> bool {
         let mut state = self.0.lock();

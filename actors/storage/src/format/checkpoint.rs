@@ -1,13 +1,13 @@
 //! A checkpoint: what the log holds, ledger by ledger, in one frame with no salt.
 //!
-//! It is postcard, so fields go by their places. One more needs a new [`VERSION`](super::VERSION).
+//! It is postcard, so fields go by their places. [`Reaches`] follow in the same frame, except from the first release.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::SegmentId;
+use super::{Flaw, SegmentId, frame};
 use crate::{EntryId, LedgerId, NodeId};
 
 /// Every list ascends.
@@ -24,6 +24,20 @@ pub(crate) struct Checkpoint {
     pub next_segment: SegmentId,
     pub generation: u64,
     pub doubted: Vec<SegmentId>,
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<(Checkpoint, Reaches), Flaw> {
+    frame::decode(&mut &*bytes, None)
+        .or_else(|_| Ok((frame::decode(&mut &*bytes, None)?, Reaches::default())))
+}
+
+/// The segments that may have some copy of a ledger's entries.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reaches {
+    /// One for each of [`Checkpoint::ledgers`].
+    pub held: Vec<Range<SegmentId>>,
+    /// Those of deleted ledgers whose entries have yet to be overwritten.
+    pub erasing: Vec<(LedgerId, Range<SegmentId>)>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

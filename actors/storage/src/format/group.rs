@@ -93,6 +93,18 @@ impl RecordHeader {
     }
 }
 
+/// Zeroes the entries of the records that lie back to back from `offset`. Their headers stay, so that a scan still
+/// finds what follows. After a damaged header nothing does.
+pub(crate) fn blank_entries(records: &mut [u8], salt: Salt, offset: u32) {
+    let mut at = 0;
+    while let Some(record) = RecordHeader::decode(&records[at..], salt, offset + at as u32) {
+        let end = records.len().min(at + record.record_bytes());
+        records[at + RECORD_HEADER_BYTES..end].fill(0);
+        at = end;
+    }
+    records[at..].fill(0);
+}
+
 /// A group being built, in memory that direct I/O accepts and that is used again for a later group.
 #[derive(Default)]
 pub(crate) struct GroupBuffer {

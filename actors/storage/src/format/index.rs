@@ -1,4 +1,5 @@
-//! Where a segment's entries are: in memory while it is written, then a file of a root frame and pages.
+//! Where a segment's entries are: in memory while it is written, then a file of a root frame, pages, and
+//! a frame of displaced runs, which the first release did not write.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -39,6 +40,8 @@ pub(crate) struct Run {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {
     ledgers: BTreeMap<LedgerId, Ranges<Span>>,
+    /// Records that no read is led to: those that were written again in this segment, and damaged ones.
+    displaced: Vec<Run>,
     runs: usize,
 }
 
@@ -46,6 +49,11 @@ impl Index {
     pub(crate) fn add(&mut self, record: &RecordHeader, offset: u32) {
         let runs = self.ledgers.entry(record.ledger).or_default();
         let before = runs.len();
+        if let Some((entries, span)) = runs.get(record.entry)
+            && self.displaced.last().is_none_or(|last| last.span != *span)
+        {
+            self.displaced.push(Run { ledger: record.ledger, entries: entries.clone(), span: *span });
+        }
         let span = Span { offset, bytes: record.record_bytes() as u32 };
         runs.insert(record.entry..record.entry + 1, span, |old, new| {
             let bytes = old.bytes + new.bytes;
@@ -54,8 +62,18 @@ impl Index {
         self.runs = self.runs + runs.len() - before;
     }
 
+    pub(crate) fn add_damaged(&mut self, record: &RecordHeader, offset: u32) {
+        let span = Span { offset, bytes: record.record_bytes() as u32 };
+        self.displaced.push(Run { ledger: record.ledger, entries: record.entry..record.entry + 1, span });
+    }
+
     pub(crate) fn run_count(&self) -> usize {
-        self.runs
+        self.runs + self.displaced.len()
+    }
+
+    /// Runs that together cover every record, and may overlap.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = Run> {
+        self.runs().chain(self.displaced.iter().cloned())
     }
 
     /// Every run, by ledger and entry.
@@ -81,7 +99,7 @@ impl Index {
             root.push(PageRef { last: (last.ledger, last.entries.end), span });
             pages.extend(page);
         }
-        [frame::encode(&root, Some(salt)), pages].concat()
+        [frame::encode(&root, Some(salt)), pages, frame::encode(&self.displaced, Some(salt))].concat()
     }
 }
 

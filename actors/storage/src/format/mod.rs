@@ -58,4 +58,6 @@ pub(crate) enum Mark {
     Opened(LedgerId),
     Fenced(LedgerId),
     Deleted(LedgerId),
+    /// It is deleted, and its entries are to be overwritten.
+    Erased(LedgerId),
 }

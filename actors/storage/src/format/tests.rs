@@ -2,7 +2,7 @@
 
 use geminga_metadata::testing::{migrated, pinned};
 
-use super::checkpoint::{Checkpoint, Damage, Ledger, Segment};
+use super::checkpoint::{self, Checkpoint, Damage, Ledger, Reaches, Segment};
 use super::group::{GROUP_HEADER_BYTES, GroupBuffer, GroupHeader, RecordHeader};
 use super::index::Index;
 use super::{Mark, Salt, frame};
@@ -16,6 +16,10 @@ const GROUP_HEADER: &str = "474d474c010000002e00000018000000001000005c80d708";
 const RECORD: &str = "0700000000000000030000000000000003000000000000000400000002000000bba344c96deb97a0\
     68656164626f";
 const INDEX: &str = "474d474601000500000001070400146ca33d55474d474601000600000001070304182e254f5f1f";
+const NONE_DISPLACED: &str = "474d474601000100000000ef706fb9";
+const ONE_DISPLACED: &str = "474d474601000600000001070304182e254f5f1f";
+const ERASED: &str = "474d4746010003000000010409ac84b733";
+const REACHES: &str = "01020401090506";
 const CHECKPOINT: &str = "474d474601003b0000000101070103040203010201001e0100000000000000000000003a30000001\
     0000000000000010000000090001070105060101020a0b010c0d0e010f604a2767";
 
@@ -46,6 +50,7 @@ fn group() -> GroupBuffer {
 #[test]
 fn marks_keep_their_bytes() {
     assert_eq!(hex(&marks()), MARKS);
+    assert_eq!(hex(&frame::encode(&vec![Mark::Erased(LedgerId(9))], Some(SALT))), ERASED);
 }
 
 #[test]
@@ -66,7 +71,9 @@ fn an_index_keeps_its_bytes() {
     for (offset, record) in group().records() {
         index.add(&record, offset as u32);
     }
-    assert_eq!(hex(&index.encode(SALT)), INDEX);
+    assert_eq!(hex(&index.encode(SALT)), [INDEX, NONE_DISPLACED].concat());
+    group().records().for_each(|(_, record)| index.add(&record, 4096));
+    assert!(hex(&index.encode(SALT)).ends_with(ONE_DISPLACED));
 }
 
 #[test]
@@ -93,8 +100,18 @@ fn a_checkpoint_keeps_its_bytes_and_the_table_keeps_all_of_it() {
     };
     let bytes = frame::encode(&checkpoint, None);
     assert_eq!(hex(&bytes), CHECKPOINT);
-    let table = Table::from_checkpoint(frame::decode(&mut &bytes[..], None).unwrap()).unwrap();
-    assert_eq!(table.to_checkpoint(NodeId(1)), checkpoint);
+    let through_a_table = |bytes: &[u8]| {
+        let (stored, reaches) = checkpoint::decode(bytes).unwrap();
+        Table::from_checkpoint(stored, reaches).unwrap().to_checkpoint(NodeId(1))
+    };
+    // The first release wrote no reaches, so its ledgers may be in any segment.
+    let (kept, anywhere) = through_a_table(&bytes);
+    assert_eq!((&kept, anywhere.held.first(), anywhere.erasing.len()), (&checkpoint, Some(&(0..13)), 0));
+
+    let reaches = Reaches { held: std::iter::once(2..4).collect(), erasing: vec![(LedgerId(9), 5..6)] };
+    assert_eq!(hex(&postcard::to_extend(&reaches, Vec::new()).unwrap()), REACHES);
+    let both = (checkpoint, reaches);
+    assert_eq!(through_a_table(&frame::encode(&both, None)), both);
 }
 
 #[test]

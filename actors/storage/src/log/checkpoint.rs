@@ -3,8 +3,7 @@
 use super::Log;
 use super::files::{Files, Name};
 use super::table::Table;
-use crate::format::checkpoint::Checkpoint;
-use crate::format::{Flaw, SegmentId, VERSION, frame};
+use crate::format::{Flaw, SegmentId, VERSION, checkpoint, frame};
 use crate::{NodeId, StorageError};
 
 /// What the two copies of the checkpoint yield.
@@ -19,8 +18,9 @@ pub(super) fn load(files: &Files) -> Result<Loaded, StorageError> {
     let mut loaded = Loaded::Nothing;
     for name in Name::CHECKPOINTS {
         let bytes = files.read_all(name)?;
-        let decoded = frame::decode::<Checkpoint>(&mut &bytes[..], None)
-            .and_then(|stored| Ok((stored.node, Box::new(Table::from_checkpoint(stored)?))));
+        let decoded = checkpoint::decode(&bytes).and_then(|(stored, reaches)| {
+            Ok((stored.node, Box::new(Table::from_checkpoint(stored, reaches)?)))
+        });
         match (decoded, &loaded) {
             (Ok((_, table)), Loaded::Table(_, other)) if other.generation >= table.generation => {}
             (Ok((node, table)), _) => loaded = Loaded::Table(node, table),
@@ -82,6 +82,7 @@ impl Log {
             self.files.sync_directory(Name::Checkpoint(0)).await
         };
         write.await.inspect_err(|_| self.table.lock().wants_checkpoint = true)?;
+        self.table.lock().checkpointed_to = replay_from;
 
         let mut dead = Vec::new();
         for (name, length) in self.files.list() {
@@ -90,7 +91,12 @@ impl Log {
                 (Name::Log(_), None) => dead.push(id),
                 (Name::Marks(_), _) | (_, None) => self.files.remove(name)?,
                 (Name::Log(_), Some(kept)) if length > kept.length.into() => {
-                    self.files.trim(name, kept.length.into());
+                    // What is cut off may be a torn group, whose ledgers no erasure would look for there.
+                    if self.files.trim(name, kept.length.into())
+                        && let Ok(file) = self.files.open(name)
+                    {
+                        self.files.sync(name, &*file).await?;
+                    }
                 }
                 _ => {}
             }

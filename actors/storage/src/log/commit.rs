@@ -112,6 +112,8 @@ impl Log {
             self.syncs.record(began.elapsed());
             let runs = self.apply(&group, segment, offset, length);
             tail.active.iter_mut().for_each(|active| active.runs = runs);
+        } else {
+            self.table.lock().torn = tail.active.as_ref().map(|active| active.segment.id);
         }
         let mut queue = self.queue.lock();
         queue.groups += 1;
@@ -127,9 +129,12 @@ impl Log {
         for mark in group.marks.iter().filter(|_| written.is_ok()) {
             match mark {
                 Mark::Fenced(ledger) => _ = queue.fencing.remove(ledger),
-                Mark::Deleted(_) => self.wake.reclaimer.notify_one(),
+                Mark::Deleted(_) | Mark::Erased(_) => self.wake.reclaimer.notify_one(),
                 Mark::Begun { .. } | Mark::Opened(_) => {}
             }
+        }
+        if written.is_ok() && !group.marks.is_empty() {
+            queue.open.repeat_erasures(&group);
         }
         self.assess(&mut queue);
         drop(queue);

@@ -272,6 +272,24 @@ impl Files {
         offset: u64,
         bytes: &[u8],
     ) -> Result<(), StorageError> {
+        self.write_in_place(name, file, offset, bytes)?;
+        self.sync_in_place(name, file).await
+    }
+
+    /// The same for several pieces of a file, each with its offset, and with one sync.
+    pub(super) async fn patch(&self, name: Name, pieces: &[(u64, Vec<u8>)]) -> Result<(), StorageError> {
+        let file = self.open(name).map_err(|error| self.refusal(name, &error))?;
+        pieces.iter().try_for_each(|(offset, bytes)| self.write_in_place(name, &*file, *offset, bytes))?;
+        self.sync_in_place(name, &*file).await
+    }
+
+    fn write_in_place(
+        &self,
+        name: Name,
+        file: &dyn File,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), StorageError> {
         self.writable()?;
         while let Err(error) = file.write(offset, bytes) {
             if !is_full(&error) {
@@ -280,6 +298,10 @@ impl Files {
             self.reserves.store(false, Relaxed);
             self.make_room(name)?;
         }
+        Ok(())
+    }
+
+    async fn sync_in_place(&self, name: Name, file: &dyn File) -> Result<(), StorageError> {
         self.sync(name, file).await?;
         if !self.reserves() {
             self.measure();

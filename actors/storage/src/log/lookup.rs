@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Log;
 use super::files::Name;
 use super::scan::End;
@@ -68,15 +70,37 @@ impl Log {
 
     /// Every run of a segment, by ledger and entry. The file is read anew, and not cached.
     pub(super) async fn all_runs(&self, segment: SegmentId) -> Result<Vec<Run>, StorageError> {
-        let on_disk = || {
-            self.files.close(Name::Index(segment));
-            let (bytes, salt) = (self.files.read_all(Name::Index(segment))?, Some(self.salt(segment)));
-            let mut rest = &bytes[..];
-            let Ok(root) = frame::decode::<Vec<PageRef>>(&mut rest, salt) else { return Ok(None) };
-            let pages = root.iter().map(|_| frame::decode::<Vec<Run>>(&mut rest, salt).ok());
-            Ok(pages.collect::<Option<Vec<_>>>().map(|pages| pages.concat()))
-        };
+        let on_disk = || Ok(self.read_index(segment)?.map(|(runs, _)| runs));
         self.consult(segment, |index| index.runs().collect(), on_disk).await
+    }
+
+    /// Runs that cover every record of a segment, even those that no read is led to. The caller holds `chores`.
+    pub(super) fn all_copies(&self, segment: SegmentId) -> Result<Vec<Run>, StorageError> {
+        let length = {
+            let table = self.table.lock();
+            let Some(usage) = table.segments.get(&segment) else { return Ok(Vec::new()) };
+            if let Some(index) = table.indexes.get(&segment) {
+                return Ok(index.copies().collect());
+            }
+            usage.length
+        };
+        let (mut runs, rest) = self.read_index(segment)?.unwrap_or_default();
+        match frame::decode::<Vec<Run>>(&mut &rest[..], Some(self.salt(segment))) {
+            Ok(displaced) => runs.extend(displaced),
+            Err(_) => runs.extend(self.scan(segment, End::Closed(length))?.index.copies()),
+        }
+        Ok(runs)
+    }
+
+    /// The runs in an index file's pages and the bytes after those, unless it is damaged.
+    fn read_index(&self, segment: SegmentId) -> Result<Option<(Vec<Run>, Bytes)>, StorageError> {
+        self.files.close(Name::Index(segment));
+        let (bytes, salt) = (self.files.read_all(Name::Index(segment))?, Some(self.salt(segment)));
+        let mut rest = &bytes[..];
+        let Ok(root) = frame::decode::<Vec<PageRef>>(&mut rest, salt) else { return Ok(None) };
+        let pages = root.iter().map(|_| frame::decode::<Vec<Run>>(&mut rest, salt).ok());
+        let pages = pages.collect::<Option<Vec<_>>>();
+        Ok(pages.map(|pages| (pages.concat(), bytes.slice_ref(rest))))
     }
 
     /// Asks a segment's index, wherever it is. `on_disk` gives `None` for a damaged file, which is rebuilt.
@@ -125,7 +149,8 @@ impl Log {
             );
             table.indexes.insert(segment, Arc::new(scan.index));
             self.wake.reclaimer.notify_one();
-            if scan.entries_lost || !scan.damaged.is_empty() {
+            // Erased entries fail their checksums too.
+            if scan.entries_lost || scan.damaged.iter().any(|(ledger, _)| !table.is_deleted(*ledger)) {
                 table.doubted.insert(segment);
                 self.wake.scrubber.notify_one();
             }

@@ -5,6 +5,7 @@
 mod cache;
 mod checkpoint;
 mod commit;
+mod erase;
 mod files;
 mod lookup;
 mod priority;

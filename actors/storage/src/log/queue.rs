@@ -56,6 +56,7 @@ enum Write {
     Append(Append, Class, usize),
     Fence(LedgerId),
     Delete(Vec<LedgerId>),
+    Erase(Vec<LedgerId>),
 }
 
 pub(super) type Reply = oneshot::Sender<Result<(), StorageError>>;
@@ -67,6 +68,15 @@ pub(super) struct Group {
     pub(super) marks: BTreeSet<Mark>,
     /// Each with the ledger whose deletion would void it.
     pub(super) replies: Vec<(Reply, Option<LedgerId>)>,
+}
+
+impl Group {
+    /// Takes over the erasures of the group before it, for the ledgers that it writes to. Those writes were admitted
+    /// while that group was syncing, and their bytes must not outlast the erasure.
+    pub(super) fn repeat_erasures(&mut self, before: &Self) {
+        let erasures = self.replies.iter().filter_map(|(_, ledger)| ledger.map(Mark::Erased));
+        self.marks.extend(erasures.filter(|mark| before.marks.contains(mark)));
+    }
 }
 
 #[derive(Default)]
@@ -129,6 +139,10 @@ impl Log {
         self.submit(Write::Delete(ledgers))
     }
 
+    pub(crate) fn erase(&self, ledgers: Vec<LedgerId>) -> Answer<()> {
+        self.submit(Write::Erase(ledgers))
+    }
+
     fn submit(&self, write: Write) -> Answer<()> {
         let (reply, answer) = oneshot::channel();
         let mut queue = self.queue.lock();
@@ -171,6 +185,12 @@ impl Log {
                 }
                 failure.map_or(Ok(()), Err)?;
                 queue.open.marks.extend(ledgers.into_iter().map(Mark::Deleted));
+                Ok(Admitted::Queued(None))
+            }
+            Write::Erase(ledgers) if ledgers.is_empty() => Ok(Admitted::Done),
+            Write::Erase(ledgers) => {
+                failure.map_or(Ok(()), Err)?;
+                queue.open.marks.extend(ledgers.into_iter().map(Mark::Erased));
                 Ok(Admitted::Queued(None))
             }
             Write::Fence(id) | Write::Append(Append { ledger: id, .. }, ..) if table.is_deleted(id) => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use geminga_runtime::time_at_rate;
 use tokio::time::Instant;
 
+use super::erase::Erasing;
 use super::files::Name;
 use super::lookup::Located;
 use super::table::SegmentUse;
@@ -18,7 +19,7 @@ use crate::{Append, AppendClass, EntryId, Health, LedgerId, Read, ReadOutcome, S
 /// What one step copies, which is the most that it adds to a producer's group.
 const STEP_BYTES: usize = 256 << 10;
 /// Counting pauses this long for each run that it has read, so that a stream of deletions cannot take a core.
-const COUNT_PAUSE_PER_RUN: Duration = Duration::from_micros(1);
+pub(super) const COUNT_PAUSE_PER_RUN: Duration = Duration::from_micros(1);
 /// What one step counts.
 const STEP_SEGMENTS: usize = 8;
 /// Checkpoints take no more of the disk than this, however many ledgers there are.
@@ -35,6 +36,7 @@ type Entries = (LedgerId, Range<EntryId>);
 pub(crate) struct Reclaim {
     /// The segment being emptied, and the entries still to look at.
     emptying: Option<(SegmentId, VecDeque<Entries>)>,
+    erasing: Erasing,
     checkpoint_not_before: Option<Instant>,
     /// Whether the ballast is known to hold bytes, and not just to have been allocated.
     has_written_ballast: bool,
@@ -78,13 +80,16 @@ impl Log {
                 return Ok(pause.or(Some(Duration::ZERO)));
             }
         }
+        // Where overwriting takes space, a lack of it must not stop the copying that would make some.
+        let erased = self.erase_some(&mut progress.erasing).await;
+        pause = pause.max(erased.clone().unwrap_or(None));
         saved?;
         let may_be_hollow = !self.files.reserves() && !progress.has_written_ballast;
         if !full && (may_be_hollow || self.files.length(Name::Ballast) != Some(self.sizes.ballast)) {
             self.files.make_ballast(self.sizes.ballast)?;
             progress.has_written_ballast = !self.files.reserves();
         }
-        let Some(copied) = self.copy_some(progress, full, room).await? else { return Ok(pause) };
+        let Some(copied) = self.copy_some(progress, full, room).await? else { return erased.and(Ok(pause)) };
         let paced = time_at_rate(copied as u64, self.config.reclaim_bytes_per_second);
         Ok(pause.max(Some(if full { Duration::ZERO } else { paced })))
     }

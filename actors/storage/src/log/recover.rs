@@ -168,6 +168,7 @@ impl Log {
             scan.marks.iter().for_each(|mark| table.apply(mark));
             scan.index.runs().for_each(|run| table.store(run.ledger, run.entries, id));
             for &(ledger, entry) in &scan.damaged {
+                table.note_reach(ledger, id);
                 if table.ledgers.get(&ledger).is_none_or(|ledger| ledger.held.get(entry).is_none()) {
                     table.lose(ledger, entry..entry + 1);
                 }

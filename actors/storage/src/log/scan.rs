@@ -99,6 +99,7 @@ impl Scan {
             if intact {
                 self.index.add(&record, offset);
             } else {
+                self.index.add_damaged(&record, offset);
                 self.damaged.push((record.ledger, record.entry));
             }
             if let Some(committed) = record.committed {

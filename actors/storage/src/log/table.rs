@@ -3,13 +3,13 @@
 //! Applying the same events again, in order, changes nothing. So a checkpoint may be taken at any moment,
 //! and recovery replays whole segments over it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use crate::format::checkpoint::{self, Checkpoint};
+use crate::format::checkpoint::{self, Checkpoint, Reaches};
 use crate::format::index::Index;
 use crate::format::{Flaw, Mark, SegmentId};
 use crate::ranges::Ranges;
@@ -43,6 +43,21 @@ pub(crate) struct Ledger {
     suspect: bool,
     /// Counts the times that held entries were written again. A reader that sees it change looks again.
     pub(super) moves: u32,
+    /// The segments that may have some copy of its entries, the latest or not.
+    reach: Range<SegmentId>,
+}
+
+/// A deleted ledger whose entries have yet to be overwritten.
+#[derive(Debug)]
+pub(super) struct Erasure {
+    reach: Range<SegmentId>,
+    /// The round that is under way covers all of it.
+    is_begun: bool,
+}
+
+fn widen(reach: &mut Range<SegmentId>, segment: SegmentId) {
+    let start = if reach.is_empty() { segment } else { reach.start.min(segment) };
+    *reach = start..reach.end.max(segment + 1);
 }
 
 #[derive(Debug, Default)]
@@ -68,10 +83,13 @@ pub(super) struct SegmentUse {
 pub(crate) struct Table {
     pub(super) ledgers: BTreeMap<LedgerId, Ledger>,
     deleted: RoaringTreemap,
+    pub(super) erasures: BTreeMap<LedgerId, Erasure>,
     pub(super) damaged: BTreeMap<LedgerId, Damage>,
     pub(super) segments: BTreeMap<SegmentId, SegmentUse>,
     /// The first segment that recovery scans. Those before it are closed and have an index file.
     pub(super) replay_from: SegmentId,
+    /// What `replay_from` is in both copies of the checkpoint, or less.
+    pub(super) checkpointed_to: SegmentId,
     /// The number of the next segment to begin.
     pub(super) next_segment: SegmentId,
     /// Counts checkpoints.
@@ -80,6 +98,8 @@ pub(crate) struct Table {
     pub(super) indexes: BTreeMap<SegmentId, Arc<Index>>,
     /// The segment that is being written.
     pub(super) active: Option<SegmentId>,
+    /// The last segment to which a write failed, and may have left a part of its group.
+    pub(super) torn: Option<SegmentId>,
     /// Segments with signs of damage, which the scrubber takes next.
     pub(super) doubted: BTreeSet<SegmentId>,
     /// Something has changed that the log does not record, or that lets files go.
@@ -99,7 +119,7 @@ pub(super) enum Whereabouts {
 
 impl Table {
     /// All of it that outlasts the process.
-    pub(crate) fn to_checkpoint(&self, node: NodeId) -> Checkpoint {
+    pub(crate) fn to_checkpoint(&self, node: NodeId) -> (Checkpoint, Reaches) {
         let ledgers = self.ledgers.iter().map(|(id, ledger)| checkpoint::Ledger {
             id: *id,
             held: ledger
@@ -125,7 +145,11 @@ impl Table {
         });
         let mut deleted = Vec::new();
         self.deleted.serialize_into(&mut deleted).expect("writing to memory cannot fail");
-        Checkpoint {
+        let reaches = Reaches {
+            held: self.ledgers.values().map(|ledger| ledger.reach.clone()).collect(),
+            erasing: self.erasures.iter().map(|(id, erasure)| (*id, erasure.reach.clone())).collect(),
+        };
+        let checkpoint = Checkpoint {
             node,
             ledgers: ledgers.collect(),
             deleted: deleted.into(),
@@ -135,14 +159,18 @@ impl Table {
             next_segment: self.next_segment,
             generation: self.generation,
             doubted: self.doubted.iter().copied().collect(),
-        }
+        };
+        (checkpoint, reaches)
     }
 
-    pub(crate) fn from_checkpoint(stored: Checkpoint) -> Result<Self, Flaw> {
-        let ledgers = stored.ledgers.into_iter().map(|ledger| {
+    pub(crate) fn from_checkpoint(stored: Checkpoint, reaches: Reaches) -> Result<Self, Flaw> {
+        let held_reaches = reaches.held.into_iter().chain(std::iter::repeat(0..stored.next_segment));
+        let erasures =
+            reaches.erasing.into_iter().map(|(id, reach)| (id, Erasure { reach, is_begun: false }));
+        let ledgers = stored.ledgers.into_iter().zip(held_reaches).map(|(ledger, reach)| {
             let checkpoint::Ledger { id, held, committed, fenced, suspect } = ledger;
             let held = held.into_iter().map(|(entries, first, last)| (entries, Area(first, last)));
-            (id, Ledger { held: Ranges::of_sorted(held), committed, fenced, suspect, moves: 0 })
+            (id, Ledger { held: Ranges::of_sorted(held), committed, fenced, suspect, moves: 0, reach })
         });
         let damaged = stored.damaged.into_iter().map(|damage| {
             let entries = Ranges::of_sorted(damage.entries.into_iter().map(|entries| (entries, ())));
@@ -155,6 +183,7 @@ impl Table {
         Ok(Self {
             ledgers: ledgers.collect(),
             deleted: RoaringTreemap::deserialize_from(&stored.deleted[..]).map_err(|_| Flaw::Damaged)?,
+            erasures: erasures.collect(),
             damaged: damaged.collect(),
             segments: segments.collect(),
             replay_from: stored.replay_from,
@@ -187,15 +216,54 @@ impl Table {
             Mark::Begun { .. } => {}
             Mark::Opened(ledger) => _ = self.open(ledger),
             Mark::Fenced(ledger) => self.open(ledger).into_iter().for_each(|ledger| ledger.fenced = true),
-            Mark::Deleted(id) => {
-                self.deleted.insert(id.0);
-                self.damaged.remove(&id);
-                for (_, area) in self.ledgers.remove(&id).unwrap_or_default().held.from(0) {
-                    self.segments
-                        .range_mut(area.segments())
-                        .for_each(|(_, segment)| segment.uncounted = true);
-                }
+            Mark::Deleted(id) => self.delete(id),
+            Mark::Erased(id) => {
+                let reach = match (self.erasures.get(&id), self.ledgers.get(&id)) {
+                    (Some(Erasure { reach, .. }), _) | (_, Some(Ledger { reach, .. })) => reach.clone(),
+                    // Where it was has been forgotten.
+                    _ if self.is_deleted(id) => 0..self.next_segment,
+                    _ => 0..0,
+                };
+                self.erasures.insert(id, Erasure { reach, is_begun: false });
+                self.delete(id);
             }
+        }
+    }
+
+    fn delete(&mut self, id: LedgerId) {
+        self.deleted.insert(id.0);
+        self.damaged.remove(&id);
+        for (_, area) in self.ledgers.remove(&id).unwrap_or_default().held.from(0) {
+            self.segments.range_mut(area.segments()).for_each(|(_, segment)| segment.uncounted = true);
+        }
+    }
+
+    /// The ledgers to erase, and the segments that may have their entries, in ascending order.
+    pub(super) fn begin_erasures(&mut self) -> (BTreeSet<LedgerId>, VecDeque<SegmentId>) {
+        self.erasures.values_mut().for_each(|erasure| erasure.is_begun = true);
+        let mut reaches: Vec<_> = self.erasures.values().map(|erasure| erasure.reach.clone()).collect();
+        reaches.sort_by_key(|reach| reach.start);
+        let (mut segments, mut next) = (VecDeque::new(), 0);
+        for reach in reaches {
+            if next < reach.end {
+                segments.extend(self.segments.range(next.max(reach.start)..reach.end).map(|(id, _)| *id));
+                next = reach.end;
+            }
+        }
+        (self.erasures.keys().copied().collect(), segments)
+    }
+
+    pub(super) fn finish_erasures(&mut self) {
+        self.erasures.retain(|_, erasure| !erasure.is_begun);
+        self.wants_checkpoint = true;
+    }
+
+    /// Notes that `segment` has bytes of a ledger, whether or not they can be read.
+    pub(super) fn note_reach(&mut self, id: LedgerId, segment: SegmentId) {
+        if let Some(ledger) = self.open(id) {
+            widen(&mut ledger.reach, segment);
+        } else if let Some(erasure) = self.erasures.get_mut(&id) {
+            widen(&mut erasure.reach, segment);
         }
     }
 
@@ -203,8 +271,9 @@ impl Table {
     pub(super) fn store(&mut self, id: LedgerId, entries: Range<EntryId>, segment: SegmentId) {
         let Some(ledger) = self.open(id) else {
             self.segments.entry(segment).or_default().uncounted = true;
-            return;
+            return self.note_reach(id, segment);
         };
+        widen(&mut ledger.reach, segment);
         if ledger.held.insert(entries.clone(), Area(segment, segment), Area::join) {
             ledger.moves = ledger.moves.wrapping_add(1);
         }

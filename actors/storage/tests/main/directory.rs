@@ -9,7 +9,7 @@ use geminga_storage::{
     Config, Health, LedgerId, LocalNode, OpenError, Options, Storage, StorageError, StorageNode,
 };
 
-use crate::harness::{Calls, until};
+use crate::harness::{Calls, trace_of, until};
 
 async fn start(path: &Path, config: Config) -> Result<LocalNode, OpenError> {
     Ok(Storage::open(path, config, &Env::real()).await?.spawn(Options::default()).0)
@@ -56,6 +56,26 @@ async fn a_directory_in_use_or_of_an_unknown_version_is_refused_in_one_line() {
     }
     let line = refusal().await;
     assert!(line.contains("unknown version 7 in checkpoint.0") && !line.contains('\n'), "{line}");
+}
+
+#[tokio::test]
+async fn an_erased_ledger_leaves_the_files() {
+    let directory = tempfile::tempdir().unwrap();
+    let is_there = |ledger| {
+        let trace = trace_of(ledger);
+        let files = std::fs::read_dir(directory.path()).unwrap();
+        let mut files = files.filter_map(|file| std::fs::read(file.ok()?.path()).ok());
+        files.any(|bytes| bytes.windows(trace.len()).any(|window| window == trace))
+    };
+    let node = start(directory.path(), Config::default()).await.unwrap();
+    for (id, size) in (0..).zip([20, 4096, 200_000]) {
+        try_join_all([node.put(100_001, id..id + 1, size), node.put(2, id..id + 1, 250_000)]).await.unwrap();
+    }
+    assert!(is_there(100_001));
+    node.erase(vec![LedgerId(100_001)]).await.unwrap();
+    until("it is in no file", async || !is_there(100_001)).await;
+    node.assert_holds(2, 0..3, 250_000).await;
+    node.shutdown().await.unwrap();
 }
 
 #[tokio::test]

@@ -20,6 +20,11 @@ pub fn entry(ledger: u64, id: EntryId, size: usize) -> EntryData {
     EntryData { head: Bytes::from(head), body: body.into() }
 }
 
+/// Bytes that every entry of a ledger has, and no other's.
+pub fn trace_of(ledger: u64) -> Vec<u8> {
+    format!(";{ledger}/").into_bytes()
+}
+
 pub fn append(ledger: u64, ids: Range<EntryId>, size: usize, class: AppendClass) -> Append {
     let (first, committed) = (ids.start, ids.start.checked_sub(1));
     let entries = ids.map(|id| entry(ledger, id, size)).collect();

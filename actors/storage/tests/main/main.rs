@@ -3,6 +3,7 @@
 mod calls;
 mod damage;
 mod directory;
+mod erasing;
 mod harness;
 mod model;
 mod remote;

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config as Runs, RngSeed};
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{Calls, Node, entry, env, read};
+use crate::harness::{Calls, Node, entry, env, read, trace_of};
 
 /// Calls go to a window of this many ledgers, which moves on as they are deleted.
 const LEDGERS: u64 = 5;
@@ -31,6 +31,7 @@ enum Step {
     },
     Fence(u64),
     Delete(u64),
+    Erase(u64),
     Wait(u64),
     Check,
     FailSyncs,
@@ -46,7 +47,9 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         60 => (0..LEDGERS, 1..6u64, class).prop_map(|(slot, count, class)| Step::Append { slot, count, class }),
         8 => (0..LEDGERS, 0..40u64, 1..8u64).prop_map(|(slot, first, count)| Step::Rewrite { slot, first, count }),
         2 => (0..LEDGERS).prop_map(Step::Fence),
-        5 => (0..LEDGERS).prop_map(Step::Delete),
+        3 => (0..LEDGERS).prop_map(Step::Delete),
+        3 => (0..LEDGERS).prop_map(Step::Erase),
+        1 => (1000..3000u64).prop_map(Step::Wait),
         50 => (1..6u64).prop_map(Step::Wait),
         4 => (50..600u64).prop_map(Step::Wait),
         2 => Just(Step::Check),
@@ -67,6 +70,7 @@ struct Facts {
     entries: BTreeSet<u64>,
     fenced: bool,
     deleted: bool,
+    erased: bool,
 }
 
 #[derive(Default)]
@@ -80,6 +84,7 @@ enum Effect {
     Entries(Range<u64>),
     Fence,
     Delete,
+    Erase,
 }
 
 impl Facts {
@@ -88,6 +93,7 @@ impl Facts {
             Effect::Entries(ids) => self.entries.extend(ids.clone()),
             Effect::Fence => self.fenced = true,
             Effect::Delete => self.deleted = true,
+            Effect::Erase => (self.deleted, self.erased) = (true, true),
         }
     }
 }
@@ -142,10 +148,13 @@ impl Model {
                     self.node.fence(LedgerId(id)).map(|result| result.map(drop)).boxed(),
                 );
             }
-            Step::Delete(slot) => {
+            Step::Delete(slot) | Step::Erase(slot) => {
                 let id = std::mem::replace(&mut self.window[slot as usize], self.ledgers.len() as u64);
                 self.ledgers.push(Ledger::default());
-                self.ask(id, Effect::Delete, self.node.delete(vec![LedgerId(id)]));
+                match step {
+                    Step::Erase(_) => self.ask(id, Effect::Erase, self.node.erase(vec![LedgerId(id)])),
+                    _ => self.ask(id, Effect::Delete, self.node.delete(vec![LedgerId(id)])),
+                }
             }
             Step::Wait(milliseconds) => sleep(Duration::from_millis(milliseconds)).await,
             Step::Check => self.check().await?,
@@ -228,6 +237,16 @@ fn run(disk: SimDisk, steps: &[Step]) -> Result<String, String> {
         for step in steps.iter().chain(&[Step::PowerLoss(None)]) {
             model.step(step).await?;
         }
+        sleep(Duration::from_secs(4)).await;
+        for (id, ledger) in model.ledgers.iter().enumerate() {
+            if ledger.confirmed.erased && model.node.disk.contains(&trace_of(id as u64)) {
+                let (health, files) = (model.node.health(), model.node.disk.files());
+                return Err(format!(
+                    "ledger {id} is erased, and still in {files:?} of a node that is {health:?}"
+                ));
+            }
+        }
+        model.step(&Step::PowerLoss(None)).await?;
         Ok(format!("{} {:?}", model.node.disk.syncs(), model.node.disk.files()))
     })
 }
