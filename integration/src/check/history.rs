@@ -25,6 +25,9 @@ impl fmt::Display for Label {
 pub enum Outcome {
     /// Confirmed, with this id and at this offset.
     Stored(MessageId, Offset),
+    /// Confirmed by Kafka's protocol, which has no ids.
+    #[allow(missing_docs)]
+    Placed { partition: u32, offset: Offset },
     /// Confirmed as having been stored before.
     Duplicate,
     /// Not stored, for this reason.
@@ -38,10 +41,18 @@ pub enum Outcome {
 pub struct Sighting {
     /// `None` if the value is not one that a producer could have made.
     pub label: Option<Label>,
-    /// Its id, which has its partition.
-    pub id: MessageId,
+    /// Its id, which only the native protocol tells.
+    pub id: Option<MessageId>,
+    /// Its partition.
+    pub partition: u32,
     /// Its offset at the site where it was seen.
     pub offset: Offset,
+}
+
+impl fmt::Display for Sighting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "offset {} of partition {}", self.offset, self.partition)
+    }
 }
 
 /// What a reader is for.
@@ -55,7 +66,8 @@ pub enum Reading {
     Compacted,
 }
 
-/// One step. A `site` is one life of one region, and `client` numbers readers and consumers.
+/// One step. A `site` is one life of one region, and `client` numbers readers, consumers and the
+/// claims of groups' members.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)] // Each variant's sentence covers its fields.
 pub enum Event {
@@ -79,10 +91,26 @@ pub enum Event {
     Delivered { client: u32, seen: Sighting, at: Duration },
     /// A consumer is about to ack a message.
     Acking { client: u32, label: Label },
+    /// A consumer is about to make an ack that is not bound to cover this message, but may.
+    PerhapsAcking { client: u32, label: Label },
     /// Every ack that a consumer has made is confirmed as durable.
     AcksConfirmed { client: u32 },
     /// Every ack that is confirmed so far has had the time to reach every site.
     AcksCrossed,
+    /// A member of a Kafka group has a partition for one generation, and is about to ask where to go on.
+    Assigned { client: u32, site: String, group: String, partition: u32 },
+    /// It goes on from the group's position, or if there is none from the oldest message.
+    Resumed { client: u32, offset: Offset },
+    /// It got a message.
+    Fetched { client: u32, seen: Sighting },
+    /// It was told that the partition does not have the offset that it had got to.
+    OutOfRange { client: u32, offset: Offset },
+    /// It is about to commit all below this offset.
+    Committing { client: u32, offset: Offset },
+    /// That commit is confirmed.
+    Committed { client: u32, offset: Offset },
+    /// A last member is about to take all that a group has left.
+    GroupDraining { site: String, group: String },
     /// A site lost its disks for good, and with them whatever only it had.
     SiteLost { site: String },
     /// The system was healthy, and this did not happen in time.
@@ -106,6 +134,14 @@ pub struct Tally {
     pub read: u64,
     /// Messages that consumers got.
     pub delivered: u64,
+    /// Those of the confirmed sends that Kafka's protocol gave an offset.
+    pub confirmed_by_kafka: u64,
+    /// Those of the consumers' messages that came by Pulsar's protocol.
+    pub delivered_by_pulsar: u64,
+    /// Messages that the members of Kafka's groups got.
+    pub fetched: u64,
+    /// Their commits that were confirmed.
+    pub committed: u64,
 }
 
 impl History {
@@ -115,9 +151,17 @@ impl History {
             match event {
                 Event::Sent { outcome: Outcome::Refused(_), .. } => tally.refused += 1,
                 Event::Sent { outcome: Outcome::Unknown(_), .. } => tally.unknown += 1,
-                Event::Sent { .. } => tally.confirmed += 1,
+                Event::Sent { outcome, .. } => {
+                    tally.confirmed += 1;
+                    tally.confirmed_by_kafka += u64::from(matches!(outcome, Outcome::Placed { .. }));
+                }
                 Event::Read { .. } => tally.read += 1,
-                Event::Delivered { .. } => tally.delivered += 1,
+                Event::Delivered { seen, .. } => {
+                    tally.delivered += 1;
+                    tally.delivered_by_pulsar += u64::from(seen.id.is_none());
+                }
+                Event::Fetched { .. } => tally.fetched += 1,
+                Event::Committed { .. } => tally.committed += 1,
                 _ => {}
             }
         }

@@ -16,8 +16,10 @@
 
 mod history;
 mod verdict;
+mod wire;
 mod workload;
 
 pub use history::{Event, History, Label, Outcome, Reading, Sighting, Tally};
 pub use verdict::{Rule, Violation, verdict};
+pub use wire::Gateways;
 pub use workload::{Consuming, Producing, Site, Workload};

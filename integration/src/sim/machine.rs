@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use super::forger::{Forger, Forgery};
 use super::network::{HostId, SimNetwork};
 use super::process::Process;
 use super::store::Store;
@@ -40,6 +41,8 @@ pub struct Machine {
     pub has_twin: bool,
     /// How far ahead of the true time its wall clock is.
     pub wall_error_ms: Arc<AtomicI64>,
+    /// What a sabotage does to the acks that it sends to other regions.
+    pub forgery: Option<Forgery>,
     id: u64,
     network: SimNetwork,
     rng: Rng,
@@ -79,6 +82,7 @@ impl Machine {
             held_frozen,
             has_twin: false,
             wall_error_ms: Arc::default(),
+            forgery: None,
             id: rng.u64(),
             network,
             rng,
@@ -152,7 +156,10 @@ impl Machine {
         }
         let process = Process::start(&self.name, now);
         let clock = process.clock_on(self.id, self.wall_error_ms.clone());
-        let network = self.network.interface(self.host);
+        let mut network = self.network.interface(self.host);
+        if let Some(forgery) = self.forgery {
+            network = Arc::new(Forger(network, forgery));
+        }
         let resources = Resources {
             env: Env {
                 clock,

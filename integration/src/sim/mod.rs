@@ -5,6 +5,7 @@
 mod aftermath;
 mod clocks;
 mod faults;
+mod forger;
 mod layout;
 mod machine;
 mod mistakes;

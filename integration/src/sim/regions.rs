@@ -13,7 +13,7 @@ use super::rollback::RegionSnapshot;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{aftermath, layout};
+use super::{Sabotage, Scenario, aftermath, layout};
 use crate::check::{Event, History, Site, Workload};
 
 const NAMES: [&str; 3] = ["us", "eu", "ap"];
@@ -53,10 +53,10 @@ struct Run<'a> {
 }
 
 /// Returns the topic's history, and how many faults struck.
-pub fn play(world: &mut World) -> (Vec<History>, usize) {
+pub fn play(world: &mut World, scenario: Scenario, sabotage: Option<Sabotage>) -> (Vec<History>, usize) {
     let (count, fate) =
         (world.pick(&[2, 3, 3]), world.pick(&[Fate::Spared, Fate::Rebuilt, Fate::RolledBack, Fate::Retired]));
-    let Some(mut run) = Run::start(world, count, fate) else { return Default::default() };
+    let Some(mut run) = Run::start(world, scenario, sabotage, count, fate) else { return Default::default() };
     let fated_leg = run.world.rng.below(2);
     for leg in 0..2 {
         let span = Duration::from_secs(run.world.pick(&[2, 6, 10]));
@@ -75,7 +75,13 @@ pub fn play(world: &mut World) -> (Vec<History>, usize) {
 }
 
 impl<'a> Run<'a> {
-    fn start(world: &'a mut World, count: usize, fate: Fate) -> Option<Self> {
+    fn start(
+        world: &'a mut World,
+        scenario: Scenario,
+        sabotage: Option<Sabotage>,
+        count: usize,
+        fate: Fate,
+    ) -> Option<Self> {
         world.start_global_store();
         let (clustered, mut faults) = (world.rng.below(2 * count as u64) as usize, Fault::ALONE.to_vec());
         for (at, name) in NAMES[..count].iter().enumerate() {
@@ -87,13 +93,22 @@ impl<'a> Run<'a> {
         }
         faults.extend(Fault::CLUSTERED.iter().filter(|_| clustered < count));
         faults.extend([Fault::BETWEEN_REGIONS; 3].concat());
+        let faults = sabotage.map_or(faults, |sabotage| sabotage.apply(world));
         let storm = Storm::of_some(world, &faults);
+        let has_gateways = scenario == Scenario::Failovers;
+        if has_gateways {
+            world.open_gateways();
+        }
         let sites: Vec<_> = (0..count).map(|region| (region, world.site(region))).collect();
         sites.iter().for_each(|(region, site)| aftermath::ready(world, *region, site));
 
         // A queue keeps no history to make up for a lost region with, so offsets would never match again.
-        let theme = if fate == Fate::Spared && world.one_in(2) { Theme::Queue } else { world.pick(&THEMES) };
+        let themes = if has_gateways { Theme::GATEWAYS } else { &THEMES };
+        let theme = if fate == Fate::Spared && world.one_in(2) { Theme::Queue } else { world.pick(themes) };
         let mut plan = Plan::choose(world, "orders", theme);
+        if has_gateways {
+            plan.use_gateways(world);
+        }
         plan.policies.regions = NAMES[..count].iter().map(|name| name.parse().ok()).collect();
         if (count > 2 || fate != Fate::Retired) && world.one_in(2) {
             plan.producers[0].acks = Acks::Regions(2);
@@ -107,7 +122,7 @@ impl<'a> Run<'a> {
         let mut run = Self { world, storm, plan, load, sites, home: home.0 };
         run.demand_crossed();
         run.sites.clone().iter().for_each(|(region, site)| run.load_region(*region, site));
-        run.world.complete(async { run.plan.consume(&mut run.load, &mut std::iter::repeat(&home.1)) });
+        run.start_consumers(&home.1);
         Some(run)
     }
 
@@ -117,7 +132,15 @@ impl<'a> Run<'a> {
             self.world.pick(if region == 0 { &self.plan.producers[..1] } else { &self.plan.producers });
         self.world.complete(async {
             self.load.produce(site, producing);
+            self.plan.produce_by_kafka(&mut self.load, site);
             self.load.read(site);
+        });
+    }
+
+    fn start_consumers(&mut self, home: &Site) {
+        self.world.complete(async {
+            self.plan.consume(&mut self.load, &mut std::iter::repeat(home));
+            self.sites.iter().for_each(|(_, site)| self.plan.join_resident_group(&mut self.load, site));
         });
     }
 
@@ -178,7 +201,7 @@ impl<'a> Run<'a> {
         let (home, site) = self.world.pick(if others.is_empty() { &self.sites } else { &others });
         tracing::info!(target: "sim", "the consumers move to {}", NAMES[home]);
         self.home = home;
-        self.world.complete(async { self.plan.consume(&mut self.load, &mut std::iter::repeat(&site)) });
+        self.start_consumers(&site);
         self.storm.rage(self.world, Duration::from_secs(1));
         cut.into_iter().for_each(|mend| mend(self.world));
     }

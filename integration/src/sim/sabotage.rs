@@ -10,6 +10,7 @@ use geminga_metadata::{MemoryStore, Metadata, MetadataStore, Op, Outcome, Revisi
 use geminga_storage::{Answer, Append, EntryId, LedgerId, NodeId, Read, ReadOutcome, Status, StorageNode};
 
 use super::faults::Fault;
+use super::forger::Forgery;
 use super::world::World;
 
 /// What is broken.
@@ -35,6 +36,10 @@ pub enum Sabotage {
     NoWitness,
     /// Under `stores`, storage nodes do not tell their witnesses to a broker that has a copy of the store.
     NoVouching,
+    /// Under `regions` or `failovers`, the calls that carry acks between regions arrive with none.
+    NoAcks,
+    /// Under `regions` or `failovers`, those calls also name messages that were not acked.
+    FalseAcks,
 }
 
 impl Sabotage {
@@ -48,6 +53,8 @@ impl Sabotage {
                 }
                 Self::NoFsync => machine.disk.lie_about_syncs(true),
                 Self::NoTrash => machine.config.defaults.trash_ms = Limit::Max(0),
+                Self::NoAcks => machine.forgery = Some(Forgery::Drop),
+                Self::FalseAcks => machine.forgery = Some(Forgery::Lengthen),
                 Self::NoStoredTime
                 | Self::NoDeletions
                 | Self::NoMark
@@ -60,6 +67,7 @@ impl Sabotage {
             Self::NoStoredTime => vec![Fault::UncheckedBoot],
             Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
             Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness | Self::NoVouching => vec![Fault::Resets],
+            Self::NoAcks | Self::FalseAcks => vec![Fault::LinkCut],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

@@ -27,6 +27,10 @@ pub enum Scenario {
     Mistakes,
     /// One node or a cluster, whose store or storage directory comes back older, empty or twice.
     Stores,
+    /// One node or a cluster, with Kafka's producers and groups and Pulsar's consumers beside the native clients.
+    Gateways,
+    /// The regions of `regions`, with the clients of `gateways`.
+    Failovers,
 }
 
 impl fmt::Display for Scenario {
@@ -38,20 +42,22 @@ impl fmt::Display for Scenario {
 impl Scenario {
     /// Returns each topic's history, and how many faults struck.
     pub(super) fn play(self, world: &mut World, sabotage: Option<Sabotage>) -> (Vec<History>, usize) {
-        if self == Self::Regions {
-            world.complaints.extend(sabotage.map(|_| "this scenario takes no sabotage".into()));
-            return regions::play(world);
+        if matches!(self, Self::Regions | Self::Failovers) {
+            return regions::play(world, self, sabotage);
         }
         if self == Self::Mistakes {
             return mistakes::play(world, sabotage);
         }
         let alone = match self {
-            Self::Features => world.one_in(2),
+            Self::Features | Self::Gateways => world.one_in(2),
             Self::Stores => sabotage.is_none() && world.one_in(4),
             _ => self == Self::Single,
         };
         let region =
             world.add_region(if alone { layout::alone(world, "us") } else { layout::cluster(world, "us") });
+        if self == Self::Gateways {
+            world.open_gateways();
+        }
         let mut storm = match sabotage.map(|sabotage| sabotage.apply(world)) {
             Some(faults) => Storm::of(world, faults),
             None if self == Self::Stores => Storm::of_some(world, restores::FAULTS),
@@ -64,11 +70,15 @@ impl Scenario {
         let themes = match self {
             Self::Features => vec![world.pick(Theme::FEATURES), world.pick(Theme::FEATURES)],
             Self::Stores => vec![Theme::Plain, world.pick(Theme::FEATURES)],
+            Self::Gateways => vec![if world.one_in(8) { Theme::Queue } else { world.pick(Theme::GATEWAYS) }],
             _ => vec![if world.one_in(4) { Theme::Queue } else { Theme::Plain }],
         };
-        let plans: Vec<_> = (themes.into_iter().zip(["orders", "prices"]))
+        let mut plans: Vec<_> = (themes.into_iter().zip(["orders", "prices"]))
             .map(|(theme, name)| Plan::choose(world, name, theme))
             .collect();
+        if self == Self::Gateways {
+            plans[0].use_gateways(world);
+        }
         let loads: Vec<_> = plans.iter().filter_map(|plan| open(world, plan, &sites)).collect();
 
         world.run_for(Duration::from_millis(world.rng.below(1000)));

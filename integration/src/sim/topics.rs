@@ -28,6 +28,10 @@ pub enum Theme {
 }
 
 impl Theme {
+    /// What Kafka's and Pulsar's clients take part in.
+    pub const GATEWAYS: &[Self] =
+        &[Self::Plain, Self::Subscriptions, Self::Subscriptions, Self::Deduplication];
+
     pub const FEATURES: &[Self] = &[
         Self::Subscriptions,
         Self::Subscriptions,
@@ -58,8 +62,22 @@ pub struct Plan {
     pub policies: Policies,
     pub producers: Vec<Producing>,
     pub subscriptions: Vec<(SubscriptionType, Vec<Consuming>)>,
+    gateway_clients: GatewayClients,
     theme: Theme,
     partitions: u32,
+}
+
+/// The clients of a topic that speak Kafka's and Pulsar's protocols.
+#[derive(Debug, Default)]
+struct GatewayClients {
+    /// It runs once for each partition.
+    kafka_producer: Option<Producing>,
+    /// The members of a group that runs where the consumers do.
+    members: Vec<Consuming>,
+    /// The member that each region has of a group that runs in all at once.
+    resident_member: Option<Consuming>,
+    /// The consumers that are Pulsar's, by their subscription's place and their own.
+    pulsar_consumers: Vec<(usize, usize)>,
 }
 
 impl Plan {
@@ -69,6 +87,7 @@ impl Plan {
             policies: Policies::default(),
             producers: (0..2).map(|_| producer(world, theme)).collect(),
             subscriptions: (0..world.pick(&[1, 2])).map(|_| subscription(world, theme)).collect(),
+            gateway_clients: GatewayClients::default(),
             theme,
             partitions: world.pick(&[1, 2, 3]),
         };
@@ -89,6 +108,23 @@ impl Plan {
         }
         super::clocks::add_timed_policies(world, &mut plan.policies);
         plan
+    }
+
+    /// Adds Kafka's producers and groups, and makes most consumers Pulsar's.
+    pub fn use_gateways(&mut self, world: &World) {
+        let member =
+            || Consuming { ignore_one_in: world.pick(&[0, 3]), ..consumer(world, Theme::Plain, false) };
+        // A group keeps no message, so a queue would take some from under it.
+        let has_groups = self.theme != Theme::Queue;
+        let places = self.subscriptions.iter().enumerate();
+        let places =
+            places.flat_map(|(at, (_, consumers))| (0..consumers.len()).map(move |index| (at, index)));
+        self.gateway_clients = GatewayClients {
+            kafka_producer: Some(producer(world, self.theme)),
+            members: (0..world.pick(&[1, 2, 3])).filter(|_| has_groups).map(|_| member()).collect(),
+            resident_member: (has_groups && world.regions.len() > 1).then(member),
+            pulsar_consumers: places.filter(|place| *place == (0, 0) || !world.one_in(3)).collect(),
+        };
     }
 
     /// Creates the topic and its subscriptions.
@@ -113,16 +149,43 @@ impl Plan {
         for (producing, site) in self.producers.iter().zip(&mut sites) {
             load.produce(site, producing.clone());
         }
+        if self.gateway_clients.kafka_producer.is_some() {
+            sites.by_ref().take(1).for_each(|site| self.produce_by_kafka(load, site));
+        }
         self.consume(load, &mut sites);
         sites.take(1).for_each(|site| load.read(site));
     }
 
-    /// Starts the consumers, each at the next site.
+    /// Starts the Kafka producers, if there are any.
+    pub fn produce_by_kafka(&self, load: &mut Workload, site: &Site) {
+        if let Some(producing) = &self.gateway_clients.kafka_producer {
+            (0..self.partitions).for_each(|index| load.produce_by_kafka(site, index, producing.clone()));
+        }
+    }
+
+    /// Starts the consumers and the members of their group, each at the next site.
     pub fn consume<'a>(&self, load: &mut Workload, sites: &mut impl Iterator<Item = &'a Site>) {
         for (at, (_, consumers)) in self.subscriptions.iter().enumerate() {
-            for (consuming, site) in consumers.iter().zip(&mut *sites) {
-                load.consume(site, &format!("subscription-{at}"), consuming.clone());
+            let name = format!("subscription-{at}");
+            for ((index, consuming), site) in consumers.iter().enumerate().zip(&mut *sites) {
+                if self.gateway_clients.pulsar_consumers.contains(&(at, index)) {
+                    for partition in 0..self.partitions {
+                        load.consume_by_pulsar(site, &name, partition, consuming.clone());
+                    }
+                } else {
+                    load.consume(site, &name, consuming.clone());
+                }
             }
+        }
+        for (consuming, site) in self.gateway_clients.members.iter().zip(sites) {
+            load.join_group(site, "moving-group", consuming.clone());
+        }
+    }
+
+    /// Starts a region's member of the group that runs in all, if there is one.
+    pub fn join_resident_group(&self, load: &mut Workload, site: &Site) {
+        if let Some(consuming) = &self.gateway_clients.resident_member {
+            load.join_group(site, "resident-group", consuming.clone());
         }
     }
 }
@@ -157,14 +220,17 @@ fn subscription(world: &World, theme: Theme) -> (SubscriptionType, Vec<Consuming
         world.pick(KINDS)
     };
     let ordered = matches!(kind, SubscriptionType::Exclusive | SubscriptionType::Failover);
-    let consumer = |_| Consuming {
+    let count = if kind == SubscriptionType::Exclusive { 1 } else { world.pick(&[2, 3]) };
+    (kind, (0..count).map(|_| consumer(world, theme, ordered)).collect())
+}
+
+fn consumer(world: &World, theme: Theme, ordered: bool) -> Consuming {
+    Consuming {
         life: Duration::from_secs(world.pick(&[1, 3, 10])),
         absence: Duration::from_millis(world.pick(&[50, 1000])),
         ignore_one_in: world.pick(&[0, 10]),
-        nack_one_in: if plain { 0 } else { world.pick(&[0, 15]) },
+        nack_one_in: if theme == Theme::Plain { 0 } else { world.pick(&[0, 15]) },
         cumulative: ordered && theme != Theme::Subscriptions && world.one_in(3),
         prefetch: world.pick(&[3, 200]),
-    };
-    let count = if kind == SubscriptionType::Exclusive { 1 } else { world.pick(&[2, 3]) };
-    (kind, (0..count).map(consumer).collect())
+    }
 }

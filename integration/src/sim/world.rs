@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use geminga_client::Client;
-use geminga_node::NodeConfig;
+use geminga_node::{Endpoint, NodeConfig, Ports};
 use geminga_runtime::Rng;
 use tokio::time::timeout_at;
 
@@ -13,7 +13,7 @@ use super::machine::Machine;
 use super::network::{HostId, SimNetwork};
 use super::process::Process;
 use super::store::Store;
-use crate::check::Site;
+use crate::check::{Gateways, Site};
 
 pub struct World {
     pub rng: Rng,
@@ -96,15 +96,28 @@ impl World {
         let host = self.network.add_host(&format!("{name}-client{}", self.client_hosts.len()));
         self.client_hosts.push(host);
         let brokers = self.machines.iter().filter(|it| it.region == region && it.config.role.has_broker());
-        let addresses: Vec<_> = brokers.map(|machine| machine.name.as_str()).collect();
-        let (builder, clock) = (Client::builder(&addresses.join(",")), self.clients.clock());
+        let has_gateways = brokers.clone().all(|machine| machine.config.ports[Endpoint::Kafka].is_some());
+        let hosts: Vec<_> = brokers.map(|machine| machine.name.clone()).collect();
+        let (builder, clock) = (Client::builder(&hosts.join(",")), self.clients.clock());
         let builder =
             builder.network(self.network.interface(host)).seed(self.rng.u64()).clock(move || clock.now());
         let _inside = self.clients.handle().enter();
-        Site::new(
-            name,
-            builder.timeout(Duration::from_secs(10)).connect_lazily().expect("the addresses are valid"),
-        )
+        let client = builder.timeout(Duration::from_secs(10)).connect_lazily();
+        let site = Site::new(name, client.expect("the addresses are valid"));
+        if !has_gateways {
+            return site;
+        }
+        let (network, clock) = (self.network.interface(host), self.clients.clock());
+        site.with_gateways(Gateways { network, hosts, clock, rng: Rng::seeded(self.rng.u64()) })
+    }
+
+    /// Has the brokers, which have not started, serve Kafka's and Pulsar's clients.
+    pub fn open_gateways(&mut self) {
+        for machine in &mut self.machines {
+            for endpoint in [Endpoint::Kafka, Endpoint::Pulsar] {
+                machine.config.ports[endpoint] = Ports::default()[endpoint];
+            }
+        }
     }
 
     pub fn run_for(&mut self, span: Duration) {

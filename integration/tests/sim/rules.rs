@@ -31,7 +31,7 @@ fn id((producer, sequence): Message) -> MessageId {
 }
 
 fn seen(message: Message, offset: u64) -> Sighting {
-    Sighting { label: Some(label(message)), id: id(message), offset }
+    Sighting { label: Some(label(message)), id: Some(id(message)), partition: 0, offset }
 }
 
 impl Script {
@@ -92,6 +92,29 @@ impl Script {
         self.then(Event::AcksConfirmed { client })
     }
 
+    /// A member of the group is assigned the partition, and is told to go on at `offset`.
+    fn resume(mut self, site: &str, offset: u64) -> Self {
+        self.clients += 1;
+        let client = self.clients;
+        self.then(Event::Assigned { client, site: site.into(), group: "billing".into(), partition: 0 })
+            .then(Event::Resumed { client, offset })
+    }
+
+    fn fetch(self, message: Message, offset: u64) -> Self {
+        let client = self.clients;
+        self.then(Event::Fetched { client, seen: Sighting { id: None, ..seen(message, offset) } })
+    }
+
+    fn try_commit(self, offset: u64) -> Self {
+        let client = self.clients;
+        self.then(Event::Committing { client, offset })
+    }
+
+    fn commit(self, offset: u64) -> Self {
+        let client = self.clients;
+        self.try_commit(offset).then(Event::Committed { client, offset })
+    }
+
     fn broken(self) -> Vec<Rule> {
         let mut rules: Vec<_> = verdict(&History(self.events)).iter().map(|found| found.rule).collect();
         rules.sort();
@@ -143,20 +166,20 @@ fn a_queue_may_drop_only_what_was_acked() {
 #[test]
 fn a_confirmed_message_must_keep_its_offset_and_id() {
     assert_eq!(Script::new().send(C, unknown()).holds("us", &[A, C, B]).broken(), [Rule::InPlace]);
-    let renamed = Sighting { id: id((0, 9)), ..seen(B, 1) };
+    let renamed = Sighting { id: Some(id((0, 9))), ..seen(B, 1) };
     assert_eq!(Script::new().read("us", Reading::Final, &[seen(A, 0), renamed]).broken(), [Rule::InPlace]);
 }
 
 #[test]
 fn a_producers_messages_must_be_in_order() {
     let script = Script::default().send(A, Outcome::Duplicate).send(B, Outcome::Duplicate);
-    let swapped = [Sighting { id: id(A), ..seen(B, 0) }, Sighting { id: id(B), ..seen(A, 1) }];
+    let swapped = [Sighting { id: Some(id(A)), ..seen(B, 0) }, Sighting { id: Some(id(B)), ..seen(A, 1) }];
     assert_eq!(script.read("us", Reading::Final, &swapped).broken(), [Rule::InOrder]);
 }
 
 #[test]
 fn an_origins_messages_must_be_in_order() {
-    let late = Sighting { id: id(A), ..seen(C, 2) };
+    let late = Sighting { id: Some(id(A)), ..seen(C, 2) };
     let script = Script::new().send(C, unknown());
     assert_eq!(script.read("us", Reading::Final, &[seen(A, 0), seen(B, 1), late]).broken(), [Rule::InOrder]);
 }
@@ -200,6 +223,53 @@ fn only_a_confirmed_ack_rules_out_another_delivery() {
     let lost = || Event::SiteLost { site: "us".into() };
     assert_eq!(again(acked().confirm().then(lost()).then(Event::AcksCrossed), "eu"), []);
     assert_eq!(again(acked().confirm().then(Event::AcksCrossed).then(lost()), "eu"), [Rule::AckedStaysAcked]);
+}
+
+#[test]
+fn a_message_that_an_ack_only_may_cover_may_come_again_or_not() {
+    let script = || {
+        let holding =
+            Script::new().subscribe(SubscriptionType::Exclusive).open("us", false).get(A, 0).get(B, 1);
+        holding.then(Event::PerhapsAcking { client: 1, label: label(A) }).ack(B).confirm().open("us", true)
+    };
+    assert_eq!(script().holds("us", &[A, B]).broken(), []);
+    assert_eq!(script().get(A, 0).holds("us", &[A, B]).broken(), []);
+}
+
+#[test]
+fn a_kafka_producer_must_be_told_the_right_offset() {
+    let told = |offset| Script::new().send(C, Outcome::Placed { partition: 0, offset });
+    assert_eq!(told(2).holds("us", &[A, B, C]).holds("eu", &[C, A, B]).broken(), []);
+    assert_eq!(told(3).holds("us", &[A, B, C]).broken(), [Rule::InPlace]);
+    assert_eq!(told(2).holds("us", &[A, B]).broken(), [Rule::Kept]);
+}
+
+#[test]
+fn a_group_may_repeat_in_another_region_but_skips_nothing() {
+    let fetched = || {
+        let held = Script::new().send(C, unknown()).holds("us", &[A, B, C]).holds("eu", &[A, C, B]);
+        held.resume("us", 0).fetch(A, 0).fetch(B, 1)
+    };
+    assert_eq!(fetched().commit(2).resume("eu", 0).broken(), []);
+    assert_eq!(fetched().try_commit(2).resume("eu", 1).broken(), []);
+    assert_eq!(fetched().commit(2).resume("eu", 2).broken(), [Rule::GroupSkipsNothing]);
+    assert_eq!(fetched().commit(1).resume("us", 2).broken(), [Rule::GroupSkipsNothing]);
+    assert_eq!(fetched().resume("us", 0).fetch(B, 1).broken(), [Rule::GroupSkipsNothing]);
+    assert_eq!(
+        fetched().then(Event::OutOfRange { client: 3, offset: 2 }).broken(),
+        [Rule::GroupSkipsNothing]
+    );
+
+    let draining = || Event::GroupDraining { site: "us".into(), group: "billing".into() };
+    assert_eq!(fetched().then(draining()).fetch(C, 2).commit(3).broken(), []);
+    assert_eq!(fetched().then(draining()).commit(2).broken(), [Rule::GroupSkipsNothing]);
+}
+
+#[test]
+fn a_group_must_not_resume_below_a_commit_that_its_region_confirmed() {
+    let fetched = || Script::new().holds("us", &[A, B]).resume("us", 0).fetch(A, 0).fetch(B, 1);
+    assert_eq!(fetched().commit(1).try_commit(2).resume("us", 1).broken(), []);
+    assert_eq!(fetched().commit(2).resume("us", 1).broken(), [Rule::CommitsHold]);
 }
 
 #[test]

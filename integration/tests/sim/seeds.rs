@@ -5,7 +5,7 @@ use std::ops::Range;
 use geminga_integration::check::{Rule, Tally};
 use geminga_integration::sim::{Sabotage, Scenario, simulate};
 
-fn assert_clean(scenario: Scenario, seeds: Range<u64>) {
+fn assert_clean(scenario: Scenario, seeds: Range<u64>) -> Tally {
     let (mut tally, mut faults) = (Tally::default(), 0);
     for seed in seeds {
         let report = simulate(scenario, seed, None);
@@ -14,6 +14,21 @@ fn assert_clean(scenario: Scenario, seeds: Range<u64>) {
         faults += report.faults;
     }
     assert!(faults > 0 && tally.confirmed > 0 && tally.delivered > 0, "{faults} faults, {tally:?}");
+    tally
+}
+
+fn assert_gateways_were_used(tally: Tally) {
+    let Tally { confirmed_by_kafka, delivered_by_pulsar, fetched, committed, .. } = tally;
+    assert!(![confirmed_by_kafka, delivered_by_pulsar, fetched, committed].contains(&0), "{tally:?}");
+}
+
+/// Whether each of these rules is broken by some seed. It stops as soon as they all have been.
+fn breaks_all(scenario: Scenario, sabotage: Sabotage, rules: &[Rule]) -> bool {
+    let mut unbroken = rules.to_vec();
+    (0..20).flat_map(|seed| simulate(scenario, seed, Some(sabotage)).violations).any(|violation| {
+        unbroken.retain(|rule| *rule != violation.rule);
+        unbroken.is_empty()
+    })
 }
 
 /// Whether some seed shows a confirmed message as lost or replaced. It stops at the first that does.
@@ -40,6 +55,27 @@ fn the_message_model_holds_under_faults() {
 #[test]
 fn regions_agree_and_consumers_that_move_repeat_nothing_under_faults() {
     assert_clean(Scenario::Regions, 0..3);
+}
+
+#[test]
+fn kafkas_and_pulsars_clients_lose_nothing_under_faults() {
+    assert_gateways_were_used(assert_clean(Scenario::Gateways, 0..4));
+}
+
+#[test]
+fn groups_and_pulsar_consumers_that_move_between_regions_skip_nothing_under_faults() {
+    assert_gateways_were_used(assert_clean(Scenario::Failovers, 0..2));
+}
+
+#[test]
+fn when_acks_do_not_cross_the_checker_finds_messages_that_come_again() {
+    assert!(breaks_all(Scenario::Regions, Sabotage::NoAcks, &[Rule::AckedStaysAcked]));
+}
+
+#[test]
+fn when_false_acks_cross_the_checker_finds_messages_that_consumers_and_groups_skip() {
+    let rules = [Rule::UnackedIsDelivered, Rule::GroupSkipsNothing];
+    assert!(breaks_all(Scenario::Failovers, Sabotage::FalseAcks, &rules));
 }
 
 #[test]
@@ -74,8 +110,10 @@ fn without_a_guard_against_restores_the_checker_finds_lost_messages() {
 
 #[test]
 fn a_seed_replays_its_run_exactly() {
-    let [first, again] = [3, 3].map(|seed| simulate(Scenario::Cluster, seed, None));
-    assert!(first == again, "one seed ran in two ways:\n{first}\n{again}");
+    for scenario in [Scenario::Cluster, Scenario::Gateways] {
+        let [first, again] = [3, 3].map(|seed| simulate(scenario, seed, None));
+        assert!(first == again, "one seed ran in two ways:\n{first}\n{again}");
+    }
     assert_ne!(simulate(Scenario::Single, 0, None).trace, simulate(Scenario::Single, 1, None).trace);
 }
 

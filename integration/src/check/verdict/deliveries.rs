@@ -54,6 +54,9 @@ impl Replay<'_> {
                 self.tried.insert((self.facts.consumers[&client].1, label));
                 self.consumers.entry(client).or_default().unconfirmed.push(label);
             }
+            Event::PerhapsAcking { client, label } => {
+                self.tried.insert((self.facts.consumers[&client].1, label));
+            }
             Event::AcksConfirmed { client } => {
                 let (site, subscription) = self.facts.consumers[&client];
                 for label in self.consumers.entry(client).or_default().unconfirmed.drain(..) {
@@ -95,7 +98,7 @@ impl Replay<'_> {
     }
 
     fn in_turn(&mut self, client: u32, label: Label, seen: &Sighting, at: Duration, findings: &mut Findings) {
-        let (facts, partition) = (self.facts, seen.id.partition);
+        let (facts, partition) = (self.facts, seen.partition);
         let ((site, subscription), send) = (facts.consumers[&client], &facts.sends[&label]);
         let kind = facts.subscriptions[subscription];
         let waits = matches!(kind, SubscriptionType::Shared | SubscriptionType::KeyShared);

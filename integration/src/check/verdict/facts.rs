@@ -1,6 +1,7 @@
 //! A history, indexed: what became of each send, and what each site was seen to hold.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use geminga_client::{MessageId, Offset, SubscriptionType};
@@ -17,14 +18,37 @@ pub struct Send<'a> {
     pub unrefused: u32,
     pub confirmed_at: BTreeSet<&'a str>,
     pub spread: bool,
-    pub receipts: Vec<(&'a str, &'a MessageId, Offset)>,
+    pub receipts: Vec<Receipt<'a>>,
+}
+
+/// Where a producer was told that its message is.
+pub struct Receipt<'a> {
+    pub site: &'a str,
+    pub id: Option<&'a MessageId>,
+    pub partition: u32,
+    pub offset: Offset,
+}
+
+/// What a member of a Kafka group was assigned.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim<'a> {
+    pub site: &'a str,
+    pub group: &'a str,
+    pub partition: u32,
+}
+
+impl fmt::Display for Claim<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in partition {} at {}", self.group, self.partition, self.site)
+    }
 }
 
 /// The first sighting at an offset.
 #[derive(Clone, Copy)]
 pub struct Held<'a> {
     pub label: Label,
-    pub id: &'a MessageId,
+    /// From the first sighting that had one.
+    pub id: Option<&'a MessageId>,
     /// Its place in the history.
     pub step: usize,
 }
@@ -46,6 +70,7 @@ pub struct Facts<'a> {
     pub reads: BTreeMap<u32, Read<'a>>,
     /// Each consumer's site and subscription.
     pub consumers: BTreeMap<u32, (&'a str, &'a str)>,
+    pub claims: BTreeMap<u32, Claim<'a>>,
     pub subscriptions: BTreeMap<&'a str, SubscriptionType>,
     /// What each subscription tried to ack, whether or not that was confirmed.
     pub acks_tried: BTreeSet<(&'a str, Label)>,
@@ -92,7 +117,15 @@ impl<'a> Facts<'a> {
                 match outcome {
                     Outcome::Refused(_) => return send.unrefused = send.unrefused.saturating_sub(1),
                     Outcome::Unknown(_) => return,
-                    Outcome::Stored(id, offset) => send.receipts.push((site, id, *offset)),
+                    Outcome::Stored(id, offset) => send.receipts.push(Receipt {
+                        site,
+                        id: Some(id),
+                        partition: id.partition,
+                        offset: *offset,
+                    }),
+                    &Outcome::Placed { partition, offset } => {
+                        send.receipts.push(Receipt { site, id: None, partition, offset })
+                    }
                     Outcome::Duplicate => {}
                 }
                 send.confirmed_at.insert(site);
@@ -113,23 +146,38 @@ impl<'a> Facts<'a> {
             Event::Delivered { client, seen, .. } => {
                 self.sight(step, self.consumers[client].0, seen, findings)
             }
-            Event::Acking { client, label } => {
+            Event::Acking { client, label } | Event::PerhapsAcking { client, label } => {
                 self.acks_tried.insert((self.consumers[client].1, *label));
             }
-            Event::AcksConfirmed { .. } | Event::AcksCrossed | Event::Stalled(_) => {}
+            Event::Assigned { client, site, group, partition } => {
+                self.claims.insert(*client, Claim { site, group, partition: *partition });
+            }
+            Event::Fetched { client, seen } => self.sight(step, self.claims[client].site, seen, findings),
+            Event::AcksConfirmed { .. }
+            | Event::AcksCrossed
+            | Event::Resumed { .. }
+            | Event::OutOfRange { .. }
+            | Event::Committing { .. }
+            | Event::Committed { .. }
+            | Event::GroupDraining { .. }
+            | Event::Stalled(_) => {}
         }
     }
 
     fn sight(&mut self, step: usize, site: &'a str, seen: &'a Sighting, findings: &mut Findings) {
-        let Sighting { label, id, offset } = seen;
-        let Some(label) = label.filter(|label| self.sends.contains_key(label)) else {
-            return findings.add(Rule::Genuine, format!("{site} served {id}, which nobody sent"));
+        let Some(label) = seen.label.filter(|label| self.sends.contains_key(label)) else {
+            return findings.add(Rule::Genuine, format!("{site} served {seen}, which nobody sent"));
         };
-        let log = self.logs.entry((site, id.partition)).or_default();
-        let first = *log.entry(*offset).or_insert(Held { label, id, step });
-        if (first.label, first.id) != (label, id) {
-            let (was, is) = (format!("{} ({})", first.label, first.id), format!("{label} ({id})"));
-            findings.add(Rule::ReadersAgree, format!("offset {offset} at {site} was {was} and then {is}"));
+        let (log, id) = (self.logs.entry((site, seen.partition)).or_default(), seen.id.as_ref());
+        let first = log.entry(seen.offset).or_insert(Held { label, id, step });
+        if first.label != label {
+            findings
+                .add(Rule::ReadersAgree, format!("{seen} at {site} was {} and then {label}", first.label));
+        } else if let Some(id) = id
+            && let was = *first.id.get_or_insert(id)
+            && was != id
+        {
+            findings.add(Rule::ReadersAgree, format!("{seen} at {site} was {was} and then {id}"));
         }
     }
 }

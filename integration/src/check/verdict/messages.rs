@@ -44,21 +44,31 @@ fn placed(facts: &Facts<'_>, findings: &mut Findings) {
     let (mut places, mut ids) = (BTreeMap::new(), BTreeMap::new());
     for (&(site, partition), log) in &facts.logs {
         for (&offset, held) in log {
-            let (label, id, send) = (held.label, held.id, &facts.sends[&held.label]);
+            let (label, send, place) = (held.label, &facts.sends[&held.label], (partition, offset));
             if send.unrefused == 0 {
-                findings
-                    .add(Rule::RefusedIsAbsent, format!("{label} was refused, and {site} has it as {id}"));
+                findings.add(
+                    Rule::RefusedIsAbsent,
+                    format!("{label} was refused, and {site} has it at {place:?}"),
+                );
             }
-            if let Some(first) = places.insert((site, label), (partition, offset)) {
-                let second = (partition, offset);
-                findings.add(Rule::Once, format!("{site} has {label} at {first:?} and at {second:?}"));
-            } else if let Some(other) = ids.insert(label, id).filter(|other| *other != id) {
+            if let Some(first) = places.insert((site, label), place) {
+                findings.add(Rule::Once, format!("{site} has {label} at {first:?} and at {place:?}"));
+            } else if let Some(id) = held.id
+                && let Some(other) = ids.insert(label, id).filter(|other| *other != id)
+            {
                 findings.add(Rule::InPlace, format!("{label} is {id} at {site} and {other} elsewhere"));
             }
-            for &(at, told_id, told_offset) in &send.receipts {
-                if told_id != id || (at == site && told_offset != offset) {
-                    let told = format!("{label} was confirmed as {told_id} at offset {told_offset} of {at}");
-                    findings.add(Rule::InPlace, format!("{told}, and is {id} at offset {offset} of {site}"));
+            for told in &send.receipts {
+                if let Some((told, id)) = told.id.zip(held.id).filter(|(told, id)| told != id) {
+                    findings.add(
+                        Rule::InPlace,
+                        format!("{label} was confirmed as {told}, and is {id} at {site}"),
+                    );
+                }
+                if told.partition != partition || (told.site == site && told.offset != offset) {
+                    let told = format!("{:?} of {}", (told.partition, told.offset), told.site);
+                    let detail = format!("{label} was confirmed at {told}, and is at {place:?} of {site}");
+                    findings.add(Rule::InPlace, detail);
                 }
             }
         }
@@ -68,13 +78,14 @@ fn placed(facts: &Facts<'_>, findings: &mut Findings) {
 fn ordered(facts: &Facts<'_>, site: &str, log: &Log<'_>, findings: &mut Findings) {
     let (mut numbers, mut sequences, mut holder) = (BTreeMap::new(), BTreeMap::new(), None);
     for held in log.values() {
-        let (label, id) = (held.label, held.id);
+        let label = held.label;
         let before = numbers.insert(label.producer, label.number);
         if let Some(before) = before.filter(|before| *before > label.number) {
             findings.add(Rule::InOrder, format!("{site} has {label} after that producer's {before}"));
         }
-        if let Some(before) =
-            sequences.insert(&id.origin, id.sequence).filter(|before| *before >= id.sequence)
+        if let Some(id) = held.id
+            && let Some(before) =
+                sequences.insert(&id.origin, id.sequence).filter(|before| *before >= id.sequence)
         {
             findings.add(Rule::InOrder, format!("{site} has {id} after that origin's {before}"));
         }
@@ -90,11 +101,11 @@ fn ordered(facts: &Facts<'_>, site: &str, log: &Log<'_>, findings: &mut Findings
 fn unbroken(facts: &Facts<'_>, read: &Read<'_>, findings: &mut Findings) {
     let (site, mut next) = (read.site, BTreeMap::new());
     for seen in &read.seen {
-        let (id, offset) = (&seen.id, seen.offset);
-        let from = next.insert(id.partition, offset + 1).unwrap_or(0);
+        let (partition, offset) = (seen.partition, seen.offset);
+        let from = next.insert(partition, offset + 1).unwrap_or(0);
         if offset < from {
-            findings.add(Rule::ReadersAgree, format!("a reader at {site} went back to {id}"));
-        } else if let Some(log) = facts.logs.get(&(site, id.partition))
+            findings.add(Rule::ReadersAgree, format!("a reader at {site} went back to {seen}"));
+        } else if let Some(log) = facts.logs.get(&(site, partition))
             && let Some((_, held)) =
                 log.range(from..offset).find(|(_, held)| !facts.may_be_trimmed(held.label))
         {

@@ -2,6 +2,7 @@
 
 mod deliveries;
 mod facts;
+mod groups;
 mod messages;
 
 use std::fmt;
@@ -37,6 +38,10 @@ pub enum Rule {
     DeliveredInOrder,
     /// A delayed message is not delivered before it is due.
     NeverEarly,
+    /// A Kafka group passes over no message that it has not committed, at any site.
+    GroupSkipsNothing,
+    /// At one site, a Kafka group never resumes below a commit that was confirmed.
+    CommitsHold,
     /// Nothing of an exclusive producer follows the first message of the next.
     Exclusive,
     /// A compacted view holds the latest message of each key, and no other with a key.
@@ -66,6 +71,7 @@ pub fn verdict(history: &History) -> Vec<Violation> {
     let facts = Facts::gather(history, &mut findings);
     messages::check(&facts, &mut findings);
     deliveries::check(history, &facts, &mut findings);
+    groups::check(history, &facts, &mut findings);
     for event in &history.0 {
         if let Event::Stalled(what) = event {
             findings.add(Rule::Progress, what.clone());

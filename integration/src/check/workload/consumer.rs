@@ -7,7 +7,7 @@ use std::time::Duration;
 use geminga_client::{Bytes, Consumer, ConsumerBuilder, Delivery, Position, Result, SubscriptionType};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{PAUSE, Shared, Site, Worker, payload};
+use super::{PATIENCE, PAUSE, Shared, Site, Worker, payload};
 use crate::check::{Event, Label};
 
 /// How a consumer behaves. A field that ends in `_one_in` is off at 0.
@@ -60,7 +60,7 @@ pub async fn run(
         let end = Instant::now() + shared.around(how.life);
         while Instant::now() < end && !worker.is_stopped() {
             if let Err(error) = session.work(&how, Instant::now() + 3 * PAUSE).await {
-                *worker.last_error.lock() = error.to_string();
+                worker.fail(error);
                 break;
             }
         }
@@ -70,26 +70,49 @@ pub async fn run(
 }
 
 /// Takes and acks all that a subscription has left at the first site, until no site has a backlog.
-pub async fn drain(shared: &Shared, sites: &[Site], name: &str, kind: SubscriptionType) -> Option<()> {
+///
+/// A chunked message that is `incomplete` for good cannot be acked. Each site's subscription drops its chunk when it
+/// reads that, and not before the site that it came from has gone on for the chunk expiry time. So at a site with no
+/// consumer it stays in the backlog. Such a backlog passes, once there has been time for all the rest to go.
+pub async fn drain(
+    shared: &Shared,
+    sites: &[Site],
+    name: &str,
+    kind: SubscriptionType,
+    incomplete: u64,
+) -> Option<()> {
     let open = async || {
         let (client, builder) = announce(shared, &sites[0], name, kind, true);
         builder.open().await.map(|consumer| Session::new(shared, client, consumer))
     };
     let mut session = shared.insist(&format!("a consumer of {name} opens"), open).await?;
-    let how = Consuming { ignore_one_in: 0, ..Consuming::default() };
+    let (how, opened) = (Consuming { ignore_one_in: 0, ..Consuming::default() }, Instant::now());
     let emptied = async || {
         session.work(&how, Instant::now() + PAUSE).await.map_err(|error| error.to_string())?;
+        let backlog_max = if opened.elapsed() > PATIENCE * 3 / 4 { incomplete } else { 0 };
         for site in sites {
             let report = site.client.admin().describe_subscription(&shared.topic, name).await;
             let report = report.map_err(|error| error.to_string())?;
-            if report.backlog > 0 {
+            if report.backlog > backlog_max {
                 return Err(format!("{} reports {:?}", site.name, report.partitions));
             }
         }
         Ok(())
     };
     shared.insist(&format!("the backlog of {name} reaches zero"), emptied).await?;
-    timeout(super::PATIENCE, session.consumer.close()).await.ok()?.ok()
+    timeout(PATIENCE, session.consumer.close()).await.ok()?.ok()
+}
+
+/// Waits until a subscription has no consumer, or for as long as a broker may take to find that one has gone.
+pub async fn await_departures(shared: &Shared, site: &Site, name: &str, wait: Duration) {
+    let (admin, end) = (site.client.admin(), Instant::now() + wait);
+    while Instant::now() < end {
+        let report = admin.describe_subscription(&shared.topic, name).await;
+        if report.is_ok_and(|report| report.partitions.iter().all(|it| it.info.consumers.is_empty())) {
+            return;
+        }
+        sleep(10 * PAUSE).await;
+    }
 }
 
 fn announce(
@@ -129,15 +152,23 @@ impl<'a> Session<'a> {
 
     fn handle(&mut self, delivery: &Delivery, how: &Consuming) -> Result<()> {
         let (shared, client, seen) = (self.shared, self.client, payload::sighting(delivery));
-        let (label, partition, offset) = (seen.label, seen.id.partition, seen.offset);
+        let (label, partition, offset) = (seen.label, seen.partition, seen.offset);
         shared.record(Event::Delivered { client, seen, at: shared.start.elapsed() });
         self.unacked.extend(label.map(|label| ((partition, offset), label)));
         if shared.one_in(how.nack_one_in) {
             delivery.nack();
         } else if !shared.one_in(how.ignore_one_in) {
             let from = if how.cumulative { 0 } else { offset };
-            for (_, label) in self.unacked.extract_if((partition, from)..=(partition, offset), |_, _| true) {
-                shared.record(Event::Acking { client, label });
+            for ((_, at), label) in
+                self.unacked.extract_if((partition, from)..=(partition, offset), |_, _| true)
+            {
+                // A cumulative ack covers an earlier chunked message only while the broker knows that this consumer
+                // holds it, which it does not after a nack or a reconnection.
+                if at < offset && shared.chunked.lock().contains(&label) {
+                    shared.record(Event::PerhapsAcking { client, label });
+                } else {
+                    shared.record(Event::Acking { client, label });
+                }
             }
             self.unconfirmed = true;
             if how.cumulative {

@@ -1,11 +1,14 @@
 //! Clients that keep a topic busy and write down all that they are told.
 
 mod consumer;
+mod kafka_producer;
+mod member;
 mod payload;
 mod producer;
+mod pulsar_consumer;
 mod reader;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -19,10 +22,12 @@ use tokio::time::{Instant, sleep, timeout};
 pub use consumer::Consuming;
 pub use producer::Producing;
 
-use super::{Event, History, Reading};
+use super::{Event, Gateways, History, Label, Reading};
 
 /// How long a healthy system may take over anything.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a broker keeps a Pulsar consumer whose connection has gone silent, and with it what that holds.
+const PULSAR_SILENCE: Duration = Duration::from_secs(60);
 /// How long a client waits before it opens again, or looks again.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -31,12 +36,23 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub struct Site {
     name: String,
     client: Client,
+    gateways: Option<Gateways>,
 }
 
 impl Site {
     /// Sites of one name must show the same offsets, whichever client they use.
     pub fn new(name: &str, client: Client) -> Self {
-        Self { name: name.into(), client }
+        Self { name: name.into(), client, gateways: None }
+    }
+
+    /// Lets Kafka's and Pulsar's clients use it too.
+    #[must_use]
+    pub fn with_gateways(self, gateways: Gateways) -> Self {
+        Self { gateways: Some(gateways), ..self }
+    }
+
+    fn gateways(&self) -> &Gateways {
+        self.gateways.as_ref().expect("a site of Kafka's or Pulsar's clients has gateways")
     }
 
     /// Its client.
@@ -49,10 +65,12 @@ impl Site {
 pub struct Workload {
     shared: Arc<Shared>,
     subscriptions: BTreeMap<String, SubscriptionType>,
+    groups: BTreeSet<String>,
     workers: Vec<Arc<Worker>>,
     consumers: Vec<Weak<Worker>>,
     tasks: JoinSet<()>,
     compacted: bool,
+    has_pulsar_consumers: bool,
 }
 
 struct Shared {
@@ -61,6 +79,8 @@ struct Shared {
     start: Instant,
     events: Mutex<Vec<Event>>,
     ids: AtomicU32,
+    /// The messages that were sent in chunks, of which each has two.
+    chunked: Mutex<BTreeSet<Label>>,
 }
 
 /// One producer, consumer or reader, over all the times that it is opened.
@@ -76,11 +96,20 @@ struct Worker {
 impl Workload {
     /// Starts with no clients, on a topic that exists and is empty.
     pub fn new(topic: &str, seed: u64) -> Self {
-        let (events, ids) = Default::default();
-        let shared =
-            Shared { topic: topic.into(), rng: Rng::seeded(seed), start: Instant::now(), events, ids };
-        let (subscriptions, workers, consumers, tasks) = Default::default();
-        Self { shared: Arc::new(shared), subscriptions, workers, consumers, tasks, compacted: false }
+        let (events, ids, chunked) = Default::default();
+        let (topic, rng, start) = (topic.into(), Rng::seeded(seed), Instant::now());
+        let shared = Arc::new(Shared { topic, rng, start, events, ids, chunked });
+        let (subscriptions, groups, workers, consumers, tasks) = Default::default();
+        Self {
+            shared,
+            subscriptions,
+            groups,
+            workers,
+            consumers,
+            tasks,
+            compacted: false,
+            has_pulsar_consumers: false,
+        }
     }
 
     /// Creates a subscription, which [`Self::finish`] will drain. Do so before anything is sent.
@@ -105,6 +134,37 @@ impl Workload {
         let (worker, kind) = (self.hire(site, false), self.subscriptions[subscription]);
         self.consumers.push(Arc::downgrade(&worker));
         self.tasks.spawn(consumer::run(self.shared.clone(), worker, subscription.into(), kind, consuming));
+    }
+
+    /// Adds an idempotent Kafka producer of one partition. Of `producing` it takes the pace, the sizes, the keys and
+    /// the restarts.
+    pub fn produce_by_kafka(&mut self, site: &Site, partition: u32, producing: Producing) {
+        let worker = self.hire(site, true);
+        self.tasks.spawn(kafka_producer::run(self.shared.clone(), worker, partition, producing));
+    }
+
+    /// As [`Self::consume`], by Pulsar's protocol and on one partition. It takes no chunked message.
+    pub fn consume_by_pulsar(
+        &mut self,
+        site: &Site,
+        subscription: &str,
+        partition: u32,
+        consuming: Consuming,
+    ) {
+        let (worker, kind) = (self.hire(site, false), self.subscriptions[subscription]);
+        let place = pulsar_consumer::Place { subscription: subscription.into(), kind, partition };
+        self.has_pulsar_consumers = true;
+        self.consumers.push(Arc::downgrade(&worker));
+        self.tasks.spawn(pulsar_consumer::run(self.shared.clone(), worker, place, consuming));
+    }
+
+    /// Adds a member to a Kafka group, which [`Self::finish`] will drain. It counts as a consumer, and where one of
+    /// those would ignore a message it leaves a fetch uncommitted. The topic must keep all its messages.
+    pub fn join_group(&mut self, site: &Site, group: &str, consuming: Consuming) {
+        let worker = self.hire(site, false);
+        self.groups.insert(group.into());
+        self.consumers.push(Arc::downgrade(&worker));
+        self.tasks.spawn(member::run(self.shared.clone(), worker, group.into(), consuming));
     }
 
     /// Stops every consumer, and waits until they have closed.
@@ -165,7 +225,7 @@ impl Workload {
         self.shared.insist("every producer has a send confirmed", resumed).await.is_some()
     }
 
-    /// Demands progress, stops the clients, drains each subscription at the first site, and reads each site
+    /// Demands progress, stops the clients, drains each subscription and group at the first site, and reads each site
     /// to its end. Call it once every fault is healed.
     pub async fn finish(mut self, sites: &[Site]) -> History {
         let shared = self.shared.clone();
@@ -185,9 +245,17 @@ impl Workload {
             .insist("the sites hold the same messages", async || reader::converged(shared, sites).await)
             .await;
         // This shows the checker what the subscriptions owe, before a queue drops it.
-        reader::read_all(shared, sites.first()?, Reading::Live).await?;
+        let whole = reader::read_all(shared, sites.first()?, Reading::Live).await?;
+        let mut incomplete = shared.chunked.lock().clone();
+        incomplete.retain(|label| whole.iter().all(|seen| seen.label != Some(*label)));
+        for group in &self.groups {
+            member::drain(shared, &sites[0], group).await;
+        }
         for (subscription, kind) in &self.subscriptions {
-            consumer::drain(shared, sites, subscription, *kind).await;
+            if self.has_pulsar_consumers {
+                consumer::await_departures(shared, &sites[0], subscription, PULSAR_SILENCE).await;
+            }
+            consumer::drain(shared, sites, subscription, *kind, incomplete.len() as u64).await;
         }
         for site in sites {
             reader::read_all(shared, site, Reading::Final).await?;
@@ -262,22 +330,33 @@ impl Worker {
         self.confirmed.load(Ordering::Relaxed)
     }
 
-    /// Opens a client, unless that fails or the worker is stopped first.
-    async fn open<T>(&self, opening: impl Future<Output = Result<T>>) -> Option<T> {
+    fn fail(&self, why: impl ToString) {
+        *self.last_error.lock() = why.to_string();
+    }
+
+    /// Drops `work` wherever it has got to, if the worker is stopped before that ends.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let stopped = async {
             while !self.is_stopped() {
                 sleep(5 * PAUSE).await;
             }
         };
-        let error = tokio::select! {
+        if self.is_stopped() {
+            return None;
+        }
+        tokio::select! {
             biased;
-            opened = opening => match opened {
-                Ok(client) => return Some(client),
-                Err(error) => error,
-            },
-            () = stopped => return None,
-        };
-        *self.last_error.lock() = error.to_string();
+            output = work => Some(output),
+            () = stopped => None,
+        }
+    }
+
+    /// Opens a client, unless that fails or the worker is stopped first.
+    async fn open<T, E: ToString>(&self, opening: impl Future<Output = Result<T, E>>) -> Option<T> {
+        match self.unless_stopped(opening).await? {
+            Ok(client) => return Some(client),
+            Err(error) => self.fail(error),
+        }
         sleep(PAUSE).await;
         None
     }

@@ -1,7 +1,8 @@
 //! Values that name their message, and show damage anywhere in them.
 
-use geminga_client::Message;
+use geminga_client::{Message, Offset};
 
+use crate::check::wire::records::Record;
 use crate::check::{Label, Sighting};
 
 /// The label and the length are repeated this often, with their own position, so that misplaced parts show.
@@ -22,7 +23,7 @@ pub fn encode(label: Label, bytes: usize) -> Vec<u8> {
     value
 }
 
-fn decode(value: &[u8]) -> Option<Label> {
+pub fn decode(value: &[u8]) -> Option<Label> {
     let (producer, rest) = value.split_first_chunk()?;
     let label =
         Label { producer: u32::from_le_bytes(*producer), number: u64::from_le_bytes(*rest.first_chunk()?) };
@@ -32,7 +33,12 @@ fn decode(value: &[u8]) -> Option<Label> {
 pub fn sighting(message: &Message) -> Sighting {
     Sighting {
         label: message.bytes().ok().flatten().and_then(decode),
-        id: message.id(),
+        id: Some(message.id()),
+        partition: message.partition(),
         offset: message.offset(),
     }
+}
+
+pub fn record_sighting(partition: u32, offset: Offset, record: &Record) -> Sighting {
+    Sighting { label: record.value.as_deref().and_then(decode), id: None, partition, offset }
 }

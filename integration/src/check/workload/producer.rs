@@ -67,6 +67,11 @@ impl Default for Producing {
 }
 
 impl Producing {
+    /// A repeat must have its original's key, to reach the same partition.
+    pub(super) fn key_of(&self, label: Label) -> Option<u32> {
+        (self.keys > 0).then(|| (label.number * label.number / 3 % u64::from(self.keys)) as u32)
+    }
+
     /// Whether a healthy system is bound to confirm its sends.
     pub(super) fn is_steady(&self) -> bool {
         matches!(self.acks, Acks::All | Acks::Regions(_))
@@ -145,14 +150,16 @@ impl Source {
     async fn send(&mut self, producer: &Producer) {
         let (label, how, shared) = (self.next, &self.how, &self.shared);
         self.next.number += 1;
-        // A repeat must have its original's key, to reach the same partition.
-        let key = (how.keys > 0).then(|| (label.number * label.number / 3 % u64::from(how.keys)) as u32);
+        let key = how.key_of(label);
         let delay = shared.one_in(how.delayed_one_in).then(|| shared.around(Duration::from_secs(2)));
         let delay = delay.filter(|_| !how.deduplicated);
         let extra = if how.chunked == Some(label.number) { ENTRY_BYTES_MAX + 1 } else { 0 };
         let value = payload::encode(label, shared.rng.below(how.bytes_max) as usize + extra);
         let due = delay.map(|delay| (shared.start.elapsed() + delay).saturating_sub(CLOCK_GRAIN));
         shared.record(Event::Sending { label, key, due });
+        if extra > 0 {
+            shared.chunked.lock().insert(label);
+        }
 
         let (mut message, key) = (producer.message(&value), key.map(|key| key.to_string()));
         if let Some(key) = &key {
@@ -183,7 +190,7 @@ impl Source {
 
     fn note(&mut self, label: Label, outcome: Result<Sent, SendError>) {
         if let Err(error) = &outcome {
-            *self.worker.last_error.lock() = error.to_string();
+            self.worker.fail(error);
             self.failed = Some(self.failed.map_or(label.number, |failed| failed.min(label.number)));
             // A later sequence would make this one pass for a duplicate.
             self.ended |= self.how.deduplicated;

@@ -32,13 +32,13 @@ pub async fn follow(shared: Arc<Shared>, worker: Arc<Worker>) {
 }
 
 /// Reads a site to its end, and records that only if it got there.
-pub async fn read_all(shared: &Shared, site: &Site, reading: Reading) -> Option<()> {
+pub async fn read_all(shared: &Shared, site: &Site, reading: Reading) -> Option<Vec<Sighting>> {
     let attempt = async || whole(shared, site, reading == Reading::Compacted).await;
     let all = shared.insist(&format!("{} is read to its end", site.name), attempt).await?;
     let client = shared.new_id();
     shared.record(Event::ReaderOpening { client, site: site.name.clone(), reading });
-    all.into_iter().for_each(|seen| shared.record(Event::Read { client, seen }));
-    Some(())
+    all.iter().for_each(|seen| shared.record(Event::Read { client, seen: seen.clone() }));
+    Some(all)
 }
 
 /// Whether each partition ends at the same offset everywhere.

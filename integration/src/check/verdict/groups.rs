@@ -1,0 +1,110 @@
+//! The rules about where Kafka's groups go on.
+//!
+//! One offset cannot describe holes, so a group may get in one region what it has committed in another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use geminga_client::Offset;
+
+use super::facts::{Claim, Facts};
+use super::{Findings, Rule};
+use crate::check::{Event, History, Label};
+
+/// How far a member has got in the partition that it was assigned.
+#[derive(Default)]
+struct Progress {
+    /// The highest commit that its site had confirmed when it was assigned the partition.
+    floor: Offset,
+    next: Offset,
+    uncommitted: BTreeMap<Offset, Label>,
+}
+
+struct Replay<'a> {
+    facts: &'a Facts<'a>,
+    members: BTreeMap<u32, Progress>,
+    /// What each group tried to commit at any site, whether or not that was confirmed.
+    tried: BTreeSet<(&'a str, Label)>,
+    confirmed: BTreeMap<Claim<'a>, Offset>,
+}
+
+pub fn check<'a>(history: &'a History, facts: &'a Facts<'a>, findings: &mut Findings) {
+    let (members, tried, confirmed) = Default::default();
+    let mut replay = Replay { facts, members, tried, confirmed };
+    for event in &history.0 {
+        replay.step(event, findings);
+    }
+    for (step, event) in history.0.iter().enumerate() {
+        if let Event::GroupDraining { site, group } = event {
+            replay.leftovers(step, site, group, findings);
+        }
+    }
+}
+
+impl<'a> Replay<'a> {
+    fn step(&mut self, event: &Event, findings: &mut Findings) {
+        match *event {
+            Event::Assigned { client, .. } => {
+                let floor = self.confirmed.get(&self.facts.claims[&client]).copied().unwrap_or(0);
+                self.members.insert(client, Progress { floor, ..Progress::default() });
+            }
+            Event::Resumed { client, offset } => {
+                let (claim, floor) = (self.facts.claims[&client], self.members[&client].floor);
+                if offset < floor {
+                    let detail = format!("{claim} committed offset {floor}, and then resumed at {offset}");
+                    findings.add(Rule::CommitsHold, detail);
+                }
+                self.advance(client, offset, findings);
+            }
+            Event::Fetched { client, ref seen } => {
+                self.advance(client, seen.offset, findings);
+                let member = self.members.entry(client).or_default();
+                member.next = seen.offset + 1;
+                member.uncommitted.extend(seen.label.map(|label| (seen.offset, label)));
+            }
+            Event::OutOfRange { client, offset } => {
+                let detail =
+                    format!("{} was told that offset {offset} is out of range", self.facts.claims[&client]);
+                findings.add(Rule::GroupSkipsNothing, detail);
+            }
+            Event::Committing { client, offset } => {
+                let (group, member) =
+                    (self.facts.claims[&client].group, self.members.entry(client).or_default());
+                let covered = member.uncommitted.extract_if(..offset, |_, _| true);
+                self.tried.extend(covered.map(|(_, label)| (group, label)));
+            }
+            Event::Committed { client, offset } => {
+                let highest = self.confirmed.entry(self.facts.claims[&client]).or_default();
+                *highest = offset.max(*highest);
+            }
+            _ => {}
+        }
+    }
+
+    /// Moves a member on to `offset`. Whatever it passes over must have been committed somewhere.
+    fn advance(&mut self, client: u32, offset: Offset, findings: &mut Findings) {
+        let claim = self.facts.claims[&client];
+        let from = std::mem::replace(&mut self.members.entry(client).or_default().next, offset);
+        if offset < from {
+            return findings
+                .add(Rule::ReadersAgree, format!("{claim} went back from offset {from} to {offset}"));
+        }
+        let log = self.facts.logs.get(&(claim.site, claim.partition));
+        for (_, held) in log.into_iter().flat_map(|log| log.range(from..offset)) {
+            if !self.tried.contains(&(claim.group, held.label)) {
+                let detail =
+                    format!("{claim} went on at offset {offset}, and had not committed {}", held.label);
+                findings.add(Rule::GroupSkipsNothing, detail);
+            }
+        }
+    }
+
+    /// The last member commits all that it gets, so nothing that was there when it began may be left.
+    fn leftovers(&self, began: usize, site: &str, group: &'a str, findings: &mut Findings) {
+        let logs = self.facts.logs.iter().filter(|((at, _), _)| *at == site);
+        for held in logs.flat_map(|(_, log)| log.values()).filter(|held| held.step < began) {
+            if !self.tried.contains(&(group, held.label)) {
+                findings.add(Rule::GroupSkipsNothing, format!("{group} ended without {}", held.label));
+            }
+        }
+    }
+}
