@@ -1,12 +1,14 @@
 //! What stands in for replication in a broker that has no global store.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use geminga_broker::{Broker, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
-use geminga_protocol::{Error, Region, Result, TopicName};
+use geminga_protocol::{Error, NamespaceName, Region, Result, SubscriptionName, TopicName};
 use tokio::sync::OnceCell;
 
 use crate::global::fellows;
@@ -68,6 +70,15 @@ impl RemoteRegions for Alone {
             }
             Ok(GeoStatus::alone(self.region.clone()))
         })
+    }
+
+    fn group_silence<'a>(
+        &'a self,
+        remote: &'a str,
+        _: &'a NamespaceName,
+        _: &'a SubscriptionName,
+    ) -> BoxFuture<'a, Result<Option<Duration>>> {
+        ready(Err(Error::unavailable(format!("there is no link to {remote}")))).boxed()
     }
 
     fn change(&self, _: GeoChange) -> BoxFuture<'_, Result<()>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -9,8 +10,8 @@ use geminga_broker::{Broker, Lineage, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
-use geminga_protocol::rpc::Listener;
-use geminga_protocol::{Error, Region, Result, TopicName};
+use geminga_protocol::rpc::{Listener, Tagged, context};
+use geminga_protocol::{Error, NamespaceName, Region, Result, SubscriptionName, TopicName};
 use geminga_runtime::server::{Acceptor, ServeConnection};
 use geminga_runtime::{Actor, Budget, Cx, Env, MemoryPool, Supervised, watch};
 use parking_lot::Mutex;
@@ -18,9 +19,10 @@ use tokio::sync::Notify;
 
 use crate::actor::{GeoActor, GeoMsg};
 use crate::link::Link;
-use crate::link::connections::Connections;
+use crate::link::connections::{Connections, answer};
 use crate::records::Records;
 use crate::sole::Sole;
+use crate::wire;
 use crate::witness::Witness;
 use crate::{Global, RegionInfo, Regions, control, service, status};
 
@@ -151,6 +153,11 @@ impl Shared {
         regions.iter().filter(is_peer).cloned().collect()
     }
 
+    pub fn link(&self, region: &Region) -> Result<Arc<Link>> {
+        let link = self.links.lock().get(region).cloned();
+        link.ok_or_else(|| Error::unavailable(format!("there is no link to {region} yet")))
+    }
+
     /// Has each link look at a partition again.
     pub fn reconsider(&self, partition: &PartitionHandle) {
         if let Some(actor) = self.actor.get() {
@@ -183,6 +190,20 @@ impl RemoteRegions for Geo {
         topic: Option<TopicName>,
     ) -> BoxFuture<'a, Result<GeoStatus>> {
         status::status(&self.0, broker, topic).boxed()
+    }
+
+    fn group_silence<'a>(
+        &'a self,
+        remote: &'a str,
+        namespace: &'a NamespaceName,
+        group: &'a SubscriptionName,
+    ) -> BoxFuture<'a, Result<Option<Duration>>> {
+        Box::pin(async move {
+            let peer = self.0.link(&remote.parse()?)?.control(&self.0).await?;
+            let group = wire::Group { namespace: namespace.to_string(), name: group.to_string() };
+            let Tagged(silence) = answer(peer.silence(context(), Tagged(group)).await)?;
+            Ok(silence.millis.map(Duration::from_millis))
+        })
     }
 
     fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>> {

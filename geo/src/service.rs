@@ -22,7 +22,7 @@ use crate::replicator::note::{Holdings, Note, divergence};
 use crate::replicator::shipper::Gap;
 use crate::status::outline;
 use crate::status::share::{BrokerStatus, share};
-use crate::wire::{Acks, Empty, Hello, Missed, Open, Opened, Peer, Ship, StatusScope};
+use crate::wire::{Acks, Empty, Group, Hello, Missed, Open, Opened, Peer, Ship, Silence, StatusScope};
 use crate::wire::{Subscription, Subscriptions, Target, Welcome};
 use crate::{gaps, greeting};
 
@@ -269,5 +269,11 @@ impl Peer for Call<'_> {
     async fn clock(self, _: Context) -> Result<Tagged<TaggedReading>> {
         self.caller()?;
         Ok(Tagged(self.geo.env.clock.reading().into()))
+    }
+
+    async fn silence(self, _: Context, Tagged(group): Tagged<Group>) -> Result<Tagged<Silence>> {
+        self.caller()?;
+        let silence = self.broker.group(&group.namespace.parse()?, group.name.parse()?).silence().await?;
+        Ok(Tagged(Silence { millis: silence.map(|silence| silence.as_millis() as u64) }))
     }
 }

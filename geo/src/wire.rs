@@ -36,6 +36,8 @@ pub(crate) trait Peer {
     async fn missed(missed: Tagged<Missed>) -> Result<Tagged<Empty>>;
     /// Tells the time, so that a region can find out that its clock is wrong.
     async fn clock() -> Result<Tagged<TaggedReading>>;
+    /// Tells for how long no member of a consumer group has been heard from.
+    async fn silence(group: Tagged<Group>) -> Result<Tagged<Silence>>;
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -236,6 +238,21 @@ pub(crate) struct Missed {
     pub end: u64,
 }
 
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Group {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Silence {
+    /// It is absent if the group has no members.
+    #[prost(uint64, optional, tag = "1")]
+    pub millis: Option<u64>,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -246,8 +263,19 @@ mod tests {
 
     #[test]
     fn methods_keep_their_order() {
-        let golden =
-            ["Hello", "Hold", "Open", "Ship", "Ack", "Share", "Outline", "Subscriptions", "Missed", "Clock"];
+        let golden = [
+            "Hello",
+            "Hold",
+            "Open",
+            "Ship",
+            "Ack",
+            "Share",
+            "Outline",
+            "Subscriptions",
+            "Missed",
+            "Clock",
+            "Silence",
+        ];
         assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
     }
 
@@ -285,6 +313,8 @@ mod tests {
             hex(StatusScope { topic: Some("t".into()) }),
             hex(Subscriptions { alive: vec![Subscription { name: "s".into(), deletions: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
+            hex(Group { namespace: "a/b".into(), name: "g".into() }),
+            hex(Silence { millis: Some(0) }),
         ];
         let golden = [
             "0a0275731202657519010000000000000022140901000000000000001102000000000000001803",
@@ -301,6 +331,8 @@ mod tests {
             "0a0174",
             "0a050a01731001",
             "0a00120d0a02757311010000000000000018012002",
+            "0a03612f62120167",
+            "0800",
         ];
         assert_eq!(encoded, golden);
     }

@@ -368,6 +368,7 @@ impl Subscription {
             oldest_unacked: None,
             delayed: self.dispatcher.delayed(&log.delayed),
             dropped_chunks: self.dispatcher.dropped_chunks(),
+            split: false,
             consumers: self.dispatcher.describe_consumers(),
         }
     }

@@ -8,6 +8,8 @@ use crate::{Definition, Scope, quorum};
 
 /// With the longest names, this many still fit in one record.
 const ROLES_MAX: usize = 1000;
+/// Every commit looks through them, and every ledger's description has them.
+const LOCAL_GROUPS_MAX: usize = 64;
 
 /// The policies in force below a line of definitions, tenant first.
 ///
@@ -76,6 +78,11 @@ pub(crate) fn check(
     }
     if new.grants.len() > ROLES_MAX {
         return refuse(format!("at most {ROLES_MAX} roles have rights on it: revoke some, or share a role"));
+    }
+    if new.policies.local_groups.as_ref().is_some_and(|names| names.len() > LOCAL_GROUPS_MAX) {
+        return refuse(format!(
+            "local_groups has at most {LOCAL_GROUPS_MAX} names: use a prefix, such as cache-*"
+        ));
     }
     if new.allowed_regions.as_ref().is_some_and(Vec::is_empty) {
         return refuse("allow at least one region".into());

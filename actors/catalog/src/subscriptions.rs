@@ -144,7 +144,8 @@ impl Catalog {
             if ends {
                 txn = ChoreKind::Review(Scope::Topic(topic.clone())).queue(local.touch(txn).delete(&key));
                 txn = stored.value.unindex(info.id, name.as_str(), txn);
-                if stored.value.replicated && info.effective.regions.len() > 1 {
+                let is_local = stored.value.group.is_some() && info.effective.keeps_group_local(name);
+                if stored.value.replicated && !is_local && info.effective.regions.len() > 1 {
                     // Whatever the clock does, a deletion is not before what it deletes.
                     let at = self.0.env.clock.now().max(stored.value.created);
                     txn = self.deletion_count(info.id, name).await?.raise_to(

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::schema::Compatibility;
-use crate::{Error, Region, Result};
+use crate::{Error, Region, Result, SubscriptionName};
 
 /// A bound that can be lifted. In JSON, a number or `"unlimited"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +114,8 @@ policies! {
     unshipped_bytes: Limit = Limit::Unlimited,
     /// What happens beyond `unshipped_bytes`.
     unshipped_action: UnshippedAction = UnshippedAction::Hold,
+    /// The consumer groups whose commits stay in their region. A name that ends in `*` stands for all that begin so.
+    local_groups: Vec<SubscriptionName> = Vec::new(),
     /// How many storage nodes hold each entry. A single-node region defaults to 1.
     replicas: u8 = 3,
     /// How many of them must sync an entry to commit it. Unless it was set for these replicas, it is at least a
@@ -170,6 +172,15 @@ impl EffectivePolicies {
     #[doc(hidden)]
     pub fn is_source(&self, region: &Region) -> bool {
         self.source_regions.is_empty() || self.source_regions.contains(region)
+    }
+
+    /// Whether a consumer group's commits stay in their region.
+    #[doc(hidden)]
+    pub fn keeps_group_local(&self, group: &SubscriptionName) -> bool {
+        self.local_groups.iter().any(|local| match local.as_str().strip_suffix('*') {
+            Some(prefix) => group.as_str().starts_with(prefix),
+            None => local == group,
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use geminga_broker::Broker;
 use geminga_protocol::admin::GeoStatus;
 use geminga_protocol::rpc::context;
-use geminga_protocol::{Error, Region, Result};
+use geminga_protocol::{Region, Result};
 
 use super::{soon, status};
 use crate::geo::Shared;
@@ -31,7 +31,6 @@ pub(crate) async fn own(geo: &Shared, broker: &Broker) -> Result<GeoStatus> {
 
 /// Another region's, over the link to it.
 pub(crate) async fn of(geo: &Shared, region: &Region) -> Result<GeoStatus> {
-    let link = geo.links.lock().get(region).cloned();
-    let link = link.ok_or_else(|| Error::unavailable(format!("there is no link to {region} yet")))?;
+    let link = geo.link(region)?;
     soon(async { Ok(answer(link.control(geo).await?.outline(context()).await)?.0) }).await
 }

@@ -16,8 +16,17 @@ use super::instance::{Instance, TOPIC};
 const HOSTS: [&str; 2] = ["us-0", "us-1"];
 
 impl Instance {
-    fn group(&self, host: &str, name: &str) -> Group<'_> {
+    pub(super) fn group(&self, host: &str, name: &str) -> Group<'_> {
         self.node(host).broker().unwrap().group(&NamespaceName::public_default(), name.parse().unwrap())
+    }
+
+    pub(super) async fn name_coordinated_by_the_second_broker(&self) -> String {
+        let are_known = async || {
+            HOSTS.iter().all(|host| self.node(host).broker().unwrap().brokers().len() == 2).then_some(())
+        };
+        eventually("the brokers knew each other", are_known).await;
+        let is_seconds = |name: &String| self.group("us-0", name).coordinator().unwrap() == "us-1:7650";
+        (0..).map(|number| format!("g{number}")).find(is_seconds).unwrap()
     }
 
     fn group_actors(&self, host: &str) -> Vec<ActorTree> {
@@ -29,18 +38,13 @@ impl Instance {
 async fn two_brokers() -> (Instance, String) {
     let mut instance = Instance::start(&["us"]).await;
     instance.boot("us-1").await;
-    let are_known = async || {
-        HOSTS.iter().all(|host| instance.node(host).broker().unwrap().brokers().len() == 2).then_some(())
-    };
-    eventually("the brokers knew each other", are_known).await;
+    let name = instance.name_coordinated_by_the_second_broker().await;
     instance.admin("us").create_topic(TOPIC, Some(2), Policies::default()).await.unwrap();
-    let is_seconds = |name: &String| instance.group("us-0", name).coordinator().unwrap() == "us-1:7650";
-    let name = (0..).map(|number| format!("g{number}")).find(is_seconds).unwrap();
     (instance, name)
 }
 
 /// Makes a group of one, in its first generation.
-async fn join(group: &Group<'_>) -> Result<Identity, GroupError> {
+pub(super) async fn join(group: &Group<'_>) -> Result<Identity, GroupError> {
     let join = Join {
         who: Identity::default(),
         client_id: "client".into(),

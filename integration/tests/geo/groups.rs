@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use geminga_broker::Identity;
 use geminga_client::admin::{Limit, Policies, PolicyChange};
 use geminga_client::{ErrorCode, Position, Result, SubscriptionType};
-use geminga_cluster::{GroupCommit, Peer, Peers};
+use geminga_cluster::{GroupCommit, GroupStart, Peer, Peers};
 use geminga_integration::eventually;
 use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::PartitionRef;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::coordinators::join;
 use super::instance::{Instance, TOPIC, held_in, numbered};
 
 const GROUP: &str = "g";
@@ -37,6 +39,16 @@ impl Instance {
             coordinator: broker.clone(),
         };
         self.peers().at(broker).commit(commit).await.unwrap();
+    }
+
+    /// Starts a member, whose group has stopped in the other regions.
+    async fn start_member(&self, region: &str) -> Option<i64> {
+        let partition = self.first_partition(region).await.unwrap();
+        let group = GROUP.parse().unwrap();
+        match self.peers().at(format!("{region}-0:7650")).start(&partition, &group, Some(false)).await {
+            Ok(GroupStart::At(commit)) => commit.map(|commit| commit.offset),
+            other => panic!("the member was told {other:?}"),
+        }
     }
 
     async fn try_position(&self, region: &str) -> Result<Option<i64>> {
@@ -88,6 +100,7 @@ async fn a_group_fails_over_and_back_with_no_gap_and_no_repeat() {
     let report = instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap();
     assert_eq!((report.kind, report.backlog), (Some(SubscriptionType::Group), 18));
 
+    assert_eq!(instance.start_member("eu").await, Some(12));
     instance.send("eu", &numbered("n", 10)).await;
     instance.commit("eu", 35, MEMBER).await;
     instance.boot("us-0").await;
@@ -99,6 +112,113 @@ async fn a_group_fails_over_and_back_with_no_gap_and_no_repeat() {
     instance.expect("us", &[&numbered("m", 30), &numbered("n", 10)]).await;
     instance.level("eu", "us").await;
     assert_eq!(instance.unread("us").await, numbered("n", 10)[5..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_arrives_after_the_group_has_left_its_region_moves_it_nowhere() {
+    let mut instance = with_messages(10).await;
+    instance.commit("us", 10, MEMBER).await;
+    instance.level("us", "eu").await;
+    instance.cut("us", "eu");
+    instance.send("us", &numbered("late", 5)).await;
+    instance.commit("us", 15, MEMBER).await;
+    instance.crash("us-0").await;
+
+    assert_eq!(instance.start_member("eu").await, Some(10));
+    instance.send("eu", &numbered("n", 20)).await;
+    instance.commit("eu", 30, MEMBER).await;
+    instance.restart("eu-0").await;
+    instance.heal("us", "eu");
+    instance.boot("us-0").await;
+    instance.expect("eu", &[&numbered("m", 10), &numbered("late", 5), &numbered("n", 20)]).await;
+    assert_eq!(instance.positions().await, [Some(10), Some(30)]);
+    assert_eq!(instance.unread("eu").await, numbered("late", 5));
+    // Once they are read there, the group can go back with no repeat.
+    instance.commit("eu", 35, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(35), Some(35)]);
+}
+
+/// A group that has committed 6 of 10 in us and has a member there, whose coordinator is not the region's first broker.
+async fn with_a_member_in_us() -> (Instance, String, Identity) {
+    let mut instance = with_messages(10).await;
+    instance.boot("us-1").await;
+    let name = instance.name_coordinated_by_the_second_broker().await;
+    let member = {
+        let group = instance.group("us-1", &name);
+        let member = join(&group).await.unwrap();
+        let commit = (TOPIC.parse().unwrap(), 0, Commit { offset: 6, metadata: String::new() });
+        assert_eq!(group.commit(&member, 1, vec![commit]).await, Ok(vec![Ok(())]));
+        member
+    };
+    instance.level("us", "eu").await;
+    (instance, name, member)
+}
+
+/// Where a member starts in eu, and how long it has had to ask.
+async fn start_in_eu(instance: &Instance, name: &str) -> (i64, Duration) {
+    let (group, began) = (instance.group("eu-0", name), Instant::now());
+    let start = async || group.start(vec![(TOPIC.parse().unwrap(), 0)]).await.remove(0).ok();
+    (eventually("the member had started", start).await.unwrap().offset, began.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_is_running_elsewhere_only_if_a_member_there_is_still_heard_from() {
+    let (instance, name, member) = with_a_member_in_us().await;
+    let heartbeat = async {
+        sleep(Duration::from_secs(3)).await;
+        instance.group("us-1", &name).heartbeat(&member, 1).await.unwrap();
+    };
+    assert_eq!(futures::join!(start_in_eu(&instance, &name), heartbeat).0.0, 0);
+    instance.level("eu", "us").await;
+    for region in ["us", "eu"] {
+        let report = instance.admin(region).describe_subscription(TOPIC, &name).await.unwrap();
+        assert!(report.partitions[0].info.split, "in {region}");
+    }
+
+    for (end, seconds_max) in [("leaves", 1), ("is cut off", 3), ("crashes", 11)] {
+        let (instance, name, member) = with_a_member_in_us().await;
+        instance.group("us-1", &name).heartbeat(&member, 1).await.unwrap();
+        match end {
+            "leaves" => instance.group("us-1", &name).leave(&member).await.unwrap(),
+            "is cut off" => instance.cut("us", "eu"),
+            _ => {}
+        }
+        let (offset, waited) = start_in_eu(&instance, &name).await;
+        assert!(offset == 6 && waited.as_secs() < seconds_max, "it {end}: {offset} after {waited:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_group_is_moved_and_deleted_in_its_region_alone_and_a_subscription_still_crosses() {
+    let instance = with_messages(10).await;
+    let keep_local = async |names: &[&str]| {
+        let mut policies = Policies::default();
+        policies.local_groups = Some(names.iter().map(|name| name.parse().unwrap()).collect());
+        instance.admin("us").update_namespace("public/default", policies).await.unwrap();
+        for region in ["us", "eu"] {
+            let local = async || instance.partition(region).await.topic().policies.local_groups.len();
+            eventually("the policy had come", async || (local().await == names.len()).then_some(())).await;
+        }
+    };
+    keep_local(&["*"]).await;
+    instance.commit("us", 6, MEMBER).await;
+    instance.ack("us", 10, |value| value != "m9").await;
+    assert_eq!(instance.positions().await, [Some(6), None]);
+    assert_eq!(instance.unacked("eu").await, ["m9"]);
+    assert_eq!(instance.start_member("eu").await, None);
+    instance.commit("eu", 2, MEMBER).await;
+    instance.admin("us").reset_subscription(TOPIC, GROUP, Position::Offset(8)).await.unwrap();
+    assert_eq!(instance.positions().await, [Some(8), Some(2)]);
+    instance.admin("us").delete_subscription(TOPIC, GROUP).await.unwrap();
+    assert_eq!(instance.positions().await, [None, Some(2)]);
+
+    // Without the policy it is split, until it is reset.
+    keep_local(&[]).await;
+    instance.commit("us", 9, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(9), Some(2)]);
+    instance.admin("eu").reset_subscription(TOPIC, GROUP, Position::Offset(3)).await.unwrap();
+    instance.commit("eu", 5, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(5), Some(5)]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,9 +249,10 @@ async fn a_message_that_the_committing_region_never_had_is_not_skipped() {
     instance.commit("us", 1000, MEMBER).await;
     instance.send("us", &numbered("late", 1)).await;
     assert_eq!(instance.positions().await, [Some(1000), Some(3)]);
+    instance.start_member("eu").await;
     instance.commit("eu", 4, MEMBER).await;
-    instance.commit("us", 5, MEMBER).await;
-    instance.level("us", "eu").await;
+    assert_eq!(instance.positions().await, [Some(6), Some(4)]);
+    assert_eq!(instance.unread("us").await, ["late0"]);
     assert!(instance.unread("eu").await.contains(&"late0".to_owned()));
 }
 
@@ -141,9 +262,9 @@ async fn going_back_resets_a_group_elsewhere_and_running_behind_does_not() {
     instance.commit("us", 20, MEMBER).await;
     instance.commit("us", 15, MEMBER).await;
     assert_eq!(instance.positions().await, [Some(15), Some(15)]);
-    instance.commit("eu", 12, MEMBER).await;
-    assert_eq!(instance.positions().await, [Some(15), Some(12)]);
     instance.commit("us", 10, OUTSIDE).await;
+    instance.commit("us", 3, OUTSIDE).await;
+    assert_eq!(instance.positions().await, [Some(3), Some(3)]);
     instance.commit("us", 4, OUTSIDE).await;
     assert_eq!(instance.positions().await, [Some(4), Some(4)]);
 
@@ -153,7 +274,7 @@ async fn going_back_resets_a_group_elsewhere_and_running_behind_does_not() {
     instance.commit("us", 4, OUTSIDE).await;
     assert_eq!(instance.positions().await, [Some(4), Some(18)]);
     instance.commit("eu", 19, OUTSIDE).await;
-    assert_eq!(instance.positions().await, [Some(19), Some(19)]);
+    assert_eq!(instance.positions().await, [Some(4), Some(19)]);
 
     instance.admin("us").reset_subscription(TOPIC, GROUP, Position::Offset(7)).await.unwrap();
     assert_eq!(instance.positions().await, [Some(7), Some(7)]);
@@ -177,8 +298,11 @@ async fn a_reset_skips_no_message_that_its_region_never_had() {
     assert_eq!(instance.positions().await, [Some(5), Some(3)]);
 
     // Once it has been read there, it stays read.
+    instance.start_member("eu").await;
     instance.commit("eu", 9, MEMBER).await;
     assert_eq!(instance.positions().await, [Some(8), Some(9)]);
+    instance.start_member("us").await;
+    instance.commit("us", 8, MEMBER).await;
     instance.commit("us", 4, MEMBER).await;
     assert_eq!(instance.positions().await, [Some(4), Some(5)]);
 }
@@ -270,8 +394,9 @@ async fn a_region_that_is_added_gets_the_position_and_a_deletion_reaches_it() {
         (instance.try_position("eu").await == Ok(Some(6))).then_some(())
     })
     .await;
-    // It has none in the partition in which it never committed.
-    assert_eq!(instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap().partitions.len(), 1);
+    // In the partition in which it never committed, it has read nothing.
+    let report = instance.admin("eu").describe_subscription(TOPIC, GROUP).await.unwrap();
+    assert_eq!(report.partitions.iter().map(|partition| partition.info.floor).collect::<Vec<_>>(), [6, 0]);
 
     instance.admin("eu").delete_subscription(TOPIC, GROUP).await.unwrap();
     assert_eq!(instance.positions().await, [None, None]);

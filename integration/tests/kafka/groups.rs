@@ -53,6 +53,14 @@ async fn a_group_outlives_a_coordinator_that_owned_none_of_its_partitions() {
     passes(test);
 }
 
+#[test]
+fn a_group_skips_nothing_where_it_has_no_commit_or_runs_in_two_regions() {
+    let server = Server::start("dev --regions us,eu");
+    let mut command = python("groups_regions.Regions", &server);
+    command.env("EU_KAFKA_URL", server.kafka_address(1)).env("EU_NATIVE_URL", server.region_url(1));
+    passes(Process::spawn(&mut command));
+}
+
 #[tokio::test]
 async fn a_group_fails_over_to_another_region_and_back() {
     let etcd = Etcd::start(1).await;

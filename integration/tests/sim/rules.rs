@@ -267,9 +267,13 @@ fn a_group_may_repeat_in_another_region_but_skips_nothing() {
 
 #[test]
 fn a_group_must_not_resume_below_a_commit_that_its_region_confirmed() {
-    let fetched = || Script::new().holds("us", &[A, B]).resume("us", 0).fetch(A, 0).fetch(B, 1);
+    let fetched =
+        || Script::new().holds("us", &[A, B]).holds("eu", &[A, B]).resume("us", 0).fetch(A, 0).fetch(B, 1);
     assert_eq!(fetched().commit(1).try_commit(2).resume("us", 1).broken(), []);
     assert_eq!(fetched().commit(2).resume("us", 1).broken(), [Rule::CommitsHold]);
+    let moved = || fetched().commit(2).resume("eu", 0);
+    assert_eq!(moved().resume("us", 0).broken(), []);
+    assert_eq!(moved().fetch(A, 0).commit(1).resume("eu", 0).broken(), [Rule::CommitsHold]);
 }
 
 #[test]

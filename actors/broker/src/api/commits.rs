@@ -1,10 +1,11 @@
-//! A consumer group's commits at a partition's owner.
+//! A consumer group's starts and commits at a partition's owner.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
+use geminga_cluster::GroupStart;
 use geminga_coordinator::group::GroupId;
-use geminga_messaging::partition::{AckRequest, Committed, Request};
-use geminga_messaging::state::{SubscriptionId, within};
+use geminga_messaging::partition::{AckRequest, Committed, Request, Started};
+use geminga_messaging::state::{SubscriptionId, commit_at, within};
 use geminga_protocol::admin::{Commit, CursorMove};
 use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
@@ -69,6 +70,10 @@ pub(super) async fn until<T, F: Future<Output = Result<T>>>(
     Err(last)
 }
 
+fn being_deleted(group: &SubscriptionName) -> Error {
+    Error::unavailable(format!("group {group} is being deleted"))
+}
+
 impl PartitionHandle {
     pub(super) async fn commit(
         &self,
@@ -86,15 +91,37 @@ impl PartitionHandle {
         };
         let mut committed = offer().await?;
         if matches!(committed, Committed::Unregistered) {
-            self.0.shared.services.catalog.ensure_group(&self.topic(), group).await?;
-            self.refresh().await?;
+            self.register_group(group).await?;
             committed = offer().await?;
         }
         match committed {
             Committed::Durable => Ok(()),
-            Committed::Unregistered => Err(Error::unavailable(format!("group {group} is being deleted"))),
-            Committed::Resets(id, from) => self.reset(id, commit, Some(from)).await,
+            Committed::Unregistered => Err(being_deleted(group)),
+            Committed::Resets(id, from) => self.reset(id, commit, Some(from), !from_outside).await,
         }
+    }
+
+    pub(super) async fn start_group(
+        &self,
+        group: &SubscriptionName,
+        runs_elsewhere: Option<bool>,
+    ) -> Result<GroupStart> {
+        let offer = || self.request(Request::Start(group.clone(), runs_elsewhere), Asker::Started);
+        let mut started = offer().await?;
+        if started == Started::Unregistered {
+            self.register_group(group).await?;
+            started = offer().await?;
+        }
+        match started {
+            Started::At(position) => Ok(GroupStart::At(position)),
+            Started::Contested => Ok(GroupStart::Contested),
+            Started::Unregistered => Err(being_deleted(group)),
+        }
+    }
+
+    async fn register_group(&self, group: &SubscriptionName) -> Result<()> {
+        self.0.shared.services.catalog.ensure_group(&self.topic(), group).await?;
+        self.refresh().await
     }
 
     pub(super) async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
@@ -106,14 +133,20 @@ impl PartitionHandle {
     }
 
     /// Moves a group in every region. A commit that goes back gives the offset that it comes `from`.
-    async fn reset(&self, id: SubscriptionId, commit: Commit, from: Option<Offset>) -> Result<()> {
+    async fn reset(
+        &self,
+        id: SubscriptionId,
+        commit: Commit,
+        from: Option<Offset>,
+        is_by_member: bool,
+    ) -> Result<()> {
         let offset = within(&commit, self.range().end);
         let undone_from = match from.filter(|from| from.saturating_sub(offset) <= SHORT_STEP) {
             Some(from) => self.translator().frontier_before(offset..from).await?,
             None => self.bookmark(offset).await?,
         };
-        self.request(Request::ChangeAcks(AckRequest::Reset { group: id, commit, undone_from }), Asker::done)
-            .await
+        let reset = AckRequest::Reset { group: id, commit, undone_from, is_by_member };
+        self.request(Request::ChangeAcks(reset), Asker::done).await
     }
 
     /// Moves a group that has no members.
@@ -123,21 +156,19 @@ impl PartitionHandle {
         name: &SubscriptionName,
         change: CursorMove,
     ) -> Result<()> {
-        let at = |offset: Offset| Commit {
-            offset: offset.try_into().unwrap_or(i64::MAX),
-            metadata: String::new(),
-        };
         self.0
             .shared
             .check_empty(&GroupId { namespace: self.topic().name.namespace(), name: name.clone() })
             .await?;
         self.refresh().await?;
         match change {
-            CursorMove::Seek(position) => self.reset(id, at(self.locate(&position).await?), None).await,
+            CursorMove::Seek(position) => {
+                self.reset(id, commit_at(self.locate(&position).await?), None, false).await
+            }
             CursorMove::Skip(count) => {
                 let (position, log) = (self.position(name).await?.unwrap_or_default(), self.readable());
                 let from = within(&position, log.end).max(log.start);
-                self.commit(name, at(from.saturating_add(count).min(log.end)), false).await
+                self.commit(name, commit_at(from.saturating_add(count).min(log.end)), true).await
             }
         }
     }

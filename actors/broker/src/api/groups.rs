@@ -1,20 +1,22 @@
 //! A consumer group, from outside its actor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use geminga_cluster::{GroupCommit, Peer};
+use geminga_cluster::{GroupCommit, GroupStart, Peer};
 use geminga_coordinator::group::{
     Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
 };
 use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
 use geminga_runtime::Reply;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 
 use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
-use super::{Broker, Shared};
+use super::{Broker, Shared, rivals};
 use crate::actor::BrokerMsg;
 use crate::group::GroupMsg;
 
@@ -155,7 +157,51 @@ impl Group<'_> {
         stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
     }
 
-    /// The topics in which it has committed.
+    /// Like [`Self::positions`], for partitions that its members are about to read. This region takes the group over
+    /// there, unless it is still running in another.
+    pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+        let deadline = Instant::now() + PATIENCE;
+        let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| topic.clone()).collect();
+        let asked = OnceCell::new();
+        let ask = || rivals::runs_elsewhere(self.broker, &self.id, &topics, deadline);
+        let (asked, ask) = (&asked, &ask);
+        let start = |(topic, index): (TopicName, u32)| async move {
+            let attempt = |runs_elsewhere| {
+                let topic = &topic;
+                move || async move {
+                    let (owner, partition) = self.broker.owning_peer(topic, index).await?;
+                    owner.start(&partition, &self.id.name, runs_elsewhere).await
+                }
+            };
+            let known = asked.get().and_then(|runs: &Result<bool>| runs.clone().ok());
+            let mut started = until(deadline, attempt(known)).await?;
+            if started == GroupStart::Contested {
+                let runs_elsewhere = asked.get_or_init(ask).await.clone()?;
+                started = until(deadline, attempt(Some(runs_elsewhere))).await?;
+            }
+            match started {
+                GroupStart::At(position) => Ok(position),
+                GroupStart::Contested => Err(Error::unavailable("the partition's owner has not decided")),
+            }
+        };
+        stream::iter(partitions).map(start).buffered(CALLS_AT_ONCE).collect().await
+    }
+
+    /// Its members, of which any broker but its coordinator knows none.
+    pub async fn members(&self) -> GroupInfo {
+        self.broker.shared.describe(&self.id).await.unwrap_or_default()
+    }
+
+    /// For how long none of its members has been heard from, if there are any. Any broker answers.
+    pub async fn silence(&self) -> Result<Option<Duration>> {
+        let coordinator = self.coordinator()?;
+        if coordinator == self.broker.address() {
+            return self.broker.shared.silence_here(&self.id).await;
+        }
+        self.broker.shared.services.peer(&coordinator)?.silence(&self.id.namespace, &self.id.name).await
+    }
+
+    /// The topics in which it has started or committed.
     pub async fn topics(&self) -> Result<Vec<geminga_catalog::Topic>> {
         self.broker.catalog().group_topics(&self.id.namespace, &self.id.name).await
     }
@@ -227,8 +273,7 @@ impl Shared {
     }
 
     pub(super) async fn check_empty_here(&self, id: &GroupId) -> Result<()> {
-        let moved = |_| Error::unavailable(format!("the coordinator of group {} has moved", id.name));
-        match self.describe(id).await.map_err(moved)?.members.len() {
+        match self.describe(id).await.map_err(|_| coordinator_moved(id))?.members.len() {
             0 => Ok(()),
             _ => Err(Error::new(
                 ErrorCode::BUSY,
@@ -236,4 +281,12 @@ impl Shared {
             )),
         }
     }
+
+    pub(super) async fn silence_here(&self, id: &GroupId) -> Result<Option<Duration>> {
+        self.ask(id, Request::Silence).await.map_err(|_| coordinator_moved(id))
+    }
+}
+
+fn coordinator_moved(id: &GroupId) -> Error {
+    Error::unavailable(format!("the coordinator of group {} has moved", id.name))
 }

@@ -17,6 +17,7 @@ mod polling;
 mod producer;
 mod region;
 mod remote;
+mod rivals;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

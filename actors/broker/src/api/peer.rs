@@ -1,9 +1,10 @@
 //! What this broker does for the region's brokers, itself included.
 
 use std::io;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use geminga_cluster::{BrokerList, GroupCommit, Peer, serve_peer};
+use geminga_cluster::{BrokerList, GroupCommit, GroupStart, Peer, serve_peer};
 use geminga_coordinator::group::GroupId;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::PartitionRef;
@@ -80,5 +81,18 @@ impl Peer for LocalPeer<'_> {
 
     async fn list_brokers(&self) -> Result<BrokerList> {
         Ok(self.0.shared.services.cluster.list_for_peer())
+    }
+
+    async fn start(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        runs_elsewhere: Option<bool>,
+    ) -> Result<GroupStart> {
+        self.0.partition(partition).await?.start_group(group, runs_elsewhere).await
+    }
+
+    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>> {
+        self.0.shared.silence_here(&GroupId { namespace: namespace.clone(), name: group.clone() }).await
     }
 }

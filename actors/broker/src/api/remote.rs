@@ -11,7 +11,9 @@ use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
 use geminga_log::ids::IdSet;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
-use geminga_protocol::{Offset, Origin, Result, Timestamp, TopicId, TopicName};
+use geminga_protocol::{
+    NamespaceName, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId, TopicName,
+};
 
 use super::{Broker, PartitionHandle};
 use crate::Progress;
@@ -40,6 +42,14 @@ pub trait RemoteRegions: Send + Sync + 'static {
     /// How far they all are behind the broker's region, in one topic or in all.
     fn status<'a>(&'a self, broker: &'a Broker, topic: Option<TopicName>)
     -> BoxFuture<'a, Result<GeoStatus>>;
+
+    /// Asks a remote region for a consumer group's [silence](super::Group::silence). It fails if the link is down.
+    fn group_silence<'a>(
+        &'a self,
+        remote: &'a str,
+        namespace: &'a NamespaceName,
+        group: &'a SubscriptionName,
+    ) -> BoxFuture<'a, Result<Option<Duration>>>;
 
     /// Does what an operator asks.
     fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>>;

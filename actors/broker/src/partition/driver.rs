@@ -369,6 +369,10 @@ impl Driver {
             Notice::CannotOpenDataLedger(error) => self.problems.failed_to_open_ledger(&error),
             Notice::CannotCompact(error) => tracing::warn!("{me:?} could not be compacted: {error}"),
             Notice::AcksPostponed(error) => tracing::debug!("{me:?} will exchange its acks later: {error}"),
+            Notice::GroupSplit(group) => tracing::warn!(
+                "{me:?} keeps its own position for group {group}, which has run in two regions at once: if that is \
+                 meant, add it to --local-groups. If not, stop it and run `geminga subscription reset`"
+            ),
         }
     }
 

@@ -8,6 +8,7 @@ mod service;
 mod wire;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use geminga_protocol::admin::Commit;
@@ -19,7 +20,7 @@ pub use self::service::serve_peer;
 
 /// What one broker can ask of another, or of itself. Each call is one try.
 ///
-/// A group's coordinator need not own the group's partitions, which is what all but the last call are for.
+/// A group's coordinator need not own the group's partitions, which is what all but `list_brokers` are for.
 #[async_trait]
 pub trait Peer: Send + Sync {
     /// Has a partition's owner store a commit. The answer comes once that is durable.
@@ -36,6 +37,27 @@ pub trait Peer: Send + Sync {
 
     /// Lists the region's brokers, for one that cannot reach the metadata store.
     async fn list_brokers(&self) -> Result<BrokerList>;
+
+    /// Tells a partition's owner that a member of a group is about to read it. `runs_elsewhere` is whether the group
+    /// is running in another region, if that has been asked.
+    async fn start(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        runs_elsewhere: Option<bool>,
+    ) -> Result<GroupStart>;
+
+    /// Asks a group's coordinator for how long no member has been heard from, if there are any.
+    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>>;
+}
+
+/// What a partition's owner says to a member's start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GroupStart {
+    /// The group's position, if it has one.
+    At(Option<Commit>),
+    /// It has to be told whether the group is running in another region.
+    Contested,
 }
 
 /// A commit on its way from a group's coordinator to a partition's owner.

@@ -1,6 +1,7 @@
 //! The calling side: another broker, behind a connection that is remade when it breaks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use geminga_protocol::access::Credentials;
@@ -10,7 +11,7 @@ use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, ans
 use geminga_protocol::{NamespaceName, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
-use super::{BrokerList, GroupCommit, Peer};
+use super::{BrokerList, GroupCommit, GroupStart, Peer};
 
 /// The way to the region's other brokers.
 pub struct Peers {
@@ -68,8 +69,7 @@ impl Peer for RemotePeer<'_> {
     }
 
     async fn check_empty(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
-        let call =
-            Tagged(wire::CheckEmptyCall { namespace: namespace.to_string(), group: group.to_string() });
+        let call = Tagged(wire::GroupCall { namespace: namespace.to_string(), group: group.to_string() });
         answer(self.connection().await?.check_empty(context(), call).await).map(drop)
     }
 
@@ -77,5 +77,22 @@ impl Peer for RemotePeer<'_> {
         let call = Tagged(wire::Empty {});
         let Tagged(reply) = answer(self.connection().await?.list_brokers(context(), call).await)?;
         Ok(reply.into())
+    }
+
+    async fn start(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        runs_elsewhere: Option<bool>,
+    ) -> Result<GroupStart> {
+        let call = wire::StartCall { partition: partition.into(), group: group.to_string(), runs_elsewhere };
+        let Tagged(reply) = answer(self.connection().await?.start(context(), Tagged(call)).await)?;
+        Ok(reply.into())
+    }
+
+    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>> {
+        let call = Tagged(wire::GroupCall { namespace: namespace.to_string(), group: group.to_string() });
+        let Tagged(reply) = answer(self.connection().await?.silence(context(), call).await)?;
+        Ok(reply.millis.map(Duration::from_millis))
     }
 }

@@ -11,7 +11,8 @@ use tarpc::server::Serve;
 
 use super::Peer;
 use super::wire::{
-    BrokerService, BrokersReply, CheckEmptyCall, CommitCall, Empty, PositionCall, PositionReply, RefreshCall,
+    BrokerService, BrokersReply, CommitCall, Empty, GroupCall, PositionCall, PositionReply, RefreshCall,
+    SilenceReply, StartCall, StartReply,
 };
 
 /// Answers another broker's calls from `local` until the connection ends. The caller is known to be a node.
@@ -40,12 +41,23 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
         Ok(Tagged(Empty {}))
     }
 
-    async fn check_empty(self, _: Context, Tagged(call): Tagged<CheckEmptyCall>) -> Result<Tagged<Empty>> {
+    async fn check_empty(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Tagged<Empty>> {
         self.0.check_empty(&call.namespace.parse()?, &call.group.parse()?).await?;
         Ok(Tagged(Empty {}))
     }
 
     async fn list_brokers(self, _: Context, _: Tagged<Empty>) -> Result<Tagged<BrokersReply>> {
         Ok(Tagged(self.0.list_brokers().await?.into()))
+    }
+
+    async fn start(self, _: Context, Tagged(call): Tagged<StartCall>) -> Result<Tagged<StartReply>> {
+        let start =
+            self.0.start(&call.partition.try_into()?, &call.group.parse()?, call.runs_elsewhere).await?;
+        Ok(Tagged(start.into()))
+    }
+
+    async fn silence(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Tagged<SilenceReply>> {
+        let silence = self.0.silence(&call.namespace.parse()?, &call.group.parse()?).await?;
+        Ok(Tagged(SilenceReply { millis: silence.map(|silence| silence.as_millis() as u64) }))
     }
 }

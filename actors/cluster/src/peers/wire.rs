@@ -7,7 +7,7 @@ use geminga_protocol::rpc::Tagged;
 use geminga_protocol::{Error, Result, TopicId, admin};
 use prost::Message;
 
-use super::{BrokerList, GroupCommit};
+use super::{BrokerList, GroupCommit, GroupStart};
 
 /// [`super::Peer`]. Methods are only ever appended.
 #[tarpc::service]
@@ -15,8 +15,10 @@ pub(super) trait BrokerService {
     async fn commit(call: Tagged<CommitCall>) -> Result<Tagged<Empty>>;
     async fn position(call: Tagged<PositionCall>) -> Result<Tagged<PositionReply>>;
     async fn refresh(call: Tagged<RefreshCall>) -> Result<Tagged<Empty>>;
-    async fn check_empty(call: Tagged<CheckEmptyCall>) -> Result<Tagged<Empty>>;
+    async fn check_empty(call: Tagged<GroupCall>) -> Result<Tagged<Empty>>;
     async fn list_brokers(call: Tagged<Empty>) -> Result<Tagged<BrokersReply>>;
+    async fn start(call: Tagged<StartCall>) -> Result<Tagged<StartReply>>;
+    async fn silence(call: Tagged<GroupCall>) -> Result<Tagged<SilenceReply>>;
 }
 
 #[derive(Message)]
@@ -132,11 +134,51 @@ pub(super) struct RefreshCall {
 }
 
 #[derive(Message)]
-pub(super) struct CheckEmptyCall {
+pub(super) struct GroupCall {
     #[prost(string, tag = "1")]
     pub namespace: String,
     #[prost(string, tag = "2")]
     pub group: String,
+}
+
+#[derive(Message)]
+pub(super) struct StartCall {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+    #[prost(string, tag = "2")]
+    pub group: String,
+    #[prost(bool, optional, tag = "3")]
+    pub runs_elsewhere: Option<bool>,
+}
+
+/// A [`GroupStart`].
+#[derive(Message)]
+pub(super) struct StartReply {
+    #[prost(message, optional, tag = "1")]
+    commit: Option<Commit>,
+    #[prost(bool, tag = "2")]
+    is_contested: bool,
+}
+
+impl From<GroupStart> for StartReply {
+    fn from(start: GroupStart) -> Self {
+        match start {
+            GroupStart::At(commit) => Self { commit: commit.map(Into::into), is_contested: false },
+            GroupStart::Contested => Self { commit: None, is_contested: true },
+        }
+    }
+}
+
+impl From<StartReply> for GroupStart {
+    fn from(StartReply { commit, is_contested }: StartReply) -> Self {
+        if is_contested { Self::Contested } else { Self::At(commit.map(Into::into)) }
+    }
+}
+
+#[derive(Message)]
+pub(super) struct SilenceReply {
+    #[prost(uint64, optional, tag = "1")]
+    pub millis: Option<u64>,
 }
 
 /// A [`BrokerList`].
@@ -193,7 +235,7 @@ mod tests {
 
     #[test]
     fn methods_keep_their_order() {
-        let golden = ["Commit", "Position", "Refresh", "CheckEmpty", "ListBrokers"];
+        let golden = ["Commit", "Position", "Refresh", "CheckEmpty", "ListBrokers", "Start", "Silence"];
         assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
     }
 
@@ -213,7 +255,13 @@ mod tests {
         let position = PositionCall { partition: Partition::from(&partition()), group: "g".into() };
         pin(position, &format!("{PARTITION} 120167"));
         pin(RefreshCall { partition: Partition::from(&partition()) }, PARTITION);
-        pin(CheckEmptyCall { namespace: "a/b".into(), group: "g".into() }, "0a03612f62 120167");
+        let start = StartCall {
+            partition: Partition::from(&partition()),
+            group: "g".into(),
+            runs_elsewhere: Some(false),
+        };
+        pin(start, &format!("{PARTITION} 120167 1800"));
+        pin(GroupCall { namespace: "a/b".into(), group: "g".into() }, "0a03612f62 120167");
     }
 
     #[test]
@@ -221,6 +269,15 @@ mod tests {
         pin(Empty {}, "");
         assert!(pin(PositionReply { commit: None }, "").commit.is_none());
         assert!(pin(PositionReply { commit: Some(Commit::default()) }, "0a00").commit.is_some());
+        let starts = [
+            (GroupStart::At(None), ""),
+            (GroupStart::At(Some(admin::Commit::default())), "0a00"),
+            (GroupStart::Contested, "1001"),
+        ];
+        for (start, golden) in starts {
+            assert_eq!(GroupStart::from(pin(StartReply::from(start.clone()), golden)), start);
+        }
+        pin(SilenceReply { millis: Some(0) }, "0800");
 
         let listeners = [("k".to_owned(), "b:2".to_owned())].into();
         let list = BrokerList { in_touch: true, brokers: [("b:1".to_owned(), listeners)].into() };

@@ -1,5 +1,7 @@
 //! One member of a group: what it joined with, and what it waits for.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use geminga_protocol::Timestamp;
 use geminga_runtime::Reply;
@@ -40,6 +42,11 @@ impl Member {
     /// When its session ends. One that waits for an answer cannot send heartbeats, and need not.
     pub fn expires(&self) -> Option<Timestamp> {
         (self.joining.is_none() && self.syncing.is_none()).then(|| self.heard + self.join.session_timeout)
+    }
+
+    /// For how long it has given no sign of life. Waiting for an answer is one.
+    pub fn silence(&self, now: Timestamp) -> Duration {
+        if self.expires().is_some() { now.since(self.heard) } else { Duration::ZERO }
     }
 
     pub fn answer_join(&mut self, answer: Answer<Joined>, now: Timestamp) {

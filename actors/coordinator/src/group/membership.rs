@@ -154,6 +154,9 @@ impl Membership {
                 drop(reply.send(self.hear(&who, generation, Phase::CompletingRebalance, now).map(|_| false)));
             }
             Request::Describe(reply) => drop(reply.send(Ok(self.describe()))),
+            Request::Silence(reply) => {
+                drop(reply.send(Ok(self.members.values().map(|member| member.silence(now)).min())));
+            }
         }
     }
 

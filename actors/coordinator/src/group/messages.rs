@@ -139,4 +139,6 @@ pub enum Request {
     /// Admits a commit, and says whether it comes from outside an empty group.
     Commit(Identity, i32, Reply<Answer<bool>>),
     Describe(Reply<Answer<GroupInfo>>),
+    /// For how long no member has been heard from, if there are any.
+    Silence(Reply<Answer<Option<Duration>>>),
 }

@@ -207,7 +207,10 @@ impl PartitionCore {
             Request::Position(group) => {
                 self.rounds.after_caught_up(&group, Pending::Position(token, group.clone()), cx);
             }
-            Request::ChangeAcks(request) => self.rounds.request(token, request),
+            Request::Start(group, runs_elsewhere) => {
+                self.rounds.after_caught_up(&group, Pending::Start(token, group.clone(), runs_elsewhere), cx);
+            }
+            Request::ChangeAcks(request) => self.rounds.request(token, request, cx),
             Request::TakeAcks(feed) => self.outboxes.take(token, feed, cx),
             Request::ResendAcks(remote) => {
                 self.outboxes.resend(&remote, cx);
@@ -378,6 +381,7 @@ impl PartitionCore {
                 | Pending::AwaitAcks(token, _)
                 | Pending::FindSubscription(token, _)
                 | Pending::Position(token, _)
+                | Pending::Start(token, ..)
                 | Pending::GrantProducer { token, .. },
                 Err(error),
             ) => cx.answer(token, Err(error)),
@@ -401,6 +405,12 @@ impl PartitionCore {
                 match groups::position(&name, self.rounds.group_news, cx) {
                     // An owner that has been replaced, and has not noticed, would give an old commit.
                     Ok(position) => cx.after_probe(Pending::Answer(token, Answer::Position(position))),
+                    Err(error) => cx.answer(token, Err(error)),
+                }
+            }
+            (Pending::Start(token, name, runs_elsewhere), Ok(())) => {
+                match groups::start(&name, runs_elsewhere, self.rounds.group_news, &mut self.outboxes, cx) {
+                    Ok(started) => cx.after_probe(Pending::Answer(token, Answer::Started(started))),
                     Err(error) => cx.answer(token, Err(error)),
                 }
             }

@@ -132,6 +132,8 @@ pub enum Notice {
     CannotOpenDataLedger(Error),
     CannotCompact(Error),
     AcksPostponed(Error),
+    /// A group has run in two regions at once.
+    GroupSplit(SubscriptionName),
 }
 
 /// Why a partition closes.

@@ -1,4 +1,4 @@
-//! Consumer groups' commits. A group is a subscription that has no actor and keeps no message.
+//! Consumer groups' starts and commits. A group is a subscription that has no actor and keeps no message.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use geminga_protocol::admin::{Commit, SubscriptionInfo};
 use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Error, Result, SubscriptionName, Timestamp};
 
-use super::Committed;
+use super::acks::takeovers::{self, Runs};
 use super::acks::{Outboxes, commits};
 use super::context::Context;
+use super::{Committed, Started};
 use crate::state::{Change, GroupChange, Standing, SubscriptionState, within};
 
 /// How long after the last sign of life a position waits for messages that were committed in another region.
@@ -27,18 +28,64 @@ pub(super) fn commit(
         return Committed::Unregistered;
     };
     let log = cx.log();
-    if let Some(position) = group.position(cursor, log.earliest())
-        && group.goes_back(&commit, is_from_outside, &position)
-    {
+    let position = group.position(cursor, log.earliest());
+    let runs = takeovers::runs(id, cx);
+    // A member that had started after the other region's would have taken the group over. Of a consumer that is no
+    // member only the commits are seen.
+    let runs_in_both = runs == Runs::Elsewhere
+        && (!is_from_outside || position.as_ref().is_some_and(|at| group.goes_on_behind(&commit, at)));
+    let is_repeat = group.has(&commit, log.end());
+    if runs == Runs::Split || runs_in_both || cx.policies().keeps_group_local(name) {
+        match runs {
+            Runs::Split if is_repeat => return Committed::Durable,
+            Runs::Split => {}
+            _ => takeovers::split(id, outboxes, cx),
+        }
+    } else if let Some(position) = position.filter(|at| group.goes_back(&commit, is_from_outside, at)) {
         return Committed::Resets(id, within(&position, log.end()));
+    } else {
+        match runs {
+            Runs::Here if is_repeat => return Committed::Durable,
+            Runs::Here => {}
+            _ => takeovers::take_over(id, outboxes, cx),
+        }
+        commits::replicate(id, &commit, outboxes, cx);
     }
-    if !group.has(&commit, log.end()) {
-        let offset = within(&commit, log.end());
-        let covered = group.newly_covered(&commit, log.range());
-        commits::replicate(id, covered, outboxes, cx);
-        cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
-    }
+    let offset = within(&commit, cx.log().end());
+    cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
+    takeovers::note_reached(id, offset, true, cx);
     Committed::Durable
+}
+
+/// Where a member starts. `runs_elsewhere` is whether the group is running in another region, if that has been asked.
+///
+/// A start crosses like a commit, so the other regions have a position even where the group never commits. If it has
+/// none here either, theirs is the start of the log: the member does not say where `auto.offset.reset` takes it.
+pub(super) fn start(
+    name: &SubscriptionName,
+    runs_elsewhere: Option<bool>,
+    group_news: Option<Timestamp>,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
+) -> Result<Started> {
+    let found = position(name, group_news, cx)?;
+    if outboxes.is_empty() || cx.policies().keeps_group_local(name) {
+        return Ok(Started::At(found));
+    }
+    let Some((id, SubscriptionState { group: Some(group), .. })) = cx.state().named(name) else {
+        return Ok(Started::Unregistered);
+    };
+    let runs = takeovers::runs(id, cx);
+    let is_contested = runs == Runs::Elsewhere || group.is_overtaken;
+    match (runs, runs_elsewhere) {
+        (Runs::Here | Runs::Split, _) => return Ok(Started::At(found)),
+        (_, None) if is_contested => return Ok(Started::Contested),
+        (_, Some(true)) if is_contested => takeovers::split(id, outboxes, cx),
+        _ => takeovers::take_over(id, outboxes, cx),
+    }
+    let standing = cx.state().subscriptions[&id].standing(cx.log());
+    takeovers::note_reached(id, standing.map_or(cx.log().earliest(), |standing| standing.floor), true, cx);
+    position(name, group_news, cx).map(Started::At)
 }
 
 /// Where a group goes on. `group_news` is when another region last had something new to say of any group.
@@ -68,7 +115,8 @@ pub(super) fn position(
 
 /// The groups that have a position here.
 pub(super) fn describe(cx: &Context) -> Vec<SubscriptionInfo> {
-    let describe = |Standing { name, floor, backlog }| SubscriptionInfo {
+    let describe = |id, Standing { name, floor, backlog }| SubscriptionInfo {
+        split: takeovers::runs(id, cx) == Runs::Split && !cx.policies().keeps_group_local(&name),
         name,
         kind: Some(SubscriptionType::Group),
         floor,
@@ -78,6 +126,6 @@ pub(super) fn describe(cx: &Context) -> Vec<SubscriptionInfo> {
         dropped_chunks: 0,
         consumers: Vec::new(),
     };
-    let groups = cx.state().subscriptions.values().filter(|subscription| subscription.group.is_some());
-    groups.filter_map(|group| group.standing(cx.log())).map(describe).collect()
+    let groups = cx.state().subscriptions.iter().filter(|(_, subscription)| subscription.group.is_some());
+    groups.filter_map(|(id, group)| Some(describe(*id, group.standing(cx.log())?))).collect()
 }

@@ -46,6 +46,6 @@ pub use self::holds::{Holder, Holds};
 pub use self::ledger_slot::Role;
 pub use self::request::{
     AckRequest, Answer, Committed, Deletion, Feed, FindSubscription, Outline, Publication, Published,
-    Replicated, Request, TakenAcks, Token,
+    Replicated, Request, Started, TakenAcks, Token,
 };
 pub use self::ttl::{Expired, Search};

@@ -45,6 +45,9 @@ pub enum Request {
     },
     /// [`Answer::Position`].
     Position(SubscriptionName),
+    /// [`Answer::Started`]. A member of a group is about to read. It says whether the group is running in another
+    /// region, if that has been asked.
+    Start(SubscriptionName, Option<bool>),
     /// Answered once the change is durable, and the cursors have it.
     ChangeAcks(AckRequest),
     /// [`Answer::Acks`], once the remote region lacks any.
@@ -66,6 +69,7 @@ pub enum Answer {
     Subscription(Option<SubscriptionId>),
     Committed(Committed),
     Position(Option<Commit>),
+    Started(Started),
     Acks(TakenAcks),
     Generations(BTreeMap<SubscriptionName, Generation>),
 }
@@ -126,6 +130,7 @@ pub enum AckRequest {
         group: SubscriptionId,
         commit: Commit,
         undone_from: Frontier,
+        is_by_member: bool,
     },
 }
 
@@ -158,6 +163,17 @@ pub enum Committed {
     Unregistered,
     /// It was not stored, since it goes back from this offset and so has to begin a generation.
     Resets(SubscriptionId, Offset),
+}
+
+/// What became of a member's start.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Started {
+    /// It is durable, and this is the group's position.
+    At(Option<Commit>),
+    /// Nothing was stored, since the partition knows no such group.
+    Unregistered,
+    /// Nothing was stored, since the position is another region's, and counts only if the group has stopped there.
+    Contested,
 }
 
 /// Messages that no reader may get any more.

@@ -34,7 +34,8 @@ pub(super) fn reconcile(reading: Reading, outboxes: &mut Outboxes, rounds: &mut 
                 generations::begin(&name, &registration, start, outboxes, cx);
             }
         }
-        let group = registration.group.map(|_| GroupState::default());
+        let group = if registration.is_imported() { GroupState::imported() } else { GroupState::default() };
+        let group = registration.group.map(|_| group);
         let state =
             SubscriptionState { name, replicated: registration.replicated, cursor: Cursor::at(start), group };
         add(SubscriptionId(registration.id), state, cx);

@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use geminga_log::OffsetSet;
-use geminga_protocol::Offset;
 use geminga_protocol::admin::Commit;
+use geminga_protocol::{Offset, Timestamp};
 
 use super::{Cursor, CursorChange};
 
@@ -18,6 +18,16 @@ pub struct GroupState {
     pub(super) covered_to: Offset,
     /// Whether another region has been heard from since.
     pub is_overtaken: bool,
+    /// It outlasts generations, since the group comes back to it if it is split.
+    pub reached: Option<Reached>,
+}
+
+/// How far a group has got in this region, whatever it has read in others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reached {
+    pub offset: Offset,
+    /// When a consumer here started from it or committed it. It is `None` if a reset put the group there.
+    pub at: Option<Timestamp>,
 }
 
 /// A step of a group, which the state ledger holds.
@@ -29,6 +39,7 @@ pub enum GroupChange {
     Reset,
     /// Other regions say that these are done. Nothing below the offset can be read any more.
     AckedElsewhere(OffsetSet, Offset),
+    Reached(Reached),
 }
 
 /// The offset that a commit stands for in a log that ends at `end`.
@@ -36,14 +47,31 @@ pub fn within(commit: &Commit, end: Offset) -> Offset {
     Offset::try_from(commit.offset).unwrap_or(0).min(end)
 }
 
+/// A commit that nobody gave, and so has no metadata.
+pub fn commit_at(offset: Offset) -> Commit {
+    Commit { offset: i64::try_from(offset).unwrap_or(i64::MAX), metadata: String::new() }
+}
+
 impl GroupState {
+    /// That of a group which came from another region. Where it has no commit it has read nothing, so its position
+    /// is the start of the log.
+    pub fn imported() -> Self {
+        Self { is_overtaken: true, ..Self::default() }
+    }
+
     pub fn apply(&mut self, change: &GroupChange, cursor: &mut Cursor) {
         match change {
             GroupChange::Committed(commit, offset) => {
-                *self = Self { commit: Some(commit.clone()), covered_to: *offset, is_overtaken: false };
+                self.commit = Some(commit.clone());
+                self.covered_to = *offset;
+                self.is_overtaken = false;
                 *cursor = Cursor::at(*offset);
             }
-            GroupChange::Reset => (*self, *cursor) = Default::default(),
+            GroupChange::Reset => {
+                *self = Self { reached: self.reached, ..Self::default() };
+                *cursor = Cursor::default();
+            }
+            GroupChange::Reached(reached) => self.reached = Some(*reached),
             GroupChange::AckedElsewhere(done, earliest) => {
                 self.is_overtaken = true;
                 cursor.raise_floor(*earliest);
@@ -54,13 +82,25 @@ impl GroupState {
 
     /// Where the group goes on: the commit as it was given, unless later acks from elsewhere lead past it.
     pub fn position(&self, cursor: &Cursor, earliest: Offset) -> Option<Commit> {
-        let elsewhere =
-            self.is_overtaken.then(|| i64::try_from(cursor.next_open(earliest)).unwrap_or(i64::MAX));
-        match elsewhere.filter(|offset| self.commit.as_ref().is_none_or(|commit| *offset > commit.offset)) {
-            // The metadata was about another offset.
-            Some(offset) => Some(Commit { offset, metadata: String::new() }),
-            None => self.commit.clone(),
-        }
+        let elsewhere = self.is_overtaken.then(|| commit_at(cursor.next_open(earliest)));
+        let is_further = |than: &Commit| self.commit.as_ref().is_none_or(|own| than.offset > own.offset);
+        elsewhere.filter(is_further).or_else(|| self.commit.clone())
+    }
+
+    /// Where it goes on if nothing that it has read in other regions counts.
+    ///
+    /// That is never below the log, where a client's `auto.offset.reset` could send it to the end.
+    pub fn own_position(&self, earliest: Offset) -> Commit {
+        let reached = || commit_at(self.reached.map_or(0, |reached| reached.offset));
+        let own = self.commit.clone().unwrap_or_else(reached);
+        if within(&own, Offset::MAX) < earliest { commit_at(earliest) } else { own }
+    }
+
+    /// Whether a commit goes on from where a consumer had got to here, and not from another region's `position`.
+    pub fn goes_on_behind(&self, commit: &Commit, position: &Commit) -> bool {
+        let follows =
+            |reached: Reached| reached.at.is_some() && reached.offset <= within(commit, Offset::MAX);
+        self.reached.is_some_and(follows) && commit.offset < position.offset
     }
 
     /// Whether a commit would change nothing.
@@ -155,6 +195,17 @@ mod tests {
         place.commit(10);
         place.ack_elsewhere(0..30, 0);
         assert_eq!([9, 10, 11].map(|offset| goes_back(&place, offset)), [[true; 2], [false; 2], [false; 2]]);
+    }
+
+    #[test]
+    fn a_regions_own_position_outlasts_a_generation_and_is_never_below_the_log() {
+        let mut place = Place::default();
+        place.commit(10);
+        place.0.apply(&GroupChange::Reached(Reached { offset: 10, at: None }), &mut place.1);
+        assert_eq!([0, 20].map(|earliest| place.0.own_position(earliest)), [commit(10), commit_at(20)]);
+        place.0.apply(&GroupChange::Reset, &mut place.1);
+        place.ack_elsewhere(0..30, 0);
+        assert_eq!((place.offset(0), place.0.own_position(0)), (Some(30), commit_at(10)));
     }
 
     #[test]

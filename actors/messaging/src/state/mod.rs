@@ -16,9 +16,9 @@ use geminga_protocol::{ClientName, Offset, SubscriptionName};
 
 pub use self::cursor::{Cursor, CursorChange};
 pub use self::durable::{Durable, Replay};
-pub use self::group::{GroupChange, GroupState, within};
+pub use self::group::{GroupChange, GroupState, Reached, commit_at, within};
 pub use self::progress::Progress;
-pub use self::replicated_acks::{AckChange, AckUpdate, Generation, ReplicatedAcks};
+pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
 
 /// The id of a subscription's registration. One that is deleted and made again has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,17 +20,31 @@ pub struct Generation {
     pub deletions: u64,
     /// Whether it has been made again since. If not, this is a tombstone.
     pub alive: bool,
-    /// The latest seek since the name was last deleted: a counter that is no less than its time, and where it was made.
+    /// The latest seek, takeover or split since the name was last deleted: a counter that is no less than its time,
+    /// and where it was made.
     pub seek: Option<(u64, Region)>,
     /// For a tombstone, when the subscription was deleted.
     pub deleted: Timestamp,
     /// Whether it is a consumer group.
     pub group: bool,
+    /// Which of the three `seek` is.
+    pub cause: Cause,
+}
+
+/// What begins a generation. Only groups have takeovers and splits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    #[default]
+    Seek,
+    /// The group runs in the region that began the generation, and the others follow its commits.
+    Takeover,
+    /// The group has a position of its own in each region.
+    Split,
 }
 
 impl Generation {
     pub fn tombstone(Ended { deletions, at }: Ended) -> Self {
-        Self { deletions, alive: false, seek: None, deleted: at, group: false }
+        Self { deletions, deleted: at, ..Self::default() }
     }
 
     /// Whether two regions gave the name to a group and to a subscription at once. Each then keeps its own.
@@ -95,6 +109,8 @@ pub enum AckChange {
     Passed(Frontier),
     /// No region keeps a message of these origins, and the log has dropped their marks.
     OriginsForgotten(BTreeSet<Origin>),
+    /// A group's generation began here, with the acks of the last. Those that the cursor lacks no longer move it.
+    Continued(Generation),
 }
 
 impl ReplicatedAcks {
@@ -108,6 +124,13 @@ impl ReplicatedAcks {
                     seek_due: generation.seek.is_some(),
                     ..Self::default()
                 }
+            }
+            AckChange::Continued(generation) => {
+                self.generation = generation.clone();
+                self.start.get_or_insert_default();
+                self.seek_due = false;
+                self.skipping.clear();
+                self.waiting = IdSet::default();
             }
             AckChange::Started(start) => {
                 self.restore();
@@ -166,7 +189,7 @@ impl ReplicatedAcks {
         match change {
             GroupChange::Committed(..) => self.overruled = true,
             GroupChange::Reset => self.seek_due = false,
-            GroupChange::AckedElsewhere(..) => {}
+            GroupChange::AckedElsewhere(..) | GroupChange::Reached(_) => {}
         }
     }
 

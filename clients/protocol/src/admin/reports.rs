@@ -258,6 +258,9 @@ pub struct SubscriptionInfo {
     pub delayed: u64,
     /// Chunks of messages that never became whole, dropped since the partition was loaded.
     pub dropped_chunks: u64,
+    /// Whether it is a consumer group that has run in two regions at once, and so keeps a position in each.
+    #[serde(default)]
+    pub split: bool,
     /// The attached consumers.
     pub consumers: Vec<ConsumerInfo>,
 }

@@ -1,6 +1,7 @@
 //! The rules about where Kafka's groups go on.
 //!
-//! One offset cannot describe holes, so a group may get in one region what it has committed in another.
+//! One offset cannot describe holes, so a group may get in one region what it has committed in another. And a
+//! region that takes a group over drops the commits that it has not heard of, so those hold only until one may have.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,8 @@ use crate::check::{Event, History, Label};
 struct Progress {
     /// The highest commit that its site had confirmed when it was assigned the partition.
     floor: Offset,
+    /// Whether another site may have taken the group over since.
+    is_superseded: bool,
     next: Offset,
     uncommitted: BTreeMap<Offset, Label>,
 }
@@ -25,11 +28,13 @@ struct Replay<'a> {
     /// What each group tried to commit at any site, whether or not that was confirmed.
     tried: BTreeSet<(&'a str, Label)>,
     confirmed: BTreeMap<Claim<'a>, Offset>,
+    /// Where a member has been assigned a partition and not been told its position. It may take the group over.
+    starting: BTreeSet<Claim<'a>>,
 }
 
 pub fn check<'a>(history: &'a History, facts: &'a Facts<'a>, findings: &mut Findings) {
-    let (members, tried, confirmed) = Default::default();
-    let mut replay = Replay { facts, members, tried, confirmed };
+    let (members, tried, confirmed, starting) = Default::default();
+    let mut replay = Replay { facts, members, tried, confirmed, starting };
     for event in &history.0 {
         replay.step(event, findings);
     }
@@ -40,16 +45,25 @@ pub fn check<'a>(history: &'a History, facts: &'a Facts<'a>, findings: &mut Find
     }
 }
 
+fn are_rivals(one: Claim, other: Claim) -> bool {
+    (one.group, one.partition) == (other.group, other.partition) && one.site != other.site
+}
+
 impl<'a> Replay<'a> {
     fn step(&mut self, event: &Event, findings: &mut Findings) {
         match *event {
             Event::Assigned { client, .. } => {
-                let floor = self.confirmed.get(&self.facts.claims[&client]).copied().unwrap_or(0);
-                self.members.insert(client, Progress { floor, ..Progress::default() });
+                let claim = self.facts.claims[&client];
+                let floor = self.confirmed.get(&claim).copied().unwrap_or(0);
+                let is_superseded = self.starting.iter().any(|other| are_rivals(claim, *other));
+                self.members.insert(client, Progress { floor, is_superseded, ..Progress::default() });
+                self.supersede_rivals(claim);
+                self.starting.insert(claim);
             }
             Event::Resumed { client, offset } => {
                 let (claim, floor) = (self.facts.claims[&client], self.members[&client].floor);
-                if offset < floor {
+                self.starting.remove(&claim);
+                if offset < floor && !self.members[&client].is_superseded {
                     let detail = format!("{claim} committed offset {floor}, and then resumed at {offset}");
                     findings.add(Rule::CommitsHold, detail);
                 }
@@ -72,11 +86,18 @@ impl<'a> Replay<'a> {
                 let covered = member.uncommitted.extract_if(..offset, |_, _| true);
                 self.tried.extend(covered.map(|(_, label)| (group, label)));
             }
-            Event::Committed { client, offset } => {
+            Event::Committed { client, offset } if !self.members[&client].is_superseded => {
                 let highest = self.confirmed.entry(self.facts.claims[&client]).or_default();
                 *highest = offset.max(*highest);
             }
             _ => {}
+        }
+    }
+
+    fn supersede_rivals(&mut self, claim: Claim<'a>) {
+        self.confirmed.retain(|other, _| !are_rivals(claim, *other));
+        for (client, member) in &mut self.members {
+            member.is_superseded |= are_rivals(claim, self.facts.claims[client]);
         }
     }
 

@@ -40,7 +40,7 @@ pub enum Rule {
     NeverEarly,
     /// A Kafka group passes over no message that it has not committed, at any site.
     GroupSkipsNothing,
-    /// At one site, a Kafka group never resumes below a commit that was confirmed.
+    /// At one site, a Kafka group never resumes below a commit that was confirmed, unless it has started at another.
     CommitsHold,
     /// Nothing of an exclusive producer follows the first message of the next.
     Exclusive,

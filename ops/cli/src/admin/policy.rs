@@ -1,11 +1,11 @@
 //! Every policy as a flag, and as a row of a report.
 
 use clap::builder::PossibleValuesParser;
-use geminga_protocol::Region;
 use geminga_protocol::policy::{
     BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange, UnshippedAction,
 };
 use geminga_protocol::schema::Compatibility;
+use geminga_protocol::{Region, SubscriptionName};
 
 use crate::terminal::{joined, table};
 use crate::usage::{Usage, refuse_if};
@@ -47,6 +47,7 @@ macro_rules! flags {
 
 /// An alias, so that clap takes the list as one value.
 pub type Regions = Vec<Region>;
+type Groups = Vec<SubscriptionName>;
 
 flags! {
     /// The regions that hold the data, such as us,eu. With fewer than two nothing is replicated
@@ -57,6 +58,8 @@ flags! {
     unshipped_bytes "unshipped-size" "SIZE": Limit = limit(size), bounded(show_size);
     /// What happens beyond that: hold refuses producers, and drop records a gap
     unshipped_action "unshipped-action" "ACTION": UnshippedAction = choice(UNSHIPPED), |it| show_choice(UNSHIPPED, &it);
+    /// The Kafka groups whose commits stay in their region, such as 'audit,cache-*', or '*' for all
+    local_groups "local-groups" "LIST": Groups = groups, |list: Groups| joined(&list);
     /// How many storage nodes hold each entry
     replicas "replicas" "N": u8 = clap::value_parser!(u8).range(1..), plain;
     /// How many of them must sync an entry to commit it
@@ -130,6 +133,10 @@ impl ChangeFlags {
 
 /// `us,eu`, or nothing for an empty list.
 pub fn regions(text: &str) -> geminga_protocol::Result<Regions> {
+    text.split_terminator(',').map(|name| name.trim().parse()).collect()
+}
+
+fn groups(text: &str) -> geminga_protocol::Result<Groups> {
     text.split_terminator(',').map(|name| name.trim().parse()).collect()
 }
 

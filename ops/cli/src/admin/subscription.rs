@@ -81,8 +81,10 @@ impl SubscriptionCommand {
 
 pub fn subscription_table(subscriptions: &[SubscriptionReport]) -> String {
     let rows = subscriptions.iter().map(|row| {
+        let is_split = row.partitions.iter().any(|partition| partition.info.split);
         // Only a group's coordinator knows its members.
         let (kind, consumers) = match row.kind {
+            Some(SubscriptionType::Group) if is_split => ("group (split)".into(), String::new()),
             Some(SubscriptionType::Group) => ("group".into(), String::new()),
             kind => (
                 kind.map(|kind| show_choice(SUBSCRIPTION_TYPES, &kind)).unwrap_or_default(),

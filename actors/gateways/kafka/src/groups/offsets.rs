@@ -1,8 +1,8 @@
 //! OffsetCommit and OffsetFetch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::Group;
+use geminga_broker::{Group, GroupInfo};
 use geminga_protocol::TopicName;
 use geminga_protocol::admin::Commit;
 
@@ -10,7 +10,7 @@ use super::{failure, identity, open, reply};
 use crate::api::Request;
 use crate::errors::Code;
 use crate::session::Session;
-use crate::wire::{Parsed, Topics, Writer};
+use crate::wire::{Parsed, Reader, Topics, Writer};
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
 type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
@@ -60,7 +60,9 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
     let find = async {
         let group = open(session, &name).await?;
         let found = match &wanted {
-            Some(wanted) => positions(session, &group, wanted.clone()).await,
+            Some(wanted) => {
+                positions(session, &group, wanted.clone(), &subscribed(group.members().await)).await
+            }
             None => all_positions(session, &group).await?,
         };
         // Clients retry only if the whole request has failed.
@@ -92,17 +94,43 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
     Ok(out)
 }
 
+/// The topics that a group's members read.
+fn subscribed(group: GroupInfo) -> BTreeSet<String> {
+    if group.protocol_type != "consumer" {
+        return BTreeSet::new();
+    }
+    // Most members say the same, and every version of what they say begins alike.
+    let distinct: BTreeSet<_> = group.members.into_iter().map(|member| member.metadata).collect();
+    let topics = |metadata| {
+        let mut metadata = Reader::new(metadata);
+        let _version = metadata.i16()?;
+        metadata.array(Reader::string)
+    };
+    distinct.into_iter().flat_map(|metadata| topics(metadata).unwrap_or_default()).collect()
+}
+
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.
-async fn positions(session: &Session, group: &Group<'_>, wanted: Partitions<()>) -> Partitions<Position> {
+///
+/// The request does not say who asks. In the topics that are `subscribed` it counts as a member's start, and elsewhere
+/// as a look, such as a lag monitor takes in a standby region.
+async fn positions(
+    session: &Session,
+    group: &Group<'_>,
+    wanted: Partitions<()>,
+    subscribed: &BTreeSet<String>,
+) -> Partitions<Position> {
     let mut found = filled(&wanted, Ok(None));
-    let places: Vec<_> =
-        resolve(session, wanted).into_iter().map(|(topic, index, ())| (topic, index)).collect();
+    let (starts, looks): (Vec<_>, Vec<_>) = resolve(session, wanted)
+        .into_iter()
+        .map(|(topic, index, ())| (topic, index))
+        .partition(|(topic, _)| subscribed.contains(topic.local_name()));
     let translate = |position: geminga_protocol::Result<_>| match position.map_err(failure) {
         Err(Code::UnknownTopicOrPartition) => Ok(None),
         position => position,
     };
-    let answers = group.positions(places.clone()).await;
-    place(&mut found, places, answers.into_iter().map(translate));
+    let (started, seen) = futures::join!(group.start(starts.clone()), group.positions(looks.clone()));
+    place(&mut found, starts, started.into_iter().map(translate));
+    place(&mut found, looks, seen.into_iter().map(translate));
     found
 }
 
@@ -111,7 +139,8 @@ async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partition
     let whole = |topic: geminga_catalog::Topic| {
         (topic.name.local_name().into(), (0..topic.partitions as i32).map(|index| (index, ())).collect())
     };
-    let mut found = positions(session, group, topics.into_iter().map(whole).collect()).await;
+    let mut found =
+        positions(session, group, topics.into_iter().map(whole).collect(), &BTreeSet::new()).await;
     found.values_mut().for_each(|partitions| partitions.retain(|_, position| *position != Ok(None)));
     found.retain(|_, partitions| !partitions.is_empty());
     Ok(found)

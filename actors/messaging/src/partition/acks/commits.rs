@@ -3,27 +3,25 @@
 //! A commit acks the messages below it by their ids. Those that are gone from the log have no ids to give, so the
 //! group's start rises over them. The start is also what says that the group has a position.
 
-use std::ops::Range;
-
 use geminga_log::{Frontier, OffsetSet, ids};
+use geminga_protocol::SubscriptionName;
 use geminga_protocol::admin::Commit;
-use geminga_protocol::{Offset, SubscriptionName};
 
-use super::{Outboxes, generations};
+use super::{Outboxes, generations, takeovers};
 use crate::partition::context::Context;
-use crate::state::{AckChange, Change, GroupChange, SubscriptionId, within};
+use crate::state::{AckChange, Cause, Change, GroupChange, SubscriptionId, within};
 
-/// Acks the offsets below a commit that is about to be recorded.
+/// Acks the offsets below a commit that is about to be recorded, of a group that runs here.
 pub(in crate::partition) fn replicate(
     id: SubscriptionId,
-    offsets: Range<Offset>,
+    commit: &Commit,
     outboxes: &mut Outboxes,
     cx: &mut Context,
 ) {
-    // A commit from before another region's reset would undo that reset everywhere but here.
-    let Some((name, _)) = cx.state().replicated(id).filter(|(_, known)| !known.seek_due) else { return };
+    let Some((name, _)) = cx.state().replicated(id) else { return };
     let name = name.clone();
-    raise_start(id, Frontier::new(), outboxes, cx);
+    let Some(group) = &cx.state().subscriptions[&id].group else { return };
+    let offsets = group.newly_covered(commit, cx.log().range());
     if !offsets.is_empty() {
         outboxes.note_untranslated(cx);
         outboxes.record(&name, AckChange::Committed(offsets.into()), None, cx);
@@ -43,10 +41,18 @@ pub(super) fn reset(
     id: SubscriptionId,
     commit: Commit,
     undone_from: &Frontier,
+    is_by_member: bool,
     outboxes: &mut Outboxes,
     cx: &mut Context,
 ) -> Option<SubscriptionName> {
-    let (name, generation) = generations::after_seek(id, cx)?;
+    let (name, known) = cx.state().replicated(id)?;
+    let name = name.clone();
+    let cause = match (cx.policies().keeps_group_local(&name), is_by_member) {
+        (true, _) => Cause::Split,
+        (false, true) => Cause::Takeover,
+        (false, false) => Cause::Seek,
+    };
+    let generation = generations::next(&known.generation, cause, cx);
     let kept = kept_below(id, &commit, undone_from, cx).unwrap_or(vec![AckChange::Started(Frontier::new())]);
     outboxes.note_untranslated(cx);
     for change in [AckChange::Began(generation, None)].into_iter().chain(kept) {
@@ -55,6 +61,7 @@ pub(super) fn reset(
     let offset = within(&commit, cx.log().end());
     cx.record(Change::Group(id, GroupChange::Reset));
     cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
+    takeovers::note_reached(id, offset, is_by_member, cx);
     let applied = AckChange::Applied(Frontier::clone(&cx.log().origins));
     cx.record(Change::Acks(name.clone(), Some(applied)));
     Some(name)
@@ -76,8 +83,9 @@ fn kept_below(
         return None;
     }
     let mut untranslated: OffsetSet = known.untranslated.ranges_in(0..offset).collect();
-    // What the last commit acked is lost if another region has reset the group since.
-    let group = if known.seek_due { None } else { cx.state().subscriptions[&id].group.clone() };
+    // What the last commit acked is lost if another region has reset the group since, and a split group's acks nothing.
+    let is_unacked = known.seek_due || known.generation.cause == Cause::Split;
+    let group = if is_unacked { None } else { cx.state().subscriptions[&id].group.clone() };
     untranslated.insert_range(group.unwrap_or_default().newly_covered(commit, log.range()));
     // The acks of the ledgers that are gone may have been pruned.
     let mut start = log.gone();
@@ -88,12 +96,24 @@ fn kept_below(
     Some(vec![AckChange::Started(start), AckChange::Received(acked), AckChange::Committed(untranslated)])
 }
 
-/// Takes in what other regions have finished, after their reset if one is due.
-pub(super) fn apply(id: SubscriptionId, is_reset: bool, done: OffsetSet, cx: &mut Context) {
-    if cx.state().replicated(id).is_some_and(|(_, known)| known.start.is_some()) {
-        if is_reset {
-            cx.record(Change::Group(id, GroupChange::Reset));
+/// Takes in what other regions have finished, after the generation that one of them has begun if that is new.
+pub(super) fn apply(id: SubscriptionId, done: OffsetSet, cx: &mut Context) {
+    let Some((_, known)) = cx.state().replicated(id).filter(|(_, known)| known.start.is_some()) else {
+        return;
+    };
+    let is_new = known.seek_due;
+    let cause = known.generation.seek.as_ref().map(|_| known.generation.cause);
+    if cause == Some(Cause::Split) {
+        if is_new {
+            takeovers::return_to_own_position(id, cx);
         }
-        cx.record(Change::Group(id, GroupChange::AckedElsewhere(done, cx.log().earliest())));
+        return;
+    }
+    if is_new {
+        cx.record(Change::Group(id, GroupChange::Reset));
+    }
+    cx.record(Change::Group(id, GroupChange::AckedElsewhere(done, cx.log().earliest())));
+    if cause == Some(Cause::Seek) {
+        takeovers::note_reached(id, cx.state().subscriptions[&id].cursor.floor(), false, cx);
     }
 }

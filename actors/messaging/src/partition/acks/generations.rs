@@ -3,9 +3,9 @@
 use geminga_catalog::{Ended, Registration};
 use geminga_protocol::{Offset, SubscriptionName};
 
-use super::Outboxes;
+use super::{Outboxes, takeovers};
 use crate::partition::context::Context;
-use crate::state::{AckChange, Change, Generation, SubscriptionId, SubscriptionState};
+use crate::state::{AckChange, Cause, Change, Generation, SubscriptionId, SubscriptionState};
 
 /// Whether the partition has already heard, from another region, of the subscription that a registration stands for.
 pub(in crate::partition) fn is_begun(
@@ -87,7 +87,8 @@ pub(in crate::partition) fn end(id: SubscriptionId, ended: Ended, outboxes: &mut
     let Some((name, known)) = cx.state().replicated(id) else { return };
     let (name, generation) = (name.clone(), known.generation.clone());
     let is_in_catalog = ended.deletions > generation.deletions;
-    if outboxes.is_empty() && !is_in_catalog {
+    let is_told = !outboxes.is_empty() && !takeovers::is_local(&name, &generation, cx);
+    if !is_told && !is_in_catalog {
         cx.record(Change::Acks(name, None));
     } else if generation.alive {
         let ended_now = Ended { deletions: generation.deletions.saturating_add(1), at: cx.now() };
@@ -96,11 +97,10 @@ pub(in crate::partition) fn end(id: SubscriptionId, ended: Ended, outboxes: &mut
     }
 }
 
-/// A subscription's name, and the generation that a seek made now begins.
-pub(super) fn after_seek(id: SubscriptionId, cx: &Context) -> Option<(SubscriptionName, Generation)> {
-    let (name, known) = cx.state().replicated(id)?;
-    // The counter is no less than the time, so of two seeks that knew nothing of each other the later one wins.
-    let next = known.generation.seek.as_ref().map_or(0, |(counter, _)| counter.saturating_add(1));
-    let seek = Some((next.max(cx.now().0), cx.origin.region.clone()));
-    Some((name.clone(), Generation { seek, ..known.generation.clone() }))
+/// The generation that begins here and now, after `last`.
+pub(super) fn next(last: &Generation, cause: Cause, cx: &Context) -> Generation {
+    // The counter is no less than the time, so of two that knew nothing of each other the later one wins.
+    let counter = last.seek.as_ref().map_or(0, |(counter, _)| counter.saturating_add(1));
+    let seek = Some((counter.max(cx.now().0), cx.origin.region.clone()));
+    Generation { seek, cause, ..last.clone() }
 }

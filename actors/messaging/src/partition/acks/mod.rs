@@ -16,6 +16,7 @@ mod outbox;
 mod outboxes;
 mod pruning;
 mod rounds;
+pub(super) mod takeovers;
 mod translation;
 
 pub(super) use self::outboxes::Outboxes;

@@ -6,6 +6,7 @@ use geminga_log::{IdSet, moved};
 use geminga_protocol::{SubscriptionName, Timestamp};
 
 use super::outbox::Outbox;
+use super::takeovers;
 use crate::partition::context::Context;
 use crate::partition::holds::{Holder, Holds};
 use crate::partition::pending::Pending;
@@ -136,6 +137,7 @@ impl Outboxes {
         for outbox in self.all_but(from) {
             match &change {
                 AckChange::Began(..)
+                | AckChange::Continued(_)
                 | AckChange::Started(_)
                 | AckChange::Passed(_)
                 | AckChange::Renewed(_) => {
@@ -220,6 +222,9 @@ impl Outboxes {
             let Some((number, unsent, lacks_deletions)) = outbox.take() else { return true };
             let update = |(subscription, only): (SubscriptionName, Option<IdSet>)| {
                 let known = cx.state().replicated_acks.get(&subscription)?;
+                if takeovers::is_local(&subscription, &known.generation, cx) {
+                    return None;
+                }
                 let (start, acked) = match only {
                     Some(acked) => (None, acked),
                     None => (known.start.clone(), known.acked.clone()),

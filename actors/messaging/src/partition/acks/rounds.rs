@@ -11,14 +11,14 @@ use geminga_entry::Entry;
 use geminga_log::{Frontier, IdSet, OffsetSet};
 use geminga_protocol::{Result, SubscriptionName, Timestamp};
 
-use super::{Outboxes, Translation, commits, generations};
+use super::{Outboxes, Translation, commits, generations, takeovers};
 use crate::partition::context::Context;
 use crate::partition::holds::{Holder, Holds};
 use crate::partition::pending::Pending;
 use crate::partition::{
     AckRequest, Answer, CursorUpdate, Effect, Job, Notice, Seek, SubscriptionEffect, Token,
 };
-use crate::state::{AckChange, AckUpdate, Change, Generation, ReplicatedAcks, SubscriptionId};
+use crate::state::{AckChange, AckUpdate, Cause, Change, Generation, ReplicatedAcks, SubscriptionId};
 
 /// A caller of a round, which may have nothing to ask but to wait for its end.
 struct Input {
@@ -88,7 +88,10 @@ impl Rounds {
         self.has_failed = false;
     }
 
-    pub fn request(&mut self, token: Token, request: AckRequest) {
+    pub fn request(&mut self, token: Token, mut request: AckRequest, cx: &Context) {
+        if let AckRequest::Merge { updates, .. } = &mut request {
+            updates.retain(|update| !takeovers::is_local(&update.subscription, &update.generation, cx));
+        }
         let then = match request {
             AckRequest::Merge { .. } => Pending::Confirm(token, Answer::Done),
             AckRequest::Seek(..) | AckRequest::Reset { .. } => Pending::ConfirmSeek(token),
@@ -203,13 +206,15 @@ impl Rounds {
                 }
             }
             AckRequest::Seek(id, offset) => {
-                if let Some((name, generation)) = generations::after_seek(id, cx) {
+                if let Some((name, known)) = cx.state().replicated(id) {
+                    let name = name.clone();
+                    let generation = generations::next(&known.generation, Cause::Seek, cx);
                     outboxes.record(&name, AckChange::Began(generation, Some(offset)), None, cx);
                     self.behind.insert(name);
                 }
             }
-            AckRequest::Reset { group, commit, undone_from } => {
-                if let Some(name) = commits::reset(group, commit, &undone_from, outboxes, cx) {
+            AckRequest::Reset { group, commit, undone_from, is_by_member } => {
+                if let Some(name) = commits::reset(group, commit, &undone_from, is_by_member, outboxes, cx) {
                     self.behind.remove(&name);
                 }
             }
@@ -232,6 +237,9 @@ impl Rounds {
             let generation = Generation::tombstone(ended);
             update = AckUpdate { generation, start: None, acked: IdSet::default(), ..update };
             from = None;
+        }
+        if takeovers::refuse_takeover(&update, outboxes, cx) {
+            return;
         }
         let is_group = update.generation.group;
         let news = ReplicatedAcks::news(cx.state().replicated_acks.get(&name), update);
@@ -285,7 +293,7 @@ impl Rounds {
             let mut done = remote_offsets;
             done |= &round.arrived.remove(&id).unwrap_or_default();
             if cx.state().is_group(id) {
-                commits::apply(id, seek.is_some(), done, cx);
+                commits::apply(id, done, cx);
             } else {
                 let seek = seek.map(|stamp| Seek { offset: floor, stamp });
                 updates.push(CursorUpdate { subscription: id, seek, done });

@@ -16,7 +16,7 @@ const NAMES: [&str; 3] = ["us", "eu", "ap"];
 
 /// Each number picks a region, a link or a piece of work among those that there are.
 #[derive(Clone, Debug)]
-enum Step {
+pub enum Step {
     Publish(usize, usize),
     Ack(usize, usize),
     Seek(usize, u64),
@@ -31,7 +31,7 @@ enum Step {
     Break(usize),
 }
 
-fn step(seeks: u32) -> impl Strategy<Value = Step> {
+pub fn step(seeks: u32) -> impl Strategy<Value = Step> {
     let any = || 0..6usize;
     prop_oneof![
         4 => (any(), 1..4usize).prop_map(|(region, count)| Step::Publish(region, count)),
@@ -63,8 +63,8 @@ struct Link {
     merging: Vec<(Token, Feed, u64)>,
 }
 
-struct World {
-    regions: Vec<Region>,
+pub struct World {
+    pub regions: Vec<Region>,
     links: Vec<Link>,
     next_sequences: Vec<u64>,
     acking: Vec<(usize, Token, Id)>,
@@ -74,6 +74,10 @@ struct World {
 
 impl World {
     fn new(count: usize) -> Self {
+        Self::of(count, |name, remotes| Region::new(name, remotes, EffectivePolicies::default()))
+    }
+
+    pub fn of(count: usize, region: impl Fn(&str, &[&str]) -> Region) -> Self {
         let mut world = Self {
             regions: Vec::new(),
             links: Vec::new(),
@@ -85,7 +89,7 @@ impl World {
         for (from, name) in NAMES[..count].iter().enumerate() {
             let others: Vec<_> = (0..count).filter(|to| *to != from).collect();
             let names: Vec<_> = others.iter().map(|to| NAMES[*to]).collect();
-            world.regions.push(Region::new(name, &names, EffectivePolicies::default()));
+            world.regions.push(region(name, &names));
             for to in others {
                 let feed = Feed { remote: NAMES[to].into(), incarnation: Some(1), number: 0 };
                 world.links.push(Link {
@@ -104,7 +108,7 @@ impl World {
         world
     }
 
-    fn take(&mut self, step: Step) {
+    pub fn take(&mut self, step: Step) {
         let (regions, links) = (self.regions.len(), self.links.len());
         match step {
             Step::Publish(at, count) => {
@@ -207,7 +211,7 @@ impl World {
     }
 
     /// Lets everything that is on its way arrive.
-    fn heal(&mut self) {
+    pub fn heal(&mut self) {
         for _ in 0..1000 {
             let mut has_moved = false;
             for region in &mut self.regions {

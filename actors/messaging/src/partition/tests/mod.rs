@@ -1,5 +1,6 @@
 mod crossing;
 mod exchange;
+mod groups;
 mod idempotence;
 mod model;
 mod region;

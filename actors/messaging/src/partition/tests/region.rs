@@ -1,6 +1,6 @@
 //! A partition's core with all that its actor would do for it, in an order that the test chooses.
 //!
-//! It has one producer, and one subscription with no consumer: the test acks for that.
+//! It has one producer, and one subscription with no consumer: the test acks for that. Or else that is a group.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -99,6 +99,7 @@ struct Running {
 pub struct Region {
     pub name: String,
     topic: Topic,
+    registration: Registration,
     remotes: Vec<String>,
     store: Store,
     running: Running,
@@ -116,6 +117,15 @@ pub struct Region {
 
 impl Region {
     pub fn new(name: &str, remotes: &[&str], policies: EffectivePolicies) -> Self {
+        Self::with(registration(), name, remotes, policies)
+    }
+
+    pub fn with(
+        registration: Registration,
+        name: &str,
+        remotes: &[&str],
+        policies: EffectivePolicies,
+    ) -> Self {
         let topic = topic(policies);
         let now = Timestamp(1_000_000);
         let origin = Origin { region: name.parse().unwrap(), epoch: 0 };
@@ -123,6 +133,7 @@ impl Region {
             name: name.into(),
             running: Running::load(&Store::default(), &topic, origin, now),
             topic,
+            registration,
             remotes: remotes.iter().map(|name| name.to_string()).collect(),
             store: Store::default(),
             now,
@@ -356,7 +367,7 @@ impl Region {
         if !has_cursor {
             reading.new.push(NewSubscription {
                 name: subscription_name(),
-                registration: registration(),
+                registration: self.registration.clone(),
                 start: 0,
             });
         }

@@ -6,7 +6,7 @@
 use geminga_log::format::Checkpoint;
 use geminga_protocol::{Error, Result};
 
-use super::snapshot::{Commit, Epoch, Remote, State, Subscription};
+use super::snapshot::{Commit, Epoch, Reached, Remote, State, Subscription};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
 use super::unknown;
 use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
@@ -157,7 +157,7 @@ impl TryFrom<CursorStep> for CursorChange {
 struct OfClaims {
     #[prost(string, tag = "1")]
     subscription: String,
-    #[prost(oneof = "AckStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "AckStep", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     step: Option<AckStep>,
 }
 
@@ -185,6 +185,8 @@ enum AckStep {
     Passed(Frontier),
     #[prost(message, tag = "12")]
     OriginsForgotten(Origins),
+    #[prost(message, tag = "13")]
+    Continued(Generation),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -225,6 +227,7 @@ impl From<&AckChange> for AckStep {
             AckChange::Renewed(deletions) => Self::Renewed(*deletions),
             AckChange::Committed(offsets) => Self::Committed(offsets.into()),
             AckChange::Passed(passed) => Self::Passed(passed.into()),
+            AckChange::Continued(generation) => Self::Continued(generation.into()),
             AckChange::OriginsForgotten(origins) => {
                 Self::OriginsForgotten(Origins { origins: origins.iter().map(Into::into).collect() })
             }
@@ -248,6 +251,7 @@ impl AckStep {
             Self::Renewed(deletions) => AckChange::Renewed(deletions),
             Self::Committed(offsets) => AckChange::Committed(offsets.try_into()?),
             Self::Passed(passed) => AckChange::Passed(passed.try_into()?),
+            Self::Continued(generation) => AckChange::Continued(generation.try_into()?),
             Self::OriginsForgotten(Origins { origins }) => AckChange::OriginsForgotten(
                 origins.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
             ),
@@ -259,7 +263,7 @@ impl AckStep {
 struct OfGroup {
     #[prost(uint64, tag = "1")]
     subscription: u64,
-    #[prost(oneof = "GroupStep", tags = "2, 3, 4")]
+    #[prost(oneof = "GroupStep", tags = "2, 3, 4, 5")]
     step: Option<GroupStep>,
 }
 
@@ -271,6 +275,8 @@ enum GroupStep {
     Reset(()),
     #[prost(message, tag = "4")]
     AckedElsewhere(GroupClaimed),
+    #[prost(message, tag = "5")]
+    Reached(Reached),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -296,6 +302,7 @@ impl From<&GroupChange> for GroupStep {
                 Self::Committed(GroupCommitted { commit: commit.into(), offset: *offset })
             }
             GroupChange::Reset => Self::Reset(()),
+            GroupChange::Reached(reached) => Self::Reached((*reached).into()),
             GroupChange::AckedElsewhere(done, earliest) => {
                 Self::AckedElsewhere(GroupClaimed { done: done.into(), earliest: *earliest })
             }
@@ -310,6 +317,7 @@ impl TryFrom<GroupStep> for GroupChange {
         Ok(match step {
             GroupStep::Committed(GroupCommitted { commit, offset }) => Self::Committed(commit.into(), offset),
             GroupStep::Reset(()) => Self::Reset,
+            GroupStep::Reached(reached) => Self::Reached(reached.into()),
             GroupStep::AckedElsewhere(GroupClaimed { done, earliest }) => {
                 Self::AckedElsewhere(done.try_into()?, earliest)
             }

@@ -150,21 +150,44 @@ struct Group {
     covered_to: u64,
     #[prost(bool, tag = "3")]
     is_overtaken: bool,
+    #[prost(message, optional, tag = "4")]
+    reached: Option<Reached>,
 }
 
 impl From<&state::GroupState> for Group {
-    fn from(state::GroupState { commit, covered_to, is_overtaken }: &state::GroupState) -> Self {
+    fn from(state::GroupState { commit, covered_to, is_overtaken, reached }: &state::GroupState) -> Self {
         Self {
             commit: commit.as_ref().map(Commit::from),
             covered_to: *covered_to,
             is_overtaken: *is_overtaken,
+            reached: reached.map(Reached::from),
         }
     }
 }
 
 impl From<Group> for state::GroupState {
-    fn from(Group { commit, covered_to, is_overtaken }: Group) -> Self {
-        Self { commit: commit.map(Into::into), covered_to, is_overtaken }
+    fn from(Group { commit, covered_to, is_overtaken, reached }: Group) -> Self {
+        Self { commit: commit.map(Into::into), covered_to, is_overtaken, reached: reached.map(Into::into) }
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Reached {
+    #[prost(uint64, tag = "1")]
+    offset: u64,
+    #[prost(uint64, optional, tag = "2")]
+    at: Option<u64>,
+}
+
+impl From<state::Reached> for Reached {
+    fn from(state::Reached { offset, at }: state::Reached) -> Self {
+        Self { offset, at: at.map(|time| time.0) }
+    }
+}
+
+impl From<Reached> for state::Reached {
+    fn from(Reached { offset, at }: Reached) -> Self {
+        Self { offset, at: at.map(Timestamp) }
     }
 }
 

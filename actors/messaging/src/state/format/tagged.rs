@@ -5,6 +5,9 @@
 pub use geminga_log::format::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name, required};
 use geminga_protocol::{Error, Result, Timestamp};
 
+use super::unknown;
+use crate::state::Cause;
+
 /// [`crate::state::Generation`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Generation {
@@ -18,6 +21,8 @@ pub struct Generation {
     deleted: u64,
     #[prost(bool, tag = "5")]
     group: bool,
+    #[prost(uint32, tag = "6")]
+    cause: u32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -30,19 +35,30 @@ struct Seek {
 
 impl From<&crate::state::Generation> for Generation {
     fn from(
-        crate::state::Generation { deletions, alive, seek, deleted, group }: &crate::state::Generation,
+        crate::state::Generation { deletions, alive, seek, deleted, group, cause }: &crate::state::Generation,
     ) -> Self {
         let seek = seek.as_ref().map(|(stamp, region)| Seek { stamp: *stamp, region: region.to_string() });
-        Self { deletions: *deletions, alive: *alive, seek, deleted: deleted.0, group: *group }
+        let cause = match cause {
+            Cause::Seek => 0,
+            Cause::Takeover => 1,
+            Cause::Split => 2,
+        };
+        Self { deletions: *deletions, alive: *alive, seek, deleted: deleted.0, group: *group, cause }
     }
 }
 
 impl TryFrom<Generation> for crate::state::Generation {
     type Error = Error;
 
-    fn try_from(Generation { deletions, alive, seek, deleted, group }: Generation) -> Result<Self> {
+    fn try_from(Generation { deletions, alive, seek, deleted, group, cause }: Generation) -> Result<Self> {
         let seek = seek.map(|seek| name(&seek.region).map(|region| (seek.stamp, region))).transpose()?;
-        Ok(Self { deletions, alive, seek, deleted: Timestamp(deleted), group })
+        let cause = match cause {
+            0 => Cause::Seek,
+            1 => Cause::Takeover,
+            2 => Cause::Split,
+            other => return Err(unknown(format_args!("a generation of kind {other}"))),
+        };
+        Ok(Self { deletions, alive, seek, deleted: Timestamp(deleted), group, cause })
     }
 }
 

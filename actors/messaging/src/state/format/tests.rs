@@ -19,7 +19,7 @@ use crate::state::{
     AckChange, Cursor, CursorChange, Epoch, Grant, GroupChange, GroupState, ReplicatedAcks, State,
     SubscriptionId, SubscriptionState,
 };
-use crate::state::{AckUpdate, Generation, Progress};
+use crate::state::{AckUpdate, Cause, Generation, Progress, Reached};
 
 const VERSION_1: &[u8] = include_bytes!("golden/state-1.bin");
 const VERSION_2: &[u8] = include_bytes!("golden/state-2.bin");
@@ -285,6 +285,27 @@ fn a_cursor_keeps_where_its_acks_begin() {
     let record = encode(&changes).swap_remove(0).body;
     assert!(record.ends_with(&[0x08, 7, 0x12, 0, 0x28, 3]), "{record:x?}");
     assert_eq!(read(2, &record).unwrap(), changes);
+}
+
+#[test]
+fn a_takeover_a_split_and_how_far_a_group_has_got_keep_their_bytes() {
+    let continued = |cause| {
+        let generation = Generation { cause, ..Generation::default() };
+        Change::Acks("s".parse().unwrap(), Some(AckChange::Continued(generation)))
+    };
+    let reached = Reached { offset: 7, at: Some(Timestamp(8)) };
+    let group = GroupState { reached: Some(Reached { at: None, ..reached }), ..GroupState::default() };
+    for (change, end) in [
+        (continued(Cause::Takeover), &[0x6a, 2, 0x30, 1][..]),
+        (continued(Cause::Split), &[0x6a, 2, 0x30, 2]),
+        (Change::Group(SubscriptionId(1), GroupChange::Reached(reached)), &[0x2a, 4, 0x08, 7, 0x10, 8]),
+        (Change::Subscribed(SubscriptionId(1), subscription("g", Some(group))), &[0x2a, 4, 0x22, 2, 0x08, 7]),
+    ] {
+        let changes = [change];
+        let record = encode(&changes).swap_remove(0).body;
+        assert!(record.ends_with(end), "{record:x?}");
+        assert_eq!(read(2, &record).unwrap(), changes);
+    }
 }
 
 proptest! {
