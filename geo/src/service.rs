@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use geminga_broker::{Broker, PartitionHandle, Replicated, tagged};
 use geminga_catalog::Topic;
@@ -16,6 +17,7 @@ use geminga_runtime::server::{Admission, Arrival, serve_calls};
 use geminga_storage::EntryData;
 use tarpc::context::Context;
 use tarpc::server::Serve;
+use tokio::time::timeout;
 
 use crate::geo::Shared;
 use crate::replicator::note::{Holdings, Note, divergence};
@@ -23,9 +25,11 @@ use crate::replicator::shipper::Gap;
 use crate::status::outline;
 use crate::status::share::{BrokerStatus, share};
 use crate::wire::{Acks, Empty, Group, Hello, Missed, Open, Opened, Peer, Ship, Silence, StatusScope};
-use crate::wire::{Subscription, Subscriptions, Target, Welcome};
+use crate::wire::{AskCleaned, Cleaned, Removed, Subscription, Subscriptions, Target, Welcome};
 use crate::{gaps, greeting};
 
+/// A link that is further behind than this keeps tombstones from expiring.
+const SHIPPING_WAIT: Duration = Duration::from_secs(10);
 const DONE: Tagged<Empty> = Tagged(Empty {});
 
 pub(crate) async fn serve(
@@ -216,6 +220,9 @@ impl Peer for Call<'_> {
             // It is queued ahead of the entries. The acks bring it again, and wait for it or for its refusal.
             drop(partition.merge_deleted(self.caller()?.as_str(), deleted.try_into()?));
         }
+        if ship.is_kept_for_keys {
+            partition.keep_keys();
+        }
         partition.replicate(entries, self.credit).await.map(|()| DONE)
     }
 
@@ -275,5 +282,19 @@ impl Peer for Call<'_> {
         self.caller()?;
         let silence = self.broker.group(&group.namespace.parse()?, group.name.parse()?).silence().await?;
         Ok(Tagged(Silence { millis: silence.map(|silence| silence.as_millis() as u64) }))
+    }
+
+    async fn has_cleaned(self, _: Context, Tagged(ask): Tagged<AskCleaned>) -> Result<Tagged<Cleaned>> {
+        let partition = self.loaded_partition(&tagged::required(ask.target, "target")?).await?;
+        let shipped = partition.shipped_to(self.caller()?.as_str(), partition.range().end);
+        let has_cleaned = partition.has_cleaned(&ask.frontier.unwrap_or_default().try_into()?).await?
+            && timeout(SHIPPING_WAIT, shipped).await.is_ok();
+        Ok(Tagged(Cleaned { has_cleaned }))
+    }
+
+    async fn removed(self, _: Context, Tagged(removed): Tagged<Removed>) -> Result<Tagged<Empty>> {
+        let partition = self.loaded_partition(&tagged::required(removed.target, "target")?).await?;
+        self.check_same_ids(&partition)?;
+        partition.supersede(removed.ids.unwrap_or_default().try_into()?).await.map(|()| DONE)
     }
 }

@@ -38,6 +38,11 @@ pub(crate) trait Peer {
     async fn clock() -> Result<Tagged<TaggedReading>>;
     /// Tells for how long no member of a consumer group has been heard from.
     async fn silence(group: Tagged<Group>) -> Result<Tagged<Silence>>;
+    /// Says whether this region has removed all that some messages supersede, and has shipped to the caller all that
+    /// it had when it was asked.
+    async fn has_cleaned(ask: Tagged<AskCleaned>) -> Result<Tagged<Cleaned>>;
+    /// Gives up messages that the caller has compacted away. The answer comes once that is durable.
+    async fn removed(removed: Tagged<Removed>) -> Result<Tagged<Empty>>;
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -190,6 +195,32 @@ pub(crate) struct Ship {
     /// The ids that are deleted, if an entry begins with some.
     #[prost(message, optional, tag = "3")]
     pub deleted: Option<tagged::IdSet>,
+    /// Whether the sender has the first entry only because compaction keeps each key past the retention.
+    #[prost(bool, tag = "4")]
+    pub is_kept_for_keys: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct AskCleaned {
+    #[prost(message, optional, tag = "1")]
+    pub target: Option<Target>,
+    /// The messages are those behind this.
+    #[prost(message, optional, tag = "2")]
+    pub frontier: Option<tagged::Frontier>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Cleaned {
+    #[prost(bool, tag = "1")]
+    pub has_cleaned: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Removed {
+    #[prost(message, optional, tag = "1")]
+    pub target: Option<Target>,
+    #[prost(message, optional, tag = "2")]
+    pub ids: Option<tagged::IdSet>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -275,6 +306,8 @@ mod tests {
             "Missed",
             "Clock",
             "Silence",
+            "HasCleaned",
+            "Removed",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
     }
@@ -302,7 +335,7 @@ mod tests {
             hex(target),
             hex(Open { topic: "t".into(), incarnation: 1, index: 2, greeting: some_greeting }),
             hex(opened),
-            hex(Ship { target: some_target.clone(), follows: vec![1, 2], deleted: None }),
+            hex(Ship { target: some_target.clone(), follows: vec![1, 2], ..Ship::default() }),
             hex(Ship { deleted: Some(Default::default()), ..Ship::default() }),
             hex(Acks {
                 target: some_target.clone(),
@@ -310,6 +343,10 @@ mod tests {
                 deleted: None,
             }),
             hex(Acks { deleted: Some(Default::default()), ..Acks::default() }),
+            hex(Ship { is_kept_for_keys: true, ..Ship::default() }),
+            hex(AskCleaned { target: some_target.clone(), frontier: Some(Default::default()) }),
+            hex(Cleaned { has_cleaned: true }),
+            hex(Removed { target: some_target.clone(), ids: Some(Default::default()) }),
             hex(StatusScope { topic: Some("t".into()) }),
             hex(Subscriptions { alive: vec![Subscription { name: "s".into(), deletions: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
@@ -328,6 +365,10 @@ mod tests {
             "1a00",
             "0a00120412002200",
             "1a00",
+            "2001",
+            "0a001200",
+            "0801",
+            "0a001200",
             "0a0174",
             "0a050a01731001",
             "0a00120d0a02757311010000000000000018012002",

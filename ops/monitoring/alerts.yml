@@ -145,7 +145,7 @@ groups:
           summary: "The lag of {{ $labels.region }} leaves some partitions out"
           description: "`geminga geo status` lists what is not counted, and why."
       - alert: GemingaMemoryShareFull
-        expr: min_over_time(geminga_memory_used_bytes{share!="read_ahead"}[10m]) / geminga_memory_budget_bytes > 0.9
+        expr: min_over_time(geminga_memory_used_bytes{share!~"read_ahead|compaction"}[10m]) / geminga_memory_budget_bytes > 0.9
         labels:
           severity: warning
         annotations:

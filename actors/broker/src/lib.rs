@@ -13,6 +13,7 @@ mod lane;
 mod observe;
 mod partition;
 mod subscription;
+mod table_reading;
 mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
@@ -22,7 +23,7 @@ pub use geminga_coordinator::group::{
     Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase,
 };
 use geminga_log::moved;
-pub use geminga_log::{Frontier, IdSet, LogId, OffsetSet, Page, Read};
+pub use geminga_log::{Frontier, IdSet, LogId, OffsetSet, Page, Read, Scope, View};
 pub use geminga_messaging::partition::{Published, Replicated};
 pub use geminga_messaging::state::format::tagged;
 pub use geminga_messaging::state::{AckUpdate, Generation, Progress};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use geminga_log::OffsetSet;
-use geminga_log::{LogReader, Page, Read};
+use geminga_log::{LogReader, Page, Read, Scope};
 use geminga_messaging::partition::CursorUpdate;
 use geminga_messaging::state::CursorChange;
 use geminga_messaging::{ConsumerId, Conventions, Dispatcher, detached};
@@ -19,6 +19,7 @@ use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, MemoryPool, Re
 
 use crate::Deliveries;
 use crate::alarm::Alarm;
+use crate::table_reading::TableReading;
 
 /// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
 const READ_BYTES_MIN: usize = 1 << 20;
@@ -51,8 +52,8 @@ impl Waiter {
 pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Vec<Waiter>) + Send>;
 
 pub(crate) enum SubscriptionMsg {
-    /// The answer is the stamp of the cursor's latest seek.
-    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<u64>>),
+    /// The answer is the stamp of the cursor's latest seek, and what the consumer reads.
+    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<(u64, Scope)>>),
     /// With a reply, the consumer left cleanly.
     Detach(ConsumerId, Option<Reply<Result<()>>>),
     Flow(ConsumerId, u32, u32),
@@ -87,6 +88,7 @@ pub(crate) enum SubscriptionMsg {
 pub(crate) struct Setup {
     pub name: SubscriptionName,
     pub dispatcher: Dispatcher,
+    pub table: TableReading,
     pub log: Arc<LogReader>,
     pub reads: MemoryPool,
     pub clock: Clock,
@@ -115,8 +117,7 @@ pub(crate) struct Subscription {
     /// The last read, kept for when more credit comes.
     page: Option<Page>,
     page_used: bool,
-    /// Where the compacted view ended when the consumers began to read it.
-    view_end: Offset,
+    table: TableReading,
     reading: bool,
     /// How much it has read, halved at each upkeep.
     read_lately_bytes: usize,
@@ -127,7 +128,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(Setup { name, mut dispatcher, log, reads, clock, persist }: Setup) -> Self {
+    pub fn new(Setup { name, mut dispatcher, table, log, reads, clock, persist }: Setup) -> Self {
         let time = clock.time();
         dispatcher.set_time(time.clone());
         dispatcher.set_home(log.origin.region.clone());
@@ -142,7 +143,7 @@ impl Subscription {
             receivers: BTreeMap::new(),
             page: None,
             page_used: false,
-            view_end: Offset::MAX,
+            table,
             reading: false,
             read_lately_bytes: 0,
             read_backoff: Backoff::default(),
@@ -163,18 +164,8 @@ impl Subscription {
     fn apply(&mut self, message: SubscriptionMsg, now: Timestamp, cx: &mut Cx<Self>) -> Option<Waiter> {
         let dispatcher = &mut self.dispatcher;
         match message {
-            SubscriptionMsg::Attach(id, mut options, conventions, reply) => {
-                if dispatcher.kind().is_none() {
-                    (self.page, self.view_end) = (None, Offset::MAX);
-                }
-                if dispatcher.is_reader() {
-                    dispatcher.want_only(std::mem::take(&mut options.key_slots));
-                }
-                let attached = dispatcher.attach(id, *options, conventions);
-                if attached.is_ok() {
-                    self.receivers.insert(id, Receiver::default());
-                }
-                drop(reply.send(attached.map(|()| dispatcher.cursor().seeks())));
+            SubscriptionMsg::Attach(id, options, conventions, reply) => {
+                drop(reply.send(self.attach(id, *options, conventions)));
             }
             SubscriptionMsg::Detach(id, reply) => {
                 dispatcher.detach(id, reply.is_some());
@@ -253,6 +244,30 @@ impl Subscription {
         None
     }
 
+    fn attach(
+        &mut self,
+        id: ConsumerId,
+        mut options: ConsumerOptions,
+        conventions: Conventions,
+    ) -> Result<(u64, Scope)> {
+        if self.dispatcher.kind().is_none() {
+            self.page = None;
+            if options.compacted {
+                self.table.begin(self.dispatcher.cursor(), &self.log.snapshot())?;
+            }
+        }
+        if self.dispatcher.is_reader() {
+            self.dispatcher.want_only(std::mem::take(&mut options.key_slots));
+        }
+        self.dispatcher.attach(id, options, conventions)?;
+        self.receivers.insert(id, Receiver::default());
+        Ok((self.dispatcher.cursor().seeks(), self.scope()))
+    }
+
+    fn scope(&self) -> Scope {
+        if self.dispatcher.compacted() { Scope::Table(self.table.view) } else { Scope::Log }
+    }
+
     /// Detaches consumers that do not take their deliveries, and so keep memory from other readers.
     fn detach_stalled(&mut self, now: Timestamp) {
         for (id, receiver) in &mut self.receivers {
@@ -281,8 +296,8 @@ impl Subscription {
 
     /// Dispatches what the page in hand has, and returns the read that is wanted next.
     fn dispatch_page(&mut self, now: Timestamp) -> Option<Read> {
-        let compacted = self.dispatcher.compacted().then_some(self.view_end);
-        self.page.take_if(|page| page.view_end.is_some() != compacted.is_some());
+        let scope = self.scope();
+        self.page.take_if(|page| page.scope != scope);
         let log = self.log.snapshot();
         // The partition moves only the subscriptions that it records past a deletion.
         let deleted = self.dispatcher.cursor().floor()..log.deleted_to();
@@ -307,7 +322,7 @@ impl Subscription {
                 } else {
                     (self.read_lately_bytes.min(self.reads.size()) / 8).max(READ_BYTES_MIN)
                 };
-                return Some(Read { from, bytes_max, compacted });
+                return Some(Read { from, bytes_max, scope });
             };
             self.dispatcher.offer(page, from, delayed, now);
             self.page_used = true;
@@ -317,7 +332,13 @@ impl Subscription {
     fn end_read(&mut self, result: Result<Page>, cx: &mut Cx<Self>) {
         match result {
             Ok(page) => {
-                self.view_end = page.view_end.unwrap_or(self.view_end);
+                if page.scope != Scope::Log && self.table.is_overtaken(page.span.start, &self.log.snapshot())
+                {
+                    // It is told why when it attaches again.
+                    for id in self.receivers.keys() {
+                        self.dispatcher.detach(*id, false);
+                    }
+                }
                 self.read_lately_bytes += page.bytes;
                 (self.page, self.reading) = (Some(page), false);
                 self.read_backoff.reset();

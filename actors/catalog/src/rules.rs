@@ -90,7 +90,8 @@ pub(crate) fn check(
 
     // What was valid when it was set does not stand in the way of other changes.
     let (was, now) = (old.map(|old| &old.policies), &new.policies);
-    let replicas = effective(defaults, above.iter().chain([new])).replicas;
+    let in_force = effective(defaults, above.iter().chain([new]));
+    let replicas = in_force.replicas;
     let quorum_changed =
         was.is_none_or(|was| (was.ack_quorum, was.replicas) != (now.ack_quorum, now.replicas));
     if let Some(quorum) = now.ack_quorum.filter(|quorum| quorum_changed && *quorum > replicas) {
@@ -102,6 +103,18 @@ pub(crate) fn check(
     if let Some(floor) = now.min_ack_quorum.filter(|floor| floor_changed && *floor > replicas) {
         return refuse(format!(
             "min_ack_quorum {floor} is above replicas {replicas}: lower one or raise the other"
+        ));
+    }
+    if let Some(percent) = now.compaction_dirty_percent.filter(|percent| *percent > 100) {
+        return refuse(format!("compaction_dirty_percent is at most 100, not {percent}"));
+    }
+    let lags = |set: &Policies| (set.compaction_lag_min_ms, set.compaction_lag_max_ms);
+    let lag_min = in_force.compaction_lag_min_ms;
+    if let Some(lag_max) = in_force.compaction_lag_max_ms.get().filter(|lag_max| *lag_max < lag_min)
+        && lags(now) != was.map(lags).unwrap_or_default()
+    {
+        return refuse(format!(
+            "compaction_lag_min_ms {lag_min} is above compaction_lag_max_ms {lag_max}: lower one or raise the other"
         ));
     }
     if let Some(allowed) = &above.first().unwrap_or(new).allowed_regions
@@ -132,6 +145,7 @@ fn zero_policy(policies: &Policies) -> Option<&'static str> {
         ("dispatch_bytes_per_s", max(policies.dispatch_bytes_per_s)),
         ("unacked_messages", max(policies.unacked_messages)),
         ("compaction_bytes", max(policies.compaction_bytes)),
+        ("compaction_lag_max_ms", max(policies.compaction_lag_max_ms)),
     ]
     .into_iter()
     .find_map(|(name, value)| (value == Some(0)).then_some(name))

@@ -39,6 +39,9 @@ const FIRST_POLICIES: [&str; 26] = [
     "schema_auto_update",
 ];
 
+/// The threshold of a topic that is compacted beside its log because a merge left no other safe choice.
+const COMPACTION_BYTES: u64 = 64 << 20;
+
 /// The value of one setting.
 pub type Setting = Value;
 
@@ -126,7 +129,17 @@ impl Settings {
             let most = Self::keeping_most(&name, before.get(&name)?, now)?;
             (most != *now).then_some((name, most))
         };
-        before.differences(after).into_iter().filter_map(needed).collect()
+        let mut needed: BTreeMap<_, _> = before.differences(after).into_iter().filter_map(needed).collect();
+        // Compacting in place erases old values, and not compacting lets keys expire. Compacting beside the log does
+        // neither.
+        let is_in_place =
+            |settings: &Self| settings.get("compaction_in_place").is_some_and(|value| value == true);
+        if is_in_place(before) != is_in_place(after)
+            && !after.get("compaction_bytes").is_some_and(Value::is_u64)
+        {
+            needed.entry("compaction_bytes".into()).or_insert(COMPACTION_BYTES.into());
+        }
+        needed
     }
 
     /// The value of a policy that keeps all that either of two would, which is `second` if that does. It is
@@ -139,9 +152,12 @@ impl Settings {
             | "chunk_expiry_ms" | "trash_ms" | "replicas" | "ack_quorum" | "min_ack_quorum" => {
                 amount(first) > amount(second)
             }
+            "compaction_lag_min_ms" | "compaction_lag_max_ms" | "tombstone_retention_ms" => {
+                amount(first) > amount(second)
+            }
             "backlog_action" => first == "refuse",
             "unshipped_action" => first == "hold",
-            "compacted_expires" => first == false,
+            "compacted_expires" | "compaction_in_place" => first == false,
             // Compaction erases nothing. It is what keeps each key's latest value past the retention.
             "compaction_bytes" => first.is_u64() && !second.is_u64(),
             // No sources at all means that every region is one.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use geminga_ledger::LedgerId;
-use geminga_log as log;
+use geminga_log::compaction::Rewrite;
+use geminga_log::{self as log, SegmentKind};
 use geminga_protocol::{Offset, Origin, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,21 @@ use crate::records;
 pub enum ChainEntry {
     Data(Option<Segment>),
     State,
+    Rewriting { start: Offset, end: Offset, last_end: Offset, kind: Kind, has_losses: bool },
     Compacted(Option<Segment>),
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Appended,
+    Rewritten,
+    View,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +45,12 @@ pub struct Segment {
     max_time: Timestamp,
     lateness_ms: u64,
     origins: Vec<(Origin, Range<u64>)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    lead_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    kind: Kind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_losses: bool,
 }
 
 impl From<records::ChainEntry> for ChainEntry {
@@ -37,6 +58,15 @@ impl From<records::ChainEntry> for ChainEntry {
         match link {
             records::ChainEntry::Data(summary) => Self::Data(summary.map(Into::into)),
             records::ChainEntry::State => Self::State,
+            records::ChainEntry::Rewriting(Rewrite { offsets, last_end, kind, has_losses }) => {
+                Self::Rewriting {
+                    start: offsets.start,
+                    end: offsets.end,
+                    last_end,
+                    kind: kind.into(),
+                    has_losses,
+                }
+            }
             records::ChainEntry::Compacted(summary) => Self::Compacted(summary.map(Into::into)),
         }
     }
@@ -47,6 +77,9 @@ impl From<ChainEntry> for records::ChainEntry {
         match link {
             ChainEntry::Data(summary) => Self::Data(summary.map(Into::into)),
             ChainEntry::State => Self::State,
+            ChainEntry::Rewriting { start, end, last_end, kind, has_losses } => {
+                Self::Rewriting(Rewrite { offsets: start..end, last_end, kind: kind.into(), has_losses })
+            }
             ChainEntry::Compacted(summary) => Self::Compacted(summary.map(Into::into)),
         }
     }
@@ -66,6 +99,9 @@ impl From<log::Segment> for Segment {
             max_time: segment.max_time,
             lateness_ms: segment.lateness_ms,
             origins: segment.origins,
+            lead_ms: segment.lead_ms,
+            kind: segment.kind.into(),
+            has_losses: segment.has_losses,
         }
     }
 }
@@ -84,7 +120,30 @@ impl From<Segment> for log::Segment {
             max_time: segment.max_time,
             lateness_ms: segment.lateness_ms,
             origins: segment.origins,
+            lead_ms: segment.lead_ms,
+            kind: segment.kind.into(),
+            has_losses: segment.has_losses,
             sealed: false,
+        }
+    }
+}
+
+impl From<SegmentKind> for Kind {
+    fn from(kind: SegmentKind) -> Self {
+        match kind {
+            SegmentKind::Appended => Self::Appended,
+            SegmentKind::Rewritten => Self::Rewritten,
+            SegmentKind::View => Self::View,
+        }
+    }
+}
+
+impl From<Kind> for SegmentKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Appended => Self::Appended,
+            Kind::Rewritten => Self::Rewritten,
+            Kind::View => Self::View,
         }
     }
 }

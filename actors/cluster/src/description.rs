@@ -29,7 +29,7 @@ struct Stored {
     index: u32,
     #[prost(uint64, tag = "3")]
     position: u64,
-    /// 1 for data, 2 for state, 3 for a compacted view.
+    /// 1 for data, 2 for state, and 3 for what compaction wrote.
     #[prost(uint32, tag = "4")]
     role: u32,
     #[prost(uint64, tag = "5")]
@@ -45,6 +45,9 @@ struct Stored {
     /// The policies in force that differ from the built-in defaults, as a JSON object.
     #[prost(string, tag = "10")]
     policies: String,
+    /// With role 3, its link as JSON.
+    #[prost(string, tag = "11")]
+    link: String,
 }
 
 impl Description {
@@ -60,7 +63,11 @@ impl Description {
             role: match self.link {
                 ChainEntry::Data(_) => 1,
                 ChainEntry::State => 2,
-                ChainEntry::Compacted(_) => 3,
+                ChainEntry::Rewriting(_) | ChainEntry::Compacted(_) => 3,
+            },
+            link: match self.link {
+                ChainEntry::Data(_) | ChainEntry::State => String::new(),
+                ChainEntry::Rewriting(_) | ChainEntry::Compacted(_) => json!(self.link).to_string(),
             },
             made: self.made.0,
             name: self.topic.name.to_string(),
@@ -81,7 +88,7 @@ impl Description {
             link: match stored.role {
                 1 => ChainEntry::Data(None),
                 2 => ChainEntry::State,
-                3 => ChainEntry::Compacted(None),
+                3 => serde_json::from_str(&stored.link).ok()?,
                 _ => return None,
             },
             made: Timestamp(stored.made),

@@ -36,7 +36,7 @@ pub use self::description::Description;
 pub use self::levels::{LevelKeeper, REGION_LEVELS};
 pub use self::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use self::members::Cluster;
-pub use self::ownership::{Leaving, OwnedPartition};
+pub use self::ownership::{Leaving, OwnedPartition, Removal};
 pub use self::peers::{BrokerList, GroupCommit, GroupStart, Peer, Peers, RemotePeer, serve_peer};
 pub use self::timekeeper::Timekeeper;
 

@@ -44,6 +44,21 @@ pub struct Leaving {
     pub unchecked: bool,
 }
 
+/// When a deleted ledger's bytes leave the storage nodes' files.
+#[derive(Clone, Copy, Debug)]
+pub enum Removal {
+    /// When that is worth its cost.
+    Lazy,
+    Prompt,
+}
+
+impl Removal {
+    /// How a ledger with a topic's messages goes.
+    pub fn of_data(topic: &Topic) -> Self {
+        if topic.policies.erases_within_ms().is_some() { Self::Prompt } else { Self::Lazy }
+    }
+}
+
 impl OwnedPartition {
     /// Becomes the partition's owner, if this broker should be.
     pub async fn acquire(services: Arc<RegionServices>, key: PartitionKey) -> Result<(Self, Topic)> {
@@ -183,7 +198,7 @@ impl OwnedPartition {
         let (class, role) = match link {
             ChainEntry::Data(_) => (LedgerClass::Data, "data"),
             ChainEntry::State => (LedgerClass::State, "state"),
-            ChainEntry::Compacted(_) => (LedgerClass::Data, "compacted"),
+            ChainEntry::Rewriting(_) | ChainEntry::Compacted(_) => (LedgerClass::Data, "compacted"),
         };
         let (replicas, ack_quorum) = (topic.policies.replicas, topic.policies.ack_quorum);
         let spec = LedgerSpec {
@@ -217,12 +232,16 @@ impl OwnedPartition {
     }
 
     /// Deletes ledgers in order. It waits while the store is away.
-    pub async fn delete(&self, ledgers: Vec<LedgerId>) -> Result<()> {
+    pub async fn delete(&self, ledgers: Vec<LedgerId>, removal: Removal) -> Result<()> {
         let mut backoff = Backoff::default();
         for ledger in ledgers {
             loop {
                 let unlink = self.services.metadata.txn().delete(&self.link_key(ledger));
-                match self.services.ledgers.delete(ledger, Some(self.guard()), unlink).await {
+                let deleted = match removal {
+                    Removal::Lazy => self.services.ledgers.delete(ledger, Some(self.guard()), unlink).await,
+                    Removal::Prompt => self.services.ledgers.erase(ledger, Some(self.guard()), unlink).await,
+                };
+                match deleted {
                     Err(LedgerError::Unavailable(_)) => backoff.wait().await,
                     result => break result?,
                 }

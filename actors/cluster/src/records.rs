@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use geminga_ledger::LedgerId;
 use geminga_log::LogId;
 use geminga_log::Segment;
+use geminga_log::compaction::Rewrite;
 use geminga_metadata::Record;
 use geminga_protocol::{Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
@@ -159,6 +160,9 @@ impl Record for Ownership {
 pub enum ChainEntry {
     Data(Option<Segment>),
     State,
+    /// Compaction is writing it. It becomes data once it is complete.
+    Rewriting(Rewrite),
+    /// The compacted view of version 0.1, which a load migrates.
     Compacted(Option<Segment>),
 }
 
@@ -178,6 +182,7 @@ impl Record for Wake {
 
 #[cfg(test)]
 mod tests {
+    use geminga_log::SegmentKind;
     use geminga_metadata::testing::{migrated, pinned};
 
     use super::*;
@@ -219,6 +224,28 @@ mod tests {
             (ChainEntry::Data(None), r#"{"data":null}"#.into()),
             (ChainEntry::Data(Some(segment())), format!(r#"{{"data":{summary}}}"#)),
             (ChainEntry::Compacted(Some(segment())), format!(r#"{{"compacted":{summary}}}"#)),
+            (
+                ChainEntry::Data(Some(Segment {
+                    lead_ms: 1,
+                    kind: SegmentKind::View,
+                    has_losses: true,
+                    ..segment()
+                })),
+                format!(
+                    r#"{{"data":{},"lead_ms":1,"kind":"view","has_losses":true}}}}"#,
+                    summary.trim_end_matches('}')
+                ),
+            ),
+            (
+                ChainEntry::Rewriting(Rewrite {
+                    offsets: 1..3,
+                    last_end: 2,
+                    kind: SegmentKind::Rewritten,
+                    has_losses: false,
+                }),
+                r#"{"rewriting":{"start":1,"end":3,"last_end":2,"kind":"rewritten","has_losses":false}}"#
+                    .into(),
+            ),
         ] {
             assert_eq!(serde_json::to_string(&link).unwrap(), json);
             assert_eq!(serde_json::from_str::<ChainEntry>(&json).unwrap(), link);

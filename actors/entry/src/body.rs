@@ -110,7 +110,7 @@ impl Entry {
 
     /// The offset and the publish time of the first message from `from` on that was published at or after `time`.
     pub fn first_published(&self, time: Timestamp, from: Offset) -> Result<Option<(Offset, Timestamp)>> {
-        if self.envelope.max_time < time {
+        if self.envelope.max_time < time || self.envelope.is_emptied() {
             return Ok(None);
         }
         let times = self.offload(|| match self.envelope.format {
@@ -123,6 +123,9 @@ impl Entry {
 
     /// The keys of the messages that the entry holds.
     pub fn keys(&self) -> Result<Vec<MessageKey>> {
+        if self.envelope.is_emptied() {
+            return Ok(Vec::new());
+        }
         let all = self.offload(|| match self.envelope.format {
             Format::Native => self.each_native(|batch, record| {
                 (record.key.map(|key| batch.share(key)), record.value.is_none())
@@ -172,6 +175,16 @@ impl Entry {
         let mut envelope = self.envelope.clone();
         envelope.kept = Some(runs.map(|run| index(&run[0])..index(&run[0]) + run.len() as u32).collect());
         Ok(Some(Self { envelope, body }))
+    }
+
+    /// The entry with [none of its messages](crate::Envelope::is_emptied).
+    #[must_use]
+    pub fn emptied(&self) -> Self {
+        let mut envelope = self.envelope.clone();
+        envelope.kept = Some(Vec::new());
+        envelope.chunk = None;
+        envelope.deliver_at = None;
+        Self { envelope, body: Bytes::new() }
     }
 }
 

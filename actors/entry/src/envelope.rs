@@ -51,8 +51,8 @@ impl KafkaSequence {
 
 /// What the broker knows of an entry.
 ///
-/// `offset`, `append_time`, `time_mark`, `returned` and `trace` belong to the region that stores it. The rest is the
-/// same everywhere.
+/// `offset`, `append_time`, `time_mark`, `returned`, `overruled` and `trace` belong to the region that stores it, and
+/// compaction changes `kept` and `compacted_before`. The rest is the same everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The body's format.
@@ -99,8 +99,15 @@ pub struct Envelope {
     pub restricted_before: Vec<(Region, u64)>,
     /// Whether it was published in this region, which lost it and got it back from another.
     pub returned: bool,
-    /// In a compacted view, the indexes of the messages that remain, ascending.
+    /// Its [write time](Self::write_time), unless it was published here and that is its `append_time`. Version 0.1
+    /// stored none.
+    pub origin_time: Option<Timestamp>,
+    /// The indexes of the messages that arrived after a later write of their key, ascending.
+    pub overruled: Vec<u32>,
+    /// After a compaction, the indexes of the messages that remain, ascending.
     pub kept: Option<Vec<Range<u32>>>,
+    /// How many of its origin's sequences, right before its own, were in entries that compaction has removed.
+    pub compacted_before: u64,
     /// The version of its topic's schema that its values were written with.
     pub schema: Option<SchemaVersion>,
     /// The span that stored it, if that was sampled.
@@ -144,7 +151,10 @@ impl Envelope {
             regions: None,
             restricted_before: Vec::new(),
             returned: false,
+            origin_time: None,
+            overruled: Vec::new(),
             kept: None,
+            compacted_before: 0,
             schema: None,
             trace: None,
             unknown_tags: UnknownTags::default(),
@@ -164,6 +174,22 @@ impl Envelope {
     /// The origin sequence after the last message.
     pub fn origin_end(&self) -> u64 {
         self.origin_sequence + u64::from(self.count)
+    }
+
+    /// The first origin sequence that it accounts for: its own, or one that was compacted away before it.
+    pub fn origin_start(&self) -> u64 {
+        self.origin_sequence - self.compacted_before
+    }
+
+    /// When its origin stored it, by a clock that was never behind any entry which the partition had there. With the
+    /// origin, this orders two writes the same way in every region.
+    pub fn write_time(&self) -> Timestamp {
+        self.origin_time.unwrap_or(self.append_time)
+    }
+
+    /// Whether compaction has left none of its messages. It then has no body, and only accounts for its sequences.
+    pub fn is_emptied(&self) -> bool {
+        self.kept.as_ref().is_some_and(Vec::is_empty)
     }
 
     /// Whether `region`, which stores it, got it from a producer and not from another region.

@@ -35,6 +35,9 @@ const NUMBERING: u64 = 9;
 const TIME_SPREAD: u64 = 10;
 const RESTRICTED_BEFORE: u64 = 11;
 const RETURNED: u64 = 12;
+const ORIGIN_TIME: u64 = 13;
+const COMPACTED_BEFORE: u64 = 14;
+const OVERRULED: u64 = 15;
 
 /// The tags that no reader may pass over.
 const REQUIRED_TAGS: RangeInclusive<u64> = 32..=63;
@@ -111,6 +114,17 @@ pub(crate) fn encode(envelope: &Envelope) -> Bytes {
     if envelope.returned {
         put_tagged(out, RETURNED, |_| {});
     }
+    if let Some(time) = envelope.origin_time {
+        put_tagged(out, ORIGIN_TIME, |out| put(out, time.0));
+    }
+    if envelope.compacted_before > 0 {
+        put_tagged(out, COMPACTED_BEFORE, |out| put(out, envelope.compacted_before));
+    }
+    if !envelope.overruled.is_empty() {
+        put_tagged(out, OVERRULED, |out| {
+            put_all(out, envelope.overruled.iter().map(|index| u64::from(*index)))
+        });
+    }
     if let Some(kept) = &envelope.kept {
         put_tagged(out, KEPT, |out| {
             put_all(out, kept.iter().flat_map(|run| [run.start.into(), run.end.into()]))
@@ -171,7 +185,10 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
         regions: None,
         restricted_before: Vec::new(),
         returned: false,
+        origin_time: None,
+        overruled: Vec::new(),
         kept: None,
+        compacted_before: 0,
         schema: None,
         trace: None,
         unknown_tags: UnknownTags::default(),
@@ -198,6 +215,14 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
                 envelope.restricted_before = take_each(value, one)?;
             }
             RETURNED => envelope.returned = true,
+            ORIGIN_TIME => envelope.origin_time = Some(Timestamp(take(value)?)),
+            COMPACTED_BEFORE => {
+                envelope.compacted_before = take(value).filter(|count| *count <= envelope.origin_sequence)?;
+            }
+            OVERRULED => {
+                envelope.overruled =
+                    take_each(value, |value| take_small(value).filter(|index| *index < count))?;
+            }
             KEPT => {
                 let run = |value: &mut &[u8]| {
                     Some(take_small(value)?..take_small(value).filter(|end| *end <= count)?)

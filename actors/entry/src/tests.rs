@@ -42,6 +42,9 @@ fn every_field_survives_encoding() {
     entry.envelope.chunk = Some(Chunk { message: u64::MAX, index: 1, count: 2, total_bytes: 9 });
     entry.envelope.kept = Some(vec![0..1, 2..3]);
     entry.envelope.schema = Some(0);
+    entry.envelope.origin_time = Some(Timestamp(0));
+    entry.envelope.overruled = vec![0, 2];
+    (entry.envelope.origin_sequence, entry.envelope.compacted_before) = (9, 9);
     entry.envelope.trace = Some("00-0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7-01".parse().unwrap());
     for regions in [vec![], vec!["eu".parse().unwrap(), "ap".parse().unwrap()]] {
         entry.envelope.regions = Some(regions);
@@ -69,6 +72,17 @@ fn an_unknown_tag_that_must_be_understood_is_refused_by_name() {
     let error = format::decode(&head).unwrap_err();
     assert_eq!(error.code(), ErrorCode::UNSUPPORTED);
     assert!(error.to_string().contains("envelope tag 63"), "{error}");
+}
+
+#[test]
+fn the_tags_of_compaction_keep_their_bytes() {
+    let mut entry = entry(&[("a", Some("1")), ("b", Some("2"))]);
+    entry.envelope.origin_sequence = 9;
+    let plain = entry.encode().head;
+    entry.envelope.origin_time = Some(Timestamp(7));
+    entry.envelope.compacted_before = 8;
+    entry.envelope.overruled = vec![1];
+    assert_eq!(entry.emptied().encode().head, [&plain[..], &[13, 1, 7, 14, 1, 8, 15, 1, 1, 5, 0]].concat());
 }
 
 #[test]

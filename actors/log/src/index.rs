@@ -1,12 +1,15 @@
 //! What a partition's committed entries amount to, as its one writer keeps it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_protocol::{Offset, Region, Timestamp};
 use geminga_runtime::Time;
 
-use crate::{ChunkSpans, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot, Watermarks};
+use crate::{
+    ChunkSpans, Compacted, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot, Watermarks,
+};
 
 /// How many origins' deletions are remembered beyond the origins that the log knows. Those others have not arrived
 /// yet, or have been forgotten.
@@ -20,6 +23,9 @@ pub const DELETED_RUNS_MAX: usize = 4096;
 pub struct Checkpoint {
     pub watermarks: Watermarks,
     pub last_append: Timestamp,
+    /// How far [`Snapshot::latest_write`] lies ahead of that.
+    pub lead_ms: u64,
+    pub compacted: Compacted,
     pub origins: Frontier,
     pub deleted: IdSet,
     pub producers: ProducerStates,
@@ -47,7 +53,9 @@ impl From<Checkpoint> for Index {
             origins: Arc::new(checkpoint.origins),
             deleted: Arc::new(checkpoint.deleted),
             segments: checkpoint.unsealed.into_iter().collect(),
-            compacted: None,
+            latest_write: checkpoint.last_append + Duration::from_millis(checkpoint.lead_ms),
+            compacted: Arc::new(checkpoint.compacted),
+            is_compacted_in_place: false,
             delayed: checkpoint.delays.waiting().into(),
             out_of_order: (&checkpoint.out_of_order).into(),
             chunk_spans: Arc::new(checkpoint.chunk_spans),
@@ -65,6 +73,10 @@ impl Index {
     /// For changes that do not follow from an entry, such as retention's.
     pub fn edit(&mut self) -> &mut Snapshot {
         Arc::make_mut(&mut self.log)
+    }
+
+    pub fn edit_compacted(&mut self) -> &mut Compacted {
+        Arc::make_mut(&mut self.edit().compacted)
     }
 
     pub fn delays(&self) -> &Delays {
@@ -85,6 +97,12 @@ impl Index {
         let log = Arc::make_mut(&mut self.log);
         log.watermarks.committed = envelope.end();
         log.last_append = envelope.append_time;
+        log.latest_write = log.latest_write.max(envelope.write_time());
+        if !envelope.overruled.is_empty() {
+            let overruled = envelope.overruled.iter().map(|index| envelope.offset + u64::from(*index));
+            Arc::make_mut(&mut log.compacted)
+                .supersede(&overruled.map(|offset| offset..offset + 1).collect());
+        }
         Arc::make_mut(&mut log.origins).insert(envelope.origin.clone(), envelope.origin_end());
         if log.watermarks.deleted_to >= envelope.offset {
             let first_kept = log.deleted.first_absent(&envelope.origin, envelope.origin_sequence);
@@ -138,12 +156,10 @@ impl Index {
         let has_new_ids = deleted != *log.deleted;
         log.deleted = Arc::new(deleted);
         delete_to(&mut log.watermarks, below);
-        if log.is_view_deleted_below_start() {
-            let start = log.start();
-            let is_gone = |segment: &&Segment| segment.end <= start || segment.is_within(&log.deleted);
-            let gone_to = log.segments.iter().take_while(is_gone).last().map_or(0, |segment| segment.end);
-            delete_to(&mut log.watermarks, gone_to.max(start));
-        }
+        let earliest = log.earliest();
+        let is_gone = |segment: &&Segment| segment.end <= earliest || segment.is_within(&log.deleted);
+        let gone_to = log.segments.iter().take_while(is_gone).last().map_or(0, |segment| segment.end);
+        delete_to(&mut log.watermarks, gone_to.max(earliest));
         has_new_ids
     }
 
@@ -159,13 +175,17 @@ impl Index {
         self.delays.trim(start);
         self.delays.shrink();
         log.delayed.remove_below(start);
-        Arc::make_mut(&mut log.chunk_spans).trim(start);
+        let (earliest, chain_start) = (log.earliest(), log.chain_start());
+        Arc::make_mut(&mut log.chunk_spans).trim(earliest);
+        Arc::make_mut(&mut log.compacted).trim(chain_start);
         log.out_of_order.remove_below(out_of_order_from);
         let mut out_of_order = log.out_of_order.to_set();
         out_of_order.shrink();
         Checkpoint {
             watermarks: log.watermarks,
             last_append: log.last_append,
+            lead_ms: log.latest_write.0.saturating_sub(log.last_append.0),
+            compacted: Compacted::clone(&log.compacted),
             origins: Frontier::clone(&log.origins),
             deleted: IdSet::clone(&log.deleted),
             producers: self.producers.clone(),

@@ -11,7 +11,7 @@
 mod ahead;
 mod cache;
 mod chain;
-mod compaction;
+pub mod compaction;
 mod delays;
 #[cfg(any(test, feature = "testing"))]
 pub mod fixtures;
@@ -24,6 +24,7 @@ pub mod origins;
 mod producers;
 mod reader;
 mod restricted;
+mod scope;
 mod search;
 mod segment;
 mod shared_offsets;
@@ -35,8 +36,8 @@ use geminga_protocol::{Error, ErrorCode};
 
 pub use self::ahead::ReadAhead;
 pub use self::cache::{Cache, Tail};
-pub use self::chain::Chain;
-pub use self::compaction::LatestByKey;
+pub use self::chain::{Chain, DataLedger, arrange};
+pub use self::compaction::Compacted;
 pub use self::delays::Delays;
 pub use self::ids::{Frontier, IdSet};
 pub use self::index::{Checkpoint, DELETED_RUNS_MAX, Index};
@@ -46,7 +47,8 @@ pub use self::origins::LogId;
 pub use self::producers::{ProducerState, ProducerStates};
 pub use self::reader::{LedgerSource, LogReader, Page, READ_BYTES_MAX, Read};
 pub use self::restricted::Restricted;
-pub use self::segment::Segment;
+pub use self::scope::{Scope, View};
+pub use self::segment::{Segment, SegmentKind};
 pub use self::shared_offsets::SharedOffsets;
 pub use self::snapshot::{Snapshot, Watermarks};
 pub use self::spans::ChunkSpans;

@@ -44,8 +44,7 @@ pub fn forgettable(snapshot: &Snapshot, live: &Origin) -> BTreeSet<Origin> {
     if snapshot.origins.len() <= REMEMBERED {
         return BTreeSet::new();
     }
-    let spans =
-        snapshot.segments.iter().chain(snapshot.compacted.as_deref()).flat_map(|segment| &segment.origins);
+    let spans = snapshot.segments.iter().flat_map(|segment| &segment.origins);
     let in_use: BTreeSet<_> = spans.map(|(origin, _)| origin).chain([live]).collect();
     let mut newer = BTreeMap::<&Region, usize>::new();
     let mut forgettable = BTreeSet::new();

@@ -17,7 +17,8 @@ use geminga_runtime::{Credit, MemoryPool, watch};
 use parking_lot::{Mutex, RwLock};
 
 use crate::cache::Tail;
-use crate::{ReadAhead, Segment, Snapshot, ids};
+use crate::scope::Sieve;
+use crate::{ReadAhead, Scope, Segment, SegmentKind, Snapshot, ids};
 
 /// The most that one read returns, apart from its last entry.
 pub const READ_BYTES_MAX: usize = 4 << 20;
@@ -36,11 +37,8 @@ pub struct Read {
     pub from: Offset,
     /// Stop after the entry that passes this many bytes.
     pub bytes_max: usize,
-    /// Read the compacted view below this offset, and where the log is gone.
-    ///
-    /// A reader starts with `Offset::MAX`, and then passes [`Page::view_end`] back. A newer view would lack
-    /// the tombstones of keys that it has seen.
-    pub compacted: Option<Offset>,
+    /// A reader passes [`Page::scope`] back.
+    pub scope: Scope,
 }
 
 /// The result of a read.
@@ -54,8 +52,10 @@ pub struct Page {
     pub bytes: usize,
     /// The credit for that memory. Keep it, or [cover](Credit::cover) a body with it, while a body is held.
     pub credit: Arc<Credit>,
-    /// The next [`Read::compacted`].
-    pub view_end: Option<Offset>,
+    /// The next [`Read::scope`].
+    pub scope: Scope,
+    /// Whether each offset of the span that has no message here was compacted away, and none has expired or is lost.
+    pub lacks_only_compacted: bool,
     /// Where its reader's [readable](Snapshot::readable) offsets began after the read. The first entry may begin earlier.
     pub readable_from: Offset,
 }
@@ -63,7 +63,15 @@ pub struct Page {
 impl Page {
     pub fn new(span: Range<Offset>, entries: Vec<Arc<Entry>>, credit: Credit) -> Self {
         let bytes = entries.iter().map(|entry| entry.memory_bytes()).sum();
-        Self { span, entries, bytes, credit: Arc::new(credit), view_end: None, readable_from: 0 }
+        Self {
+            span,
+            entries,
+            bytes,
+            credit: Arc::new(credit),
+            scope: Scope::Log,
+            lacks_only_compacted: false,
+            readable_from: 0,
+        }
     }
 
     /// The offsets of one of its entries that are for its reader, ascending.
@@ -135,6 +143,11 @@ impl LogReader {
         self.snapshot.read().range()
     }
 
+    /// The same, with what is kept for its key.
+    pub fn stored(&self) -> Range<Offset> {
+        self.snapshot.read().stored()
+    }
+
     /// Gives readers a newer snapshot. `committed` has the entries that it adds to the last.
     pub fn publish(&self, snapshot: Arc<Snapshot>, committed: Vec<Arc<Entry>>) {
         let end = snapshot.end();
@@ -166,9 +179,8 @@ impl LogReader {
 
     /// Reads under credit from `share`. The span is empty only at the end of the log.
     pub async fn read(&self, read: Read, share: &MemoryPool) -> Result<Page> {
-        let view_end = |end: Offset| end.min(self.snapshot().view_end());
-        let (bytes_max, compacted) = (read.bytes_max.clamp(1, READ_BYTES_MAX), read.compacted.map(view_end));
-        let read = Read { bytes_max, compacted, ..read };
+        let bytes_max = read.bytes_max.clamp(1, READ_BYTES_MAX);
+        let read = Read { bytes_max, scope: read.scope.fixed(&self.snapshot()), ..read };
         let mut credit = share.take(read.bytes_max).await;
         let (entries, next) = self.read_entries(read).await?;
         let bytes = entries.iter().map(|entry| entry.memory_bytes()).sum();
@@ -178,54 +190,57 @@ impl LogReader {
             credit = share.take(bytes).await;
         }
         credit.shrink_to(bytes);
-        let readable_from = self.snapshot().readable(compacted.is_some()).start;
-        Ok(Page { view_end: compacted, readable_from, ..Page::new(read.from..next, entries, credit) })
+        let log = self.snapshot();
+        let readable_from = log.readable(read.scope).start;
+        let lacks_only_compacted =
+            Sieve::new(&log, read.scope).is_active && read.from >= readable_from && !self.has_holes();
+        let page = Page::new(read.from..next, entries, credit);
+        Ok(Page { scope: read.scope, lacks_only_compacted, readable_from, ..page })
     }
 
     /// Like [`Self::read`], with no credit. It also returns the offset at which the next read goes on.
-    pub async fn read_entries(
-        &self,
-        Read { from: mut wanted, bytes_max, compacted }: Read,
-    ) -> Result<(Vec<Arc<Entry>>, Offset)> {
+    pub async fn read_entries(&self, mut read: Read) -> Result<(Vec<Arc<Entry>>, Offset)> {
         loop {
+            // The marks and the ledgers must be of one moment, since a rewrite takes away both.
             let log = self.snapshot();
-            let from = wanted.max(log.deleted_to());
-            let view_end = compacted.map_or(0, |end| end.max(log.start())).min(log.view_end());
-            let view = log.compacted.as_deref().filter(|_| from < view_end);
-            let is_view = view.is_some();
-            let (segment, from, end) = if let Some(view) = view {
-                (view, from, view_end)
-            } else {
-                let from = from.max(log.start());
-                let cached = self.tail.read(from..log.end(), bytes_max);
-                if let Some(next) = cached.last().map(|last| last.envelope.end()) {
-                    return Ok((cached, next));
+            let sieve = Sieve::new(&log, read.scope);
+            let from = sieve.first_shown(read.from.max(log.readable(read.scope).start));
+            let segment = log.segment_at(from);
+            let mut entries = match segment.filter(|_| log.is_table()) {
+                None => self.tail.read(from..log.end(), read.bytes_max),
+                Some(segment) if segment.kind == SegmentKind::Appended => {
+                    self.tail.read(from..segment.end, read.bytes_max)
                 }
-                let Some(segment) = log.segment_at(from) else {
+                // The cache has the entries as they were.
+                Some(_) => Vec::new(),
+            };
+            if entries.is_empty() {
+                let Some(segment) = segment else {
                     // This is the end, or what a non-persistent topic has lost from the cache.
                     let cached_from = self.tail.start().map_or(log.end(), |start| start.min(log.end()));
                     return Ok((Vec::new(), cached_from.max(from)));
                 };
-                (segment, from, segment.end)
-            };
-            match self.read_segment(segment, from, bytes_max).await {
-                // The rest of the segment is lost.
-                Ok(entries) if entries.is_empty() && !is_view => wanted = end,
-                Ok(mut entries) => {
-                    entries.retain(|entry| entry.envelope.offset < end);
-                    let next = entries.last().map_or(end, |last| last.envelope.end());
-                    return Ok((entries, next));
-                }
-                Err(error) if self.holds(segment.ledger) => return Err(error),
-                // Retention or compaction removed the ledger during the read.
-                Err(_) => {}
+                entries = match self.read_segment(segment, from, read.bytes_max).await {
+                    Ok(entries) => entries,
+                    Err(error) if self.holds(segment.ledger) => return Err(error),
+                    // Retention or compaction removed the ledger during the read.
+                    Err(_) => continue,
+                };
+                read.from = segment.end;
+            }
+            read.from = entries.last().map_or(read.from, |last| last.envelope.end());
+            if sieve.is_active {
+                let sifted = entries.into_iter().filter_map(|entry| sieve.sift(entry).transpose());
+                entries = sifted.collect::<Result<_>>()?;
+            }
+            if !entries.is_empty() {
+                return Ok((entries, read.from));
             }
         }
     }
 
-    fn holds(&self, ledger: LedgerId) -> bool {
-        let log = self.snapshot();
-        log.segments.iter().chain(log.compacted.as_deref()).any(|segment| segment.ledger == ledger)
+    pub(crate) fn holds(&self, ledger: LedgerId) -> bool {
+        self.snapshot().segments.iter().any(|segment| segment.ledger == ledger)
     }
 
     async fn read_segment(

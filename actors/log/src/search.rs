@@ -3,14 +3,17 @@
 //! There is no index per entry. Offsets, append times and time marks all rise through a ledger, so a
 //! segment's summary and a few single-entry reads find any of them.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_ledger::EntryId;
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp};
 
-use crate::{LogReader, READ_BYTES_MAX, Read, Segment};
+use crate::scope::Sieve;
+use crate::{LogReader, READ_BYTES_MAX, Read, Scope, Segment, Snapshot, View};
 
 const SCAN_BYTES: usize = 256 << 10;
 
@@ -28,12 +31,12 @@ impl LogReader {
     pub async fn offset_at(&self, position: &Position) -> Result<Offset> {
         Ok(match position {
             Position::Earliest => self.snapshot().earliest(),
-            Position::Time(time) => self.published_from(*time).await?,
+            Position::Time(time) => self.published_from(*time).await?.max(self.range().start),
             Position::Until(time) => self.published_until(*time).await?,
             Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.range().end),
             Position::Id(id) => {
-                let offset = self.offset_of(&id.origin, id.sequence).await?;
-                offset.filter(|offset| *offset >= self.snapshot().deleted_to()).ok_or_else(|| {
+                let offset = self.offsets_around(&id.origin, id.sequence).await?.map(|around| around.start);
+                offset.filter(|offset| *offset >= self.range().start).ok_or_else(|| {
                     let message = format!("message {id} has expired, or has not reached this region");
                     Error::new(ErrorCode::NOT_FOUND, message)
                 })?
@@ -42,23 +45,57 @@ impl LogReader {
         })
     }
 
-    /// The entry that holds an offset, if it is kept.
+    /// The entry that holds an offset, if it is kept, with its superseded messages.
     pub async fn entry_at(&self, offset: Offset) -> Result<Option<Arc<Entry>>> {
         let (mut entries, _) =
-            self.read_entries(Read { from: offset, bytes_max: 1, compacted: None }).await?;
+            self.read_entries(Read { from: offset, bytes_max: 1, scope: Scope::Stored }).await?;
         Ok(entries.pop().filter(|entry| entry.envelope.offset <= offset))
     }
 
     /// The last entry that a reader gets.
-    pub async fn last_entry(&self, compacted: bool) -> Result<Option<Arc<Entry>>> {
-        let (range, view) = (self.range(), self.snapshot().compacted.clone().filter(|_| compacted));
-        match view.filter(|view| view.end >= range.end || range.is_empty()) {
-            Some(view) if view.entries > 0 => {
-                Ok(self.entry(&view, view.entries - 1).await?.map(|(_, last)| last))
+    pub async fn last_entry(&self, scope: Scope) -> Result<Option<Arc<Entry>>> {
+        let mut end = self.range().end;
+        loop {
+            let log = self.snapshot();
+            let sieve = Sieve::new(&log, scope);
+            let start = log.readable(scope).start;
+            let Some(last) = (start..end).rfind(|offset| !sieve.hides(*offset)) else { return Ok(None) };
+            let Some(entry) = self.entry_up_to(last, &log).await? else { return Ok(None) };
+            // A rewrite has taken the marks away that the entry may need.
+            if !Arc::ptr_eq(&log.compacted, &self.snapshot().compacted) {
+                continue;
             }
-            None if !range.is_empty() => self.entry_at(range.end - 1).await,
-            _ => Ok(None),
+            end = entry.envelope.offset;
+            if let Some(shown) = sieve.sift(entry)? {
+                return Ok(Some(shown).filter(|shown| !shown.envelope.offsets_from(start).is_empty()));
+            }
         }
+    }
+
+    /// The entry that holds an offset or, if compaction has removed that, the one before it.
+    async fn entry_up_to(&self, offset: Offset, log: &Snapshot) -> Result<Option<Arc<Entry>>> {
+        if let Some(entry) = self.entry_at(offset).await? {
+            return Ok(Some(entry));
+        }
+        for segment in log.segments.iter().rev().filter(|segment| segment.start <= offset) {
+            if let Some(before) = self.entry_ending_after(segment, offset).await?.checked_sub(1) {
+                let found = self.entry(segment, before).await?;
+                return Ok(found.map(|(_, entry)| entry).filter(|entry| entry.envelope.offset <= offset));
+            }
+        }
+        Ok(None)
+    }
+
+    /// An offset at or before the first chunk of every message that was written at or after a time.
+    pub async fn written_from(&self, time: Timestamp) -> Result<Offset> {
+        let log = self.snapshot();
+        let reaches =
+            |stored: Timestamp, segment: &Segment| stored + Duration::from_millis(segment.lead_ms) >= time;
+        let Some(first) = log.segments.iter().find(|segment| reaches(segment.last_append, segment)) else {
+            return self.first_chunk(log.end()).await;
+        };
+        let found = self.bisect_segment(first, |envelope| reaches(envelope.append_time, first)).await?;
+        self.first_chunk(found.map_or(first.end, |entry| entry.envelope.offset)).await
     }
 
     /// The offset of the first entry stored at or after a time.
@@ -70,12 +107,12 @@ impl LogReader {
     }
 
     async fn published_from(&self, time: Timestamp) -> Result<Offset> {
-        let range = self.range();
+        let end = self.range().end;
         let found = self.bisect(|segment| segment.max_time >= time, |envelope| envelope.time_mark >= time);
-        let Some(entry) = found.await? else { return Ok(range.end) };
+        let Some(entry) = found.await? else { return Ok(end) };
         // A batch that does not open is delivered whole, and its reader reports it.
         let first = entry.first_published(time, 0).ok().flatten();
-        Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset).max(range.start))
+        Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset))
     }
 
     /// An offset from which on nothing in the log was published before `time`.
@@ -97,11 +134,8 @@ impl LogReader {
         start: Offset,
     ) -> Result<Option<(Offset, Timestamp)>> {
         let range = self.range();
-        let view_reaches = self.snapshot().compacted.as_ref().is_some_and(|view| view.max_time >= time);
-        let from =
-            if start < range.start && view_reaches { start } else { self.published_from(time).await? };
-        let mut read =
-            Read { from: from.max(start), bytes_max: 1, compacted: (start < range.start).then_some(0) };
+        let scope = if start < range.start { Scope::Table(View::WHOLE) } else { Scope::Log };
+        let mut read = Read { from: self.published_from(time).await?.max(start), bytes_max: 1, scope };
         while read.from < range.end {
             let (entries, next) = self.read_entries(read).await?;
             for entry in
@@ -117,8 +151,9 @@ impl LogReader {
         Ok(None)
     }
 
-    /// The offset of an origin's message.
-    pub async fn offset_of(&self, origin: &Origin, sequence: u64) -> Result<Option<Offset>> {
+    /// The offset of an origin's message, as an empty range. For one that compaction has removed, it is the offsets
+    /// between the messages of that origin before and after it.
+    pub async fn offsets_around(&self, origin: &Origin, sequence: u64) -> Result<Option<Range<Offset>>> {
         let span = self.snapshot().segments.iter().find_map(|segment| {
             let (_, held) =
                 segment.origins.iter().find(|(of, held)| of == origin && held.contains(&sequence))?;
@@ -126,14 +161,22 @@ impl LogReader {
             Some(segment.start + if dense { sequence - held.start } else { 0 }..segment.end)
         });
         let Some(mut span) = span else { return Ok(None) };
+        let mut after_earlier = span.start;
         while !span.is_empty() {
-            let read = Read { from: span.start, bytes_max: READ_BYTES_MAX, compacted: None };
+            let read = Read { from: span.start, bytes_max: READ_BYTES_MAX, scope: Scope::Stored };
             let (entries, next) = self.read_entries(read).await?;
-            let mut envelopes = entries.iter().map(|entry| &entry.envelope);
-            if let Some(found) =
-                envelopes.find(|entry| entry.origin == *origin && entry.origin_end() > sequence)
+            for Entry { envelope, .. } in
+                entries.iter().map(Arc::as_ref).filter(|it| it.envelope.origin == *origin)
             {
-                return Ok(sequence.checked_sub(found.origin_sequence).map(|index| found.offset + index));
+                if envelope.origin_end() <= sequence {
+                    after_earlier = envelope.end();
+                } else if let Some(index) = sequence.checked_sub(envelope.origin_sequence) {
+                    return Ok(Some(envelope.offset + index..envelope.offset + index));
+                } else {
+                    return Ok(
+                        (envelope.origin_start() <= sequence).then_some(after_earlier..envelope.offset)
+                    );
+                }
             }
             span.start = next;
         }
@@ -147,7 +190,7 @@ impl LogReader {
     pub async fn read_chunks_before(
         &self,
         last: &Envelope,
-        compacted: Option<Offset>,
+        scope: Scope,
         mut take: impl FnMut(&Entry) -> bool,
     ) -> Result<()> {
         let Some(chunk) = last.chunk.filter(|chunk| chunk.index > 0) else { return Ok(()) };
@@ -158,15 +201,15 @@ impl LogReader {
         let first = self.locate(&Position::Offset(last.offset)).await?;
         let log = self.snapshot();
         let mut starts = vec![first];
-        // Only the log remembers where a message began that has other entries between its chunks.
-        if compacted.is_some() && first <= log.start() {
+        // Version 0.1 forgot where a message of its view began that has other entries between its chunks.
+        if scope != Scope::Log && first <= log.start() {
             starts.push(log.earliest());
         }
         for mut from in starts {
             let mut has_all = false;
             while from < last.offset {
                 let (entries, next) =
-                    self.read_entries(Read { from, bytes_max: READ_BYTES_MAX, compacted }).await?;
+                    self.read_entries(Read { from, bytes_max: READ_BYTES_MAX, scope }).await?;
                 for entry in entries.iter().filter(|entry| is_earlier_chunk(&entry.envelope)) {
                     has_all = take(entry);
                 }
@@ -179,7 +222,8 @@ impl LogReader {
         Ok(())
     }
 
-    async fn first_chunk(&self, offset: Offset) -> Result<Offset> {
+    /// The first chunk of the earliest message that has chunks on both sides of an offset, or else that offset.
+    pub async fn first_chunk(&self, offset: Offset) -> Result<Offset> {
         let chunk = self.entry_at(offset).await?.and_then(|entry| entry.envelope.chunk);
         let in_one_run = offset.saturating_sub(chunk.map_or(0, |chunk| chunk.index.into()));
         let snapshot = self.snapshot();
@@ -196,12 +240,14 @@ impl LogReader {
         let wanted = |segment: &&Segment| segment.entries > 0 && holds(segment);
         let mut from = 0;
         loop {
-            let next = self.snapshot().segments.iter().filter(wanted).find(|it| it.start >= from).cloned();
+            let next = self.snapshot().segments.iter().filter(wanted).find(|it| it.end > from).cloned();
             let Some(segment) = next else { return Ok(None) };
             // The summary also covers entries that are lost, so the one that it promises may be among those.
-            match self.bisect_segment(&segment, &reached).await? {
-                None => from = segment.end,
-                found => return Ok(found),
+            match self.bisect_segment(&segment, &reached).await {
+                Ok(None) => from = segment.end,
+                // Retention or compaction removed the ledger during the search.
+                Err(_) if !self.holds(segment.ledger) => {}
+                found => return found,
             }
         }
     }

@@ -8,6 +8,18 @@ use geminga_protocol::{Offset, Origin, Timestamp};
 
 use crate::IdSet;
 
+/// How a segment's ledger came about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SegmentKind {
+    /// It has the entries as they were committed.
+    #[default]
+    Appended,
+    /// Compaction wrote it in place of others. Some of its offsets have no entry, and its entries say whose those were.
+    Rewritten,
+    /// It has, or took the place of, the compacted view of version 0.1, whose entries do not say that.
+    View,
+}
+
 /// One ledger of a partition, in summary.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
@@ -23,7 +35,12 @@ pub struct Segment {
     pub max_time: Timestamp,
     /// The furthest that a publish time in it lies behind its entry's time mark.
     pub lateness_ms: u64,
-    /// The span of sequences that it holds of each origin.
+    /// The furthest that a write time in it lies ahead of its entry's append time.
+    pub lead_ms: u64,
+    pub kind: SegmentKind,
+    /// Whether the ledgers that it took the place of had lost entries.
+    pub has_losses: bool,
+    /// The span of sequences that it holds of each origin, or held before it was compacted.
     pub origins: Vec<(Origin, Range<u64>)>,
     /// Whether the metadata store has this summary, which is then final.
     pub sealed: bool,
@@ -42,6 +59,9 @@ impl Segment {
             min_time: Timestamp(0),
             max_time: Timestamp(0),
             lateness_ms: 0,
+            lead_ms: 0,
+            kind: SegmentKind::Appended,
+            has_losses: false,
             origins: Vec::new(),
             sealed: false,
         }
@@ -59,15 +79,16 @@ impl Segment {
         self.min_time = self.min_time.min(envelope.min_time);
         self.max_time = self.max_time.max(envelope.max_time);
         self.lateness_ms = self.lateness_ms.max(envelope.time_mark.0.saturating_sub(envelope.min_time.0));
+        self.lead_ms = self.lead_ms.max(envelope.write_time().0.saturating_sub(envelope.append_time.0));
         match self.origins.iter_mut().find(|(origin, _)| *origin == envelope.origin) {
             Some((_, sequences)) => sequences.end = envelope.origin_end(),
             None => {
-                self.origins.push((envelope.origin.clone(), envelope.origin_sequence..envelope.origin_end()))
+                self.origins.push((envelope.origin.clone(), envelope.origin_start()..envelope.origin_end()))
             }
         }
     }
 
-    /// Whether it holds every sequence of its spans. Those that were not meant for this region take no offsets.
+    /// Whether it has an offset for every sequence of its spans. Those that were not meant for this region take no offsets.
     pub fn is_dense(&self) -> bool {
         let spanned: u64 = self.origins.iter().map(|(_, held)| held.end - held.start).sum();
         self.entries > 0 && spanned == self.end - self.start

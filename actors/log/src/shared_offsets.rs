@@ -13,7 +13,7 @@ const PAGE_BITS: u32 = 18;
 
 /// Copies share their pages, and a change copies only the pages that it touches. A partition with millions of delayed
 /// messages can so give its readers a new set with each commit.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SharedOffsets {
     /// None is empty.
     pages: Arc<BTreeMap<u64, Arc<OffsetSet>>>,
@@ -33,6 +33,10 @@ fn by_page(offsets: &OffsetSet) -> impl Iterator<Item = (u64, Range<Offset>)> {
 impl SharedOffsets {
     pub fn contains(&self, offset: Offset) -> bool {
         self.pages.get(&(offset >> PAGE_BITS)).is_some_and(|page| page.contains(offset))
+    }
+
+    pub fn first(&self) -> Option<Offset> {
+        self.pages.values().next()?.first()
     }
 
     /// The first offset from `from` on that it does not hold.
@@ -67,7 +71,9 @@ impl SharedOffsets {
 
     pub(crate) fn remove(&mut self, offsets: &OffsetSet) {
         for (page, run) in by_page(offsets) {
-            self.remove_in_page(page, run);
+            if self.pages.contains_key(&page) {
+                self.remove_in_page(page, run);
+            }
         }
     }
 

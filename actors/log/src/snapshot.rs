@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use geminga_protocol::{Offset, Origin, Timestamp};
 
-use crate::{Chain, ChunkSpans, Frontier, IdSet, Segment, SharedOffsets};
+use crate::{Chain, ChunkSpans, Compacted, Frontier, IdSet, Scope, Segment, SharedOffsets, ids};
 
 /// The offsets that bound what may be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Watermarks {
-    /// The oldest offset that is kept.
+    /// The oldest offset that retention keeps. Below it, a compacted partition has only each key's latest message.
     pub start: Offset,
-    /// What is below this offset goes from the compacted view too.
+    /// What is below this offset goes, even if it is the latest of its key.
     pub deleted_to: Offset,
     /// The offset after the last committed message: the high watermark.
     pub committed: Offset,
@@ -26,13 +26,16 @@ pub struct Snapshot {
     pub watermarks: Watermarks,
     /// When the last message was stored.
     pub last_append: Timestamp,
+    /// The latest write time of any entry.
+    pub latest_write: Timestamp,
     /// For each origin, the sequence after the last one stored.
     pub origins: Arc<Frontier>,
     /// The ids that are deleted in every region, whether or not their messages have come here.
     pub deleted: Arc<IdSet>,
     pub segments: Chain,
-    /// The compacted view, which stands for the offsets below its `end`.
-    pub compacted: Option<Arc<Segment>>,
+    pub compacted: Arc<Compacted>,
+    /// Whether no reader gets what is superseded. It follows the topic's policy, and is not stored.
+    pub is_compacted_in_place: bool,
     /// Delayed messages that no subscription needs to read yet.
     pub delayed: SharedOffsets,
     /// Chunks and delayed messages, which are delivered out of the order of offsets.
@@ -41,7 +44,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The oldest offset that is kept.
+    /// The oldest offset that retention keeps.
     pub fn start(&self) -> Offset {
         self.watermarks.start
     }
@@ -60,45 +63,54 @@ impl Snapshot {
         self.segments.front().map_or(self.end(), |oldest| oldest.start)
     }
 
-    /// Where the compacted view ends, or 0 if there is none.
-    pub fn view_end(&self) -> Offset {
-        self.compacted.as_ref().map_or(0, |view| view.end)
-    }
-
-    /// Whether all that only the compacted view still has is deleted. Until it is, no deletion of the log's messages
-    /// may be turned into an offset, since that would take the view's with it.
-    pub fn is_view_deleted_below_start(&self) -> bool {
-        let (start, deleted) = (self.start(), &self.deleted);
-        let mut begun = self.segments.iter().take_while(|segment| segment.start < start);
-        self.earliest() == start
-            || (self.gone().iter().all(|(origin, end)| deleted.first_absent(origin, 0) >= *end)
-                && begun.all(|segment| segment.is_within(deleted)))
+    /// Whether each key's latest message outlives retention.
+    pub fn is_table(&self) -> bool {
+        self.compacted.keeps_from.is_some()
     }
 
     /// Whether the first message of the log may be a deleted one.
     pub fn may_begin_deleted(&self) -> bool {
-        let (start, deleted) = (self.start(), &self.deleted);
         let is_touched = |(origin, held): &(Origin, Range<u64>)| {
-            deleted.of(origin).is_some_and(|sequences| sequences.count_in(held.clone()) > 0)
+            self.deleted.of(origin).is_some_and(|sequences| sequences.count_in(held.clone()) > 0)
         };
-        self.segment_at(start).is_some_and(|first| first.origins.iter().any(is_touched))
-            && self.is_view_deleted_below_start()
+        self.segment_at(self.earliest()).is_some_and(|first| first.origins.iter().any(is_touched))
     }
 
-    /// Where a reader of everything starts: the compacted view outlives the log that it came from.
+    /// The oldest offset that any reader may get.
     pub fn earliest(&self) -> Offset {
-        if self.compacted.is_some() { self.deleted_to() } else { self.start() }
+        match self.compacted.keeps_from {
+            Some(offset) => offset.max(self.chain_start()).max(self.watermarks.deleted_to).min(self.start()),
+            None => self.start(),
+        }
     }
 
-    /// The offsets that a reader may ask for, with the compacted view or without.
-    pub fn readable(&self, compacted: bool) -> Range<Offset> {
-        let start = if compacted { self.earliest() } else { self.start() };
-        start..self.end()
+    /// The offsets that are kept, by retention or for their keys.
+    pub fn stored(&self) -> Range<Offset> {
+        self.earliest()..self.end()
     }
 
-    /// The offset below which no reader gets anything, not even from the compacted view.
+    /// The offsets that a reader may ask for.
+    pub fn readable(&self, scope: Scope) -> Range<Offset> {
+        match scope {
+            Scope::Log => self.range(),
+            Scope::Table(_) | Scope::Stored => self.stored(),
+            Scope::Ledgers => self.chain_start()..self.end(),
+        }
+    }
+
+    /// The offset below which no reader gets anything.
     pub fn deleted_to(&self) -> Offset {
         self.watermarks.deleted_to.min(self.start())
+    }
+
+    /// For each origin, the sequence after its last in the segments that `accepts` takes, from the oldest on.
+    pub fn reached_in(&self, accepts: impl Fn(&Segment) -> bool) -> Frontier {
+        let mut reached = Frontier::new();
+        let segments = self.segments.iter().take_while(|segment| accepts(segment));
+        for (origin, held) in segments.flat_map(|segment| &segment.origins) {
+            ids::raise(&mut reached, origin, held.end);
+        }
+        reached
     }
 
     /// For each origin, the first sequence that is in a ledger or still to come.
@@ -121,11 +133,12 @@ impl Snapshot {
         if self.chain_start() == 0 { Frontier::new() } else { self.kept_from() }
     }
 
-    /// Whether some offset that is kept lies in no segment.
+    /// Whether some offset that is kept lies in no segment, or was lost before its segment was rewritten.
     pub fn has_holes(&self) -> bool {
-        let ends = [self.start()].into_iter().chain(self.segments.iter().map(|segment| segment.end));
+        let ends = [self.earliest()].into_iter().chain(self.segments.iter().map(|segment| segment.end));
         let starts = self.segments.iter().map(|segment| segment.start).chain([self.end()]);
         ends.zip(starts).any(|(end, start)| end < start)
+            || self.segments.iter().any(|segment| segment.has_losses)
     }
 
     /// The segment that holds an offset, or else the next.

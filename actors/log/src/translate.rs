@@ -12,7 +12,7 @@ use geminga_runtime::MemoryPool;
 
 use crate::ids::{self, Frontier, IdSet};
 use crate::offsets::OffsetSet;
-use crate::{LogReader, Read, Segment};
+use crate::{LogReader, Read, Scope, Segment, SegmentKind};
 
 const READ_BYTES: usize = 1 << 20;
 const RUNS_MAX: usize = 4096;
@@ -24,6 +24,10 @@ struct Run {
     offsets: Range<Offset>,
     origin: Origin,
     first: u64,
+    /// No entry lies between this offset and the run.
+    hole_from: Offset,
+    /// How many sequences before `first` were compacted away. They are acked with it.
+    compacted_before: u64,
 }
 
 impl Run {
@@ -41,14 +45,17 @@ fn shifted(wanted: &Range<u64>, from: &Range<u64>, to: u64) -> Range<u64> {
 pub struct Translator {
     log: Arc<LogReader>,
     reads: MemoryPool,
+    /// By their `hole_from`.
     runs: BTreeMap<Offset, Run>,
     /// The offsets of some ids, from which a search can start.
     landmarks: BTreeMap<(Origin, u64), Offset>,
+    /// [`crate::Compacted::cleaned_to`] when `runs` were read. They do not show the holes that have come since.
+    cleaned_to: Offset,
 }
 
 impl Translator {
     pub fn new(log: Arc<LogReader>, reads: MemoryPool) -> Self {
-        Self { log, reads, runs: BTreeMap::new(), landmarks: BTreeMap::new() }
+        Self { log, reads, runs: BTreeMap::new(), landmarks: BTreeMap::new(), cleaned_to: 0 }
     }
 
     /// The ids at some offsets, as far as those are kept.
@@ -63,6 +70,9 @@ impl Translator {
                     at = segment.end;
                 } else if let Some(run) = self.run_from(at).await? {
                     ids.insert_range(&run.origin, shifted(&wanted, &run.offsets, run.first));
+                    if wanted.contains(&run.offsets.start) {
+                        ids.insert_range(&run.origin, run.first - run.compacted_before..run.first);
+                    }
                     at = run.offsets.end;
                 } else {
                     break;
@@ -108,14 +118,32 @@ impl Translator {
         Ok(offsets)
     }
 
+    /// Adds the offsets that compaction has left with no entry, where they follow `from` or one of `offsets`. Nobody
+    /// will ack those by id, and a cursor would stay in front of them.
+    pub async fn fill_holes(&mut self, offsets: &mut OffsetSet, from: Offset) -> Result<()> {
+        let log = self.log.snapshot();
+        if std::mem::replace(&mut self.cleaned_to, log.compacted.cleaned_to) != log.compacted.cleaned_to {
+            self.runs.clear();
+        }
+        let ends: Vec<_> = [from].into_iter().chain(offsets.ranges().map(|run| run.end)).collect();
+        for end in ends {
+            if log.segment_at(end).is_some_and(|segment| segment.kind != SegmentKind::Appended)
+                && let Some(run) = self.read_run_from(end).await?
+            {
+                offsets.insert_range(end..run.offsets.start.max(end));
+            }
+        }
+        Ok(())
+    }
+
     /// The first offset from `at` on whose message is not among `ids`. It stops early where retention overtakes it.
     pub async fn first_outside(&mut self, ids: &IdSet, mut at: Offset) -> Result<Offset> {
-        while at >= self.log.range().start {
+        while at >= self.log.stored().start {
             if let Some(segment) = self.dense_segment(at, |segment| segment.is_within(ids)) {
                 at = segment.end;
                 continue;
             }
-            let run = self.run_from(at).await?.filter(|_| at >= self.log.range().start);
+            let run = self.run_from(at).await?.filter(|_| at >= self.log.stored().start);
             let Some(run) = run else { return Ok(at) };
             let from = run.first + at.saturating_sub(run.offsets.start);
             let outside = ids.first_absent(&run.origin, from);
@@ -143,7 +171,7 @@ impl Translator {
         };
         let Some(segment) = segment else { return Ok(frontier) };
         // What is before the start of the log cannot be read.
-        let is_cut = segment.start < self.log.range().start;
+        let is_cut = segment.start < self.log.stored().start;
         if segment.is_dense() && (is_cut || segment.end - offset < offset - segment.start) {
             let later = self.ids_of(&(offset..segment.end).into()).await?;
             for (origin, held) in &segment.origins {
@@ -173,26 +201,43 @@ impl Translator {
 
     /// The run that holds an offset, or else the next one that is kept.
     async fn run_from(&mut self, offset: Offset) -> Result<Option<Run>> {
+        let Some(mut segment) = self.dense_segment(offset, |segment| segment.origins.len() == 1) else {
+            return self.read_run_from(offset).await;
+        };
+        Ok(segment.origins.pop().map(|(origin, held)| Run {
+            offsets: segment.start..segment.end,
+            origin,
+            first: held.start,
+            hole_from: segment.start,
+            compacted_before: 0,
+        }))
+    }
+
+    /// The same by the entries, and not by a summary.
+    async fn read_run_from(&mut self, offset: Offset) -> Result<Option<Run>> {
         let known = self.runs.range(..=offset).next_back().map(|(_, run)| run);
         if let Some(run) = known.filter(|run| run.offsets.end > offset) {
             return Ok(Some(run.clone()));
         }
-        if let Some(mut segment) = self.dense_segment(offset, |segment| segment.origins.len() == 1) {
-            let offsets = segment.start..segment.end;
-            return Ok(segment.origins.pop().map(|(origin, held)| Run {
-                offsets,
-                origin,
-                first: held.start,
-            }));
-        }
-        let read = Read { from: offset, bytes_max: READ_BYTES, compacted: None };
+        let read = Read { from: offset, bytes_max: READ_BYTES, scope: Scope::Stored };
         let mut runs: Vec<Run> = Vec::new();
         for entry in self.log.read(read, &self.reads).await?.entries {
-            let (origin, first) = (&entry.envelope.origin, entry.envelope.origin_sequence);
-            let offsets = entry.envelope.offset..entry.envelope.end();
-            match runs.last_mut().filter(|last| last.origin == *origin && last.sequences().end == first) {
-                Some(last) => last.offsets.end = offsets.end,
-                None => runs.push(Run { offsets, origin: origin.clone(), first }),
+            let envelope = &entry.envelope;
+            let hole_from = runs.last().map_or(offset.min(envelope.offset), |last| last.offsets.end);
+            match runs.last_mut() {
+                Some(last)
+                    if (&last.origin, last.sequences().end, last.offsets.end)
+                        == (&envelope.origin, envelope.origin_sequence, envelope.offset) =>
+                {
+                    last.offsets.end = envelope.end();
+                }
+                _ => runs.push(Run {
+                    offsets: envelope.offset..envelope.end(),
+                    origin: envelope.origin.clone(),
+                    first: envelope.origin_sequence,
+                    hole_from,
+                    compacted_before: envelope.compacted_before,
+                }),
             }
         }
         self.remember(&runs);
@@ -203,7 +248,7 @@ impl Translator {
         if self.runs.len() + runs.len() > RUNS_MAX {
             self.runs.clear();
         }
-        self.runs.extend(runs.iter().map(|run| (run.offsets.start, run.clone())));
+        self.runs.extend(runs.iter().map(|run| (run.hole_from, run.clone())));
         if self.landmarks.len() > LANDMARKS_MAX {
             let mut kept = false;
             self.landmarks.retain(|_, _| {

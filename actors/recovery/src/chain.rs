@@ -7,12 +7,12 @@ use geminga_cluster::Description;
 use geminga_cluster::positions::UNPOSITIONED;
 use geminga_cluster::records::{ChainEntry, PartitionKey};
 use geminga_ledger::{Found, Salvage};
-use geminga_log::{Segment, Snapshot};
+use geminga_log::{Segment, SegmentKind, Snapshot};
 use geminga_messaging::state::{Durable, State};
 use geminga_protocol::{Offset, Remedy, Result};
 
 use crate::order::{Order, Span, arrange};
-use crate::reader;
+use crate::{reader, rewrites};
 
 /// One ledger of a partition.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Keeps all that there is of a ledger.
-    fn keep(&mut self, member: &Member<'a>, link: ChainEntry) {
+    pub fn keep(&mut self, member: &Member<'a>, link: ChainEntry) {
         let found = member.found;
         if !found.is_as_listed() || link != member.link {
             let step =
@@ -87,11 +87,14 @@ pub(crate) async fn plan<'a>(
 ) -> Result<Plan<'a>> {
     let mut plan = Plan::new(key);
     let (mut data, mut spans, mut views, mut states) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut rewrites = Vec::new();
     for member in members {
         match &member.link {
             _ if member.found.is_deleted => plan.steps.push((member.clone(), Step::Delete)),
             ChainEntry::State => states.push(member),
             ChainEntry::Compacted(_) => views.push(member),
+            ChainEntry::Rewriting(_) => rewrites.push(member),
+            ChainEntry::Data(Some(summary)) if summary.kind != SegmentKind::Appended => rewrites.push(member),
             ChainEntry::Data(summary) => match span(salvage, member.found, summary.as_ref()).await? {
                 Some(span) => {
                     data.push(member);
@@ -107,13 +110,8 @@ pub(crate) async fn plan<'a>(
         plan.displaced.push(rest.chain.iter().map(|place| data[displaced[*place]].clone()).collect());
         displaced = rest.displaced.iter().map(|place| displaced[*place]).collect();
     }
-    // After a fork, a state or a view that the store does not list may be that of the other side.
+    // After a fork, a state or a rewrite that the store does not list may be that of the other side.
     let is_trusted = |member: &Member| !has_forked || member.found.is_listed();
-
-    // Such a view may be the only copy of its keys, so it goes with the other side and is not deleted.
-    if let Some(other_side) = plan.displaced.first_mut() {
-        other_side.extend(views.extract_if(.., |view| !is_trusted(view)).cloned());
-    }
 
     let mut newest = None;
     for (place, member) in states.iter().enumerate().rev().filter(|(_, member)| is_trusted(member)) {
@@ -126,10 +124,15 @@ pub(crate) async fn plan<'a>(
     let chain: Vec<_> = chain.into_iter().map(|place| (data[place], spans[place])).collect();
     let checkpoint = newest.as_ref().map(|(_, _, checkpoint)| checkpoint);
     let segments = plan_data(salvage, &mut plan, &chain, checkpoint).await?;
+    let rewritten = rewrites::plan(salvage, &mut plan, &rewrites, &segments, has_forked).await?;
     // What an undecided ledger lacks is not lost yet.
-    let newest =
-        newest.filter(|(_, state, checkpoint)| plan.is_incomplete() || fits(state, checkpoint, &segments));
-    plan_views(salvage, &mut plan, &views).await?;
+    let newest = newest.filter(|(_, state, checkpoint)| {
+        plan.is_incomplete() || fits(state, checkpoint, &segments, &rewritten)
+    });
+    // A load migrates the newest view of version 0.1, and deletes the rest.
+    for view in views {
+        plan.keep(view, view.link.clone());
+    }
 
     for (place, member) in states.iter().enumerate() {
         let is_of_use = match &newest {
@@ -142,7 +145,7 @@ pub(crate) async fn plan<'a>(
             plan.steps.push(((*member).clone(), Step::Delete));
         }
     }
-    plan.lacks_state = newest.is_none() && !segments.is_empty();
+    plan.lacks_state = newest.is_none() && !(segments.is_empty() && rewritten.is_empty());
     let newer_than_store = newest.filter(|(place, ..)| !states[*place].found.is_as_listed());
     plan.subscriptions =
         newer_than_store.map(|(place, state, _)| (states[place].position, subscriptions(&state)));
@@ -164,7 +167,7 @@ pub(crate) async fn plan_nameless<'a>(
     let segment = match read.await {
         Ok(segment) if segment.entries == found.entries => segment,
         Err(error) if error.remedy() == Remedy::Retry => return Err(error),
-        // It is a state ledger, or has gaps as a compacted view does.
+        // It is a state ledger, or has gaps as the compacted view of version 0.1 does.
         _ => return Ok(None),
     };
     let member = Member { found, position: UNPOSITIONED, link: ChainEntry::Data(None), description: None };
@@ -226,12 +229,12 @@ fn is_sealed_before(checkpoint: &Snapshot, found: &Found, start: Offset) -> bool
 }
 
 /// Whether a state speaks only of messages that are there. Otherwise an old ack would hide a new message.
-fn fits(state: &State, checkpoint: &Snapshot, segments: &[Segment]) -> bool {
+fn fits(state: &State, checkpoint: &Snapshot, segments: &[Segment], rewritten: &[Segment]) -> bool {
     let agrees = |segment: &Segment| match checkpoint.segments.iter().find(|it| it.ledger == segment.ledger) {
         Some(partial) => partial.entries <= segment.entries,
         None => !(segment.start + 1..segment.end).contains(&checkpoint.end()),
     };
-    let end = segments.last().map_or(0, |last| last.end).max(checkpoint.end());
+    let end = segments.iter().chain(rewritten).map(|segment| segment.end).fold(checkpoint.end(), Offset::max);
     let beyond = end..Offset::MAX;
     segments.iter().all(agrees)
         && state.remotes.values().all(|progress| progress.offset <= end)
@@ -239,30 +242,6 @@ fn fits(state: &State, checkpoint: &Snapshot, segments: &[Segment]) -> bool {
             .subscriptions
             .values()
             .all(|it| it.cursor.backlog(beyond.clone()) == beyond.end - beyond.start)
-}
-
-/// Keeps the compacted view that reaches furthest.
-///
-/// One that was still being written stands for the offsets up to its last entry: whatever it has dropped is
-/// superseded by a message that is later in it, or in the log.
-async fn plan_views<'a>(salvage: &Salvage, plan: &mut Plan<'a>, views: &[&Member<'a>]) -> Result<()> {
-    let mut summaries = Vec::new();
-    for member in views {
-        summaries.push(match &member.link {
-            ChainEntry::Compacted(Some(summary)) => Some(summary.clone()),
-            _ if member.found.entries == 0 => None,
-            _ => Some(reader::summary(salvage, member.found, 0, |_, _| false).await?),
-        });
-    }
-    let reach = |place: &usize| summaries[*place].as_ref().map(|summary| summary.end);
-    let furthest = (0..views.len()).max_by_key(reach);
-    for (place, (member, summary)) in views.iter().zip(&summaries).enumerate() {
-        match summary.clone().filter(|_| Some(place) == furthest) {
-            Some(summary) => plan.keep(member, ChainEntry::Compacted(Some(summary))),
-            None => plan.steps.push(((*member).clone(), Step::Delete)),
-        }
-    }
-    Ok(())
 }
 
 fn subscriptions(state: &State) -> Vec<Subscribed> {

@@ -9,6 +9,7 @@
 mod chain;
 mod order;
 mod reader;
+mod rewrites;
 mod topics;
 
 use std::collections::BTreeMap;

@@ -30,6 +30,8 @@ pub struct Budget {
     pub storage: MemoryPool,
     /// Record batches on their way to Arrow Flight's clients.
     pub exports: MemoryPool,
+    /// The keys that compaction is comparing. One pass may take all of it.
+    pub compaction: MemoryPool,
     /// Requests with no payload, such as acks.
     pub control: MemoryPool,
     /// The size of the broker's tail cache.
@@ -45,7 +47,7 @@ impl Budget {
 
     /// Divides the memory that a node may use.
     ///
-    /// About three quarters are handed out. The rest is for what is not counted in bytes: actors, indexes,
+    /// About five sixths are handed out. The rest is for what is not counted in bytes: actors, indexes,
     /// the log's write buffers, and pages that the allocator has yet to return.
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 32;
@@ -57,6 +59,7 @@ impl Budget {
             read_ahead: MemoryPool::new(2 * part),
             storage: MemoryPool::new(3 * part),
             exports: MemoryPool::new(3 * part),
+            compaction: MemoryPool::new(2 * part),
             control: MemoryPool::new(part),
             cache_bytes: 5 * part,
         }

@@ -404,10 +404,19 @@ pub struct Fetch {
     pub bytes_max: u32,
     /// How long to wait for a message at the end of the partition. The broker caps it at 30 s.
     pub wait_ms: u32,
-    /// Read the compacted view below this offset: at first `Offset::MAX`, and then [`Fetched::view_end`].
+    /// Read the compacted view: at first one of the constants here, and then [`Fetched::view_end`].
     pub compacted: Option<Offset>,
     /// The name of the partition's log when `from` was found. If it is another now, nothing is read.
     pub origin: Option<Origin>,
+}
+
+impl Fetch {
+    /// The reader has seen no earlier message, so its view has no tombstones.
+    pub const VIEW_FRESH: Offset = Offset::MAX;
+    /// That holds only if it is at the partition's start.
+    pub const VIEW_BY_POSITION: Offset = Offset::MAX - 1;
+    /// It may have seen any earlier message.
+    pub const VIEW_RESUMED: Offset = Offset::MAX - 2;
 }
 
 /// The answer to [`Fetch`].
@@ -421,7 +430,8 @@ pub struct Fetched {
     pub end: Offset,
     /// The name of the log that these offsets belong to.
     pub origin: Origin,
-    /// The next [`Fetch::compacted`]. A newer view would lack the tombstones of keys that were read.
+    /// The next [`Fetch::compacted`]. For a fresh reader it is the offset at which its view ends. A fetch that is not
+    /// compacted and names its log gets the start of that, if the log is compacted in place and so has holes.
     pub view_end: Option<Offset>,
 }
 

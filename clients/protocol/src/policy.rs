@@ -153,8 +153,18 @@ policies! {
     chunk_expiry_ms: u64 = HOUR_MS,
     /// A partition is compacted once this many bytes were written since the last time.
     compaction_bytes: Limit = Limit::Unlimited,
-    /// Whether retention removes messages from the compacted view too. Otherwise that keeps each key for good.
+    /// Whether retention removes the latest message of a key too. Otherwise a compacted topic keeps each key for good.
     compacted_expires: bool = false,
+    /// Whether the log itself is compacted, as in Kafka, so that no reader gets a superseded message.
+    compaction_in_place: bool = false,
+    /// Space is returned once this much of a partition, in percent, is new since the last time.
+    compaction_dirty_percent: u8 = 50,
+    /// How long a message is left alone in a log that is compacted in place.
+    compaction_lag_min_ms: u64 = 0,
+    /// How long after a message is written what it supersedes may still be on a disk, in such a log.
+    compaction_lag_max_ms: Limit = Limit::Unlimited,
+    /// How long a tombstone stays once compaction has passed it.
+    tombstone_retention_ms: u64 = 24 * HOUR_MS,
     /// Whether a topic is created on first use.
     auto_create: bool = true,
     /// The partitions of a topic created on first use.
@@ -181,6 +191,18 @@ impl EffectivePolicies {
             Some(prefix) => group.as_str().starts_with(prefix),
             None => local == group,
         })
+    }
+
+    /// Whether a partition is compacted unasked.
+    #[doc(hidden)]
+    pub fn compacts(&self) -> bool {
+        self.compaction_in_place || self.compaction_bytes.get().is_some()
+    }
+
+    /// The time within which a superseded message has to leave every disk, if there is one.
+    #[doc(hidden)]
+    pub fn erases_within_ms(&self) -> Option<u64> {
+        self.compaction_lag_max_ms.get().filter(|_| self.compaction_in_place)
     }
 }
 

@@ -4,12 +4,13 @@ mod acks;
 pub(crate) mod note;
 pub(crate) mod shipper;
 mod subscriptions;
+mod tombstones;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_broker::{Extent, Page, PartitionHandle, Read};
+use geminga_broker::{Extent, Page, PartitionHandle, Read, Scope};
 use geminga_protocol::rpc::{self, Payload, Tagged, context};
 use geminga_protocol::{Error, ErrorCode, Origin, Region, Result, TopicId};
 use geminga_runtime::{Actor, Backoff, Cx, Failure};
@@ -19,6 +20,7 @@ use self::acks::AckSender;
 use self::note::{Note, has_diverged, shipped_regions};
 use self::shipper::{Block, Gap, Shipment, Shipper};
 use self::subscriptions::SubscriptionCheck;
+use self::tombstones::{TombstoneCheck, tell_removed};
 use crate::gaps;
 use crate::geo::Shared;
 use crate::link::connections::{answer, promptly};
@@ -91,6 +93,7 @@ impl Replicator {
         cx.spawn(
             SubscriptionCheck { geo: geo.clone(), link: link.clone(), partition: partition.clone() }.run(),
         );
+        cx.spawn(TombstoneCheck { geo: geo.clone(), link: link.clone(), partition: partition.clone() }.run());
         // A note that cannot be read costs only a look at what the other region has.
         let (progress, note) = Note::read(&geo, &partition, &link.region).unwrap_or_else(|error| {
             tracing::warn!("{:?} starts from the beginning: {error}", cx.address());
@@ -258,7 +261,9 @@ impl Replicator {
         let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
         let open = async move {
             tokio::time::sleep(wait).await;
-            Ok(Done::Opened(Box::new(link.open(&geo, &partition).await?)))
+            let meeting = link.open(&geo, &partition).await?;
+            tell_removed(&partition, &meeting).await?;
+            Ok(Done::Opened(Box::new(meeting)))
         };
         self.opening = Some(self.run(open, cx));
     }
@@ -274,6 +279,9 @@ impl Replicator {
             deleted.of(&entry.envelope.origin).is_some_and(|ids| ids.contains(entry.envelope.origin_sequence))
         });
         let deleted = begins_deleted.then(|| (&deleted).into());
+        let start = self.partition.range().start;
+        let is_kept_for_keys = entries.first().is_some_and(|(_, entry)| entry.envelope.end() <= start)
+            && self.partition.readable_as(Scope::Stored).start < start;
         let mut spans = Vec::new();
         let encode = |(follows, entry): (u64, Arc<geminga_entry::Entry>)| {
             let to = self.link.region.as_str();
@@ -288,7 +296,7 @@ impl Replicator {
             body.0 = page.credit.cover(body.0.clone());
         }
         let call = async move {
-            let ship = Ship { target: Some(target), follows, deleted };
+            let ship = Ship { target: Some(target), follows, deleted, is_kept_for_keys };
             let outcome = answer(data.ship(context(), Tagged(ship), entries).await).map(drop);
             spans.into_iter().for_each(|span| span.end_as(&outcome));
             outcome.map(|()| Done::Shipped(number))
@@ -350,7 +358,7 @@ impl Replicator {
         let (link, partition) = (self.link.clone(), self.partition.clone());
         async move {
             let turn = link.pacer.turn(partition.topic().id).await;
-            let read = Read { from, bytes_max: turn.bytes(), compacted: None };
+            let read = Read { from, bytes_max: turn.bytes(), scope: Scope::Stored };
             let page = partition.read(read, Duration::ZERO, &link.credit).await?;
             Ok(Done::Read(page, Extent { has_holes: partition.has_holes(), ..log }, turn))
         }

@@ -238,6 +238,9 @@ impl Shipper {
             Err(block) => Some(block),
         });
         if block.is_none() && page_end >= log.offsets.end {
+            for (origin, passed) in &mut self.passed {
+                *passed = log.owed_from(origin, *passed);
+            }
             let missing = |(origin, mark): (&Origin, &u64)| {
                 let passed = *self.passed.get(origin).filter(|passed| *passed < mark)?;
                 Some(Block::Gap(Gap { origin: origin.clone(), sequences: passed..*mark }))
@@ -278,14 +281,17 @@ impl Shipper {
         let origin = &envelope.origin;
         let Some(passed) = self.passed.get_mut(origin) else { return Ok(None) };
         let is_whole = log.offsets.start == 0 && !log.has_holes;
-        if envelope.origin_sequence > *passed && !is_whole && !self.unbroken.contains(origin) {
-            let sequences = *passed..envelope.origin_sequence;
-            return Err(Block::Gap(Gap { origin: origin.clone(), sequences }));
+        // What compaction has removed is owed to nobody.
+        let lacking = log.owed_from(origin, *passed)..envelope.origin_start();
+        if !lacking.is_empty() && !is_whole && !self.unbroken.contains(origin) {
+            return Err(Block::Gap(Gap { origin: origin.clone(), sequences: lacking }));
         }
         // Only a region that passes another's messages on can lack these. Their own region had them all.
         let wanted =
             envelope.restricted_before.iter().filter(|(of, _)| *of == self.to || origin.region == self.to);
-        if let Some(end) = wanted.map(|(_, end)| *end).max().filter(|end| end > passed) {
+        let wanted =
+            wanted.map(|(_, end)| *end).filter(|end| (lacking.start + 1..=lacking.end).contains(end));
+        if let Some(end) = wanted.max() {
             return Err(Block::Gap(Gap { origin: origin.clone(), sequences: *passed..end }));
         }
         let is_meant =

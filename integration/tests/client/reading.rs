@@ -119,7 +119,7 @@ async fn reads_in_order_from_the_disk_are_read_ahead_until_the_partition_ends() 
 
     let (mut from, mut ahead) = (0, Vec::new());
     while from < 30 {
-        let read = geminga_broker::Read { from, bytes_max: 1 << 20, compacted: None };
+        let read = geminga_broker::Read { from, bytes_max: 1 << 20, scope: geminga_broker::Scope::Log };
         for entry in partition.read(read, std::time::Duration::ZERO, &budget.reads).await.unwrap().entries {
             assert_eq!((entry.envelope.offset, entry.body.last()), (from, Some(&(from as u8))));
             from += 1;

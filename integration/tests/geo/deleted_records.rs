@@ -189,7 +189,7 @@ async fn a_region_that_has_diverged_takes_no_deletion() {
     let _producer = instance.client("us").producer::<String>(TOPIC).open().await.unwrap();
     // Now eu has a message that us does not remember writing, as after us was put back with its memory.
     let eu = instance.partition("eu").await;
-    let mut entry = (*eu.entry(1, false).await.unwrap().unwrap()).clone();
+    let mut entry = (*eu.entry(1, geminga_broker::Scope::Log).await.unwrap().unwrap()).clone();
     entry.envelope.origin_sequence = 100;
     eu.replicate(vec![Replicated { follows: 2, entry }], Credit::default()).await.unwrap();
     instance.restart("eu-0").await;

@@ -2,6 +2,7 @@
 
 mod acks;
 mod away;
+mod compaction;
 mod coordinators;
 mod deleted_records;
 mod failover;

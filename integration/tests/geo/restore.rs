@@ -249,7 +249,8 @@ async fn a_compacted_reader_that_starts_in_the_view_gets_the_rest_of_it_when_the
     let mut queue = Policies::default();
     queue.retention_ms = Some(Limit::Max(0));
     admin.update_topic(TOPIC, None, queue).await.unwrap();
-    let is_gone = async || (admin.describe_partition(TOPIC, 0).await.unwrap().bytes == 0).then_some(());
+    let is_gone =
+        async || (admin.describe_partition(TOPIC, 0).await.unwrap().start_offset == 10).then_some(());
     eventually("the log was gone", is_gone).await;
 
     let reader = client.reader::<String>(TOPIC).compacted(true).start(Position::Offset(3));

@@ -20,15 +20,18 @@ pub(crate) struct RemoteBoard {
     contacts: Mutex<BTreeMap<String, Contact>>,
     /// The offset up to which retention would like to remove messages.
     pub(super) expiry_wanted: watch::Sender<Offset>,
+    /// The offset below which tombstones would expire.
+    pub(super) clean_wanted: watch::Sender<Offset>,
     /// Whether the core may lack some report. It is set after the change that it tells of.
     has_news: AtomicBool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Contact {
-    /// These two are as in [`Report`].
+    /// These three are as in [`Report`].
     pub forgettable: Option<Arc<BTreeSet<Origin>>>,
     pub subscriptions_known_to: Offset,
+    pub cleaned_to: Offset,
     /// Whether its copy has begun a new log, and has yet to be asked what it has.
     pub has_new_log: bool,
 }
@@ -61,10 +64,13 @@ impl RemoteBoard {
         }
         let contacts = self.contacts.lock();
         let report = |(name, progress): (&String, &Progress)| {
-            let Contact { forgettable, subscriptions_known_to, .. } =
+            let Contact { forgettable, subscriptions_known_to, cleaned_to, .. } =
                 contacts.get(name).cloned().unwrap_or_default();
             let Progress { offset, note, lost_below, .. } = progress.clone();
-            (name.clone(), Report { offset, note, lost_below, forgettable, subscriptions_known_to })
+            (
+                name.clone(),
+                Report { offset, note, lost_below, forgettable, subscriptions_known_to, cleaned_to },
+            )
         };
         Some(self.progress.borrow().iter().map(report).collect())
     }
@@ -86,6 +92,10 @@ impl RemoteBoard {
             *shown = known;
             matters_to_waiters
         });
+    }
+
+    pub fn want_cleaned(&self, offset: Offset) {
+        self.clean_wanted.send_if_modified(|before| std::mem::replace(before, offset) < offset);
     }
 
     pub fn want_expiry(&self, offset: Offset) {

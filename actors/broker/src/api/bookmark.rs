@@ -8,9 +8,8 @@ use super::PartitionHandle;
 impl PartitionHandle {
     /// The bookmark that has behind it all that is before `offset`, and nothing else that is here.
     pub async fn bookmark(&self, offset: Offset) -> Result<Frontier> {
-        // What only a compacted view or the cache has would otherwise count as gone, and so as behind it.
-        let log = self.0.log.snapshot();
-        if offset < log.chain_start() && (offset < log.view_end() || !self.topic().name.is_persistent()) {
+        // What only the cache has would otherwise count as gone, and so as behind it.
+        if offset < self.0.log.snapshot().chain_start() && !self.topic().name.is_persistent() {
             return Ok(Frontier::new());
         }
         self.translator().frontier_at(offset).await
@@ -31,7 +30,8 @@ impl PartitionHandle {
         let mut offset = extent.offsets.end;
         for (earliest, origin, wanted) in unread {
             if earliest < offset {
-                offset = offset.min(self.0.log.offset_of(origin, wanted).await?.unwrap_or(earliest));
+                let around = self.0.log.offsets_around(origin, wanted).await?;
+                offset = offset.min(around.map_or(earliest, |around| around.end));
             }
         }
         Ok(Resumed { offset, end: extent.offsets.end, origin: self.log_id().0.clone() })

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::TryFutureExt;
+use geminga_log::Scope;
 use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, SubscriptionType};
@@ -33,6 +34,7 @@ pub struct Consumer {
     id: ConsumerId,
     conventions: Conventions,
     seeks: u64,
+    scope: Scope,
 }
 
 impl Consumer {
@@ -43,8 +45,8 @@ impl Consumer {
         conventions: Conventions,
     ) -> Result<Self> {
         let id = ConsumerId(partition.0.shared.next_id());
-        let mut consumer = Self { partition, subscription, id, conventions, seeks: 0 };
-        consumer.seeks = consumer
+        let mut consumer = Self { partition, subscription, id, conventions, seeks: 0, scope: Scope::Log };
+        (consumer.seeks, consumer.scope) = consumer
             .ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), conventions, reply))
             .await?;
         Ok(consumer)
@@ -64,6 +66,11 @@ impl Consumer {
     /// seek has a higher one, whichever region made it.
     pub fn seeks(&self) -> u64 {
         self.seeks
+    }
+
+    /// Which messages it is given.
+    pub fn scope(&self) -> Scope {
+        self.scope
     }
 
     /// The load of the partition that it is attached to.

@@ -16,7 +16,7 @@ use crate::partition::Asker;
 impl PartitionHandle {
     /// Deletes the messages below an offset. The answer comes once that is durable in this region.
     pub async fn delete_to(&self, offset: Offset) -> Result<()> {
-        let start = self.range().start;
+        let start = self.0.log.stored().start;
         let ids = self.translator().ids_of(&(start..offset.max(start)).into()).await?;
         self.delete(Deletion { below: offset, ids, from: None }).await?;
         self.pass_deleted().await
@@ -65,14 +65,14 @@ impl PartitionHandle {
     pub(crate) async fn pass_deleted(&self) -> Result<()> {
         let mut translator = self.translator();
         loop {
-            let start = self.range().start;
+            let start = self.0.log.stored().start;
             if !self.0.log.snapshot().may_begin_deleted() {
                 return Ok(());
             }
             let below = translator.first_outside(&self.deleted(), start).await?;
             if below > start {
                 self.delete(Deletion { below, ..Deletion::default() }).await?;
-            } else if self.range().start == start {
+            } else if self.0.log.stored().start == start {
                 return Ok(());
             }
         }

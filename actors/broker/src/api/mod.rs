@@ -18,6 +18,7 @@ mod producer;
 mod region;
 mod remote;
 mod rivals;
+mod tombstones;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::{Join, Topic};
 use geminga_cluster::{LoadStamp, OwnedPartition};
 use geminga_entry::Entry;
-use geminga_log::{LogId, LogReader, Page, Read, Translator};
+use geminga_log::{LogId, LogReader, Page, Read, Scope, Translator};
 use geminga_messaging::partition::{AckRequest, Event, Replicated, Request};
 use geminga_messaging::state::SubscriptionId;
 use geminga_messaging::{Conventions, PublishRate};
@@ -170,21 +170,20 @@ impl PartitionHandle {
             tokio::select! {
                 biased;
                 reached = self.reaches(read.from) => reached.then_some(()).ok_or_else(crate::moved)?,
-                () = tokio::time::sleep(wait) => return Ok(Page { view_end: read.compacted, ..Page::new(read.from..read.from, Vec::new(), Credit::default()) }),
+                () = tokio::time::sleep(wait) => return Ok(Page { scope: read.scope, ..Page::new(read.from..read.from, Vec::new(), Credit::default()) }),
             }
         }
         self.0.log.read(read, share).await
     }
 
     /// The first entry that a read would give. It takes no credit, so it is for a look and not for keeping.
-    pub async fn entry(&self, from: Offset, compacted: bool) -> Result<Option<Arc<Entry>>> {
-        let compacted = compacted.then_some(Offset::MAX);
-        Ok(self.0.log.read_entries(Read { from, bytes_max: 1, compacted }).await?.0.pop())
+    pub async fn entry(&self, from: Offset, scope: Scope) -> Result<Option<Arc<Entry>>> {
+        Ok(self.0.log.read_entries(Read { from, bytes_max: 1, scope }).await?.0.pop())
     }
 
     /// Likewise the last entry that a reader would get.
-    pub async fn last_entry(&self, compacted: bool) -> Result<Option<Arc<Entry>>> {
-        self.0.log.last_entry(compacted).await
+    pub async fn last_entry(&self, scope: Scope) -> Result<Option<Arc<Entry>>> {
+        self.0.log.last_entry(scope).await
     }
 
     /// Where to start reading for a position: at the first chunk of any message that began before it.
@@ -255,7 +254,12 @@ impl PartitionHandle {
             return Err(Error::new(ErrorCode::UNSUPPORTED, message));
         }
         let start = self.offset_at(&request.start).await?;
-        let reader = Box::new(NewReader { name: request.subscription, start, reads });
+        let mut had_to = start;
+        if request.consumer.compacted && request.start != Position::Earliest {
+            // A client names the last message that it has had, and may have had all of that one's batch.
+            had_to = self.0.log.entry_at(start).await?.map_or(start + 1, |entry| entry.envelope.end());
+        }
+        let reader = Box::new(NewReader { name: request.subscription, start, had_to, reads });
         let opened = self.ask(|reply| PartitionMsg::OpenReader(reader, reply)).await?;
         Consumer::attach(self.clone(), opened, request.consumer, conventions).await
     }
@@ -377,7 +381,7 @@ impl PartitionHandle {
             start_offset: snapshot.start(),
             end_offset: snapshot.end(),
             bytes: snapshot.bytes_from(0),
-            compacted_to: snapshot.compacted.as_ref().map(|view| view.end),
+            compacted_to: Some(snapshot.compacted.to).filter(|to| *to > 0),
             compacting: outline.is_compacting,
             ledgers: described.buffered(16).try_collect::<Vec<_>>().await.map_err(|error: Error| error)?,
             state_ledger: match outline.state_ledger {

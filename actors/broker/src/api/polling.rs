@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use geminga_entry::{Entry, Envelope};
+use geminga_log::{Scope, View};
 use geminga_messaging::partition::Request;
 use geminga_protocol::{Offset, Result, Timestamp};
 
@@ -23,29 +24,35 @@ impl Drop for Waiting<'_> {
 }
 
 impl PartitionHandle {
-    /// Whether its policies compact it, so that such a client reads the compacted view.
-    pub fn is_compacted(&self) -> bool {
-        self.0.topic.read().policies.compaction_bytes.get().is_some()
+    /// Whether its policies compact it beside its log, so that such a client reads the compacted view.
+    pub fn has_view(&self) -> bool {
+        let policies = &self.0.topic.read().policies;
+        policies.compacts() && !policies.compaction_in_place
     }
 
     /// The offsets that such a client may read.
     pub fn readable(&self) -> Range<Offset> {
-        self.readable_as(self.is_compacted())
+        self.readable_as(Scope::resumed(self.has_view()))
     }
 
-    /// Likewise for a client that chooses whether it reads the compacted view.
-    pub fn readable_as(&self, compacted: bool) -> Range<Offset> {
-        self.0.log.snapshot().readable(compacted)
+    /// Likewise for a client that chooses what it reads.
+    pub fn readable_as(&self, scope: Scope) -> Range<Offset> {
+        self.0.log.snapshot().readable(scope)
+    }
+
+    /// Fails if a reader of the table that goes on at an offset would miss a tombstone.
+    pub fn check_view(&self, view: View, from: Offset) -> Result<()> {
+        view.check(from, &self.0.log.snapshot())
     }
 
     /// See [`geminga_log::LogReader::read_chunks_before`].
     pub async fn read_chunks_before(
         &self,
         last: &Envelope,
-        compacted: Option<Offset>,
+        scope: Scope,
         take: impl FnMut(&Entry) -> bool,
     ) -> Result<()> {
-        self.0.log.read_chunks_before(last, compacted, take).await
+        self.0.log.read_chunks_before(last, scope, take).await
     }
 
     /// Waits until there is a message at or after an offset. It is false if this load of the partition ends first.

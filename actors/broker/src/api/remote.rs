@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
-use geminga_log::ids::IdSet;
+use geminga_log::{Frontier, IdSet, SegmentKind};
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{
@@ -71,6 +71,15 @@ pub struct Extent {
     pub has_holes: bool,
     /// For the origins in `marks`, the ids that are deleted, and so owed to no remote region.
     pub deleted: IdSet,
+    /// For each origin, the sequence below which a hole may be one that version 0.1 compacted, with no word of it.
+    pub in_old_view: Frontier,
+}
+
+impl Extent {
+    /// The first of an origin's sequences, from `from` on, whose absence would be a loss.
+    pub fn owed_from(&self, origin: &Origin, from: u64) -> u64 {
+        self.in_old_view.get(origin).map_or(from, |end| from.max(*end))
+    }
 }
 
 impl PartitionHandle {
@@ -83,7 +92,8 @@ impl PartitionHandle {
     pub fn extent_past(&self, offset: Offset) -> Extent {
         let log = self.0.log.snapshot();
         Extent {
-            offsets: log.range(),
+            offsets: log.stored(),
+            in_old_view: log.reached_in(|segment| segment.kind == SegmentKind::View),
             marks: BTreeMap::clone(&log.origins),
             recent: log.origins_past(offset),
             has_holes: self.has_holes(),
@@ -99,7 +109,8 @@ impl PartitionHandle {
         let mark = |origin: &Origin| Some((origin.clone(), *log.origins.get(origin)?));
         let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
         let deleted = log.deleted.of_origins(marks.keys());
-        Extent { offsets: log.range(), marks, recent, has_holes: self.has_holes(), deleted }
+        let in_old_view = log.reached_in(|segment| segment.kind == SegmentKind::View);
+        Extent { offsets: log.stored(), marks, recent, has_holes: self.has_holes(), deleted, in_old_view }
     }
 
     /// See [`Extent::has_holes`].
@@ -130,7 +141,7 @@ impl PartitionHandle {
 
     /// When the first message from an offset on was stored. If that cannot be read soon, an earlier time.
     pub async fn stored_at(&self, offset: Offset) -> Option<Timestamp> {
-        let (log, offset) = (&self.0.log, offset.max(self.range().start));
+        let (log, offset) = (&self.0.log, offset.max(self.0.log.stored().start));
         match tokio::time::timeout(READ_WAIT, log.entry_at(offset)).await {
             Ok(Ok(Some(entry))) => Some(entry.envelope.append_time),
             _ => log.snapshot().segment_at(offset).map(|segment| segment.first_append),
@@ -150,7 +161,7 @@ impl PartitionHandle {
     /// Says that a remote region needs nothing below an offset. It may go back. It is made durable soon after,
     /// together with the note.
     pub fn report_progress(&self, remote: &str, offset: Offset, note: Vec<u8>) {
-        self.0.remotes.report_progress(remote, offset, note, self.range().start);
+        self.0.remotes.report_progress(remote, offset, note, self.0.log.stored().start);
     }
 }
 

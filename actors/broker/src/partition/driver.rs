@@ -11,8 +11,8 @@ use geminga_ledger::{LedgerError, LedgerEvent, LedgerId, OpenLedger};
 use geminga_log::{LogReader, ReadAhead};
 use geminga_messaging::PartitionCore;
 use geminga_messaging::partition::{
-    ClientUse, Closing, Effect, Event, FindSubscription, Notice, Parting, Request, Role, SubscriptionEffect,
-    Upkeep,
+    ClientUse, Closing, Effect, Event, FindSubscription, LedgerEffect, Notice, Parting, Request, Role,
+    SubscriptionEffect, Upkeep,
 };
 use geminga_messaging::state::SubscriptionId;
 use geminga_protocol::Result;
@@ -93,7 +93,7 @@ impl Driver {
             problems,
         };
         if !garbage.is_empty() {
-            driver.storage.delete(garbage, PartitionMsg::Deleted, cx);
+            driver.carry_out(Effect::Ledger(LedgerEffect::Discard(garbage)), cx);
         }
         driver.settle(cx);
         driver
@@ -203,11 +203,11 @@ impl Driver {
                 };
                 drop(reply.send(self.storage.actors.writer(ledger, on_event, cx)));
             }
-            PartitionMsg::Compacted(view) => {
-                if let Ok(view) = &view {
-                    self.storage.actors.closed(view.ledger);
+            PartitionMsg::Rewritten(segment) => {
+                if let Ok(segment) = &segment {
+                    self.storage.actors.closed(segment.ledger);
                 }
-                self.core.handle(Event::Compacted(view, self.compacting_into.take()));
+                self.core.handle(Event::Rewritten(segment, self.compacting_into.take()));
             }
             PartitionMsg::Upkeep => self.upkeep(cx),
             PartitionMsg::DelaysDue => {
@@ -314,7 +314,7 @@ impl Driver {
                 self.count(&committed);
                 served.log.publish(snapshot, committed);
             }
-            Effect::Ledger(effect) => self.storage.carry_out(effect, cx),
+            Effect::Ledger(effect) => self.storage.carry_out(effect, self.core.topic(), cx),
             Effect::Subscription(effect) => {
                 // The TTL and the backlog quota take nothing from a reader.
                 if matches!(effect, SubscriptionEffect::Grew) {
@@ -332,6 +332,7 @@ impl Driver {
             Effect::Remotes(progress) => served.remotes.show(progress),
             Effect::Replicate => self.shared.remotes.attach(&self.handle),
             Effect::ExpiryWanted(offset) => served.remotes.want_expiry(offset),
+            Effect::CleanWanted(offset) => served.remotes.want_cleaned(offset),
             Effect::WakeForDelays(deadline) => {
                 let now = self.shared.services.env.clock.steady();
                 self.delay_alarm.set(Some(deadline), now, PartitionMsg::DelaysDue, cx);

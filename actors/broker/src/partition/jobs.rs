@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use geminga_catalog::Ended;
 use geminga_cluster::OwnedPartition;
-use geminga_log::{Read, Translator};
+use geminga_log::{Read, Scope, Translator};
 use geminga_messaging::partition::{Event, Job, Search, Translation};
 use geminga_messaging::state::Generation;
 use geminga_protocol::{Offset, Result, SubscriptionName};
@@ -66,9 +66,22 @@ impl Jobs {
                     PartitionMsg::Event(Event::Expired(Box::new(search.finish(fresh_from))))
                 });
             }
-            Job::Compact(offsets) => {
+            Job::Mark(round_to) => {
+                cx.run(async move {
+                    PartitionMsg::Event(Event::Marked(compaction::mark(&partition, round_to).await))
+                });
+            }
+            Job::Rewrite(sources, garbage) => {
                 let owned = self.owned.clone();
-                cx.run(async move { PartitionMsg::Compacted(compaction::run(&partition, &owned, offsets).await) });
+                cx.run(async move {
+                    PartitionMsg::Rewritten(compaction::rewrite(&partition, &owned, sources, garbage).await)
+                });
+            }
+            Job::FindRivals(arrivals, known) => {
+                cx.run(async move {
+                    let rivals = compaction::find_rivals(&partition, arrivals, known).await;
+                    PartitionMsg::Event(Event::RivalsFound(rivals))
+                });
             }
             Job::PassDeleted => {
                 cx.spawn(async move {
@@ -110,7 +123,7 @@ async fn find_expired(partition: &PartitionHandle, search: &mut Search) -> Resul
     let (log, reads) = (&partition.0.log, &partition.0.shared.budget.reads);
     let fresh_from = log.appended_from(search.cutoff()).await?;
     while let Some(from) = search.next_read(fresh_from) {
-        let page = log.read(Read { from, bytes_max: EXPIRY_READ_BYTES, compacted: None }, reads).await?;
+        let page = log.read(Read { from, bytes_max: EXPIRY_READ_BYTES, scope: Scope::Log }, reads).await?;
         search.judge(&page, &log.origin.region);
     }
     Ok(fresh_from)

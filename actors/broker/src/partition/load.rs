@@ -8,7 +8,7 @@ use geminga_cluster::OwnedPartition;
 use geminga_cluster::records::{ChainEntry, PartitionKey};
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerId};
-use geminga_log::{Index, Segment};
+use geminga_log::{DataLedger, Index, Segment, SegmentKind, arrange};
 use geminga_messaging::partition::Loaded;
 use geminga_messaging::state::{Durable, Replay};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
@@ -16,6 +16,7 @@ use geminga_runtime::Address;
 use tokio::time::timeout;
 
 use super::PartitionMsg;
+use super::old_view::OldView;
 use super::salvage::{self, Salvage};
 use crate::api::Shared;
 
@@ -29,7 +30,7 @@ pub(crate) struct Found {
     pub(super) owned: OwnedPartition,
     pub(super) loaded: Loaded,
     pub(super) earlier_namesakes: u64,
-    /// SortedLedgers that hold nothing of use.
+    /// The ledgers that hold nothing of use.
     pub(super) garbage: Vec<LedgerId>,
 }
 
@@ -56,7 +57,11 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
     if !topic.name.is_persistent() {
         skip_to((loader.owned.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS, &mut durable.index);
     }
-    let emptied = loader.read_data(&mut ledgers, &mut durable.index).await?;
+    let mut emptied = loader.read_data(&mut ledgers, &mut durable.index).await?;
+    if let Some(view) = ledgers.old_view.take() {
+        emptied.extend(loader.migrate_view(view, &mut durable.index).await?);
+    }
+    note_rewrites(&mut durable.index);
 
     let Loader { mut owned, salvage, .. } = loader;
     if salvage.is_needed() {
@@ -78,7 +83,7 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
         durable,
         producer_scope: owned.ownership.first_log().0.clone(),
         may_be_restored: owned.ownership.unchecked,
-        // An emptied ledger is the evidence of a loss, until a new snapshot has taken that in.
+        // An emptied ledger is the evidence of a loss or a compaction, until a new snapshot has taken that in.
         superseded: [ledgers.state, emptied].concat(),
         forgotten,
     };
@@ -92,13 +97,26 @@ fn skip_to(offset: Offset, index: &mut Index) {
     watermarks.committed = watermarks.committed.max(offset);
 }
 
+/// A state that was lost, or is older than the chain, does not know that the log is a table, nor which tombstones
+/// have expired.
+fn note_rewrites(index: &mut Index) {
+    let log = index.log().clone();
+    let Some(last) = log.segments.iter().rfind(|segment| segment.kind != SegmentKind::Appended) else {
+        return;
+    };
+    if log.compacted.to < last.end {
+        let compacted = index.edit_compacted();
+        compacted.keeps_from.get_or_insert(log.chain_start());
+        compacted.expired_to = compacted.expired_to.max(last.end);
+    }
+}
+
 /// A partition's ledgers by their use, each kind oldest first.
 #[derive(Default)]
 struct SortedLedgers {
-    /// Each with its summary, if it is sealed.
-    data: Vec<(LedgerId, Option<Segment>)>,
+    data: Vec<DataLedger>,
     state: Vec<LedgerId>,
-    compacted: Option<Segment>,
+    old_view: Option<Segment>,
     garbage: Vec<LedgerId>,
 }
 
@@ -110,12 +128,13 @@ impl SortedLedgers {
                 ChainEntry::Data(sealed) => ledgers.data.push((ledger, sealed)),
                 ChainEntry::State => ledgers.state.push(ledger),
                 ChainEntry::Compacted(Some(view)) => {
-                    ledgers.garbage.extend(ledgers.compacted.replace(view).map(|older| older.ledger));
+                    ledgers.garbage.extend(ledgers.old_view.replace(view).map(|older| older.ledger));
                 }
-                ChainEntry::Compacted(None) => ledgers.garbage.push(ledger),
+                ChainEntry::Rewriting(_) | ChainEntry::Compacted(None) => ledgers.garbage.push(ledger),
             }
         }
-        ledgers
+        let (data, replaced) = arrange(ledgers.data);
+        Self { data, garbage: [ledgers.garbage, replaced].concat(), ..ledgers }
     }
 
     /// Those that the last owner may still be writing.
@@ -175,6 +194,10 @@ impl Loader {
             }
             let segment = match (partial, &sealed) {
                 (None, Some(whole)) if whole.end <= checkpoint_end => whole.clone(),
+                (_, Some(whole)) if whole.kind != SegmentKind::Appended => {
+                    self.replay_rewritten(whole, index).await?;
+                    whole.clone()
+                }
                 _ if self.has_losses(ledger).await? => {
                     match self.replay_remains(ledger, sealed.as_ref().or(partial), index).await? {
                         // It is sealed again, with a summary of what is left.
@@ -193,7 +216,6 @@ impl Loader {
                 _ => index.edit().segments.push_back(Segment { sealed: sealed.is_some(), ..segment }),
             }
         }
-        index.edit().compacted = ledgers.compacted.take().map(Arc::new);
         Ok(emptied)
     }
 
@@ -212,6 +234,34 @@ impl Loader {
         };
         self.scan(ledger, first, AtHole::Stop, add).await?;
         Ok(segment)
+    }
+
+    /// Completes the index from a ledger that compaction wrote, whose summary says more than its entries do.
+    async fn replay_rewritten(&self, segment: &Segment, index: &mut Index) -> Result<()> {
+        let mut again = Segment::empty(segment.ledger, segment.start);
+        let add = |data| {
+            let entry = Entry::decode(data)?;
+            // The ledger of an old view goes on past its segment.
+            if entry.envelope.offset < segment.end {
+                self.add(&entry, &mut again, index);
+            }
+            Ok(())
+        };
+        self.scan(segment.ledger, 0, AtHole::GoOn, add).await?;
+        index.edit().watermarks.committed = index.log().end().max(segment.end);
+        Ok(())
+    }
+
+    /// Returns the view's ledger if that is of no more use.
+    async fn migrate_view(&self, view: Segment, index: &mut Index) -> Result<Option<LedgerId>> {
+        let mut old = OldView::new(&view, index);
+        self.scan(view.ledger, 0, AtHole::GoOn, |data| Entry::decode(data).map(|entry| old.add(&entry)))
+            .await?;
+        let Some(segment) = old.finish(index, self.owned.services.env.clock.now()) else {
+            return Ok(Some(view.ledger));
+        };
+        self.owned.seal(view.ledger, None, ChainEntry::Data(Some(segment))).await?;
+        Ok(None)
     }
 
     /// Sums up what is left of a ledger with losses, if anything is. `known` is the summary that it had.

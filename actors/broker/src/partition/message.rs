@@ -53,7 +53,7 @@ pub(crate) enum PartitionMsg {
     Trimmed(Result<()>),
     Translated(Box<Translator>, Result<Vec<Translation>>),
     WriteCompacted(OpenLedger, Progress, Reply<LedgerHandle>),
-    Compacted(Result<Segment>),
+    Rewritten(Result<Segment>),
     Upkeep,
     DelaysDue,
     Closed,

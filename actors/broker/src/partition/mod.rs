@@ -10,6 +10,7 @@ mod jobs;
 mod ledgers;
 mod load;
 mod message;
+mod old_view;
 mod readers;
 mod refresh;
 mod salvage;
@@ -25,6 +26,7 @@ use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_runtime::{Actor, Failure, Reply};
 
 pub(crate) use self::askers::Asker;
+pub(crate) use self::compaction::Scan;
 use self::driver::Driver;
 use self::ledgers::LedgerActors;
 pub(crate) use self::message::PartitionMsg;

@@ -13,6 +13,7 @@ use geminga_runtime::{Address, MemoryPool};
 use super::{Attachable, Cx, PartitionMsg};
 use crate::PartitionHandle;
 use crate::subscription::{Setup, Subscription, SubscriptionMsg};
+use crate::table_reading::TableReading;
 use crate::users::Users;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +24,8 @@ pub(crate) struct NewReader {
     /// Readers may share a name.
     pub name: SubscriptionName,
     pub start: Offset,
+    /// How far it may have read already, if it is one that resumes.
+    pub had_to: Offset,
     /// Where its reads take their credit.
     pub reads: MemoryPool,
 }
@@ -42,12 +45,13 @@ impl ReaderActors {
         Self { partition, children: BTreeMap::new() }
     }
 
-    pub fn open(&mut self, NewReader { name, start, reads }: NewReader, cx: &mut Cx) -> Attachable {
+    pub fn open(&mut self, NewReader { name, start, had_to, reads }: NewReader, cx: &mut Cx) -> Attachable {
         let served = &self.partition.0;
         let id = ReaderId(served.shared.next_id());
         let setup = Setup {
             name: name.clone(),
             dispatcher: Dispatcher::for_reader(served.index, start, &self.partition.topic().policies),
+            table: TableReading::of_reader(&name, had_to, served.address.clone()),
             log: served.log.clone(),
             reads,
             clock: served.shared.services.env.clock.clone(),

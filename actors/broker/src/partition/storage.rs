@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use geminga_cluster::OwnedPartition;
+use geminga_catalog::Topic;
 use geminga_cluster::records::ChainEntry;
+use geminga_cluster::{OwnedPartition, Removal};
 use geminga_ledger::{LedgerHandle, LedgerId, OpenLedger, Placement};
 use geminga_messaging::partition::{LedgerEffect, Role};
 
@@ -50,7 +51,7 @@ impl Storage {
         join_all(self.open.iter().map(|open| open.handle.close()))
     }
 
-    pub fn carry_out(&mut self, effect: LedgerEffect, cx: &mut Cx) {
+    pub fn carry_out(&mut self, effect: LedgerEffect, topic: &Topic, cx: &mut Cx) {
         match effect {
             LedgerEffect::Create(role, topic) => {
                 let owned = self.owned.clone();
@@ -84,14 +85,20 @@ impl Storage {
                 let entry = ChainEntry::Data(Some(summary));
                 cx.run(async move { PartitionMsg::Sealed(id, owned.seal(id, writer, entry).await) });
             }
-            LedgerEffect::Delete(ledgers) => self.delete(ledgers, PartitionMsg::Deleted, cx),
-            LedgerEffect::Trim(ledgers) => self.delete(ledgers, PartitionMsg::Trimmed, cx),
+            LedgerEffect::Delete(ledgers) => self.delete(ledgers, Removal::Lazy, PartitionMsg::Deleted, cx),
+            LedgerEffect::Discard(ledgers) => {
+                self.delete(ledgers, Removal::of_data(topic), PartitionMsg::Deleted, cx)
+            }
+            LedgerEffect::Trim(ledgers) => {
+                self.delete(ledgers, Removal::of_data(topic), PartitionMsg::Trimmed, cx)
+            }
         }
     }
 
-    pub fn delete(
+    fn delete(
         &mut self,
         ledgers: Vec<LedgerId>,
+        removal: Removal,
         then: fn(geminga_protocol::Result<()>) -> PartitionMsg,
         cx: &mut Cx,
     ) {
@@ -99,6 +106,6 @@ impl Storage {
             self.actors.stop(*ledger);
         }
         let owned = self.owned.clone();
-        cx.run(async move { then(owned.delete(ledgers).await) });
+        cx.run(async move { then(owned.delete(ledgers, removal).await) });
     }
 }

@@ -14,6 +14,7 @@ use geminga_runtime::{Address, Exit};
 use super::{Cx, PartitionMsg};
 use crate::PartitionHandle;
 use crate::subscription::{Setup, Subscription, SubscriptionMsg};
+use crate::table_reading::TableReading;
 use crate::users::{Use, Users};
 
 /// A subscription's actor, for a consumer to attach to. While one is out, the subscription is in use.
@@ -126,6 +127,7 @@ impl SubscriptionActors {
         let setup = Setup {
             name: state.name.clone(),
             dispatcher: Dispatcher::new(served.index, state.cursor.clone(), &core.topic().policies),
+            table: TableReading::of_subscription(id, partition.clone()),
             log: served.log.clone(),
             reads: served.shared.budget.reads.clone(),
             clock: served.shared.services.env.clock.clone(),

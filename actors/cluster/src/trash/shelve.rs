@@ -22,7 +22,7 @@ pub(super) async fn shelve(services: &RegionServices, entry: &Versioned<Trashed>
             ChainEntry::Data(Some(segment)) | ChainEntry::Compacted(Some(segment)) => {
                 (segment.bytes, Some(segment.last_append).filter(|_| segment.entries > 0))
             }
-            ChainEntry::Data(None) | ChainEntry::Compacted(None) => {
+            ChainEntry::Data(None) | ChainEntry::Rewriting(_) | ChainEntry::Compacted(None) => {
                 let entries = services.ledgers.recover(ledger, still_deleted.clone()).await?;
                 let last =
                     last_entry(&services.ledgers, ledger, entries).await?.map(Entry::decode).transpose()?;

@@ -4,6 +4,7 @@ mod admin;
 mod caller;
 mod messaging;
 mod trash;
+mod views;
 
 use std::io;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_broker::{Consumer, Conventions, Dispatched, Producer, Read};
+use geminga_broker::{Consumer, Conventions, Dispatched, Producer, Read, Scope};
 use geminga_protocol::messaging::*;
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tarpc::context::Context;
 
 use crate::caller::Caller;
+use crate::views;
 
 /// The most producers, and the most consumers, on one connection.
 const HANDLES_MAX: usize = 100_000;
@@ -201,7 +202,7 @@ impl Messaging for Call<'_> {
         let Fetch { partition, from, bytes_max, wait_ms, compacted, origin: expected } = request;
         let partition = self.session.caller.partition(Consume, &partition).await?;
         let origin = partition.log_id().0.clone();
-        if expected.is_some_and(|expected| expected != origin) {
+        if expected.as_ref().is_some_and(|expected| *expected != origin) {
             return Ok(Fetched {
                 deliveries: Vec::new(),
                 next: from,
@@ -210,11 +211,16 @@ impl Messaging for Call<'_> {
                 view_end: compacted,
             });
         }
-        let from = from.max(partition.readable_as(compacted.is_some()).start);
+        let start = partition.readable_as(Scope::resumed(compacted.is_some())).start;
+        let (scope, from) = (views::scope(compacted, from <= start), from.max(start));
         let wait = Duration::from_millis(wait_ms.into()).min(FETCH_WAIT_MAX);
         let page = partition
-            .read(Read { from, bytes_max: bytes_max as usize, compacted }, wait, &self.session.reads)
+            .read(Read { from, bytes_max: bytes_max as usize, scope }, wait, &self.session.reads)
             .await?;
+        if let Scope::Table(view) = page.scope {
+            partition.check_view(view, from)?;
+        }
+        let has_holes = expected.is_some() && partition.topic().policies.compaction_in_place;
         let end = partition.range().end;
         let dispatch = |entry: &Arc<geminga_entry::Entry>| Dispatched {
             wanted: page.offsets_of(entry),
@@ -230,7 +236,7 @@ impl Messaging for Call<'_> {
             next: page.span.end,
             end,
             origin,
-            view_end: page.view_end,
+            view_end: views::number(page.scope).or(has_holes.then_some(start)),
         })
     }
 

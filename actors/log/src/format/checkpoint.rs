@@ -3,6 +3,7 @@
 use geminga_ledger::LedgerId;
 use geminga_protocol::{Error, Result, Timestamp};
 
+use super::compacted::Compacted;
 use super::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name};
 use crate as log;
 
@@ -39,6 +40,10 @@ struct LogState {
     /// Tag 11 is not to be used again.
     #[prost(message, optional, tag = "12")]
     deleted: Option<IdSet>,
+    #[prost(uint64, tag = "13")]
+    lead_ms: u64,
+    #[prost(message, optional, tag = "14")]
+    compacted: Option<Compacted>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -61,6 +66,9 @@ impl From<&log::Checkpoint> for Checkpoint {
             deleted: (!checkpoint.deleted.is_empty()).then(|| (&checkpoint.deleted).into()),
             end: checkpoint.watermarks.committed,
             last_append: checkpoint.last_append.0,
+            lead_ms: checkpoint.lead_ms,
+            compacted: (checkpoint.compacted != log::Compacted::default())
+                .then(|| (&checkpoint.compacted).into()),
             origins: (&checkpoint.origins).into(),
             producers: named.iter().map(|(name, state)| ProducerState::new(name.as_str(), state)).collect(),
             kafka_producers: kafka.iter().map(|(id, state)| KafkaProducerState::new(*id, state)).collect(),
@@ -88,6 +96,8 @@ impl TryFrom<Checkpoint> for log::Checkpoint {
                 committed: state.end,
             },
             last_append: Timestamp(state.last_append),
+            lead_ms: state.lead_ms,
+            compacted: state.compacted.unwrap_or_default().try_into()?,
             origins: state.origins.try_into()?,
             deleted: state.deleted.unwrap_or_default().try_into()?,
             producers: log::ProducerStates {
@@ -245,6 +255,8 @@ struct Segment {
     lateness_ms: u64,
     #[prost(message, repeated, tag = "11")]
     origins: Vec<OriginSpan>,
+    #[prost(uint64, tag = "12")]
+    lead_ms: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -271,6 +283,7 @@ impl From<&log::Segment> for Segment {
             min_time: segment.min_time.0,
             max_time: segment.max_time.0,
             lateness_ms: segment.lateness_ms,
+            lead_ms: segment.lead_ms,
             origins: spans
                 .map(|(origin, held)| OriginSpan { origin: origin.into(), start: held.start, end: held.end })
                 .collect(),
@@ -285,8 +298,6 @@ impl TryFrom<Segment> for log::Segment {
         let spans =
             segment.origins.into_iter().map(|span| Ok((span.origin.try_into()?, span.start..span.end)));
         Ok(Self {
-            ledger: LedgerId(segment.ledger),
-            start: segment.start,
             end: segment.end,
             entries: segment.entries,
             bytes: segment.bytes,
@@ -295,8 +306,9 @@ impl TryFrom<Segment> for log::Segment {
             min_time: Timestamp(segment.min_time),
             max_time: Timestamp(segment.max_time),
             lateness_ms: segment.lateness_ms,
+            lead_ms: segment.lead_ms,
             origins: spans.collect::<Result<_>>()?,
-            sealed: false,
+            ..Self::empty(LedgerId(segment.ledger), segment.start)
         })
     }
 }

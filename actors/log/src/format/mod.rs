@@ -1,6 +1,8 @@
 //! The log's types as they are stored and sent, apart from the working ones.
 
 mod checkpoint;
+mod compacted;
 pub mod tagged;
 
 pub use self::checkpoint::Checkpoint;
+pub use self::compacted::Reader;

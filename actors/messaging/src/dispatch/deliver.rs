@@ -81,7 +81,7 @@ impl Dispatcher {
                 present.first().map(|first| first.start).or(entry.map(|entry| entry.envelope.end()));
             let absent = at..absent_to.unwrap_or(page.span.end);
             self.read_next = self.read_next.max(absent.end);
-            return self.skip(absent.into());
+            return self.pass_absent(page, absent.into());
         };
         let envelope = &entry.envelope;
         self.time.advance_to(now);
@@ -100,7 +100,7 @@ impl Dispatcher {
             let mut masked = unplaced.clone();
             masked -= &present.into_iter().collect();
             unplaced -= &masked;
-            self.skip(masked);
+            self.pass_absent(page, masked);
         }
         if !self.wanted_slots.is_empty() {
             let unwanted = &self.in_other_slots(entry) & &unplaced;
@@ -124,6 +124,15 @@ impl Dispatcher {
             }
             None => self.offer_in_turn(page, entry, unplaced, now),
         }
+    }
+
+    /// What is compacted away counts as acked. Another region may still have it, and would otherwise deliver an old
+    /// value after the consumer has acked the new one here.
+    fn pass_absent(&mut self, page: &Page, offsets: OffsetSet) {
+        self.pass(
+            offsets,
+            if page.lacks_only_compacted { CursorChange::Acked } else { CursorChange::Skipped },
+        );
     }
 
     /// The offsets of an entry whose keys the reader does not want. A later chunk goes the way of its first, and a

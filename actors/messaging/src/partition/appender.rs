@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerId};
-use geminga_log::{Index, Segment};
+use geminga_log::Segment;
+use geminga_log::compaction::Rivals;
 use geminga_protocol::messaging::Receipt;
 use geminga_protocol::trace::TraceContext;
-use geminga_protocol::{Error, Region, Result};
+use geminga_protocol::{Error, Result};
 
 use super::access::{self, Access};
+use super::contests::Contests;
 use super::context::Context;
 use super::holds::{Holder, Holds};
 use super::ledger_slot::{LedgerSlot, Role};
 use super::pending::Pending;
 use super::sequencer::Sequencer;
+use super::write_clock::WriteClock;
 use super::{
     Answer, Effect, LedgerEffect, Notice, ProducerId, Published, Replicated, Token, retention_rules,
 };
@@ -58,6 +61,8 @@ struct Batch {
 pub(super) struct Appender {
     slot: LedgerSlot,
     sequencer: Sequencer,
+    clock: WriteClock,
+    pub contests: Contests,
     /// Writes that have no place yet, because no ledger is open or the open one is being left.
     waiting: VecDeque<Write>,
     placed: VecDeque<Placed>,
@@ -68,10 +73,12 @@ pub(super) struct Appender {
 }
 
 impl Appender {
-    pub fn new(committed: &Index, region: Region) -> Self {
+    pub fn new(cx: &Context) -> Self {
         Self {
             slot: LedgerSlot::new(Role::Data),
-            sequencer: Sequencer::new(committed, region),
+            sequencer: Sequencer::new(cx.index(), cx.origin.region.clone()),
+            clock: WriteClock::new(cx.log(), &cx.time),
+            contests: Contests::default(),
             waiting: VecDeque::new(),
             placed: VecDeque::new(),
             uncommitted: VecDeque::new(),
@@ -84,7 +91,7 @@ impl Appender {
     }
 
     fn is_quiet(&self) -> bool {
-        self.waiting.is_empty() && self.placed.is_empty()
+        self.waiting.is_empty() && self.placed.is_empty() && self.contests.is_empty()
     }
 
     pub fn hold(&self, holds: &mut Holds) {
@@ -120,6 +127,9 @@ impl Appender {
             self.waiting.pop_front_if(|write| is_open || matches!(write, Write::Barrier(_)))
         {
             self.place(write, &mut batch, access, cx);
+        }
+        if is_open && !self.contests.is_empty() {
+            self.place_contested(&mut batch, cx);
         }
 
         if let Some(open) = &self.slot.open {
@@ -178,25 +188,51 @@ impl Appender {
                 if is_answered_early {
                     cx.emit(Effect::Accepted(token));
                 }
-                if let Some(entry) = placed {
+                if let Some(mut entry) = placed {
+                    self.clock.stamp(&mut entry.envelope, &cx.time);
                     self.append(entry, batch);
                 }
                 Then::Answer(token, Ok(Answer::Published(Published { receipt, original_offset })))
             }
+            Write::Replicate(token, entries) if self.contests.concern(&entries, &self.clock, cx) => {
+                return self.contests.push((token, entries));
+            }
             Write::Replicate(token, entries) => {
-                let placed = self.place_replicated(entries, batch, cx);
+                let placed = self.place_replicated(entries, None, batch, cx);
                 Then::Answer(token, placed.map(|()| Answer::Done))
             }
         };
         self.placed.push_back(Placed { until: self.appended(), then });
     }
 
-    /// The entries before one that is refused keep their places.
-    fn place_replicated(&mut self, entries: Vec<Replicated>, batch: &mut Batch, cx: &Context) -> Result<()> {
-        for Replicated { follows, entry } in entries {
-            if let Some(entry) = self.sequencer.replicate(entry, follows, cx.now())? {
-                self.append(entry, batch);
+    fn place_contested(&mut self, batch: &mut Batch, cx: &mut Context) {
+        if let Some((shipments, mut rivals)) = self.contests.take_ready(&self.uncommitted, cx) {
+            for (token, entries) in shipments {
+                let placed = self.place_replicated(entries, Some(&mut rivals), batch, cx);
+                let then = Then::Answer(token, placed.map(|()| Answer::Done));
+                self.placed.push_back(Placed { until: self.appended(), then });
             }
+            self.contests.keep(rivals);
+        }
+        self.contests.advance(cx);
+    }
+
+    /// The entries before one that is refused keep their places.
+    fn place_replicated(
+        &mut self,
+        entries: Vec<Replicated>,
+        mut rivals: Option<&mut Rivals>,
+        batch: &mut Batch,
+        cx: &Context,
+    ) -> Result<()> {
+        for Replicated { follows, entry } in entries {
+            let Some(mut entry) = self.sequencer.replicate(entry, follows, cx.now())? else { continue };
+            if let Some(rivals) = &mut rivals {
+                entry.envelope.overruled = rivals.overruled(&entry);
+                rivals.note(&entry);
+            }
+            self.clock.note(&entry.envelope, &cx.time);
+            self.append(entry, batch);
         }
         Ok(())
     }
@@ -228,6 +264,7 @@ impl Appender {
 
     /// Refuses all writes that have no place yet, and halts their producers.
     pub fn refuse_waiting(&mut self, error: &Error, access: &mut Access, cx: &mut Context) {
+        self.contests.refuse(error, cx);
         for write in std::mem::take(&mut self.waiting) {
             match write {
                 Write::Publish { token, producer, .. } => {
@@ -264,6 +301,7 @@ impl Appender {
 
     /// Takes in that the log has the entries of [`Self::take_committed`], and answers the writes that are done.
     pub fn finish_committed(&mut self, entries: &[Arc<Entry>], cx: &mut Context) {
+        self.contests.note_committed(entries);
         // The index is past all of these, so of each run of one producer's entries only the last matters.
         for run in entries.chunk_by(|one, next| sender(one) == sender(next)) {
             self.sequencer.committed(&run[run.len() - 1].envelope, cx.index());
@@ -284,6 +322,11 @@ impl Appender {
         if self.slot.is_outdated(unfit, cx) || log.segments.back().is_some_and(is_spent) {
             self.slot.create_successor(cx);
         }
+    }
+
+    /// Has the data ledger replaced, so that it is sealed.
+    pub fn roll_over(&mut self, cx: &mut Context) {
+        self.slot.create_successor(cx);
     }
 
     /// The log and the entries on their way add up to what has been sequenced and appended.

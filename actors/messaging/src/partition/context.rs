@@ -165,9 +165,9 @@ impl Context {
         if Arc::ptr_eq(log, &self.published) {
             return;
         }
-        let (before, after) = (self.published.watermarks, log.watermarks);
+        let (before, after) = (self.published.stored(), log.stored());
         assert!(
-            before.start <= after.start && before.committed <= after.committed,
+            before.start <= after.start && before.end <= after.end,
             "the log went back from {before:?} to {after:?}"
         );
         self.published = log.clone();

@@ -10,7 +10,7 @@ use geminga_runtime::Time;
 
 use super::acks::{Outboxes, Pruning, Rounds};
 use super::appender::{Appender, Write};
-use super::compaction::Compaction;
+use super::compaction::{self, Bounds, Compaction};
 use super::context::Context;
 use super::journal::Journal;
 use super::pending::Pending;
@@ -82,7 +82,7 @@ impl PartitionCore {
             upkeeps: 0,
             is_unsettled: true,
             producers: Producers::new(loaded.producer_scope, &cx),
-            appender: Appender::new(cx.index(), cx.origin.region.clone()),
+            appender: Appender::new(&cx),
             journal: Journal::new(loaded.superseded),
             refresh: Refresh::default(),
             remotes: Remotes::new(loaded.may_be_restored),
@@ -100,6 +100,7 @@ impl PartitionCore {
 
     fn start(&mut self, forgotten: Option<Reading>) {
         let cx = &mut self.cx;
+        compaction::adopt_policies(cx);
         let unsealed: Vec<_> = cx.log().segments.iter().filter(|segment| !segment.sealed).cloned().collect();
         for summary in unsealed {
             cx.tell_ledgers(LedgerEffect::Seal(summary));
@@ -225,6 +226,10 @@ impl PartitionCore {
                 self.compaction.request(token, cx);
                 self.compact_if_due();
             }
+            Request::Supersede(offsets) => {
+                self.compaction.supersede(offsets, cx);
+                cx.after_durable(done);
+            }
             Request::Delete(deletion) => match deletion::delete(&deletion, &mut self.outboxes, cx) {
                 Ok(()) => cx.after_durable(done),
                 Err(error) => cx.answer(token, Err(error)),
@@ -263,7 +268,10 @@ impl PartitionCore {
                     self.journal.ledger_committed(entries, cx);
                 }
             }
-            Event::LedgerSealed(ledger) => retention::note_sealed(ledger, cx),
+            Event::LedgerSealed(ledger) => {
+                retention::note_sealed(ledger, cx);
+                self.compact_if_due();
+            }
             Event::Reports(reports) => self.remotes.take_reports(reports),
             Event::RetireProducer(id) => self.producers.retire(id, &mut self.appender),
             Event::CloseProducer(id) => self.producers.close(id, cx),
@@ -281,20 +289,24 @@ impl PartitionCore {
             Event::Registered(ended) => self.refresh.after(Pending::MergeAcks(ended)),
             Event::Translated(translations) => self.rounds.translated(translations, &mut self.outboxes, cx),
             Event::CursorsMoved(outcome) => self.rounds.finish(outcome, &mut self.outboxes, cx),
-            Event::Trimmed => self.retention.end_trim(),
+            Event::Trimmed => {
+                self.retention.end_trim();
+                self.compact_if_due();
+            }
             Event::Stale => self.refresh.request(),
             Event::Serving(remotes) => self.serve(remotes),
             Event::Upkeep(upkeep) => self.upkeep(&upkeep),
             Event::DelaysDue => delays::open(cx),
             Event::Expired(expired) => self.ttl.end_search(*expired, cx),
-            Event::Compacted(view, written) => {
-                // After a failure, the next try waits for the upkeep.
-                let has_succeeded = view.is_ok();
-                self.compaction.finish(view, written, cx);
-                if has_succeeded {
-                    self.compact_if_due();
-                }
+            Event::Marked(marks) => self.compaction.marked(marks, cx),
+            Event::Rewritten(segment, written) => {
+                self.compaction.rewritten(segment, written, cx);
+                self.compact_if_due();
             }
+            Event::RivalsFound(rivals) => self.appender.contests.found(rivals, cx),
+            Event::CleanWanted(offset) => self.compaction.want_cleaned_to(offset),
+            Event::KeepKeys => compaction::keep_keys(cx),
+            Event::ReaderBegan(reader, offset) => cx.record(Change::ReaderBegan(reader, offset)),
             Event::HandOver => self.close(Closing::HandOver),
         }
     }
@@ -428,9 +440,11 @@ impl PartitionCore {
             (Pending::MergeAcks(ended), refreshed) => {
                 self.rounds.merge(&refreshed.and(ended), &mut self.outboxes, cx)
             }
-            (Pending::DeleteBelow(start), Ok(())) => {
-                self.retention.delete_below(start, self.compaction.is_running(), cx);
+            (Pending::Compact, outcome) => {
+                self.compaction.recorded(outcome, cx);
+                self.compact_if_due();
             }
+            (Pending::DeleteBelow(start), Ok(())) => self.retention.delete_below(start, cx),
             (Pending::DeleteBelow(_), Err(_)) => self.retention.end_trim(),
             (Pending::RecordSubscriptions, _) => cx.after_durable(Pending::Serve),
             // With no state ledger it still serves readers, and refuses whatever would have to be written.
@@ -449,6 +463,7 @@ impl PartitionCore {
         if matches!(self.phase, Phase::Starting(_)) || *self.cx.topic != reading.topic {
             self.cx.topic = Arc::new(reading.topic.clone());
             self.cx.emit(Effect::Topic(self.cx.topic.clone()));
+            compaction::adopt_policies(&mut self.cx);
             self.adopt_remotes(reading.remotes.clone());
         }
         subscriptions::reconcile(reading, &mut self.outboxes, &mut self.rounds, &mut self.cx);
@@ -509,13 +524,16 @@ impl PartitionCore {
         if !upkeep.is_cut_off && holds.keeping_loaded().is_empty() {
             let (log, policies) = (self.cx.log(), self.cx.policies());
             let wake = retention_rules::wake_time(log, policies, holds.unread_from(log.end()), &self.cx.time);
+            let wake = wake.into_iter().chain(compaction::wake_time(self.bounds(), &self.cx)).min();
             self.close(Closing::Idle { wake });
         }
     }
 
     /// The upkeep of a topic that stores its messages.
     fn tend_stored(&mut self, upkeep: &Upkeep) {
-        retention::restamp(&mut self.cx);
+        if !self.compaction.is_running() {
+            retention::restamp(&mut self.cx);
+        }
         self.ttl.expire(&mut self.cx);
 
         let needed_from = self.holds().needed_from(self.cx.log().end());
@@ -524,7 +542,7 @@ impl PartitionCore {
         self.remotes.record(cx);
         let wanted = retention_rules::start(cx.log(), cx.policies(), needed_from, &cx.time);
         let start = self.remotes.allow_expiry(wanted, cx);
-        self.retention.trim(start, cx);
+        retention::move_start(start, cx);
 
         self.remotes.review_quota(cx);
         self.pruning.upkeep(&self.outboxes, cx);
@@ -532,13 +550,30 @@ impl PartitionCore {
         self.remotes.forget_origins(cx);
         self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
         self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);
-        self.compaction.abandon(&upkeep.abandoned, cx);
+        self.appender.contests.upkeep();
+        self.compaction.upkeep(&upkeep.abandoned, cx);
         self.compact_if_due();
     }
 
+    /// Compaction starts only once every hold is known. It and retention take turns at changing the chain.
     fn compact_if_due(&mut self) {
-        let holds = self.holds();
-        self.compaction.start_if_due(&holds, &mut self.cx);
+        if !matches!(self.phase, Phase::Serving) || self.compaction.is_running() {
+            return;
+        }
+        self.retention.trim(&mut self.cx);
+        if !self.retention.is_trimming() && self.compaction.advance(self.bounds(), &mut self.cx) {
+            self.appender.roll_over(&mut self.cx);
+        }
+    }
+
+    fn bounds(&self) -> Bounds {
+        let (holds, end) = (self.holds(), self.cx.log().end());
+        Bounds {
+            shipped_to: holds.needed_by(|holder| matches!(holder, Holder::Unshipped | Holder::Acks), end),
+            finished_to: holds.needed_by(|holder| holder == Holder::Subscription, end),
+            unneeded_to: holds.unread_from(end),
+            remotes_cleaned_to: self.remotes.cleaned_to(),
+        }
     }
 
     /// What the partition's own parts hold.

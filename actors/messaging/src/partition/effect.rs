@@ -7,6 +7,7 @@ use std::sync::Arc;
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerId};
+use geminga_log::compaction::Rivals;
 use geminga_log::{OffsetSet, Segment, Snapshot};
 use geminga_protocol::trace::TraceContext;
 use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
@@ -33,6 +34,8 @@ pub enum Effect {
     Replicate,
     /// Retention would remove what is below this offset, once the remote regions' subscriptions are known.
     ExpiryWanted(Offset),
+    /// Tombstones below this offset would expire, once the remote regions have removed what they delete.
+    CleanWanted(Offset),
     /// Send [`super::Event::DelaysDue`] at this steady time, unless it is to come sooner.
     WakeForDelays(Timestamp),
     Notice(Notice),
@@ -52,14 +55,13 @@ pub enum LedgerEffect {
     /// Start the writer of a ledger that was created.
     Open(LedgerId),
     /// [`super::Event::LedgerCommitted`]. `traces` has the spans that some of the entries belong to.
-    Append {
-        ledger: LedgerId,
-        entries: Vec<EntryData>,
-        traces: Vec<(EntryId, TraceContext)>,
-    },
+    Append { ledger: LedgerId, entries: Vec<EntryData>, traces: Vec<(EntryId, TraceContext)> },
     /// Close a data ledger if it is open, and store its summary: [`super::Event::LedgerSealed`].
     Seal(Segment),
+    /// Delete state ledgers.
     Delete(Vec<LedgerId>),
+    /// Delete data ledgers that are not part of the chain.
+    Discard(Vec<LedgerId>),
     /// Delete the oldest ledgers, in order: [`super::Event::Trimmed`].
     Trim(Vec<LedgerId>),
 }
@@ -113,8 +115,12 @@ pub enum Job {
     Translate(Vec<Translation>),
     /// [`super::Event::Expired`].
     Expire(Box<Search>),
-    /// Merge these offsets into the compacted view: [`super::Event::Compacted`].
-    Compact(Range<Offset>),
+    /// Make one pass of a round that is to end at this offset: [`super::Event::Marked`].
+    Mark(Offset),
+    /// Put one segment in the place of these, without the messages at these offsets: [`super::Event::Rewritten`].
+    Rewrite(Vec<Segment>, OffsetSet),
+    /// Read what may overrule these entries, going on from some that is known: [`super::Event::RivalsFound`].
+    FindRivals(Vec<Entry>, Option<Box<Rivals>>),
     /// Look for deleted messages at the start of the log, and [delete](super::Request::Delete) up to their end.
     PassDeleted,
 }

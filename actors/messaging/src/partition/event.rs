@@ -6,6 +6,7 @@ use std::sync::Arc;
 use geminga_catalog::{Ended, Registration, Topic};
 use geminga_ledger::LedgerId;
 use geminga_log::Segment;
+use geminga_log::compaction::{Marks, ReaderKey, Rivals};
 use geminga_protocol::{Offset, Origin, Result, SubscriptionName};
 
 use super::{Expired, Feed, ProducerId, Role, Token, Translation};
@@ -46,8 +47,16 @@ pub enum Event {
     Upkeep(Upkeep),
     DelaysDue,
     Expired(Box<Expired>),
-    /// A compaction's view, or why there is none and which ledger it leaves behind.
-    Compacted(Result<Segment>, Option<LedgerId>),
+    Marked(Result<Box<Marks>>),
+    /// The new segment, or why there is none and which ledger that leaves behind.
+    Rewritten(Result<Segment>, Option<LedgerId>),
+    RivalsFound(Result<Box<Rivals>>),
+    /// Another region's tombstones wait for all to be gone that a message below this offset supersedes.
+    CleanWanted(Offset),
+    /// Another region is sending messages that it keeps only as the latest of their keys.
+    KeepKeys,
+    /// A reader has begun the table at its start, and needs tombstones from this offset on.
+    ReaderBegan(ReaderKey, Offset),
     /// Another broker is to load it, or this one again.
     HandOver,
 }
@@ -60,6 +69,7 @@ impl Event {
             Self::LedgerCreated(..)
             | Self::LedgerCommitted(..)
             | Self::LedgerSealed(_)
+            | Self::ReaderBegan(..)
             | Self::Reports(_) => true,
             Self::RetireProducer(_)
             | Self::CloseProducer(_)
@@ -76,7 +86,11 @@ impl Event {
             | Self::Upkeep(_)
             | Self::DelaysDue
             | Self::Expired(_)
-            | Self::Compacted(..)
+            | Self::Marked(_)
+            | Self::Rewritten(..)
+            | Self::RivalsFound(_)
+            | Self::CleanWanted(_)
+            | Self::KeepKeys
             | Self::HandOver => false,
         }
     }
@@ -93,6 +107,8 @@ pub struct Report {
     pub forgettable: Option<Arc<BTreeSet<Origin>>>,
     /// Below this offset, each subscription of that region which wants a message is known here.
     pub subscriptions_known_to: Offset,
+    /// That region has removed all that a message below this offset supersedes, and will send no more of it.
+    pub cleaned_to: Offset,
 }
 
 /// What the metadata store says of the partition.

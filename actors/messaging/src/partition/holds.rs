@@ -21,8 +21,8 @@ pub enum Holder {
     /// A remote region lacks an ack, or a cursor lacks one of theirs.
     Acks,
     Compaction,
-    /// The compacted view lacks a message. This alone is no reason to keep it, since a compaction can end the hold.
-    CompactedView,
+    /// No round has seen a message of a table. This alone is no reason to keep it, since a round can end the hold.
+    Uncompacted,
     Retention,
     Ttl,
     Writes,
@@ -52,10 +52,15 @@ impl Holds {
         self.offsets.iter().map(|(_, offset)| *offset).fold(end, Offset::min)
     }
 
-    /// The same once the view has been compacted again.
+    /// The same once another round of compaction has run.
     pub fn unread_from(&self, end: Offset) -> Offset {
-        let lasting = self.offsets.iter().filter(|(holder, _)| *holder != Holder::CompactedView);
-        lasting.map(|(_, offset)| *offset).fold(end, Offset::min)
+        self.needed_by(|holder| holder != Holder::Uncompacted, end)
+    }
+
+    /// The same for some of the holders.
+    pub fn needed_by(&self, counts: impl Fn(Holder) -> bool, end: Offset) -> Offset {
+        let counted = self.offsets.iter().filter(|(holder, _)| counts(*holder));
+        counted.map(|(_, offset)| *offset).fold(end, Offset::min)
     }
 
     pub fn keeping_loaded(&self) -> &[Holder] {

@@ -11,6 +11,7 @@ mod access;
 mod acks;
 mod appender;
 mod compaction;
+mod contests;
 mod context;
 mod core;
 mod delays;
@@ -34,6 +35,7 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod ttl;
+mod write_clock;
 
 pub use self::access::ProducerId;
 pub use self::acks::Translation;

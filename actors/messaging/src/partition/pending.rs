@@ -39,6 +39,8 @@ pub(super) enum Pending {
     MergeAcks(Result<BTreeMap<SubscriptionName, Ended>>),
     /// Delete the ledgers below a start that is now in a checkpoint.
     DeleteBelow(Offset),
+    /// Go on with a compaction whose marks are now in a checkpoint.
+    Compact,
 
     /// Starting: make the subscriptions durable, and then serve.
     RecordSubscriptions,

@@ -20,9 +20,10 @@ const ORIGINS_KEPT_FOR_ABSENT_MAX: usize = 4096;
 #[derive(Default)]
 struct Remote {
     progress: Progress,
-    /// These two are as in [`Report`]. They are not stored, so each load asks again.
+    /// These three are as in [`Report`]. They are not stored, so each load asks again.
     forgettable: Option<Arc<BTreeSet<Origin>>>,
     subscriptions_known_to: Offset,
+    cleaned_to: Offset,
 }
 
 pub(super) struct Remotes {
@@ -78,6 +79,7 @@ impl Remotes {
             remote.progress.lost_below = remote.progress.lost_below.max(report.lost_below);
             remote.forgettable = report.forgettable;
             remote.subscriptions_known_to = report.subscriptions_known_to;
+            remote.cleaned_to = report.cleaned_to;
         }
     }
 
@@ -124,6 +126,11 @@ impl Remotes {
         holds.keep_from(Holder::Unshipped, kept_from);
     }
 
+    /// The lowest [`Report::cleaned_to`].
+    pub fn cleaned_to(&self) -> Offset {
+        self.all.values().map(|remote| remote.cleaned_to).min().unwrap_or(Offset::MAX)
+    }
+
     /// How far retention may go towards `wanted`. Within the quota, it waits until every subscription that a remote
     /// region has is known here, since one that is not would lose the messages.
     pub fn allow_expiry(&mut self, wanted: Offset, cx: &mut Context) -> Offset {
@@ -143,13 +150,13 @@ impl Remotes {
 
     /// Works out what each has lost to retention, and whether producers are refused until one catches up.
     pub fn review_quota(&mut self, cx: &Context) {
-        let (allowed, start) = (within_quota(cx), cx.log().start());
+        let (allowed, start) = (within_quota(cx), cx.log().earliest());
         let holds_producers = cx.policies().unshipped_action == UnshippedAction::Hold;
         self.refusal = None;
         for (name, Remote { progress, .. }) in &mut self.all {
             let before = (progress.lost_below, progress.over_quota);
             progress.note_start(start);
-            progress.over_quota = holds_producers && progress.offset.max(start) < allowed;
+            progress.over_quota = holds_producers && progress.offset.max(cx.log().start()) < allowed;
             self.has_news |= before != (progress.lost_below, progress.over_quota);
             if progress.over_quota {
                 let (topic, quota) = (&cx.topic.name, cx.policies().unshipped_bytes.get().unwrap_or(0));
@@ -180,7 +187,7 @@ impl Remotes {
                 .retain(|origin| remote.forgettable.as_ref().is_some_and(|agreed| agreed.contains(origin)));
         }
         // A region that is behind the start of the log is owed a gap, which is told by the origins' sequences.
-        if forgotten.is_empty() || self.all.values().any(|remote| remote.progress.offset < log.start()) {
+        if forgotten.is_empty() || self.all.values().any(|remote| remote.progress.offset < log.earliest()) {
             return;
         }
         Arc::make_mut(&mut cx.index_mut().edit().origins).retain(|origin, _| !forgotten.contains(origin));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use geminga_catalog::{Registration, Topic};
 use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
-use geminga_log::{Frontier, IdSet};
+use geminga_log::{Frontier, IdSet, OffsetSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened, Receipt};
 use geminga_protocol::{Offset, Result, SubscriptionName};
@@ -57,6 +57,8 @@ pub enum Request {
     /// [`Answer::Generations`].
     Generations,
     Compact,
+    /// Another region has compacted these messages away. Answered once it is durable that they are superseded.
+    Supersede(OffsetSet),
     Delete(Deletion),
 }
 

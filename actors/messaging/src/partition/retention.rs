@@ -22,39 +22,33 @@ impl Retention {
     pub fn hold(&self, holds: &mut Holds, cx: &Context) {
         let log = cx.log();
         let has_spent_ledger =
-            log.segments.front().is_some_and(|oldest| oldest.entries > 0 && oldest.end <= log.start());
+            log.segments.front().is_some_and(|oldest| oldest.entries > 0 && oldest.end <= log.earliest());
         let has_wrong_stamp = log.segments.iter().any(|segment| cx.time.is_ahead(segment.last_append));
         holds.keep_loaded_if(Holder::Retention, self.is_trimming || has_spent_ledger || has_wrong_stamp);
     }
 
-    /// Removes what is below `start`, and what is deleted.
-    pub fn trim(&mut self, start: Offset, cx: &mut Context) {
-        let start = start.max(cx.log().watermarks.deleted_to);
-        if cx.policies().compacted_expires && start > cx.log().watermarks.deleted_to {
-            cx.index_mut().edit().watermarks.deleted_to = start;
-        }
-        if start != cx.log().start() {
-            cx.record(Change::Start(start));
-            // The message that has gone may have been the one behind which deleted ones were kept.
-            if cx.log().may_begin_deleted() {
-                cx.start(Job::PassDeleted);
-            }
-        }
-        if !self.is_trimming && cx.log().segments.front().is_some_and(|oldest| is_below(oldest, start)) {
+    pub fn is_trimming(&self) -> bool {
+        self.is_trimming
+    }
+
+    /// Has the ledgers deleted that no reader may get anything from.
+    pub fn trim(&mut self, cx: &mut Context) {
+        let earliest = cx.log().earliest();
+        let has_spent_ledger = cx.log().segments.front().is_some_and(|oldest| is_below(oldest, earliest));
+        if has_spent_ledger && !self.is_trimming {
             self.is_trimming = true;
-            cx.after_checkpoint(Pending::DeleteBelow(start));
+            cx.after_checkpoint(Pending::DeleteBelow(earliest));
         }
     }
 
     /// Deletes the ledgers below a start that is durable. They go oldest first, so the chain has no holes.
-    pub fn delete_below(&self, start: Offset, is_compacting: bool, cx: &mut Context) {
+    pub fn delete_below(&self, start: Offset, cx: &mut Context) {
         let log = cx.index_mut().edit();
         let mut below = Vec::new();
         while log.segments.front().is_some_and(|oldest| is_below(oldest, start)) {
             below.extend(log.segments.pop_front());
         }
         let deleted_to = log.watermarks.deleted_to;
-        let view = log.compacted.take_if(|view| view.end <= deleted_to.min(start) && !is_compacting);
 
         // A queue erases only what every subscription is done with, and does so all the time.
         if let Some((first, last)) = below.first().zip(below.last())
@@ -67,12 +61,27 @@ impl Retention {
                 may_be_by_deletion: last.end <= deleted_to,
             }));
         }
-        let ledgers = below.iter().chain(view.as_deref()).map(|segment| segment.ledger);
+        let ledgers = below.iter().map(|segment| segment.ledger);
         cx.tell_ledgers(LedgerEffect::Trim(ledgers.collect()));
     }
 
     pub fn end_trim(&mut self) {
         self.is_trimming = false;
+    }
+}
+
+/// Gives up what is below `start`, and what is deleted.
+pub(super) fn move_start(start: Offset, cx: &mut Context) {
+    let start = start.max(cx.log().watermarks.deleted_to);
+    if cx.policies().compacted_expires && start > cx.log().watermarks.deleted_to {
+        cx.index_mut().edit().watermarks.deleted_to = start;
+    }
+    if start != cx.log().start() {
+        cx.record(Change::Start(start));
+        // The message that has gone may have been the one behind which deleted ones were kept.
+        if cx.log().may_begin_deleted() {
+            cx.start(Job::PassDeleted);
+        }
     }
 }
 
@@ -101,6 +110,7 @@ pub(super) fn restamp(cx: &mut Context) {
     let ahead = cx.index_mut().edit().segments.iter_mut().filter(|segment| is_ahead(segment));
     for segment in ahead.take(RESTAMPS_AT_ONCE) {
         segment.first_append = segment.first_append.min(time.now());
+        segment.lead_ms += segment.last_append.0 - time.now().0;
         segment.last_append = time.now();
         segment.sealed = false;
         restamped.push(segment.clone());

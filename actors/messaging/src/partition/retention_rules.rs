@@ -26,6 +26,9 @@ pub(super) fn start(
 
 /// The offset below which retention wants nothing.
 pub(super) fn unwanted_to(log: &Snapshot, policies: &EffectivePolicies, time: &Time) -> Offset {
+    if is_exempt(policies) {
+        return 0;
+    }
     let cutoff = match policies.retention_ms.get() {
         // A queue keeps nothing, whatever any clock says.
         Some(0) => Some(Timestamp(u64::MAX)),
@@ -42,6 +45,11 @@ pub(super) fn unwanted_to(log: &Snapshot, policies: &EffectivePolicies, time: &T
         unwanted_to = segment.end;
     }
     unwanted_to
+}
+
+/// Whether only compaction removes messages.
+fn is_exempt(policies: &EffectivePolicies) -> bool {
+    policies.compaction_in_place && !policies.compacted_expires
 }
 
 /// The size at which a ledger rolls over. Data goes a ledger at a time, so small retention needs small ones.
@@ -69,21 +77,26 @@ pub(super) fn wake_time(
     floor: Offset,
     time: &Time,
 ) -> Option<Timestamp> {
-    let oldest = log.segments.front().filter(|oldest| oldest.entries > 0)?;
+    let oldest = log.segment_at(log.start()).filter(|oldest| oldest.entries > 0 && !is_exempt(policies))?;
     let mut kept_ms = policies.retention_ms.get()?;
     if oldest.end > floor {
         // Only an ack, which loads the partition, or the TTL frees what is unacked.
         kept_ms = kept_ms.max(policies.ttl_ms.get()?);
     }
-    let wake = time.when_aged(oldest.last_append, Duration::from_millis(kept_ms));
-    // What is due and still here cannot be removed yet. And a time that was worked out from a clock in doubt may be
-    // far too late. In both cases the partition takes another look after a while.
+    Some(wake_at(oldest.last_append, Duration::from_millis(kept_ms), time))
+}
+
+/// When to load an idle partition that has work to do once a stamp has an age.
+pub(super) fn wake_at(stamp: Timestamp, age: Duration, time: &Time) -> Timestamp {
+    let wake = time.when_aged(stamp, age);
+    // What is due and still here cannot be done yet. And a time that was worked out from a clock in doubt may be far
+    // too late. In both cases the partition takes another look after a while.
     let again = time.earliest() + WAKE_AGAIN;
     if wake <= time.now() {
-        Some(again)
+        again
     } else if time.is_in_doubt() {
-        Some(wake.min(again))
+        wake.min(again)
     } else {
-        Some(wake)
+        wake
     }
 }

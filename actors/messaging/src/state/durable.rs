@@ -23,6 +23,7 @@ impl Durable {
                 self.index.producers.named.remove(name);
             }
             Change::Start(start) => self.index.edit().watermarks.start = *start,
+            Change::ReaderBegan(reader, offset) => self.index.edit_compacted().note_reader(*reader, *offset),
             _ => {}
         }
     }

@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_log::compaction::ReaderKey;
 use geminga_log::{Checkpoint, Snapshot};
 use geminga_protocol::{ClientName, Offset, SubscriptionName};
 
@@ -108,6 +109,8 @@ pub enum Change {
     /// A step of a subscription's replicated acks, or `None` to forget them.
     Acks(SubscriptionName, Option<AckChange>),
     Group(SubscriptionId, GroupChange),
+    /// One of [`geminga_log::Compacted::readers`].
+    ReaderBegan(ReaderKey, Offset),
 }
 
 impl State {
@@ -155,7 +158,7 @@ impl State {
                 .replicated_acks
                 .values_mut()
                 .for_each(|known| _ = known.untranslated.remove_range(0..*start)),
-            Change::Checkpoint(_) | Change::ProducerRetired(_) => {}
+            Change::Checkpoint(_) | Change::ProducerRetired(_) | Change::ReaderBegan(..) => {}
         }
     }
 

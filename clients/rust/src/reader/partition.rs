@@ -178,7 +178,7 @@ struct Fetcher {
 impl Fetcher {
     async fn read(&self, mut span: Span) -> Result<()> {
         let mut behind = true;
-        while span.from < span.end {
+        while span.from < span.end || self.extend(&mut span).await? {
             // At its end a partition may wait for long, so it takes no turn and asks for less instead.
             let _turn = if behind { self.turns.acquire().await.ok() } else { None };
             let mut arrivals = Vec::new();
@@ -196,6 +196,23 @@ impl Fetcher {
         self.chunks.lock().forget(&span.partition);
         drop(self.sender.send(News::Finished(span)).await);
         Ok(())
+    }
+
+    /// Moves the end of a table's span on, and says so, if a compaction has got past it during the read. That may have
+    /// taken a key's value out of the span, for a later one.
+    async fn extend(&self, span: &mut Span) -> Result<bool> {
+        if !self.plan.compacted || span.view_end == Fetch::VIEW_BY_POSITION {
+            return Ok(false);
+        }
+        let fresh = Span { view_end: Fetch::VIEW_FRESH, origin: None, ..span.clone() };
+        let fetched = self.plan.fetch(&fresh, span.end, 1, 0).await?;
+        let is_same_log = span.origin == Some(fetched.origin);
+        let later =
+            fetched.view_end.filter(|end| is_same_log && *end > span.end && *end != Fetch::VIEW_FRESH);
+        if let Some(end) = later {
+            (span.from, span.end) = (span.end, end);
+        }
+        Ok(later.is_some())
     }
 
     /// Makes one fetch, and returns whether the partition has more.
@@ -230,7 +247,6 @@ impl Fetcher {
         self.chunks.lock().forget(&span.partition);
         let resumed = self.find_bookmark(span).await?;
         span.resume(resumed);
-        span.view_end = Offset::MAX;
         Ok(())
     }
 

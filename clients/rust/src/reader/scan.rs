@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use geminga_protocol::messaging::Delivery;
+use geminga_protocol::messaging::Fetch;
 use serde::{Deserialize, Serialize};
 
 use super::partition::{Found, Plan};
@@ -80,7 +81,7 @@ impl Scan {
         let wanted = first.deliveries.first().and_then(|delivery| delivery.wanted.first());
         let offsets = wanted.map_or(first.next, |wanted| wanted.start).min(first.end)..first.end;
         // An empty partition answers with what was asked.
-        let view_end = first.view_end.map(|end| if end == Offset::MAX { 0 } else { end });
+        let view_end = first.view_end.map(|end| if end == Fetch::VIEW_FRESH { 0 } else { end });
         Ok(Slice { partition, origin: first.origin, offsets, view_end })
     }
 
@@ -101,7 +102,7 @@ impl Scan {
         let mut span = span(slice);
         if start < view_end {
             // Only so does the answer tell of a newer view, which lacks what messages past the slice replaced.
-            span.view_end = Offset::MAX;
+            span.view_end = Fetch::VIEW_FRESH;
         }
         let fetched = self.plan(slice.view_end.is_some()).fetch(&span, start, bytes_max, 0).await;
         let mut fetched = fetched.map_err(|error| self.explain(slice, error))?;
@@ -118,10 +119,13 @@ impl Scan {
         fetched.deliveries.retain_mut(|delivery| span.narrow(delivery));
         let next = fetched.next.min(end);
         let first = fetched.deliveries.first().map_or(next, |delivery| delivery.wanted[0].start);
+        // In a log that is compacted in place, only what lies before its start has expired.
+        let log_start = fetched.view_end.filter(|_| slice.view_end.is_none());
+        let expired_to = log_start.map_or(first, |log_start| log_start.clamp(start, first));
         fetched.deliveries.retain(|delivery| delivery.chunk.is_none_or(|chunk| chunk.is_last()));
         Ok(Page {
             slice: Slice { offsets: start..next, ..slice.clone() },
-            expired: start.max(view_end).min(first)..first,
+            expired: start.max(view_end).min(expired_to)..expired_to,
             deliveries: fetched.deliveries,
             bytes,
         })

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use geminga_protocol::messaging::{Delivery, Frontier, MessagingClient, Resumed};
+use geminga_protocol::messaging::{Delivery, Fetch, Frontier, MessagingClient, Resumed};
 use geminga_protocol::rpc::Connection;
 
 use crate::cluster::Link;
@@ -19,7 +19,7 @@ pub(super) struct Span {
     /// The copy of the partition whose offsets those are, once it is known.
     pub origin: Option<Origin>,
     pub bookmark: Frontier,
-    /// Where the compacted view ended when reading began.
+    /// See [`Fetch::compacted`].
     pub view_end: Offset,
     /// The last message that was read from that copy.
     pub landmark: Option<Landmark>,
@@ -35,7 +35,7 @@ impl Span {
             end,
             origin: None,
             bookmark: Frontier::new(),
-            view_end: Offset::MAX,
+            view_end: Fetch::VIEW_BY_POSITION,
             landmark: None,
             link: None,
         }
@@ -68,6 +68,7 @@ impl Span {
     pub fn resume(&mut self, Resumed { offset, end, origin }: Resumed) {
         (self.from, self.origin) = (offset, Some(origin));
         self.landmark = None;
+        self.view_end = if self.bookmark.is_empty() { Fetch::VIEW_BY_POSITION } else { Fetch::VIEW_RESUMED };
         if self.end != Offset::MAX {
             self.end = end;
         }

@@ -14,7 +14,7 @@ use super::partition::Plan;
 use super::span::Span;
 use crate::cluster::{Cluster, Topic};
 use crate::tasks::{Task, until};
-use crate::{Codec, Error, Message, Offset, Position, Result};
+use crate::{Codec, Error, ErrorCode, Message, Offset, Position, Result};
 
 /// The latest value of each key of a topic, from [`Client::table`](crate::Client::table).
 ///
@@ -44,25 +44,11 @@ struct Shared {
 impl<T: Codec> Table<T> {
     pub(crate) async fn open(cluster: Arc<Cluster>, topic: &str) -> Result<Self> {
         let topic = Topic::open(&cluster, topic.parse()?, false).await?;
-        let plan = |follow| {
-            Arc::new(Plan {
-                topic: topic.clone(),
-                partitions: None,
-                follow,
-                compacted: true,
-                caps: Default::default(),
-            })
-        };
-        let shared = Arc::new(Shared::default());
-        let spans = plan(false).locate(&Position::Earliest, true).await?;
-        let mut reader = Reader::start(plan(false), spans);
-        shared.apply_all(&mut reader).await?;
-        let rest =
-            reader.spans.into_iter().map(|span| Span { from: span.end, end: Offset::MAX, ..span }).collect();
-
-        let (mut reader, follower) = (Reader::start(plan(true), rest), shared.clone());
+        let (rows, mut reader) = load(&topic).await?;
+        let shared = Arc::new(Shared { rows, ..Shared::default() });
+        let follower = shared.clone();
         let _follower = Task::spawn(async move {
-            *follower.ended.lock() = follower.apply_all(&mut reader).await.err();
+            *follower.ended.lock() = follower.follow(&topic, &mut reader).await.err();
             follower.changed.notify_waiters();
         });
         Ok(Self { shared, _follower, codec: PhantomData })
@@ -98,7 +84,42 @@ impl<T: Codec> Table<T> {
     }
 }
 
+/// Reads a table up to its present end, and returns it with a reader of what follows.
+async fn load(topic: &Arc<Topic>) -> Result<(Mutex<BTreeMap<Bytes, Bytes>>, Reader)> {
+    let plan = |follow| {
+        Arc::new(Plan {
+            topic: topic.clone(),
+            partitions: None,
+            follow,
+            compacted: true,
+            caps: Default::default(),
+        })
+    };
+    let loaded = Shared::default();
+    let spans = plan(false).locate(&Position::Earliest, true).await?;
+    let mut reader = Reader::start(plan(false), spans);
+    loaded.apply_all(&mut reader).await?;
+    let rest =
+        reader.spans.into_iter().map(|span| Span { from: span.end, end: Offset::MAX, ..span }).collect();
+    Ok((loaded.rows, Reader::start(plan(true), rest)))
+}
+
 impl Shared {
+    /// A table that is told that it has missed a tombstone is read again, and keeps its rows meanwhile.
+    async fn follow(&self, topic: &Arc<Topic>, reader: &mut Reader) -> Result<()> {
+        loop {
+            match self.apply_all(reader).await {
+                Err(error) if error.code() == ErrorCode::INVALID => {
+                    let (rows, rest) = load(topic).await?;
+                    *self.rows.lock() = rows.into_inner();
+                    *reader = rest;
+                    self.changed.notify_waiters();
+                }
+                ended => return ended,
+            }
+        }
+    }
+
     fn check(&self) -> Result<()> {
         self.ended.lock().clone().map_or(Ok(()), Err)
     }

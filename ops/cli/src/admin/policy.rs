@@ -96,8 +96,18 @@ flags! {
     chunk_expiry_ms "chunk-expiry" "TIME": u64 = millis, show_millis;
     /// Compact a partition each time this much has been written
     compaction_bytes "compaction-threshold" "SIZE": Limit = limit(size), bounded(show_size);
-    /// Whether retention removes messages from the compacted view too
+    /// Whether retention removes the latest message of a key too
     compacted_expires "compacted-expires" "BOOL": bool = clap::value_parser!(bool), plain;
+    /// Whether the log itself is compacted, as in Kafka, so that no reader gets a superseded message
+    compaction_in_place "compaction-in-place" "BOOL": bool = clap::value_parser!(bool), plain;
+    /// Return space once this much of a partition is new since the last time
+    compaction_dirty_percent "compaction-dirty-percent" "N": u8 = clap::value_parser!(u8).range(..=100), plain;
+    /// How long a message is left alone where the log is compacted in place
+    compaction_lag_min_ms "min-compaction-lag" "TIME": u64 = millis, show_millis;
+    /// How long an overwritten or deleted value may stay on disk there
+    compaction_lag_max_ms "max-compaction-lag" "TIME": Limit = limit(millis), bounded(show_millis);
+    /// How long a tombstone stays once compaction has passed it
+    tombstone_retention_ms "tombstone-time" "TIME": u64 = millis, show_millis;
     /// Whether a topic is created on first use
     auto_create "auto-create" "BOOL": bool = clap::value_parser!(bool), plain;
     /// The partitions of a topic created on first use

@@ -48,7 +48,7 @@ pub enum TopicCommand {
         #[command(flatten)]
         change: ChangeFlags,
     },
-    /// Build a view that holds the latest value of each key, for --compacted readers
+    /// Compact it now, so that --compacted readers get only the latest value of each key
     Compact { topic: TopicName },
     /// Delete a topic in every region. `trash restore` can bring it back for its --trash-time, 24h by default
     Delete { topic: TopicName },

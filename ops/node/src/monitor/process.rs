@@ -34,6 +34,7 @@ pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
         read_ahead,
         storage,
         exports,
+        compaction,
         control,
         cache_bytes: _,
     } = budget;
@@ -45,6 +46,7 @@ pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
         ("read_ahead", read_ahead),
         ("storage", storage),
         ("exports", exports),
+        ("compaction", compaction),
         ("control", control),
     ];
     let family = metrics.gauge("memory_budget_bytes", "The size of a share of the memory budget");

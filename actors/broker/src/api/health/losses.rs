@@ -48,12 +48,12 @@ async fn read_extents(metadata: &Metadata) -> Result<BTreeMap<LedgerId, LostOffs
             }
             let extent = match link.value {
                 ChainEntry::Data(Some(segment)) => {
-                    sealed_to = segment.end;
+                    sealed_to = segment.end.max(sealed_to);
                     LostOffsets { start: segment.start, end: Some(segment.end) }
                 }
                 ChainEntry::Data(None) => LostOffsets { start: sealed_to, end: None },
                 ChainEntry::Compacted(Some(view)) => LostOffsets { start: view.start, end: Some(view.end) },
-                ChainEntry::Compacted(None) | ChainEntry::State => continue,
+                ChainEntry::Rewriting(_) | ChainEntry::Compacted(None) | ChainEntry::State => continue,
             };
             extents.extend(linked_ledger(&key).map(|ledger| (ledger, extent)));
         }

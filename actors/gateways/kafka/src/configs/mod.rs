@@ -2,7 +2,7 @@
 
 mod table;
 
-use geminga_protocol::policy::{EffectivePolicies, Limit, Policies, PolicyChange};
+use geminga_protocol::policy::{EffectivePolicies, Policies, PolicyChange};
 use geminga_security::Action;
 
 use self::table::{CLEANUP_POLICY, CONFIGS, Config};
@@ -79,10 +79,6 @@ pub(crate) fn change(present: &EffectivePolicies, edits: &[Edit]) -> Result<Poli
             None if value == now => {}
             None => return Err(refuse(format!("is {now}, and cannot be made {value}: leave it out"))),
         }
-    }
-    if let Some(Limit::Max(threshold)) = &mut change.set.compaction_bytes {
-        let segment = change.set.ledger_bytes.unwrap_or(present.ledger_bytes);
-        *threshold = present.compaction_bytes.get().unwrap_or(segment.min(*threshold));
     }
     Ok(change)
 }

@@ -32,13 +32,50 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: CLEANUP_POLICY,
         on_broker: "log.cleanup.policy",
-        policies: &["compaction_bytes", "compacted_expires"],
-        show: |all| match (all.compaction_bytes, all.compacted_expires) {
-            (Limit::Unlimited, _) => "delete".into(),
-            (_, false) => "compact".into(),
-            (_, true) => "compact,delete".into(),
+        policies: &["compaction_in_place", "compaction_bytes", "compacted_expires"],
+        show: |all| match (all.compacts(), all.compacted_expires) {
+            (false, _) => "delete".into(),
+            (true, false) => "compact".into(),
+            (true, true) => "compact,delete".into(),
         },
         set: Some(set_cleanup),
+    },
+    Config {
+        name: "delete.retention.ms",
+        on_broker: "log.cleaner.delete.retention.ms",
+        policies: &["tombstone_retention_ms"],
+        show: |all| all.tombstone_retention_ms.to_string(),
+        set: Some(|set, text| whole(text).map(|time| set.tombstone_retention_ms = Some(time))),
+    },
+    Config {
+        name: "max.compaction.lag.ms",
+        on_broker: "log.cleaner.max.compaction.lag.ms",
+        policies: &["compaction_lag_max_ms"],
+        show: |all| all.compaction_lag_max_ms.get().unwrap_or(FOR_EVER_MS).to_string(),
+        set: Some(|set, text| {
+            let lag = positive(text)?;
+            set.compaction_lag_max_ms =
+                Some(if lag < FOR_EVER_MS { Limit::Max(lag) } else { Limit::Unlimited });
+            Ok(())
+        }),
+    },
+    Config {
+        name: "min.cleanable.dirty.ratio",
+        on_broker: "log.cleaner.min.cleanable.ratio",
+        policies: &["compaction_dirty_percent"],
+        show: |all| format!("{:?}", f64::from(all.compaction_dirty_percent) / 100.0),
+        set: Some(|set, text| {
+            let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+            set.compaction_dirty_percent = Some((ratio.ok_or("between 0 and 1")? * 100.0).round() as u8);
+            Ok(())
+        }),
+    },
+    Config {
+        name: "min.compaction.lag.ms",
+        on_broker: "log.cleaner.min.compaction.lag.ms",
+        policies: &["compaction_lag_min_ms"],
+        show: |all| all.compaction_lag_min_ms.to_string(),
+        set: Some(|set, text| whole(text).map(|lag| set.compaction_lag_min_ms = Some(lag))),
     },
     Config {
         name: "min.insync.replicas",
@@ -90,16 +127,17 @@ pub(super) const CONFIGS: &[Config] = &[
     fixed("", "num.partitions", |all| all.auto_create_partitions.to_string()),
 ];
 
-/// A compacted topic is compacted after this many new bytes, or after a segment if that is less.
-const COMPACTION_BYTES: u64 = 64 << 20;
+/// How Kafka spells no limit on the lag.
+const FOR_EVER_MS: u64 = i64::MAX as u64;
 
 fn set_cleanup(set: &mut Policies, text: &str) -> Result<(), &'static str> {
     let words: Vec<_> = text.split(',').map(str::trim).collect();
     if words.iter().any(|word| !["compact", "delete"].contains(word)) {
         return Err("compact, delete or both");
     }
-    let threshold = if words.contains(&"compact") { Limit::Max(COMPACTION_BYTES) } else { Limit::Unlimited };
-    (set.compaction_bytes, set.compacted_expires) = (Some(threshold), Some(words.contains(&"delete")));
+    set.compaction_in_place = Some(words.contains(&"compact"));
+    set.compaction_bytes = Some(Limit::Unlimited);
+    set.compacted_expires = Some(words.contains(&"delete"));
     Ok(())
 }
 
@@ -113,6 +151,10 @@ fn limit(text: &str) -> Result<Limit, &'static str> {
 
 fn show_limit(limit: Limit) -> String {
     limit.get().map_or("-1".into(), |max| max.to_string())
+}
+
+fn whole(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "a whole number")
 }
 
 fn positive(text: &str) -> Result<u64, &'static str> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use geminga_broker::{PartitionHandle, Read};
+use geminga_broker::{PartitionHandle, Read, Scope};
 use geminga_entry::Entry;
 use geminga_entry::kafka::{Joiner, Placed, marker_at_end_of, marker_before};
 use geminga_protocol::limits::ENTRY_BYTES_MAX;
@@ -70,7 +70,7 @@ impl<'a> Filler<'a> {
         if self.bytes == 0 {
             self.cover(self.room).await;
         }
-        let read = Read { from, bytes_max: room, compacted: self.session.views.resume(partition, from) };
+        let read = Read { from, bytes_max: room, scope: self.session.views.resume(partition, from) };
         let page = partition.read(read, Duration::ZERO, &self.unmetered).await;
         let page = page.map_err(|error| refusal(partition, error))?;
         if page.starts_too_early() {
@@ -89,7 +89,7 @@ impl<'a> Filler<'a> {
                 Some(None) => continue,
                 Some(Some(joiner)) if self.bytes > 0 && joiner.value_bytes() > room as u64 => None,
                 Some(Some(joiner)) => {
-                    let whole = Box::pin(self.join(partition, entry, joiner, page.view_end)).await;
+                    let whole = Box::pin(self.join(partition, entry, joiner, page.scope)).await;
                     let Some(whole) = whole.map_err(|error| refusal(partition, error))? else { continue };
                     Some(whole)
                 }
@@ -112,7 +112,7 @@ impl<'a> Filler<'a> {
         }
 
         let next = batches.last().map_or(next, |(_, end)| *end);
-        self.session.views.pause(partition, next, page.view_end);
+        self.session.views.pause(partition, next, page.scope);
         if batches.is_empty() && next > from {
             return Ok(self.pass_gap(from..next, room));
         }
@@ -136,7 +136,7 @@ impl<'a> Filler<'a> {
         partition: &PartitionHandle,
         last: &Entry,
         mut joiner: Joiner<'_>,
-        compacted: Option<Offset>,
+        scope: Scope,
     ) -> Result<Option<Placed>> {
         let bytes = joiner.value_bytes();
         let (bytes_max, setting) = Ord::min(
@@ -153,7 +153,7 @@ impl<'a> Filler<'a> {
             joiner.push(chunk);
             joiner.lacks_only_last()
         };
-        partition.read_chunks_before(&last.envelope, compacted, take).await?;
+        partition.read_chunks_before(&last.envelope, scope, take).await?;
         Ok(joiner.finish())
     }
 }

@@ -1,39 +1,44 @@
-//! Which of a connection's readers are in a compacted view.
+//! Which of a connection's readers are in the view of a topic that is compacted beside its log.
 //!
 //! A view has no tombstones, so it is right only for a reader that began at its start, and only up to where it
 //! then ended. A fetch does not say how its reader began. Any that does not continue one which did gets the log,
-//! as long as that is kept, and so misses no deletion.
+//! and below that the tombstones that are kept, and so misses no deletion.
 
 use std::collections::BTreeMap;
 
-use geminga_broker::PartitionHandle;
+use geminga_broker::{PartitionHandle, Scope, View};
 use geminga_protocol::{Offset, TopicId};
 use parking_lot::Mutex;
 
 const READERS_MAX: usize = 10_000;
 
-/// By partition, the offset that its reader will ask for next, and the end of its view.
+/// By partition, the offset that its reader will ask for next, and its view.
 #[derive(Default)]
-pub(crate) struct Views(Mutex<BTreeMap<(TopicId, u32), (Offset, Offset)>>);
+pub(crate) struct Views(Mutex<BTreeMap<(TopicId, u32), (Offset, View)>>);
 
 impl Views {
-    /// The [`geminga_broker::Read::compacted`] of a fetch.
-    pub fn resume(&self, partition: &PartitionHandle, from: Offset) -> Option<Offset> {
-        partition.is_compacted().then(|| match self.0.lock().remove(&key(partition)) {
-            _ if from == partition.readable().start => Offset::MAX,
-            Some((next, view_end)) if next == from => view_end,
-            _ => 0,
+    /// What a fetch reads.
+    pub fn resume(&self, partition: &PartitionHandle, from: Offset) -> Scope {
+        if !partition.has_view() {
+            return Scope::Log;
+        }
+        Scope::Table(match self.0.lock().remove(&key(partition)) {
+            _ if from == partition.readable().start => View::FRESH,
+            Some((next, view)) if next == from => view,
+            _ => View::WHOLE,
         })
     }
 
     /// Notes where a fetch ended.
-    pub fn pause(&self, partition: &PartitionHandle, next: Offset, view_end: Option<Offset>) {
-        if let Some(view_end) = view_end.filter(|view_end| next < *view_end) {
+    pub fn pause(&self, partition: &PartitionHandle, next: Offset, scope: Scope) {
+        if let Scope::Table(view) = scope
+            && next < view.end
+        {
             let mut readers = self.0.lock();
             if readers.len() == READERS_MAX {
                 readers.pop_first();
             }
-            readers.insert(key(partition), (next, view_end));
+            readers.insert(key(partition), (next, view));
         }
     }
 }

@@ -79,7 +79,7 @@ impl Consumer {
         if id >= partition.range().end {
             return Ok(None);
         }
-        let entry = partition.entry(id, self.request.consumer.compacted).await?;
+        let entry = partition.entry(id, self.attached.scope()).await?;
         let whole =
             entry.filter(|entry| entry.envelope.offset == id && !is_split(entry, self.is_key_shared()));
         Ok(Some(id..whole.map_or(id + 1, |entry| entry.envelope.end())))

@@ -64,7 +64,8 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
     let (attached, masked_batch, reader_start, hold) = if is_reader {
         let start_id = start_id.filter(|_| request.rollback_s() == 0);
         let start = reader_start(gateway.returns.find(&subscribe), &partition, start_id, &subscribe).await?;
-        let reader = Subscribe { start: Position::Offset(start.offset), ..subscribe.clone() };
+        let position = if start.is_earliest { Position::Earliest } else { Position::Offset(start.offset) };
+        let reader = Subscribe { start: position, ..subscribe.clone() };
         let attached = partition.open_reader(reader, CONVENTIONS, link.reads.clone()).await?;
         (attached, start.masked_batch, Some(start), None)
     } else {

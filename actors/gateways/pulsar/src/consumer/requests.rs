@@ -55,7 +55,7 @@ impl Consumer {
     /// Clients compare both ids with those that they are sent, so each has the form that its message goes in.
     pub(super) async fn last_id(&mut self, request_id: u64) -> Result<Command> {
         let floor = self.standing().await?.floor;
-        let entry = self.served().await?.last_entry(self.request.consumer.compacted).await?;
+        let entry = self.served().await?.last_entry(self.attached.scope()).await?;
         let last = entry.and_then(|entry| Some((entry.envelope.offsets_from(0).pop()?.end - 1, entry)));
         let (last, mark_delete) = match last {
             None => (MessageId::none(), MessageId::none()),

@@ -1,6 +1,6 @@
 //! Where a message id has a consumer start.
 
-use geminga_broker::PartitionHandle;
+use geminga_broker::{PartitionHandle, Scope};
 use geminga_catalog::pulsar::{ledger, position};
 use geminga_protocol::messaging::{ConsumerOptions, Position, SubscriptionType};
 use geminga_protocol::{Offset, Result};
@@ -11,6 +11,8 @@ use crate::commands::MessageId;
 #[derive(Clone, Copy)]
 pub(super) struct Start {
     pub offset: Offset,
+    /// Whether the client asked for the earliest message, and so names none that it has had.
+    pub is_earliest: bool,
     /// The id of the batch that `offset` lies within, if the client masked the messages before it. That client looks
     /// for its place by that id, so the batch goes to it whole, under a mask.
     pub masked_batch: Option<Offset>,
@@ -18,7 +20,11 @@ pub(super) struct Start {
 
 impl Start {
     pub async fn at(partition: &PartitionHandle, position: &Position) -> Result<Self> {
-        Ok(Self { offset: partition.locate(position).await?, masked_batch: None })
+        Ok(Self {
+            offset: partition.locate(position).await?,
+            is_earliest: *position == Position::Earliest,
+            masked_batch: None,
+        })
     }
 
     /// An id's batch index is the client's own business, unless the batch will not reach it as one.
@@ -33,7 +39,7 @@ impl Start {
         if !is_within || position != Position::Offset(start.offset) || start.offset >= partition.range().end {
             return Ok(start);
         }
-        let entry = partition.entry(start.offset, consumer.compacted).await?;
+        let entry = partition.entry(start.offset, Scope::resumed(consumer.compacted)).await?;
         let Some(batch) = entry.filter(|entry| entry.envelope.offset == start.offset) else {
             return Ok(start);
         };
@@ -45,7 +51,7 @@ impl Start {
             mask => first_outstanding(mask).unwrap_or(count),
         };
         let masked_batch = (!is_split && (1..count).contains(&skipped)).then_some(start.offset);
-        Ok(Self { offset: start.offset + skipped.min(count), masked_batch })
+        Ok(Self { offset: start.offset + skipped.min(count), masked_batch, ..start })
     }
 }
 

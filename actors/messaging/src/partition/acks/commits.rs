@@ -21,7 +21,7 @@ pub(in crate::partition) fn replicate(
     let Some((name, _)) = cx.state().replicated(id) else { return };
     let name = name.clone();
     let Some(group) = &cx.state().subscriptions[&id].group else { return };
-    let offsets = group.newly_covered(commit, cx.log().range());
+    let offsets = group.newly_covered(commit, cx.log().stored());
     if !offsets.is_empty() {
         outboxes.note_untranslated(cx);
         outboxes.record(&name, AckChange::Committed(offsets.into()), None, cx);
@@ -79,14 +79,14 @@ fn kept_below(
     let (_, known) = cx.state().replicated(id)?;
     let log = cx.log();
     let offset = within(commit, log.end());
-    if offset < log.start() {
+    if offset < log.earliest() {
         return None;
     }
     let mut untranslated: OffsetSet = known.untranslated.ranges_in(0..offset).collect();
     // What the last commit acked is lost if another region has reset the group since, and a split group's acks nothing.
     let is_unacked = known.seek_due || known.generation.cause == Cause::Split;
     let group = if is_unacked { None } else { cx.state().subscriptions[&id].group.clone() };
-    untranslated.insert_range(group.unwrap_or_default().newly_covered(commit, log.range()));
+    untranslated.insert_range(group.unwrap_or_default().newly_covered(commit, log.stored()));
     // The acks of the ledgers that are gone may have been pruned.
     let mut start = log.gone();
     for (origin, below) in known.start.iter().flatten() {

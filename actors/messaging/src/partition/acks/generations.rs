@@ -55,7 +55,7 @@ pub(in crate::partition) fn begin_for_existing(
     }
     if cx.state().replicated_acks[name].generation.seek.is_none() {
         let mut acked = subscription.cursor.surely_acked();
-        acked.remove_range(0..cx.log().start());
+        acked.remove_range(0..cx.log().earliest());
         outboxes.note_untranslated(cx);
         outboxes.record(name, AckChange::Committed(acked), None, cx);
     }

@@ -345,7 +345,7 @@ fn plan(behind: &BTreeSet<SubscriptionName>, takes_local: bool, cx: &Context) ->
             translation.add_local(known, is_group, log);
         }
         if behind.contains(name) {
-            translation.add_remote(known, is_group, log);
+            translation.add_remote(known, log);
         }
         if behind.contains(name) || !translation.local_offsets.is_empty() {
             translations.push(translation);

@@ -1,6 +1,6 @@
 //! What a round has to look up in the log for one subscription.
 
-use geminga_log::{Frontier, IdSet, OffsetSet, Snapshot, Translator, ids};
+use geminga_log::{Frontier, IdSet, OffsetSet, Snapshot, Translator};
 use geminga_protocol::{Offset, Result};
 
 use crate::state::{ReplicatedAcks, SubscriptionId, SubscriptionState};
@@ -50,27 +50,18 @@ impl Translation {
     /// Adds the acks that were made here.
     pub(super) fn add_local(&mut self, known: &ReplicatedAcks, is_group: bool, log: &Snapshot) {
         self.local_offsets = known.untranslated.clone();
-        if is_group && known.untranslated.first().is_some_and(|first| first < log.start()) {
-            self.passed = Some((log.start(), Frontier::new()));
+        if is_group && known.untranslated.first().is_some_and(|first| first < log.earliest()) {
+            self.passed = Some((log.earliest(), Frontier::new()));
         }
     }
 
     /// Adds what the cursor lacks of other regions' acks and of their start.
-    pub(super) fn add_remote(&mut self, known: &ReplicatedAcks, is_group: bool, log: &Snapshot) {
-        if known.skipping.is_empty() {
-            self.remote_ids = known.due(&log.origins, &log.origins);
-            return;
-        }
-        // A compacted view reaches back before the log, and a subscription's start lies after all of that. A group's
-        // start need not, since a group does not keep the log from moving on.
-        let kept_from = log.kept_from();
-        let skipped_to = match log.segments.front() {
-            Some(_) if is_group && !ids::covers(&known.skipping, &kept_from) => 0,
-            Some(oldest) if is_group => oldest.start,
-            _ => log.start(),
+    pub(super) fn add_remote(&mut self, known: &ReplicatedAcks, log: &Snapshot) {
+        self.remote_ids = if known.skipping.is_empty() {
+            known.due(&log.origins, &log.origins)
+        } else {
+            known.due(&log.kept_from(), &log.origins)
         };
-        self.remote_offsets = (log.earliest()..skipped_to).into();
-        self.remote_ids = known.due(&kept_from, &log.origins);
     }
 
     /// Does the looking up.
@@ -81,6 +72,9 @@ impl Translation {
             *passed = translator.frontier_at(*start).await?;
         }
         self.remote_offsets |= &translator.offsets_of(&self.remote_ids, self.floor).await?;
+        if !self.remote_ids.is_empty() {
+            translator.fill_holes(&mut self.remote_offsets, self.floor).await?;
+        }
         Ok(())
     }
 }

@@ -404,7 +404,9 @@ impl Region {
                 self.store.append(ledger, entries);
             }
             Effect::Ledger(LedgerEffect::Seal(summary)) => running.work.push(Work::Seal(summary.ledger)),
-            Effect::Ledger(LedgerEffect::Delete(ids)) => running.work.push(Work::Delete(ids)),
+            Effect::Ledger(LedgerEffect::Delete(ids) | LedgerEffect::Discard(ids)) => {
+                running.work.push(Work::Delete(ids))
+            }
             Effect::Ledger(LedgerEffect::Trim(ids)) => running.work.push(Work::Trim(ids)),
             Effect::Subscription(effect) => self.tell_subscription(effect),
             Effect::Job(Job::Refresh(known)) => {

@@ -3,7 +3,8 @@
 //! Each kind of change is a case of a `oneof`. prost reads a case that it does not know as none, and since no
 //! writer leaves one empty, that is how a change from a later version is told and refused.
 
-use geminga_log::format::Checkpoint;
+use geminga_log::compaction::ReaderKey;
+use geminga_log::format::{Checkpoint, Reader};
 use geminga_protocol::{Error, Result};
 
 use super::snapshot::{Commit, Epoch, Reached, Remote, State, Subscription};
@@ -19,7 +20,7 @@ pub(super) struct Record {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Change {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     kind: Option<Kind>,
 }
 
@@ -47,6 +48,8 @@ enum Kind {
     Acks(OfClaims),
     #[prost(message, tag = "11")]
     Group(OfGroup),
+    #[prost(message, tag = "12")]
+    ReaderBegan(Reader),
 }
 
 impl From<&state::Change> for Change {
@@ -67,6 +70,9 @@ impl From<&state::Change> for Change {
                 Kind::Acks(OfClaims { subscription: name.to_string(), step: Some(step) })
             }
             Group(id, change) => Kind::Group(OfGroup { subscription: id.0, step: Some(change.into()) }),
+            ReaderBegan(reader, offset) => {
+                Kind::ReaderBegan(Reader { key: reader.0, tombstones_from: *offset })
+            }
         };
         Self { kind: Some(kind) }
     }
@@ -89,6 +95,7 @@ impl TryFrom<Change> for state::Change {
             Kind::Epoch(epoch) => Self::Epoch(epoch.try_into()?),
             Kind::ProducerRetired(producer) => Self::ProducerRetired(name(&producer)?),
             Kind::Start(offset) => Self::Start(offset),
+            Kind::ReaderBegan(reader) => Self::ReaderBegan(ReaderKey(reader.key), reader.tombstones_from),
             Kind::Acks(OfClaims { subscription, step }) => {
                 let step = step.ok_or_else(|| unknown("a kind of change to replicated acks"))?;
                 Self::Acks(name(&subscription)?, step.into_change()?)

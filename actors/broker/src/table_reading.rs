@@ -1,0 +1,73 @@
+//! Which tombstones the consumers of a subscription get, when they read the table.
+//!
+//! One that begins at the start needs none from before that moment. But it cannot say so when it attaches again, and it
+//! may not have acked anything, so the partition remembers the moment. Any other gets every tombstone.
+
+use geminga_log::compaction::ReaderKey;
+use geminga_log::{Snapshot, View};
+use geminga_messaging::partition::Event;
+use geminga_messaging::state::{Cursor, SubscriptionId};
+use geminga_protocol::{Offset, Result, SubscriptionName};
+use geminga_runtime::Address;
+
+use crate::partition::PartitionMsg;
+
+enum Whose {
+    /// It keeps the tombstones that it has not finished, so it misses none.
+    Subscription(SubscriptionId),
+    Reader {
+        key: ReaderKey,
+        had_to: Offset,
+    },
+}
+
+pub(crate) struct TableReading {
+    whose: Whose,
+    partition: Address<PartitionMsg>,
+    pub view: View,
+    /// How far tombstones had expired when it last began.
+    expired_to: Offset,
+}
+
+impl TableReading {
+    pub fn of_subscription(id: SubscriptionId, partition: Address<PartitionMsg>) -> Self {
+        Self { whose: Whose::Subscription(id), partition, view: View::RESUMED, expired_to: 0 }
+    }
+
+    pub fn of_reader(name: &SubscriptionName, had_to: Offset, partition: Address<PartitionMsg>) -> Self {
+        let whose = Whose::Reader { key: ReaderKey::of(&format!("reader {name}")), had_to };
+        Self { whose, partition, view: View::RESUMED, expired_to: 0 }
+    }
+
+    /// Fixes the view as the first consumer attaches. It fails if that would miss a tombstone.
+    pub fn begin(&mut self, cursor: &Cursor, log: &Snapshot) -> Result<()> {
+        let is_at_start = cursor.done_end() <= log.earliest();
+        let key = match self.whose {
+            // After a seek, it begins anew.
+            Whose::Subscription(id) => ReaderKey::of(&format!("subscription {} {}", id.0, cursor.seeks())),
+            Whose::Reader { key, .. } => key,
+        };
+        let known = log.compacted.tombstones_for(key);
+        self.view = View { tombstones_from: known.unwrap_or(0), ..View::RESUMED }.fixed(log);
+        if is_at_start && (known.is_none() || self.is_reader_with_nothing(log)) {
+            self.view = View::FRESH.fixed(log);
+            self.partition.send(PartitionMsg::Event(Event::ReaderBegan(key, self.view.tombstones_from)));
+        }
+        self.expired_to = log.compacted.expired_to;
+        match self.whose {
+            Whose::Reader { had_to, .. } => self.view.check(had_to, log),
+            Whose::Subscription(_) => Ok(()),
+        }
+    }
+
+    fn is_reader_with_nothing(&self, log: &Snapshot) -> bool {
+        matches!(self.whose, Whose::Reader { had_to, .. } if had_to <= log.earliest())
+    }
+
+    /// Whether a reader that goes on at an offset has been overtaken by the expiry of a tombstone.
+    pub fn is_overtaken(&self, from: Offset, log: &Snapshot) -> bool {
+        matches!(self.whose, Whose::Reader { .. })
+            && log.compacted.expired_to > self.expired_to
+            && self.view.check(from, log).is_err()
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds the messages from another region that a later write of their key has overtaken.
+//!
+//! Say us writes `k = 1` at 10:00 while the link is down, and eu writes `k = 2` at 10:05. When the link returns, us
+//! stores `2` after `1`, and a reader there ends with `2`. In eu, `1` arrives last, so it is stored as overruled, and a
+//! reader there ends with `2` as well. Only entries that were written since 10:00 can overrule it.
+
+use std::collections::BTreeSet;
+
+use geminga_entry::{Entry, Envelope};
+use geminga_protocol::{Offset, Timestamp};
+use geminga_runtime::Credit;
+
+use super::keys::{Key, LatestByKey, Writes, keys_of};
+
+/// The latest write of each key, among those that were written since some time.
+#[derive(Debug)]
+pub struct Rivals {
+    since: Timestamp,
+    /// The offset of the next entry that it needs.
+    pub next: Offset,
+    latest: LatestByKey,
+    writes: Writes,
+    /// The only keys that it keeps, once it has been refused the memory for all.
+    only: Option<BTreeSet<Key>>,
+    credit: Vec<Credit>,
+    credit_bytes: usize,
+}
+
+impl Rivals {
+    /// Nothing that was written since that time lies before `next`.
+    pub fn new(since: Timestamp, next: Offset) -> Self {
+        Self {
+            since,
+            next,
+            latest: LatestByKey::default(),
+            writes: Writes::default(),
+            only: None,
+            credit: Vec::new(),
+            credit_bytes: 0,
+        }
+    }
+
+    /// Whether it can judge any entry that was written at or after a time.
+    pub fn covers(&self, time: Timestamp) -> bool {
+        self.only.is_none() && self.since <= time
+    }
+
+    /// Takes in the log's next entry.
+    pub fn note(&mut self, entry: &Entry) {
+        let envelope = &entry.envelope;
+        self.next = envelope.end();
+        if envelope.write_time() < self.since && envelope.chunk.is_none() {
+            return;
+        }
+        let place = self.latest.place(envelope);
+        for write in self.writes.of(entry) {
+            if write.is_whole && self.only.as_ref().is_none_or(|only| only.contains(&write.key)) {
+                self.latest.offer(write.key, place.at(write.offset));
+            }
+        }
+    }
+
+    /// Asks `take` for the memory that it has come to use. If that is refused, it is of use for `arrivals` alone.
+    pub fn pay(&mut self, arrivals: &[Entry], take: impl FnOnce(usize) -> Option<Credit>) {
+        let lacking = LatestByKey::bytes_for(self.latest.places.len()).saturating_sub(self.credit_bytes);
+        if lacking == 0 || self.only.is_some() {
+            return;
+        }
+        if let Some(credit) = take(lacking) {
+            self.credit.push(credit);
+            self.credit_bytes += lacking;
+            return;
+        }
+        let only: BTreeSet<_> = arrivals.iter().flat_map(keys_of).map(|(key, ..)| key).collect();
+        self.latest.places.retain(|key, _| only.contains(key));
+        self.latest.places.shrink_to_fit();
+        self.only = Some(only);
+        self.credit.clear();
+    }
+
+    /// The indexes of the messages that are overruled, in an entry that is to follow all that it has taken in.
+    pub fn overruled(&mut self, arrival: &Entry) -> Vec<u32> {
+        let Envelope { offset: first, chunk, .. } = arrival.envelope;
+        // A message is written when its last chunk is.
+        if chunk.is_some_and(|chunk| !chunk.is_last()) {
+            return Vec::new();
+        }
+        let place = self.latest.place(&arrival.envelope).at(Offset::MAX);
+        let beaten = keys_of(arrival).filter(|(key, ..)| self.latest.has_later(*key, place));
+        beaten.map(|(_, offset, _)| (offset - first) as u32).collect()
+    }
+}
