@@ -53,12 +53,32 @@ async fn a_group_outlives_a_coordinator_that_owned_none_of_its_partitions() {
     passes(test);
 }
 
-#[test]
-fn a_group_skips_nothing_where_it_has_no_commit_or_runs_in_two_regions() {
+#[track_caller]
+fn in_two_regions(name: &str) {
     let server = Server::start("dev --regions us,eu");
-    let mut command = python("groups_regions.Regions", &server);
+    let mut command = python(name, &server);
     command.env("EU_KAFKA_URL", server.kafka_address(1)).env("EU_NATIVE_URL", server.region_url(1));
     passes(Process::spawn(&mut command));
+}
+
+#[test]
+fn a_group_that_fails_over_skips_nothing_where_it_has_no_commit() {
+    in_two_regions("groups_regions.NoCommit");
+}
+
+#[test]
+fn a_group_that_runs_in_two_regions_at_once_gets_every_message_in_each() {
+    in_two_regions("groups_regions.AtOnce");
+}
+
+#[test]
+fn neither_a_crashed_member_nor_a_lag_monitor_splits_a_group() {
+    in_two_regions("groups_regions.NotRunning");
+}
+
+#[test]
+fn groups_are_kept_local_by_name_and_by_prefix() {
+    in_two_regions("groups_regions.Local");
 }
 
 #[tokio::test]

@@ -1,10 +1,11 @@
 """What a consumer group gets when it moves between regions, or runs in two."""
 
 import os
+import struct
 
 import confluent_kafka as ck
 from groups import BRISK, values
-from groups_wire import commit, fetch
+from groups_wire import commit, fetch, join_request
 from support import PATIENCE_S, Case, eventually, geminga, numbered, report, settings
 
 KAFKA = {"us": os.environ["KAFKA_URL"], "eu": os.environ["EU_KAFKA_URL"]}
@@ -37,9 +38,18 @@ class Regions(Case):
         self.send(numbered(numbers), self.producer(bootstrap_servers=KAFKA[region]), partition=partition)
         level()
 
+    def leave_a_crashed_member(self, region):
+        """It stays in its group until its session ends."""
+        subscription = struct.pack(f">hih{len(self.topic)}si", 0, 1, len(self.topic), self.topic.encode(), -1)
+        join = join_request(self.topic, metadata=subscription, session_ms=600_000)
+        join.protocol_type = "consumer"
+        self.assertEqual(self.wire(KAFKA[region]).call(join, 3).error_code, 0)
+
     def lag(self, region):
         return report("subscription", "describe", self.topic, self.topic, url=NATIVE[region])["backlog"]
 
+
+class NoCommit(Regions):
     def test_a_partition_with_no_commit(self):
         geminga("topic", "create", self.topic, "--partitions", "2")
         self.publish("us", range(10))
@@ -71,6 +81,8 @@ class Regions(Case):
         self.publish("us", range(100), partition=1)
         self.expect(self.member("eu"), range(100))
 
+
+class AtOnce(Regions):
     def test_a_group_in_both_regions_at_once(self):
         geminga("topic", "create", self.topic)
         self.publish("us", range(100))
@@ -92,8 +104,19 @@ class Regions(Case):
         self.assertIn(b"group (split)", geminga("subscription", "list", self.topic))
         self.expect(self.member("eu"), range(150, 200))
 
+
+class NotRunning(Regions):
+    def test_a_member_that_has_crashed_is_not_running(self):
+        geminga("topic", "create", self.topic)
+        self.publish("us", range(10))
+        self.assertEqual(commit(self.wire(), self.topic, self.topic, {0: 4}), {0: 0})
+        level()
+        self.leave_a_crashed_member("us")
+        self.expect(self.member("eu"), range(4, 10))
+
     def test_looking_at_a_group_in_the_standby_changes_nothing(self):
         geminga("topic", "create", self.topic)
+        self.leave_a_crashed_member("eu")
         us = self.member("us", "earliest")
         for first in (0, 10):
             self.publish("us", range(first, first + 10))
@@ -102,7 +125,10 @@ class Regions(Case):
             asked = ck.ConsumerGroupTopicPartitions(self.topic, [ck.TopicPartition(self.topic, 0)])
             seen = self.admin(bootstrap_servers=KAFKA["eu"]).list_consumer_group_offsets([asked])
             self.assertEqual(seen[self.topic].result(PATIENCE_S).topic_partitions[0].offset, first + 10)
+        self.assertNotIn(b"split", geminga("subscription", "list", self.topic))
 
+
+class Local(Regions):
     def test_local_groups(self):
         geminga("topic", "create", self.topic, "--local-groups", "audit,cache-*")
         self.publish("us", range(10))

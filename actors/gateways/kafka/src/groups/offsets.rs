@@ -61,7 +61,8 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
         let group = open(session, &name).await?;
         let found = match &wanted {
             Some(wanted) => {
-                positions(session, &group, wanted.clone(), &subscribed(group.members().await)).await
+                let subscribed = subscribed(group.members().await, &request.client_id);
+                positions(session, &group, wanted.clone(), &subscribed).await
             }
             None => all_positions(session, &group).await?,
         };
@@ -94,13 +95,14 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
     Ok(out)
 }
 
-/// The topics that a group's members read.
-fn subscribed(group: GroupInfo) -> BTreeSet<String> {
+/// The topics that a group's members with this client id read.
+fn subscribed(group: GroupInfo, client_id: &str) -> BTreeSet<String> {
     if group.protocol_type != "consumer" {
         return BTreeSet::new();
     }
+    let members = group.members.into_iter().filter(|member| member.client_id == client_id);
     // Most members say the same, and every version of what they say begins alike.
-    let distinct: BTreeSet<_> = group.members.into_iter().map(|member| member.metadata).collect();
+    let distinct: BTreeSet<_> = members.map(|member| member.metadata).collect();
     let topics = |metadata| {
         let mut metadata = Reader::new(metadata);
         let _version = metadata.i16()?;
@@ -111,8 +113,8 @@ fn subscribed(group: GroupInfo) -> BTreeSet<String> {
 
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.
 ///
-/// The request does not say who asks. In the topics that are `subscribed` it counts as a member's start, and elsewhere
-/// as a look, such as a lag monitor takes in a standby region.
+/// The request names no member. In the topics to which its client is `subscribed` it counts as a member's start, and
+/// elsewhere as a look, such as a lag monitor takes.
 async fn positions(
     session: &Session,
     group: &Group<'_>,
