@@ -1,10 +1,12 @@
 //! Kafka's protocol: `confluent-kafka`, `kafka-python` and `kcat`, driven by the Python files beside this one, sarama,
-//! and the Java client.
+//! the Java client and Kafka Streams.
 
 mod crossing;
 mod fuzz;
 mod groups;
+mod java;
 mod oracle;
+mod streams;
 
 use std::process::Command;
 

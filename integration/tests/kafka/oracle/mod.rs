@@ -4,72 +4,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use geminga_integration::{Ports, Process, Server, skip};
-use tempfile::TempDir;
+
+use super::java::{Java, output};
 
 const HOME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/oracle");
 
-/// Java, with Kafka's jars and a directory to work in.
-struct Java {
-    class_path: String,
-    directory: TempDir,
-}
-
-impl Java {
-    /// It says why if Java or the jars cannot be had.
-    fn find() -> Result<Self, String> {
-        output(Command::new("javac").arg("-version"))?;
-        let jars = output(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/kafka-jars")))?;
-        let directory = TempDir::new().unwrap();
-        Ok(Self { class_path: format!("{}/*:{}", jars.trim_end(), directory.path().display()), directory })
-    }
-
-    fn compile(&self, sources: &[PathBuf]) {
-        let mut javac = Command::new("javac");
-        // Some of the jars name others that are not needed, which is all that `path` would report.
-        javac.args([
-            "-J-XX:TieredStopAtLevel=1",
-            "-Xlint:all,-path",
-            "-Werror",
-            "-proc:none",
-            "-encoding",
-            "UTF-8",
-        ]);
-        javac.args(["-cp", &self.class_path, "-d"]).arg(self.directory.path()).args(sources);
-        output(&mut javac).unwrap_or_else(|error| panic!("{error}"));
-    }
-
-    fn class(&self, name: &str) -> Command {
-        let mut java = Command::new("java");
-        // Nothing runs for long enough to repay an optimising compiler.
-        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m", "-Dfile.encoding=UTF-8"]);
-        java.arg(format!("-Djava.io.tmpdir={}", self.directory.path().display()));
-        java.args(["-cp", &self.class_path, name]).current_dir(&self.directory);
-        java
-    }
-
-    /// Starts one KRaft node, whose clients use the first of the ports.
-    fn start_kafka(&self, ports: &Ports) -> Process {
-        let (clients, controller) = (ports.address(0), ports.address(1));
-        let settings = std::fs::read_to_string(Path::new(HOME).join("kafka.properties")).unwrap();
-        let addresses = format!(
-            "listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\ncontroller.quorum.voters=1@{controller}\n"
-        );
-        std::fs::write(self.directory.path().join("kafka.properties"), settings + &addresses).unwrap();
-        let format = ["format", "--cluster-id", "b3JhY2xlb3JhY2xlb3JhYw", "--config", "kafka.properties"];
-        output(self.class("kafka.tools.StorageTool").args(format)).unwrap_or_else(|error| panic!("{error}"));
-        Process::spawn(self.class("kafka.Kafka").arg("kafka.properties"))
-    }
-}
-
-/// What a command printed, or why it failed.
-fn output(command: &mut Command) -> Result<String, String> {
-    let ended = command.stdin(Stdio::null()).output().map_err(|error| format!("{command:?}: {error}"))?;
-    let [stdout, stderr] =
-        [ended.stdout, ended.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
-    if ended.status.success() { Ok(stdout) } else { Err(format!("{command:?}:\n{stdout}{stderr}")) }
+/// Starts one KRaft node, whose clients use the first of the ports.
+fn start_kafka(java: &Java, ports: &Ports) -> Process {
+    let (clients, controller) = (ports.address(0), ports.address(1));
+    let settings = std::fs::read_to_string(Path::new(HOME).join("kafka.properties")).unwrap();
+    let addresses = format!(
+        "listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\ncontroller.quorum.voters=1@{controller}\n"
+    );
+    std::fs::write(java.directory.path().join("kafka.properties"), settings + &addresses).unwrap();
+    let format = ["format", "--cluster-id", "b3JhY2xlb3JhY2xlb3JhYw", "--config", "kafka.properties"];
+    output(java.class("kafka.tools.StorageTool").args(format)).unwrap_or_else(|error| panic!("{error}"));
+    Process::spawn(java.class("kafka.Kafka").arg("kafka.properties"))
 }
 
 fn java_files(folder: &Path) -> Vec<PathBuf> {
@@ -103,7 +55,7 @@ fn the_java_client_sees_what_it_sees_of_real_kafka() {
         Err(why) => return skip("Java and Kafka's jars", &why),
     };
     let (ports, scripts) = (Ports::claim(), java_files(&Path::new(HOME).join("scripts")));
-    let kafka = java.start_kafka(&ports);
+    let kafka = start_kafka(&java, &ports);
     java.compile(&[java_files(Path::new(HOME)), scripts.clone()].concat());
     let geminga = Server::start("serve --region us");
 

@@ -1,0 +1,54 @@
+//! Compiling and running Java programs against Kafka's own jars.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+/// Java, with Kafka's jars and a directory to work in.
+pub struct Java {
+    class_path: String,
+    pub directory: TempDir,
+}
+
+impl Java {
+    /// It says why if Java or the jars cannot be had.
+    pub fn find() -> Result<Self, String> {
+        output(Command::new("javac").arg("-version"))?;
+        let jars = output(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/kafka-jars")))?;
+        let directory = TempDir::new().unwrap();
+        Ok(Self { class_path: format!("{}/*:{}", jars.trim_end(), directory.path().display()), directory })
+    }
+
+    pub fn compile(&self, sources: &[PathBuf]) {
+        let mut javac = Command::new("javac");
+        // Some of the jars name others that are not needed, which is all that `path` would report.
+        javac.args([
+            "-J-XX:TieredStopAtLevel=1",
+            "-Xlint:all,-path",
+            "-Werror",
+            "-proc:none",
+            "-encoding",
+            "UTF-8",
+        ]);
+        javac.args(["-cp", &self.class_path, "-d"]).arg(self.directory.path()).args(sources);
+        output(&mut javac).unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    pub fn class(&self, name: &str) -> Command {
+        let mut java = Command::new("java");
+        // Nothing runs for long enough to repay an optimising compiler.
+        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m", "-Dfile.encoding=UTF-8"]);
+        java.arg(format!("-Djava.io.tmpdir={}", self.directory.path().display()));
+        java.args(["-cp", &self.class_path, name]).current_dir(&self.directory);
+        java
+    }
+}
+
+/// What a command printed, or why it failed.
+pub fn output(command: &mut Command) -> Result<String, String> {
+    let ended = command.stdin(Stdio::null()).output().map_err(|error| format!("{command:?}: {error}"))?;
+    let [stdout, stderr] =
+        [ended.stdout, ended.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+    if ended.status.success() { Ok(stdout) } else { Err(format!("{command:?}:\n{stdout}{stderr}")) }
+}
