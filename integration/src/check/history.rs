@@ -64,6 +64,19 @@ pub enum Reading {
     Final,
     /// As `Final`, and it reads the view of a compaction that began after the last send.
     Compacted,
+    /// It keeps the table of a compacted topic, over any number of openings.
+    Table(Way),
+}
+
+/// How a table is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// By a native reader of the log.
+    Log,
+    /// By a native reader that asks for the compacted view.
+    Compacted,
+    /// By Kafka's fetches.
+    Kafka,
 }
 
 /// One step. A `site` is one life of one region, and `client` numbers readers, consumers and the
@@ -73,18 +86,22 @@ pub enum Reading {
 pub enum Event {
     /// The topic drops what every subscription has acked.
     Queue,
+    /// The topic's log may lose any message but the latest write of its key.
+    Superseding,
     /// A subscription exists, from the first message.
     Subscribed { subscription: String, kind: SubscriptionType },
     /// A producer gained exclusive access.
     Exclusive { producer: u32 },
     /// A message is about to be sent, perhaps not for the first time. `due` is on the history's clock.
-    Sending { label: Label, key: Option<u32>, due: Option<Duration> },
+    Sending { label: Label, key: Option<u32>, due: Option<Duration>, tombstone: bool },
     /// A send ended. With `spread`, a confirmation says that another region has the message too.
     Sent { label: Label, site: String, outcome: Outcome, spread: bool },
     /// A reader is about to be opened.
     ReaderOpening { client: u32, site: String, reading: Reading },
     /// A reader got a message.
     Read { client: u32, seen: Sighting },
+    /// A reader of the table has read to the end, once nothing more is sent and every site has everything.
+    CaughtUp { client: u32 },
     /// A consumer is about to be opened. The `last` of a subscription takes all that is left.
     ConsumerOpening { client: u32, site: String, subscription: String, last: bool },
     /// A consumer got a message, at this time on the history's clock.
@@ -142,6 +159,8 @@ pub struct Tally {
     pub fetched: u64,
     /// Their commits that were confirmed.
     pub committed: u64,
+    /// Readers whose table was judged.
+    pub tables: u64,
 }
 
 impl History {
@@ -160,6 +179,7 @@ impl History {
                     tally.delivered += 1;
                     tally.delivered_by_pulsar += u64::from(seen.id.is_none());
                 }
+                Event::CaughtUp { .. } => tally.tables += 1,
                 Event::Fetched { .. } => tally.fetched += 1,
                 Event::Committed { .. } => tally.committed += 1,
                 _ => {}

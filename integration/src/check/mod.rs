@@ -19,7 +19,7 @@ mod verdict;
 mod wire;
 mod workload;
 
-pub use history::{Event, History, Label, Outcome, Reading, Sighting, Tally};
+pub use history::{Event, History, Label, Outcome, Reading, Sighting, Tally, Way};
 pub use verdict::{Rule, Violation, verdict};
 pub use wire::Gateways;
-pub use workload::{Consuming, Producing, Site, Workload};
+pub use workload::{Compacting, Consuming, Producing, Site, Workload};

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use geminga_client::Acks;
-use geminga_client::admin::{GeoStatus, LinkState};
+use geminga_client::admin::{GeoStatus, LinkState, Policies};
 
 use super::faults::{self, Cure, Fault};
 use super::network::HostId;
@@ -95,7 +95,7 @@ impl<'a> Run<'a> {
         faults.extend([Fault::BETWEEN_REGIONS; 3].concat());
         let faults = sabotage.map_or(faults, |sabotage| sabotage.apply(world));
         let storm = Storm::of_some(world, &faults);
-        let has_gateways = scenario == Scenario::Failovers;
+        let has_gateways = scenario != Scenario::Regions;
         if has_gateways {
             world.open_gateways();
         }
@@ -104,10 +104,19 @@ impl<'a> Run<'a> {
 
         // A queue keeps no history to make up for a lost region with, so offsets would never match again.
         let themes = if has_gateways { Theme::GATEWAYS } else { &THEMES };
-        let theme = if fate == Fate::Spared && world.one_in(2) { Theme::Queue } else { world.pick(themes) };
+        let theme = if scenario == Scenario::Tables {
+            Theme::Table
+        } else if fate == Fate::Spared && world.one_in(2) {
+            Theme::Queue
+        } else {
+            world.pick(themes)
+        };
         let mut plan = Plan::choose(world, "orders", theme);
         if has_gateways {
             plan.use_gateways(world);
+        }
+        if sabotage == Some(Sabotage::NoOverruling) {
+            plan.policies = Policies::default();
         }
         plan.policies.regions = NAMES[..count].iter().map(|name| name.parse().ok()).collect();
         if (count > 2 || fate != Fate::Retired) && world.one_in(2) {

@@ -40,6 +40,8 @@ pub enum Sabotage {
     NoAcks,
     /// Under `regions` or `failovers`, those calls also name messages that were not acked.
     FalseAcks,
+    /// Under `tables`, the topic loses its policies, so no region knows to overrule a write that arrives late.
+    NoOverruling,
 }
 
 impl Sabotage {
@@ -58,6 +60,7 @@ impl Sabotage {
                 Self::NoStoredTime
                 | Self::NoDeletions
                 | Self::NoMark
+                | Self::NoOverruling
                 | Self::NoStoreCheck
                 | Self::NoWitness => {}
             }
@@ -67,7 +70,7 @@ impl Sabotage {
             Self::NoStoredTime => vec![Fault::UncheckedBoot],
             Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
             Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness | Self::NoVouching => vec![Fault::Resets],
-            Self::NoAcks | Self::FalseAcks => vec![Fault::LinkCut],
+            Self::NoAcks | Self::FalseAcks | Self::NoOverruling => vec![Fault::LinkCut],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

@@ -31,6 +31,8 @@ pub enum Scenario {
     Gateways,
     /// The regions of `regions`, with the clients of `gateways`.
     Failovers,
+    /// The regions of `regions`, which all overwrite and delete the keys of one compacted topic.
+    Tables,
 }
 
 impl fmt::Display for Scenario {
@@ -42,7 +44,7 @@ impl fmt::Display for Scenario {
 impl Scenario {
     /// Returns each topic's history, and how many faults struck.
     pub(super) fn play(self, world: &mut World, sabotage: Option<Sabotage>) -> (Vec<History>, usize) {
-        if matches!(self, Self::Regions | Self::Failovers) {
+        if matches!(self, Self::Regions | Self::Failovers | Self::Tables) {
             return regions::play(world, self, sabotage);
         }
         if self == Self::Mistakes {

@@ -6,7 +6,7 @@ use geminga_client::admin::{Limit, Policies};
 use geminga_client::{AccessMode, Acks, Compression, Result, SubscriptionType};
 
 use super::world::World;
-use crate::check::{Consuming, Event, Producing, Site, Workload};
+use crate::check::{Compacting, Consuming, Event, Producing, Site, Workload};
 
 /// What a topic is there to exercise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub enum Theme {
     Queue,
     /// Compaction by threshold, and on demand at the end.
     Compaction,
+    /// Overwrites and tombstones of a few keys at a time, in a topic that is compacted in place or beside its log.
+    Table,
 }
 
 impl Theme {
@@ -48,6 +50,10 @@ impl Theme {
     ];
 }
 
+/// Longer than any run.
+const TOMBSTONE_TIME_LONG_MS: u64 = 45 * 60_000;
+const TABLE_RETENTION_SHORT: Limit = Limit::Max(1_000);
+
 const KINDS: &[SubscriptionType] = &[
     SubscriptionType::Exclusive,
     SubscriptionType::Failover,
@@ -63,6 +69,7 @@ pub struct Plan {
     pub producers: Vec<Producing>,
     pub subscriptions: Vec<(SubscriptionType, Vec<Consuming>)>,
     gateway_clients: GatewayClients,
+    table: Option<Compacting>,
     theme: Theme,
     partitions: u32,
 }
@@ -88,6 +95,7 @@ impl Plan {
             producers: (0..2).map(|_| producer(world, theme)).collect(),
             subscriptions: (0..world.pick(&[1, 2])).map(|_| subscription(world, theme)).collect(),
             gateway_clients: GatewayClients::default(),
+            table: None,
             theme,
             partitions: world.pick(&[1, 2, 3]),
         };
@@ -101,6 +109,7 @@ impl Plan {
             }
             Theme::Queue => plan.policies.retention_ms = Some(Limit::Max(0)),
             Theme::Compaction => plan.policies.compaction_bytes = Some(Limit::Max(8 << 10)),
+            Theme::Table => plan.choose_compaction(world),
             Theme::Plain if world.one_in(8) => {
                 plan.producers[1].acks = world.pick(&[Acks::None, Acks::Leader])
             }
@@ -110,17 +119,48 @@ impl Plan {
         plan
     }
 
+    fn choose_compaction(&mut self, world: &World) {
+        self.partitions = self.partitions.min(2);
+        let (in_place, keeps_tombstones) = (!world.one_in(3), world.one_in(2));
+        self.table = Some(Compacting { partitions: self.partitions, in_place, keeps_tombstones });
+        let policies = &mut self.policies;
+        policies.compaction_dirty_percent = Some(world.pick(&[1, 20, 50]));
+        policies.tombstone_retention_ms =
+            Some(if keeps_tombstones { TOMBSTONE_TIME_LONG_MS } else { world.pick(&[0, 2_000]) });
+        if in_place {
+            policies.compaction_in_place = Some(true);
+            policies.compaction_lag_min_ms = Some(world.pick(&[0, 0, 1_000]));
+            policies.compaction_lag_max_ms = Some(world.pick(&[Limit::Unlimited, Limit::Max(4_000)]));
+        } else {
+            policies.compaction_bytes = Some(Limit::Max(8 << 10));
+        }
+        // It must take no key, and a region that is rebuilt must get them all.
+        if world.one_in(2) {
+            policies.retention_ms = Some(TABLE_RETENTION_SHORT);
+        }
+    }
+
+    /// Whether the log may lose a message that a later one supersedes.
+    fn is_superseding(&self) -> bool {
+        self.table
+            .is_some_and(|table| table.in_place || self.policies.retention_ms == Some(TABLE_RETENTION_SHORT))
+    }
+
     /// Adds Kafka's producers and groups, and makes most consumers Pulsar's.
     pub fn use_gateways(&mut self, world: &World) {
         let member =
             || Consuming { ignore_one_in: world.pick(&[0, 3]), ..consumer(world, Theme::Plain, false) };
-        // A group keeps no message, so a queue would take some from under it.
-        let has_groups = self.theme != Theme::Queue;
-        let places = self.subscriptions.iter().enumerate();
+        // A group keeps no message, so a queue would take some from under it. It passes over what a view lacks.
+        let has_groups = self.theme != Theme::Queue && self.table.is_none_or(|table| table.in_place);
+        // The Pulsar consumer here does not open the batch that a tombstone comes in.
+        let places = self.subscriptions.iter().enumerate().filter(|_| self.table.is_none());
         let places =
             places.flat_map(|(at, (_, consumers))| (0..consumers.len()).map(move |index| (at, index)));
+        // There is a producer for each partition in each region, and a run's time goes by its messages.
+        let pause =
+            Duration::from_millis(world.pick(&[100, 300])) * self.partitions * world.regions.len() as u32;
         self.gateway_clients = GatewayClients {
-            kafka_producer: Some(producer(world, self.theme)),
+            kafka_producer: Some(Producing { pause, ..producer(world, self.theme) }),
             members: (0..world.pick(&[1, 2, 3])).filter(|_| has_groups).map(|_| member()).collect(),
             resident_member: (has_groups && world.regions.len() > 1).then(member),
             pulsar_consumers: places.filter(|place| *place == (0, 0) || !world.one_in(3)).collect(),
@@ -135,7 +175,17 @@ impl Plan {
         match self.theme {
             Theme::Queue => load.record(Event::Queue),
             Theme::Compaction => load.compact_at_the_end(),
+            // With a smallest lag, even that would leave some of what is superseded.
+            Theme::Table if self.policies.compaction_lag_min_ms.unwrap_or(0) == 0 => {
+                load.compact_at_the_end()
+            }
             _ => {}
+        }
+        if let Some(table) = self.table {
+            load.keep_table(table);
+        }
+        if self.is_superseding() {
+            load.record(Event::Superseding);
         }
         for (at, (kind, _)) in self.subscriptions.iter().enumerate() {
             load.subscribe(site, &format!("subscription-{at}"), *kind).await?;
@@ -209,6 +259,9 @@ fn producer(world: &World, theme: Theme) -> Producing {
         Theme::Exclusive => Producing { restart_one_in: 20, ..usual },
         Theme::Deduplication => Producing { deduplicated: true, restart_one_in: 10, ..usual },
         Theme::Compaction => Producing { keys: 13, ..usual },
+        Theme::Table => {
+            Producing { keys: 6, keys_drift: true, tombstone_one_in: world.pick(&[3, 8]), ..usual }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use geminga_client::{MessageId, Origin, SubscriptionType};
-use geminga_integration::check::{Event, History, Label, Outcome, Reading, Rule, Sighting, verdict};
+use geminga_integration::check::{Event, History, Label, Outcome, Reading, Rule, Sighting, Way, verdict};
 
 /// Writes a history of one partition. A message is `(producer, number)`, and its id follows from that.
 #[derive(Default)]
@@ -46,12 +46,19 @@ impl Script {
     }
 
     fn send(self, message: Message, outcome: Outcome) -> Self {
-        self.then(Event::Sending { label: label(message), key: Some(7), due: None }).then(Event::Sent {
-            label: label(message),
-            site: "us".into(),
-            outcome,
-            spread: false,
-        })
+        self.write("us", message, outcome, false)
+    }
+
+    fn write(self, site: &str, message: Message, outcome: Outcome, tombstone: bool) -> Self {
+        self.then(Event::Sending { label: label(message), key: Some(7), due: None, tombstone })
+            .then(Event::Sent { label: label(message), site: site.into(), outcome, spread: false })
+    }
+
+    /// A reader of the table gets these, and reaches the end.
+    fn table(self, site: &str, all: &[Sighting]) -> Self {
+        let script = self.read(site, Reading::Table(Way::Log), all);
+        let client = script.clients;
+        script.then(Event::CaughtUp { client })
     }
 
     fn read(mut self, site: &str, reading: Reading, all: &[Sighting]) -> Self {
@@ -297,7 +304,12 @@ fn only_a_shared_subscription_may_deliver_past_what_another_consumer_holds() {
 #[test]
 fn a_delayed_message_must_not_be_early() {
     let with = |due_s| {
-        let delayed = Event::Sending { label: label(C), key: None, due: Some(Duration::from_secs(due_s)) };
+        let delayed = Event::Sending {
+            label: label(C),
+            key: None,
+            due: Some(Duration::from_secs(due_s)),
+            tombstone: false,
+        };
         let script = Script::new().then(delayed).subscribe(SubscriptionType::Shared).open("us", true);
         script.get(A, 0).get(B, 1).get(C, 2).holds("us", &[A, B, C]).broken()
     };
@@ -321,8 +333,46 @@ fn a_compacted_view_must_hold_exactly_the_latest_of_a_key() {
     let with =
         |view: &[Sighting]| Script::new().holds("us", &[A, B]).read("us", Reading::Compacted, view).broken();
     assert_eq!(with(&[seen(B, 1)]), []);
-    assert_eq!(with(&[]), [Rule::Compacted]);
+    assert_eq!(with(&[]), [Rule::LatestWins]);
+    assert_eq!(with(&[seen(A, 0)]), [Rule::LatestWins]);
     assert_eq!(with(&[seen(A, 0), seen(B, 1)]), [Rule::Compacted]);
+}
+
+#[test]
+fn either_of_two_regions_writes_may_win_but_the_same_must_in_both() {
+    let with = |us: &[Sighting], eu: &[Sighting]| {
+        let written = Script::new().write("eu", C, Outcome::Stored(id(C), 0), false);
+        written.holds("us", &[A, B, C]).holds("eu", &[C, A, B]).table("us", us).table("eu", eu).broken()
+    };
+    assert_eq!(with(&[seen(B, 1), seen(C, 2)], &[seen(C, 0)]), []);
+    assert_eq!(with(&[seen(B, 1)], &[seen(C, 0), seen(B, 2)]), []);
+    assert_eq!(with(&[seen(B, 1), seen(C, 2)], &[seen(C, 0), seen(B, 2)]), [Rule::KeysAgree]);
+}
+
+#[test]
+fn a_write_must_beat_whatever_its_region_had() {
+    let written = Script::new().write("eu", C, Outcome::Stored(id(C), 2), false);
+    let held = written.holds("us", &[A, B, C]).holds("eu", &[A, B, C]);
+    assert_eq!(held.table("us", &[seen(B, 1)]).table("eu", &[seen(B, 1)]).broken(), [Rule::LatestWins]);
+}
+
+#[test]
+fn a_deleted_key_must_stay_deleted_and_a_live_one_must_stay() {
+    let with = |outcome, table: &[Sighting]| {
+        let written = Script::new().then(Event::Superseding).write("us", C, outcome, true);
+        written.table("us", table).read("us", Reading::Final, table).broken()
+    };
+    let stored = || Outcome::Stored(id(C), 2);
+    assert_eq!(with(stored(), &[]), []);
+    assert_eq!(with(stored(), &[seen(B, 1), seen(C, 2)]), []);
+    assert_eq!(with(stored(), &[seen(B, 1)]), [Rule::LatestWins]);
+    assert_eq!(with(unknown(), &[seen(B, 1)]), []);
+    assert_eq!(with(unknown(), &[]), []);
+    assert_eq!(with(Outcome::Refused("full".into()), &[]), [Rule::LatestWins]);
+
+    let deleted = Script::default().then(Event::Superseding).write("us", A, Outcome::Stored(id(A), 0), true);
+    let written_again = deleted.send(B, Outcome::Stored(id(B), 1));
+    assert_eq!(written_again.table("us", &[]).holds("us", &[]).broken(), [Rule::LatestWins]);
 }
 
 #[test]

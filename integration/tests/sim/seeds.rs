@@ -79,6 +79,16 @@ fn when_false_acks_cross_the_checker_finds_messages_that_consumers_and_groups_sk
 }
 
 #[test]
+fn regions_agree_on_every_key_of_a_compacted_topic_under_faults() {
+    assert!(assert_clean(Scenario::Tables, 0..1).tables > 0);
+}
+
+#[test]
+fn when_late_writes_are_not_overruled_the_checker_finds_regions_that_disagree() {
+    assert!(breaks_all(Scenario::Tables, Sabotage::NoOverruling, &[Rule::KeysAgree]));
+}
+
+#[test]
 fn an_operators_mistakes_lose_nothing_under_faults() {
     assert_clean(Scenario::Mistakes, 0..4);
 }

@@ -119,6 +119,7 @@ impl Replay<'_> {
             let before = &facts.sends[&earlier];
             if (key.is_none() || before.key == key)
                 && before.due.is_none()
+                && !facts.may_be_superseded(site, earlier)
                 && !consumer.got.contains(&earlier)
                 && !self.tried.contains(&(subscription, earlier))
             {
@@ -141,12 +142,13 @@ impl Replay<'_> {
                 findings.add(Rule::Progress, format!("nobody took what was left of {subscription}"));
                 continue;
             };
-            let logs = facts.logs.iter().filter(|((site, _), _)| *site == facts.consumers[client].0);
+            let site = facts.consumers[client].0;
+            let logs = facts.logs.iter().filter(|((at, _), _)| *at == site);
             let seen = logs.flat_map(|(_, log)| log.values()).filter(|held| held.step < last.opened);
             let promised = facts.sends.iter().filter(|(_, send)| facts.is_promised(send));
             let owed: BTreeSet<_> =
                 seen.map(|held| held.label).chain(promised.map(|(label, _)| *label)).collect();
-            for label in owed {
+            for label in owed.into_iter().filter(|label| !facts.may_be_superseded(site, *label)) {
                 if !last.got.contains(&label) && !self.tried.contains(&(subscription, label)) {
                     findings.add(
                         Rule::UnackedIsDelivered,

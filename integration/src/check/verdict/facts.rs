@@ -14,6 +14,9 @@ use crate::check::{Event, History, Label, Outcome, Reading, Sighting};
 pub struct Send<'a> {
     pub key: Option<u32>,
     pub due: Option<Duration>,
+    pub tombstone: bool,
+    /// Where it was sent, once a try has ended.
+    pub site: &'a str,
     /// The tries that were not refused, whether or not they ended.
     pub unrefused: u32,
     pub confirmed_at: BTreeSet<&'a str>,
@@ -60,11 +63,21 @@ pub struct Read<'a> {
     pub site: &'a str,
     pub reading: Reading,
     pub seen: Vec<&'a Sighting>,
+    pub has_caught_up: bool,
+}
+
+impl Read<'_> {
+    pub fn has_whole_table(&self) -> bool {
+        self.has_caught_up || self.reading == Reading::Compacted
+    }
 }
 
 #[derive(Default)]
 pub struct Facts<'a> {
     pub queue: bool,
+    pub superseding: bool,
+    /// What each site's log had in the end.
+    pub remaining: BTreeSet<(&'a str, Label)>,
     pub sends: BTreeMap<Label, Send<'a>>,
     pub logs: BTreeMap<(&'a str, u32), Log<'a>>,
     pub reads: BTreeMap<u32, Read<'a>>,
@@ -96,24 +109,39 @@ impl<'a> Facts<'a> {
         send.spread || send.confirmed_at.iter().any(|site| !self.lost_sites.contains(site))
     }
 
-    /// Whether the topic was free to drop a message.
-    pub fn may_be_trimmed(&self, label: Label) -> bool {
-        self.queue && self.subscriptions.keys().all(|name| self.acks_tried.contains(&(name, label)))
+    /// The messages that must outlast the run, unless the topic is free to drop them, and why.
+    pub fn owed(&self) -> BTreeMap<Label, &'static str> {
+        let surviving = self.logs.iter().filter(|((site, _), _)| !self.lost_sites.contains(site));
+        let seen = surviving.flat_map(|(_, log)| log.values()).map(|held| (held.label, "seen"));
+        let promised = self.sends.iter().filter(|(_, send)| self.is_promised(send));
+        seen.chain(promised.map(|(label, _)| (*label, "confirmed"))).collect()
+    }
+
+    /// Whether the topic was free to drop a message at a site.
+    pub fn may_be_trimmed(&self, site: &str, label: Label) -> bool {
+        self.may_be_superseded(site, label)
+            || (self.queue && self.subscriptions.keys().all(|name| self.acks_tried.contains(&(name, label))))
+    }
+
+    /// Whether compaction took a message from a site's log. If it should not have, the rules of the table say so.
+    pub fn may_be_superseded(&self, site: &str, label: Label) -> bool {
+        self.superseding && !self.remaining.contains(&(site, label))
     }
 
     fn note(&mut self, step: usize, event: &'a Event, findings: &mut Findings) {
         match event {
             Event::Queue => self.queue = true,
+            Event::Superseding => self.superseding = true,
             Event::Subscribed { subscription, kind } => _ = self.subscriptions.insert(subscription, *kind),
             Event::Exclusive { producer } => _ = self.exclusive.insert(*producer),
             Event::SiteLost { site } => _ = self.lost_sites.insert(site),
-            Event::Sending { label, key, due } => {
-                let send =
-                    self.sends.entry(*label).or_insert(Send { key: *key, due: *due, ..Send::default() });
+            &Event::Sending { label, key, due, tombstone } => {
+                let send = self.sends.entry(label).or_insert(Send { key, due, tombstone, ..Send::default() });
                 send.unrefused += 1;
             }
             Event::Sent { label, site, outcome, spread } => {
                 let send = self.sends.entry(*label).or_default();
+                send.site = site;
                 match outcome {
                     Outcome::Refused(_) => return send.unrefused = send.unrefused.saturating_sub(1),
                     Outcome::Unknown(_) => return,
@@ -132,13 +160,22 @@ impl<'a> Facts<'a> {
                 send.spread |= spread;
             }
             Event::ReaderOpening { client, site, reading } => {
-                self.reads.insert(*client, Read { site, reading: *reading, seen: Vec::new() });
+                self.reads.insert(
+                    *client,
+                    Read { site, reading: *reading, seen: Vec::new(), has_caught_up: false },
+                );
             }
             Event::Read { client, seen } => {
                 let read = self.reads.get_mut(client).expect("a reader is opened before it reads");
                 read.seen.push(seen);
                 let site = read.site;
+                if read.reading == Reading::Final {
+                    self.remaining.extend(seen.label.map(|label| (site, label)));
+                }
                 self.sight(step, site, seen, findings);
+            }
+            Event::CaughtUp { client } => {
+                self.reads.get_mut(client).expect("a reader is opened before it reads").has_caught_up = true;
             }
             Event::ConsumerOpening { client, site, subscription, .. } => {
                 self.consumers.insert(*client, (site, subscription));

@@ -101,6 +101,10 @@ impl<'a> Replay<'a> {
         }
     }
 
+    fn is_owed(&self, site: &str, group: &str, label: Label) -> bool {
+        !self.tried.contains(&(group, label)) && !self.facts.may_be_superseded(site, label)
+    }
+
     /// Moves a member on to `offset`. Whatever it passes over must have been committed somewhere.
     fn advance(&mut self, client: u32, offset: Offset, findings: &mut Findings) {
         let claim = self.facts.claims[&client];
@@ -111,7 +115,7 @@ impl<'a> Replay<'a> {
         }
         let log = self.facts.logs.get(&(claim.site, claim.partition));
         for (_, held) in log.into_iter().flat_map(|log| log.range(from..offset)) {
-            if !self.tried.contains(&(claim.group, held.label)) {
+            if self.is_owed(claim.site, claim.group, held.label) {
                 let detail =
                     format!("{claim} went on at offset {offset}, and had not committed {}", held.label);
                 findings.add(Rule::GroupSkipsNothing, detail);
@@ -123,7 +127,7 @@ impl<'a> Replay<'a> {
     fn leftovers(&self, began: usize, site: &str, group: &'a str, findings: &mut Findings) {
         let logs = self.facts.logs.iter().filter(|((at, _), _)| *at == site);
         for held in logs.flat_map(|(_, log)| log.values()).filter(|held| held.step < began) {
-            if !self.tried.contains(&(group, held.label)) {
+            if self.is_owed(site, group, held.label) {
                 findings.add(Rule::GroupSkipsNothing, format!("{group} ended without {}", held.label));
             }
         }

@@ -14,7 +14,7 @@ pub fn check(facts: &Facts<'_>, findings: &mut Findings) {
     }
     for read in facts.reads.values() {
         match read.reading {
-            Reading::Compacted => compacted(facts, read, findings),
+            Reading::Compacted | Reading::Table(_) => {}
             Reading::Live | Reading::Final => unbroken(facts, read, findings),
         }
     }
@@ -25,15 +25,11 @@ fn labels(read: &Read<'_>) -> BTreeSet<Label> {
 }
 
 fn kept(facts: &Facts<'_>, findings: &mut Findings) {
-    let surviving = facts.logs.iter().filter(|((site, _), _)| !facts.lost_sites.contains(site));
-    let mut owed: BTreeMap<Label, &str> =
-        surviving.flat_map(|(_, log)| log.values()).map(|held| (held.label, "seen")).collect();
-    let promised = facts.sends.iter().filter(|(_, send)| facts.is_promised(send));
-    owed.extend(promised.map(|(label, _)| (*label, "confirmed")));
+    let owed = facts.owed();
     for read in facts.final_reads() {
         let present = labels(read);
         for (label, why) in &owed {
-            if !present.contains(label) && !facts.may_be_trimmed(*label) {
+            if !present.contains(label) && !facts.may_be_trimmed(read.site, *label) {
                 findings.add(Rule::Kept, format!("{label} was {why}, and {} does not have it", read.site));
             }
         }
@@ -107,26 +103,9 @@ fn unbroken(facts: &Facts<'_>, read: &Read<'_>, findings: &mut Findings) {
             findings.add(Rule::ReadersAgree, format!("a reader at {site} went back to {seen}"));
         } else if let Some(log) = facts.logs.get(&(site, partition))
             && let Some((_, held)) =
-                log.range(from..offset).find(|(_, held)| !facts.may_be_trimmed(held.label))
+                log.range(from..offset).find(|(_, held)| !facts.may_be_trimmed(site, held.label))
         {
             findings.add(Rule::ReadersAgree, format!("a reader at {site} passed over {}", held.label));
-        }
-    }
-}
-
-fn compacted(facts: &Facts<'_>, read: &Read<'_>, findings: &mut Findings) {
-    let present = labels(read);
-    for (_, log) in facts.logs.iter().filter(|((site, _), _)| *site == read.site) {
-        let mut later_keys = BTreeSet::new();
-        for label in log.values().rev().map(|held| held.label) {
-            let Some(key) = facts.sends[&label].key else { continue };
-            match (later_keys.insert(key), present.contains(&label)) {
-                (true, false) => {
-                    findings.add(Rule::Compacted, format!("{label} is key {key}'s last, and is gone"))
-                }
-                (false, true) => findings.add(Rule::Compacted, format!("{label} is superseded, and is kept")),
-                _ => {}
-            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod deliveries;
 mod facts;
 mod groups;
 mod messages;
+mod tables;
 
 use std::fmt;
 
@@ -44,8 +45,12 @@ pub enum Rule {
     CommitsHold,
     /// Nothing of an exclusive producer follows the first message of the next.
     Exclusive,
-    /// A compacted view holds the latest message of each key, and no other with a key.
+    /// A compacted view holds no more than one message of a key.
     Compacted,
+    /// Regions agree on every key: each reader of a compacted topic's table, at each site, ends with the same.
+    KeysAgree,
+    /// That table has no value that was overwritten or deleted, and lacks no key that was not deleted.
+    LatestWins,
     /// A healthy system serves.
     Progress,
 }
@@ -71,6 +76,7 @@ pub fn verdict(history: &History) -> Vec<Violation> {
     let facts = Facts::gather(history, &mut findings);
     messages::check(&facts, &mut findings);
     deliveries::check(history, &facts, &mut findings);
+    tables::check(&facts, &mut findings);
     groups::check(history, &facts, &mut findings);
     for event in &history.0 {
         if let Event::Stalled(what) = event {

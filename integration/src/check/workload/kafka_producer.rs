@@ -57,14 +57,17 @@ impl Source<'_> {
         let (shared, sequence) = (self.shared, self.next.number as i32);
         let (mut labels, mut batch) = (Vec::new(), Vec::new());
         for _ in 0..=shared.rng.below(self.how.burst_max) {
-            let (label, key) = (self.next, self.how.key_of(self.next));
+            let (label, key) = (self.next, self.how.key_of(self.next, shared));
+            let tombstone = shared.one_in(self.how.tombstone_one_in);
             self.next.number += 1;
-            shared.record(Event::Sending { label, key, due: None });
+            shared.record(Event::Sending { label, key, due: None, tombstone });
             labels.push(label);
-            batch.push(Record {
-                key: key.map(|key| key.to_string().into()),
-                value: Some(payload::encode(label, shared.rng.below(self.how.bytes_max) as usize)),
-                headers: Vec::new(),
+            let key = key.map(|key| key.to_string().into());
+            let value = Some(payload::encode(label, shared.rng.below(self.how.bytes_max) as usize));
+            batch.push(if tombstone {
+                Record { key, value: None, headers: vec![(payload::TOMBSTONE_HEADER.into(), value)] }
+            } else {
+                Record { key, value, headers: Vec::new() }
             });
         }
         let time = self.worker.site.gateways().clock.now();

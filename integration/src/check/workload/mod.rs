@@ -7,6 +7,7 @@ mod payload;
 mod producer;
 mod pulsar_consumer;
 mod reader;
+mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -21,8 +22,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use consumer::Consuming;
 pub use producer::Producing;
+pub use table::Compacting;
+use table::TableReader;
 
-use super::{Event, Gateways, History, Label, Reading};
+use super::{Event, Gateways, History, Label, Reading, Way};
 
 /// How long a healthy system may take over anything.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -70,6 +73,7 @@ pub struct Workload {
     consumers: Vec<Weak<Worker>>,
     tasks: JoinSet<()>,
     compacted: bool,
+    table: Option<Compacting>,
     has_pulsar_consumers: bool,
 }
 
@@ -81,6 +85,8 @@ struct Shared {
     ids: AtomicU32,
     /// The messages that were sent in chunks, of which each has two.
     chunked: Mutex<BTreeSet<Label>>,
+    /// The readers of the table that have been stopped.
+    table_readers: Mutex<Vec<TableReader>>,
 }
 
 /// One producer, consumer or reader, over all the times that it is opened.
@@ -96,9 +102,9 @@ struct Worker {
 impl Workload {
     /// Starts with no clients, on a topic that exists and is empty.
     pub fn new(topic: &str, seed: u64) -> Self {
-        let (events, ids, chunked) = Default::default();
+        let (events, ids, chunked, table_readers) = Default::default();
         let (topic, rng, start) = (topic.into(), Rng::seeded(seed), Instant::now());
-        let shared = Arc::new(Shared { topic, rng, start, events, ids, chunked });
+        let shared = Arc::new(Shared { topic, rng, start, events, ids, chunked, table_readers });
         let (subscriptions, groups, workers, consumers, tasks) = Default::default();
         Self {
             shared,
@@ -108,6 +114,7 @@ impl Workload {
             consumers,
             tasks,
             compacted: false,
+            table: None,
             has_pulsar_consumers: false,
         }
     }
@@ -178,6 +185,17 @@ impl Workload {
     pub fn read(&mut self, site: &Site) {
         let worker = self.hire(site, false);
         self.tasks.spawn(reader::follow(self.shared.clone(), worker));
+        let Some(table) = self.table else { return };
+        for way in table.ways(site).filter(|way| table.keeps_tombstones || *way == Way::Compacted) {
+            let worker = self.hire(site, false);
+            self.tasks.spawn(table::follow(self.shared.clone(), worker, way, table.partitions));
+        }
+    }
+
+    /// Says that the topic is a table. [`Self::read`] then also adds readers that keep that, and [`Self::finish`] reads
+    /// it anew in every way: before and after the last compaction, if there is one.
+    pub fn keep_table(&mut self, compacting: Compacting) {
+        self.table = Some(compacting);
     }
 
     /// Has [`Self::finish`] compact the topic and read that view too.
@@ -241,9 +259,11 @@ impl Workload {
 
     async fn examine(&self, sites: &[Site]) -> Option<()> {
         let shared = &*self.shared;
-        shared
-            .insist("the sites hold the same messages", async || reader::converged(shared, sites).await)
-            .await;
+        let converged = async || match self.table {
+            Some(_) => reader::level(shared, sites).await,
+            None => reader::converged(shared, sites).await,
+        };
+        shared.insist("the sites hold the same messages", converged).await;
         // This shows the checker what the subscriptions owe, before a queue drops it.
         let whole = reader::read_all(shared, sites.first()?, Reading::Live).await?;
         let mut incomplete = shared.chunked.lock().clone();
@@ -258,14 +278,30 @@ impl Workload {
             consumer::drain(shared, sites, subscription, *kind, incomplete.len() as u64).await;
         }
         for site in sites {
-            reader::read_all(shared, site, Reading::Final).await?;
+            self.read_table(site).await?;
             if self.compacted {
                 let admin = site.client.admin();
                 shared
                     .insist("the topic is compacted", async || admin.compact_topic(&shared.topic).await)
                     .await?;
                 reader::read_all(shared, site, Reading::Compacted).await?;
+                self.read_table(site).await?;
             }
+        }
+        let followers = std::mem::take(&mut *shared.table_readers.lock());
+        for reader in followers.into_iter().filter(|it| sites.iter().any(|site| site.name == it.site.name)) {
+            reader.finish(shared).await?;
+        }
+        for site in sites {
+            reader::read_all(shared, site, Reading::Final).await?;
+        }
+        Some(())
+    }
+
+    async fn read_table(&self, site: &Site) -> Option<()> {
+        let Some(table) = self.table else { return Some(()) };
+        for way in table.ways(site) {
+            TableReader::new(&self.shared, site, way, table.partitions).finish(&self.shared).await?;
         }
         Some(())
     }

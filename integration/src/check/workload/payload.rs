@@ -8,6 +8,8 @@ use crate::check::{Label, Sighting};
 /// The label and the length are repeated this often, with their own position, so that misplaced parts show.
 const STAMP_INTERVAL: usize = 4096;
 const STAMP_BYTES: usize = 20;
+/// A tombstone has in this header what would have been its value.
+pub const TOMBSTONE_HEADER: &str = "tombstone";
 
 pub fn encode(label: Label, bytes: usize) -> Vec<u8> {
     let mut value = vec![label.number as u8; bytes.max(STAMP_BYTES)];
@@ -32,7 +34,7 @@ pub fn decode(value: &[u8]) -> Option<Label> {
 
 pub fn sighting(message: &Message) -> Sighting {
     Sighting {
-        label: message.bytes().ok().flatten().and_then(decode),
+        label: message.bytes().ok().and_then(|value| label(value, message.header(TOMBSTONE_HEADER))),
         id: Some(message.id()),
         partition: message.partition(),
         offset: message.offset(),
@@ -40,5 +42,11 @@ pub fn sighting(message: &Message) -> Sighting {
 }
 
 pub fn record_sighting(partition: u32, offset: Offset, record: &Record) -> Sighting {
-    Sighting { label: record.value.as_deref().and_then(decode), id: None, partition, offset }
+    let header = record.headers.iter().find(|(name, _)| name == TOMBSTONE_HEADER.as_bytes());
+    let label = label(record.value.as_deref(), header.and_then(|(_, value)| value.as_deref()));
+    Sighting { label, id: None, partition, offset }
+}
+
+fn label(value: Option<&[u8]>, tombstone: Option<&[u8]>) -> Option<Label> {
+    decode(value.xor(tombstone)?)
 }

@@ -15,6 +15,10 @@ use crate::check::{Event, Label, Outcome};
 
 /// The most sends that one producer leaves unanswered.
 const PENDING_MAX: usize = 64;
+/// How often one key gives way to a new one, if keys drift.
+const KEY_DRIFT: Duration = Duration::from_millis(500);
+/// How often such a producer goes back to any earlier key.
+const OLD_KEY_ONE_IN: u64 = 16;
 /// Times of day are whole milliseconds, and so are tokio's timers.
 const CLOCK_GRAIN: Duration = Duration::from_millis(2);
 
@@ -29,6 +33,11 @@ pub struct Producing {
     pub bytes_max: u64,
     /// How many keys it uses. With 0, messages have none.
     pub keys: u32,
+    /// Whether those are the same for all producers at one time, and give way to others. Otherwise the last writes of a
+    /// run would cover up whatever went wrong with the earlier ones.
+    pub keys_drift: bool,
+    /// How often a message is a tombstone.
+    pub tombstone_one_in: u64,
     /// After how long with no answer a send fails.
     pub send_timeout: Duration,
     /// When a send is confirmed. Below `All`, every outcome counts as unknown.
@@ -54,6 +63,8 @@ impl Default for Producing {
             burst_max: 8,
             bytes_max: 400,
             keys: 0,
+            keys_drift: false,
+            tombstone_one_in: 0,
             send_timeout: Duration::from_secs(10),
             acks: Acks::All,
             compression: Compression::None,
@@ -67,8 +78,13 @@ impl Default for Producing {
 }
 
 impl Producing {
-    /// A repeat must have its original's key, to reach the same partition.
-    pub(super) fn key_of(&self, label: Label) -> Option<u32> {
+    pub(super) fn key_of(&self, label: Label, shared: &Shared) -> Option<u32> {
+        if self.keys_drift {
+            let first = shared.start.elapsed().div_duration_f64(KEY_DRIFT) as u64;
+            let from = if shared.one_in(OLD_KEY_ONE_IN) { 0 } else { first };
+            return Some((from + shared.rng.below(first - from + u64::from(self.keys))) as u32);
+        }
+        // A repeat must have its original's key, to reach the same partition.
         (self.keys > 0).then(|| (label.number * label.number / 3 % u64::from(self.keys)) as u32)
     }
 
@@ -150,18 +166,23 @@ impl Source {
     async fn send(&mut self, producer: &Producer) {
         let (label, how, shared) = (self.next, &self.how, &self.shared);
         self.next.number += 1;
-        let key = how.key_of(label);
+        let (key, tombstone) = (how.key_of(label, shared), shared.one_in(how.tombstone_one_in));
         let delay = shared.one_in(how.delayed_one_in).then(|| shared.around(Duration::from_secs(2)));
         let delay = delay.filter(|_| !how.deduplicated);
         let extra = if how.chunked == Some(label.number) { ENTRY_BYTES_MAX + 1 } else { 0 };
         let value = payload::encode(label, shared.rng.below(how.bytes_max) as usize + extra);
         let due = delay.map(|delay| (shared.start.elapsed() + delay).saturating_sub(CLOCK_GRAIN));
-        shared.record(Event::Sending { label, key, due });
+        shared.record(Event::Sending { label, key, due, tombstone });
         if extra > 0 {
             shared.chunked.lock().insert(label);
         }
 
-        let (mut message, key) = (producer.message(&value), key.map(|key| key.to_string()));
+        let key = key.map(|key| key.to_string());
+        let mut message = if tombstone {
+            producer.null_message().header(payload::TOMBSTONE_HEADER, &value)
+        } else {
+            producer.message(&value)
+        };
         if let Some(key) = &key {
             message = message.key(key);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_client::admin::LinkState;
 use geminga_client::{Bytes, Result};
 use tokio::time::{Instant, timeout};
 
@@ -54,6 +55,20 @@ pub async fn converged(shared: &Shared, sites: &[Site]) -> Result<(), String> {
     } else {
         Err(format!("they end at {ends:?}"))
     }
+}
+
+/// Whether no site has anything left to send. A site takes no offset for what was compacted before it got there, so
+/// this is how a compacted topic converges.
+pub async fn level(shared: &Shared, sites: &[Site]) -> Result<(), String> {
+    // A site that was level may since have been given what a lost one wrote, to pass on.
+    for site in sites.iter().chain(sites) {
+        let status =
+            site.client.admin().geo_status(Some(&shared.topic)).await.map_err(|it| it.to_string())?;
+        if !status.is_level() || status.links.iter().any(|link| link.state == LinkState::Down) {
+            return Err(format!("{} reports {status:?}", site.name));
+        }
+    }
+    Ok(())
 }
 
 async fn whole(shared: &Shared, site: &Site, compacted: bool) -> Result<Vec<Sighting>> {
