@@ -92,6 +92,7 @@ impl<'a> Planner<'a> {
             end = end.min(self.scan.published_from(partition, horizon).await?);
         }
         slice.offsets = start.min(end)..end;
+        slice.is_open_ended = request.end_offset.is_none() && request.until.is_none();
         Ok(slice)
     }
 

@@ -54,6 +54,22 @@ class Single(Flights):
         )
         self.assertEqual(report("subscription", "list", "sample"), [])
 
+    def test_a_compaction_after_the_ends_were_fixed_loses_no_key(self):
+        geminga("topic", "create", self.topic, "--compaction-in-place", "true", "--json")
+        for key in "aabc":
+            self.produce(["old"], "--key", key)
+        geminga("topic", "compact", self.topic, "--json")
+        log, table = self.info(), self.info(compacted=True)
+        bounded_log, bounded_table = self.info(end_offset=4), self.info(compacted=True, end_offset=4)
+        self.produce(["new"], "--key", "b")
+        geminga("topic", "compact", self.topic, "--json")
+        self.produce(["later"], "--key", "d")
+        for info in (log, table):
+            self.assertEqual(self.read(info)["offset"].to_pylist(), [1, 3, 4])
+        self.assertEqual(self.read(bounded_log)["offset"].to_pylist(), [1, 3])
+        with self.assertRaisesRegex(pa.ArrowException, "was compacted while it was read"):
+            self.read(bounded_table)
+
     def test_a_listed_flight_can_be_read(self):
         self.produce(['{"n":1}'], "--schema", self.write_schema(record(("n", "int"))))
         client = self.connect()

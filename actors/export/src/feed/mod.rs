@@ -4,7 +4,7 @@ mod ahead;
 mod meter;
 mod parcel;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use geminga_client::scan::{Delivery, Page, Scan, Slice};
@@ -83,10 +83,22 @@ enum Pages {
     Metered(Arc<Meter>, VecDeque<Slice>),
 }
 
+impl Pages {
+    fn new(scan: &Scan, pace: &Pace, slices: VecDeque<Slice>) -> Self {
+        match pace {
+            Pace::Ahead => Self::Ahead(Ahead::new(scan.clone(), slices)),
+            Pace::Metered(meter) => Self::Metered(meter.clone(), slices),
+        }
+    }
+}
+
 pub(crate) struct Feed {
     scan: Scan,
     plan: Arc<Plan>,
+    pace: Pace,
     pages: Pages,
+    /// The last page of each partition that may need a [sequel](Scan::sequel).
+    open_ends: BTreeMap<u32, Slice>,
     decoders: Decoders,
     /// What is left of the present page.
     page: Option<Page>,
@@ -97,13 +109,10 @@ pub(crate) struct Feed {
 impl Feed {
     pub fn new(scan: Scan, plan: Arc<Plan>, pace: Pace) -> Result<Self> {
         let slices = plan.slices.iter().filter(|slice| !slice.offsets.is_empty()).cloned().collect();
-        let pages = match pace {
-            Pace::Ahead => Pages::Ahead(Ahead::new(scan.clone(), slices)),
-            Pace::Metered(meter) => Pages::Metered(meter, slices),
-        };
+        let (pages, open_ends) = (Pages::new(&scan, &pace, slices), BTreeMap::new());
         let (decoders, (page, page_credit, joined_credit)) =
             (Decoders::new(plan.typing.as_ref())?, Default::default());
-        Ok(Self { scan, plan, pages, decoders, page, page_credit, joined_credit })
+        Ok(Self { scan, plan, pace, pages, open_ends, decoders, page, page_credit, joined_credit })
     }
 
     /// The next run of batches, or the next chunked message. The credit for the parcel before it returns.
@@ -155,6 +164,26 @@ impl Feed {
     }
 
     async fn next_page(&mut self) -> Result<Option<Page>> {
+        loop {
+            if let Some(page) = self.next_page_of_slices().await? {
+                if page.is_compacted && page.slice.is_open_ended {
+                    self.open_ends.insert(page.slice.partition, page.slice.clone());
+                }
+                return Ok(Some(page));
+            }
+            let mut sequels = VecDeque::new();
+            while let Some((_, last)) = self.open_ends.pop_first() {
+                let _credit = self.pace.page_credit().await;
+                sequels.extend(self.scan.sequel(&last).await?);
+            }
+            if sequels.is_empty() {
+                return Ok(None);
+            }
+            self.pages = Pages::new(&self.scan, &self.pace, sequels);
+        }
+    }
+
+    async fn next_page_of_slices(&mut self) -> Result<Option<Page>> {
         self.page_credit = Credit::default();
         let (meter, slices) = match &mut self.pages {
             Pages::Ahead(ahead) => return ahead.next().await,

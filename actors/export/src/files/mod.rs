@@ -103,6 +103,12 @@ async fn next(feed: &mut Feed, summary: &mut Summary, progress: &Progress) -> Re
     tokio::task::yield_now().await;
     let Some(parcel) = feed.next().await? else { return Ok(None) };
     summary.expired.add(parcel.expired.end - parcel.expired.start, || parcel.describe_expired());
+    // The ranges ascend by partition, and a compaction can move their ends on.
+    if let Ok(at) = summary.partitions.binary_search_by_key(&parcel.partition, |range| range.partition) {
+        let end = &mut summary.partitions[at].end_offset;
+        progress.total.fetch_add(parcel.offsets.end.saturating_sub(*end), Relaxed);
+        *end = parcel.offsets.end.max(*end);
+    }
     progress.done.fetch_add(parcel.offsets.end - parcel.offsets.start, Relaxed);
     Ok(Some(parcel))
 }

@@ -38,6 +38,9 @@ pub struct Slice {
     pub offsets: Range<Offset>,
     /// Where the compacted view ends, if that is to be read.
     pub view_end: Option<Offset>,
+    /// Whether its end is only where the partition ended, so that its reader goes on with a [`Scan::sequel`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open_ended: bool,
 }
 
 /// What one fetch brought.
@@ -52,6 +55,8 @@ pub struct Page {
     pub deliveries: Vec<Delivery>,
     /// The size of all that was fetched.
     pub bytes: usize,
+    /// Whether compaction can take messages out of what is read.
+    pub is_compacted: bool,
 }
 
 impl Scan {
@@ -82,7 +87,7 @@ impl Scan {
         let offsets = wanted.map_or(first.next, |wanted| wanted.start).min(first.end)..first.end;
         // An empty partition answers with what was asked.
         let view_end = first.view_end.map(|end| if end == Fetch::VIEW_FRESH { 0 } else { end });
-        Ok(Slice { partition, origin: first.origin, offsets, view_end })
+        Ok(Slice { partition, origin: first.origin, offsets, view_end, is_open_ended: false })
     }
 
     /// The first offset in a partition's log whose publish time is `time` or later. Earlier times may follow it.
@@ -100,7 +105,8 @@ impl Scan {
         let Range { start, end } = slice.offsets;
         let view_end = slice.view_end.unwrap_or(0);
         let mut span = span(slice);
-        if start < view_end {
+        let needs_same_view = start < view_end && !slice.is_open_ended;
+        if needs_same_view {
             // Only so does the answer tell of a newer view, which lacks what messages past the slice replaced.
             span.view_end = Fetch::VIEW_FRESH;
         }
@@ -109,7 +115,7 @@ impl Scan {
         let fault = |code, what: String| {
             Err(Error::new(code, format!("partition {} of {} {what}", slice.partition, self.topic())))
         };
-        if start < view_end && fetched.view_end != slice.view_end {
+        if needs_same_view && fetched.view_end != slice.view_end {
             return fault(ErrorCode::BUSY, "was compacted while it was read: start again".into());
         }
         if fetched.next <= start {
@@ -128,7 +134,18 @@ impl Scan {
             expired: start.max(view_end).min(expired_to)..expired_to,
             deliveries: fetched.deliveries,
             bytes,
+            is_compacted: slice.view_end.is_some() || log_start.is_some(),
         })
+    }
+
+    /// What must be read after a slice, if a compaction has got past its end. That may have taken a key's value out of
+    /// the slice before it was read, for a later one.
+    pub async fn sequel(&self, slice: &Slice) -> Result<Option<Slice>> {
+        let (fresh, end) = (Span { view_end: Fetch::VIEW_FRESH, ..span(slice) }, slice.offsets.end);
+        let fetched = self.plan(true).fetch(&fresh, end, 1, 0).await;
+        let compacted_to = fetched.map_err(|error| self.explain(slice, error))?.view_end;
+        let later = compacted_to.filter(|later| *later > end && *later != Fetch::VIEW_FRESH);
+        Ok(later.map(|later| Slice { offsets: end..later, ..slice.clone() }))
     }
 
     /// The value of the message that a page's last chunk ends, wherever its other chunks are, or why it has none
