@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod compaction;
 mod config;
 mod consume;
 mod context;
