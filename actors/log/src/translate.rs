@@ -3,7 +3,7 @@
 //! A segment's summary is enough where one origin is alone in it, or where all of it is meant. Elsewhere the
 //! entries are read, and what they say is kept for the next question, which is mostly about the same place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -60,6 +60,7 @@ impl Translator {
 
     /// The ids at some offsets, as far as those are kept.
     pub async fn ids_of(&mut self, offsets: &OffsetSet) -> Result<IdSet> {
+        self.forget_runs_if_rewritten();
         let mut ids = IdSet::default();
         for wanted in offsets.ranges() {
             let mut at = wanted.start;
@@ -118,22 +119,71 @@ impl Translator {
         Ok(offsets)
     }
 
-    /// Adds the offsets that compaction has left with no entry, where they follow `from` or one of `offsets`. Nobody
-    /// will ack those by id, and a cursor would stay in front of them.
-    pub async fn fill_holes(&mut self, offsets: &mut OffsetSet, from: Offset) -> Result<()> {
+    /// Adds the ids of the holes among some acked offsets, where a later entry that is done already speaks for them.
+    ///
+    /// Say a consumer acks 6 and leaves 5, which compaction then drops. From then on 5 is acked with 6, but that ack
+    /// has gone. So when the consumer passes the hole, the entries from there to `done_end` are asked once more.
+    pub async fn add_ids_of_holes(
+        &mut self,
+        offsets: &OffsetSet,
+        done_end: Offset,
+        ids: &mut IdSet,
+    ) -> Result<()> {
         let log = self.log.snapshot();
-        if std::mem::replace(&mut self.cleaned_to, log.compacted.cleaned_to) != log.compacted.cleaned_to {
-            self.runs.clear();
-        }
-        let ends: Vec<_> = [from].into_iter().chain(offsets.ranges().map(|run| run.end)).collect();
-        for end in ends {
-            if log.segment_at(end).is_some_and(|segment| segment.kind != SegmentKind::Appended)
-                && let Some(run) = self.read_run_from(end).await?
+        for wanted in offsets.ranges().filter(|wanted| wanted.end < done_end) {
+            let is_rewritten = |segment: &&Segment| segment.kind != SegmentKind::Appended;
+            let Some(segment) = log.segment_at(wanted.end - 1).filter(is_rewritten) else { continue };
+            self.forget_runs_if_rewritten();
+            // The origins whose first entry after a hole is yet to be found.
+            let (mut at, mut unheard) = (wanted.start.max(segment.start), BTreeSet::new());
+            while at < segment.end.min(done_end)
+                && (at < wanted.end || !unheard.is_empty())
+                && let Some(run) = self.read_run_from(at).await?
             {
-                offsets.insert_range(end..run.offsets.start.max(end));
+                if at < run.offsets.start && at < wanted.end {
+                    unheard.extend(segment.origins.iter().map(|(origin, _)| origin));
+                }
+                if unheard.remove(&run.origin) && run.offsets.start < done_end {
+                    ids.insert_range(&run.origin, run.first - run.compacted_before..run.first);
+                }
+                at = run.offsets.end;
             }
         }
         Ok(())
+    }
+
+    /// Adds the offsets that compaction has left with no entry, where they follow one of `offsets`, or come before
+    /// the first message that a cursor still has `open`. No id leads to those, and the cursor would stay in front of them.
+    pub async fn fill_holes(&mut self, offsets: &mut OffsetSet, mut open: OffsetSet) -> Result<()> {
+        self.forget_runs_if_rewritten();
+        let ends: Vec<_> = offsets.ranges().map(|run| run.end).collect();
+        for end in ends {
+            offsets.insert_range(self.hole_at(end).await?);
+        }
+        open -= &*offsets;
+        while let Some(first) = open.first()
+            && let hole = self.hole_at(first).await?
+            && !hole.is_empty()
+        {
+            open.remove_range(hole.clone());
+            offsets.insert_range(hole);
+        }
+        Ok(())
+    }
+
+    /// The offsets from `at` on that compaction has left with no entry.
+    async fn hole_at(&mut self, at: Offset) -> Result<Range<Offset>> {
+        if self.log.snapshot().segment_at(at).is_none_or(|segment| segment.kind == SegmentKind::Appended) {
+            return Ok(at..at);
+        }
+        Ok(at..self.read_run_from(at).await?.map_or(at, |run| run.offsets.start.max(at)))
+    }
+
+    fn forget_runs_if_rewritten(&mut self) {
+        let cleaned_to = self.log.snapshot().compacted.cleaned_to;
+        if std::mem::replace(&mut self.cleaned_to, cleaned_to) != cleaned_to {
+            self.runs.clear();
+        }
     }
 
     /// The first offset from `at` on whose message is not among `ids`. It stops early where retention overtakes it.

@@ -345,6 +345,33 @@ async fn a_region_restored_from_before_a_tombstone_that_has_expired_gives_the_ke
 }
 
 #[tokio::test(start_paused = true)]
+async fn messages_that_are_compacted_away_between_acked_ones_leave_every_regions_backlog() {
+    for compacted_regions in [&["us"][..], &["us", "eu"]] {
+        let instance = Instance::start(&["us", "eu"]).await;
+        create(&instance, true, |set| set.ledger_age_ms = None).await;
+        let mut consumer = subscribe(&instance, "us").await;
+        write(&instance, "us", "a=old b=1 c=old d=1 a=new c=new").await;
+        for _ in 0..6 {
+            let message = within(consumer.receive()).await.unwrap();
+            if !shown(&message).ends_with("old") {
+                message.ack();
+            }
+        }
+        consumer.close().await.unwrap();
+        instance.level("us", "eu").await;
+        for region in compacted_regions {
+            instance.admin(region).compact_topic(TOPIC).await.unwrap();
+        }
+
+        assert_eq!(consume(&instance, "us", true).await, "");
+        instance.level("us", "eu").await;
+        let backlog = instance.admin("eu").describe_subscription(TOPIC, "s").await.unwrap().backlog;
+        assert_eq!(backlog, 0, "compacted in {compacted_regions:?}");
+        assert_eq!(consume(&instance, "eu", true).await, "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_subscription_that_fails_over_gets_no_value_that_it_had_passed_as_superseded() {
     let instance = Instance::start(&["us", "eu"]).await;
     create(&instance, false, |set| {

@@ -80,7 +80,7 @@ fn when_false_acks_cross_the_checker_finds_messages_that_consumers_and_groups_sk
 
 #[test]
 fn regions_agree_on_every_key_of_a_compacted_topic_under_faults() {
-    assert!(assert_clean(Scenario::Tables, 0..1).tables > 0);
+    assert!(assert_clean(Scenario::Tables, 0..2).tables > 0);
 }
 
 #[test]

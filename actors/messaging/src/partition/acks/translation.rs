@@ -16,6 +16,10 @@ pub struct Translation {
     pub(super) remote_offsets: OffsetSet,
     /// The cursor's floor, once it is in the present generation.
     pub(super) floor: Offset,
+    /// The offset after the last that the cursor has finished.
+    done_end: Offset,
+    /// What it has not finished, if compaction may have left holes in that.
+    open: OffsetSet,
     /// The stamp of the seek that brings it there, if one is due.
     pub(super) seek: Option<u64>,
     /// For a group that has committed past the start of the log: that start, and the ids below it once it has run.
@@ -35,6 +39,13 @@ impl Translation {
         } else {
             (subscription.cursor.floor(), None)
         };
+        let open = if !log.is_table() {
+            OffsetSet::default()
+        } else if known.seek_due {
+            (floor..log.end()).into()
+        } else {
+            subscription.cursor.open_in(floor..log.end())
+        };
         Self {
             subscription: id,
             local_offsets: OffsetSet::default(),
@@ -42,6 +53,8 @@ impl Translation {
             remote_ids: IdSet::default(),
             remote_offsets: OffsetSet::default(),
             floor,
+            done_end: subscription.cursor.done_end(),
+            open,
             seek,
             passed: None,
         }
@@ -67,13 +80,14 @@ impl Translation {
     /// Does the looking up.
     pub async fn run(&mut self, translator: &mut Translator) -> Result<()> {
         self.local_ids = translator.ids_of(&self.local_offsets).await?;
+        translator.add_ids_of_holes(&self.local_offsets, self.done_end, &mut self.local_ids).await?;
         self.local_ids.shrink();
         if let Some((start, passed)) = &mut self.passed {
             *passed = translator.frontier_at(*start).await?;
         }
         self.remote_offsets |= &translator.offsets_of(&self.remote_ids, self.floor).await?;
         if !self.remote_ids.is_empty() {
-            translator.fill_holes(&mut self.remote_offsets, self.floor).await?;
+            translator.fill_holes(&mut self.remote_offsets, std::mem::take(&mut self.open)).await?;
         }
         Ok(())
     }
