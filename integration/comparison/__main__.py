@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import paths, peers, scale
+from . import compaction, paths, peers, scale
 from .geminga import Geminga
 from .iggy import Iggy
 from .jetstream import JetStream
@@ -35,7 +35,7 @@ def rows(geminga: Geminga, flags: argparse.Namespace) -> dict[str, Row]:
         found["copies"] = partial(peers.three_copies, geminga, JetStream(flags.nats_server, flags.data_dir))
     own: list[Callable[[Geminga, int], Iterator[Line]]] = [
         *(paths.regions, paths.file, paths.gateways, paths.unbatched, paths.partitions),
-        *(scale.topics, scale.background, scale.stored, scale.idle),
+        *(scale.topics, scale.background, scale.stored, scale.idle, compaction.compaction),
     ]
     return found | {row.__name__: partial(row, geminga) for row in own}
 

@@ -35,22 +35,24 @@ impl TableReading {
     }
 
     pub fn of_reader(name: &SubscriptionName, had_to: Offset, partition: Address<PartitionMsg>) -> Self {
-        let whose = Whose::Reader { key: ReaderKey::of(&format!("reader {name}")), had_to };
+        let whose = Whose::Reader { key: ReaderKey::of_reader(name.as_str()), had_to };
         Self { whose, partition, view: View::RESUMED, expired_to: 0 }
     }
 
     /// Fixes the view as the first consumer attaches. It fails if that would miss a tombstone.
     pub fn begin(&mut self, cursor: &Cursor, log: &Snapshot) -> Result<()> {
-        let is_at_start = cursor.done_end() <= log.earliest();
         let key = match self.whose {
-            // After a seek, it begins anew.
-            Whose::Subscription(id) => ReaderKey::of(&format!("subscription {} {}", id.0, cursor.seeks())),
+            Whose::Subscription(id) => ReaderKey::of_subscription(id.0, cursor.seeks()),
             Whose::Reader { key, .. } => key,
         };
         let known = log.compacted.tombstones_for(key);
-        self.view = View { tombstones_from: known.unwrap_or(0), ..View::RESUMED }.fixed(log);
-        if is_at_start && (known.is_none() || self.is_reader_with_nothing(log)) {
-            self.view = View::FRESH.fixed(log);
+        let has_had_nothing = match self.whose {
+            Whose::Subscription(_) => known.is_none() && cursor.done_end() <= log.earliest(),
+            Whose::Reader { had_to, .. } => had_to == 0,
+        };
+        let resumed = View { tombstones_from: known.unwrap_or(0), ..View::RESUMED };
+        self.view = if has_had_nothing { View::FRESH } else { resumed }.fixed(log);
+        if known.is_none() {
             self.partition.send(PartitionMsg::Event(Event::ReaderBegan(key, self.view.tombstones_from)));
         }
         self.expired_to = log.compacted.expired_to;
@@ -58,10 +60,6 @@ impl TableReading {
             Whose::Reader { had_to, .. } => self.view.check(had_to, log),
             Whose::Subscription(_) => Ok(()),
         }
-    }
-
-    fn is_reader_with_nothing(&self, log: &Snapshot) -> bool {
-        matches!(self.whose, Whose::Reader { had_to, .. } if had_to <= log.earliest())
     }
 
     /// Whether a reader that goes on at an offset has been overtaken by the expiry of a tombstone.

@@ -26,6 +26,7 @@ pub enum Kind {
     Appended,
     Rewritten,
     View,
+    RewrittenView,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -134,6 +135,7 @@ impl From<SegmentKind> for Kind {
             SegmentKind::Appended => Self::Appended,
             SegmentKind::Rewritten => Self::Rewritten,
             SegmentKind::View => Self::View,
+            SegmentKind::RewrittenView => Self::RewrittenView,
         }
     }
 }
@@ -144,6 +146,7 @@ impl From<Kind> for SegmentKind {
             Kind::Appended => Self::Appended,
             Kind::Rewritten => Self::Rewritten,
             Kind::View => Self::View,
+            Kind::RewrittenView => Self::RewrittenView,
         }
     }
 }

@@ -51,8 +51,8 @@ impl KafkaSequence {
 
 /// What the broker knows of an entry.
 ///
-/// `offset`, `append_time`, `time_mark`, `returned`, `overruled` and `trace` belong to the region that stores it, and
-/// compaction changes `kept` and `compacted_before`. The rest is the same everywhere.
+/// `offset`, `append_time`, `time_mark`, `returned` and `trace` belong to the region that stores it, and
+/// compaction changes `overruled`, `kept` and `compacted_before`. The rest is the same everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
     /// The body's format.
@@ -102,7 +102,8 @@ pub struct Envelope {
     /// Its [write time](Self::write_time), unless it was published here and that is its `append_time`. Version 0.1
     /// stored none.
     pub origin_time: Option<Timestamp>,
-    /// The indexes of the messages that arrived after a later write of their key, ascending.
+    /// The indexes of the messages that arrived after a later write of their key, ascending. They stay so in a region
+    /// that they are passed on to, since that write may be a tombstone which has expired by then.
     pub overruled: Vec<u32>,
     /// After a compaction, the indexes of the messages that remain, ascending.
     pub kept: Option<Vec<Range<u32>>>,

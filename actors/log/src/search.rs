@@ -3,7 +3,6 @@
 //! There is no index per entry. Offsets, append times and time marks all rise through a ledger, so a
 //! segment's summary and a few single-entry reads find any of them.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,7 +34,7 @@ impl LogReader {
             Position::Until(time) => self.published_until(*time).await?,
             Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.range().end),
             Position::Id(id) => {
-                let offset = self.offsets_around(&id.origin, id.sequence).await?.map(|around| around.start);
+                let offset = self.offset_of(&id.origin, id.sequence).await?;
                 offset.filter(|offset| *offset >= self.range().start).ok_or_else(|| {
                     let message = format!("message {id} has expired, or has not reached this region");
                     Error::new(ErrorCode::NOT_FOUND, message)
@@ -151,9 +150,8 @@ impl LogReader {
         Ok(None)
     }
 
-    /// The offset of an origin's message, as an empty range. For one that compaction has removed, it is the offsets
-    /// between the messages of that origin before and after it.
-    pub async fn offsets_around(&self, origin: &Origin, sequence: u64) -> Result<Option<Range<Offset>>> {
+    /// The offset of an origin's message. For one that compaction has removed, it is the earliest that it can have had.
+    pub async fn offset_of(&self, origin: &Origin, sequence: u64) -> Result<Option<Offset>> {
         let span = self.snapshot().segments.iter().find_map(|segment| {
             let (_, held) =
                 segment.origins.iter().find(|(of, held)| of == origin && held.contains(&sequence))?;
@@ -171,11 +169,9 @@ impl LogReader {
                 if envelope.origin_end() <= sequence {
                     after_earlier = envelope.end();
                 } else if let Some(index) = sequence.checked_sub(envelope.origin_sequence) {
-                    return Ok(Some(envelope.offset + index..envelope.offset + index));
+                    return Ok(Some(envelope.offset + index));
                 } else {
-                    return Ok(
-                        (envelope.origin_start() <= sequence).then_some(after_earlier..envelope.offset)
-                    );
+                    return Ok((envelope.origin_start() <= sequence).then_some(after_earlier));
                 }
             }
             span.start = next;

@@ -16,8 +16,16 @@ pub enum SegmentKind {
     Appended,
     /// Compaction wrote it in place of others. Some of its offsets have no entry, and its entries say whose those were.
     Rewritten,
-    /// It has, or took the place of, the compacted view of version 0.1, whose entries do not say that.
+    /// It is the compacted view of version 0.1, whose entries do not say that. Its ledger may go on past its end.
     View,
+    /// Compaction wrote it in place of that view, and perhaps of others.
+    RewrittenView,
+}
+
+impl SegmentKind {
+    pub fn is_of_a_view(self) -> bool {
+        matches!(self, Self::View | Self::RewrittenView)
+    }
 }
 
 /// One ledger of a partition, in summary.

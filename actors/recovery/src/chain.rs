@@ -9,10 +9,11 @@ use geminga_cluster::records::{ChainEntry, PartitionKey};
 use geminga_ledger::{Found, Salvage};
 use geminga_log::{Segment, SegmentKind, Snapshot};
 use geminga_messaging::state::{Durable, State};
-use geminga_protocol::{Offset, Remedy, Result};
+use geminga_protocol::{Offset, Origin, Remedy, Result};
 
 use crate::order::{Order, Span, arrange};
-use crate::{reader, rewrites};
+use crate::reader;
+use crate::rewrites::{self, Rewritten};
 
 /// One ledger of a partition.
 #[derive(Clone)]
@@ -86,25 +87,30 @@ pub(crate) async fn plan<'a>(
     members: &[Member<'a>],
 ) -> Result<Plan<'a>> {
     let mut plan = Plan::new(key);
-    let (mut data, mut spans, mut views, mut states) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let mut rewrites = Vec::new();
+    let (mut data, mut rewrites, mut views, mut states) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for member in members {
         match &member.link {
             _ if member.found.is_deleted => plan.steps.push((member.clone(), Step::Delete)),
             ChainEntry::State => states.push(member),
             ChainEntry::Compacted(_) => views.push(member),
-            ChainEntry::Rewriting(_) => rewrites.push(member),
-            ChainEntry::Data(Some(summary)) if summary.kind != SegmentKind::Appended => rewrites.push(member),
-            ChainEntry::Data(summary) => match span(salvage, member.found, summary.as_ref()).await? {
-                Some(span) => {
-                    data.push(member);
-                    spans.push(span);
+            ChainEntry::Data(summary)
+                if summary.as_ref().is_none_or(|it| it.kind == SegmentKind::Appended) =>
+            {
+                match span(salvage, member.found, summary.as_ref()).await? {
+                    Some((span, origin)) => data.push((member.clone(), span, origin)),
+                    None => plan.keep(member, member.link.clone()),
                 }
-                None => plan.keep(member, member.link.clone()),
-            },
+            }
+            ChainEntry::Data(_) | ChainEntry::Rewriting(_) => {
+                rewrites.push(Rewritten::read(salvage, member).await?)
+            }
         }
     }
-    let Order { chain, mut displaced, has_forked } = arrange(&spans);
+    let (data, spans) = with_forked_rewrites(data, &rewrites);
+    let Order { mut chain, mut displaced, has_forked } = arrange(&spans);
+    let is_at = |rewritten: &Rewritten, place: &usize| rewritten.member.found.id == data[*place].found.id;
+    chain.retain(|place| !rewrites.iter().any(|rewritten| is_at(rewritten, place)));
+    rewrites.retain(|rewritten| !displaced.iter().any(|place| is_at(rewritten, place)));
     while !displaced.is_empty() {
         let rest = arrange(&displaced.iter().map(|place| spans[*place]).collect::<Vec<_>>());
         plan.displaced.push(rest.chain.iter().map(|place| data[displaced[*place]].clone()).collect());
@@ -121,10 +127,10 @@ pub(crate) async fn plan<'a>(
             break;
         }
     }
-    let chain: Vec<_> = chain.into_iter().map(|place| (data[place], spans[place])).collect();
+    let chain: Vec<_> = chain.into_iter().map(|place| (&data[place], spans[place])).collect();
     let checkpoint = newest.as_ref().map(|(_, _, checkpoint)| checkpoint);
     let segments = plan_data(salvage, &mut plan, &chain, checkpoint).await?;
-    let rewritten = rewrites::plan(salvage, &mut plan, &rewrites, &segments, has_forked).await?;
+    let rewritten = rewrites::plan(&mut plan, rewrites, &segments, has_forked);
     // What an undecided ledger lacks is not lost yet.
     let newest = newest.filter(|(_, state, checkpoint)| {
         plan.is_incomplete() || fits(state, checkpoint, &segments, &rewritten)
@@ -174,24 +180,46 @@ pub(crate) async fn plan_nameless<'a>(
     Ok(Some((member, Step::Close(found.entries, ChainEntry::Data(Some(segment))))))
 }
 
-async fn span(salvage: &Salvage, found: &Found, summary: Option<&Segment>) -> Result<Option<Span>> {
+/// A data ledger's span and the origin of its first message, if it has any.
+async fn span(salvage: &Salvage, found: &Found, summary: Option<&Segment>) -> Result<Option<(Span, Origin)>> {
     let is_listed = found.is_listed();
     if let Some(summary) = summary {
-        return Ok((summary.entries > 0).then_some(Span {
-            start: summary.start,
-            firm_end: summary.end,
-            is_listed,
-        }));
+        let span = Span { start: summary.start, firm_end: summary.end, is_listed };
+        return Ok(summary.origins.first().map(|(origin, _)| (span, origin.clone())));
     }
     if found.entries == 0 {
         return Ok(None);
     }
-    let start = reader::entry(salvage, found, 0).await?.envelope.offset;
+    let first = reader::entry(salvage, found, 0).await?.envelope;
     let firm_end = match found.firm_entries.checked_sub(1) {
         Some(last) => reader::entry(salvage, found, last).await?.envelope.end(),
-        None => start,
+        None => first.offset,
     };
-    Ok(Some(Span { start, firm_end, is_listed }))
+    Ok(Some((Span { start: first.offset, firm_end, is_listed }, first.origin)))
+}
+
+/// The ledgers that have to be put in order. One side of a fork may be left only as a rewrite, so a rewrite counts too
+/// where it and another ledger contradict each other.
+fn with_forked_rewrites<'a>(
+    mut data: Vec<(Member<'a>, Span, Origin)>,
+    rewrites: &[Rewritten<'a>],
+) -> (Vec<Member<'a>>, Vec<Span>) {
+    for rewritten in rewrites {
+        let Some((origin, _)) = rewritten.summary.origins.first() else { continue };
+        let own = rewritten.span();
+        let contradicts_one = |other: &Rewritten| {
+            let first = other.summary.origins.first();
+            other.contradicts(own.start, origin)
+                || first.is_some_and(|(its, _)| rewritten.contradicts(other.summary.start, its))
+        };
+        if data.iter().any(|(_, span, its)| rewritten.contradicts(span.start, its))
+            || rewrites.iter().any(contradicts_one)
+        {
+            let place = data.iter().position(|(_, span, _)| span.start >= own.start).unwrap_or(data.len());
+            data.insert(place, (rewritten.member.clone(), own, origin.clone()));
+        }
+    }
+    data.into_iter().map(|(member, span, _)| (member, span)).unzip()
 }
 
 /// Ends each ledger where the next begins, or where a checkpoint shows that it was sealed.

@@ -413,10 +413,8 @@ pub struct Fetch {
 impl Fetch {
     /// The reader has seen no earlier message, so its view has no tombstones.
     pub const VIEW_FRESH: Offset = Offset::MAX;
-    /// That holds only if it is at the partition's start.
-    pub const VIEW_BY_POSITION: Offset = Offset::MAX - 1;
     /// It may have seen any earlier message.
-    pub const VIEW_RESUMED: Offset = Offset::MAX - 2;
+    pub const VIEW_RESUMED: Offset = Offset::MAX - 1;
 }
 
 /// The answer to [`Fetch`].

@@ -259,10 +259,11 @@ impl Replicator {
             return;
         }
         let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
+        let note = self.shipper.note().clone();
         let open = async move {
             tokio::time::sleep(wait).await;
             let meeting = link.open(&geo, &partition).await?;
-            tell_removed(&partition, &meeting).await?;
+            tell_removed(&partition, &note, &meeting).await?;
             Ok(Done::Opened(Box::new(meeting)))
         };
         self.opening = Some(self.run(open, cx));

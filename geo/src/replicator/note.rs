@@ -83,6 +83,12 @@ impl Note {
         self.regions = regions;
     }
 
+    /// Whether a copy is the one that it has been following, and has lost nothing.
+    pub fn has_followed(&self, Holdings { log, marks }: &Holdings) -> bool {
+        let has_kept = |(origin, confirmed): (&Origin, &u64)| marks.get(origin).unwrap_or(&0) >= confirmed;
+        self.remote.as_ref() == Some(log) && self.confirmed.iter().all(has_kept)
+    }
+
     /// Whether an origin's messages are shipped, and it is not tracked.
     pub fn overlooks(&self, origin: &Origin) -> bool {
         !self.settled.contains_key(origin) && self.regions.contains(&origin.region)

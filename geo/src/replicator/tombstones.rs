@@ -15,6 +15,7 @@ use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Offset, Result};
 use geminga_runtime::Backoff;
 
+use super::note::Note;
 use crate::geo::Shared;
 use crate::link::connections::{answer, promptly};
 use crate::link::{Link, Meeting};
@@ -52,7 +53,7 @@ impl TombstoneCheck {
 
     async fn has_cleaned(&self, offset: Offset) -> Result<bool> {
         self.partition.shipped_to(self.link.region.as_str(), offset).await;
-        let frontier = self.partition.bookmark(offset).await?;
+        let frontier = self.partition.tombstones_below(offset).await?;
         let channel = self.link.open(&self.geo, &self.partition).await?.channel;
         let ask = AskCleaned { target: Some(channel.target), frontier: Some((&frontier).into()) };
         let Tagged(answer) = promptly(channel.control.has_cleaned(context(), Tagged(ask))).await?;
@@ -60,11 +61,16 @@ impl TombstoneCheck {
     }
 }
 
-/// Tells a region that has just been met of the messages that it must give up.
+/// Tells a region that has just been met of the messages that it must give up. `note` is from before the meeting.
 pub(super) async fn tell_removed(
     partition: &PartitionHandle,
+    note: &Note,
     Meeting { channel, remote }: &Meeting,
 ) -> Result<()> {
+    // A copy that was here all along has had each tombstone before that expired.
+    if note.has_followed(&remote.holdings) {
+        return Ok(());
+    }
     let removed = partition.removed_behind(&remote.holdings.marks).await?;
     for ids in removed.split(REMOVED_BYTES_MAX).iter().filter(|ids| !ids.is_empty()) {
         let removed = Removed { target: Some(channel.target.clone()), ids: Some(ids.into()) };

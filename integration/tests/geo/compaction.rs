@@ -386,3 +386,38 @@ async fn a_subscription_that_fails_over_gets_no_value_that_it_had_passed_as_supe
     instance.level("us", "eu").await;
     assert_eq!(consume(&instance, "eu", true).await, "c=1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_was_overruled_stays_so_in_a_rebuilt_region_after_its_tombstone_has_expired() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    create(&instance, true, |set| set.compaction_dirty_percent = None).await;
+    write(&instance, "us", &many("k", 20, "1")).await;
+    instance.level("us", "eu").await;
+    instance.admin("eu").pause_link("us").await.unwrap();
+    write(&instance, "eu", "gone=old").await;
+    sleep(TICK).await;
+    write(&instance, "us", "gone").await;
+    instance.admin("us").compact_topic(TOPIC).await.unwrap();
+    instance.admin("eu").resume_link("us").await.unwrap();
+    sleep(40 * TICK).await;
+    assert_eq!(read(&instance, "us", false).await, many("k", 20, "1").trim());
+
+    instance.wipe("eu").await;
+    sleep(2 * TICK).await;
+    instance.boot("eu-0").await;
+    sleep(20 * TICK).await;
+    assert_eq!(read(&instance, "eu", false).await, many("k", 20, "1").trim());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tombstone_waits_for_a_region_that_has_not_got_it_from_its_own() {
+    let instance = Instance::start(&["us", "eu", "ap"]).await;
+    create(&instance, true, |_| {}).await;
+    write(&instance, "ap", "a=1 b=1").await;
+    instance.level("ap", "eu").await;
+    instance.cut("ap", "eu");
+    write(&instance, "ap", "a b=2").await;
+    sleep(40 * TICK).await;
+    assert_eq!(read(&instance, "us", false).await, "a b=2");
+    assert_eq!(read(&instance, "eu", false).await, "a=1 b=1");
+}

@@ -101,6 +101,7 @@ class Messaging(Case):
 
     def test_a_compacted_topic(self):
         self.create(config={"cleanup.policy": "compact", "segment.bytes": "1000", "segment.ms": "500"})
+        geminga("topic", "update", self.topic, "--compaction-dirty-percent", "0")
         for codec in CODECS:
             values = [b"%s %d " % (codec.encode(), number) * 20 for number in range(10)] + [
                 b"%s kept " % codec.encode() * 20
@@ -109,7 +110,7 @@ class Messaging(Case):
             self.send(values, self.producer(compression_type=codec, linger_ms=100), key=keys.get)
         self.send([None], key=lambda _: b"3")
         self.send([os.urandom(2000)], key=lambda _: b"last")
-        expected = [10, 21, 32, 43, 44, 45, 46, *range(48, 55), 56]
+        expected = [10, 21, 32, 43, 44, 45, 46, *range(48, 57)]
         eventually(
             "it was compacted",
             lambda: kcat("-C", "-t", self.topic, "-e", "-f", "%o\n").split() == numbered(expected),
@@ -117,12 +118,12 @@ class Messaging(Case):
         self.assertEqual([it.offset() for it in self.receive(self.reader(), len(expected))], expected)
 
         geminga("topic", "update", self.topic, "--retention-time", "0")
-        eventually("the log was gone", lambda: self.partition()["start_offset"] == 57)
+        geminga("topic", "compact", self.topic)
         self.assertEqual(
             kcat("-C", "-t", self.topic, "-e", "-o", "45", "-f", "%o\n").split(), numbered(expected[5:])
         )
         geminga("topic", "update", self.topic, "--compacted-expires", "true")
-        eventually("the view had expired too", lambda: geminga("read", self.topic, "--compacted") == b"")
+        eventually("the table had expired too", lambda: geminga("read", self.topic, "--compacted") == b"")
         self.assertEqual(self.reader(57).get_watermark_offsets(ck.TopicPartition(self.topic, 0)), (57, 57))
 
 
@@ -156,6 +157,10 @@ class Admin(Case):
             "segment.bytes": "2000",
             "segment.ms": "3000",
             "cleanup.policy": "compact",
+            "delete.retention.ms": "4000",
+            "min.compaction.lag.ms": "5000",
+            "max.compaction.lag.ms": "6000",
+            "min.cleanable.dirty.ratio": "0.01",
             "min.insync.replicas": "1",
         }
         self.create(3, config | {"message.timestamp.type": "CreateTime"})
@@ -168,7 +173,12 @@ class Admin(Case):
                 "retention_bytes": 1000000,
                 "ledger_bytes": 2000,
                 "ledger_age_ms": 3000,
-                "compaction_bytes": 2000,
+                "compaction_bytes": "unlimited",
+                "compaction_in_place": True,
+                "tombstone_retention_ms": 4000,
+                "compaction_lag_min_ms": 5000,
+                "compaction_lag_max_ms": 6000,
+                "compaction_dirty_percent": 1,
                 "compacted_expires": False,
             },
         )

@@ -153,7 +153,7 @@ class Crossing(Case):
         self.assertEqual([next(consumer).value for _ in range(2)], [b" 2", b" 1"])
 
         geminga("topic", "update", self.topic, "--compaction-threshold", "1", "--retention-time", "0")
-        eventually("only the compacted view was left", lambda: self.partition()["bytes"] == 0)
+        eventually("only the table was left", lambda: self.partition()["start_offset"] == 23)
         self.assertEqual(kcat("-C", "-t", self.topic, "-e", "-o", "21", "-f", "%o%s\n"), b"21 1\n")
 
     def test_encrypted_and_delayed(self):

@@ -344,7 +344,8 @@ class Commits(Case):
 
     def test_a_group_in_a_compacted_view_has_a_lag_and_is_moved_within_it(self):
         self.topic += "-compacted"
-        self.create(1, {"cleanup.policy": "compact", "segment.ms": "1000", "retention.ms": "1000"})
+        self.create(1, {"segment.ms": "1000", "retention.ms": "1000"})
+        geminga("topic", "update", self.topic, "--compaction-threshold", "1MiB")
         self.send(numbered(range(100)), key=lambda value: value[-1:])
         eventually("only the view was left", lambda: self.partition()["start_offset"] == 100)
         commit(self.broker, self.group, self.topic, {0: 92})

@@ -152,9 +152,11 @@ async fn an_older_etcd_is_refused_until_it_is_recovered_and_then_every_topic_has
 #[tokio::test(flavor = "multi_thread")]
 async fn with_no_backup_at_all_the_topics_come_back_and_a_missing_storage_node_must_be_waived() {
     let mut cluster = Cluster::start(LAYOUT).await;
-    for command in
-        ["tenant create acme", "namespace create acme/shop", "topic create acme/shop/prices --ttl 30d"]
-    {
+    for command in [
+        "tenant create acme",
+        "namespace create acme/shop",
+        "topic create acme/shop/prices --ttl 30d --compaction-in-place true",
+    ] {
         cluster.run(command, "").ok();
     }
     let prices = "acme/shop/prices";
@@ -284,6 +286,15 @@ async fn the_regions_refill_a_global_etcd_that_has_lost_its_data() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages_go_to_the_trash() {
+    fork_and_recover(false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_they_do_when_compaction_has_rewritten_their_ledger() {
+    fork_and_recover(true).await;
+}
+
+async fn fork_and_recover(compacts: bool) {
     let mut cluster = Cluster::start(Layout { storage: 1, flags: "--default-replicas 1", ..LAYOUT }).await;
     cluster.run("topic create orders", "").ok();
     assert_eq!(cluster.storage[0].stop(Signal::TERM).code, Some(0));
@@ -293,7 +304,10 @@ async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages
     cluster.add_storage("");
     fill(&cluster, "orders", 0..10);
     cluster.run("produce orders --key pear", "1\n2\n").ok();
-    cluster.run("topic compact orders", "").ok();
+    if compacts {
+        cluster.run("topic update orders --compaction-in-place true", "").ok();
+        cluster.run("topic compact orders", "").ok();
+    }
 
     // No node that runs knows of anything after the backup.
     cluster.brokers[0].kill();
@@ -305,15 +319,13 @@ async fn when_a_node_returns_with_offsets_that_were_given_out_again_its_messages
 
     cluster.storage[1].spawn();
     all_say(&cluster, advises(OLDER));
-    assert_eq!(
-        outcomes(&cluster.run("cluster recover --json", "").json()),
-        ["trashed public/default/orders"]
-    );
+    let mut expected = vec!["trashed public/default/orders"];
+    expected.extend(compacts.then_some("policies-raised public/default/orders"));
+    assert_eq!(outcomes(&cluster.run("cluster recover --json", "").json()), expected);
     assert_holds(&cluster, "orders", 10..15);
     cluster.run("trash restore orders --as earlier", "").ok();
-    assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10) + "1\n2\n");
-    let compacted = cluster.run("read earlier --compacted", "").ok();
-    assert!(compacted.ends_with("2\n") && !compacted.lines().any(|line| line == "1"), "{compacted}");
+    let pears = if compacts { "2\n" } else { "1\n2\n" };
+    assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10) + pears);
 }
 
 #[tokio::test(flavor = "multi_thread")]

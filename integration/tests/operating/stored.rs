@@ -7,6 +7,8 @@ use geminga_integration::{Ports, Process, Server, eventually, geminga};
 use geminga_runtime::Level;
 use serde_json::{Value, json};
 
+const OLD_VIEW: &str = "0.1.0-view.tar.gz";
+
 /// Fails unless `found` has all that `expected` does. Later versions may report more fields.
 #[track_caller]
 fn assert_covers(found: &Value, expected: &Value, place: &str) {
@@ -32,7 +34,9 @@ fn archives(of_cluster: bool) -> Vec<PathBuf> {
     let mut archives: Vec<_> = files.map(|entry| entry.unwrap().path()).collect();
     archives.retain(|path| {
         let name = path.to_str().unwrap();
-        name.ends_with(".tar.gz") && name.ends_with("-cluster.tar.gz") == of_cluster
+        name.ends_with(".tar.gz")
+            && !name.ends_with(OLD_VIEW)
+            && name.ends_with("-cluster.tar.gz") == of_cluster
     });
     archives.sort();
     assert!(!archives.is_empty());
@@ -46,8 +50,9 @@ fn unpack(archive: &Path, directory: &Path) -> Vec<Value> {
     let mut steps: Vec<Value> = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     std::fs::remove_file(path).unwrap();
     // The steps publish this one message themselves, so its id is of the origin that today's start has made.
-    let marked = steps.iter_mut().find(|step| step["command"] == "read marked --format json").unwrap();
-    marked["output"][3].as_object_mut().unwrap().remove("id");
+    if let Some(marked) = steps.iter_mut().find(|step| step["command"] == "read marked --format json") {
+        marked["output"][3].as_object_mut().unwrap().remove("id");
+    }
     steps
 }
 
@@ -152,6 +157,29 @@ fn the_data_directory_of_every_version_opens_whole() {
         for directory in [".", "regions/us", "regions/eu"] {
             assert_relabelled(&server.directory().join(directory));
         }
+    }
+}
+
+#[test]
+fn a_view_that_has_outlived_its_log_opens_whole_and_reaches_a_region_that_is_added() {
+    let (mut server, archive) =
+        (Server::prepare("dev --regions us,eu"), super::file("integration/fixtures").join(OLD_VIEW));
+    let steps = unpack(&archive, server.directory());
+    for _ in 0..2 {
+        server.restart();
+        repeat(&steps, &[0, 1].map(|region| server.region_url(region)), &archive);
+    }
+    let urls = [0, 1].map(|region| server.region_url(region));
+    let run = |command: &str, url: &str, input: &str| {
+        Process::run(&mut geminga(&format!("{command} --url {url}")), input).ok()
+    };
+    run("topic update table --regions us,eu --compaction-in-place true", &urls[0], "");
+    run("geo status --wait-for eu", &urls[0], "");
+    run("produce table --key b --acks regions:2", &urls[0], "9");
+    for url in &urls {
+        run("topic compact table", url, "");
+        assert_eq!(run("read table --compacted", url, ""), "2\n3\n2\n1\n9\n");
+        assert_eq!(report("geo status", url)["gaps"], json!([]));
     }
 }
 

@@ -293,6 +293,27 @@ class Topics(Case):
             consumer.acknowledge(message)
         self.assert_all_acked()
 
+    def test_a_compacted_reader_that_resumes_gets_its_tombstones_or_is_refused(self):
+        producer = self.producer()
+        first = producer.send(b"a1", partition_key="a")
+        for key, value in (("b", b"b1"), ("a", b""), ("c", b"c1")):
+            producer.send(value, partition_key=key)
+        geminga("topic", "compact", self.topic)
+        self.assertEqual(data(read_all(self.reader(first, is_read_compacted=True))), [b"b1", b"", b"c1"])
+        view = self.client.create_table_view(self.topic)
+
+        def is_refused():
+            try:
+                self.reader(first, is_read_compacted=True).close()
+            except pulsar.NotAllowedError:
+                return True
+            return False
+
+        geminga("topic", "update", self.topic, "--retention-time", "0", "--tombstone-time", "0")
+        eventually("the tombstone had expired", is_refused)
+        producer.send(b"", partition_key="b")
+        eventually("the view went on", lambda: len(view) == 1)
+
     def test_a_client_with_an_http_url_looks_topics_up(self):
         geminga("topic", "create", "http-parts", "--partitions", "2")
         client = self.connect(os.environ["HTTP_URL"])

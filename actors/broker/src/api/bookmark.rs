@@ -30,8 +30,7 @@ impl PartitionHandle {
         let mut offset = extent.offsets.end;
         for (earliest, origin, wanted) in unread {
             if earliest < offset {
-                let around = self.0.log.offsets_around(origin, wanted).await?;
-                offset = offset.min(around.map_or(earliest, |around| around.end));
+                offset = offset.min(self.0.log.offset_of(origin, wanted).await?.unwrap_or(earliest));
             }
         }
         Ok(Resumed { offset, end: extent.offsets.end, origin: self.log_id().0.clone() })

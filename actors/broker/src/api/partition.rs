@@ -241,10 +241,12 @@ impl PartitionHandle {
     }
 
     /// Attaches a consumer to a subscription of its own, which is not durable and holds no message back. It gets only
-    /// the key slots that it names, if it names any, and its reads take their credit from `reads`.
+    /// the key slots that it names, if it names any, and its reads take their credit from `reads`. Its client may have
+    /// had the messages below `had_to` already.
     pub async fn open_reader(
         &self,
         request: Subscribe,
+        had_to: Offset,
         conventions: Conventions,
         reads: MemoryPool,
     ) -> Result<Consumer> {
@@ -254,11 +256,6 @@ impl PartitionHandle {
             return Err(Error::new(ErrorCode::UNSUPPORTED, message));
         }
         let start = self.offset_at(&request.start).await?;
-        let mut had_to = start;
-        if request.consumer.compacted && request.start != Position::Earliest {
-            // A client names the last message that it has had, and may have had all of that one's batch.
-            had_to = self.0.log.entry_at(start).await?.map_or(start + 1, |entry| entry.envelope.end());
-        }
         let reader = Box::new(NewReader { name: request.subscription, start, had_to, reads });
         let opened = self.ask(|reply| PartitionMsg::OpenReader(reader, reply)).await?;
         Consumer::attach(self.clone(), opened, request.consumer, conventions).await

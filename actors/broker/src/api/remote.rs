@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
-use geminga_log::{Frontier, IdSet, SegmentKind};
+use geminga_log::{Frontier, IdSet};
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{
@@ -93,7 +93,7 @@ impl PartitionHandle {
         let log = self.0.log.snapshot();
         Extent {
             offsets: log.stored(),
-            in_old_view: log.reached_in(|segment| segment.kind == SegmentKind::View),
+            in_old_view: log.reached_in(|segment| segment.kind.is_of_a_view()),
             marks: BTreeMap::clone(&log.origins),
             recent: log.origins_past(offset),
             has_holes: self.has_holes(),
@@ -109,7 +109,7 @@ impl PartitionHandle {
         let mark = |origin: &Origin| Some((origin.clone(), *log.origins.get(origin)?));
         let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
         let deleted = log.deleted.of_origins(marks.keys());
-        let in_old_view = log.reached_in(|segment| segment.kind == SegmentKind::View);
+        let in_old_view = log.reached_in(|segment| segment.kind.is_of_a_view());
         Extent { offsets: log.stored(), marks, recent, has_holes: self.has_holes(), deleted, in_old_view }
     }
 

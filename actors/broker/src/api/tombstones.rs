@@ -30,16 +30,26 @@ impl PartitionHandle {
         self.0.remotes.with_contact(remote, |contact| contact.cleaned_to = offset);
     }
 
-    /// Whether all is gone that the messages behind a frontier supersede. If not, it sees to that.
+    /// For each origin, the sequence after its last tombstone below an offset.
+    pub async fn tombstones_below(&self, offset: Offset) -> Result<Frontier> {
+        let tombstones = self.0.log.snapshot().compacted.tombstones.within(0..offset);
+        let ids = self.translator().ids_of(&tombstones).await?;
+        Ok(ids.iter().filter_map(|(origin, held)| Some((origin.clone(), held.last()? + 1))).collect())
+    }
+
+    /// Whether it has the messages behind a frontier, and all is gone that they supersede. If not, it sees to that.
     pub async fn has_cleaned(&self, frontier: &Frontier) -> Result<bool> {
-        let log = self.0.log.snapshot();
-        if !log.is_table() && !self.topic().policies.compacts() {
+        let (log, topic) = (self.0.log.snapshot(), self.topic());
+        if !log.is_table() && !topic.policies.compacts() {
             return Ok(true);
         }
         let mut lasts = IdSet::default();
-        for (origin, end) in frontier {
-            let end = ids::at(&log.origins, origin).min(*end);
-            lasts.insert_range(origin, end.saturating_sub(1)..end);
+        for (origin, end) in frontier.iter().filter(|(origin, _)| topic.policies.is_source(&origin.region)) {
+            // If its own region is lost, the one that asks is the only one left to send it.
+            if ids::at(&log.origins, origin) < *end {
+                return Ok(false);
+            }
+            lasts.insert_range(origin, end.saturating_sub(1)..*end);
         }
         // One that is not found was compacted away, has expired, or was never meant for this region.
         let mut wanted_to = self.translator().offsets_of(&lasts, 0).await?.last().map_or(0, |last| last + 1);

@@ -41,7 +41,10 @@ impl OldView {
         let gone = index.log().gone();
         if !index.log().is_table() {
             let marks = Marks { to: self.end, superseded: OffsetSet::default(), tombstones: self.dropped };
-            index.edit_compacted().add(&marks, 0, now);
+            let compacted = index.edit_compacted();
+            compacted.add(&marks, 0, now);
+            // The view kept no tombstone.
+            compacted.expired_to = self.chain_start;
         }
         let first = self.before_the_log;
         if first.entries == 0 {

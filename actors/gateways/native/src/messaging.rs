@@ -211,8 +211,9 @@ impl Messaging for Call<'_> {
                 view_end: compacted,
             });
         }
-        let start = partition.readable_as(Scope::resumed(compacted.is_some())).start;
-        let (scope, from) = (views::scope(compacted, from <= start), from.max(start));
+        let scope = views::scope(compacted);
+        let start = partition.readable_as(scope).start;
+        let from = from.max(start);
         let wait = Duration::from_millis(wait_ms.into()).min(FETCH_WAIT_MAX);
         let page = partition
             .read(Read { from, bytes_max: bytes_max as usize, scope }, wait, &self.session.reads)

@@ -7,12 +7,11 @@ use geminga_protocol::messaging::Fetch;
 /// It is set in the number of a view that has every tombstone. No offset has it.
 const WITH_TOMBSTONES: Offset = 1 << 63;
 
-pub(crate) fn scope(number: Option<Offset>, is_at_start: bool) -> Scope {
+pub(crate) fn scope(number: Option<Offset>) -> Scope {
     let Some(number) = number else { return Scope::Log };
     Scope::Table(match number {
         Fetch::VIEW_FRESH => View::FRESH,
-        Fetch::VIEW_BY_POSITION if is_at_start => View::FRESH,
-        Fetch::VIEW_BY_POSITION | Fetch::VIEW_RESUMED => View::RESUMED,
+        Fetch::VIEW_RESUMED => View::RESUMED,
         WITH_TOMBSTONES.. => View { end: number - WITH_TOMBSTONES, tombstones_from: 0 },
         end => View { end, tombstones_from: end },
     })

@@ -186,7 +186,7 @@ pub(crate) async fn take_place<T, F: Future<Output = Result<T>>>(
 }
 
 fn is_taken(error: &Error) -> bool {
-    matches!(error.code(), ErrorCode::BUSY | ErrorCode::FENCED)
+    matches!(error.code(), ErrorCode::BUSY | ErrorCode::ALREADY_EXISTS | ErrorCode::FENCED)
 }
 
 /// False if it is not known which.

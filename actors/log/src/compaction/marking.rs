@@ -88,7 +88,12 @@ impl Marking {
         let first = self.latest.place(envelope);
         for write in self.marked.of(entry) {
             let place = first.at(write.offset);
-            if self.before.superseded.contains(write.offset) || self.latest.has_later(write.key, place) {
+            // The migration of version 0.1's view marks all that the view had dropped as tombstones.
+            let was_dropped = !write.is_tombstone && self.before.tombstones.contains(write.offset);
+            if was_dropped
+                || self.before.superseded.contains(write.offset)
+                || self.latest.has_later(write.key, place)
+            {
                 self.marks.superseded |= &write.earlier_chunks;
                 self.marks.superseded.insert(write.offset);
             } else if write.is_whole {

@@ -80,11 +80,11 @@ impl Rewriter {
         for (offset, _) in found.latest.into_values() {
             ends.insert(offset);
         }
-        let is_of_a_view = sources.iter().any(|source| source.kind == SegmentKind::View);
+        let is_of_a_view = sources.iter().any(|source| source.kind.is_of_a_view());
         let plan = Rewrite {
             offsets: sources[0].start..sources[sources.len() - 1].end,
             last_end: found.last_end,
-            kind: if is_of_a_view { SegmentKind::View } else { SegmentKind::Rewritten },
+            kind: if is_of_a_view { SegmentKind::RewrittenView } else { SegmentKind::Rewritten },
             has_losses: sources.iter().any(|source| source.has_losses)
                 || found.entries < sources.iter().map(|source| source.entries).sum(),
         };
@@ -157,7 +157,7 @@ impl Rewriter {
     }
 }
 
-/// Adds the ids that an entry accounts for, and whose messages compaction has removed.
+/// Adds the ids that an entry accounts for, and whose messages are compacted away or overruled.
 pub fn removed_ids(envelope: &Envelope, ids: &mut IdSet) {
     let mut from = envelope.origin_start();
     let kept = envelope.offsets_from(0).into_iter();
@@ -165,5 +165,8 @@ pub fn removed_ids(envelope: &Envelope, ids: &mut IdSet) {
     for held in kept.chain([envelope.end()..envelope.end()]) {
         ids.insert_range(&envelope.origin, from..sequence(held.start));
         from = sequence(held.end);
+    }
+    for overruled in envelope.overruled.iter().map(|index| envelope.origin_sequence + u64::from(*index)) {
+        ids.insert_range(&envelope.origin, overruled..overruled + 1);
     }
 }

@@ -83,10 +83,12 @@ impl Rivals {
         let Envelope { offset: first, chunk, .. } = arrival.envelope;
         // A message is written when its last chunk is.
         if chunk.is_some_and(|chunk| !chunk.is_last()) {
-            return Vec::new();
+            return arrival.envelope.overruled.clone();
         }
         let place = self.latest.place(&arrival.envelope).at(Offset::MAX);
         let beaten = keys_of(arrival).filter(|(key, ..)| self.latest.has_later(*key, place));
-        beaten.map(|(_, offset, _)| (offset - first) as u32).collect()
+        let indexes = beaten.map(|(_, offset, _)| (offset - first) as u32);
+        let all: BTreeSet<_> = indexes.chain(arrival.envelope.overruled.iter().copied()).collect();
+        all.into_iter().collect()
     }
 }

@@ -10,7 +10,8 @@ use crate::{Frontier, OffsetSet, SharedOffsets};
 
 /// Beyond this many rounds, the tombstones of some wait for those of the next.
 const ROUNDS_MAX: usize = 64;
-/// Beyond this many readers, the one that began first is forgotten. It then counts as one that has resumed.
+/// Beyond this many readers, the one that began first is forgotten, and then needs every tombstone. Subscriptions are
+/// counted apart, so that readers never crowd one out.
 const READERS_MAX: usize = 1024;
 
 /// Stands for a subscription or a named reader.
@@ -18,8 +19,17 @@ const READERS_MAX: usize = 1024;
 pub struct ReaderKey(pub u64);
 
 impl ReaderKey {
-    pub fn of(name: &str) -> Self {
-        Self(Key::of(name.as_bytes()).short())
+    pub fn of_reader(name: &str) -> Self {
+        Self(Key::of(name.as_bytes()).short() & !1)
+    }
+
+    /// After each seek, a subscription begins anew.
+    pub fn of_subscription(id: u64, seeks: u64) -> Self {
+        Self(Key::of([id.to_le_bytes(), seeks.to_le_bytes()].as_flattened()).short() | 1)
+    }
+
+    fn is_like(self, other: Self) -> bool {
+        self.0 & 1 == other.0 & 1
     }
 }
 
@@ -42,7 +52,7 @@ pub struct Compacted {
     pub expired_to: Offset,
     /// So may a region that has got no further than before these sequences.
     pub expired_ids: Frontier,
-    /// For each reader that began the table at its start, the offset from which it needs tombstones.
+    /// For each reader of the table, the offset from which it needs tombstones.
     pub readers: VecDeque<(ReaderKey, Offset)>,
 }
 
@@ -107,16 +117,20 @@ impl Compacted {
         self.rounds.retain(|(end, _)| *end > first);
     }
 
-    /// The offset from which a reader needs tombstones, if it is known to have begun at the start.
+    /// The offset from which a reader needs tombstones, if it is known.
     pub fn tombstones_for(&self, reader: ReaderKey) -> Option<Offset> {
         self.readers.iter().find(|(key, _)| *key == reader).map(|(_, from)| *from)
     }
 
+    /// Readers may share a name, which then stands for the one that needs most.
     pub fn note_reader(&mut self, reader: ReaderKey, tombstones_from: Offset) {
+        let from = self.tombstones_for(reader).map_or(tombstones_from, |known| known.min(tombstones_from));
         self.readers.retain(|(key, _)| *key != reader);
-        if self.readers.len() == READERS_MAX {
-            self.readers.pop_front();
+        let alike: Vec<_> =
+            (0..self.readers.len()).filter(|place| self.readers[*place].0.is_like(reader)).collect();
+        if alike.len() >= READERS_MAX {
+            self.readers.remove(alike[0]);
         }
-        self.readers.push_back((reader, tombstones_from));
+        self.readers.push_back((reader, from));
     }
 }

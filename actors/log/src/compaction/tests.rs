@@ -201,11 +201,11 @@ fn superseded(entries: Vec<Entry>) -> Vec<Offset> {
 #[test]
 fn a_chunked_message_goes_whole_and_supersedes_only_once_it_is_whole() {
     let plain = |sequence| entry("us", sequence, 0, &[(1, false)]);
-    assert_eq!(superseded(vec![plain(0), chunk(1, 7, 0)]), []);
+    assert!(superseded(vec![plain(0), chunk(1, 7, 0)]).is_empty());
     assert_eq!(superseded(vec![chunk(0, 7, 0), plain(1), chunk(2, 7, 1)]), [1]);
     assert_eq!(superseded(vec![chunk(0, 7, 0), chunk(1, 8, 0), chunk(2, 7, 1), chunk(3, 8, 1)]), [0, 2]);
     // The end of message 7 is stored again.
-    assert_eq!(superseded(vec![chunk(0, 7, 0), chunk(1, 7, 1), chunk(2, 7, 1)]), []);
+    assert!(superseded(vec![chunk(0, 7, 0), chunk(1, 7, 1), chunk(2, 7, 1)]).is_empty());
     assert_eq!(superseded(vec![chunk(0, 7, 0), chunk(1, 7, 1), plain(2), chunk(3, 7, 1)]), [0, 1]);
 }
 
@@ -248,4 +248,19 @@ fn a_rewritten_ledger_takes_the_place_of_those_that_it_covers() {
     ]);
     assert_eq!(chain.iter().map(|(id, _)| id.0).collect::<Vec<_>>(), [3, 6, 2, 4]);
     assert_eq!(replaced, [LedgerId(5), LedgerId(1)]);
+}
+
+#[test]
+fn readers_neither_crowd_a_subscription_out_nor_hide_a_tombstone_from_their_namesakes() {
+    let (mut compacted, subscription) = (Compacted::default(), ReaderKey::of_subscription(1, 0));
+    compacted.note_reader(subscription, 7);
+    for number in 0..2000 {
+        compacted.note_reader(ReaderKey::of_reader(&number.to_string()), number);
+    }
+    compacted.note_reader(ReaderKey::of_reader("1999"), 5000);
+    assert_eq!(compacted.tombstones_for(subscription), Some(7));
+    assert_eq!(
+        ["0", "1999"].map(|name| compacted.tombstones_for(ReaderKey::of_reader(name))),
+        [None, Some(1999)]
+    );
 }

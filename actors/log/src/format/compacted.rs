@@ -112,6 +112,6 @@ mod tests {
                        \x4a\x0b\x09\x10\0\0\0\0\0\0\0\x10\x11";
         assert_eq!(Compacted::from(&compacted).encode_to_vec(), golden);
         assert_eq!(log::Compacted::try_from(Compacted::decode(&golden[..]).unwrap()).unwrap(), compacted);
-        assert_eq!(ReaderKey::of("abc"), ReaderKey(0xeacf_018f_bf16_78ba));
+        assert_eq!(ReaderKey::of_reader("abc"), ReaderKey(0xeacf_018f_bf16_78ba));
     }
 }

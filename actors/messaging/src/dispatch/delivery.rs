@@ -21,6 +21,8 @@ pub struct Conventions {
     pub subscribes_by_partition: bool,
     /// Asking for a replicated subscription makes an existing one so.
     pub turns_replication_on: bool,
+    /// A consumer whose key slots another has is refused with `ALREADY_EXISTS`, and not with `BUSY`.
+    pub tells_slot_conflicts_apart: bool,
 }
 
 /// An entry on its way to a consumer.

@@ -49,7 +49,11 @@ pub(super) struct KeyOrder {
 
 impl KeyOrder {
     /// Checks that a consumer's slots fit in with those of the others.
-    pub fn admit<'a>(new: &ConsumerOptions, others: impl Iterator<Item = &'a ConsumerOptions>) -> Result<()> {
+    pub fn admit<'a>(
+        new: &ConsumerOptions,
+        others: impl Iterator<Item = &'a ConsumerOptions>,
+        conflict: ErrorCode,
+    ) -> Result<()> {
         let mut ranges: Vec<_> = new.key_slots.iter().map(|range| (range.clone(), &new.name)).collect();
         if let Some((range, _)) = ranges.iter().find(|(range, _)| range.is_empty()) {
             return Err(Error::invalid(format!("the key slots {range:?} are backwards")));
@@ -60,14 +64,14 @@ impl KeyOrder {
                     "either every consumer names its key slots or none does, and {} differs",
                     other.name
                 );
-                return Err(Error::new(ErrorCode::BUSY, message));
+                return Err(Error::new(conflict, message));
             }
             ranges.extend(other.key_slots.iter().map(|range| (range.clone(), &other.name)));
         }
         ranges.sort_by_key(|(range, _)| *range.start());
         match ranges.array_windows().find(|[(left, _), (right, _)]| left.end() >= right.start()) {
             Some([(left, one), (right, other)]) => Err(Error::new(
-                ErrorCode::BUSY,
+                conflict,
                 format!("the key slots {left:?} of {one} overlap {right:?} of {other}"),
             )),
             None => Ok(()),

@@ -192,7 +192,7 @@ impl Dispatcher {
             .iter()
             .filter(|(id, _)| Some(**id) != earlier)
             .map(|(_, other)| &other.options);
-        admit(&options, &others.collect::<Vec<_>>())?;
+        admit(&options, conventions, &others.collect::<Vec<_>>())?;
 
         if let Some(earlier) = earlier {
             self.detach(earlier, false);
@@ -313,7 +313,7 @@ pub fn detached() -> Error {
     Error::new(ErrorCode::DETACHED, "the consumer is no longer attached")
 }
 
-fn admit(new: &ConsumerOptions, others: &[&ConsumerOptions]) -> Result<()> {
+fn admit(new: &ConsumerOptions, conventions: Conventions, others: &[&ConsumerOptions]) -> Result<()> {
     if new.compacted && is_shared(new.kind) {
         return Err(Error::invalid("only an Exclusive or Failover consumer can read the compacted view"));
     }
@@ -331,7 +331,14 @@ fn admit(new: &ConsumerOptions, others: &[&ConsumerOptions]) -> Result<()> {
             "its consumers must agree on reading compacted".into()
         }
         _ if others.len() >= CONSUMERS_MAX => format!("it has {CONSUMERS_MAX} consumers, which is the limit"),
-        _ => return KeyOrder::admit(new, others.iter().copied()),
+        _ => {
+            let conflict = if conventions.tells_slot_conflicts_apart {
+                ErrorCode::ALREADY_EXISTS
+            } else {
+                ErrorCode::BUSY
+            };
+            return KeyOrder::admit(new, others.iter().copied(), conflict);
+        }
     };
     Err(Error::new(ErrorCode::BUSY, format!("the subscription is in use: {refusal}")))
 }

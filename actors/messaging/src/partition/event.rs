@@ -55,7 +55,7 @@ pub enum Event {
     CleanWanted(Offset),
     /// Another region is sending messages that it keeps only as the latest of their keys.
     KeepKeys,
-    /// A reader has begun the table at its start, and needs tombstones from this offset on.
+    /// A reader has begun the table, and needs tombstones from this offset on.
     ReaderBegan(ReaderKey, Offset),
     /// Another broker is to load it, or this one again.
     HandOver,

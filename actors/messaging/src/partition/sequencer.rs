@@ -126,7 +126,6 @@ impl Sequencer {
         }
         envelope.returned = envelope.origin.region == self.region;
         envelope.origin_time = Some(envelope.write_time());
-        envelope.overruled.clear();
         // This region may have got some of those before the sender compacted them away.
         envelope.compacted_before = envelope.compacted_before.min(envelope.origin_sequence - next);
         self.place(envelope, now);

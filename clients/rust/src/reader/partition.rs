@@ -48,21 +48,25 @@ impl Plan {
     async fn locate_in(&self, topic: &Topic, position: &Position, bounded: bool) -> Result<Vec<Span>> {
         let position = &Resolved::new(topic, position).await?;
         let span = |partition| async move {
-            let from = match position.in_partition(partition) {
+            let position = position.in_partition(partition);
+            let is_fresh = matches!(position, Position::Earliest | Position::Offset(0));
+            let from = match position {
                 // A fetch moves on to the oldest that is kept.
                 Position::Earliest if bounded => 0,
                 position => locate(topic, partition, position).await?,
             };
             let end = if bounded { locate(topic, partition, Position::Latest).await? } else { Offset::MAX };
+            let view_end = if is_fresh { Fetch::VIEW_FRESH } else { Fetch::VIEW_RESUMED };
+            let span = Span { view_end, ..Span::new(partition, from, end) };
             if from == 0 && !topic.cluster.has_standby() {
-                return Ok(Span::new(partition, from, end));
+                return Ok(span);
             }
             let call = |link: Link<MessagingClient>, partition| async move {
                 answer(link.bookmark(context(), partition, from).await)
             };
             let (bookmark, origin) =
                 topic.at_owner(partition, topic.cluster.patience(), Repeat::Safe, call).await?;
-            Ok(Span { origin: Some(origin), bookmark, ..Span::new(partition, from, end) })
+            Ok(Span { origin: Some(origin), bookmark, ..span })
         };
         Topic::fan_out(self.partitions.clone().unwrap_or_else(|| (0..topic.partitions()).collect()), span)
             .await
@@ -201,7 +205,7 @@ impl Fetcher {
     /// Moves the end of a table's span on, and says so, if a compaction has got past it during the read. That may have
     /// taken a key's value out of the span, for a later one.
     async fn extend(&self, span: &mut Span) -> Result<bool> {
-        if !self.plan.compacted || span.view_end == Fetch::VIEW_BY_POSITION {
+        if !self.plan.compacted || span.origin.is_none() {
             return Ok(false);
         }
         let fresh = Span { view_end: Fetch::VIEW_FRESH, origin: None, ..span.clone() };

@@ -35,7 +35,7 @@ impl Span {
             end,
             origin: None,
             bookmark: Frontier::new(),
-            view_end: Fetch::VIEW_BY_POSITION,
+            view_end: Fetch::VIEW_FRESH,
             landmark: None,
             link: None,
         }
@@ -68,7 +68,7 @@ impl Span {
     pub fn resume(&mut self, Resumed { offset, end, origin }: Resumed) {
         (self.from, self.origin) = (offset, Some(origin));
         self.landmark = None;
-        self.view_end = if self.bookmark.is_empty() { Fetch::VIEW_BY_POSITION } else { Fetch::VIEW_RESUMED };
+        self.view_end = if self.bookmark.is_empty() { Fetch::VIEW_FRESH } else { Fetch::VIEW_RESUMED };
         if self.end != Offset::MAX {
             self.end = end;
         }

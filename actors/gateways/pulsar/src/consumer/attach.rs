@@ -28,6 +28,7 @@ const CONVENTIONS: Conventions = Conventions {
     takeover_wait: Duration::from_secs(1),
     subscribes_by_partition: true,
     turns_replication_on: true,
+    tells_slot_conflicts_apart: true,
 };
 
 pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result<Consumer, Refusal> {
@@ -64,16 +65,15 @@ pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result
     let (attached, masked_batch, reader_start, hold) = if is_reader {
         let start_id = start_id.filter(|_| request.rollback_s() == 0);
         let start = reader_start(gateway.returns.find(&subscribe), &partition, start_id, &subscribe).await?;
-        let position = if start.is_earliest { Position::Earliest } else { Position::Offset(start.offset) };
-        let reader = Subscribe { start: position, ..subscribe.clone() };
-        let attached = partition.open_reader(reader, CONVENTIONS, link.reads.clone()).await?;
+        let reader = Subscribe { start: Position::Offset(start.offset), ..subscribe.clone() };
+        let attached = partition.open_reader(reader, start.had_to, CONVENTIONS, link.reads.clone()).await?;
         (attached, start.masked_batch, Some(start), None)
     } else {
         let attach = || partition.subscribe(subscribe.clone(), CONVENTIONS);
         let attached = take_place(link, place, Place::Consumer(subscription.clone()), attach).await;
-        let (attached, hold) = attached.map_err(|error| {
-            let is_of_slots = error.code() == ErrorCode::BUSY && error.to_string().contains("key slots");
-            Refusal::busy_as(if is_of_slots { CONSUMER_ASSIGN } else { CONSUMER_BUSY }, error)
+        let (attached, hold) = attached.map_err(|error| match error.code() {
+            ErrorCode::ALREADY_EXISTS => Refusal::new(CONSUMER_ASSIGN, &error),
+            _ => Refusal::busy_as(CONSUMER_BUSY, error),
         })?;
         let masked_batch = match gateway.returns.find(&subscribe) {
             Some(Return::Sought(start)) => start.masked_batch,

@@ -11,8 +11,8 @@ use crate::commands::MessageId;
 #[derive(Clone, Copy)]
 pub(super) struct Start {
     pub offset: Offset,
-    /// Whether the client asked for the earliest message, and so names none that it has had.
-    pub is_earliest: bool,
+    /// The client may have had the messages below this offset.
+    pub had_to: Offset,
     /// The id of the batch that `offset` lies within, if the client masked the messages before it. That client looks
     /// for its place by that id, so the batch goes to it whole, under a mask.
     pub masked_batch: Option<Offset>,
@@ -20,11 +20,9 @@ pub(super) struct Start {
 
 impl Start {
     pub async fn at(partition: &PartitionHandle, position: &Position) -> Result<Self> {
-        Ok(Self {
-            offset: partition.locate(position).await?,
-            is_earliest: *position == Position::Earliest,
-            masked_batch: None,
-        })
+        let offset = partition.locate(position).await?;
+        let had_to = if *position == Position::Earliest { 0 } else { offset };
+        Ok(Self { offset, had_to, masked_batch: None })
     }
 
     /// An id's batch index is the client's own business, unless the batch will not reach it as one.
@@ -34,7 +32,10 @@ impl Start {
         consumer: &ConsumerOptions,
     ) -> Result<Self> {
         let position = position(id.ledger, id.entry, ledger(partition.earlier_namesakes()))?;
-        let start = Self::at(partition, &position).await?;
+        let mut start = Self::at(partition, &position).await?;
+        if let Position::Offset(named) = position {
+            start.had_to = named.saturating_add(id.batch_index().max(0) as u64 + 1);
+        }
         let is_within = !id.ack_set.is_empty() || id.batch_index() > 0;
         if !is_within || position != Position::Offset(start.offset) || start.offset >= partition.range().end {
             return Ok(start);

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use geminga_log::{Segment, Snapshot};
+use geminga_log::{Segment, SegmentKind, Snapshot};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Offset, Timestamp};
 use geminga_runtime::Time;
@@ -159,16 +159,27 @@ impl<'a> Rules<'a> {
         let limit = self.rewritable_to();
         let has_garbage = self.log.compacted.superseded.first().is_some_and(|first| first < limit);
         let is_worthwhile = self.deadlines().is_some() || self.is_dirty(self.log.compacted.cleaned_to..limit);
-        (has_garbage && is_worthwhile) || self.neighbours(0..limit).any(|run| run.len() >= CLUTTER_SEGMENTS)
+        (has_garbage && is_worthwhile) || self.neighbours(0..limit).any(|run| self.is_due_anyway(&run))
+    }
+
+    /// Whether a run of neighbours is rewritten even if nothing in it is superseded.
+    fn is_due_anyway(&self, run: &[&Segment]) -> bool {
+        let first = run[0];
+        // Past its end it has copies of values, which a later message may supersede.
+        let hides_values = first.kind == SegmentKind::View && self.deadlines().is_some();
+        // With no policy to say so, this is what shows that the log is a table should its state be lost.
+        let is_unmarked = first.kind == SegmentKind::Appended
+            && first.start == self.log.chain_start()
+            && !self.policies.compacts();
+        run.len() >= CLUTTER_SEGMENTS || hides_values || is_unmarked
     }
 
     /// The first segments within some offsets that are worth rewriting as one.
     pub fn next_rewrite(&self, offsets: Range<Offset>) -> Option<Vec<Segment>> {
         let has_garbage =
             |segment: &&Segment| !self.log.compacted.superseded.within(segment.start..segment.end).is_empty();
-        let run = self
-            .neighbours(offsets)
-            .find(|run| run.len() >= CLUTTER_SEGMENTS || run.iter().any(has_garbage))?;
+        let run =
+            self.neighbours(offsets).find(|run| self.is_due_anyway(run) || run.iter().any(has_garbage))?;
         Some(run.into_iter().cloned().collect())
     }
 

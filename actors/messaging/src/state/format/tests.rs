@@ -226,6 +226,14 @@ fn deleted_ids_keep_their_bytes() {
 }
 
 #[test]
+fn where_a_reader_began_keeps_its_bytes() {
+    let changes = [Change::ReaderBegan(geminga_log::compaction::ReaderKey(1), 2)];
+    let golden = b"\x0a\x0d\x62\x0b\x09\x01\0\0\0\0\0\0\0\x10\x02";
+    assert_eq!(encode(&changes)[0].body, golden[..]);
+    assert_eq!(read(2, golden).unwrap(), changes);
+}
+
+#[test]
 fn a_record_with_no_changes_is_still_an_entry() {
     assert_eq!(encode(&[]), [EntryData { head: vec![2, 1].into(), body: Bytes::new() }]);
     assert_eq!(read(2, &[]).unwrap(), []);
