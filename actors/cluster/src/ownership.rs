@@ -53,10 +53,10 @@ pub enum Removal {
 }
 
 impl Removal {
-    /// How a ledger with a topic's messages goes. Erasing copies whatever other topics have in the same files, which
-    /// for a slow topic on a busy node is many times its own size. So only a largest lag asks for it.
+    /// How a ledger with a topic's messages goes. Compaction in place erases even with no largest lag: one may be set
+    /// later, and by then nothing says where a deleted ledger's bytes are.
     pub fn of_data(topic: &Topic) -> Self {
-        if topic.policies.erases_within_ms().is_some() { Self::Prompt } else { Self::Lazy }
+        if topic.policies.compaction_in_place { Self::Prompt } else { Self::Lazy }
     }
 }
 

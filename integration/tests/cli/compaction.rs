@@ -29,8 +29,9 @@ async fn a_deleted_value_is_erased_after_a_kill_though_no_client_comes_back() {
 }
 
 #[tokio::test]
-async fn a_largest_lag_reaches_a_value_that_was_deleted_and_not_yet_compacted_when_it_was_set() {
+async fn a_value_is_erased_that_was_compacted_away_before_the_largest_lag_was_set() {
     let server = with_a_deleted_value("");
+    server.run("topic compact table", "").ok();
     server.run("topic update table --max-compaction-lag 1s", "").ok();
     assert_erased(&server).await;
 }
