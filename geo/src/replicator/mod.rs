@@ -54,7 +54,7 @@ pub(crate) enum ReplicatorMsg {
 pub(crate) enum Done {
     Opened(Box<Meeting>),
     Waited,
-    Read(Page, Extent, Turn),
+    Read(Page, Box<Extent>, Turn),
     Recorded(Gap),
     Shipped(u64),
 }
@@ -361,7 +361,7 @@ impl Replicator {
             let turn = link.pacer.turn(partition.topic().id).await;
             let read = Read { from, bytes_max: turn.bytes(), scope: Scope::Stored };
             let page = partition.read(read, Duration::ZERO, &link.credit).await?;
-            Ok(Done::Read(page, Extent { has_holes: partition.has_holes(), ..log }, turn))
+            Ok(Done::Read(page, Box::new(Extent { has_holes: partition.has_holes(), ..log }), turn))
         }
     }
 

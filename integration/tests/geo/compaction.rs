@@ -421,3 +421,23 @@ async fn a_tombstone_waits_for_a_region_that_has_not_got_it_from_its_own() {
     assert_eq!(read(&instance, "us", false).await, "a b=2");
     assert_eq!(read(&instance, "eu", false).await, "a=1 b=1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_to_the_present_end_misses_no_key_that_is_overwritten_and_compacted_meanwhile() {
+    for compacted in [false, true] {
+        let instance = Instance::start(&["us"]).await;
+        create(&instance, true, |set| set.ledger_age_ms = None).await;
+        // More than a reader fetches ahead.
+        write(&instance, "us", &(many("large", 12, &"x".repeat(1 << 20)) + "k=old last=1")).await;
+        let mut reader =
+            instance.client("us").reader::<String>(TOPIC).compacted(compacted).open().await.unwrap();
+        within(reader.receive()).await.unwrap();
+        write(&instance, "us", "k=new").await;
+        instance.admin("us").compact_topic(TOPIC).await.unwrap();
+        let mut rest = Vec::new();
+        while let Some(message) = within(reader.receive()).await.unwrap() {
+            rest.push(shown(&message));
+        }
+        assert_eq!(rest[11..], ["last=1", "k=new"]);
+    }
+}

@@ -205,18 +205,32 @@ impl Fetcher {
     /// Moves the end of a table's span on, and says so, if a compaction has got past it during the read. That may have
     /// taken a key's value out of the span, for a later one.
     async fn extend(&self, span: &mut Span) -> Result<bool> {
-        if !self.plan.compacted || span.origin.is_none() {
+        if span.origin.is_none() || !(self.plan.compacted || span.has_passed_a_hole) {
             return Ok(false);
         }
-        let fresh = Span { view_end: Fetch::VIEW_FRESH, origin: None, ..span.clone() };
-        let fetched = self.plan.fetch(&fresh, span.end, 1, 0).await?;
-        let is_same_log = span.origin == Some(fetched.origin);
-        let later =
-            fetched.view_end.filter(|end| is_same_log && *end > span.end && *end != Fetch::VIEW_FRESH);
+        if !self.plan.compacted && self.view_end_past(span, None).await?.is_none() {
+            return Ok(false);
+        }
+        let compacted_to = self.view_end_past(span, Some(Fetch::VIEW_FRESH)).await?;
+        let later = compacted_to.filter(|end| *end > span.end && *end != Fetch::VIEW_FRESH);
         if let Some(end) = later {
             (span.from, span.end) = (span.end, end);
         }
         Ok(later.is_some())
+    }
+
+    /// The [`Fetched::view_end`] of a fetch at a span's end, unless the log is another by now.
+    async fn view_end_past(&self, span: &Span, compacted: Option<Offset>) -> Result<Option<Offset>> {
+        let request = |partition| Fetch {
+            partition,
+            from: span.end,
+            bytes_max: 1,
+            wait_ms: 0,
+            compacted,
+            origin: span.origin.clone(),
+        };
+        let (fetched, _) = fetch(&self.plan.topic, span.partition, self.plan.patience(), request).await?;
+        Ok(fetched.view_end.filter(|_| span.origin == Some(fetched.origin)))
     }
 
     /// Makes one fetch, and returns whether the partition has more.
@@ -228,6 +242,9 @@ impl Fetcher {
             return Ok(true);
         }
         (span.origin, span.view_end) = (Some(fetched.origin), fetched.view_end.unwrap_or(span.view_end));
+        let wanted = fetched.deliveries.iter().flat_map(|delivery| &delivery.wanted);
+        span.has_passed_a_hole |=
+            span.from + wanted.map(|run| run.end - run.start).sum::<u64>() < fetched.next;
         for mut delivery in fetched.deliveries {
             if !span.narrow(&mut delivery) {
                 continue;

@@ -21,6 +21,8 @@ pub(super) struct Span {
     pub bookmark: Frontier,
     /// See [`Fetch::compacted`].
     pub view_end: Offset,
+    /// Whether it has passed an offset that had no message.
+    pub has_passed_a_hole: bool,
     /// The last message that was read from that copy.
     pub landmark: Option<Landmark>,
     /// The connection that last answered for it.
@@ -36,6 +38,7 @@ impl Span {
             origin: None,
             bookmark: Frontier::new(),
             view_end: Fetch::VIEW_FRESH,
+            has_passed_a_hole: false,
             landmark: None,
             link: None,
         }
