@@ -81,6 +81,10 @@ impl RemoteRegions for Alone {
         ready(Err(Error::unavailable(format!("there is no link to {remote}")))).boxed()
     }
 
+    fn await_missed_acks<'a>(&'a self, _: &'a PartitionHandle) -> BoxFuture<'a, bool> {
+        ready(false).boxed()
+    }
+
     fn change(&self, _: GeoChange) -> BoxFuture<'_, Result<()>> {
         ready(Err(Error::invalid("this region stands alone: start it with --global-etcd"))).boxed()
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use geminga_broker::{Broker, Lineage, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
@@ -203,6 +203,16 @@ impl RemoteRegions for Geo {
             let group = wire::Group { namespace: namespace.to_string(), name: group.to_string() };
             let Tagged(silence) = answer(peer.silence(context(), Tagged(group)).await)?;
             Ok(silence.millis.map(Duration::from_millis))
+        })
+    }
+
+    fn await_missed_acks<'a>(&'a self, partition: &'a PartitionHandle) -> BoxFuture<'a, bool> {
+        Box::pin(async move {
+            let peers = self.0.peers(&partition.topic());
+            let links = peers.iter().filter_map(|region| self.0.link(region).ok());
+            let links: Vec<_> = links.filter(|link| link.is_newly_up()).collect();
+            join_all(links.iter().map(|link| link.await_acks(&self.0, partition))).await;
+            !links.is_empty()
         })
     }
 

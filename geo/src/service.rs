@@ -28,7 +28,7 @@ use crate::wire::{Acks, Empty, Group, Hello, Missed, Open, Opened, Peer, Ship, S
 use crate::wire::{AskCleaned, Cleaned, Removed, Subscription, Subscriptions, Target, Welcome};
 use crate::{gaps, greeting};
 
-/// A link that is further behind than this keeps tombstones from expiring.
+/// How long a call waits for the link back. One that is further behind keeps tombstones from expiring.
 const SHIPPING_WAIT: Duration = Duration::from_secs(10);
 const DONE: Tagged<Empty> = Tagged(Empty {});
 
@@ -282,6 +282,15 @@ impl Peer for Call<'_> {
         self.caller()?;
         let silence = self.broker.group(&group.namespace.parse()?, group.name.parse()?).silence().await?;
         Ok(Tagged(Silence { millis: silence.map(|silence| silence.as_millis() as u64) }))
+    }
+
+    async fn await_acks(self, _: Context, Tagged(target): Tagged<Target>) -> Result<Tagged<Empty>> {
+        let partition = self.loaded_partition(&target).await?;
+        let confirmed = partition.acks_confirmed(self.caller()?.as_str(), self.geo.env.clock.now());
+        timeout(SHIPPING_WAIT, confirmed)
+            .await
+            .map_err(|_| Error::unavailable("the acks have not crossed"))?;
+        Ok(DONE)
     }
 
     async fn has_cleaned(self, _: Context, Tagged(ask): Tagged<AskCleaned>) -> Result<Tagged<Cleaned>> {

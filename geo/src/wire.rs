@@ -43,6 +43,8 @@ pub(crate) trait Peer {
     async fn has_cleaned(ask: Tagged<AskCleaned>) -> Result<Tagged<Cleaned>>;
     /// Gives up messages that the caller has compacted away. The answer comes once that is durable.
     async fn removed(removed: Tagged<Removed>) -> Result<Tagged<Empty>>;
+    /// Answers once the caller has confirmed the acks that it lacked when it asked.
+    async fn await_acks(target: Tagged<Target>) -> Result<Tagged<Empty>>;
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -308,6 +310,7 @@ mod tests {
             "Silence",
             "HasCleaned",
             "Removed",
+            "AwaitAcks",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
     }

@@ -15,8 +15,9 @@ use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Origin, Region, Result, TopicId};
 use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, MemoryPool, watch};
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
-use self::connections::{Connections, Lane, Peer, promptly};
+use self::connections::{Connections, Lane, Peer, answer, promptly};
 use self::pacer::Pacer;
 pub(crate) use self::pacer::Turn;
 use crate::geo::Shared;
@@ -28,6 +29,10 @@ use crate::wire::{Open, Opened, Target};
 
 const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 const COMPARE_CLOCKS_EVERY: Duration = Duration::from_secs(5);
+/// For this long after a link has come up, acks from its outage may still be on their way.
+const NEWLY_UP: Duration = Duration::from_secs(15);
+/// How long they are waited for.
+const ACKS_WAIT: Duration = Duration::from_secs(2);
 
 /// A partition of this region.
 pub(crate) type Key = (TopicId, u32);
@@ -37,6 +42,8 @@ pub(crate) struct Link {
     pub region: Region,
     /// The broker that it is in touch with, or why there is none.
     pub contact: watch::Sender<Result<String>>,
+    /// When it came up or, until its first try has ended, when it was made. It is `None` while the link is down.
+    up_since: Mutex<Option<Instant>>,
     pub pacer: Pacer,
     /// For entries that are read and not yet written to a socket. A stalled link leaves the others half.
     pub credit: MemoryPool,
@@ -102,6 +109,19 @@ impl Link {
         self.connections.get(geo, &address, Lane::Control).await
     }
 
+    pub fn is_newly_up(&self) -> bool {
+        self.up_since.lock().is_some_and(|since| since.elapsed() < NEWLY_UP)
+    }
+
+    /// Waits until a partition has the acks that the region owes it now. One that fails or is slow is not waited for.
+    pub async fn await_acks(&self, geo: &Shared, partition: &PartitionHandle) {
+        let delivered = async {
+            let Channel { target, control, .. } = self.open(geo, partition).await?.channel;
+            answer(control.await_acks(context(), Tagged(target)).await)
+        };
+        drop(timeout(ACKS_WAIT, delivered).await);
+    }
+
     async fn keep_in_touch(&self, geo: &Shared) {
         let mut backoff = RECONNECT_BACKOFF;
         loop {
@@ -110,6 +130,7 @@ impl Link {
                     backoff.reset();
                     // Both connections are ready before the first entry is.
                     drop(self.connections.get(geo, &address, Lane::Data).await);
+                    *self.up_since.lock() = Some(Instant::now());
                     drop(self.contact.send_replace(Ok(address.clone())));
                     tokio::select! {
                         biased;
@@ -121,6 +142,7 @@ impl Link {
                 }
                 Err(error) => error,
             };
+            *self.up_since.lock() = None;
             drop(self.contact.send_replace(Err(failure)));
             backoff.wait().await;
         }
@@ -178,6 +200,7 @@ impl LinkActor {
     pub fn start(geo: Arc<Shared>, broker: Broker, region: Region, cx: &mut Cx<Self>) -> Self {
         let link = Arc::new(Link {
             contact: watch::Sender::new(Err(Error::unavailable("it is connecting"))),
+            up_since: Mutex::new(Some(Instant::now())),
             pacer: Pacer::new(),
             credit: geo.outgoing.part(2),
             hindrances: Mutex::default(),

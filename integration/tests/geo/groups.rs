@@ -138,6 +138,23 @@ async fn a_commit_that_arrives_after_the_group_has_left_its_region_moves_it_nowh
     assert_eq!(instance.positions().await, [Some(35), Some(35)]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_group_that_goes_back_as_soon_as_its_region_returns_starts_from_what_it_committed_meanwhile() {
+    let mut instance = with_messages(30).await;
+    instance.commit("us", 10, MEMBER).await;
+    instance.level("us", "eu").await;
+    instance.crash("us-0").await;
+    assert_eq!(instance.start_member("eu").await, Some(10));
+    instance.commit("eu", 25, MEMBER).await;
+    sleep(Duration::from_secs(60)).await;
+
+    instance.boot("us-0").await;
+    let started = instance.group("us-0", GROUP).start(vec![(TOPIC.parse().unwrap(), 0)]).await.remove(0);
+    assert_eq!(started.unwrap().unwrap().offset, 25);
+    instance.commit("us", 28, MEMBER).await;
+    assert_eq!(instance.positions().await, [Some(28), Some(28)]);
+}
+
 /// A group that has committed 6 of 10 in us and has a member there, whose coordinator is not the region's first broker.
 async fn with_a_member_in_us() -> (Instance, String, Identity) {
     let mut instance = with_messages(10).await;

@@ -3,10 +3,11 @@
 use geminga_log::{Frontier, IdSet, ids};
 use geminga_messaging::partition::{AckRequest, Event, Feed, Request, TakenAcks};
 use geminga_messaging::state::AckUpdate;
-use geminga_protocol::Result;
+use geminga_protocol::{Result, Timestamp};
 use geminga_runtime::Credit;
 
 use super::PartitionHandle;
+use crate::Progress;
 use crate::partition::Asker;
 
 /// About the most that one parcel holds.
@@ -85,6 +86,13 @@ impl Parcels {
 }
 
 impl PartitionHandle {
+    /// Waits until a remote region has the acks that were made up to a time.
+    pub async fn acks_confirmed(&self, remote: &str, made_by: Timestamp) {
+        let mut progress = self.0.remotes.progress.subscribe();
+        let has_them = |progress: &Progress| progress.acks_since.is_none_or(|since| since > made_by);
+        drop(progress.wait_for(|all| all.get(remote).is_none_or(has_them)).await);
+    }
+
     /// Begins with what a remote region has not confirmed, which is everything if it is in another incarnation.
     pub fn ack_feed(&self, remote: &str, incarnation: Option<u64>) -> AckFeed {
         let feed = Feed { remote: remote.into(), incarnation, number: self.0.shared.next_id() };

@@ -112,6 +112,14 @@ impl PartitionHandle {
             self.register_group(group).await?;
             started = offer().await?;
         }
+        // The group may have run in another region while this one was out of touch, and its own position be stale.
+        if runs_elsewhere.is_none()
+            && matches!(started, Started::At(_))
+            && !self.topic().policies.keeps_group_local(group)
+            && self.0.shared.remotes.await_missed_acks(self).await
+        {
+            started = offer().await?;
+        }
         match started {
             Started::At(position) => Ok(GroupStart::At(position)),
             Started::Contested => Ok(GroupStart::Contested),

@@ -51,6 +51,10 @@ pub trait RemoteRegions: Send + Sync + 'static {
         group: &'a SubscriptionName,
     ) -> BoxFuture<'a, Result<Option<Duration>>>;
 
+    /// Waits a short while for a partition's acks from the remote regions that were out of touch until lately. Says
+    /// whether there are any such regions.
+    fn await_missed_acks<'a>(&'a self, partition: &'a PartitionHandle) -> BoxFuture<'a, bool>;
+
     /// Does what an operator asks.
     fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>>;
 

@@ -6,17 +6,24 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use geminga_coordinator::group::GroupId;
+use geminga_coordinator::group::{GroupId, WAITING_SILENCE_MAX};
 use geminga_protocol::{Error, Result, TopicName};
 use tokio::time::{Duration, Instant, sleep, timeout};
 
 use super::Broker;
+use super::commits::PATIENCE;
 
 /// A region that takes longer than this to answer is taken to have failed.
 const ANSWER_WAIT: Duration = Duration::from_secs(2);
 /// Members that are all silent for longer have stopped. Clients send a heartbeat every 3 s by default.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(100);
+
+// A member that waits in a rebalance counts neither as running nor as stopped.
+const _: () = assert!(
+    PATIENCE.as_secs() < WAITING_SILENCE_MAX.as_secs()
+        && WAITING_SILENCE_MAX.as_secs() < SILENCE_MAX.as_secs()
+);
 
 /// Asks the other regions of some topics. It fails if one has members that may yet be heard from after the deadline.
 pub(super) async fn runs_elsewhere(

@@ -209,6 +209,7 @@ impl Membership {
         if !is_current {
             return Err(GroupError::IllegalGeneration);
         }
+        member.asked = now;
         member.heard = now;
         if is_busy { Err(GroupError::Rebalancing) } else { Ok(member) }
     }

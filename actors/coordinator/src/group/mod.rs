@@ -9,6 +9,7 @@ mod tests;
 
 use geminga_protocol::{NamespaceName, SubscriptionName};
 
+pub use self::member::WAITING_SILENCE_MAX;
 pub use self::membership::Membership;
 pub use self::messages::{Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase, Request};
 pub use self::rebalance::GATHER;

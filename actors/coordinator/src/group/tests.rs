@@ -144,6 +144,24 @@ fn commits_count_while_a_rebalance_is_prepared_and_not_while_it_is_completed() {
 }
 
 #[test]
+fn waiting_for_a_generation_and_being_given_it_are_no_signs_of_life() {
+    let (mut bench, [_crashed]) = Bench::stable([None]);
+    let silence = |bench: &mut Bench| bench.ask(Request::Silence).unwrap().unwrap();
+    let mut joined = bench.join(newcomer(None));
+    bench.wait(SECOND);
+    assert_eq!(silence(&mut bench), SECOND);
+    bench.wait(6 * SECOND);
+    assert_eq!((poll(&mut joined), silence(&mut bench)), (None, WAITING_SILENCE_MAX));
+    bench.wait(3 * SECOND);
+    let view = poll(&mut joined).unwrap().unwrap();
+    assert_eq!(silence(&mut bench), WAITING_SILENCE_MAX);
+    bench.wait(7 * SECOND);
+    assert!(silence(&mut bench) >= 7 * SECOND);
+    bench.heartbeat(&Identity { member: view.member, instance: None }, view.generation).unwrap();
+    assert_eq!(silence(&mut bench), Duration::ZERO);
+}
+
+#[test]
 fn a_member_that_sends_heartbeats_and_does_not_rejoin_is_left_behind() {
     let (mut bench, [slow]) = Bench::stable([None]);
     let mut joined = bench.join(newcomer(None));

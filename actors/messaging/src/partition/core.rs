@@ -414,14 +414,14 @@ impl PartitionCore {
                 cx.after_durable(Pending::Answer(token, Answer::Subscription(id)));
             }
             (Pending::Position(token, name), Ok(())) => {
-                match groups::position(&name, self.rounds.group_news, cx) {
+                match groups::position(&name, &self.rounds, &mut self.outboxes, cx) {
                     // An owner that has been replaced, and has not noticed, would give an old commit.
                     Ok(position) => cx.after_probe(Pending::Answer(token, Answer::Position(position))),
                     Err(error) => cx.answer(token, Err(error)),
                 }
             }
             (Pending::Start(token, name, runs_elsewhere), Ok(())) => {
-                match groups::start(&name, runs_elsewhere, self.rounds.group_news, &mut self.outboxes, cx) {
+                match groups::start(&name, runs_elsewhere, &self.rounds, &mut self.outboxes, cx) {
                     Ok(started) => cx.after_probe(Pending::Answer(token, Answer::Started(started))),
                     Err(error) => cx.answer(token, Err(error)),
                 }

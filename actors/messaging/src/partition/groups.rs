@@ -8,10 +8,10 @@ use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Error, Result, SubscriptionName, Timestamp};
 
 use super::acks::takeovers::{self, Runs};
-use super::acks::{Outboxes, commits};
+use super::acks::{Outboxes, Rounds, commits};
 use super::context::Context;
 use super::{Committed, Started};
-use crate::state::{Change, GroupChange, Standing, SubscriptionState, within};
+use crate::state::{Change, GroupChange, Standing, SubscriptionState, not_below, within};
 
 /// How long after the last sign of life a position waits for messages that were committed in another region.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
@@ -64,11 +64,11 @@ pub(super) fn commit(
 pub(super) fn start(
     name: &SubscriptionName,
     runs_elsewhere: Option<bool>,
-    group_news: Option<Timestamp>,
+    rounds: &Rounds,
     outboxes: &mut Outboxes,
     cx: &mut Context,
 ) -> Result<Started> {
-    let found = position(name, group_news, cx)?;
+    let found = position(name, rounds, outboxes, cx)?;
     if outboxes.is_empty() || cx.policies().keeps_group_local(name) {
         return Ok(Started::At(found));
     }
@@ -85,29 +85,43 @@ pub(super) fn start(
     }
     let standing = cx.state().subscriptions[&id].standing(cx.log());
     takeovers::note_reached(id, standing.map_or(cx.log().earliest(), |standing| standing.floor), true, cx);
-    position(name, group_news, cx).map(Started::At)
+    position(name, rounds, outboxes, cx).map(Started::At)
 }
 
-/// Where a group goes on. `group_news` is when another region last had something new to say of any group.
+/// Where a group goes on. One that has been made local first gives up what it has read in other regions.
 pub(super) fn position(
     name: &SubscriptionName,
-    group_news: Option<Timestamp>,
-    cx: &Context,
+    rounds: &Rounds,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
 ) -> Result<Option<Commit>> {
     let Some((id, subscription)) = cx.state().named(name) else { return Ok(None) };
     let group = subscription.group.as_ref().ok_or_else(|| name_taken(&cx.topic.name, name, false))?;
+    let is_local = cx.policies().keeps_group_local(name);
+    if is_local && group.is_overtaken {
+        takeovers::split(id, outboxes, cx);
+    }
+    let SubscriptionState { cursor, group: Some(group), .. } = &cx.state().subscriptions[&id] else {
+        panic!("a split made a group into a subscription")
+    };
     let log = cx.log();
-    let position = group.position(&subscription.cursor, log.earliest());
+    let position = group.position(cursor, log.earliest());
+    if !is_local && takeovers::runs(id, cx) == Runs::Split {
+        // While it runs in the other region alone, retention passes its position here.
+        return Ok(position.map(|own| not_below(own, log.earliest())));
+    }
 
     // Say the group committed 100 in us, and only 60 of those messages have come here. A consumer that began at 60
     // now would be given the other 40 as they arrive. So it is put off for as long as they seem to be on their way.
+    // If some came during the round that has just ended, the position is short of the end of the log.
+    let is_at_end = position.as_ref().is_some_and(|at| within(at, log.end()) == log.end());
     let awaits_messages = group.is_overtaken
         && cx.state().replicated(id).is_some_and(|(_, acks)| acks.is_waiting())
-        && position.as_ref().is_some_and(|at| within(at, log.end()) == log.end());
+        && (is_at_end || rounds.is_behind(name));
     let last_arrival =
         log.segments.iter().rfind(|newest| newest.entries > 0).map(|newest| newest.last_append);
     let is_recent = |heard: Timestamp| cx.now().since(heard).max(heard.since(cx.now())) < ARRIVAL_WAIT;
-    if awaits_messages && (last_arrival.is_some_and(is_recent) || group_news.is_some_and(is_recent)) {
+    if awaits_messages && (last_arrival.is_some_and(is_recent) || rounds.group_news.is_some_and(is_recent)) {
         return Err(Error::unavailable(format!("messages that {name} has committed are still arriving")));
     }
     Ok(position)

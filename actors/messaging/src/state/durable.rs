@@ -2,7 +2,7 @@
 
 use geminga_ledger::EntryData;
 use geminga_log::Index;
-use geminga_protocol::Result;
+use geminga_protocol::{Offset, Result};
 
 use super::format::Decoder;
 use super::{Change, State};
@@ -22,9 +22,22 @@ impl Durable {
             Change::ProducerRetired(name) => {
                 self.index.producers.named.remove(name);
             }
-            Change::Start(start) => self.index.edit().watermarks.start = *start,
+            Change::Start(start) => self.move_start(*start),
             Change::ReaderBegan(reader, offset) => self.index.edit_compacted().note_reader(*reader, *offset),
             _ => {}
+        }
+    }
+
+    /// Drops the untranslated acks of what is gone. A group also reads a table's keys from before the start, so a
+    /// region that is added needs its commits of those.
+    fn move_start(&mut self, start: Offset) {
+        self.index.edit().watermarks.start = start;
+        // A load has only part of the chain at this point, so it cannot go by `earliest`.
+        let log = self.index.log();
+        let keys_from = log.compacted.keeps_from.map_or(start, |from| from.max(log.deleted_to()).min(start));
+        for known in self.state.replicated_acks.values_mut() {
+            let gone_to = if known.generation.group { keys_from } else { start };
+            known.untranslated.remove_range(0..gone_to);
         }
     }
 }

@@ -52,6 +52,11 @@ pub fn commit_at(offset: Offset) -> Commit {
     Commit { offset: i64::try_from(offset).unwrap_or(i64::MAX), metadata: String::new() }
 }
 
+/// A position that is not below the log, where a client's `auto.offset.reset` could send it to the end.
+pub fn not_below(position: Commit, earliest: Offset) -> Commit {
+    if within(&position, Offset::MAX) < earliest { commit_at(earliest) } else { position }
+}
+
 impl GroupState {
     /// That of a group which came from another region. Where it has no commit it has read nothing, so its position
     /// is the start of the log.
@@ -88,12 +93,15 @@ impl GroupState {
     }
 
     /// Where it goes on if nothing that it has read in other regions counts.
-    ///
-    /// That is never below the log, where a client's `auto.offset.reset` could send it to the end.
     pub fn own_position(&self, earliest: Offset) -> Commit {
         let reached = || commit_at(self.reached.map_or(0, |reached| reached.offset));
-        let own = self.commit.clone().unwrap_or_else(reached);
-        if within(&own, Offset::MAX) < earliest { commit_at(earliest) } else { own }
+        not_below(self.commit.clone().unwrap_or_else(reached), earliest)
+    }
+
+    /// How far it had got, if its last commit was stored by version 0.1. That kept no [`Reached`], and no time.
+    pub fn reached_in_v1(&self) -> Option<Reached> {
+        let is_from_v1 = self.commit.is_some() && self.reached.is_none();
+        is_from_v1.then_some(Reached { offset: self.covered_to, at: Some(Timestamp(0)) })
     }
 
     /// Whether a commit goes on from where a consumer had got to here, and not from another region's `position`.

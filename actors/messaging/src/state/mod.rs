@@ -17,7 +17,7 @@ use geminga_protocol::{ClientName, Offset, SubscriptionName};
 
 pub use self::cursor::{Cursor, CursorChange};
 pub use self::durable::{Durable, Replay};
-pub use self::group::{GroupChange, GroupState, Reached, commit_at, within};
+pub use self::group::{GroupChange, GroupState, Reached, commit_at, not_below, within};
 pub use self::progress::Progress;
 pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
 
@@ -154,11 +154,10 @@ impl State {
                 self.replicated_acks.entry(name.clone()).or_default().apply(change)
             }
             Change::Acks(name, None) => drop(self.replicated_acks.remove(name)),
-            Change::Start(start) => self
-                .replicated_acks
-                .values_mut()
-                .for_each(|known| _ = known.untranslated.remove_range(0..*start)),
-            Change::Checkpoint(_) | Change::ProducerRetired(_) | Change::ReaderBegan(..) => {}
+            Change::Start(_)
+            | Change::Checkpoint(_)
+            | Change::ProducerRetired(_)
+            | Change::ReaderBegan(..) => {}
         }
     }
 

@@ -110,6 +110,9 @@ pub(super) fn apply(id: SubscriptionId, done: OffsetSet, cx: &mut Context) {
         return;
     }
     if is_new {
+        if let Some(reached) = takeovers::reached_in_v1(id, cx) {
+            cx.record(Change::Group(id, GroupChange::Reached(reached)));
+        }
         cx.record(Change::Group(id, GroupChange::Reset));
     }
     cx.record(Change::Group(id, GroupChange::AckedElsewhere(done, cx.log().earliest())));

@@ -78,6 +78,11 @@ impl Rounds {
         self.behind.insert(name);
     }
 
+    /// Whether a subscription's cursor waits for the next round.
+    pub fn is_behind(&self, name: &SubscriptionName) -> bool {
+        self.behind.contains(name)
+    }
+
     /// Finds what a partition that has just loaded had left to do.
     pub fn catch_up_waiting(&mut self, cx: &Context) {
         let waiting = cx.state().replicated_acks.iter().filter(|(_, known)| known.is_waiting());

@@ -12,13 +12,18 @@
 //! A group that turns out to run in two regions at once is **split**. Each region goes back to where its own consumers
 //! had got to, and no commit crosses until a reset joins them again.
 
-use geminga_protocol::{Offset, SubscriptionName};
+use std::time::Duration;
+
+use geminga_protocol::{Offset, SubscriptionName, Timestamp};
 
 use super::{Outboxes, generations};
 use crate::partition::context::Context;
 use crate::partition::{Effect, Notice};
 use crate::state::{AckChange, AckUpdate, Cause, Change, Generation, GroupChange, GroupState, Reached};
-use crate::state::{SubscriptionId, within};
+use crate::state::{ReplicatedAcks, SubscriptionId, within};
+
+/// A commit that seems to be this much later than another region's takeover may still have come before it.
+const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(30);
 
 /// Where a group is known to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +55,17 @@ pub(in crate::partition) fn take_over(id: SubscriptionId, outboxes: &mut Outboxe
         // The cursor is of an earlier generation, so none of it is known to have been read.
         cx.record(Change::Group(id, GroupChange::Reset));
         cx.record(Change::Group(id, GroupChange::AckedElsewhere(Default::default(), cx.log().earliest())));
+    } else if let Some(reached) = reached_in_v1(id, cx).filter(|_| cx.log().is_table()) {
+        // With no remote region, version 0.1 dropped the commits of the keys from before the start of the log.
+        let committed = cx.log().earliest().min(reached.offset)..reached.offset;
+        outboxes.note_untranslated(cx);
+        outboxes.record(&name, AckChange::Committed(committed.into()), None, cx);
     }
     outboxes.record(&name, AckChange::Continued(generation), None, cx);
+}
+
+pub(super) fn reached_in_v1(id: SubscriptionId, cx: &Context) -> Option<Reached> {
+    cx.state().subscriptions[&id].group.as_ref()?.reached_in_v1()
 }
 
 /// Gives the group a position of its own in each region.
@@ -78,13 +92,25 @@ pub(super) fn refuse_takeover(update: &AckUpdate, outboxes: &mut Outboxes, cx: &
         return false;
     };
     let ours = &known.generation;
-    let has_gone_on = group.reached.and_then(|reached| reached.at).is_some_and(|at| at.0 > *stamp);
+    let margin = if has_all_acks(update, known) { CLOCKS_DIFFER_BY } else { Duration::ZERO };
+    let has_gone_on =
+        group.reached.and_then(|reached| reached.at).is_some_and(|at| at.since(Timestamp(*stamp)) > margin);
     let is_refused =
         ours.deletions == theirs.deletions && ours < theirs && (has_gone_on || ours.cause == Cause::Split);
     if is_refused {
         split_after(theirs, id, outboxes, cx);
     }
     is_refused
+}
+
+/// Whether another region has every commit that is known here.
+fn has_all_acks(update: &AckUpdate, known: &ReplicatedAcks) -> bool {
+    let mut lacking = known.acked.clone();
+    lacking -= &update.acked;
+    if let Some(start) = &update.start {
+        lacking.remove_below(start);
+    }
+    lacking.is_empty() && known.untranslated.is_empty()
 }
 
 /// What each region does once a group is split.

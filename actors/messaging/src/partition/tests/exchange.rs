@@ -136,18 +136,23 @@ impl World {
             Step::Upkeep(at) => self.regions[at % regions].upkeep(Upkeep::default()),
             Step::Crash(at, keeps_uncommitted) => {
                 self.regions[at % regions].crash(keeps_uncommitted);
-                for link in 0..links {
-                    if [self.links[link].from, self.links[link].to].contains(&(at % regions)) {
-                        self.links[link].merging.clear();
-                        self.restart(link);
-                    }
-                }
+                self.reconnect(at % regions);
             }
             Step::Ship(link) => _ = self.ship(link % links),
             Step::Deliver(link, choice) => _ = self.deliver(link % links, choice),
             Step::Break(link) => self.restart(link % links),
         }
         self.read_answers();
+    }
+
+    /// Restarts the links of a region that has been loaded again.
+    pub fn reconnect(&mut self, at: usize) {
+        for link in 0..self.links.len() {
+            if [self.links[link].from, self.links[link].to].contains(&at) {
+                self.links[link].merging.clear();
+                self.restart(link);
+            }
+        }
     }
 
     fn restart(&mut self, link: usize) {

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use super::exchange::{Step, World, step};
 use super::region::{Id, Region, SUBSCRIPTION, registration, subscription_name};
 use crate::partition::{AckRequest, Answer, Committed, Request, Started, Upkeep};
-use crate::state::commit_at;
+use crate::state::{Change, Durable, Generation, commit_at};
 
 const US: usize = 0;
 const EU: usize = 1;
@@ -87,6 +87,11 @@ impl World {
         let reset =
             AckRequest::Reset { group: SUBSCRIPTION, commit: commit_at(offset), undone_from, is_by_member };
         self.ask(at, Request::ChangeAcks(reset));
+    }
+
+    fn reload_with(&mut self, at: usize, edit: impl FnOnce(&mut Durable)) {
+        self.regions[at].reload_with(edit);
+        self.reconnect(at);
     }
 
     /// Each region's position, once everything has crossed.
@@ -255,6 +260,114 @@ fn a_local_group_neither_tells_nor_hears() {
         world.reset(US, 4, false);
         assert_eq!(world.positions(), [Some(4), Some(2)]);
     }
+}
+
+#[test]
+fn a_group_that_is_made_local_gives_up_the_other_regions_position() {
+    for is_member in [true, false] {
+        let mut world = with_messages();
+        world.commit(US, 6, MEMBER);
+        assert_eq!(world.positions(), [Some(6), Some(6)]);
+        for at in [US, EU] {
+            let mut policies = EffectivePolicies::default();
+            policies.local_groups = vec!["s".parse().unwrap()];
+            world.regions[at].set_policies(policies);
+            world.take(Step::Crash(at, true));
+        }
+        if is_member {
+            assert_eq!(world.start(EU, false), Some(0));
+        }
+        assert_eq!(world.positions(), [Some(6), Some(0)]);
+    }
+}
+
+#[test]
+fn a_split_groups_position_does_not_fall_below_the_log() {
+    let mut world = with_messages();
+    world.commit(US, 6, MEMBER);
+    world.heal();
+    assert_eq!(world.start(EU, true), Some(0));
+    world.commit(EU, 2, MEMBER);
+    world.heal();
+    world.reload_with(EU, |stored| stored.apply(&Change::Start(5)));
+    assert_eq!(world.start(EU, false), Some(5));
+}
+
+/// Version 0.1 had no takeovers, and did not note how far a group had got in a region.
+fn as_v1(stored: &mut Durable) {
+    stored.state.subscriptions.get_mut(&SUBSCRIPTION).unwrap().group.as_mut().unwrap().reached = None;
+    let known = stored.state.replicated_acks.get_mut(&subscription_name()).unwrap();
+    known.generation = Generation { alive: true, group: true, ..Generation::default() };
+}
+
+#[test]
+fn a_group_that_version_0_1_ran_in_both_regions_keeps_its_position_in_each() {
+    let mut world = with_messages();
+    world.commit(EU, 4, MEMBER);
+    world.heal();
+    world.reload_with(US, as_v1);
+    world.reload_with(EU, as_v1);
+    world.commit(US, 9, MEMBER);
+    world.heal();
+    assert_eq!(world.start(EU, true), Some(4));
+    assert_eq!(world.positions(), [Some(9), Some(4)]);
+}
+
+#[test]
+fn commits_of_a_tables_keys_from_before_the_start_wait_for_a_region_to_be_added() {
+    for is_from_v1 in [false, true] {
+        let mut world = world(1);
+        world.publish(US, 10);
+        world.commit(US, 8, MEMBER);
+        world.reload_with(US, |stored| {
+            // Version 0.1 dropped them as it would those of a log that is no table.
+            if is_from_v1 {
+                stored.apply(&Change::Start(5));
+                as_v1(stored);
+            }
+            stored.index.edit_compacted().keeps_from = Some(0);
+            stored.apply(&Change::Start(5));
+        });
+        world.commit(US, 9, MEMBER);
+        let owed = &world.regions[US].stored().state.replicated_acks[&subscription_name()].untranslated;
+        assert_eq!(owed.iter().collect::<Vec<_>>(), Vec::from_iter(0..9), "from 0.1: {is_from_v1}");
+    }
+}
+
+#[test]
+fn a_clock_that_is_ahead_does_not_split_a_group_whose_commits_have_all_crossed() {
+    let mut world = with_messages();
+    (0..10).for_each(|_| world.regions[US].upkeep(Upkeep::default()));
+    world.commit(US, 4, MEMBER);
+    world.heal();
+    assert_eq!(world.start(EU, false), Some(4));
+    world.commit(EU, 8, MEMBER);
+    assert_eq!(world.positions(), [Some(8), Some(8)]);
+}
+
+#[test]
+fn a_start_waits_for_committed_messages_that_keep_arriving_during_its_rounds() {
+    let mut world = with_messages();
+    (0..20).for_each(|_| world.publish(US, 1));
+    world.commit(US, 30, MEMBER);
+    for _ in 0..3 {
+        world.take(Step::Deliver(US_TO_EU, 0));
+        world.regions[EU].finish_all();
+    }
+    let start = || Request::Start(subscription_name(), Some(false));
+    let mut token = world.regions[EU].request(start());
+    for _ in 0..1000 {
+        world.take(Step::Ship(US_TO_EU));
+        world.regions[EU].finish_one(0);
+        match world.regions[EU].take_answer(token) {
+            Some(Ok(Answer::Started(started))) => {
+                return assert_eq!(started, Started::At(Some(commit_at(30))));
+            }
+            Some(_) => token = world.regions[EU].request(start()),
+            None => {}
+        }
+    }
+    panic!("the member never started");
 }
 
 #[derive(Clone, Debug)]

@@ -131,7 +131,7 @@ impl Region {
         let origin = Origin { region: name.parse().unwrap(), epoch: 0 };
         let mut region = Self {
             name: name.into(),
-            running: Running::load(&Store::default(), &topic, origin, now),
+            running: Running::load(&Store::default(), &topic, origin, now, |_| {}),
             topic,
             registration,
             remotes: remotes.iter().map(|name| name.to_string()).collect(),
@@ -186,10 +186,24 @@ impl Region {
 
     /// Drops the core with all that it had started, and loads the partition until it serves again.
     pub fn crash(&mut self, keeps_uncommitted: bool) {
+        self.load_again(keeps_uncommitted, |_| {});
+    }
+
+    /// Loads the partition as if it had stored something else, such as what an older version would have.
+    pub fn reload_with(&mut self, edit: impl FnOnce(&mut Durable)) {
+        self.load_again(true, edit);
+    }
+
+    /// Changes the topic, which the partition finds at its next load.
+    pub fn set_policies(&mut self, policies: EffectivePolicies) {
+        self.topic.policies = policies;
+    }
+
+    fn load_again(&mut self, keeps_uncommitted: bool, edit: impl FnOnce(&mut Durable)) {
         self.store.recover(keeps_uncommitted);
         self.loads += 1;
         let origin = Origin { region: self.name.parse().unwrap(), epoch: self.loads };
-        self.running = Running::load(&self.store, &self.topic, origin, self.now);
+        self.running = Running::load(&self.store, &self.topic, origin, self.now, edit);
         self.producer = None;
         let (_, entries) = self.store.load(&self.running.log.origin.region);
         self.note_readable(&entries);
@@ -420,7 +434,7 @@ impl Region {
                 running.core.handle(Event::Serving(self.remotes.clone()));
             }
             Effect::Release(parting) => running.parting = Some(parting),
-            Effect::Job(Job::HurryRefresh)
+            Effect::Job(Job::HurryRefresh | Job::Mark(_))
             | Effect::Topic(_)
             | Effect::Replicate
             | Effect::ExpiryWanted(_)
@@ -474,8 +488,15 @@ impl Region {
 }
 
 impl Running {
-    fn load(store: &Store, topic: &Topic, origin: Origin, now: Timestamp) -> Self {
-        let (durable, entries) = store.load(&origin.region);
+    fn load(
+        store: &Store,
+        topic: &Topic,
+        origin: Origin,
+        now: Timestamp,
+        edit: impl FnOnce(&mut Durable),
+    ) -> Self {
+        let (mut durable, entries) = store.load(&origin.region);
+        edit(&mut durable);
         let snapshot = durable.index.log().clone();
         let (tail, ahead) = (Cache::new(MEMORY_BYTES).tail(), ReadAhead::new(MemoryPool::new(0)));
         let no_ledgers = Box::new(|_, _| async { None }.boxed());
