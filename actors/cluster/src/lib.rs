@@ -37,7 +37,7 @@ pub use self::levels::{LevelKeeper, REGION_LEVELS};
 pub use self::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use self::members::Cluster;
 pub use self::ownership::{Leaving, OwnedPartition, Removal};
-pub use self::peers::{BrokerList, GroupCommit, GroupStart, Peer, Peers, RemotePeer, serve_peer};
+pub use self::peers::{BrokerList, GroupCommit, MemberStart, Peer, Peers, RemotePeer, serve_peer};
 pub use self::timekeeper::Timekeeper;
 
 /// One broker's ways to its region's stores and to the other brokers.

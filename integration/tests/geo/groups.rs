@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_broker::Identity;
 use geminga_client::admin::{Limit, Policies, PolicyChange};
 use geminga_client::{ErrorCode, Position, Result, SubscriptionType};
-use geminga_cluster::{GroupCommit, GroupStart, Peer, Peers};
+use geminga_cluster::{GroupCommit, MemberStart, Peer, Peers};
 use geminga_integration::eventually;
 use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::Commit;
@@ -46,7 +46,7 @@ impl Instance {
         let partition = self.first_partition(region).await.unwrap();
         let group = GROUP.parse().unwrap();
         match self.peers().at(format!("{region}-0:7650")).start(&partition, &group, Some(false)).await {
-            Ok(GroupStart::At(commit)) => commit.map(|commit| commit.offset),
+            Ok(MemberStart::At(commit)) => commit.map(|commit| commit.offset),
             other => panic!("the member was told {other:?}"),
         }
     }

@@ -2,9 +2,9 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
-use geminga_cluster::GroupStart;
+use geminga_cluster::MemberStart;
 use geminga_coordinator::group::GroupId;
-use geminga_messaging::partition::{AckRequest, Committed, Request, Started};
+use geminga_messaging::partition::{AckRequest, Committed, MemberStarted, Request};
 use geminga_messaging::state::{SubscriptionId, commit_at, within};
 use geminga_protocol::admin::{Commit, CursorMove};
 use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
@@ -101,29 +101,30 @@ impl PartitionHandle {
         }
     }
 
-    pub(super) async fn start_group(
+    pub(super) async fn start_member(
         &self,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
-    ) -> Result<GroupStart> {
-        let offer = || self.request(Request::Start(group.clone(), runs_elsewhere), Asker::Started);
+    ) -> Result<MemberStart> {
+        let offer =
+            || self.request(Request::StartMember(group.clone(), runs_elsewhere), Asker::MemberStarted);
         let mut started = offer().await?;
-        if started == Started::Unregistered {
+        if started == MemberStarted::Unregistered {
             self.register_group(group).await?;
             started = offer().await?;
         }
         // The group may have run in another region while this one was out of touch, and its own position be stale.
         if runs_elsewhere.is_none()
-            && matches!(started, Started::At(_))
+            && matches!(started, MemberStarted::At(_))
             && !self.topic().policies.keeps_group_local(group)
             && self.0.shared.remotes.await_missed_acks(self).await
         {
             started = offer().await?;
         }
         match started {
-            Started::At(position) => Ok(GroupStart::At(position)),
-            Started::Contested => Ok(GroupStart::Contested),
-            Started::Unregistered => Err(being_deleted(group)),
+            MemberStarted::At(position) => Ok(MemberStart::At(position)),
+            MemberStarted::Undecided => Ok(MemberStart::Undecided),
+            MemberStarted::Unregistered => Err(being_deleted(group)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use geminga_cluster::{GroupCommit, GroupStart, Peer};
+use geminga_cluster::{GroupCommit, MemberStart, Peer};
 use geminga_coordinator::group::{
     Answer, GATHER, GroupError, GroupId, GroupInfo, Identity, Join, Joined, Membership, Phase, Request,
 };
@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 
 use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
-use super::{Broker, Shared, rivals};
+use super::{Broker, Shared, elsewhere};
 use crate::actor::BrokerMsg;
 use crate::group::GroupMsg;
 
@@ -157,13 +157,13 @@ impl Group<'_> {
         stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
     }
 
-    /// Like [`Self::positions`], for partitions that its members are about to read. This region takes the group over
+    /// Like [`Self::positions`], for partitions that its members are about to read. This region switches the group over
     /// there, unless it is still running in another.
     pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
         let deadline = Instant::now() + PATIENCE;
         let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| topic.clone()).collect();
         let asked = OnceCell::new();
-        let ask = || rivals::runs_elsewhere(self.broker, &self.id, &topics, deadline);
+        let ask = || elsewhere::runs_elsewhere(self.broker, &self.id, &topics, deadline);
         let (asked, ask) = (&asked, &ask);
         let start = |(topic, index): (TopicName, u32)| async move {
             let attempt = |runs_elsewhere| {
@@ -175,13 +175,13 @@ impl Group<'_> {
             };
             let known = asked.get().and_then(|runs: &Result<bool>| runs.clone().ok());
             let mut started = until(deadline, attempt(known)).await?;
-            if started == GroupStart::Contested {
+            if started == MemberStart::Undecided {
                 let runs_elsewhere = asked.get_or_init(ask).await.clone()?;
                 started = until(deadline, attempt(Some(runs_elsewhere))).await?;
             }
             match started {
-                GroupStart::At(position) => Ok(position),
-                GroupStart::Contested => Err(Error::unavailable("the partition's owner has not decided")),
+                MemberStart::At(position) => Ok(position),
+                MemberStart::Undecided => Err(Error::unavailable("the partition's owner has not decided")),
             }
         };
         stream::iter(partitions).map(start).buffered(CALLS_AT_ONCE).collect().await

@@ -8,6 +8,7 @@ mod consumer;
 mod contact;
 mod copies;
 mod deletion;
+mod elsewhere;
 mod groups;
 pub(crate) mod health;
 mod partition;
@@ -17,7 +18,6 @@ mod polling;
 mod producer;
 mod region;
 mod remote;
-mod rivals;
 mod tombstones;
 
 use std::collections::BTreeMap;

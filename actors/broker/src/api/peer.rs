@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use geminga_cluster::{BrokerList, GroupCommit, GroupStart, Peer, serve_peer};
+use geminga_cluster::{BrokerList, GroupCommit, MemberStart, Peer, serve_peer};
 use geminga_coordinator::group::GroupId;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::PartitionRef;
@@ -88,8 +88,8 @@ impl Peer for LocalPeer<'_> {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
-    ) -> Result<GroupStart> {
-        self.0.partition(partition).await?.start_group(group, runs_elsewhere).await
+    ) -> Result<MemberStart> {
+        self.0.partition(partition).await?.start_member(group, runs_elsewhere).await
     }
 
     async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>> {

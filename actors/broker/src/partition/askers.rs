@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use geminga_messaging::partition::{Answer, Committed, Outline, Published, Started, TakenAcks, Token};
+use geminga_messaging::partition::{Answer, Committed, MemberStarted, Outline, Published, TakenAcks, Token};
 use geminga_messaging::state::Generation;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::{ProducerOpened, Receipt};
@@ -29,7 +29,7 @@ pub(crate) enum Asker {
     Opened(Reply<Result<ProducerOpened>>),
     Committed(Reply<Result<Committed>>),
     Position(Reply<Result<Option<Commit>>>),
-    Started(Reply<Result<Started>>),
+    MemberStarted(Reply<Result<MemberStarted>>),
     Acks(Reply<Result<TakenAcks>>),
     Generations(Reply<Result<BTreeMap<SubscriptionName, Generation>>>),
 }
@@ -100,7 +100,7 @@ impl Askers {
             Asker::Opened(reply) => send!(reply, answer, Answer::Opened(opened) => opened),
             Asker::Committed(reply) => send!(reply, answer, Answer::Committed(committed) => committed),
             Asker::Position(reply) => send!(reply, answer, Answer::Position(position) => position),
-            Asker::Started(reply) => send!(reply, answer, Answer::Started(started) => started),
+            Asker::MemberStarted(reply) => send!(reply, answer, Answer::MemberStarted(started) => started),
             Asker::Acks(reply) => send!(reply, answer, Answer::Acks(taken) => taken),
             Asker::Generations(reply) => send!(reply, answer, Answer::Generations(all) => all),
         }

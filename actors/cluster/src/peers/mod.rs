@@ -45,7 +45,7 @@ pub trait Peer: Send + Sync {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
-    ) -> Result<GroupStart>;
+    ) -> Result<MemberStart>;
 
     /// Asks a group's coordinator for how long no member has been heard from, if there are any.
     async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>>;
@@ -53,11 +53,11 @@ pub trait Peer: Send + Sync {
 
 /// What a partition's owner says to a member's start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GroupStart {
+pub enum MemberStart {
     /// The group's position, if it has one.
     At(Option<Commit>),
     /// It has to be told whether the group is running in another region.
-    Contested,
+    Undecided,
 }
 
 /// A commit on its way from a group's coordinator to a partition's owner.

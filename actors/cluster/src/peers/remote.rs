@@ -11,7 +11,7 @@ use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, ans
 use geminga_protocol::{NamespaceName, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
-use super::{BrokerList, GroupCommit, GroupStart, Peer};
+use super::{BrokerList, GroupCommit, MemberStart, Peer};
 
 /// The way to the region's other brokers.
 pub struct Peers {
@@ -84,7 +84,7 @@ impl Peer for RemotePeer<'_> {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
-    ) -> Result<GroupStart> {
+    ) -> Result<MemberStart> {
         let call = wire::StartCall { partition: partition.into(), group: group.to_string(), runs_elsewhere };
         let Tagged(reply) = answer(self.connection().await?.start(context(), Tagged(call)).await)?;
         Ok(reply.into())

@@ -7,7 +7,7 @@ use geminga_protocol::rpc::Tagged;
 use geminga_protocol::{Error, Result, TopicId, admin};
 use prost::Message;
 
-use super::{BrokerList, GroupCommit, GroupStart};
+use super::{BrokerList, GroupCommit, MemberStart};
 
 /// [`super::Peer`]. Methods are only ever appended.
 #[tarpc::service]
@@ -151,27 +151,27 @@ pub(super) struct StartCall {
     pub runs_elsewhere: Option<bool>,
 }
 
-/// A [`GroupStart`].
+/// A [`MemberStart`].
 #[derive(Message)]
 pub(super) struct StartReply {
     #[prost(message, optional, tag = "1")]
     commit: Option<Commit>,
     #[prost(bool, tag = "2")]
-    is_contested: bool,
+    is_undecided: bool,
 }
 
-impl From<GroupStart> for StartReply {
-    fn from(start: GroupStart) -> Self {
+impl From<MemberStart> for StartReply {
+    fn from(start: MemberStart) -> Self {
         match start {
-            GroupStart::At(commit) => Self { commit: commit.map(Into::into), is_contested: false },
-            GroupStart::Contested => Self { commit: None, is_contested: true },
+            MemberStart::At(commit) => Self { commit: commit.map(Into::into), is_undecided: false },
+            MemberStart::Undecided => Self { commit: None, is_undecided: true },
         }
     }
 }
 
-impl From<StartReply> for GroupStart {
-    fn from(StartReply { commit, is_contested }: StartReply) -> Self {
-        if is_contested { Self::Contested } else { Self::At(commit.map(Into::into)) }
+impl From<StartReply> for MemberStart {
+    fn from(StartReply { commit, is_undecided }: StartReply) -> Self {
+        if is_undecided { Self::Undecided } else { Self::At(commit.map(Into::into)) }
     }
 }
 
@@ -270,12 +270,12 @@ mod tests {
         assert!(pin(PositionReply { commit: None }, "").commit.is_none());
         assert!(pin(PositionReply { commit: Some(Commit::default()) }, "0a00").commit.is_some());
         let starts = [
-            (GroupStart::At(None), ""),
-            (GroupStart::At(Some(admin::Commit::default())), "0a00"),
-            (GroupStart::Contested, "1001"),
+            (MemberStart::At(None), ""),
+            (MemberStart::At(Some(admin::Commit::default())), "0a00"),
+            (MemberStart::Undecided, "1001"),
         ];
         for (start, golden) in starts {
-            assert_eq!(GroupStart::from(pin(StartReply::from(start.clone()), golden)), start);
+            assert_eq!(MemberStart::from(pin(StartReply::from(start.clone()), golden)), start);
         }
         pin(SilenceReply { millis: Some(0) }, "0800");
 

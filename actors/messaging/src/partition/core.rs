@@ -208,8 +208,12 @@ impl PartitionCore {
             Request::Position(group) => {
                 self.rounds.after_caught_up(&group, Pending::Position(token, group.clone()), cx);
             }
-            Request::Start(group, runs_elsewhere) => {
-                self.rounds.after_caught_up(&group, Pending::Start(token, group.clone(), runs_elsewhere), cx);
+            Request::StartMember(group, runs_elsewhere) => {
+                self.rounds.after_caught_up(
+                    &group,
+                    Pending::StartMember(token, group.clone(), runs_elsewhere),
+                    cx,
+                );
             }
             Request::ChangeAcks(request) => self.rounds.request(token, request, cx),
             Request::TakeAcks(feed) => self.outboxes.take(token, feed, cx),
@@ -393,7 +397,7 @@ impl PartitionCore {
                 | Pending::AwaitAcks(token, _)
                 | Pending::FindSubscription(token, _)
                 | Pending::Position(token, _)
-                | Pending::Start(token, ..)
+                | Pending::StartMember(token, ..)
                 | Pending::GrantProducer { token, .. },
                 Err(error),
             ) => cx.answer(token, Err(error)),
@@ -420,9 +424,9 @@ impl PartitionCore {
                     Err(error) => cx.answer(token, Err(error)),
                 }
             }
-            (Pending::Start(token, name, runs_elsewhere), Ok(())) => {
-                match groups::start(&name, runs_elsewhere, &self.rounds, &mut self.outboxes, cx) {
-                    Ok(started) => cx.after_probe(Pending::Answer(token, Answer::Started(started))),
+            (Pending::StartMember(token, name, runs_elsewhere), Ok(())) => {
+                match groups::start_member(&name, runs_elsewhere, &self.rounds, &mut self.outboxes, cx) {
+                    Ok(started) => cx.after_probe(Pending::Answer(token, Answer::MemberStarted(started))),
                     Err(error) => cx.answer(token, Err(error)),
                 }
             }

@@ -7,10 +7,10 @@ use geminga_protocol::admin::{Commit, SubscriptionInfo};
 use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Error, Result, SubscriptionName, Timestamp};
 
-use super::acks::takeovers::{self, Runs};
+use super::acks::switchovers::{self, Runs};
 use super::acks::{Outboxes, Rounds, commits};
 use super::context::Context;
-use super::{Committed, Started};
+use super::{Committed, MemberStarted};
 use crate::state::{Change, GroupChange, Standing, SubscriptionState, not_below, within};
 
 /// How long after the last sign of life a position waits for messages that were committed in another region.
@@ -29,8 +29,8 @@ pub(super) fn commit(
     };
     let log = cx.log();
     let position = group.position(cursor, log.earliest());
-    let runs = takeovers::runs(id, cx);
-    // A member that had started after the other region's would have taken the group over. Of a consumer that is no
+    let runs = switchovers::runs(id, cx);
+    // A member that had started after the other region's would have switched the group over. Of a consumer that is no
     // member only the commits are seen.
     let runs_in_both = runs == Runs::Elsewhere
         && (!is_from_outside || position.as_ref().is_some_and(|at| group.goes_on_behind(&commit, at)));
@@ -39,7 +39,7 @@ pub(super) fn commit(
         match runs {
             Runs::Split if is_repeat => return Committed::Durable,
             Runs::Split => {}
-            _ => takeovers::split(id, outboxes, cx),
+            _ => switchovers::split(id, outboxes, cx),
         }
     } else if let Some(position) = position.filter(|at| group.goes_back(&commit, is_from_outside, at)) {
         return Committed::Resets(id, within(&position, log.end()));
@@ -47,13 +47,13 @@ pub(super) fn commit(
         match runs {
             Runs::Here if is_repeat => return Committed::Durable,
             Runs::Here => {}
-            _ => takeovers::take_over(id, outboxes, cx),
+            _ => switchovers::switch_over(id, outboxes, cx),
         }
         commits::replicate(id, &commit, outboxes, cx);
     }
     let offset = within(&commit, cx.log().end());
     cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
-    takeovers::note_reached(id, offset, true, cx);
+    switchovers::note_reached(id, offset, true, cx);
     Committed::Durable
 }
 
@@ -61,31 +61,31 @@ pub(super) fn commit(
 ///
 /// A start crosses like a commit, so the other regions have a position even where the group never commits. If it has
 /// none here either, theirs is the start of the log: the member does not say where `auto.offset.reset` takes it.
-pub(super) fn start(
+pub(super) fn start_member(
     name: &SubscriptionName,
     runs_elsewhere: Option<bool>,
     rounds: &Rounds,
     outboxes: &mut Outboxes,
     cx: &mut Context,
-) -> Result<Started> {
+) -> Result<MemberStarted> {
     let found = position(name, rounds, outboxes, cx)?;
     if outboxes.is_empty() || cx.policies().keeps_group_local(name) {
-        return Ok(Started::At(found));
+        return Ok(MemberStarted::At(found));
     }
     let Some((id, SubscriptionState { group: Some(group), .. })) = cx.state().named(name) else {
-        return Ok(Started::Unregistered);
+        return Ok(MemberStarted::Unregistered);
     };
-    let runs = takeovers::runs(id, cx);
-    let is_contested = runs == Runs::Elsewhere || group.is_overtaken;
+    let runs = switchovers::runs(id, cx);
+    let is_foreign = runs == Runs::Elsewhere || group.is_overtaken;
     match (runs, runs_elsewhere) {
-        (Runs::Here | Runs::Split, _) => return Ok(Started::At(found)),
-        (_, None) if is_contested => return Ok(Started::Contested),
-        (_, Some(true)) if is_contested => takeovers::split(id, outboxes, cx),
-        _ => takeovers::take_over(id, outboxes, cx),
+        (Runs::Here | Runs::Split, _) => return Ok(MemberStarted::At(found)),
+        (_, None) if is_foreign => return Ok(MemberStarted::Undecided),
+        (_, Some(true)) if is_foreign => switchovers::split(id, outboxes, cx),
+        _ => switchovers::switch_over(id, outboxes, cx),
     }
     let standing = cx.state().subscriptions[&id].standing(cx.log());
-    takeovers::note_reached(id, standing.map_or(cx.log().earliest(), |standing| standing.floor), true, cx);
-    position(name, rounds, outboxes, cx).map(Started::At)
+    switchovers::note_reached(id, standing.map_or(cx.log().earliest(), |standing| standing.floor), true, cx);
+    position(name, rounds, outboxes, cx).map(MemberStarted::At)
 }
 
 /// Where a group goes on. One that has been made local first gives up what it has read in other regions.
@@ -99,14 +99,14 @@ pub(super) fn position(
     let group = subscription.group.as_ref().ok_or_else(|| name_taken(&cx.topic.name, name, false))?;
     let is_local = cx.policies().keeps_group_local(name);
     if is_local && group.is_overtaken {
-        takeovers::split(id, outboxes, cx);
+        switchovers::split(id, outboxes, cx);
     }
     let SubscriptionState { cursor, group: Some(group), .. } = &cx.state().subscriptions[&id] else {
         panic!("a split made a group into a subscription")
     };
     let log = cx.log();
     let position = group.position(cursor, log.earliest());
-    if !is_local && takeovers::runs(id, cx) == Runs::Split {
+    if !is_local && switchovers::runs(id, cx) == Runs::Split {
         // While it runs in the other region alone, retention passes its position here.
         return Ok(position.map(|own| not_below(own, log.earliest())));
     }
@@ -130,7 +130,7 @@ pub(super) fn position(
 /// The groups that have a position here.
 pub(super) fn describe(cx: &Context) -> Vec<SubscriptionInfo> {
     let describe = |id, Standing { name, floor, backlog }| SubscriptionInfo {
-        split: takeovers::runs(id, cx) == Runs::Split && !cx.policies().keeps_group_local(&name),
+        split: switchovers::runs(id, cx) == Runs::Split && !cx.policies().keeps_group_local(&name),
         name,
         kind: Some(SubscriptionType::Group),
         floor,

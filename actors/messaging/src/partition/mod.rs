@@ -47,7 +47,7 @@ pub use self::event::{ClientUse, Event, NewSubscription, Reading, Report, Upkeep
 pub use self::holds::{Holder, Holds};
 pub use self::ledger_slot::Role;
 pub use self::request::{
-    AckRequest, Answer, Committed, Deletion, Feed, FindSubscription, Outline, Publication, Published,
-    Replicated, Request, Started, TakenAcks, Token,
+    AckRequest, Answer, Committed, Deletion, Feed, FindSubscription, MemberStarted, Outline, Publication,
+    Published, Replicated, Request, TakenAcks, Token,
 };
 pub use self::ttl::{Expired, Search};

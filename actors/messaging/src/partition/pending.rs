@@ -27,7 +27,7 @@ pub(super) enum Pending {
     AwaitAcks(Token, SubscriptionName),
     FindSubscription(Token, SubscriptionName),
     Position(Token, SubscriptionName),
-    Start(Token, SubscriptionName, Option<bool>),
+    StartMember(Token, SubscriptionName, Option<bool>),
     GrantProducer {
         token: Token,
         name: ClientName,

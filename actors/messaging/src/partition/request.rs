@@ -45,9 +45,9 @@ pub enum Request {
     },
     /// [`Answer::Position`].
     Position(SubscriptionName),
-    /// [`Answer::Started`]. A member of a group is about to read. It says whether the group is running in another
+    /// [`Answer::MemberStarted`]. A member of a group is about to read. It says whether the group is running in another
     /// region, if that has been asked.
-    Start(SubscriptionName, Option<bool>),
+    StartMember(SubscriptionName, Option<bool>),
     /// Answered once the change is durable, and the cursors have it.
     ChangeAcks(AckRequest),
     /// [`Answer::Acks`], once the remote region lacks any.
@@ -71,7 +71,7 @@ pub enum Answer {
     Subscription(Option<SubscriptionId>),
     Committed(Committed),
     Position(Option<Commit>),
-    Started(Started),
+    MemberStarted(MemberStarted),
     Acks(TakenAcks),
     Generations(BTreeMap<SubscriptionName, Generation>),
 }
@@ -169,13 +169,13 @@ pub enum Committed {
 
 /// What became of a member's start.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Started {
+pub enum MemberStarted {
     /// It is durable, and this is the group's position.
     At(Option<Commit>),
     /// Nothing was stored, since the partition knows no such group.
     Unregistered,
     /// Nothing was stored, since the position is another region's, and counts only if the group has stopped there.
-    Contested,
+    Undecided,
 }
 
 /// Messages that no reader may get any more.

@@ -20,7 +20,7 @@ pub struct Generation {
     pub deletions: u64,
     /// Whether it has been made again since. If not, this is a tombstone.
     pub alive: bool,
-    /// The latest seek, takeover or split since the name was last deleted: a counter that is no less than its time,
+    /// The latest seek, switchover or split since the name was last deleted: a counter that is no less than its time,
     /// and where it was made.
     pub seek: Option<(u64, Region)>,
     /// For a tombstone, when the subscription was deleted.
@@ -31,13 +31,13 @@ pub struct Generation {
     pub cause: Cause,
 }
 
-/// What begins a generation. Only groups have takeovers and splits.
+/// What begins a generation. Only groups have switchovers and splits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     #[default]
     Seek,
     /// The group runs in the region that began the generation, and the others follow its commits.
-    Takeover,
+    Switchover,
     /// The group has a position of its own in each region.
     Split,
 }
@@ -61,7 +61,7 @@ pub struct AckUpdate {
     /// The generation that this speaks of.
     pub generation: Generation,
     /// What is done without having been acked. It counts only where the generation is new, except that
-    /// a group's starts add up. A group has none until it has committed.
+    /// a group's starts add up. A group has none until a member has started or it has committed.
     pub start: Option<Frontier>,
     /// Some or all of what has been acked.
     pub acked: IdSet,

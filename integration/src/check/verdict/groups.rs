@@ -1,7 +1,7 @@
 //! The rules about where Kafka's groups go on.
 //!
 //! One offset cannot describe holes, so a group may get in one region what it has committed in another. And a
-//! region that takes a group over drops the commits that it has not heard of, so those hold only until one may have.
+//! region that switches a group over drops the commits that it has not heard of, so those hold only until one may have.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use crate::check::{Event, History, Label};
 struct Progress {
     /// The highest commit that its site had confirmed when it was assigned the partition.
     floor: Offset,
-    /// Whether another site may have taken the group over since.
+    /// Whether another site may have switched the group over since.
     is_superseded: bool,
     next: Offset,
     uncommitted: BTreeMap<Offset, Label>,
@@ -28,7 +28,7 @@ struct Replay<'a> {
     /// What each group tried to commit at any site, whether or not that was confirmed.
     tried: BTreeSet<(&'a str, Label)>,
     confirmed: BTreeMap<Claim<'a>, Offset>,
-    /// Where a member has been assigned a partition and not been told its position. It may take the group over.
+    /// Where a member has been assigned a partition and not been told its position. It may switch the group over.
     starting: BTreeSet<Claim<'a>>,
 }
 
@@ -45,7 +45,7 @@ pub fn check<'a>(history: &'a History, facts: &'a Facts<'a>, findings: &mut Find
     }
 }
 
-fn are_rivals(one: Claim, other: Claim) -> bool {
+fn is_at_another_site(one: Claim, other: Claim) -> bool {
     (one.group, one.partition) == (other.group, other.partition) && one.site != other.site
 }
 
@@ -55,9 +55,9 @@ impl<'a> Replay<'a> {
             Event::Assigned { client, .. } => {
                 let claim = self.facts.claims[&client];
                 let floor = self.confirmed.get(&claim).copied().unwrap_or(0);
-                let is_superseded = self.starting.iter().any(|other| are_rivals(claim, *other));
+                let is_superseded = self.starting.iter().any(|other| is_at_another_site(claim, *other));
                 self.members.insert(client, Progress { floor, is_superseded, ..Progress::default() });
-                self.supersede_rivals(claim);
+                self.supersede_other_sites(claim);
                 self.starting.insert(claim);
             }
             Event::Resumed { client, offset } => {
@@ -94,10 +94,10 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn supersede_rivals(&mut self, claim: Claim<'a>) {
-        self.confirmed.retain(|other, _| !are_rivals(claim, *other));
+    fn supersede_other_sites(&mut self, claim: Claim<'a>) {
+        self.confirmed.retain(|other, _| !is_at_another_site(claim, *other));
         for (client, member) in &mut self.members {
-            member.is_superseded |= are_rivals(claim, self.facts.claims[client]);
+            member.is_superseded |= is_at_another_site(claim, self.facts.claims[client]);
         }
     }
 

@@ -7,7 +7,7 @@ use geminga_log::{Frontier, OffsetSet, ids};
 use geminga_protocol::SubscriptionName;
 use geminga_protocol::admin::Commit;
 
-use super::{Outboxes, generations, takeovers};
+use super::{Outboxes, generations, switchovers};
 use crate::partition::context::Context;
 use crate::state::{AckChange, Cause, Change, GroupChange, SubscriptionId, within};
 
@@ -49,7 +49,7 @@ pub(super) fn reset(
     let name = name.clone();
     let cause = match (cx.policies().keeps_group_local(&name), is_by_member) {
         (true, _) => Cause::Split,
-        (false, true) => Cause::Takeover,
+        (false, true) => Cause::Switchover,
         (false, false) => Cause::Seek,
     };
     let generation = generations::next(&known.generation, cause, cx);
@@ -61,7 +61,7 @@ pub(super) fn reset(
     let offset = within(&commit, cx.log().end());
     cx.record(Change::Group(id, GroupChange::Reset));
     cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
-    takeovers::note_reached(id, offset, is_by_member, cx);
+    switchovers::note_reached(id, offset, is_by_member, cx);
     let applied = AckChange::Applied(Frontier::clone(&cx.log().origins));
     cx.record(Change::Acks(name.clone(), Some(applied)));
     Some(name)
@@ -105,18 +105,18 @@ pub(super) fn apply(id: SubscriptionId, done: OffsetSet, cx: &mut Context) {
     let cause = known.generation.seek.as_ref().map(|_| known.generation.cause);
     if cause == Some(Cause::Split) {
         if is_new {
-            takeovers::return_to_own_position(id, cx);
+            switchovers::return_to_own_position(id, cx);
         }
         return;
     }
     if is_new {
-        if let Some(reached) = takeovers::reached_in_v1(id, cx) {
+        if let Some(reached) = switchovers::reached_in_v1(id, cx) {
             cx.record(Change::Group(id, GroupChange::Reached(reached)));
         }
         cx.record(Change::Group(id, GroupChange::Reset));
     }
     cx.record(Change::Group(id, GroupChange::AckedElsewhere(done, cx.log().earliest())));
     if cause == Some(Cause::Seek) {
-        takeovers::note_reached(id, cx.state().subscriptions[&id].cursor.floor(), false, cx);
+        switchovers::note_reached(id, cx.state().subscriptions[&id].cursor.floor(), false, cx);
     }
 }

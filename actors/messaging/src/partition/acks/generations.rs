@@ -3,7 +3,7 @@
 use geminga_catalog::{Ended, Registration};
 use geminga_protocol::{Offset, SubscriptionName};
 
-use super::{Outboxes, takeovers};
+use super::{Outboxes, switchovers};
 use crate::partition::context::Context;
 use crate::state::{AckChange, Cause, Change, Generation, SubscriptionId, SubscriptionState};
 
@@ -87,7 +87,7 @@ pub(in crate::partition) fn end(id: SubscriptionId, ended: Ended, outboxes: &mut
     let Some((name, known)) = cx.state().replicated(id) else { return };
     let (name, generation) = (name.clone(), known.generation.clone());
     let is_in_catalog = ended.deletions > generation.deletions;
-    let is_told = !outboxes.is_empty() && !takeovers::is_local(&name, &generation, cx);
+    let is_told = !outboxes.is_empty() && !switchovers::is_local(&name, &generation, cx);
     if !is_told && !is_in_catalog {
         cx.record(Change::Acks(name, None));
     } else if generation.alive {

@@ -16,7 +16,7 @@ mod outbox;
 mod outboxes;
 mod pruning;
 mod rounds;
-pub(super) mod takeovers;
+pub(super) mod switchovers;
 mod translation;
 
 pub(super) use self::outboxes::Outboxes;

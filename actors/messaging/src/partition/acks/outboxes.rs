@@ -6,7 +6,7 @@ use geminga_log::{IdSet, moved};
 use geminga_protocol::{SubscriptionName, Timestamp};
 
 use super::outbox::Outbox;
-use super::takeovers;
+use super::switchovers;
 use crate::partition::context::Context;
 use crate::partition::holds::{Holder, Holds};
 use crate::partition::pending::Pending;
@@ -222,7 +222,7 @@ impl Outboxes {
             let Some((number, unsent, lacks_deletions)) = outbox.take() else { return true };
             let update = |(subscription, only): (SubscriptionName, Option<IdSet>)| {
                 let known = cx.state().replicated_acks.get(&subscription)?;
-                if takeovers::is_local(&subscription, &known.generation, cx) {
+                if switchovers::is_local(&subscription, &known.generation, cx) {
                     return None;
                 }
                 let (start, acked) = match only {

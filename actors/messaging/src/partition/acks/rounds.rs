@@ -11,7 +11,7 @@ use geminga_entry::Entry;
 use geminga_log::{Frontier, IdSet, OffsetSet};
 use geminga_protocol::{Result, SubscriptionName, Timestamp};
 
-use super::{Outboxes, Translation, commits, generations, takeovers};
+use super::{Outboxes, Translation, commits, generations, switchovers};
 use crate::partition::context::Context;
 use crate::partition::holds::{Holder, Holds};
 use crate::partition::pending::Pending;
@@ -95,7 +95,7 @@ impl Rounds {
 
     pub fn request(&mut self, token: Token, mut request: AckRequest, cx: &Context) {
         if let AckRequest::Merge { updates, .. } = &mut request {
-            updates.retain(|update| !takeovers::is_local(&update.subscription, &update.generation, cx));
+            updates.retain(|update| !switchovers::is_local(&update.subscription, &update.generation, cx));
         }
         let then = match request {
             AckRequest::Merge { .. } => Pending::Confirm(token, Answer::Done),
@@ -243,7 +243,7 @@ impl Rounds {
             update = AckUpdate { generation, start: None, acked: IdSet::default(), ..update };
             from = None;
         }
-        if takeovers::refuse_takeover(&update, outboxes, cx) {
+        if switchovers::refuse_switchover(&update, outboxes, cx) {
             return;
         }
         let is_group = update.generation.group;

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 
 use super::exchange::{Step, World, step};
 use super::region::{Id, Region, SUBSCRIPTION, registration, subscription_name};
-use crate::partition::{AckRequest, Answer, Committed, Request, Started, Upkeep};
+use crate::partition::{AckRequest, Answer, Committed, MemberStarted, Request, Upkeep};
 use crate::state::{Change, Durable, Generation, commit_at};
 
 const US: usize = 0;
@@ -58,16 +58,16 @@ impl World {
         self.regions[at].finish_all();
     }
 
-    fn try_start(&mut self, at: usize, runs_elsewhere: Option<bool>) -> Started {
-        match self.ask(at, Request::Start(subscription_name(), runs_elsewhere)) {
-            Answer::Started(started) => started,
+    fn try_start(&mut self, at: usize, runs_elsewhere: Option<bool>) -> MemberStarted {
+        match self.ask(at, Request::StartMember(subscription_name(), runs_elsewhere)) {
+            Answer::MemberStarted(started) => started,
             other => panic!("a start was told {other:?}"),
         }
     }
 
     fn start(&mut self, at: usize, runs_elsewhere: bool) -> Option<i64> {
         match self.try_start(at, Some(runs_elsewhere)) {
-            Started::At(position) => position.map(|commit| commit.offset),
+            MemberStarted::At(position) => position.map(|commit| commit.offset),
             other => panic!("a start was told {other:?}"),
         }
     }
@@ -110,10 +110,10 @@ impl World {
 fn a_start_with_no_commit_gives_only_the_other_regions_a_position() {
     let mut world = with_messages();
     assert_eq!(world.positions(), [None, None]);
-    assert_eq!(world.try_start(US, None), Started::At(None));
+    assert_eq!(world.try_start(US, None), MemberStarted::At(None));
     assert_eq!(world.positions(), [None, Some(0)]);
     // It goes back with no commit too.
-    assert_eq!(world.try_start(EU, None), Started::Contested);
+    assert_eq!(world.try_start(EU, None), MemberStarted::Undecided);
     assert_eq!(world.start(EU, false), Some(0));
     assert_eq!(world.positions(), [Some(0), Some(0)]);
 }
@@ -136,7 +136,7 @@ fn a_group_that_moves_to_and_fro_repeats_nothing() {
     }
 }
 
-/// The example in `takeovers.rs`, with a third region that hears of the late commit first.
+/// The example in `switchovers.rs`, with a third region that hears of the late commit first.
 #[test]
 fn a_late_commit_moves_the_group_in_no_region() {
     let mut world = world(3);
@@ -172,7 +172,7 @@ fn a_late_commit_does_not_move_a_group_that_has_only_started() {
 }
 
 #[test]
-fn a_commit_whose_messages_come_after_the_takeover_does_not_pass_them() {
+fn a_commit_whose_messages_come_after_the_switchover_does_not_pass_them() {
     let mut world = with_messages();
     world.publish(US, 5);
     world.commit(US, 15, MEMBER);
@@ -196,7 +196,7 @@ fn a_group_that_starts_while_it_runs_elsewhere_keeps_a_position_in_each_until_it
     assert_eq!(world.positions(), [Some(9), Some(2)]);
     // Neither stopping both nor going back joins them.
     world.take(Step::Crash(EU, false));
-    assert_eq!(world.try_start(EU, None), Started::At(Some(commit_at(2))));
+    assert_eq!(world.try_start(EU, None), MemberStarted::At(Some(commit_at(2))));
     world.commit(US, 8, MEMBER);
     world.commit(US, 7, OUTSIDE);
     assert_eq!(world.positions(), [Some(7), Some(2)]);
@@ -210,8 +210,8 @@ fn a_group_that_starts_while_it_runs_elsewhere_keeps_a_position_in_each_until_it
 }
 
 #[test]
-fn a_group_that_goes_on_after_it_was_taken_over_is_split() {
-    // Whether us has heard of the takeover when it commits, and whether a member commits.
+fn a_group_that_goes_on_after_it_was_switched_over_is_split() {
+    // Whether us has heard of the switchover when it commits, and whether a member commits.
     for (has_heard, committer) in [(false, MEMBER), (false, OUTSIDE), (true, MEMBER), (true, OUTSIDE)] {
         let mut world = with_messages();
         world.commit(US, 2, committer);
@@ -229,7 +229,7 @@ fn a_group_that_goes_on_after_it_was_taken_over_is_split() {
 }
 
 #[test]
-fn a_takeover_that_had_not_heard_of_a_split_does_not_end_it() {
+fn a_switchover_that_had_not_heard_of_a_split_does_not_end_it() {
     let mut world = world(3);
     world.publish(US, 10);
     world.commit(US, 6, MEMBER);
@@ -255,7 +255,7 @@ fn a_local_group_neither_tells_nor_hears() {
         world.start(US, false);
         world.commit(US, 6, MEMBER);
         assert_eq!(world.positions(), [Some(6), None]);
-        assert_eq!(world.try_start(EU, None), Started::At(None));
+        assert_eq!(world.try_start(EU, None), MemberStarted::At(None));
         world.commit(EU, 2, MEMBER);
         world.reset(US, 4, false);
         assert_eq!(world.positions(), [Some(4), Some(2)]);
@@ -293,7 +293,7 @@ fn a_split_groups_position_does_not_fall_below_the_log() {
     assert_eq!(world.start(EU, false), Some(5));
 }
 
-/// Version 0.1 had no takeovers, and did not note how far a group had got in a region.
+/// Version 0.1 had no switchovers, and did not note how far a group had got in a region.
 fn as_v1(stored: &mut Durable) {
     stored.state.subscriptions.get_mut(&SUBSCRIPTION).unwrap().group.as_mut().unwrap().reached = None;
     let known = stored.state.replicated_acks.get_mut(&subscription_name()).unwrap();
@@ -354,14 +354,14 @@ fn a_start_waits_for_committed_messages_that_keep_arriving_during_its_rounds() {
         world.take(Step::Deliver(US_TO_EU, 0));
         world.regions[EU].finish_all();
     }
-    let start = || Request::Start(subscription_name(), Some(false));
+    let start = || Request::StartMember(subscription_name(), Some(false));
     let mut token = world.regions[EU].request(start());
     for _ in 0..1000 {
         world.take(Step::Ship(US_TO_EU));
         world.regions[EU].finish_one(0);
         match world.regions[EU].take_answer(token) {
-            Some(Ok(Answer::Started(started))) => {
-                return assert_eq!(started, Started::At(Some(commit_at(30))));
+            Some(Ok(Answer::MemberStarted(started))) => {
+                return assert_eq!(started, MemberStarted::At(Some(commit_at(30))));
             }
             Some(_) => token = world.regions[EU].request(start()),
             None => {}
@@ -409,7 +409,7 @@ proptest! {
                     world.let_pass(6);
                     at = to % regions;
                     // A region that has not heard that the group had left it would be right to split it.
-                    if world.try_start(at, None) != Started::Contested {
+                    if world.try_start(at, None) != MemberStarted::Undecided {
                         world.heal();
                         world.let_pass(6);
                     }

@@ -40,7 +40,7 @@ impl From<&crate::state::Generation> for Generation {
         let seek = seek.as_ref().map(|(stamp, region)| Seek { stamp: *stamp, region: region.to_string() });
         let cause = match cause {
             Cause::Seek => 0,
-            Cause::Takeover => 1,
+            Cause::Switchover => 1,
             Cause::Split => 2,
         };
         Self { deletions: *deletions, alive: *alive, seek, deleted: deleted.0, group: *group, cause }
@@ -54,7 +54,7 @@ impl TryFrom<Generation> for crate::state::Generation {
         let seek = seek.map(|seek| name(&seek.region).map(|region| (seek.stamp, region))).transpose()?;
         let cause = match cause {
             0 => Cause::Seek,
-            1 => Cause::Takeover,
+            1 => Cause::Switchover,
             2 => Cause::Split,
             other => return Err(unknown(format_args!("a generation of kind {other}"))),
         };

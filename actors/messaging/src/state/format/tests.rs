@@ -296,7 +296,7 @@ fn a_cursor_keeps_where_its_acks_begin() {
 }
 
 #[test]
-fn a_takeover_a_split_and_how_far_a_group_has_got_keep_their_bytes() {
+fn a_switchover_a_split_and_how_far_a_group_has_got_keep_their_bytes() {
     let continued = |cause| {
         let generation = Generation { cause, ..Generation::default() };
         Change::Acks("s".parse().unwrap(), Some(AckChange::Continued(generation)))
@@ -304,7 +304,7 @@ fn a_takeover_a_split_and_how_far_a_group_has_got_keep_their_bytes() {
     let reached = Reached { offset: 7, at: Some(Timestamp(8)) };
     let group = GroupState { reached: Some(Reached { at: None, ..reached }), ..GroupState::default() };
     for (change, end) in [
-        (continued(Cause::Takeover), &[0x6a, 2, 0x30, 1][..]),
+        (continued(Cause::Switchover), &[0x6a, 2, 0x30, 1][..]),
         (continued(Cause::Split), &[0x6a, 2, 0x30, 2]),
         (Change::Group(SubscriptionId(1), GroupChange::Reached(reached)), &[0x2a, 4, 0x08, 7, 0x10, 8]),
         (Change::Subscribed(SubscriptionId(1), subscription("g", Some(group))), &[0x2a, 4, 0x22, 2, 0x08, 7]),

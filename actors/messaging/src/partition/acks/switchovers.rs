@@ -1,7 +1,7 @@
 //! Which region's commits a consumer group follows.
 //!
 //! A group's position is a pair with what its consumers have made of the messages, so only the commits of the region
-//! that runs it may move it. A region **takes it over** as a consumer starts there. That begins a generation, with the
+//! that runs it may move it. A region **switches it over** as a consumer starts there. That begins a generation, with the
 //! acks that have crossed by then:
 //!
 //! 1. us commits 100, which crosses, and then 105, which does not. us dies.
@@ -22,13 +22,13 @@ use crate::partition::{Effect, Notice};
 use crate::state::{AckChange, AckUpdate, Cause, Change, Generation, GroupChange, GroupState, Reached};
 use crate::state::{ReplicatedAcks, SubscriptionId, within};
 
-/// A commit that seems to be this much later than another region's takeover may still have come before it.
+/// A commit that seems to be this much later than another region's switchover may still have come before it.
 const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(30);
 
 /// Where a group is known to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum Runs {
-    /// No region has taken it over since it was made or reset.
+    /// No region has switched it over since it was made or reset.
     Nowhere,
     Here,
     Elsewhere,
@@ -39,18 +39,18 @@ pub(in crate::partition) fn runs(id: SubscriptionId, cx: &Context) -> Runs {
     let Some((_, known)) = cx.state().replicated(id) else { return Runs::Nowhere };
     match (known.generation.cause, &known.generation.seek) {
         (Cause::Split, _) => Runs::Split,
-        (Cause::Takeover, Some((_, region))) if *region != cx.origin.region => Runs::Elsewhere,
-        // A region that was rebuilt hears of its own takeover from the others.
-        (Cause::Takeover, _) if !known.seek_due => Runs::Here,
+        (Cause::Switchover, Some((_, region))) if *region != cx.origin.region => Runs::Elsewhere,
+        // A region that was rebuilt hears of its own switchover from the others.
+        (Cause::Switchover, _) if !known.seek_due => Runs::Here,
         _ => Runs::Nowhere,
     }
 }
 
 /// Has the other regions follow this one's commits, and drop those that it has not heard of.
-pub(in crate::partition) fn take_over(id: SubscriptionId, outboxes: &mut Outboxes, cx: &mut Context) {
+pub(in crate::partition) fn switch_over(id: SubscriptionId, outboxes: &mut Outboxes, cx: &mut Context) {
     let Some((name, known)) = cx.state().replicated(id) else { return };
     let name = name.clone();
-    let generation = generations::next(&known.generation, Cause::Takeover, cx);
+    let generation = generations::next(&known.generation, Cause::Switchover, cx);
     if known.seek_due {
         // The cursor is of an earlier generation, so none of it is known to have been read.
         cx.record(Change::Group(id, GroupChange::Reset));
@@ -82,11 +82,11 @@ fn split_after(generation: &Generation, id: SubscriptionId, outboxes: &mut Outbo
     return_to_own_position(id, cx);
 }
 
-/// Answers another region's takeover with a split, if the group has gone on here since or is split already. Says
+/// Answers another region's switchover with a split, if the group has gone on here since or is split already. Says
 /// whether it has.
-pub(super) fn refuse_takeover(update: &AckUpdate, outboxes: &mut Outboxes, cx: &mut Context) -> bool {
+pub(super) fn refuse_switchover(update: &AckUpdate, outboxes: &mut Outboxes, cx: &mut Context) -> bool {
     let theirs = &update.generation;
-    let (Cause::Takeover, Some((stamp, _))) = (theirs.cause, &theirs.seek) else { return false };
+    let (Cause::Switchover, Some((stamp, _))) = (theirs.cause, &theirs.seek) else { return false };
     let Some((id, subscription)) = cx.state().named(&update.subscription) else { return false };
     let (Some(group), Some((_, known))) = (&subscription.group, cx.state().replicated(id)) else {
         return false;
