@@ -146,7 +146,7 @@ async fn a_group_that_goes_back_as_soon_as_its_region_returns_starts_from_what_i
     instance.crash("us-0").await;
     assert_eq!(instance.start_member("eu").await, Some(10));
     instance.commit("eu", 25, MEMBER).await;
-    sleep(Duration::from_secs(60)).await;
+    instance.wan.both_ways("us", "eu", |way| way.delay = Duration::from_millis(40));
 
     instance.boot("us-0").await;
     let started = instance.group("us-0", GROUP).start(vec![(TOPIC.parse().unwrap(), 0)]).await.remove(0);

@@ -337,6 +337,7 @@ fn commits_of_a_tables_keys_from_before_the_start_wait_for_a_region_to_be_added(
 #[test]
 fn a_clock_that_is_ahead_does_not_split_a_group_whose_commits_have_all_crossed() {
     let mut world = with_messages();
+    world.start(US, false);
     (0..10).for_each(|_| world.regions[US].upkeep(Upkeep::default()));
     world.commit(US, 4, MEMBER);
     world.heal();
