@@ -62,6 +62,14 @@ impl<'a> Plan<'a> {
         self.steps.iter().any(|(_, step)| matches!(step, Step::LeaveUndecided(_)))
     }
 
+    /// Adds a rewrite to the other side of a fork. That may still have the ledgers which it was to replace.
+    pub fn displace(&mut self, rewrite: Member<'a>) {
+        match self.displaced.first_mut() {
+            Some(other_side) => other_side.push(rewrite),
+            None => self.displaced.push(vec![rewrite]),
+        }
+    }
+
     /// Keeps all that there is of a ledger.
     pub fn keep(&mut self, member: &Member<'a>, link: ChainEntry) {
         let found = member.found;
@@ -110,11 +118,16 @@ pub(crate) async fn plan<'a>(
     let Order { mut chain, mut displaced, has_forked } = arrange(&spans);
     let is_at = |rewritten: &Rewritten, place: &usize| rewritten.member.found.id == data[*place].found.id;
     chain.retain(|place| !rewrites.iter().any(|rewritten| is_at(rewritten, place)));
-    rewrites.retain(|rewritten| !displaced.iter().any(|place| is_at(rewritten, place)));
+    let is_displaced = |rewritten: &mut Rewritten| displaced.iter().any(|place| is_at(rewritten, place));
+    let displaced_rewrites: Vec<_> = rewrites.extract_if(.., is_displaced).collect();
+    displaced.retain(|place| !displaced_rewrites.iter().any(|rewritten| is_at(rewritten, place)));
     while !displaced.is_empty() {
         let rest = arrange(&displaced.iter().map(|place| spans[*place]).collect::<Vec<_>>());
         plan.displaced.push(rest.chain.iter().map(|place| data[displaced[*place]].clone()).collect());
         displaced = rest.displaced.iter().map(|place| displaced[*place]).collect();
+    }
+    for rewritten in displaced_rewrites {
+        plan.displace(rewritten.member);
     }
     // After a fork, a state or a rewrite that the store does not list may be that of the other side.
     let is_trusted = |member: &Member| !has_forked || member.found.is_listed();

@@ -81,8 +81,8 @@ pub(crate) fn plan<'a>(
         let Segment { start, end, entries, .. } = rewritten.summary;
         if entries > 0 && !overlaps(start..end, appended.iter().chain(&kept)) {
             kept.push(rewritten.keep(plan));
-        } else if let Some(other_side) = plan.displaced.first_mut().filter(|_| has_forked) {
-            other_side.push(rewritten.member);
+        } else if has_forked {
+            plan.displace(rewritten.member);
         } else {
             plan.steps.push((rewritten.member, Step::Delete));
         }

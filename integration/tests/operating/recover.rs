@@ -324,6 +324,7 @@ async fn fork_and_recover(compacts: bool) {
     assert_eq!(outcomes(&cluster.run("cluster recover --json", "").json()), expected);
     assert_holds(&cluster, "orders", 10..15);
     cluster.run("trash restore orders --as earlier", "").ok();
+    assert_eq!(cluster.run("trash list --json", "").json(), json!([]));
     let pears = if compacts { "2\n" } else { "1\n2\n" };
     assert_eq!(cluster.run("read earlier", "").ok(), messages("orders", 0..10) + pears);
 }
