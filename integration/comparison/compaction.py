@@ -23,14 +23,15 @@ def written_mb(pid: int) -> float:
 def compaction(geminga: Geminga, rounds: int) -> Iterator[Line]:
     def trial(keys: int) -> Figures:
         with scratch(geminga.parent) as directory, geminga.node() as node:
-            rows = directory / "rows.jsonl"
-            with rows.open("wb") as lines:
-                for key in range(keys):
-                    lines.write(b'{"k":"%08d","v":"%s"}\n' % (key, base64.b64encode(os.urandom(60))))
+            files = {step: directory / f"every-{step}.jsonl" for step in (1, 2)}
+            for step, path in files.items():
+                with path.open("wb") as lines:
+                    for key in range(0, keys, step):
+                        lines.write(b'{"k":"%08d","v":"%s"}\n' % (key, base64.b64encode(os.urandom(60))))
             run(node.command("topic create t --compaction-in-place true --ledger-size 4MiB"))
             began = time.monotonic()
-            for _ in range(2):
-                run(node.command("produce t --format jsonl --key-field k --file", rows))
+            for path in files.values():
+                run(node.command("produce t --format jsonl --key-field k --file", path))
             run(node.command("topic compact t"))
             figures = {"seconds": time.monotonic() - began, "written": written_mb(node.pid)}
             figures["memory"] = memory_mb(node.pid, "VmHWM")
@@ -40,7 +41,7 @@ def compaction(geminga: Geminga, rounds: int) -> Iterator[Line]:
             return figures
 
     many, few = alternate(rounds, {f"{keys} keys": partial(trial, keys) for keys in (MANY, FEW)}).values()
-    work = "3 million keys, written twice and compacted: bytes written"
+    work = "3 million keys, half of them overwritten, compacted: bytes written"
     yield Line(work, " MB", many["written"], False, 12, ("300,000", few["written"]))
-    yield Line("The same: time", " s", many["seconds"], False, 20, ("300,000", few["seconds"]))
+    yield Line("The same: time", " s", many["seconds"], False, 12, ("300,000", few["seconds"]))
     yield Line("The same: peak memory", " MB", many["memory"], False, DEFAULT_BUDGET_MB)
