@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use geminga_entry::kafka::{BatchWriter, Body, Codec, Placed, Record};
 use geminga_entry::{Entry, Envelope, Format};
+use geminga_gateway_kafka::testing::{Choices, Message, apis};
 use geminga_integration::{PATIENCE, Signal};
 use geminga_protocol::batch::Batch;
 use geminga_protocol::{Origin, Timestamp};
@@ -17,36 +18,6 @@ const API_VERSIONS: i16 = 18;
 /// Fetch, JoinGroup and SyncGroup, which may rightly wait for long.
 const WAITING: [i16; 3] = [1, 11, 14];
 
-/// Each API's request. A field is a letter, with the versions that have it if not all do: `b`, `h`, `i` and `q`
-/// are integers of 1 to 8 bytes, `s` is a string, `n` is one that is usually null, `y` is bytes and `r` is a batch.
-/// Brackets are an array.
-const LAYOUTS: &[(i16, &str)] = &[
-    (0, "n3-7 h i [ s [ i r ] ]"),
-    (1, "i i i i b i7-11 i7-11 [ s [ i i9-11 q q5-11 i ] ]"),
-    (2, "i b2-5 [ s [ i i4-5 q ] ]"),
-    (3, "[ s ] b4-8 b8-8 b8-8"),
-    (8, "s i s n7-7 q2-4 [ s [ i q i6-7 n ] ]"),
-    (9, "s [ s [ i ] ]"),
-    (10, "s b1-2"),
-    (11, "s i i1-5 s n5-5 s [ s y ]"),
-    (12, "s i s n3-3"),
-    (13, "s s0-2 [ s n ]"),
-    (14, "s i s n3-3 [ s y ]"),
-    (15, "[ s ] b3-4"),
-    (16, ""),
-    (17, "s"),
-    (18, ""),
-    (19, "[ s i h [ i [ i ] ] [ s s ] ] i b"),
-    (20, "[ s ] i"),
-    (21, "[ s [ i q ] ] i"),
-    (22, "n i"),
-    (32, "[ b s [ s ] ] b"),
-    (33, "[ b s [ s s ] ] b"),
-    (36, "y"),
-    (37, "[ s i [ [ i ] ] ] i b"),
-    (42, "[ s ]"),
-    (44, "[ b s [ s b s ] ] b"),
-];
 const WORDS: &[&str] =
     &["t", "t", "t", "u", "", "a/b", "-1", "1", "compact", "cleanup.policy", "retention.ms", "PLAIN"];
 
@@ -64,12 +35,6 @@ struct Dice(Rng);
 impl Dice {
     fn pick<T: Copy>(&self, from: &[T]) -> T {
         from[self.0.below(from.len() as u64) as usize]
-    }
-
-    /// An integer that is small as a rule, and otherwise at an edge of `bytes`.
-    fn integer(&self, bytes: usize) -> i64 {
-        let max = i64::MAX >> (64 - 8 * bytes);
-        self.pick(&[0, 0, 0, 0, 0, 1, 1, 2, 4, -1, -1, -2, 10_000.min(max), max, -max - 1])
     }
 
     fn word(&self) -> Option<&'static [u8]> {
@@ -104,35 +69,30 @@ impl Dice {
         (&mut batch[17..]).put_u32(sum);
         batch
     }
+}
 
-    /// Writes fields up to a closing bracket.
-    fn fields(&self, layout: &mut std::str::SplitWhitespace<'_>, version: i16, out: &mut Vec<u8>) {
-        while let Some(field) = layout.next().filter(|field| *field != "]") {
-            let (kind, versions) = field.split_at(1);
-            let lacks =
-                |(from, to): (&str, &str)| !(from.parse().unwrap()..=to.parse().unwrap()).contains(&version);
-            let mut sized = |length_bytes, field: Option<&[u8]>| {
-                out.put_int(field.map_or(-1, |field| field.len() as i64), length_bytes);
-                out.put_slice(field.unwrap_or_default());
-            };
-            match kind {
-                _ if versions.split_once('-').is_some_and(lacks) => {}
-                "s" => sized(2, self.word()),
-                "n" => sized(2, self.word().filter(|_| self.0.below(8) == 0)),
-                "y" => sized(4, self.word()),
-                "r" => sized(4, Some(&self.batch())),
-                "[" => {
-                    let count = self.pick(&[0, 0, 1, 1, 1, 3]);
-                    out.put_i32(count);
-                    (0..count).for_each(|_| self.fields(&mut layout.clone(), version, out));
-                    self.fields(layout, version, &mut Vec::new());
-                }
-                integer => {
-                    let bytes = 1 << "bhiq".find(integer).unwrap();
-                    out.put_int(self.integer(bytes), bytes);
-                }
-            }
-        }
+impl Choices for Dice {
+    /// An integer that is small as a rule, and otherwise at an edge of `bytes`.
+    fn integer(&self, bytes: usize) -> i64 {
+        let max = i64::MAX >> (64 - 8 * bytes);
+        self.pick(&[0, 0, 0, 0, 0, 1, 1, 2, 4, -1, -1, -2, 10_000.min(max), max, -max - 1])
+    }
+
+    fn count(&self) -> usize {
+        self.pick(&[0, 0, 1, 1, 1, 3])
+    }
+
+    fn is_null(&self, field: &str) -> bool {
+        // A request with a transactional id gets no further.
+        self.0.below(8) < if field == "transactional_id" { 7 } else { 2 }
+    }
+
+    fn text(&self) -> String {
+        self.pick(WORDS).into()
+    }
+
+    fn bytes(&self, field: &str) -> Vec<u8> {
+        if field == "records" { self.batch() } else { self.text().into() }
     }
 }
 
@@ -205,19 +165,20 @@ async fn run_seeds(first: u64, go_on: impl Fn(u64) -> bool) -> Reached {
     let mut server = super::server();
     let connect = async || TcpStream::connect(server.kafka_address(0)).await.unwrap();
     let (mut socket, mut reached) = (connect().await, Reached::default());
-    let table = exchange(&mut socket, &[]).await.unwrap().split_off(10);
-    let served: Vec<_> = table.chunks(6).map(|mut api| [(); 3].map(|()| api.get_i16())).collect();
+    let served = apis();
 
     for seed in (first..).take_while(|seed| go_on(*seed)) {
         let (dice, replay) = (Dice(Rng::seeded(seed)), format!("to replay it: integration/fuzz 1 {seed}"));
         let checked = std::panic::AssertUnwindSafe(|| (0..4).for_each(|_| check_batch(&dice, &mut reached)));
         std::panic::catch_unwind(checked).expect(&replay);
 
-        let [key, oldest, newest] = dice.pick(&[served[0], dice.pick(&served), dice.pick(&served)]);
-        let version = oldest + dice.0.below((newest - oldest + 1) as u64) as i16;
-        let (_, layout) = LAYOUTS.iter().find(|(of, _)| *of == key).expect("every API has a layout here");
-        let mut body = Vec::new();
-        dice.fields(&mut layout.split_whitespace(), version, &mut body);
+        // A third of them are Produce.
+        let any = || dice.0.below(served.len() as u64) as usize;
+        let (key, versions) = served[dice.pick(&[0, any(), any()])].clone();
+        let version = dice.pick(&Vec::from_iter(versions));
+        let [request, _] = Message::pair(key, version);
+        let header_tags: &[u8] = if request.is_flexible() { &[0] } else { &[] };
+        let mut body = [header_tags, &request.example(&dice).bytes].concat();
         dice.spoil(&mut body, 0);
         let patience = if WAITING.contains(&key) { Duration::from_millis(50) } else { PATIENCE };
         match timeout(patience, exchange(&mut socket, &frame(key, version, 0, &body))).await {

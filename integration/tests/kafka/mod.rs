@@ -69,11 +69,6 @@ fn sarama_produces_compresses_and_commits() {
 }
 
 #[test]
-fn versions_that_clients_send_unasked_are_served() {
-    on_one_node("unlisted.Unlisted");
-}
-
-#[test]
 fn admin_clients_manage_topics_and_configs() {
     on_one_node("clients.Admin");
 }

@@ -54,7 +54,7 @@ fn each_port_names_the_client_the_request_and_the_cause_once() {
     expect_warning(
         &server,
         &peer,
-        r#", client "a\nERROR \"b\"": Metadata v99: only versions 0 to 10 are served"#,
+        r#", client "a\nERROR \"b\"": Metadata v99: only versions 0 to 13 are served"#,
     );
     for _ in 0..5 {
         closed_after(&kafka, &newer);

@@ -20,13 +20,13 @@ use tokio::sync::mpsc;
 use tokio::time::error::Elapsed;
 use tokio::time::{timeout, timeout_at};
 
-use crate::api::{self, Api, Request};
+use crate::messages::Api;
 use crate::produce::{self, Producers};
 use crate::requests::Requests;
 use crate::session::Session;
-use crate::sign_in::{self, SignIn};
-use crate::wire::{Malformed, Output, Writer};
-use crate::{Gateway, configs, fetch, groups, metadata, offsets, topics};
+use crate::sign_in::SignIn;
+use crate::wire::{Output, Writer};
+use crate::{Gateway, dispatch};
 
 /// The most requests that wait for their replies. Reading waits beyond it.
 const IN_FLIGHT_MAX: usize = 1024;
@@ -90,7 +90,7 @@ async fn read(
             (answer.boxed(), pause)
         } else {
             let answer =
-                async move { dispatch(&session, request).await.map_err(|error| during(name, error)) };
+                async move { dispatch::answer(&session, request).await.map_err(|error| during(name, error)) };
             (answer.map_ok(Some).boxed(), None)
         };
         drop(answers.send((correlation, answer)).await);
@@ -100,34 +100,6 @@ async fn read(
             pause.wait().await;
         }
     }
-}
-
-async fn dispatch(session: &Session, request: Request) -> io::Result<Writer> {
-    Ok(match request.api {
-        Api::ApiVersions => api::versions(request.version),
-        Api::SaslHandshake | Api::SaslAuthenticate => sign_in::too_late(&request),
-        Api::Metadata => metadata::handle(session, request).await?,
-        Api::Fetch => fetch::handle(session, request).await?,
-        Api::ListOffsets => offsets::list(session, request).await?,
-        Api::DeleteRecords => offsets::delete(session, request).await?,
-        Api::InitProducerId => produce::new_id(session, request).await?,
-        Api::CreateTopics => topics::create(session, request).await?,
-        Api::CreatePartitions => topics::grow(session, request).await?,
-        Api::DeleteTopics => topics::delete(session, request).await?,
-        Api::DescribeConfigs => configs::describe(session, request).await?,
-        Api::AlterConfigs | Api::IncrementalAlterConfigs => configs::alter(session, request).await?,
-        Api::OffsetCommit
-        | Api::OffsetFetch
-        | Api::FindCoordinator
-        | Api::JoinGroup
-        | Api::Heartbeat
-        | Api::LeaveGroup
-        | Api::SyncGroup
-        | Api::DescribeGroups
-        | Api::ListGroups
-        | Api::DeleteGroups => groups::handle(session, request).await?,
-        Api::Produce => return Err(Malformed("it came out of turn").into()),
-    })
 }
 
 async fn write(

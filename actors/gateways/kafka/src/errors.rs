@@ -2,12 +2,24 @@
 
 use geminga_protocol::{Error, ErrorCode, Remedy};
 
-use crate::wire::Writer;
+use crate::wire::{Field, Parsed, Reader, Writer};
 
-/// The names and numbers are the protocol's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(i16)]
-pub(crate) enum Code {
+macro_rules! codes {
+    ($($(#[$attribute:meta])* $name:ident = $number:literal,)*) => {
+        /// The names and numbers are the protocol's.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[repr(i16)]
+        pub(crate) enum Code {
+            $($(#[$attribute])* $name = $number,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+codes! {
     UnknownServerError = -1,
     #[default]
     None = 0,
@@ -34,6 +46,7 @@ pub(crate) enum Code {
     TopicAuthorizationFailed = 29,
     GroupAuthorizationFailed = 30,
     ClusterAuthorizationFailed = 31,
+    InvalidTimestamp = 32,
     UnsupportedSaslMechanism = 33,
     IllegalSaslState = 34,
     UnsupportedVersion = 35,
@@ -48,16 +61,41 @@ pub(crate) enum Code {
     DuplicateSequenceNumber = 46,
     InvalidProducerEpoch = 47,
     TransactionalIdAuthorizationFailed = 53,
+    SecurityDisabled = 54,
     KafkaStorageError = 56,
     SaslAuthenticationFailed = 58,
     NonEmptyGroup = 68,
     GroupIdNotFound = 69,
     FetchSessionIdNotFound = 70,
+    FencedLeaderEpoch = 74,
+    UnknownLeaderEpoch = 75,
     UnsupportedCompressionType = 76,
     MemberIdRequired = 79,
     GroupMaxSizeReached = 81,
     FencedInstanceId = 82,
+    ElectionNotNeeded = 84,
+    NoReassignmentInProgress = 85,
+    GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
+    UnknownTopicId = 100,
+    FencedMemberEpoch = 110,
+    UnreleasedInstanceId = 111,
+    UnsupportedAssignor = 112,
+    StaleMemberEpoch = 113,
+    MismatchedEndpointType = 114,
+    UnsupportedEndpointType = 115,
+    InvalidRegularExpression = 128,
+}
+
+impl Field for Code {
+    fn read(from: &mut Reader) -> Parsed<Self> {
+        let number: i16 = from.read()?;
+        Ok(Self::ALL.iter().copied().find(|code| *code as i16 == number).unwrap_or(Self::UnknownServerError))
+    }
+
+    fn write(&self, out: &mut Writer) {
+        (*self as i16).write(out);
+    }
 }
 
 /// Why a request, or its part for one topic or partition, failed. Not every reply has room for the message.
@@ -130,9 +168,7 @@ pub(crate) fn code_of<T>(outcome: &Result<T, Refusal>) -> Code {
     outcome.as_ref().err().map_or(Code::None, |refusal| refusal.code)
 }
 
-impl Writer {
-    /// A code and a nullable message.
-    pub fn outcome<T>(&mut self, outcome: &Result<T, Refusal>) -> &mut Self {
-        self.code(code_of(outcome)).nullable_string(outcome.as_ref().err().map(|refusal| &*refusal.message))
-    }
+/// The message that goes with that code.
+pub(crate) fn message_of<T>(outcome: &Result<T, Refusal>) -> Option<String> {
+    outcome.as_ref().err().map(|refusal| refusal.message.clone())
 }

@@ -1,20 +1,25 @@
 //! The gateway for Apache Kafka's clients: connections in, broker calls out, and no messaging rules of its own.
 //!
-//! A connection reads requests and answers them in order. Each API has a file that reads its request, calls
-//! the broker or the catalog, and writes its reply.
+//! A connection reads requests and answers them in order. Their types come from the table in `messages`, and each
+//! API's handler takes a request, calls the broker or the catalog, and returns a response.
 
 mod api;
 mod configs;
 mod connection;
+mod dispatch;
 mod errors;
 mod fetch;
 mod groups;
+mod messages;
 mod metadata;
 mod offsets;
 mod produce;
 mod requests;
 mod session;
 mod sign_in;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod topic_ids;
 mod topics;
 mod wire;
 

@@ -7,39 +7,31 @@ use geminga_security::Action;
 
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of};
+use crate::messages::records::{
+    DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, SearchedPartition,
+    SearchedTopic, TrimmedPartition, TrimmedTopic,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Writer};
+use crate::wire::{Topics, map_partitions};
 
 /// In place of a time or an offset.
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-pub(crate) async fn list(session: &Session, request: Request) -> Parsed<Writer> {
-    let Request { version, mut body, credit: _credit, .. } = request;
-    let _replica = body.i32()?;
-    let _isolation = if version >= 2 { body.i8()? } else { 0 };
-    let asked = body.topics(|body| {
-        let index = body.i32()?;
-        let _leader_epoch = if version >= 4 { body.i32()? } else { -1 };
-        Ok((index, body.i64()?))
-    })?;
+pub(crate) async fn list(session: &Session, request: Request<ListOffsetsRequest>) -> ListOffsetsResponse {
+    let topics = request.body.topics.into_iter().map(|topic| (topic.name, topic.partitions));
+    let asked: Topics<_> = map_partitions(topics, |it| (it.partition_index, it.timestamp)).collect();
     // Where a partition starts and ends is one of its figures, and its messages' times are not.
     let by_time = asked.iter().flat_map(|(_, partitions)| partitions).any(|(_, time)| *time >= 0);
     let action = if by_time { Action::Consume } else { Action::Describe };
-    let mut out = Writer::default();
-    if version >= 2 {
-        out.throttle();
-    }
-    out.topics(session.each_partition(action, asked, find).await, |out, (index, found)| {
-        out.i32(index).code(code_of(&found));
-        let (time, offset) = found.unwrap_or((-1, -1));
-        out.i64(time).i64(offset);
-        if version >= 4 {
-            // No leader epoch.
-            out.i32(-1);
-        }
-    });
-    Ok(out)
+    let searched =
+        map_partitions(session.each_partition(action, asked, find).await, |(partition_index, found)| {
+            let error_code = code_of(&found);
+            let (timestamp, offset) = found.unwrap_or((-1, -1));
+            SearchedPartition { partition_index, error_code, timestamp, offset, leader_epoch: -1 }
+        });
+    let topics = searched.map(|(name, partitions)| SearchedTopic { name, partitions }).collect();
+    ListOffsetsResponse { topics, ..Default::default() }
 }
 
 /// A message's timestamp and offset, each -1 if there is none.
@@ -55,16 +47,20 @@ async fn find(partition: PartitionHandle, time: i64) -> Result<(i64, i64), Refus
     }
 }
 
-pub(crate) async fn delete(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let asked = request.body.topics(|body| Ok((body.i32()?, body.i64()?)))?;
-    let mut out = Writer::default();
-    out.throttle().topics(
-        session.each_partition(Action::Admin, asked, delete_to).await,
-        |out, (index, start)| {
-            out.i32(index).i64(*start.as_ref().unwrap_or(&-1)).code(code_of(&start));
-        },
-    );
-    Ok(out)
+pub(crate) async fn delete(
+    session: &Session,
+    request: Request<DeleteRecordsRequest>,
+) -> DeleteRecordsResponse {
+    let topics = request.body.topics.into_iter().map(|topic| (topic.name, topic.partitions));
+    let asked = map_partitions(topics, |it| (it.partition_index, it.offset)).collect();
+    let starts = session.each_partition(Action::Admin, asked, delete_to).await;
+    let trimmed = map_partitions(starts, |(partition_index, start)| TrimmedPartition {
+        partition_index,
+        error_code: code_of(&start),
+        low_watermark: start.unwrap_or(-1),
+    });
+    let topics = trimmed.map(|(name, partitions)| TrimmedTopic { name, partitions }).collect();
+    DeleteRecordsResponse { topics, ..Default::default() }
 }
 
 /// Returns the partition's new start.

@@ -9,7 +9,8 @@ use geminga_runtime::server::{Arrival, during, fault};
 use geminga_runtime::{Budget, Credit, MemoryPool, read_frame};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::api::{Api, Request, RequestName};
+use crate::api::{Request, RequestName};
+use crate::messages::Api;
 use crate::wire::Reader;
 
 /// Kafka's own default. sarama and franz-go fill a request up to it, and would send a refused one again and again.
@@ -60,8 +61,8 @@ impl<R: AsyncRead + Unpin> Requests<R> {
         let (key, version) = (self.source.read_i16().await?, self.source.read_i16().await?);
         let name = RequestName(key, version);
         let api = Api::with_key(key).ok_or_else(|| self.refuse(name, "the API is not served"))?;
-        if api != Api::ApiVersions && !api.served().contains(&version) {
-            let (lowest, highest) = api.served().into_inner();
+        if api != Api::ApiVersions && !api.versions().contains(&version) {
+            let (lowest, highest) = api.versions().into_inner();
             return Err(self.refuse(name, format!("only versions {lowest} to {highest} are served")));
         }
         Ok(*self.begun.insert((api, version, size - 4)))
@@ -106,7 +107,7 @@ impl<R: AsyncRead + Unpin> Requests<R> {
     /// Refuses a frame that has been read up to its version. The client's id nearly always came with that much.
     fn refuse(&self, name: RequestName, cause: impl Display) -> io::Error {
         let mut header = Reader::new(Bytes::copy_from_slice(self.source.buffer()));
-        if let Ok(client_id) = header.i32().and_then(|_correlation| header.string()) {
+        if let Ok(client_id) = header.read::<i32>().and_then(|_correlation| header.read::<String>()) {
             self.arrival.note_name(&client_id);
         }
         fault(name, cause)

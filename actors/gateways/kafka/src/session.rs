@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
-use geminga_protocol::{Error, NamespaceName, TopicName, keys};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, TopicName, keys};
 use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
@@ -69,6 +69,22 @@ impl Session {
         format!("{}/{name}", self.namespace).parse().map_err(|error: Error| invalid(error.to_string()))
     }
 
+    /// The names of all the topics that can be seen here.
+    pub async fn topic_names(&self) -> Result<Vec<TopicName>, Error> {
+        let mut names = Vec::new();
+        loop {
+            let page = match self.broker.catalog().list_topics(&self.namespace, names.last()).await {
+                Err(error) if error.code() == ErrorCode::NOT_FOUND => Vec::new(),
+                page => page?,
+            };
+            if page.is_empty() {
+                names.retain(TopicName::is_persistent);
+                return Ok(names);
+            }
+            names.extend(page);
+        }
+    }
+
     /// Loads the partitions that a request names by number, and does something with each.
     pub async fn each_partition<T, U, Work>(
         &self,
@@ -98,6 +114,11 @@ impl Session {
             (name, partitions)
         });
         topics.buffered(TOPICS_AT_ONCE).collect().await
+    }
+
+    /// The brokers that the client can reach.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.broker.brokers().iter().filter_map(|broker| self.node(broker)).collect()
     }
 
     /// The broker that has this native address, if it has the listener that the client came in on.

@@ -13,9 +13,13 @@ use geminga_security::{Credentials, Guard, Principal};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::api::{self, Api, Request, RequestName};
+use crate::api::{self, RequestName};
 use crate::connection::idle;
-use crate::errors::{Code, Refusal};
+use crate::errors::{Code, Refusal, code_of, message_of};
+use crate::messages::Api;
+use crate::messages::connecting::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
 use crate::requests::Requests;
 use crate::wire::{Output, Writer};
 
@@ -46,11 +50,12 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
                 let principal = self.guard.authenticate(Credentials::None, self.arrival).await;
                 return Ok((principal.map_err(io::Error::other)?, NamespaceName::public_default()));
             }
-            let Request { version, correlation, mut body, .. } = self.requests.next().await?;
+            let request = self.requests.next().await?;
+            let (version, correlation) = (request.version, request.correlation);
             match (api, has_mechanism) {
                 (Api::ApiVersions, false) => self.reply(correlation, api::versions(version)).await?,
                 (Api::SaslHandshake, false) => {
-                    let mechanism = body.string()?;
+                    let SaslHandshakeRequest { mechanism } = request.decode()?.body;
                     has_mechanism = mechanism == PLAIN;
                     if !has_mechanism {
                         self.arrival.warn_of_refusal(
@@ -59,7 +64,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
                         );
                     }
                     let code = if has_mechanism { Code::None } else { Code::UnsupportedSaslMechanism };
-                    self.reply(correlation, mechanisms(code)).await?;
+                    self.reply(correlation, mechanisms(version, code)).await?;
                     if has_mechanism && version == 0 {
                         let message = timeout(idle_max, self.requests.next_bare()).await??;
                         let known = authenticate(self.guard, self.arrival, &message)
@@ -70,7 +75,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
                     }
                 }
                 (Api::SaslAuthenticate, true) => {
-                    let known = authenticate(self.guard, self.arrival, &body.bytes()?).await;
+                    let SaslAuthenticateRequest { auth_bytes } = request.decode()?.body;
+                    let known = authenticate(self.guard, self.arrival, &auth_bytes).await;
                     // A refusal is final to a client, and a closed connection is not.
                     if !known.as_ref().is_err_and(|error| error.remedy() == Remedy::Retry) {
                         let refuse =
@@ -97,28 +103,29 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> SignIn<'_, R, W> {
 }
 
 /// Answers either SASL request on a connection whose client is known already.
-pub(crate) fn too_late(request: &Request) -> Writer {
+pub(crate) fn too_late(api: Api, version: i16) -> Writer {
     let refusal = Refusal::new(Code::IllegalSaslState, "the connection has signed in already: make another");
-    match request.api {
-        Api::SaslHandshake => mechanisms(refusal.code),
-        _ => verdict::<()>(request.version, &Err(refusal)),
+    match api {
+        Api::SaslHandshake => mechanisms(version, refusal.code),
+        _ => verdict::<()>(version, &Err(refusal)),
     }
 }
 
-fn mechanisms(code: Code) -> Writer {
-    let mut out = Writer::default();
-    out.code(code).array([PLAIN], |out, name| _ = out.string(name));
-    out
+fn mechanisms(version: i16, error_code: Code) -> Writer {
+    api::reply(
+        Api::SaslHandshake,
+        version,
+        &SaslHandshakeResponse { error_code, mechanisms: vec![PLAIN.into()] },
+    )
 }
 
 fn verdict<T>(version: i16, outcome: &Result<T, Refusal>) -> Writer {
-    let mut out = Writer::default();
-    out.outcome(outcome).bytes(&[]);
-    if version >= 1 {
-        // No lifetime: the connection is closed when its credentials lapse.
-        out.i64(0);
-    }
-    out
+    let response = SaslAuthenticateResponse {
+        error_code: code_of(outcome),
+        error_message: message_of(outcome),
+        ..Default::default()
+    };
+    api::reply(Api::SaslAuthenticate, version, &response)
 }
 
 async fn authenticate(

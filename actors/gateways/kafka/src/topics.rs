@@ -8,50 +8,38 @@ use geminga_protocol::policy::PolicyChange;
 use geminga_security::Action;
 
 use crate::api::Request;
-use crate::configs::{self, Edit};
-use crate::errors::{Code, Refusal, code_of};
+use crate::configs;
+use crate::errors::{Code, Refusal, code_of, message_of};
+use crate::messages::topics::{
+    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    CreatedTopic, DeleteTopicsRequest, DeleteTopicsResponse, DeletedTopic, GrownTopic, TopicToCreate,
+    TopicToDelete, TopicToGrow,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Reader, Writer};
+use crate::topic_ids::{topic_id, topics_with_ids};
+use crate::wire::Uuid;
 
 /// In place of a count of partitions or replicas.
 const DEFAULT: i32 = -1;
 
-struct NewTopic {
-    partitions: i32,
-    replicas: i32,
-    is_assigned: bool,
-    configs: Vec<Edit>,
+pub(crate) async fn create(session: &Session, request: Request<CreateTopicsRequest>) -> CreateTopicsResponse {
+    let named = request.body.topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
+    let mut topics = Vec::new();
+    for (name, topic) in admit(session, named).await {
+        let created = async { create_one(session, topic?, request.body.validate_only).await }.await;
+        let (error_code, error_message) = (code_of(&created), message_of(&created));
+        topics.push(CreatedTopic { name, error_code, error_message, ..created.unwrap_or_default() });
+    }
+    CreateTopicsResponse { topics, ..Default::default() }
 }
 
-pub(crate) async fn create(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let topics = request.body.array(|body| {
-        let (name, partitions, replicas) = (body.string()?, body.i32()?, body.i16()?.into());
-        let is_assigned = !body.array(|body| body.i32().and(body.array(Reader::i32)))?.is_empty();
-        Ok((name, NewTopic { partitions, replicas, is_assigned, configs: body.array(Edit::read_set)? }))
-    })?;
-    let version = request.version;
-    let (_timeout, only_check) = (request.body.i32()?, version >= 1 && request.body.bool()?);
-    let mut outcomes = Vec::new();
-    for (name, topic) in admit(session, topics).await {
-        let outcome = async { create_one(session, &name, topic?, only_check).await }.await;
-        outcomes.push((name, outcome));
-    }
-    let mut out = Writer::default();
-    if version >= 2 {
-        out.throttle();
-    }
-    out.array(outcomes, |out, (name, outcome)| {
-        match version {
-            0 => out.string(&name).code(code_of(&outcome)),
-            _ => out.string(&name).outcome(&outcome),
-        };
-    });
-    Ok(out)
-}
-
-async fn create_one(session: &Session, name: &str, topic: NewTopic, only_check: bool) -> Result<(), Refusal> {
-    let (catalog, name) = (session.broker.catalog(), session.topic_name(name)?);
-    refuse_assignment(topic.is_assigned)?;
+async fn create_one(
+    session: &Session,
+    topic: TopicToCreate,
+    only_check: bool,
+) -> Result<CreatedTopic, Refusal> {
+    let (catalog, name) = (session.broker.catalog(), session.topic_name(&topic.name)?);
+    refuse_assignment(!topic.assignments.is_empty())?;
     match catalog.topic_fresh(&name).await {
         Ok(_) => return Err(Refusal::new(Code::TopicAlreadyExists, format!("topic {name} exists already"))),
         Err(error) if error.code() == ErrorCode::NOT_FOUND => {}
@@ -59,21 +47,33 @@ async fn create_one(session: &Session, name: &str, topic: NewTopic, only_check: 
     }
     let inherited =
         catalog.describe_namespace(&session.namespace).await.map_err(Refusal::for_admin)?.effective;
-    let partitions = match topic.partitions {
+    let count = match topic.num_partitions {
         DEFAULT => inherited.auto_create_partitions,
         count => partition_count(count, 0)?,
     };
-    let mut change = configs::change(&inherited, &topic.configs)?;
-    if topic.replicas != DEFAULT {
-        change.set.replicas = Some(replica_count(session, topic.replicas).await?);
+    let mut change = configs::change(&inherited, &configs::as_edits(topic.configs))?;
+    if i32::from(topic.replication_factor) != DEFAULT {
+        change.set.replicas = Some(replica_count(session, topic.replication_factor.into()).await?);
     }
     // As on first use, one partition makes a topic that Pulsar's clients see as plain.
-    let partitions = Some(partitions).filter(|count| *count > 1);
-    let done = match only_check {
-        true => catalog.check_topic(&name, partitions, &change).await,
-        false => catalog.create_topic(&name, partitions, change.set).await,
+    let partitions = Some(count).filter(|count| *count > 1);
+    let made = if only_check {
+        catalog.check_topic(&name, partitions, &change).await.map_err(Refusal::for_admin)?;
+        None
+    } else {
+        catalog.create_topic(&name, partitions, change.set.clone()).await.map_err(Refusal::for_admin)?;
+        // It has been made, even if it cannot be read back.
+        catalog.topic(&name).await.ok()
     };
-    done.map_err(Refusal::for_admin)
+    let topic_id = made.as_ref().map(topic_id).unwrap_or_default();
+    let in_force = made.map_or_else(|| inherited.with(&change.set), |topic| topic.policies);
+    Ok(CreatedTopic {
+        topic_id,
+        num_partitions: count as i32,
+        replication_factor: in_force.replicas.into(),
+        configs: Some(configs::of_new_topic(&change.set, &in_force)),
+        ..Default::default()
+    })
 }
 
 async fn replica_count(session: &Session, asked: i32) -> Result<u8, Refusal> {
@@ -91,61 +91,73 @@ async fn replica_count(session: &Session, asked: i32) -> Result<u8, Refusal> {
     Ok(count)
 }
 
-pub(crate) async fn grow(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let topics = request.body.array(|body| {
-        let (name, count) = (body.string()?, body.i32()?);
-        let assigned = body.nullable_array(|body| body.array(Reader::i32))?;
-        Ok((name, (count, assigned.is_some_and(|assigned| !assigned.is_empty()))))
-    })?;
-    let (_timeout, only_check) = (request.body.i32()?, request.body.bool()?);
-    let mut outcomes = Vec::new();
-    for (name, asked) in admit(session, topics).await {
-        let grown = async {
-            let (catalog, name, (count, is_assigned)) =
-                (session.broker.catalog(), session.topic_name(&name)?, asked?);
-            refuse_assignment(is_assigned)?;
-            let topic = catalog.topic_fresh(&name).await.map_err(Refusal::for_admin)?;
-            let count = partition_count(count, topic.partitions)?;
-            if !only_check {
-                catalog
-                    .update_topic(&name, Some(count), &PolicyChange::default())
-                    .await
-                    .map_err(Refusal::for_admin)?;
-            }
-            Ok(())
-        };
-        let outcome = grown.await;
-        outcomes.push((name, outcome));
+pub(crate) async fn grow(
+    session: &Session,
+    request: Request<CreatePartitionsRequest>,
+) -> CreatePartitionsResponse {
+    let named = request.body.topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
+    let mut results = Vec::new();
+    for (name, topic) in admit(session, named).await {
+        let grown = async { grow_one(session, topic?, request.body.validate_only).await }.await;
+        results.push(GrownTopic { name, error_code: code_of(&grown), error_message: message_of(&grown) });
     }
-    let mut out = Writer::default();
-    out.throttle().array(outcomes, |out, (name, outcome)| {
-        out.string(&name).outcome(&outcome);
-    });
-    Ok(out)
+    CreatePartitionsResponse { results, ..Default::default() }
 }
 
-pub(crate) async fn delete(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let mut outcomes = Vec::new();
-    for (name, asked) in admit(session, request.body.array(|body| Ok((body.string()?, ())))?).await {
-        let deleted = async {
-            let name = asked.and_then(|()| session.topic_name(&name)).map_err(Refusal::for_partition)?;
-            session.broker.catalog().delete_topic(&name).await.map_err(Refusal::for_admin)
-        };
-        let code = code_of(&deleted.await);
-        outcomes.push((name, code));
+async fn grow_one(session: &Session, asked: TopicToGrow, only_check: bool) -> Result<(), Refusal> {
+    let (catalog, name) = (session.broker.catalog(), session.topic_name(&asked.name)?);
+    refuse_assignment(asked.assignments.is_some_and(|assigned| !assigned.is_empty()))?;
+    let topic = catalog.topic_fresh(&name).await.map_err(Refusal::for_admin)?;
+    let count = partition_count(asked.count, topic.partitions)?;
+    if only_check {
+        return Ok(());
     }
-    let mut out = Writer::default();
-    if request.version >= 1 {
-        out.throttle();
+    catalog.update_topic(&name, Some(count), &PolicyChange::default()).await.map_err(Refusal::for_admin)
+}
+
+pub(crate) async fn delete(session: &Session, request: Request<DeleteTopicsRequest>) -> DeleteTopicsResponse {
+    let DeleteTopicsRequest { topics, topic_names, .. } = request.body;
+    let by_name =
+        topic_names.into_iter().map(|name| TopicToDelete { name: Some(name), ..Default::default() });
+    let named = topics.into_iter().chain(by_name).map(|topic| ((topic.name, topic.topic_id), ())).collect();
+    let admitted = admit(session, named).await;
+    let ids = admitted.iter().filter(|((name, _), asked)| name.is_none() && asked.is_ok());
+    let ids: Vec<_> = ids.map(|((_, id), _)| *id).collect();
+    let by_id = topics_with_ids(session, ids).await.map_err(Refusal::for_admin);
+
+    let mut responses = Vec::new();
+    for ((name, topic_id), asked) in admitted {
+        let found = asked.and_then(|()| match &name {
+            Some(name) if topic_id == Uuid::default() => {
+                session.topic_name(name).map_err(Refusal::for_partition)
+            }
+            Some(_) => Err(Refusal::new(Code::InvalidRequest, "give a topic's name or its id, and not both")),
+            None => {
+                let topic = by_id.as_ref().map_err(Refusal::clone)?.get(&topic_id);
+                Ok(topic
+                    .ok_or_else(|| Refusal::new(Code::UnknownTopicId, "no topic has that id"))?
+                    .name
+                    .clone())
+            }
+        });
+        let name = name.or_else(|| Some(found.as_ref().ok()?.local_name().into()));
+        let deleted =
+            async { session.broker.catalog().delete_topic(&found?).await.map_err(Refusal::for_admin) }.await;
+        responses.push(DeletedTopic {
+            name,
+            topic_id,
+            error_code: code_of(&deleted),
+            error_message: message_of(&deleted),
+        });
     }
-    out.array(outcomes, |out, (name, code)| {
-        out.string(&name).code(code);
-    });
-    Ok(out)
+    DeleteTopicsResponse { responses, ..Default::default() }
 }
 
 /// Refuses every topic of a client that is no admin and, as Kafka does, any that a request names twice.
-async fn admit<T>(session: &Session, topics: Vec<(String, T)>) -> BTreeMap<String, Result<T, Refusal>> {
+async fn admit<Name: Ord, T>(
+    session: &Session,
+    topics: Vec<(Name, T)>,
+) -> BTreeMap<Name, Result<T, Refusal>> {
     let (allowed, mut named) = (session.may(Action::Admin).await, BTreeMap::new());
     for (name, asked) in topics {
         let twice = |it: &mut _| *it = Err(Refusal::new(Code::InvalidRequest, "the request names it twice"));

@@ -2,14 +2,22 @@
 
 mod table;
 
+use std::collections::BTreeSet;
+
 use geminga_protocol::policy::{EffectivePolicies, Policies, PolicyChange};
 use geminga_security::Action;
 
 use self::table::{CLEANUP_POLICY, CONFIGS, Config};
-use crate::api::{Api, Request};
-use crate::errors::{Code, Refusal};
+use crate::api::Request;
+use crate::errors::{Code, Refusal, code_of, message_of};
+use crate::messages::configs::{
+    AlterConfigsRequest, AlterConfigsResponse, AlteredResource, ConfigEdit, ConfigToSet,
+    DescribeConfigsRequest, DescribeConfigsResponse, DescribedConfig, DescribedResource,
+    IncrementalAlterConfigsRequest, ResourceToEdit, Synonym,
+};
+use crate::messages::topics::CreatedConfig;
 use crate::session::{Session, node_id};
-use crate::wire::{Malformed, Parsed, Reader, Writer};
+use crate::wire::{Malformed, Parsed};
 
 /// A description is far larger than the name that asks for it.
 const DESCRIBED_MAX: usize = 20_000;
@@ -28,21 +36,11 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-/// A change to one config.
-pub(crate) struct Edit {
-    name: String,
-    operation: i8,
-    value: Option<String>,
-}
-
-impl Edit {
-    pub fn read_set(body: &mut Reader) -> Parsed<Self> {
-        Ok(Self { name: body.string()?, operation: SET, value: body.nullable_string()? })
-    }
-
-    fn read(body: &mut Reader) -> Parsed<Self> {
-        Ok(Self { name: body.string()?, operation: body.i8()?, value: body.nullable_string()? })
-    }
+pub(crate) fn as_edits(configs: Vec<ConfigToSet>) -> Vec<ConfigEdit> {
+    configs
+        .into_iter()
+        .map(|ConfigToSet { name, value }| ConfigEdit { name, config_operation: SET, value })
+        .collect()
 }
 
 fn on_topic() -> impl Iterator<Item = &'static Config> {
@@ -50,9 +48,9 @@ fn on_topic() -> impl Iterator<Item = &'static Config> {
 }
 
 /// What edits do to a topic that has these policies.
-pub(crate) fn change(present: &EffectivePolicies, edits: &[Edit]) -> Result<PolicyChange, Refusal> {
+pub(crate) fn change(present: &EffectivePolicies, edits: &[ConfigEdit]) -> Result<PolicyChange, Refusal> {
     let mut change = PolicyChange::default();
-    for Edit { name, operation, value } in edits {
+    for ConfigEdit { name, config_operation: operation, value } in edits {
         let refuse = |why: String| Refusal::new(Code::InvalidConfig, format!("topic config {name} {why}"));
         let config = on_topic().find(|config| config.name == name).ok_or_else(|| {
             let known: Vec<_> = on_topic().filter(|config| config.set.is_some()).map(|it| it.name).collect();
@@ -83,35 +81,55 @@ pub(crate) fn change(present: &EffectivePolicies, edits: &[Edit]) -> Result<Poli
     Ok(change)
 }
 
-pub(crate) async fn alter(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let replaces = request.api == Api::AlterConfigs;
-    let read = if replaces { Edit::read_set } else { Edit::read };
-    let resources = request.body.array(|body| Ok((body.i8()?, body.string()?, body.array(read)?)))?;
-    let only_check = request.body.bool()?;
-    let (allowed, mut outcomes) = (session.may(Action::Admin).await, Vec::new());
-    for (kind, name, edits) in resources {
-        let outcome = match kind {
+/// Answers AlterConfigs.
+pub(crate) async fn replace(
+    session: &Session,
+    request: Request<AlterConfigsRequest>,
+) -> AlterConfigsResponse {
+    let resources = request.body.resources.into_iter().map(|resource| ResourceToEdit {
+        resource_type: resource.resource_type,
+        resource_name: resource.resource_name,
+        configs: as_edits(resource.configs),
+    });
+    alter(session, resources.collect(), true, request.body.validate_only).await
+}
+
+/// Answers IncrementalAlterConfigs.
+pub(crate) async fn edit(
+    session: &Session,
+    request: Request<IncrementalAlterConfigsRequest>,
+) -> AlterConfigsResponse {
+    alter(session, request.body.resources, false, request.body.validate_only).await
+}
+
+async fn alter(
+    session: &Session,
+    resources: Vec<ResourceToEdit>,
+    replaces: bool,
+    only_check: bool,
+) -> AlterConfigsResponse {
+    let allowed = session.may(Action::Admin).await;
+    let mut responses = Vec::new();
+    for ResourceToEdit { resource_type, resource_name, configs } in resources {
+        let outcome = match resource_type {
             TOPIC if allowed.is_err() => allowed.clone(),
-            TOPIC => alter_topic(session, &name, &edits, replaces, only_check).await,
+            TOPIC => alter_topic(session, &resource_name, &configs, replaces, only_check).await,
             _ => Err(Refusal::new(
                 Code::InvalidRequest,
                 "only a topic's configs can be changed: set defaults with `geminga namespace update`",
             )),
         };
-        outcomes.push((kind, name, outcome));
+        let (error_code, error_message) = (code_of(&outcome), message_of(&outcome));
+        responses.push(AlteredResource { error_code, error_message, resource_type, resource_name });
     }
-    let mut out = Writer::default();
-    out.throttle().array(outcomes, |out, (kind, name, outcome)| {
-        out.outcome(&outcome).i8(kind).string(&name);
-    });
-    Ok(out)
+    AlterConfigsResponse { responses, ..Default::default() }
 }
 
 /// With `replaces`, each config that is not named goes back to its default.
 async fn alter_topic(
     session: &Session,
     name: &str,
-    edits: &[Edit],
+    edits: &[ConfigEdit],
     replaces: bool,
     only_check: bool,
 ) -> Result<(), Refusal> {
@@ -134,53 +152,85 @@ struct Row {
     source: i8,
 }
 
-pub(crate) async fn describe(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let resources =
-        request.body.array(|body| Ok((body.i8()?, body.string()?, body.nullable_array(Reader::string)?)))?;
+pub(crate) async fn describe(
+    session: &Session,
+    request: Request<DescribeConfigsRequest>,
+) -> Parsed<DescribeConfigsResponse> {
+    let DescribeConfigsRequest { mut resources, include_synonyms, .. } = request.body;
     if resources.len() > DESCRIBED_MAX {
         return Err(Malformed("it names too many resources"));
     }
-    let version = request.version;
-    let with_synonyms = version >= 1 && request.body.bool()?;
-    let (allowed, mut out) = (session.may(Action::Describe).await, Writer::default());
-    out.throttle().i32(resources.len() as i32);
-    for (kind, name, wanted) in resources {
-        let rows = match (kind, allowed.clone()) {
-            (TOPIC, Ok(())) => topic_rows(session, &name).await,
-            (BROKER, Ok(())) => broker_rows(session, &name).await,
+    // Each is described once, so that a reply is no larger than the topics are many.
+    let mut seen = BTreeSet::new();
+    resources.retain(|resource| seen.insert((resource.resource_type, resource.resource_name.clone())));
+    let allowed = session.may(Action::Describe).await;
+    let mut results = Vec::new();
+    for resource in resources {
+        let name = &resource.resource_name;
+        let rows = match (resource.resource_type, allowed.clone()) {
+            (TOPIC, Ok(())) => topic_rows(session, name).await,
+            (BROKER, Ok(())) => broker_rows(session, name).await,
             (TOPIC, Err(refusal)) => Err(refusal),
             (BROKER, Err(refusal)) => Err(refusal.denied_as(Code::ClusterAuthorizationFailed)),
             _ => Err(Refusal::new(Code::InvalidRequest, "only topics and brokers have configs")),
         };
-        out.outcome(&rows).i8(kind).string(&name);
-        let wanted = wanted.unwrap_or_default();
+        let wanted = resource.configuration_keys.unwrap_or_default();
         let is_wanted = |row: &Row| wanted.is_empty() || wanted.iter().any(|name| name == row.name);
-        out.array(rows.into_iter().flatten().filter(is_wanted), |out, row| {
-            let is_secret = false;
-            out.string(row.name).string(&row.value).bool(row.is_fixed);
-            if version == 0 {
-                out.bool(row.source == DEFAULT).bool(is_secret);
-                return;
-            }
-            out.i8(row.source).bool(is_secret);
-            out.array(with_synonyms.then_some(row), |out, row| {
-                out.string(row.name).string(&row.value).i8(row.source);
-            });
+        results.push(DescribedResource {
+            error_code: code_of(&rows),
+            error_message: message_of(&rows),
+            resource_type: resource.resource_type,
+            resource_name: resource.resource_name,
+            configs: rows
+                .into_iter()
+                .flatten()
+                .filter(is_wanted)
+                .map(|row| described(row, include_synonyms))
+                .collect(),
         });
     }
-    Ok(out)
+    Ok(DescribeConfigsResponse { results, ..Default::default() })
+}
+
+fn described(row: Row, with_synonyms: bool) -> DescribedConfig {
+    let synonym = || Synonym { name: row.name.into(), value: Some(row.value.clone()), source: row.source };
+    DescribedConfig {
+        synonyms: with_synonyms.then(synonym).into_iter().collect(),
+        name: row.name.into(),
+        value: Some(row.value),
+        read_only: row.is_fixed,
+        is_default: row.source == DEFAULT,
+        config_source: row.source,
+        ..Default::default()
+    }
+}
+
+/// The configs of a topic on which `set` is set, as CreateTopics reports them.
+pub(crate) fn of_new_topic(set: &Policies, in_force: &EffectivePolicies) -> Vec<CreatedConfig> {
+    let created = |row: Row| CreatedConfig {
+        name: row.name.into(),
+        value: Some(row.value),
+        read_only: row.is_fixed,
+        config_source: row.source,
+        is_sensitive: false,
+    };
+    rows_of(set, in_force).into_iter().map(created).collect()
 }
 
 async fn topic_rows(session: &Session, name: &str) -> Result<Vec<Row>, Refusal> {
     let topic = session.broker.catalog().describe_topic(&session.topic_name(name)?).await;
     let topic = topic.map_err(Refusal::for_admin)?;
+    Ok(rows_of(&topic.policies, &topic.effective))
+}
+
+fn rows_of(set: &Policies, in_force: &EffectivePolicies) -> Vec<Row> {
     let row = |config: &Config| Row {
         name: config.name,
-        value: (config.show)(&topic.effective),
+        value: (config.show)(in_force),
         is_fixed: config.set.is_none(),
-        source: if sets_any(&topic.policies, config.policies) { SET_ON_TOPIC } else { DEFAULT },
+        source: if sets_any(set, config.policies) { SET_ON_TOPIC } else { DEFAULT },
     };
-    Ok(on_topic().map(row).collect())
+    on_topic().map(row).collect()
 }
 
 fn sets_any(set: &Policies, names: &[&str]) -> bool {

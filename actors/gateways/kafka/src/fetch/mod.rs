@@ -17,9 +17,12 @@ use tokio::time::timeout;
 use self::fill::Filler;
 pub(crate) use self::views::Views;
 use crate::api::Request;
-use crate::errors::{Code, Refusal, code_of};
+use crate::errors::{Code, Refusal};
+use crate::messages::records::{
+    FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, PartitionToFetch,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Reader, Topics, Writer};
+use crate::wire::{Records, Topics, map_partitions};
 
 /// Less than a partition's idle time-out, so that a waiting reader keeps it loaded.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -36,24 +39,18 @@ struct Source {
     bytes_max: usize,
 }
 
-pub(crate) async fn handle(session: &Session, request: Request) -> Parsed<Writer> {
-    let Request { version, mut body, mut credit, .. } = request;
-    let (_replica, wait_ms, bytes_min, bytes_max) = (body.i32()?, body.i32()?, body.i32()?, body.i32()?);
-    // With no transactions, both levels read the same.
-    let _isolation = body.i8()?;
-    let (_session, session_epoch) = if version >= 7 { (body.i32()?, body.i32()?) } else { (0, 0) };
-    let asked = body.topics(|body| read_partition(body, version))?;
-
-    let mut out = Writer::default();
-    out.throttle();
-    if version >= 7 {
-        // Session 0 declines a session, so a client names all its partitions each time.
-        out.code(if session_epoch > 0 { Code::FetchSessionIdNotFound } else { Code::None }).i32(0);
-        if session_epoch > 0 {
-            out.i32(0);
-            return Ok(out);
-        }
+/// The credit is for the batches in the response. With no transactions, both isolation levels read the same.
+pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) -> (FetchResponse, Credit) {
+    let Request { version, body, mut credit, .. } = request;
+    let FetchRequest { max_wait_ms, min_bytes, max_bytes, session_epoch, topics, .. } = body;
+    if session_epoch > 0 {
+        return (
+            FetchResponse { error_code: Code::FetchSessionIdNotFound, ..Default::default() },
+            Credit::default(),
+        );
     }
+    let topics = topics.into_iter().map(|topic| (topic.topic, topic.partitions));
+    let asked = map_partitions(topics, |asked| (asked.partition, asked)).collect();
     let topics = session.each_partition(Action::Consume, asked, source).await;
     let sources: Option<Vec<_>> = topics
         .iter()
@@ -62,11 +59,11 @@ pub(crate) async fn handle(session: &Session, request: Request) -> Parsed<Writer
         .collect();
     // A client hears of an error at once.
     if let Some(sources) = sources.filter(|sources| !sources.is_empty()) {
-        let wait = Duration::from_millis(wait_ms.max(0) as u64).min(WAIT_MAX);
-        wait_for_bytes(session, &sources, bytes_min.max(0) as u64, wait, &mut credit).await;
+        let wait = Duration::from_millis(max_wait_ms.max(0) as u64).min(WAIT_MAX);
+        wait_for_bytes(session, &sources, min_bytes.max(0) as u64, wait, &mut credit).await;
     }
 
-    let mut filler = Filler::new(session, version, bytes_max.max(0) as usize);
+    let mut filler = Filler::new(session, version, max_bytes.max(0) as usize);
     let mut filled: Topics<_> = Vec::with_capacity(topics.len());
     for (name, partitions) in topics {
         let mut outcomes = Vec::with_capacity(partitions.len());
@@ -79,29 +76,20 @@ pub(crate) async fn handle(session: &Session, request: Request) -> Parsed<Writer
         }
         filled.push((name, outcomes));
     }
-    out.topics(filled, |out, (index, outcome)| write_partition(out, version, index, outcome));
-    out.hold(filler.finish().await);
-    Ok(out)
+    let responses = map_partitions(filled, |(index, outcome)| fetched(index, outcome));
+    let responses = responses.map(|(topic, partitions)| FetchedTopic { topic, partitions }).collect();
+    (FetchResponse { responses, ..Default::default() }, filler.finish().await)
 }
 
-/// A partition's number, offset and byte limit.
-fn read_partition(body: &mut Reader, version: i16) -> Parsed<(i32, (i64, i32))> {
-    let index = body.i32()?;
-    let _leader_epoch = if version >= 9 { body.i32()? } else { -1 };
-    let offset = body.i64()?;
-    let _log_start = if version >= 5 { body.i64()? } else { -1 };
-    Ok((index, (offset, body.i32()?)))
-}
-
-async fn source(partition: PartitionHandle, (offset, bytes_max): (i64, i32)) -> Result<Source, Refusal> {
-    let from = u64::try_from(offset).map_err(|_| out_of_range())?;
+async fn source(partition: PartitionHandle, asked: PartitionToFetch) -> Result<Source, Refusal> {
+    let from = u64::try_from(asked.fetch_offset).map_err(|_| out_of_range())?;
     if from > partition.readable().end {
         // That answer makes a client start again, so it must not come from an owner that has been replaced.
         Box::pin(partition.confirm_owner()).await?;
     }
     let readable = partition.readable();
     match (readable.start..=readable.end).contains(&from) {
-        true => Ok(Source { partition, from, bytes_max: bytes_max.max(0) as usize }),
+        true => Ok(Source { partition, from, bytes_max: asked.partition_max_bytes.max(0) as usize }),
         false => Err(out_of_range()),
     }
 }
@@ -164,30 +152,23 @@ async fn wait_for_bytes(
     drop(timeout(wait, enough).await);
 }
 
-fn write_partition(
-    out: &mut Writer,
-    version: i16,
-    index: i32,
+fn fetched(
+    partition_index: i32,
     outcome: Result<(Vec<Placed>, PartitionHandle), Refusal>,
-) {
-    out.i32(index).code(code_of(&outcome));
-    let (batches, start, end) = outcome.map_or((Vec::new(), -1, -1), |(batches, partition)| {
-        let readable = partition.readable();
-        (batches, readable.start as i64, readable.end as i64)
-    });
-    // The high watermark, and the last stable offset.
-    out.i64(end).i64(end);
-    if version >= 5 {
-        out.i64(start);
-    }
-    // No aborted transactions.
-    out.i32(0);
-    if version >= 11 {
-        // No other replica to read from.
-        out.i32(-1);
-    }
-    out.i32(batches.iter().map(Placed::bytes).sum::<usize>() as i32);
-    for batch in batches {
-        out.raw(&batch.front).share(batch.rest);
+) -> FetchedPartition {
+    let (batches, partition) = match outcome {
+        Ok(read) => read,
+        Err(refusal) => {
+            return FetchedPartition { partition_index, error_code: refusal.code, ..Default::default() };
+        }
+    };
+    let readable = partition.readable();
+    FetchedPartition {
+        partition_index,
+        high_watermark: readable.end as i64,
+        last_stable_offset: readable.end as i64,
+        log_start_offset: readable.start as i64,
+        records: Records(batches),
+        ..Default::default()
     }
 }

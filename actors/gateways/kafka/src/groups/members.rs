@@ -6,121 +6,115 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_broker::{GroupError, Join, Joined};
+use geminga_broker::{GroupError, Identity, Join};
 
-use super::{identity, open, reply};
+use super::open;
 use crate::api::Request;
 use crate::errors::Code;
+use crate::messages::groups::{
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, JoinedMember,
+    LeaveGroupRequest, LeaveGroupResponse, LeavingMember, LeftMember, SyncGroupRequest, SyncGroupResponse,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Reader, Writer};
 
-pub(super) async fn join(session: &Session, request: Request) -> Parsed<Writer> {
-    let Request { version, client_id, mut body, credit, .. } = request;
-    let (name, session_timeout) = (body.string()?, millis(body.i32()?));
+pub(crate) async fn join(session: &Session, request: Request<JoinGroupRequest>) -> JoinGroupResponse {
+    let Request { version, client_id, body, credit, .. } = request;
+    let session_timeout = millis(body.session_timeout_ms);
     let join = Join {
-        rebalance_timeout: if version >= 1 { millis(body.i32()?) } else { session_timeout },
-        who: identity(&mut body, version >= 5)?,
-        protocol_type: body.string()?,
-        protocols: body.array(named_bytes)?,
+        rebalance_timeout: if version >= 1 { millis(body.rebalance_timeout_ms) } else { session_timeout },
+        who: Identity { member: body.member_id.clone(), instance: body.group_instance_id },
+        protocol_type: body.protocol_type.clone(),
+        protocols: body
+            .protocols
+            .into_iter()
+            .map(|offered| (offered.name, copied(offered.metadata)))
+            .collect(),
         host: format!("/{}", session.peer_host),
         takes_id_first: version >= 4,
         session_timeout,
         client_id,
     };
-    let (member, group) = (join.who.member.clone(), open(session, &name).await);
-    drop((body, credit));
-    let refused = |code, member| {
-        (
-            code,
-            Joined {
-                generation: -1,
-                protocol: String::new(),
-                leader: String::new(),
-                member,
-                members: Vec::new(),
-            },
-        )
-    };
-    let (code, joined) = match group {
-        Err(refusal) => refused(refusal.code, member),
+    let group = open(session, &body.group_id).await;
+    drop(credit);
+    let refused = |error_code, member_id| JoinGroupResponse { error_code, member_id, ..Default::default() };
+    let joined = match group {
+        Err(refusal) => return refused(refusal.code, body.member_id),
         Ok(group) => match group.join(join).await {
-            Ok(joined) => (Code::None, joined),
-            Err(GroupError::MemberIdRequired(id)) => refused(Code::MemberIdRequired, id),
-            Err(error) => refused(error.into(), member),
+            Ok(joined) => joined,
+            Err(GroupError::MemberIdRequired(id)) => return refused(Code::MemberIdRequired, id),
+            Err(error) => return refused(error.into(), body.member_id),
         },
     };
-    let mut out = reply(version >= 2);
-    out.code(code)
-        .i32(joined.generation)
-        .string(&joined.protocol)
-        .string(&joined.leader)
-        .string(&joined.member);
-    out.array(joined.members, |out, member| {
-        out.string(&member.who.member);
-        if version >= 5 {
-            out.nullable_string(member.who.instance.as_deref());
-        }
-        out.i32(member.metadata.len() as i32).share(member.metadata);
+    let members = joined.members.into_iter().map(|member| JoinedMember {
+        member_id: member.who.member,
+        group_instance_id: member.who.instance,
+        metadata: member.metadata,
     });
-    Ok(out)
-}
-
-pub(super) async fn sync(session: &Session, request: Request) -> Parsed<Writer> {
-    let Request { version, mut body, credit, .. } = request;
-    let (name, generation, who) = (body.string()?, body.i32()?, identity(&mut body, version >= 3)?);
-    let (shares, group) = (body.array(named_bytes)?, open(session, &name).await);
-    drop((body, credit));
-    let synced = async { Ok::<_, Code>(group?.sync(&who, generation, shares).await?) }.await;
-    let (code, share) = synced.map_or_else(|code| (code, Bytes::new()), |share| (Code::None, share));
-    let mut out = reply(version >= 1);
-    out.code(code).i32(share.len() as i32).share(share);
-    Ok(out)
-}
-
-pub(super) async fn heartbeat(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let body = &mut request.body;
-    let (name, generation, who) = (body.string()?, body.i32()?, identity(body, request.version >= 3)?);
-    let heard = async { Ok(open(session, &name).await?.heartbeat(&who, generation).await?) };
-    Ok(code_alone(request.version, heard.await))
-}
-
-pub(super) async fn leave(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let (body, version) = (&mut request.body, request.version);
-    let name = body.string()?;
-    if version < 3 {
-        let who = identity(body, false)?;
-        let left = async { Ok(open(session, &name).await?.leave(&who).await?) };
-        return Ok(code_alone(version, left.await));
+    JoinGroupResponse {
+        generation_id: joined.generation,
+        protocol_type: Some(body.protocol_type),
+        protocol_name: Some(joined.protocol),
+        leader: joined.leader,
+        member_id: joined.member,
+        members: members.collect(),
+        ..Default::default()
     }
-    let (members, mut codes) = (body.array(|body| identity(body, true))?, Vec::new());
+}
+
+pub(crate) async fn sync(session: &Session, request: Request<SyncGroupRequest>) -> SyncGroupResponse {
+    let Request { body, credit, .. } = request;
+    let who = Identity { member: body.member_id, instance: body.group_instance_id };
+    let shares =
+        body.assignments.into_iter().map(|share| (share.member_id, copied(share.assignment))).collect();
+    let group = open(session, &body.group_id).await;
+    drop(credit);
+    match async { Ok::<_, Code>(group?.sync(&who, body.generation_id, shares).await?) }.await {
+        // The member was told these when it joined this generation.
+        Ok(assignment) => SyncGroupResponse {
+            protocol_type: body.protocol_type,
+            protocol_name: body.protocol_name,
+            assignment,
+            ..Default::default()
+        },
+        Err(error_code) => SyncGroupResponse { error_code, ..Default::default() },
+    }
+}
+
+pub(crate) async fn heartbeat(session: &Session, request: Request<HeartbeatRequest>) -> HeartbeatResponse {
+    let HeartbeatRequest { group_id, generation_id, member_id, group_instance_id } = request.body;
+    let who = Identity { member: member_id, instance: group_instance_id };
+    let heard: Result<(), Code> =
+        async { Ok(open(session, &group_id).await?.heartbeat(&who, generation_id).await?) }.await;
+    HeartbeatResponse { error_code: heard.err().unwrap_or_default(), ..Default::default() }
+}
+
+pub(crate) async fn leave(session: &Session, request: Request<LeaveGroupRequest>) -> LeaveGroupResponse {
+    let LeaveGroupRequest { group_id, member_id, members: leaving } = request.body;
+    let mut members = Vec::new();
     let left = async {
-        let group = open(session, &name).await?;
-        for who in &members {
-            codes.push(match group.leave(who).await {
+        let group = open(session, &group_id).await?;
+        if request.version < 3 {
+            return Ok(group.leave(&Identity { member: member_id, instance: None }).await?);
+        }
+        for LeavingMember { member_id, group_instance_id, .. } in leaving {
+            let who = Identity { member: member_id, instance: group_instance_id };
+            let error_code = match group.leave(&who).await {
                 // Clients look for the coordinator again only if the whole request has failed.
                 Err(GroupError::NotCoordinator) => return Err(Code::NotCoordinator),
                 left => left.map_or_else(Code::from, |()| Code::None),
-            });
+            };
+            members.push(LeftMember { member_id: who.member, group_instance_id: who.instance, error_code });
         }
         Ok(())
     };
-    let mut out = code_alone(version, left.await);
-    out.array(members.iter().zip(codes), |out, (who, code)| {
-        out.string(&who.member).nullable_string(who.instance.as_deref()).code(code);
-    });
-    Ok(out)
-}
-
-fn code_alone(version: i16, outcome: Result<(), Code>) -> Writer {
-    let mut out = reply(version >= 1);
-    out.code(outcome.err().unwrap_or_default());
-    out
+    let error_code = left.await.err().unwrap_or_default();
+    LeaveGroupResponse { error_code, members, ..Default::default() }
 }
 
 fn millis(count: i32) -> Duration {
     Duration::from_millis(count.try_into().unwrap_or(0))
 }
 
-fn named_bytes(body: &mut Reader) -> Parsed<(String, Bytes)> {
-    Ok((body.string()?, Bytes::copy_from_slice(&body.nullable_bytes()?.unwrap_or_default())))
+fn copied(bytes: Option<Bytes>) -> Bytes {
+    Bytes::copy_from_slice(&bytes.unwrap_or_default())
 }

@@ -1,60 +1,64 @@
 //! The APIs of consumer groups. A group's name is its own in each namespace.
 
-mod admin;
-mod members;
-mod offsets;
+pub(crate) mod admin;
+pub(crate) mod members;
+pub(crate) mod offsets;
 
-use geminga_broker::{Group, GroupError, Identity};
+use geminga_broker::{Group, GroupError};
 use geminga_protocol::{Error, ErrorCode, Remedy};
 use geminga_security::Action;
 
-use crate::api::{Api, Request};
-use crate::errors::{Code, Refusal};
-use crate::session::Session;
-use crate::wire::{Malformed, Parsed, Reader, Writer};
+use crate::api::Request;
+use crate::errors::{Code, Refusal, code_of, message_of};
+use crate::messages::groups::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
+use crate::session::{Node, Session};
 
 /// FindCoordinator's key types.
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
-pub(crate) async fn handle(session: &Session, request: Request) -> Parsed<Writer> {
-    match request.api {
-        Api::FindCoordinator => find_coordinator(session, request).await,
-        Api::JoinGroup => members::join(session, request).await,
-        Api::SyncGroup => members::sync(session, request).await,
-        Api::Heartbeat => members::heartbeat(session, request).await,
-        Api::LeaveGroup => members::leave(session, request).await,
-        Api::OffsetCommit => offsets::commit(session, request).await,
-        Api::OffsetFetch => offsets::fetch(session, request).await,
-        Api::DescribeGroups => admin::describe(session, request).await,
-        Api::ListGroups => admin::list(session, request).await,
-        Api::DeleteGroups => admin::delete(session, request).await,
-        _ => Err(Malformed("its API is not served")),
+pub(crate) async fn find_coordinator(
+    session: &Session,
+    request: Request<FindCoordinatorRequest>,
+) -> FindCoordinatorResponse {
+    let FindCoordinatorRequest { key, key_type, coordinator_keys } = request.body;
+    if request.version < 4 {
+        let Coordinator { node_id, host, port, error_code, error_message, .. } =
+            coordinator(session, key_type, key).await;
+        return FindCoordinatorResponse {
+            error_code,
+            error_message,
+            node_id,
+            host,
+            port,
+            ..Default::default()
+        };
     }
+    let mut coordinators = Vec::new();
+    for key in coordinator_keys {
+        coordinators.push(coordinator(session, key_type, key).await);
+    }
+    FindCoordinatorResponse { coordinators, ..Default::default() }
 }
 
-async fn find_coordinator(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let (key, version) = (request.body.string()?, request.version);
-    let find = async {
+async fn coordinator(session: &Session, key_type: i8, key: String) -> Coordinator {
+    let find = async || {
         let broker = open(session, &key).await?.coordinator().ok();
         let missing = || Refusal::new(Code::CoordinatorNotAvailable, "the group's broker is not available");
         broker.and_then(|broker| session.node(&broker)).ok_or_else(missing)
     };
-    let found = match if version >= 1 { request.body.i8()? } else { GROUP_KEY } {
-        GROUP_KEY => find.await,
+    let found = match key_type {
+        GROUP_KEY => find().await,
         TRANSACTION_KEY => Err(Refusal::no_transactions()),
         other => Err(Refusal::new(Code::InvalidRequest, format!("there is no coordinator of type {other}"))),
     };
-    let mut out = reply(version >= 1);
-    match version {
-        0 => out.code(crate::errors::code_of(&found)),
-        _ => out.outcome(&found),
-    };
+    let (error_code, error_message) = (code_of(&found), message_of(&found));
     match found {
-        Ok(node) => out.i32(node.id).string(&node.host).i32(node.port),
-        Err(_) => out.i32(-1).string("").i32(-1),
-    };
-    Ok(out)
+        Ok(Node { id, host, port, .. }) => {
+            Coordinator { key, node_id: id, host, port, error_code, error_message }
+        }
+        Err(_) => Coordinator { key, node_id: -1, host: String::new(), port: -1, error_code, error_message },
+    }
 }
 
 /// The group that a Kafka name means here, to a client that may consume.
@@ -65,23 +69,6 @@ async fn open<'a>(session: &'a Session, name: &str) -> Result<Group<'a>, Refusal
     })?;
     let invalid = |_| Refusal::new(Code::InvalidGroupId, "a group's id is 1 to 255 bytes of printable text");
     Ok(session.broker.group(&session.namespace, name.parse().map_err(invalid)?))
-}
-
-/// Begins a reply, which in later versions starts with the throttle time.
-fn reply(is_throttled: bool) -> Writer {
-    let mut out = Writer::default();
-    if is_throttled {
-        out.throttle();
-    }
-    out
-}
-
-/// A member's id, and after it in later versions its instance id.
-fn identity(body: &mut Reader, has_instance: bool) -> Parsed<Identity> {
-    Ok(Identity {
-        member: body.string()?,
-        instance: if has_instance { body.nullable_string()? } else { None },
-    })
 }
 
 impl From<Refusal> for Code {

@@ -2,36 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::{Group, GroupInfo};
+use geminga_broker::{Group, GroupInfo, Identity};
 use geminga_protocol::TopicName;
 use geminga_protocol::admin::Commit;
 
-use super::{failure, identity, open, reply};
+use super::{failure, open};
 use crate::api::Request;
 use crate::errors::Code;
+use crate::messages::groups::{
+    CommittedPartition, CommittedTopic, ConsumerSubscription, GroupPositions, OffsetCommitRequest,
+    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, PartitionPosition, TopicPositions,
+    WantedGroup,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Reader, Topics, Writer};
+use crate::wire::{Reader, map_partitions};
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
 type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
 type Position = Result<Option<Commit>, Code>;
 
-pub(super) async fn commit(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let (body, version) = (&mut request.body, request.version);
-    let (name, generation, who) = (body.string()?, body.i32()?, identity(body, version >= 7)?);
-    if (2..=4).contains(&version) {
-        let _retention_ms = body.i64()?;
-    }
-    let commits = distinct(body.topics(|body| {
-        let (index, offset) = (body.i32()?, body.i64()?);
-        if version == 1 {
-            let _time = body.i64()?;
-        }
-        if version >= 6 {
-            let _leader_epoch = body.i32()?;
-        }
-        Ok((index, Commit { offset, metadata: body.nullable_string()?.unwrap_or_default() }))
-    })?);
+pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitRequest>) -> OffsetCommitResponse {
+    let OffsetCommitRequest {
+        group_id: name,
+        generation_id_or_member_epoch: generation,
+        member_id,
+        group_instance_id,
+        topics,
+        ..
+    } = request.body;
+    let who = Identity { member: member_id, instance: group_instance_id };
+    let topics = topics.into_iter().map(|topic| (topic.name, topic.partitions));
+    let commits = distinct(map_partitions(topics, |asked| {
+        let metadata = asked.committed_metadata.unwrap_or_default();
+        (asked.partition_index, Commit { offset: asked.committed_offset, metadata })
+    }));
 
     let mut codes = filled(&commits, Code::UnknownTopicOrPartition);
     let commits = resolve(session, commits);
@@ -43,25 +47,46 @@ pub(super) async fn commit(session: &Session, mut request: Request) -> Parsed<Wr
         }
         Err(code) => codes = filled(&codes, code),
     }
-    let mut out = reply(version >= 3);
-    write(&mut out, codes, |out, code| _ = out.code(code));
-    Ok(out)
+    let topics =
+        listed(codes, |partition_index, error_code| CommittedPartition { partition_index, error_code });
+    let topics = topics.map(|(name, partitions)| CommittedTopic { name, partitions }).collect();
+    OffsetCommitResponse { topics, ..Default::default() }
 }
 
-pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let mut out = request.reply();
-    let (body, version) = (&mut request.body, request.version);
-    let name = body.string()?;
-    let wanted = body.nullable_array(|topic| {
-        let wanted = (topic.string()?, topic.array(|body| Ok((body.i32()?, ())))?);
-        topic.tags().map(|()| wanted)
-    })?;
-    let wanted = wanted.map(distinct);
+pub(crate) async fn fetch(session: &Session, request: Request<OffsetFetchRequest>) -> OffsetFetchResponse {
+    let OffsetFetchRequest { group_id, topics, groups: mut wanted, .. } = request.body;
+    if request.version < 8 {
+        let wanted = WantedGroup { group_id, topics };
+        let GroupPositions { topics, error_code, .. } =
+            fetch_group(session, wanted, request.version, &request.client_id).await;
+        return OffsetFetchResponse { topics, error_code, ..Default::default() };
+    }
+    // Each is answered once, so that a reply is no larger than the groups are.
+    let mut seen = BTreeSet::new();
+    wanted.retain(|group| seen.insert(group.group_id.clone()));
+    let mut groups = Vec::new();
+    for wanted in wanted {
+        groups.push(fetch_group(session, wanted, request.version, &request.client_id).await);
+    }
+    OffsetFetchResponse { groups, ..Default::default() }
+}
+
+async fn fetch_group(
+    session: &Session,
+    wanted: WantedGroup,
+    version: i16,
+    client_id: &str,
+) -> GroupPositions {
+    let WantedGroup { group_id: name, topics } = wanted;
+    let wanted = topics.map(|topics| {
+        let topics = topics.into_iter().map(|topic| (topic.name, topic.partition_indexes));
+        distinct(map_partitions(topics, |index| (index, ())))
+    });
     let find = async {
         let group = open(session, &name).await?;
         let found = match &wanted {
             Some(wanted) => {
-                let subscribed = subscribed(group.members().await, &request.client_id);
+                let subscribed = subscribed(group.members().await, client_id);
                 positions(session, &group, wanted.clone(), &subscribed).await
             }
             None => all_positions(session, &group).await?,
@@ -71,28 +96,24 @@ pub(super) async fn fetch(session: &Session, mut request: Request) -> Parsed<Wri
             found.values().flat_map(BTreeMap::values).any(|at| *at == Err(Code::CoordinatorLoadInProgress));
         if is_early { Err(Code::CoordinatorLoadInProgress) } else { Ok(found) }
     };
-    let (code, found) = match find.await {
+    let (error_code, found) = match find.await {
         Ok(found) => (Code::None, found),
         Err(code) if version >= 2 => (code, Partitions::new()),
         Err(code) => (code, filled(&wanted.unwrap_or_default(), Err(code))),
     };
-    if version >= 3 {
-        out.throttle();
-    }
-    write(&mut out, found, |out, position| {
-        let commit = position.as_ref().ok().and_then(Option::as_ref);
-        out.i64(commit.map_or(-1, |commit| commit.offset));
-        if version >= 5 {
-            // No leader epoch.
-            out.i32(-1);
+    let topics = listed(found, |partition_index, position| {
+        let error_code = position.as_ref().err().copied().unwrap_or_default();
+        let commit = position.ok().flatten();
+        PartitionPosition {
+            partition_index,
+            committed_offset: commit.as_ref().map_or(-1, |commit| commit.offset),
+            metadata: Some(commit.map(|commit| commit.metadata).unwrap_or_default()),
+            error_code,
+            ..Default::default()
         }
-        out.string(commit.map_or("", |commit| &commit.metadata)).code(position.err().unwrap_or_default());
     });
-    if version >= 2 {
-        out.code(code);
-    }
-    out.tags();
-    Ok(out)
+    let topics = topics.map(|(name, partitions)| TopicPositions { name, partitions }).collect();
+    GroupPositions { group_id: name, topics, error_code }
 }
 
 /// The topics that a group's members with this client id read.
@@ -101,14 +122,10 @@ fn subscribed(group: GroupInfo, client_id: &str) -> BTreeSet<String> {
         return BTreeSet::new();
     }
     let members = group.members.into_iter().filter(|member| member.client_id == client_id);
-    // Most members say the same, and every version of what they say begins alike.
+    // Most members say the same.
     let distinct: BTreeSet<_> = members.map(|member| member.metadata).collect();
-    let topics = |metadata| {
-        let mut metadata = Reader::new(metadata);
-        let _version = metadata.i16()?;
-        metadata.array(Reader::string)
-    };
-    distinct.into_iter().flat_map(|metadata| topics(metadata).unwrap_or_default()).collect()
+    let topics = |metadata| Reader::new(metadata).read::<ConsumerSubscription>().unwrap_or_default().topics;
+    distinct.into_iter().flat_map(topics).collect()
 }
 
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.
@@ -148,9 +165,9 @@ async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partition
     Ok(found)
 }
 
-fn distinct<T>(topics: Topics<(i32, T)>) -> Partitions<T> {
+fn distinct<T>(topics: impl Iterator<Item = (String, Vec<(i32, T)>)>) -> Partitions<T> {
     let mut distinct = Partitions::new();
-    topics.into_iter().for_each(|(name, partitions)| distinct.entry(name).or_default().extend(partitions));
+    topics.for_each(|(name, partitions)| distinct.entry(name).or_default().extend(partitions));
     distinct
 }
 
@@ -178,12 +195,11 @@ fn place<T>(partitions: &mut Partitions<T>, places: Vec<(TopicName, u32)>, answe
     }
 }
 
-fn write<T>(out: &mut Writer, partitions: Partitions<T>, mut rest: impl FnMut(&mut Writer, T)) {
-    out.array(partitions, |out, (name, partitions)| {
-        out.string(&name).array(partitions, |out, (index, value)| {
-            rest(out.i32(index), value);
-            out.tags();
-        });
-        out.tags();
-    });
+/// Each topic's name, with what a response says of its partitions.
+fn listed<T, U>(
+    partitions: Partitions<T>,
+    item: impl Fn(i32, T) -> U,
+) -> impl Iterator<Item = (String, Vec<U>)> {
+    let items = move |of: BTreeMap<i32, T>| of.into_iter().map(|(index, value)| item(index, value)).collect();
+    partitions.into_iter().map(move |(name, of)| (name, items(of)))
 }

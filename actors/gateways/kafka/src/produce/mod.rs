@@ -14,10 +14,15 @@ use geminga_security::Action;
 use tokio::time::Instant;
 
 pub(crate) use self::lanes::Producers;
-use crate::api::Request;
-use crate::errors::{Code, Refusal, code_of};
+use crate::api::{self, Request};
+use crate::errors::{Code, Refusal, code_of, message_of};
+use crate::messages::Api;
+use crate::messages::records::{
+    InitProducerIdRequest, InitProducerIdResponse, PartitionToWrite, ProduceRequest, ProduceResponse,
+    TopicToWrite, WrittenPartition, WrittenTopic,
+};
 use crate::session::Session;
-use crate::wire::{Parsed, Topics, Writer};
+use crate::wire::{Parsed, Topics, Writer, map_partitions};
 
 /// Earlier versions carry the message sets of Kafka before 0.11.
 const VERSION_MIN: i16 = 3;
@@ -41,29 +46,28 @@ pub(crate) async fn start(
     request: Request,
 ) -> Parsed<(impl Future<Output = io::Result<Option<Writer>>> + use<>, Option<Pause>)> {
     let (request_name, arrival) = (request.name(), session.arrival.clone());
-    let Request { version, mut body, mut credit, client_id, outgrown_share, .. } = request;
-    let frame_bytes = body.bytes_left();
-    let is_transactional = version >= VERSION_MIN && body.nullable_string()?.is_some();
-    let (acks, timeout_ms) = (body.i16()?, body.i32()?);
+    let frame_bytes = request.body.bytes_left();
+    let Request { version, body, mut credit, client_id, outgrown_share, .. } = request.decode()?;
+    let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = body;
     let deadline = Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64).max(TIMEOUT_MIN);
     let allowed = match acks {
         _ if version < VERSION_MIN => Err(Refusal::new(
             Code::UnsupportedVersion,
             "it is from before Kafka 0.11: upgrade the client, or its setting",
         )),
-        _ if is_transactional => Err(Refusal::no_transactions()),
+        _ if transactional_id.is_some() => Err(Refusal::no_transactions()),
         -1..=1 => session.may(Action::Produce).await,
         _ => Err(Refusal::new(Code::InvalidRequiredAcks, format!("acks is {acks}, and must be 0, 1 or -1"))),
     };
 
     let mut topics: Topics<_> = Vec::new();
     let mut intake = Intake { version, room: OPENED_BYTES_MAX, bytes_since_yield: 0 };
-    for (name, batches) in body.topics(|body| Ok((body.i32()?, body.nullable_bytes()?)))? {
+    for TopicToWrite { name, partition_data: batches } in topic_data {
         let topic = allowed.clone().and_then(|()| session.topic_name(&name));
         let mut checked = Vec::with_capacity(batches.len());
-        for (index, batch) in batches {
+        for PartitionToWrite { index, records } in batches {
             let batch = match topic.clone() {
-                Ok(topic) => intake.receive(batch.unwrap_or_default()).await.map(|body| (topic, body)),
+                Ok(topic) => intake.receive(records.unwrap_or_default()).await.map(|body| (topic, body)),
                 Err(refusal) => Err(refusal),
             };
             checked.push((index, batch));
@@ -103,8 +107,7 @@ pub(crate) async fn start(
         pending.push((name, published));
     }
     if let Some(share) = outgrown_share {
-        // The frame goes before its turn does.
-        drop(body);
+        // Every batch has been copied out or dropped, so the frame has gone and its turn can.
         let batches: usize = pending.iter().map(|(_, batches)| batches.len()).sum();
         credit = share.take(PENDING_BYTES * batches).await;
     }
@@ -133,7 +136,7 @@ pub(crate) async fn start(
                             | Code::DuplicateSequenceNumber,
                         message,
                     }) => tracing::debug!("refused a batch for {name}: {message}"),
-                    // The reply has room only for the code.
+                    // Before version 8 the reply has room only for the code.
                     Err(refusal) => arrival
                         .warn_of_refusal(request_name, format!("a batch for {name:?}: {}", refusal.message)),
                     Ok(_) => {}
@@ -143,7 +146,7 @@ pub(crate) async fn start(
             topics.push((name, outcomes));
         }
         let throttle = announced.as_ref().map_or(Duration::ZERO, Pause::left);
-        Ok((acks != 0).then(|| reply(version, topics, throttle)))
+        Ok((acks != 0).then(|| api::reply(Api::Produce, version, &response(version, topics, throttle))))
     };
     Ok((answer, pause))
 }
@@ -182,43 +185,53 @@ fn receive(batch: Bytes, version: i16, room: &mut usize) -> Result<Body, Refusal
     }
 }
 
-fn reply(version: i16, topics: Topics<(i32, Result<lanes::Stored, Refusal>)>, throttle: Duration) -> Writer {
-    let mut out = Writer::default();
-    out.topics(topics, |out, (index, outcome)| {
-        out.i32(index).code(match code_of(&outcome) {
+fn response(
+    version: i16,
+    topics: Topics<(i32, Result<lanes::Stored, Refusal>)>,
+    throttle: Duration,
+) -> ProduceResponse {
+    let written = map_partitions(topics, |(index, outcome)| {
+        let error_code = match code_of(&outcome) {
             // Such a client does not know the code, and would not retry.
             Code::KafkaStorageError if version < STORAGE_ERROR_VERSION_MIN => Code::NotLeaderOrFollower,
             code => code,
-        });
-        let (offset, log_start) =
+        };
+        let error_message = message_of(&outcome);
+        let (base_offset, log_start_offset) =
             outcome.map_or((-1, -1), |stored| (stored.offset as i64, stored.log_start as i64));
-        out.i64(offset);
-        if version >= 2 {
-            // No append time, so the producer's own timestamps stand.
-            out.i64(-1);
-        }
-        if version >= 5 {
-            out.i64(log_start);
+        WrittenPartition {
+            index,
+            error_code,
+            error_message,
+            base_offset,
+            log_start_offset,
+            ..Default::default()
         }
     });
-    if version >= 1 {
+    ProduceResponse {
+        responses: written
+            .map(|(name, partition_responses)| WrittenTopic { name, partition_responses })
+            .collect(),
         // Clients that heed it send nothing meanwhile, so their requests do not time out unread.
-        out.i32(throttle.as_millis().try_into().unwrap_or(i32::MAX));
+        throttle_time_ms: throttle.as_millis().try_into().unwrap_or(i32::MAX),
     }
-    out
 }
 
 /// Answers InitProducerId. An id is 63 random bits, so no two brokers or regions need agree on it.
-pub(crate) async fn new_id(session: &Session, mut request: Request) -> Parsed<Writer> {
-    let allowed = match request.body.nullable_string()? {
+pub(crate) async fn new_id(
+    session: &Session,
+    request: Request<InitProducerIdRequest>,
+) -> InitProducerIdResponse {
+    let allowed = match request.body.transactional_id {
         Some(_) => Err(Refusal::no_transactions()),
         None => session.may(Action::Produce).await,
     };
-    let mut out = request.reply();
     match allowed.map_err(|refusal| refusal.denied_as(Code::ClusterAuthorizationFailed)) {
-        Ok(()) => out.throttle().code(Code::None).i64((session.env.rng.u64() >> 1) as i64).i16(0),
-        Err(refusal) => out.throttle().code(refusal.code).i64(-1).i16(-1),
-    };
-    out.tags();
-    Ok(out)
+        Ok(()) => {
+            InitProducerIdResponse { producer_id: (session.env.rng.u64() >> 1) as i64, ..Default::default() }
+        }
+        Err(refusal) => {
+            InitProducerIdResponse { error_code: refusal.code, producer_epoch: -1, ..Default::default() }
+        }
+    }
 }

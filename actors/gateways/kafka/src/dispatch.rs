@@ -1,0 +1,54 @@
+//! Which handler answers each API. A handler takes a request and returns a response.
+
+use std::io;
+
+use crate::api::{self, Request};
+use crate::messages::Api;
+use crate::session::Session;
+use crate::wire::{Malformed, Writer};
+use crate::{configs, fetch, groups, metadata, offsets, produce, sign_in, topics};
+
+/// Answers any request but a Produce, which [`produce::start`] takes as soon as it is read.
+pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Writer> {
+    let (api, version) = (request.api, request.version);
+    macro_rules! call {
+        ($handler:path) => {
+            api::reply(api, version, &$handler(session, request.decode()?).await)
+        };
+        ($handler:path, or close) => {
+            api::reply(api, version, &$handler(session, request.decode()?).await?)
+        };
+    }
+    Ok(match api {
+        Api::ApiVersions => api::versions(version),
+        Api::SaslHandshake | Api::SaslAuthenticate => sign_in::too_late(api, version),
+        Api::Metadata => call!(metadata::handle, or close),
+
+        Api::Produce => return Err(Malformed("it came out of turn").into()),
+        Api::InitProducerId => call!(produce::new_id),
+        Api::Fetch => {
+            let (response, credit) = fetch::handle(session, request.decode()?).await;
+            api::reply(api, version, &response).holding(credit)
+        }
+        Api::ListOffsets => call!(offsets::list),
+        Api::DeleteRecords => call!(offsets::delete),
+
+        Api::CreateTopics => call!(topics::create),
+        Api::CreatePartitions => call!(topics::grow),
+        Api::DeleteTopics => call!(topics::delete),
+        Api::DescribeConfigs => call!(configs::describe, or close),
+        Api::AlterConfigs => call!(configs::replace),
+        Api::IncrementalAlterConfigs => call!(configs::edit),
+
+        Api::FindCoordinator => call!(groups::find_coordinator),
+        Api::JoinGroup => call!(groups::members::join),
+        Api::SyncGroup => call!(groups::members::sync),
+        Api::Heartbeat => call!(groups::members::heartbeat),
+        Api::LeaveGroup => call!(groups::members::leave),
+        Api::OffsetCommit => call!(groups::offsets::commit),
+        Api::OffsetFetch => call!(groups::offsets::fetch),
+        Api::DescribeGroups => call!(groups::admin::describe),
+        Api::ListGroups => call!(groups::admin::list),
+        Api::DeleteGroups => call!(groups::admin::delete),
+    })
+}

@@ -1,0 +1,98 @@
+//! The table of the protocol: the APIs that are served, and in a file for each family, their messages.
+//!
+//! Keys, and the names of messages' fields, are Kafka's own. [`crate::wire::message`] explains the notation. To serve
+//! another API, add its messages, a line here and an arm in [`crate::dispatch`]. The tests cover it from then on.
+
+pub(crate) mod cluster;
+pub(crate) mod configs;
+pub(crate) mod connecting;
+pub(crate) mod groups;
+pub(crate) mod records;
+pub(crate) mod topics;
+
+use std::ops::RangeInclusive;
+
+use crate::wire::Layout;
+use crate::wire::message::given_or;
+
+macro_rules! apis {
+    ($(
+        $name:ident = $key:literal, $versions:expr $(, flexible $flexible:literal)?
+            => $family:ident::{$request:ident, $response:ident};
+    )*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names)]
+        pub(crate) enum Api {
+            $($name = $key,)*
+        }
+
+        impl Api {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => $versions,)*
+                }
+            }
+
+            fn first_flexible_version(self) -> i16 {
+                match self {
+                    $(Self::$name => given_or!($($flexible)?; i16::MAX),)*
+                }
+            }
+
+            /// Its request's and its response's.
+            #[cfg(feature = "testing")]
+            pub fn codecs(self) -> [crate::testing::Codec; 2] {
+                use crate::testing::Codec;
+                match self {
+                    $(Self::$name => [Codec::of::<$family::$request>(), Codec::of::<$family::$response>()],)*
+                }
+            }
+        }
+    };
+}
+
+// The minimums are low because librdkafka before 2.11 turns features on only if it finds certain old versions listed,
+// and sarama before 1.46 sends the versions of whichever Kafka it was told to expect.
+// Produce 12 and InitProducerId 5 belong to the second scheme of transactions. Fetch 13 names topics by id alone.
+apis! {
+    Produce = 0, 0..=11, flexible 9 => records::{ProduceRequest, ProduceResponse};
+    Fetch = 1, 4..=12, flexible 12 => records::{FetchRequest, FetchResponse};
+    ListOffsets = 2, 1..=6, flexible 6 => records::{ListOffsetsRequest, ListOffsetsResponse};
+    Metadata = 3, 0..=13, flexible 9 => cluster::{MetadataRequest, MetadataResponse};
+    OffsetCommit = 8, 1..=8, flexible 8 => groups::{OffsetCommitRequest, OffsetCommitResponse};
+    OffsetFetch = 9, 1..=8, flexible 6 => groups::{OffsetFetchRequest, OffsetFetchResponse};
+    FindCoordinator = 10, 0..=6, flexible 3 => groups::{FindCoordinatorRequest, FindCoordinatorResponse};
+    JoinGroup = 11, 0..=9, flexible 6 => groups::{JoinGroupRequest, JoinGroupResponse};
+    Heartbeat = 12, 0..=4, flexible 4 => groups::{HeartbeatRequest, HeartbeatResponse};
+    LeaveGroup = 13, 0..=5, flexible 4 => groups::{LeaveGroupRequest, LeaveGroupResponse};
+    SyncGroup = 14, 0..=5, flexible 4 => groups::{SyncGroupRequest, SyncGroupResponse};
+    DescribeGroups = 15, 0..=5, flexible 5 => groups::{DescribeGroupsRequest, DescribeGroupsResponse};
+    ListGroups = 16, 0..=4, flexible 3 => groups::{ListGroupsRequest, ListGroupsResponse};
+    SaslHandshake = 17, 0..=1 => connecting::{SaslHandshakeRequest, SaslHandshakeResponse};
+    ApiVersions = 18, 0..=4, flexible 3 => connecting::{ApiVersionsRequest, ApiVersionsResponse};
+    CreateTopics = 19, 0..=7, flexible 5 => topics::{CreateTopicsRequest, CreateTopicsResponse};
+    DeleteTopics = 20, 0..=6, flexible 4 => topics::{DeleteTopicsRequest, DeleteTopicsResponse};
+    DeleteRecords = 21, 0..=2, flexible 2 => records::{DeleteRecordsRequest, DeleteRecordsResponse};
+    InitProducerId = 22, 0..=4, flexible 2 => records::{InitProducerIdRequest, InitProducerIdResponse};
+    DescribeConfigs = 32, 0..=4, flexible 4 => configs::{DescribeConfigsRequest, DescribeConfigsResponse};
+    AlterConfigs = 33, 0..=2, flexible 2 => configs::{AlterConfigsRequest, AlterConfigsResponse};
+    SaslAuthenticate = 36, 0..=2, flexible 2 => connecting::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+    CreatePartitions = 37, 0..=3, flexible 2 => topics::{CreatePartitionsRequest, CreatePartitionsResponse};
+    DeleteGroups = 42, 0..=2, flexible 2 => groups::{DeleteGroupsRequest, DeleteGroupsResponse};
+    IncrementalAlterConfigs = 44, 0..=1, flexible 1 => configs::{IncrementalAlterConfigsRequest, AlterConfigsResponse};
+}
+
+impl Api {
+    pub fn with_key(key: i16) -> Option<Self> {
+        Self::ALL.iter().copied().find(|api| *api as i16 == key)
+    }
+
+    pub fn layout(self, version: i16) -> Layout {
+        Layout { version, is_flexible: version >= self.first_flexible_version() }
+    }
+}
+
+/// In place of a set of permitted operations: they are not told.
+pub(crate) const OPERATIONS_UNTOLD: i32 = i32::MIN;
