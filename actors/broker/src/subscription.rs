@@ -51,9 +51,17 @@ impl Waiter {
 /// Hands changes to the partition.
 pub(crate) type Persist = Box<dyn Fn(Vec<CursorChange>, Vec<Waiter>) + Send>;
 
+pub(crate) struct NewConsumer {
+    pub id: ConsumerId,
+    pub options: ConsumerOptions,
+    pub conventions: Conventions,
+    /// Whether it may have been attached to the same subscription in another region.
+    pub crosses_regions: bool,
+}
+
 pub(crate) enum SubscriptionMsg {
     /// The answer is the stamp of the cursor's latest seek, and what the consumer reads.
-    Attach(ConsumerId, Box<ConsumerOptions>, Conventions, Reply<Result<(u64, Scope)>>),
+    Attach(Box<NewConsumer>, Reply<Result<(u64, Scope)>>),
     /// With a reply, the consumer left cleanly.
     Detach(ConsumerId, Option<Reply<Result<()>>>),
     Flow(ConsumerId, u32, u32),
@@ -164,9 +172,7 @@ impl Subscription {
     fn apply(&mut self, message: SubscriptionMsg, now: Timestamp, cx: &mut Cx<Self>) -> Option<Waiter> {
         let dispatcher = &mut self.dispatcher;
         match message {
-            SubscriptionMsg::Attach(id, options, conventions, reply) => {
-                drop(reply.send(self.attach(id, *options, conventions)));
-            }
+            SubscriptionMsg::Attach(consumer, reply) => drop(reply.send(self.attach(*consumer))),
             SubscriptionMsg::Detach(id, reply) => {
                 dispatcher.detach(id, reply.is_some());
                 if dispatcher.kind().is_none() {
@@ -244,16 +250,12 @@ impl Subscription {
         None
     }
 
-    fn attach(
-        &mut self,
-        id: ConsumerId,
-        mut options: ConsumerOptions,
-        conventions: Conventions,
-    ) -> Result<(u64, Scope)> {
+    fn attach(&mut self, consumer: NewConsumer) -> Result<(u64, Scope)> {
+        let NewConsumer { id, mut options, conventions, crosses_regions } = consumer;
         if self.dispatcher.kind().is_none() {
             self.page = None;
             if options.compacted {
-                self.table.begin(self.dispatcher.cursor(), &self.log.snapshot())?;
+                self.table.begin(self.dispatcher.cursor(), crosses_regions, &self.log.snapshot())?;
             }
         }
         if self.dispatcher.is_reader() {

@@ -1,7 +1,8 @@
 //! Which tombstones the consumers of a subscription get, when they read the table.
 //!
 //! One that begins at the start needs none from before that moment. But it cannot say so when it attaches again, and it
-//! may not have acked anything, so the partition remembers the moment. Any other gets every tombstone.
+//! may not have acked anything, so the partition remembers the moment. Any other gets every tombstone. So does one that
+//! crosses regions, whose consumer may have been given a value elsewhere and failed over before it acked anything.
 
 use geminga_log::compaction::ReaderKey;
 use geminga_log::{Snapshot, View};
@@ -40,7 +41,11 @@ impl TableReading {
     }
 
     /// Fixes the view as the first consumer attaches. It fails if that would miss a tombstone.
-    pub fn begin(&mut self, cursor: &Cursor, log: &Snapshot) -> Result<()> {
+    pub fn begin(&mut self, cursor: &Cursor, crosses_regions: bool, log: &Snapshot) -> Result<()> {
+        if crosses_regions {
+            self.view = View::RESUMED.fixed(log);
+            return Ok(());
+        }
         let key = match self.whose {
             Whose::Subscription(id) => ReaderKey::of_subscription(id.0, cursor.seeks()),
             Whose::Reader { key, .. } => key,

@@ -207,6 +207,20 @@ async fn k3_a_subscription_that_resumes_gets_the_tombstone_whether_or_not_it_had
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_subscription_that_fails_over_before_its_first_ack_gets_the_tombstone() {
+    for is_in_place in [true, false] {
+        let instance = Instance::start(&["us", "eu"]).await;
+        create(&instance, is_in_place, |_| {}).await;
+        write(&instance, "us", "a=1 b=1").await;
+        assert_eq!(consume(&instance, "us", false).await, "a=1 b=1");
+        write(&instance, "us", "a c=1").await;
+        instance.level("us", "eu").await;
+        instance.admin("eu").compact_topic(TOPIC).await.unwrap();
+        assert_eq!(consume(&instance, "eu", true).await, "b=1 a c=1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reader_that_resumes_gets_tombstones_while_they_are_kept_and_is_then_told() {
     for is_in_place in [true, false] {
         let mut instance = Instance::start(&["us"]).await;

@@ -14,7 +14,7 @@ use geminga_runtime::{Credit, Reply};
 
 use super::PartitionHandle;
 use crate::partition::Attachable;
-use crate::subscription::SubscriptionMsg;
+use crate::subscription::{NewConsumer, SubscriptionMsg};
 
 /// What [`Consumer::receive`] returns.
 #[derive(Clone, Debug)]
@@ -45,9 +45,10 @@ impl Consumer {
         conventions: Conventions,
     ) -> Result<Self> {
         let id = ConsumerId(partition.0.shared.next_id());
+        let new = NewConsumer { id, options, conventions, crosses_regions: subscription.crosses_regions };
         let mut consumer = Self { partition, subscription, id, conventions, seeks: 0, scope: Scope::Log };
         (consumer.seeks, consumer.scope) = consumer
-            .ask(|id, reply| SubscriptionMsg::Attach(id, Box::new(options), conventions, reply))
+            .ask(|_, reply| SubscriptionMsg::Attach(Box::new(new), reply))
             .await?;
         Ok(consumer)
     }

@@ -280,8 +280,13 @@ impl PartitionHandle {
         if topic.name.is_persistent() && shared.services.cluster.is_in_touch() {
             registered = Some(Box::new(shared.services.catalog.join_subscription(&topic, name, join).await?));
         }
+        let has_remotes = !shared.remotes.names(&topic).is_empty();
+        let crosses_regions = registered
+            .as_ref()
+            .map_or(has_remotes, |found| found.replicated && (has_remotes || found.is_imported()));
         let found = self.ask(|reply| PartitionMsg::Subscription(name.clone(), registered, reply)).await?;
-        found.ok_or_else(|| Error::unavailable(format!("subscription {name} cannot be registered yet")))
+        let missing = || Error::unavailable(format!("subscription {name} cannot be registered yet"));
+        Ok(Attachable { crosses_regions, ..found.ok_or_else(missing)? })
     }
 
     /// Takes a subscription off this partition, with its backlog. It is deleted once no partition has it.

@@ -23,6 +23,8 @@ pub(crate) struct Attachable {
     pub deleted: Arc<AtomicBool>,
     pub name: SubscriptionName,
     pub is_of_a_reader: bool,
+    /// Whether other regions have the same subscription, or once had.
+    pub crosses_regions: bool,
     pub in_use: Use,
 }
 
@@ -33,6 +35,7 @@ impl Attachable {
             deleted: self.deleted.clone(),
             name: self.name.clone(),
             is_of_a_reader: self.is_of_a_reader,
+            crosses_regions: self.crosses_regions,
             in_use: self.in_use.another(),
         }
     }
@@ -66,6 +69,7 @@ impl SubscriptionActors {
             deleted: deleted.clone(),
             name: name.clone(),
             is_of_a_reader: false,
+            crosses_regions: false,
             in_use: users.enter(),
         })
     }
