@@ -14,7 +14,7 @@ use crate::wire::Greeting;
 /// What a partition tells another region's copy when it opens that.
 pub(crate) fn offer(geo: &Shared, partition: &PartitionHandle, to: &Region) -> Greeting {
     Greeting {
-        wants_all_acks: partition.may_lack_acks_of(to.as_str()),
+        wants_all_acks: partition.remote(to.as_str()).may_lack_its_acks(),
         log: Some((&partition.log_id().0).into()),
         ..answer(geo, partition, to)
     }
@@ -57,11 +57,11 @@ pub(crate) async fn hear(
         && let Some(known) = Note::read(geo, partition, from).ok().and_then(|(_, note)| note.remote)
         && known.0 != log.try_into()?
     {
-        partition.report_new_log(from.as_str());
+        partition.remote(from.as_str()).report_new_log();
         geo.reconsider(partition);
     }
     if greeting.wants_all_acks {
-        partition.resend_acks(from.as_str()).await?;
+        partition.remote(from.as_str()).resend_acks().await?;
     }
     Ok(())
 }

@@ -221,7 +221,7 @@ impl Peer for Call<'_> {
             drop(partition.merge_deleted(self.caller()?.as_str(), deleted.try_into()?));
         }
         if ship.is_kept_for_keys {
-            partition.keep_keys();
+            partition.tombstones().keep_keys();
         }
         partition.replicate(entries, self.credit).await.map(|()| DONE)
     }
@@ -234,7 +234,7 @@ impl Peer for Call<'_> {
             self.check_same_ids(&partition)?;
             partition.merge_deleted(caller.as_str(), deleted.try_into()?).await?;
         }
-        partition.merge_acks(caller.as_str(), acks, self.credit).await.map(|()| DONE)
+        partition.remote(caller.as_str()).merge_acks(acks, self.credit).await.map(|()| DONE)
     }
 
     async fn share(self, _: Context, Tagged(scope): Tagged<StatusScope>) -> Result<Json<BrokerStatus>> {
@@ -286,7 +286,7 @@ impl Peer for Call<'_> {
 
     async fn await_acks(self, _: Context, Tagged(target): Tagged<Target>) -> Result<Tagged<Empty>> {
         let partition = self.loaded_partition(&target).await?;
-        let confirmed = partition.acks_confirmed(self.caller()?.as_str(), self.geo.env.clock.now());
+        let confirmed = partition.remote(self.caller()?.as_str()).acks_confirmed(self.geo.env.clock.now());
         timeout(SHIPPING_WAIT, confirmed)
             .await
             .map_err(|_| Error::unavailable("the acks have not crossed"))?;
@@ -295,15 +295,16 @@ impl Peer for Call<'_> {
 
     async fn has_cleaned(self, _: Context, Tagged(ask): Tagged<AskCleaned>) -> Result<Tagged<Cleaned>> {
         let partition = self.loaded_partition(&tagged::required(ask.target, "target")?).await?;
-        let shipped = partition.shipped_to(self.caller()?.as_str(), partition.range().end);
-        let has_cleaned = partition.has_cleaned(&ask.frontier.unwrap_or_default().try_into()?).await?
-            && timeout(SHIPPING_WAIT, shipped).await.is_ok();
+        let shipped = partition.remote(self.caller()?.as_str()).shipped_to(partition.range().end);
+        let has_cleaned =
+            partition.tombstones().has_cleaned(&ask.frontier.unwrap_or_default().try_into()?).await?
+                && timeout(SHIPPING_WAIT, shipped).await.is_ok();
         Ok(Tagged(Cleaned { has_cleaned }))
     }
 
     async fn removed(self, _: Context, Tagged(removed): Tagged<Removed>) -> Result<Tagged<Empty>> {
         let partition = self.loaded_partition(&tagged::required(removed.target, "target")?).await?;
         self.check_same_ids(&partition)?;
-        partition.supersede(removed.ids.unwrap_or_default().try_into()?).await.map(|()| DONE)
+        partition.tombstones().supersede(removed.ids.unwrap_or_default().try_into()?).await.map(|()| DONE)
     }
 }

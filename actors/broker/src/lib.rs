@@ -17,7 +17,7 @@ mod table_reading;
 mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
-pub use api::{Pause, Producer, RemoteRegions};
+pub use api::{Pause, Producer, RemoteRegions, RemoteSide, Tombstones};
 pub use geminga_cluster::{Backlog, Backlogs, IncarnationWatch, Lineage, LoadStamp, Peers, REGION_LEVELS};
 pub use geminga_coordinator::group::{
     Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase,

@@ -213,9 +213,8 @@ impl Translator {
             if offset > 0 {
                 frontier = snapshot.gone();
             }
-            let before = snapshot.segments.iter().take_while(|segment| segment.end <= offset);
-            for (origin, held) in before.flat_map(|segment| &segment.origins) {
-                ids::raise(&mut frontier, origin, held.end);
+            for (origin, end) in snapshot.reached_in(|segment| segment.end <= offset) {
+                ids::raise(&mut frontier, &origin, end);
             }
             snapshot.segment_at(offset).filter(|segment| segment.start < offset).cloned()
         };

@@ -94,7 +94,7 @@ impl Link {
             let holdings: Holdings = tagged::required(holdings, "holdings")?.try_into()?;
             let theirs = theirs.into_iter().map(TryInto::try_into).collect::<Result<_>>()?;
             let agreed = forgettable_by_both(forgettable, &holdings.marks, &theirs);
-            partition.report_meeting(self.region.as_str(), agreed.clone());
+            partition.remote(self.region.as_str()).report_meeting(agreed.clone());
             let origin = Origin { region: self.region.clone(), epoch: target.epoch };
             let data = self.connections.get(geo, &address, Lane::Data).await?;
             let remote = Remote { holdings, origin, held_before, forgettable: agreed };
@@ -227,7 +227,7 @@ impl LinkActor {
         let key = (topic.id, index);
         if let Some(replicator) = self.replicators.get(&key) {
             replicator.send(ReplicatorMsg::Reconsider);
-        } else if partition.progress(self.link.region.as_str()).is_some() {
+        } else if partition.remote(self.link.region.as_str()).progress().is_some() {
             let (geo, link) = (self.geo.clone(), self.link.clone());
             let make = move |cx: &mut _| Replicator::start(geo, link, partition, cx);
             let address =

@@ -129,7 +129,7 @@ impl Replicator {
         if std::mem::replace(&mut self.paused, record.paused) != record.paused {
             self.disconnect();
         }
-        if self.partition.take_new_log(self.link.region.as_str()) {
+        if self.partition.remote(self.link.region.as_str()).take_new_log() {
             self.disconnect();
         }
         let log = self.partition.extent();
@@ -177,7 +177,7 @@ impl Replicator {
         }
         self.ack_sender.take().inspect(|(task, ..)| task.abort());
         // Even a paused link has the partition learn what a new incarnation of the region lacks.
-        let feed = self.partition.ack_feed(self.link.region.as_str(), region_incarnation);
+        let feed = self.partition.remote(self.link.region.as_str()).ack_feed(region_incarnation);
         self.ack_sender = wanted.map(|(incarnation, region_incarnation)| {
             let (geo, link, partition) = (self.geo.clone(), self.link.clone(), self.partition.clone());
             let sender = AckSender { geo, link, partition, feed, replicator: cx.address().clone() };
@@ -367,7 +367,7 @@ impl Replicator {
 
     fn report(&mut self) {
         let region = self.link.region.as_str();
-        self.partition.report_progress(region, self.shipper.progress(), self.shipper.note().encode());
+        self.partition.remote(region).report_progress(self.shipper.progress(), self.shipper.note().encode());
         let gap = if let Some(Block::Gap(gap)) = self.shipper.block() { Some(gap.clone()) } else { None };
         let blockers = Blockers { error: self.error.clone(), gap, acks: self.acks_error.clone() };
         if blockers != self.told {
@@ -384,7 +384,9 @@ impl Actor for Replicator {
 
     fn handle(&mut self, message: ReplicatorMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
         match message {
-            ReplicatorMsg::Reconsider if self.partition.progress(self.link.region.as_str()).is_some() => {
+            ReplicatorMsg::Reconsider
+                if self.partition.remote(self.link.region.as_str()).progress().is_some() =>
+            {
                 self.reconsider();
                 self.send_acks(cx);
             }

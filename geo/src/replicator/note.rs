@@ -46,7 +46,7 @@ impl Note {
 
     /// A remote region's offset and note, or the beginning if its region or the topic has since taken a new incarnation.
     pub fn read(geo: &Shared, partition: &PartitionHandle, region: &Region) -> Result<(Offset, Self)> {
-        let progress = partition.progress(region.as_str()).unwrap_or_default();
+        let progress = partition.remote(region.as_str()).progress().unwrap_or_default();
         let note = format::decode(&progress.note)?;
         let blank = Self::blank(geo, partition, region);
         if note.incarnation == blank.incarnation && note.topic.is_none_or(|topic| Some(topic) == blank.topic)

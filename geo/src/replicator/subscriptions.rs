@@ -44,10 +44,10 @@ impl SubscriptionCheck {
         let channel = self.link.open(&self.geo, partition).await?.channel;
         loop {
             // A message that has not arrived there yet may be wanted by a subscription that is made before it does.
-            let arrived_to = partition.progress(region).map_or(0, |progress| progress.offset);
+            let arrived_to = partition.remote(region).progress().map_or(0, |progress| progress.offset);
             if self.are_all_known(&channel).await? {
                 *known_to = arrived_to.max(*known_to);
-                partition.report_subscriptions_known(region, *known_to);
+                partition.remote(region).report_subscriptions_known(*known_to);
             }
             backoff.reset();
             tokio::time::sleep(ASK_AGAIN).await;

@@ -34,7 +34,7 @@ impl TombstoneCheck {
     pub async fn run(self) {
         let mut cleaned_to = 0;
         loop {
-            let wanted_to = self.partition.tombstones_expire_past(cleaned_to).await;
+            let wanted_to = self.partition.tombstones().expire_past(cleaned_to).await;
             let mut backoff = ASK_AGAIN;
             loop {
                 match self.has_cleaned(wanted_to).await {
@@ -47,13 +47,13 @@ impl TombstoneCheck {
                 backoff.wait().await;
             }
             cleaned_to = wanted_to;
-            self.partition.report_cleaned(self.link.region.as_str(), cleaned_to);
+            self.partition.remote(self.link.region.as_str()).report_cleaned(cleaned_to);
         }
     }
 
     async fn has_cleaned(&self, offset: Offset) -> Result<bool> {
-        self.partition.shipped_to(self.link.region.as_str(), offset).await;
-        let frontier = self.partition.tombstones_below(offset).await?;
+        self.partition.remote(self.link.region.as_str()).shipped_to(offset).await;
+        let frontier = self.partition.tombstones().below(offset).await?;
         let channel = self.link.open(&self.geo, &self.partition).await?.channel;
         let ask = AskCleaned { target: Some(channel.target), frontier: Some((&frontier).into()) };
         let Tagged(answer) = promptly(channel.control.has_cleaned(context(), Tagged(ask))).await?;
@@ -71,7 +71,7 @@ pub(super) async fn tell_removed(
     if note.has_followed(&remote.holdings) {
         return Ok(());
     }
-    let removed = partition.removed_behind(&remote.holdings.marks).await?;
+    let removed = partition.tombstones().removed_behind(&remote.holdings.marks).await?;
     for ids in removed.split(REMOVED_BYTES_MAX).iter().filter(|ids| !ids.is_empty()) {
         let removed = Removed { target: Some(channel.target.clone()), ids: Some(ids.into()) };
         answer(channel.data.removed(context(), Tagged(removed)).await)?;

@@ -66,7 +66,7 @@ async fn row(
     blockers: Blockers,
 ) -> (Region, TopicLag) {
     let topic = partition.topic();
-    let progress = partition.progress(region.as_str()).unwrap_or_default();
+    let progress = partition.remote(region.as_str()).progress().unwrap_or_default();
     let (mut from, mut note) = Note::read(geo, &partition, &region).unwrap_or_default();
     let log = partition.extent_past(from);
     note.set_regions(shipped_regions(geo, &partition, &log), &region, &mut from, &log);

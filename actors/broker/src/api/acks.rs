@@ -1,13 +1,11 @@
-//! How a remote region exchanges acks with a partition.
+//! The acks that a partition has for a remote region, in parcels.
 
 use geminga_log::{Frontier, IdSet, ids};
-use geminga_messaging::partition::{AckRequest, Event, Feed, Request, TakenAcks};
+use geminga_messaging::partition::{Event, Feed, Request, TakenAcks};
 use geminga_messaging::state::AckUpdate;
-use geminga_protocol::{Result, Timestamp};
-use geminga_runtime::Credit;
+use geminga_protocol::Result;
 
 use super::PartitionHandle;
-use crate::Progress;
 use crate::partition::Asker;
 
 /// About the most that one parcel holds.
@@ -33,6 +31,12 @@ pub struct AckFeed {
 }
 
 impl AckFeed {
+    pub(super) fn new(partition: PartitionHandle, feed: Feed) -> Self {
+        let feed = Self { partition, feed };
+        feed.restart();
+        feed
+    }
+
     /// Says that whatever is not confirmed is lost. Call it after any failure.
     pub fn restart(&self) {
         self.partition.tell(Event::FeedRestarted(self.feed.clone()));
@@ -82,35 +86,5 @@ impl Parcels {
             }
         }
         self.room = self.room.saturating_sub(bytes);
-    }
-}
-
-impl PartitionHandle {
-    /// Waits until a remote region has the acks that were made up to a time.
-    pub async fn acks_confirmed(&self, remote: &str, made_by: Timestamp) {
-        let mut progress = self.0.remotes.progress.subscribe();
-        let has_them = |progress: &Progress| progress.acks_since.is_none_or(|since| since > made_by);
-        drop(progress.wait_for(|all| all.get(remote).is_none_or(has_them)).await);
-    }
-
-    /// Begins with what a remote region has not confirmed, which is everything if it is in another incarnation.
-    pub fn ack_feed(&self, remote: &str, incarnation: Option<u64>) -> AckFeed {
-        let feed = Feed { remote: remote.into(), incarnation, number: self.0.shared.next_id() };
-        let feed = AckFeed { partition: self.clone(), feed };
-        feed.restart();
-        feed
-    }
-
-    /// Takes in a remote region's acks, and ends once they are durable and the subscriptions here have moved.
-    /// It is queued by the call itself. `credit` is held until the end.
-    pub fn merge_acks(
-        &self,
-        remote: &str,
-        updates: Vec<AckUpdate>,
-        credit: Credit,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        self.touch();
-        let request = Request::ChangeAcks(AckRequest::Merge { from: remote.into(), updates });
-        self.request(request, |reply| Asker::Done(reply, credit))
     }
 }

@@ -47,9 +47,8 @@ impl Consumer {
         let id = ConsumerId(partition.0.shared.next_id());
         let new = NewConsumer { id, options, conventions, crosses_regions: subscription.crosses_regions };
         let mut consumer = Self { partition, subscription, id, conventions, seeks: 0, scope: Scope::Log };
-        (consumer.seeks, consumer.scope) = consumer
-            .ask(|_, reply| SubscriptionMsg::Attach(Box::new(new), reply))
-            .await?;
+        (consumer.seeks, consumer.scope) =
+            consumer.ask(|_, reply| SubscriptionMsg::Attach(Box::new(new), reply)).await?;
         Ok(consumer)
     }
 

@@ -1,4 +1,4 @@
-//! A partition as its remote regions see it: what it holds of each origin, and how far each remote region has got.
+//! A partition as its remote regions see it: which log it is, and what it holds of each origin.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -8,24 +8,25 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
-use geminga_log::{Frontier, IdSet};
+use geminga_log::{Frontier, IdSet, Snapshot, origins};
+use geminga_messaging::partition::Request;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
 use geminga_protocol::{
     NamespaceName, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId, TopicName,
 };
 
-use super::{Broker, PartitionHandle};
-use crate::Progress;
-use crate::partition::PartitionMsg;
+use super::{Broker, PartitionHandle, RemoteSide, Tombstones};
+use crate::partition::{Asker, PartitionMsg};
+use crate::{Generation, LoadStamp, LogId};
 
 /// How long a report waits for storage.
 const READ_WAIT: Duration = Duration::from_secs(1);
 
 /// Whatever copies partitions elsewhere.
 ///
-/// A partition keeps what a remote region has not [reported](PartitionHandle::report_progress) as done, whatever
-/// its retention, and stays loaded until it has that and every [ack](PartitionHandle::ack_feed).
+/// A partition keeps what a remote region has not [reported](RemoteSide::report_progress) as done, whatever
+/// its retention, and stays loaded until it has that and every [ack](RemoteSide::ack_feed).
 pub trait RemoteRegions: Send + Sync + 'static {
     /// Fails if a topic may have remote regions that [`RemoteRegions::names`] lacks. No partition is loaded until it passes.
     fn check_known(&self) -> BoxFuture<'_, Result<()>>;
@@ -86,6 +87,10 @@ impl Extent {
     }
 }
 
+fn in_old_view(log: &Snapshot) -> Frontier {
+    log.reached_in(|segment| segment.kind.is_of_a_view())
+}
+
 impl PartitionHandle {
     /// What it holds now.
     pub fn extent(&self) -> Extent {
@@ -97,7 +102,7 @@ impl PartitionHandle {
         let log = self.0.log.snapshot();
         Extent {
             offsets: log.stored(),
-            in_old_view: log.reached_in(|segment| segment.kind.is_of_a_view()),
+            in_old_view: in_old_view(&log),
             marks: BTreeMap::clone(&log.origins),
             recent: log.origins_past(offset),
             has_holes: self.has_holes(),
@@ -113,7 +118,7 @@ impl PartitionHandle {
         let mark = |origin: &Origin| Some((origin.clone(), *log.origins.get(origin)?));
         let marks: BTreeMap<_, _> = origins.filter_map(mark).chain(recent.iter().filter_map(mark)).collect();
         let deleted = log.deleted.of_origins(marks.keys());
-        let in_old_view = log.reached_in(|segment| segment.kind.is_of_a_view());
+        let in_old_view = in_old_view(&log);
         Extent { offsets: log.stored(), marks, recent, has_holes: self.has_holes(), deleted, in_old_view }
     }
 
@@ -157,15 +162,40 @@ impl PartitionHandle {
         self.0.address.send(PartitionMsg::RemotesChanged);
     }
 
-    /// How far a remote region has got, unless it is not one of the topic's.
-    pub fn progress(&self, remote: &str) -> Option<Progress> {
-        self.0.remotes.progress.borrow().get(remote).cloned()
+    /// Its dealings with one remote region.
+    pub fn remote<'a>(&'a self, name: &'a str) -> RemoteSide<'a> {
+        RemoteSide { partition: self, name }
     }
 
-    /// Says that a remote region needs nothing below an offset. It may go back. It is made durable soon after,
-    /// together with the note.
-    pub fn report_progress(&self, remote: &str, offset: Offset, note: Vec<u8>) {
-        self.0.remotes.report_progress(remote, offset, note, self.0.log.stored().start);
+    /// What regions ask each other about its tombstones.
+    pub fn tombstones(&self) -> Tombstones<'_> {
+        Tombstones { partition: self }
+    }
+
+    /// What its offsets belong to.
+    pub fn log_id(&self) -> &LogId {
+        &self.0.log_id
+    }
+
+    /// When it was loaded.
+    pub fn load_stamp(&self) -> LoadStamp {
+        self.0.stamp
+    }
+
+    /// The origins that it no longer needs to remember.
+    pub fn forgettable_origins(&self) -> BTreeSet<Origin> {
+        origins::forgettable(&self.0.log.snapshot(), self.origin())
+    }
+
+    /// Waits until retention would like to remove a message at or after `offset`.
+    pub async fn expiry_passes(&self, offset: Offset) {
+        // The sender is in `self`, so the wait cannot fail.
+        drop(self.0.remotes.expiry_wanted.subscribe().wait_for(|wanted| *wanted > offset).await);
+    }
+
+    /// The generation of each replicated subscription and group that it knows of, deleted ones included.
+    pub async fn generations(&self) -> Result<BTreeMap<SubscriptionName, Generation>> {
+        self.request(Request::Generations, Asker::Generations).await
     }
 }
 

@@ -66,7 +66,14 @@ impl ReaderActors {
         let users = Users::default();
         let in_use = users.enter();
         self.children.insert(id, Child { address: address.clone(), users });
-        Attachable { address, deleted: Arc::default(), name, is_of_a_reader: true, crosses_regions: false, in_use }
+        Attachable {
+            address,
+            deleted: Arc::default(),
+            name,
+            is_of_a_reader: true,
+            crosses_regions: false,
+            in_use,
+        }
     }
 
     /// One that has failed does not start again, since only its reader knows where it was.
