@@ -16,6 +16,7 @@ mod messaging;
 mod node;
 mod operating;
 mod pulsar;
+mod registry;
 mod schemas;
 mod security;
 mod sim;

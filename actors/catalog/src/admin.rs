@@ -89,9 +89,12 @@ impl Catalog {
             .collect())
     }
 
-    /// Deletes a namespace that has no topics.
+    /// Deletes a namespace that has no topics, and its schema registry.
     pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
-        self.change(&Scope::Namespace(name.clone()), |_| Ok(None)).await
+        self.change(&Scope::Namespace(name.clone()), |_| Ok(None)).await?;
+        // The note of it stays until it is done, so a later pass makes up for a failure.
+        drop(self.0.local.erase_ended_registries().await);
+        Ok(())
     }
 
     /// Creates a topic. With `None` it has one partition and is not marked as partitioned.

@@ -85,7 +85,7 @@ impl Ancestry {
     }
 
     /// Whether operators alone have made this out of `older`.
-    pub(crate) fn is_deliberate_since(&self, older: &Self) -> bool {
+    pub fn is_deliberate_since(&self, older: &Self) -> bool {
         !self.roots.is_disjoint(&older.roots) && self.since(older).all(|edit| !edit.merged)
     }
 

@@ -1,7 +1,7 @@
 //! Where changes to configuration are decided.
 
 use async_trait::async_trait;
-use geminga_protocol::{Region, Result, TopicName};
+use geminga_protocol::{NamespaceName, Region, Result, TopicName};
 
 use crate::{Config, Scope};
 
@@ -16,6 +16,9 @@ pub trait Authority: Send + Sync + 'static {
 
     /// Makes the region's trash of one name agree with what the instance has purged and restored.
     async fn reconcile_trash(&self, name: &TopicName) -> Result<()>;
+
+    /// Makes the two agree on a namespace's schema registry, or on one subject of it.
+    async fn reconcile_registry(&self, namespace: &NamespaceName, subject: Option<&str>) -> Result<()>;
 
     /// Fails while changes must not be made, though the store answers.
     fn check_changeable(&self) -> Result<()>;
@@ -50,6 +53,10 @@ impl Authority for Standalone {
     }
 
     async fn reconcile_trash(&self, _: &TopicName) -> Result<()> {
+        Ok(())
+    }
+
+    async fn reconcile_registry(&self, _: &NamespaceName, _: Option<&str>) -> Result<()> {
         Ok(())
     }
 

@@ -78,6 +78,7 @@ impl Catalog {
         let key = format!("{CHORES}{}", chore.kind.key());
         if let ChoreKind::TopicDeleted { id } = chore.kind {
             self.0.local.remove_schemas(id).await?;
+            self.0.local.erase_ended_registries().await?;
             let unindex = |name: &str, old: &Registration, txn| old.unindex(id, name, txn);
             self.clear(chore, &subscriptions::prefix(id), unindex).await?;
             self.clear(chore, &deletion_counts::prefix(id), |_, _: &Ended, txn| txn).await?;

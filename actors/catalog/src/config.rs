@@ -7,6 +7,7 @@ use geminga_protocol::TopicId;
 use geminga_runtime::{Level, Levels};
 
 use crate::format::{Initialized, Named};
+use crate::registry::note_end;
 use crate::{Bin, ChoreKind, Definition, Deletions, Incarnation, Scope, Settings, Shape, Tombstone};
 
 /// Overwritten by every change, so that one read tells whether anything has changed.
@@ -184,6 +185,7 @@ impl Config {
         let Some(childless) = self.childless(scope).await? else { return Ok(None) };
         let key = scope.key();
         let txn = self.touch(self.metadata.txn()).when_at(&key, old.revision).when_all(childless);
+        let txn = note_end(txn, scope, &old.value);
         let txn = txn.delete(&key).delete(&births_key(scope)).put(&Self::tombstone_key(scope), tombstone);
         Ok(Some(txn.delete(&if self.global { stamped_key(scope) } else { unshared_key(scope) })))
     }
@@ -234,6 +236,9 @@ impl Config {
         if let (Scope::Topic(name), Some(id), None) = (scope, new.incarnation(), old) {
             // A slow broker must not bring back what another has just deleted.
             txn = txn.when_absent(&Deletions::key(&Incarnation { topic: name.clone(), id }));
+        }
+        if let Some(old) = old.filter(|old| old.value.ancestry.incarnation != new.ancestry.incarnation) {
+            txn = note_end(txn, scope, &old.value);
         }
         if self.global {
             if new.ancestry.is_empty() {

@@ -13,6 +13,7 @@ mod plan;
 mod request;
 mod rows;
 mod summary;
+mod survey;
 
 pub use files::{Format, Output, to_directory, to_file};
 pub use request::{Column, Parse, Request};

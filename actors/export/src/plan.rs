@@ -10,8 +10,9 @@ use geminga_client::scan::{Scan, Slice};
 use geminga_protocol::{Error, ErrorCode, Region, Result, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Inference, Shape, Source, Typing};
+use crate::data::{Decoder, Inference, Prefixed, Room, Shape, Source, Typing};
 use crate::feed::{Feed, Pace, Walk, off_thread};
+use crate::survey;
 use crate::{Column, Parse, Progress, Request};
 
 /// How many partitions are looked at together.
@@ -59,13 +60,15 @@ pub(crate) struct Planner<'a> {
     pub client: &'a Client,
     pub request: &'a Request,
     pub scan: Scan,
+    pub prefixed: Arc<Prefixed>,
     pub pace: Pace,
 }
 
 impl<'a> Planner<'a> {
     pub async fn open(client: &'a Client, request: &'a Request, pace: Pace) -> Result<Self> {
         request.check()?;
-        Ok(Self { client, request, scan: client.scan(request.topic.as_str()).await?, pace })
+        let prefixed = Arc::new(Prefixed::new(client, &request.topic));
+        Ok(Self { client, request, scan: client.scan(request.topic.as_str()).await?, prefixed, pace })
     }
 
     /// Fixes each partition's offsets.
@@ -120,7 +123,9 @@ impl<'a> Planner<'a> {
             (parse, Some(schema)) => Some(Typing::given(schema, parse == Some(Parse::Avro), settled)?),
             (Some(_), None) => Some(self.infer(&plan, settled, progress).await?),
             (None, None) => {
-                Typing::registered(&self.client.admin().list_schemas(request.topic.as_str()).await?, settled)?
+                let versions = self.client.admin().list_schemas(request.topic.as_str()).await?;
+                let prefixed = survey::shape(self, &plan, settled.is_some(), progress).await?;
+                Typing::registered(&versions, prefixed, settled)?
             }
         };
         if plan.typing.is_none() && request.columns.is_none() {
@@ -139,37 +144,48 @@ impl<'a> Planner<'a> {
 
     /// Reads every selected value, so that no field is missed for coming late.
     async fn infer(&self, plan: &Plan, settled: Option<Shape>, progress: &Progress) -> Result<Typing> {
-        let typing = |shape| Typing { shape, source: Source::Inferred };
-        let plan = Arc::new(Plan { typing: Some(typing(Shape::Null)), ..plan.clone() });
+        let observe = |inference: &mut Inference, decoder: &Decoder, value: &[u8], room| {
+            decoder.json(value, room).map(|json| inference.observe(&json))
+        };
+        let inference = self.read_values(plan, Inference::new(settled), observe, progress).await?;
+        Ok(Typing { shape: inference.finish(), source: Source::Inferred })
+    }
+
+    /// Shows `observe` each value that a plan selects. One that it fails on for want of room is shown again with more.
+    pub async fn read_values<S: Send + 'static>(
+        &self,
+        plan: &Plan,
+        mut state: S,
+        observe: fn(&mut S, &Decoder, &[u8], Room) -> Result<()>,
+        progress: &Progress,
+    ) -> Result<S> {
+        let plan =
+            Plan { typing: Some(Typing { shape: Shape::Null, source: Source::Inferred }), ..plan.clone() };
         progress.begin(true, plan.offsets());
-        let mut feed = Feed::new(self.scan.clone(), plan, self.pace.clone())?;
-        let mut inference = Inference::new(settled);
+        let mut feed =
+            Feed::new(self.scan.clone(), self.prefixed.clone(), Arc::new(plan), self.pace.clone())?;
         while let Some(mut parcel) = feed.next().await? {
             progress.done.fetch_add(parcel.offsets.end - parcel.offsets.start, Relaxed);
-            // The rest of a parcel that pauses is read with a turn.
-            for wants_turn in [false, true] {
+            // The rest of a parcel that pauses for room is read with a turn.
+            let (mut walk, mut wants_turn) = (Walk::Pause, false);
+            while walk == Walk::Pause {
                 let turn = self.pace.turn(wants_turn).await;
                 let room = self.pace.limits().room(turn.is_some());
-                let observe = move || {
+                let read = move || {
                     let _turn = turn;
                     let walk = parcel.walk(|row| {
-                        match row.value().map(|value| row.decoder().json(value, room)) {
-                            Some(Ok(json)) => inference.observe(&json),
-                            Some(Err(why)) if room.is_short_for(&why) => return Ok(Walk::Pause),
-                            _ => {}
-                        }
-                        Ok::<_, Error>(Walk::On)
+                        let observed =
+                            row.value().map(|value| observe(&mut state, row.decoder(), value, room));
+                        let is_short = matches!(observed, Some(Err(why)) if room.is_short_for(&why));
+                        Ok::<_, Error>(if is_short { Walk::Pause } else { Walk::On })
                     })?;
-                    Ok((inference, parcel, walk))
+                    Ok((state, parcel, walk))
                 };
-                let walk;
-                (inference, parcel, walk) = off_thread(observe).await?;
-                if walk == Walk::On {
-                    break;
-                }
+                (state, parcel, walk) = off_thread(read).await?;
+                wants_turn |= !parcel.fetch_schema().await?;
             }
         }
-        Ok(typing(inference.finish()))
+        Ok(state)
     }
 }
 

@@ -22,6 +22,7 @@ pub mod messaging;
 mod names;
 pub mod policy;
 mod ranges;
+pub mod registry;
 pub mod rpc;
 pub mod schema;
 pub mod trace;

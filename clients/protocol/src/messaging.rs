@@ -9,6 +9,7 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
+use crate::registry::{SchemaId, SchemaIds, Sources};
 use crate::rpc::Payload;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
 use crate::trace::Parents;
@@ -81,6 +82,12 @@ mod service {
 
         /// Finds an offset at or before the first message that is not behind a bookmark.
         async fn resume(partition: PartitionRef, bookmark: Frontier) -> Result<Resumed>;
+
+        /// The ids in the schema registry of a topic's namespace. Any broker answers.
+        async fn registry_ids(topic: TopicName) -> Result<SchemaIds>;
+
+        /// The schema that one of them stands for. Any broker answers.
+        async fn registry_schema(topic: TopicName, id: SchemaId) -> Result<Sources>;
     }
 }
 

@@ -9,9 +9,10 @@ use geminga_protocol::rpc::{Network, Tcp};
 
 use crate::admin::Admin;
 use crate::cluster::{Cluster, Settings, TlsSettings};
+use crate::registry::{Parse, Registry};
 use crate::tasks::FOREVER;
 use crate::{Codec, ConsumerBuilder, InDoubt, Move, ProducerBuilder, ReaderBuilder};
-use crate::{Region, Result, Secret, Table, Timestamp};
+use crate::{Region, Result, Secret, Table, Timestamp, TopicName};
 
 /// The port of an address that names none.
 pub const DEFAULT_PORT: u16 = 7650;
@@ -88,6 +89,12 @@ impl Client {
     /// The region in use, for a client that has a [standby](ClientBuilder::standby) and has heard from it.
     pub fn region(&self) -> Option<Region> {
         self.cluster.region()
+    }
+
+    /// The schemas that a topic's values can name by a prefix, each as `parse` makes it.
+    #[doc(hidden)]
+    pub fn registry<T>(&self, topic: TopicName, parse: Parse<T>) -> Registry<T> {
+        Registry::new(self.cluster.clone(), topic, parse)
     }
 
     /// Administration.

@@ -44,6 +44,8 @@ mod message;
 mod position;
 mod producer;
 mod reader;
+#[doc(hidden)]
+pub mod registry;
 mod schemas;
 mod tasks;
 #[cfg(test)]

@@ -18,20 +18,25 @@ mod avro;
 mod pair;
 mod primitive;
 mod protobuf;
+pub mod registry;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::borrow::Cow;
 
 pub use geminga_protocol::schema::{Schema, SchemaKind};
 pub use geminga_protocol::{Error, ErrorCode, Result};
 
-use crate::avro::{Avro, Fault};
+use crate::avro::{Avro, Renaming};
 pub use crate::pair::{from_text, to_text};
 use crate::protobuf::Descriptors;
+use crate::text::Fault;
 
 /// The most pairs of types that one comparison looks at.
 const COMPARISONS_MAX: usize = 200_000;
+/// How deep a value may nest. Encoding and decoding recurse.
+const DEPTH_MAX: usize = 48;
 /// The most text that each byte of a value may become, so that the work on it goes with its size.
 const GROWTH_MAX: usize = 256;
 /// What any value may become besides, since a field that is null takes no bytes.
@@ -105,7 +110,7 @@ impl Parsed {
     pub fn can_read(&self, writer: &Self) -> std::result::Result<(), String> {
         match (&self.shape, &writer.shape) {
             _ if self.kind != writer.kind => Err(format!("{} is not {}", writer.kind, self.kind)),
-            (Shape::Avro(reader), Shape::Avro(writer)) => reader.can_read(writer),
+            (Shape::Avro(reader), Shape::Avro(writer)) => reader.can_read(writer, Renaming::Free),
             (Shape::Descriptors(reader), Shape::Descriptors(writer)) => reader.can_read(writer),
             (Shape::Pair(_, read), Shape::Pair(_, written)) if read != written => {
                 Err(format!("the key was written {written}, and is read {read}"))
@@ -141,21 +146,30 @@ impl Parsed {
     /// It fails with `TOO_LARGE` if Avro would become more than `text_bytes_max`, or more than 64 KiB and 256 times
     /// its own size. It never needs more than a few times that in memory.
     pub fn decode(&self, bytes: &[u8], text_bytes_max: usize) -> Result<Option<String>> {
-        let room = text_bytes_max.min(FREE_TEXT_BYTES + GROWTH_MAX * bytes.len());
+        let room = room_for(bytes, text_bytes_max);
         let decoded = match (self.kind, &self.shape) {
             (SchemaKind::Avro, Shape::Avro(avro)) => avro.decode(bytes, room).map(Some),
             (kind, _) => primitive::decode(kind, bytes)
                 .map(|json| json.map(|json| json.to_string()))
                 .map_err(Fault::Malformed),
         };
-        decoded.map_err(|fault| match fault {
-            Fault::Malformed(why) => {
-                Error::invalid(format!("the value is not what its {} schema says: {why}", self.kind))
-            }
-            Fault::TooLarge => {
-                Error::new(ErrorCode::TOO_LARGE, format!("the value needs more than {room} bytes as JSON"))
-            }
-        })
+        decoded.map_err(|fault| undecodable(fault, self.kind, room))
+    }
+}
+
+/// How much text a value may become.
+fn room_for(value: &[u8], text_bytes_max: usize) -> usize {
+    text_bytes_max.min(FREE_TEXT_BYTES + GROWTH_MAX * value.len())
+}
+
+fn undecodable(fault: Fault, kind: impl std::fmt::Display, room: usize) -> Error {
+    match fault {
+        Fault::Malformed(why) => {
+            Error::invalid(format!("the value is not what its {kind} schema says: {why}"))
+        }
+        Fault::TooLarge => {
+            Error::new(ErrorCode::TOO_LARGE, format!("the value needs more than {room} bytes as JSON"))
+        }
     }
 }
 

@@ -115,7 +115,7 @@ fn collect(
 }
 
 /// One type for each group that Protobuf's rules for updating a message let stand for each other.
-fn family(kind: Type) -> Type {
+pub(crate) fn family(kind: Type) -> Type {
     match kind {
         Type::Int32 | Type::Uint32 | Type::Uint64 | Type::Bool | Type::Enum => Type::Int64,
         Type::Sint32 => Type::Sint64,

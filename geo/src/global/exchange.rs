@@ -8,7 +8,7 @@ use geminga_runtime::Rng;
 
 use super::merge::{self, Circumstances, Step};
 use super::protect::{Protection, protected_topic, topics_prefix};
-use super::tombstones;
+use super::{registries, tombstones};
 
 /// One scope, between a region's store and the instance's.
 pub(super) struct Exchange<'a> {
@@ -138,6 +138,10 @@ impl Exchange<'_> {
             }
             false
         } else {
+            // Unless an operator has deleted the namespace and made it again, it is one under another incarnation.
+            if is_merge || !new.ancestry.is_deliberate_since(&ours.ancestry) {
+                registries::carry_over(self.local, scope, ours, new).await?;
+            }
             self.local.copy_schemas(scope, (self.global, Some(&theirs.value)), Some(ours), new).await?
                 && committed(self.local.put(scope, Some(stored), new)).await?
                 && raised.is_none()

@@ -3,7 +3,7 @@
 //! Every broker does this, with no leader. Each reads the region's store first and the global store second,
 //! and writes on the condition that what it read is unchanged, so a slow one never undoes a newer copy.
 //!
-//! Either store can be the one that is behind, so all goes both ways: definitions, deletions and tombstones.
+//! Either store can be the one that is behind, so all goes both ways: definitions, deletions, tombstones and subjects.
 //! What one store merely lacks is put there. Only a deletion that names it removes anything.
 
 use std::sync::OnceLock;
@@ -35,7 +35,7 @@ pub(super) struct Mirror {
     pub(super) defaults: OnceLock<EffectivePolicies>,
     /// Whether changes may have been missed since the last whole sweep.
     pub(super) behind: AtomicBool,
-    env: Env,
+    pub(super) env: Env,
     region: Region,
     initialized: AtomicBool,
 }
@@ -382,7 +382,7 @@ impl Mirror {
 }
 
 /// Logs a failure that trying again would not mend.
-fn unless_lasting<T>(scope: &Scope, result: Result<T>) -> Result<()> {
+pub(super) fn unless_lasting<T>(scope: &Scope, result: Result<T>) -> Result<()> {
     match result {
         Err(error) if error.remedy() == Remedy::Retry => return Err(error),
         Err(error) => tracing::error!("cannot mirror {scope}: {error}"),

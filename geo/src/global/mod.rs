@@ -7,6 +7,7 @@ mod merge;
 mod mirror;
 mod protect;
 mod regions;
+mod registries;
 mod retirements;
 mod sweep;
 #[cfg(test)]
@@ -26,7 +27,7 @@ use geminga_broker::REGION_LEVELS;
 use geminga_catalog::{Authority, Catalog, Config, Deletions, Scope};
 use geminga_metadata::{Change, Metadata, Revision};
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Error, Region, Remedy, Result, TopicName};
+use geminga_protocol::{Error, NamespaceName, Region, Remedy, Result, TopicName};
 use geminga_runtime::{Backoff, Env, Level, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -34,6 +35,7 @@ use self::mirror::Mirror;
 use self::regions::Registry;
 pub(crate) use self::regions::fellows;
 pub use self::regions::{RegionInfo, Regions};
+use self::registries::Registries;
 use self::twins::Twins;
 
 /// How often the global store is asked whether it is there, and provisional topics are looked for.
@@ -220,6 +222,7 @@ impl Shared {
             .collect();
         self.mirror.reconcile_deletions(deleted.into_iter().collect()).await?;
         self.mirror.reconcile_each(scopes.into_iter().collect()).await?;
+        Registries(&self.mirror).take_in(&keys).await?;
         if hints.contains(&Change::Missed) {
             let versions = self.mirror.versions().await?;
             self.mirror.sweep().await?;
@@ -243,6 +246,15 @@ impl Authority for Shared {
 
     async fn reconcile_trash(&self, name: &TopicName) -> Result<()> {
         self.mirror.reconcile_trash(name).await
+    }
+
+    async fn reconcile_registry(&self, namespace: &NamespaceName, subject: Option<&str>) -> Result<()> {
+        let registries = Registries(&self.mirror);
+        if let Some(subject) = subject {
+            return registries.reconcile_subject(namespace, subject).await;
+        }
+        self.reconcile(&Scope::Namespace(namespace.clone())).await?;
+        registries.reconcile(namespace).await
     }
 
     fn check_changeable(&self) -> Result<()> {

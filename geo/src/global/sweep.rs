@@ -9,6 +9,7 @@ use geminga_protocol::Result;
 
 use super::merge;
 use super::mirror::Mirror;
+use super::registries::Registries;
 
 /// Reconciles whatever differs.
 pub(super) async fn sweep(mirror: &Mirror) -> Result<()> {
@@ -36,6 +37,7 @@ pub(super) async fn sweep(mirror: &Mirror) -> Result<()> {
             mirror.reconcile_each(scopes.collect()).await?;
         }
     }
+    Registries(mirror).sweep().await?;
     let bin = mirror.local.bin();
     let mut pages = bin.pages();
     while let Some(page) = pages.try_next().await? {
@@ -61,14 +63,14 @@ fn differing_scope(pair: &Pair<Definition>) -> Option<Scope> {
 }
 
 /// What the region's store and the global one have under one key.
-struct Pair<T> {
-    key: String,
-    ours: Option<T>,
-    theirs: Option<T>,
+pub(super) struct Pair<T> {
+    pub key: String,
+    pub ours: Option<T>,
+    pub theirs: Option<T>,
 }
 
 /// Walks both stores side by side, and gives a page of keys at a time.
-fn pairs<T: Record>(mirror: &Mirror, prefix: String) -> impl Stream<Item = Result<Vec<Pair<T>>>> {
+pub(super) fn pairs<T: Record>(mirror: &Mirror, prefix: String) -> impl Stream<Item = Result<Vec<Pair<T>>>> {
     stream::try_unfold(Some(None), move |after: Option<Option<String>>| {
         let prefix = prefix.clone();
         async move {

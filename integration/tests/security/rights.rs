@@ -101,6 +101,8 @@ async fn each_native_call_needs_its_right() {
             "root owner keeper writer reader" => messaging.lookup(t(), true);
             ANY_RIGHT => messaging.lookup(t(), false);
             ANY_RIGHT => messaging.writer_schema(t(), TopicId(1), 0);
+            ANY_RIGHT => messaging.registry_ids(t());
+            ANY_RIGHT => messaging.registry_schema(t(), 1);
             ANY_RIGHT => admin.describe_tenant(public());
             ANY_RIGHT => admin.list_namespaces(public(), None);
             ANY_RIGHT => admin.describe_namespace(space());

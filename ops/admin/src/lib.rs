@@ -30,6 +30,7 @@ use tokio::sync::Semaphore;
 use crate::compaction::Compactions;
 use crate::reply::{Answer, Refusal};
 use crate::request::Request;
+pub use crate::request::read_body;
 
 /// With the bound on a body, this bounds the routes' memory. Further requests wait with their bodies unread.
 const REQUESTS_AT_ONCE: usize = 32;

@@ -66,16 +66,7 @@ impl Request {
         if self.method == Method::GET {
             return Ok(self);
         }
-        let body = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX))
-            .await
-            .map_err(|_| {
-                Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME_MAX:?}"))
-            })?
-            .map_err(|error| {
-                let reason =
-                    format!("cannot read the body, which is at most {BODY_BYTES_MAX} bytes: {error}");
-                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
-            })?;
+        let body = read_body(body).await.map_err(|(status, reason)| Refusal::new(status, reason))?;
         Ok(Self { body, ..self })
     }
 
@@ -110,6 +101,17 @@ impl Request {
         );
         Refusal::new(StatusCode::NOT_IMPLEMENTED, reason)
     }
+}
+
+/// A request's body, or the status and the reason if it is too slow or too large.
+pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
+    let read = tokio::time::timeout(BODY_TIME_MAX, to_bytes(body, BODY_BYTES_MAX)).await;
+    read.map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME_MAX:?}")))?.map_err(
+        |error| {
+            let reason = format!("cannot read the body, which is at most {BODY_BYTES_MAX} bytes: {error}");
+            (StatusCode::PAYLOAD_TOO_LARGE, reason)
+        },
+    )
 }
 
 /// A number or a flag in the URL.

@@ -1,8 +1,10 @@
 //! A page of a partition's messages, with the start of each key, header and value as text.
 
+use geminga_client::registry::Registry;
 use geminga_client::{Bytes, Message, Position};
 use geminga_protocol::{Offset, Result, TopicName};
 use geminga_schema::Parsed;
+use geminga_schema::registry::{Linked, split_prefix};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -32,11 +34,11 @@ impl Backend {
         let reader = self.client.reader::<Bytes>(topic.as_str()).partitions([partition]);
         let mut reader =
             reader.start(Position::Offset(from)).joined_bytes_max(JOINED_BYTES_MAX).open().await?;
-        let mut messages = Vec::new();
+        let (mut messages, registry) = (Vec::new(), self.client.registry(topic.clone(), Linked::new));
         while let Some(message) = reader.receive().await?.filter(|message| message.offset() < to) {
             // A reader starts early enough to get a chunked message whole.
             if message.offset() >= from {
-                messages.push(describe(&message).await);
+                messages.push(describe(&message, &registry).await);
             }
         }
         let older = (from > start).then(|| from.saturating_sub(PAGE_OFFSETS).max(start));
@@ -45,9 +47,9 @@ impl Backend {
     }
 }
 
-async fn describe(message: &Message) -> Value {
+async fn describe(message: &Message, registry: &Registry<Linked>) -> Value {
     let (value, problem) = match message.bytes() {
-        Ok(Some(value)) => (Some(value_of(message, value).await), None),
+        Ok(Some(value)) => (Some(value_of(message, value, registry).await), None),
         Ok(None) => (None, None),
         Err(error) => (None, Some(error.to_string())),
     };
@@ -67,12 +69,22 @@ async fn describe(message: &Message) -> Value {
 }
 
 /// A value that does not fit its schema is shown as it is stored.
-async fn value_of(message: &Message, value: &[u8]) -> Excerpt {
-    let schema = message.schema().await.ok().flatten().filter(|_| value.len() <= DECODED_BYTES_MAX);
-    match schema.and_then(|info| Parsed::new(&info.schema).ok()?.decode(value, JSON_BYTES_MAX).ok()?) {
+async fn value_of(message: &Message, value: &[u8], registry: &Registry<Linked>) -> Excerpt {
+    match decoded(message, value, registry).await {
         Some(json) => Excerpt { form: "decoded", ..Excerpt::of(json.as_bytes(), VALUE_BYTES_SHOWN) },
         None => Excerpt::of(value, VALUE_BYTES_SHOWN),
     }
+}
+
+async fn decoded(message: &Message, value: &[u8], registry: &Registry<Linked>) -> Option<String> {
+    if value.len() > DECODED_BYTES_MAX {
+        return None;
+    }
+    if let Some(info) = message.schema().await.ok()? {
+        return Parsed::new(&info.schema).ok()?.decode(value, JSON_BYTES_MAX).ok()?;
+    }
+    let (id, payload) = split_prefix(value)?;
+    registry.listed(id).await.ok()??.ok()?.decode(payload, JSON_BYTES_MAX).ok()
 }
 
 #[derive(Debug, PartialEq, Serialize)]

@@ -1,4 +1,4 @@
-//! The HTTP routes: `/health` while the process runs, `/ready` while the node serves, `/metrics`, and the admin API.
+//! The HTTP routes: `/health` while the process runs, `/ready` while the node serves, `/metrics`, and the two APIs.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +8,7 @@ use axum::middleware::from_fn;
 use axum::routing::get;
 use geminga_admin::AdminApi;
 use geminga_broker::Broker;
+use geminga_registry::RegistryApi;
 use geminga_runtime::Problems;
 use tokio::sync::watch;
 
@@ -31,9 +32,14 @@ pub fn open(phase: watch::Receiver<Phase>, problems: Problems) -> Router {
 }
 
 /// The others. Each checks the rights of the request's principal.
-pub fn guarded(broker: Arc<OnceLock<Broker>>, monitor: Monitor, admin: &AdminApi) -> Router {
+pub fn guarded(
+    broker: Arc<OnceLock<Broker>>,
+    monitor: Monitor,
+    admin: &AdminApi,
+    registry: &RegistryApi,
+) -> Router {
     let lookup = geminga_gateway_pulsar::http::routes(broker);
     let metrics = move || monitor.scrape();
     let routes = Router::new().route("/metrics", get(metrics).route_layer(from_fn(monitors_only)));
-    routes.merge(lookup).merge(admin.routes())
+    routes.merge(lookup).merge(admin.routes()).merge(registry.routes())
 }

@@ -10,6 +10,7 @@ use geminga_console::Console;
 use geminga_geo::{Alone, Geo};
 use geminga_metadata::Metadata;
 use geminga_protocol::{Region, Remedy};
+use geminga_registry::RegistryApi;
 use geminga_runtime::{ActorTree, Backoff, Budget, Problems};
 use geminga_security::{Audience, Guard};
 use geminga_storage::{Assigned, Listen, LocalNode, Options, Storage};
@@ -78,12 +79,13 @@ impl Node {
 
         // First, so that `/health` answers during a long recovery.
         let (admin, measured) = (AdminApi::default(), Arc::new(OnceLock::new()));
+        let registry = RegistryApi::default();
         let console = Console::new(root.0.tree().clone(), guard.clone());
         {
             let open =
                 http::open(phase.subscribe(), resources.env.problems.clone()).merge(geminga_console::pages());
-            let guarded =
-                http::guarded(measured.clone(), monitor.clone(), &admin).merge(console.clone().routes());
+            let guarded = http::guarded(measured.clone(), monitor.clone(), &admin, &registry)
+                .merge(console.clone().routes());
             let ports = listeners.ports(&[Endpoint::Http, Endpoint::Https]);
             let (guard, hosts) = (guard.clone(), Hosts::of(&config));
             root.start_part(|cx| web::serve(ports, open, guarded, guard, hosts, cx)).await?;
@@ -129,6 +131,7 @@ impl Node {
                 client: client.clone(),
             });
             let (catalog, addresses) = (started.catalog().clone(), addresses.clone());
+            registry.attach(catalog.clone(), guard.clone());
             admin.attach(Backend { catalog, guard, admin: client.admin(), addresses });
             broker = Some(measured.get_or_init(|| started).clone());
         }

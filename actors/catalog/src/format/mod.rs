@@ -6,6 +6,11 @@
 //! | `schemas/<topic id>/<version>-<fingerprint>` | [`StoredSchema`] | the same |
 //! | `deletions/<topic's key>\t<incarnation>` | [`Deletion`] | the same |
 //! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
+//! | `registries/<namespace>/<incarnation>` | [`registry::Totals`] | each, of its own copy |
+//! | `registry/<namespace>/<incarnation>/subjects/<name>` | [`registry::Subject`] | the global one, and each region's copy |
+//! | `registry/.../schemas/<guid>` | [`registry::Schema`] | the same |
+//! | `registry/.../ids/<id>/<guid>/<token>`, `registry/.../guids/<guid>/<token>` | [`registry::Use`] | each, of its own copy |
+//! | `registry/.../referrers/<guid>/<the referrer's guid>`, `ended-registries/<namespace>/<incarnation>` | a marker | the same |
 //! | `trash/<topic's key>\t<id>` | [`Trashed`] | a region's |
 //! | `namesakes/<topic's key>` | [`LastNamesake`] | a region's |
 //! | `namesake-sweep` | [`NamesakeSweep`] | a region's |
@@ -19,6 +24,7 @@
 mod config;
 mod deletions;
 mod initialized;
+pub(crate) mod registry;
 mod subscriptions;
 #[cfg(test)]
 mod tests;

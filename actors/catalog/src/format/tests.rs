@@ -95,3 +95,25 @@ fn the_first_start_has_a_version_that_the_first_release_refuses() {
     migrated::<Initialized>("1 null", r#"2 {"first_level":null}"#);
     geminga_metadata::testing::pinned::<Initialized>(r#"2 {"first_level":2}"#);
 }
+
+#[test]
+fn a_registrys_records_and_ids_stay_as_they_were() {
+    const GUID: &str = "00000001-0002-0003-0004-00000000000f";
+    let schema = pinned::<registry::Schema>(&format!(
+        r#"{{"format":"PROTOBUF","base64":"eA==","references":[{{"name":"n","subject":"s","version":2,"guid":"{GUID}"}}]}}"#
+    ));
+    assert_eq!(
+        (schema.guid().to_string(), schema.guid().first_id()),
+        ("7455c58b-716a-000e-2623-1edb3c0fd999".into(), 1_249_434_777)
+    );
+    pinned::<registry::Subject>(&format!(
+        concat!(
+            r#"{{"versions":[{{"number":1,"id":2,"guid":"{}","token":3,"created":4,"deleted":true}}],"purged":[[5,6]],"#,
+            r#""compatibility":{{"stamp":[7,8],"value":"full-transitive"}},"normalize":{{"stamp":[7,8],"value":null}},"#,
+            r#""mode":{{"stamp":[7,8],"value":"READONLY"}}}}"#,
+        ),
+        GUID
+    ));
+    pinned::<registry::Use>(&format!(r#"{{"subject":"s","id":1,"guid":"{GUID}"}}"#));
+    pinned::<registry::Totals>(r#"{"subjects":1,"versions":2,"bytes":3,"digest":4,"clashes":[5]}"#);
+}

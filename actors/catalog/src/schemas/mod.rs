@@ -1,4 +1,4 @@
-//! The schema registry: each topic's versions, numbered by the authority and copied to every region.
+//! Each topic's schema versions, numbered by the authority and copied to every region.
 
 mod history;
 mod rules;
@@ -13,7 +13,7 @@ use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicName};
 use geminga_schema::Parsed;
 
 use self::history::VERSIONS_MAX;
-use self::rules::Demand;
+pub use self::rules::Demand;
 pub(crate) use self::store::SchemaCache;
 use crate::catalog::Read;
 use crate::{Catalog, Definition, History, Scope, Topic};

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use geminga_schema::registry::UINT64;
 use serde_json::Value;
 
 use super::numbers::{DIGITS_MAX, Digits};
@@ -16,10 +17,14 @@ const FIELDS_MAX: usize = 4000;
 /// `definition` has been found valid. With `as_json`, this is what a client that writes plain JSON puts in each place:
 /// Python's gives bytes as the text that they spell in UTF-8, and an enum as its member's value, which may be anything.
 pub(super) fn shape_of(definition: &[u8], as_json: bool) -> Shape {
-    let schema: Value = serde_json::from_slice(definition).unwrap_or_default();
+    shape_of_parts(&[serde_json::from_slice(definition).unwrap_or_default()], as_json)
+}
+
+/// Likewise for the last of some schemas, which may use the types that the others define.
+pub(super) fn shape_of_parts(parts: &[Value], as_json: bool) -> Shape {
     let mut reading = Reading { named: BTreeMap::new(), open: Vec::new(), fields: 0, as_json };
-    reading.collect(&schema, "");
-    reading.shape(&schema, "", 0)
+    parts.iter().for_each(|part| reading.collect(part, ""));
+    parts.last().map_or(Shape::Json, |schema| reading.shape(schema, "", 0))
 }
 
 struct Reading<'a> {
@@ -86,6 +91,7 @@ impl<'a> Reading<'a> {
             ("boolean", _) => Shape::Bool,
             ("int", _) => Shape::Int32,
             ("long", _) => Shape::Int64,
+            (UINT64, _) => Shape::UInt64,
             ("float", _) => Shape::Float32,
             ("double", _) => Shape::Float64,
             ("enum", _) if self.as_json => Shape::Json,

@@ -1,11 +1,12 @@
 //! The typed column `data`: where its shape comes from, and how each value is read for it.
 //!
-//! Every value is read as JSON. One that was written as Avro is first decoded by its own schema.
+//! Every value is read as JSON. One that was written as Avro or Protobuf is first decoded by its own schema.
 
 mod avro;
 mod infer;
 mod json;
 mod numbers;
+mod prefixed;
 mod scalars;
 mod shape;
 #[cfg(test)]
@@ -20,10 +21,12 @@ use geminga_client::scan::Scan;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaKind, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Result};
 use geminga_schema::Parsed;
+use geminga_schema::registry::{Format, Linked, split_prefix};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::infer::Inference;
+pub(crate) use self::prefixed::{Choice, Prefixed, Writing};
 pub(crate) use self::shape::Shape;
 pub(crate) use self::typed::Typed;
 
@@ -68,13 +71,20 @@ pub(crate) enum Source {
 }
 
 impl Typing {
-    /// One shape for all of a topic's Avro and JSON versions, if it has any.
-    pub fn registered(versions: &[SchemaInfo], settled: Option<Shape>) -> Result<Option<Self>> {
+    /// One shape for all of a topic's Avro and JSON versions and for what its values name in the registry, if there is any.
+    pub fn registered(
+        versions: &[SchemaInfo],
+        prefixed: Option<Shape>,
+        settled: Option<Shape>,
+    ) -> Result<Option<Self>> {
         let mut merged = None;
         for info in versions {
             if Decoder::new(&info.schema)?.written.is_some() {
                 merged.get_or_insert(Shape::Null).merge(avro::shape_of(&info.schema.data, false), false);
             }
+        }
+        if let Some(shape) = prefixed {
+            merged.get_or_insert(Shape::Null).merge(shape, false);
         }
         let shape = match (settled, merged) {
             (Some(mut settled), Some(merged)) => {
@@ -97,11 +107,13 @@ impl Typing {
     }
 }
 
-/// Reads the values of one schema version.
+/// Reads the values of one schema version, or of one type in the registry.
 #[derive(Debug, Default)]
 pub(crate) struct Decoder {
     /// Unless they are JSON already.
     avro: Option<Parsed>,
+    /// For values with the registry's prefix, what that says and the schema that it names.
+    prefixed: Option<(Writing, Arc<Linked>)>,
     /// What their schema says, such as the unit of a time.
     written: Option<Shape>,
     /// Why none can be read.
@@ -115,7 +127,17 @@ impl Decoder {
         }
         let avro = Some(Parsed::new(schema)?).filter(|_| schema.kind == SchemaKind::Avro);
         let written = avro::shape_of(&schema.data, avro.is_none());
-        Ok(Self { avro, written: Some(written), fault: None })
+        Ok(Self { avro, written: Some(written), ..Self::default() })
+    }
+
+    /// What its values say in their prefix, if they have one.
+    pub fn writing(&self) -> Option<&Writing> {
+        self.prefixed.as_ref().map(|(writing, _)| writing)
+    }
+
+    /// The type that its schema gives its values.
+    pub fn shape(&self) -> Option<&Shape> {
+        self.written.as_ref()
     }
 
     /// A value as JSON that is known to be well formed.
@@ -128,12 +150,21 @@ impl Decoder {
                 format!("the value has {} bytes, and at most {} are parsed", value.len(), room.value_bytes);
             return Err(Error::new(ErrorCode::TOO_LARGE, message));
         }
-        let json = match &self.avro {
-            Some(avro) => {
+        let json = match (&self.avro, &self.prefixed, split_prefix(value)) {
+            (Some(avro), ..) => {
                 let text = avro.decode(value, room.grown_bytes())?;
                 RawValue::from_string(text.unwrap_or_default()).map(Cow::Owned)
             }
-            None => json::parse(value),
+            (None, Some((_, schema)), Some((_, payload))) => match schema.format() {
+                Format::Json => json::parse(payload),
+                _ => RawValue::from_string(schema.decode(payload, room.grown_bytes())?).map(Cow::Owned),
+            },
+            (None, None, Some((id, _))) => {
+                return Err(Error::invalid(format!(
+                    "the value is not JSON, and the registry has no schema {id}"
+                )));
+            }
+            (None, _, None) => json::parse(value),
         };
         json.map_err(|error| Error::invalid(format!("the value is not JSON: {error}")))
     }

@@ -216,7 +216,7 @@ fn each_version_is_read_in_its_own_unit_and_scale() {
         SchemaInfo { version, created: Timestamp(0), schema }
     };
     let versions = [version(0, "timestamp-millis", 3), version(1, "timestamp-micros", 1)];
-    let mut typed = Typed::new(&Typing::registered(&versions, None).unwrap().unwrap()).unwrap();
+    let mut typed = Typed::new(&Typing::registered(&versions, None, None).unwrap().unwrap()).unwrap();
     for info in &versions {
         // 5, and the one byte of -2.
         typed.push(&[10, 2, 0xfe], &Decoder::new(&info.schema).unwrap(), ROOM).unwrap();

@@ -17,7 +17,7 @@ use self::ahead::Ahead;
 pub(crate) use self::meter::Meter;
 use self::parcel::Entry;
 pub(crate) use self::parcel::{Parcel, Row, Walk, first_of};
-use crate::data::{Decoders, Room};
+use crate::data::{Decoders, Prefixed, Room};
 use crate::plan::Plan;
 
 /// How reading is paced.
@@ -100,6 +100,8 @@ pub(crate) struct Feed {
     /// The last page of each partition that may need a [sequel](Scan::sequel).
     open_ends: BTreeMap<u32, Slice>,
     decoders: Decoders,
+    /// Set if values are parsed.
+    prefixed: Option<Arc<Prefixed>>,
     /// What is left of the present page.
     page: Option<Page>,
     page_credit: Credit,
@@ -107,12 +109,13 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub fn new(scan: Scan, plan: Arc<Plan>, pace: Pace) -> Result<Self> {
+    pub fn new(scan: Scan, prefixed: Arc<Prefixed>, plan: Arc<Plan>, pace: Pace) -> Result<Self> {
         let slices = plan.slices.iter().filter(|slice| !slice.offsets.is_empty()).cloned().collect();
         let (pages, open_ends) = (Pages::new(&scan, &pace, slices), BTreeMap::new());
         let (decoders, (page, page_credit, joined_credit)) =
             (Decoders::new(plan.typing.as_ref())?, Default::default());
-        Ok(Self { scan, plan, pace, pages, open_ends, decoders, page, page_credit, joined_credit })
+        let prefixed = plan.typing.is_some().then_some(prefixed);
+        Ok(Self { scan, plan, pace, pages, open_ends, decoders, prefixed, page, page_credit, joined_credit })
     }
 
     /// The next run of batches, or the next chunked message. The credit for the parcel before it returns.
@@ -151,6 +154,8 @@ impl Feed {
             expired,
             landmark,
             entries,
+            prefixed: self.prefixed.clone(),
+            awaited: None,
         };
         self.page = Some(page).filter(|page| !page.deliveries.is_empty());
         Ok(Some(parcel))

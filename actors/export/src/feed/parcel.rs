@@ -7,9 +7,10 @@ use std::sync::Arc;
 use geminga_client::Bytes;
 use geminga_client::scan::Delivery;
 use geminga_protocol::batch::{Batch, Record};
+use geminga_protocol::registry::SchemaId;
 use geminga_protocol::{Error, MessageId, Offset, Result};
 
-use crate::data::Decoder;
+use crate::data::{Choice, Decoder, Prefixed};
 use crate::plan::Plan;
 
 /// A run of one partition's offsets.
@@ -22,6 +23,10 @@ pub(crate) struct Parcel {
     /// The offset and id of a message in the last of its batches, selected or not.
     pub landmark: Option<(Offset, MessageId)>,
     pub(super) entries: VecDeque<Entry>,
+    /// Set if values are parsed.
+    pub(super) prefixed: Option<Arc<Prefixed>>,
+    /// The schema that the next row names, if the walk has paused for that.
+    pub(super) awaited: Option<SchemaId>,
 }
 
 /// The offset and id of the first message that a batch delivers.
@@ -65,6 +70,7 @@ pub(crate) struct Row<'a> {
     pub record: Option<Record<'a>>,
     /// Why it has no record, or no value.
     pub unreadable: Option<&'a Error>,
+    decoder: &'a Decoder,
 }
 
 impl<'a> Row<'a> {
@@ -80,7 +86,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn decoder(&self) -> &'a Decoder {
-        &self.entry.decoder
+        self.decoder
     }
 
     pub fn place(&self) -> String {
@@ -97,17 +103,27 @@ pub(crate) enum Walk {
 }
 
 impl Parcel {
-    /// Visits the rows that are left, until the visitor pauses or fails.
+    /// Visits the rows that are left, until the visitor pauses or fails, or a row needs [`Parcel::fetch_schema`].
     pub fn walk<E>(&mut self, mut visit: impl FnMut(&Row<'_>) -> Result<Walk, E>) -> Result<Walk, E> {
         while let Some(entry) = self.entries.front_mut() {
             let batch = entry.batch.take().unwrap_or_else(|| Batch::open(&entry.delivery.batch.0));
-            if let Some(offset) = walk_entry(entry, &batch, &self.plan, &mut visit)? {
-                (entry.next, entry.batch) = (offset, Some(batch));
+            // A message that names a version of its topic's schema is read by that.
+            let prefixed = self.prefixed.as_deref().filter(|_| entry.delivery.schema.is_none());
+            if let Some((offset, awaited)) = walk_entry(entry, &batch, &self.plan, prefixed, &mut visit)? {
+                (entry.next, entry.batch, self.awaited) = (offset, Some(batch), awaited);
                 return Ok(Walk::Pause);
             }
             self.entries.pop_front();
         }
         Ok(Walk::On)
+    }
+
+    /// Gets the schema that the walk has paused for. False if it paused for its visitor.
+    pub async fn fetch_schema(&mut self) -> Result<bool> {
+        let (Some(prefixed), Some(id)) = (self.prefixed.clone(), self.awaited.take()) else {
+            return Ok(false);
+        };
+        prefixed.fetch(id).await.map(|()| true)
     }
 
     /// Where the expired offsets are.
@@ -117,13 +133,14 @@ impl Parcel {
     }
 }
 
-/// Returns the offset at which the visitor paused.
+/// Returns the offset at which it paused, and the schema if that is what it paused for.
 fn walk_entry<E>(
     entry: &Entry,
     batch: &Result<Batch>,
     plan: &Plan,
+    prefixed: Option<&Prefixed>,
     visit: &mut impl FnMut(&Row<'_>) -> Result<Walk, E>,
-) -> Result<Option<Offset>, E> {
+) -> Result<Option<(Offset, Option<SchemaId>)>, E> {
     let (mut records, mut at) = (batch.as_ref().ok().map(Batch::records), entry.delivery.offset);
     for offset in entry.delivery.wanted.iter().flat_map(|range| range.start.max(entry.next)..range.end) {
         let mut record = records.as_mut().and_then(|records| records.nth(offset.saturating_sub(at) as usize));
@@ -142,8 +159,15 @@ fn walk_entry<E>(
                 Some(&too_short)
             }
         };
-        if visit(&Row { entry, offset, record, unreadable })? == Walk::Pause {
-            return Ok(Some(offset));
+        let value = record.as_ref().and_then(|record| record.value);
+        let choice = prefixed.zip(value).map(|(prefixed, value)| prefixed.choose(value, &entry.decoder));
+        let decoder = match &choice {
+            None | Some(Choice::Usual) => &entry.decoder,
+            Some(Choice::Own(decoder)) => decoder,
+            Some(Choice::Unknown(id)) => return Ok(Some((offset, Some(*id)))),
+        };
+        if visit(&Row { entry, offset, record, unreadable, decoder })? == Walk::Pause {
+            return Ok(Some((offset, None)));
         }
     }
     Ok(None)

@@ -48,7 +48,7 @@ pub async fn to_directory(
     dataset.checkpoint.data = plan.typing.as_ref().map(|typing| typing.shape.clone());
 
     let summary = super::begin(&plan, progress);
-    let mut feed = Feed::new(planner.scan, plan.clone(), Pace::Ahead)?;
+    let mut feed = Feed::new(planner.scan, planner.prefixed, plan.clone(), Pace::Ahead)?;
     let rows = Rows::new(plan, Pace::Ahead.limits())?;
     let mut run = Run { path, dataset, rows, days: Vec::new(), first: None, spill: None, bytes: 0, summary };
     let written = async {
@@ -56,7 +56,9 @@ pub async fn to_directory(
         run.commit()?;
         run.write_schema()?;
         while let Some(mut parcel) = super::next(&mut feed, &mut run.summary, progress).await? {
-            parcel.walk(|row| run.push(row))?;
+            while parcel.walk(|row| run.push(row))? == Walk::Pause {
+                parcel.fetch_schema().await?;
+            }
             run.dataset.advance(parcel);
             if run.bytes + run.rows.bytes() as u64 >= commit_bytes {
                 run.commit()?;

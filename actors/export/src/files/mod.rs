@@ -55,13 +55,15 @@ pub async fn to_file(
     let (file, draft) = open(output).with_context(unwritable)?;
     let plan = Arc::new(planner.plan(slices, None, progress).await?);
     let (mut summary, mut rows) = (begin(&plan, progress), Rows::new(plan.clone(), Pace::Ahead.limits())?);
-    let mut feed = Feed::new(planner.scan, plan, Pace::Ahead)?;
+    let mut feed = Feed::new(planner.scan, planner.prefixed, plan, Pace::Ahead)?;
 
     let written = async {
         let mut writer = Writer::new(file, format, rows.schema())?;
         while let Some(mut parcel) = next(&mut feed, &mut summary, progress).await? {
             while parcel.walk(|row| rows.push(row, &mut summary))? == Walk::Pause {
-                writer.write(rows.take()?)?;
+                if !parcel.fetch_schema().await? {
+                    writer.write(rows.take()?)?;
+                }
             }
             drop(parcel);
             if rows.is_full() {

@@ -38,17 +38,29 @@ pub(super) struct Service {
     pub stalled: Arc<Notify>,
 }
 
+/// When a plan fixes its offsets, which loads the partitions.
+#[derive(Clone, Copy)]
+enum Locating {
+    Always,
+    /// Only if the columns may depend on the messages.
+    ForColumns,
+    Never,
+}
+
 impl Shared {
     fn pace(&self) -> Pace {
         Pace::Metered(self.meter.clone())
     }
 
-    /// Without `located`, partitions are loaded only if the columns depend on their messages.
-    async fn plan(&self, caller: &Caller, request: &Request, located: bool) -> Result<Plan> {
+    async fn plan(&self, caller: &Caller, request: &Request, locating: Locating) -> Result<Plan> {
         caller.may_read(&request.topic).await?;
         let planner = Planner::open(&self.client, request, self.pace()).await?;
-        let infers = request.parse == Some(Parse::Json) && request.schema.is_none();
-        let slices = if located || infers { planner.slices().await? } else { Vec::new() };
+        let is_located = match (locating, request.parse, &request.schema) {
+            (Locating::Always, ..) | (Locating::ForColumns, Some(Parse::Json), None) => true,
+            (Locating::ForColumns, None, None) => !planner.prefixed.registry.ids().await?.all.is_empty(),
+            _ => false,
+        };
+        let slices = if is_located { planner.slices().await? } else { Vec::new() };
         planner.plan(slices, None, &Progress::default()).await
     }
 
@@ -60,7 +72,7 @@ impl Shared {
 
     /// A listing must not load every idle partition, so its one ticket is the topic's name.
     async fn listed(&self, caller: &Caller, topic: TopicName) -> Result<Option<FlightInfo>> {
-        let plan = match self.plan(caller, &Request::new(topic.clone()), false).await {
+        let plan = match self.plan(caller, &Request::new(topic.clone()), Locating::Never).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => return Ok(None),
             plan => plan?,
         };
@@ -106,7 +118,7 @@ async fn all<T: Clone, F: Future<Output = Result<Vec<T>>>>(page: impl Fn(Option<
 impl Service {
     async fn flight_info(&self, call: Call<FlightDescriptor>) -> Result<FlightInfo> {
         let (shared, (caller, descriptor)) = (&self.shared, open(call));
-        let mut plan = shared.plan(&caller, &request_of(&descriptor)?, true).await?;
+        let mut plan = shared.plan(&caller, &request_of(&descriptor)?, Locating::Always).await?;
         let slices = std::mem::take(&mut plan.slices);
         let (mut info, route) = (shared.outline(&plan)?, shared.broker.lookup(&plan.topic, false).await?);
         let (scheme, mut bytes) = (if self.arrival.is_tls() { "grpc+tls" } else { "grpc" }, 0);
@@ -142,7 +154,7 @@ impl Service {
     async fn plan_of(&self, caller: &Caller, ticket: &[u8]) -> Result<Plan> {
         let json: Value = serde_json::from_slice(ticket).unwrap_or_default();
         let Some(version) = json.get("ticket_version") else {
-            return self.shared.plan(caller, &command(ticket)?, true).await;
+            return self.shared.plan(caller, &command(ticket)?, Locating::Always).await;
         };
         let unusable = |why: String| Error::invalid(format!("the ticket {why}: ask for the flight again"));
         if *version != TICKET_VERSION {
@@ -222,7 +234,8 @@ impl FlightService for Service {
     async fn get_schema(&self, call: Call<FlightDescriptor>) -> Answer<SchemaResult> {
         let (caller, descriptor) = open(call);
         let outline = async {
-            self.shared.outline(&self.shared.plan(&caller, &request_of(&descriptor)?, false).await?)
+            self.shared
+                .outline(&self.shared.plan(&caller, &request_of(&descriptor)?, Locating::ForColumns).await?)
         };
         Ok(Response::new(SchemaResult { schema: outline.await.map_err(status)?.schema }))
     }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::outlet::{Frames, Outlet, frame};
 use super::{Caller, Shared};
 use crate::Summary;
+use crate::data::Prefixed;
 use crate::feed::{Feed, Pace, Walk, off_thread};
 use crate::plan::Plan;
 use crate::rows::{Rows, from_arrow};
@@ -28,8 +29,9 @@ pub(super) async fn start(
             format!("the ticket is for another topic named {}: ask for the flight again", plan.topic);
         return Err(Error::new(ErrorCode::NOT_FOUND, message));
     }
+    let prefixed = Arc::new(Prefixed::new(&shared.client, &plan.topic));
     let (rows, feed) =
-        (Rows::new(plan.clone(), pace.limits())?, Feed::new(scan, plan.clone(), pace.clone())?);
+        (Rows::new(plan.clone(), pace.limits())?, Feed::new(scan, prefixed, plan.clone(), pace.clone())?);
     Ok(Frames::start(caller, shared.meter.clone(), stalled, |outlet| {
         send_all(plan, pace, feed, rows, outlet)
     }))
@@ -46,6 +48,7 @@ async fn send_all(plan: Arc<Plan>, pace: Pace, mut feed: Feed, mut rows: Rows, o
         }
         let mut rest = Some(parcel);
         while let Some(mut parcel) = rest {
+            parcel.fetch_schema().await?;
             let mut turn = pace.turn(rows.wants_turn()).await;
             rows.set_turn(turn.is_some());
             let fill = move || {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use geminga_broker::{Consumer, Conventions, Dispatched, Producer, Read, Scope};
 use geminga_protocol::messaging::*;
+use geminga_protocol::registry::{SchemaId, SchemaIds, Sources};
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, TopicId, TopicName};
@@ -287,6 +288,14 @@ impl Messaging for Call<'_> {
 
     async fn resume(self, _: Context, partition: PartitionRef, bookmark: Frontier) -> Result<Resumed> {
         self.session.caller.partition(Consume, &partition).await?.resume(&bookmark).await
+    }
+
+    async fn registry_ids(self, _: Context, topic: TopicName) -> Result<SchemaIds> {
+        self.session.caller.may(Describe, &topic).await?.catalog().registry_ids(&topic).await
+    }
+
+    async fn registry_schema(self, _: Context, topic: TopicName, id: SchemaId) -> Result<Sources> {
+        self.session.caller.may(Describe, &topic).await?.catalog().registry_sources(&topic, id).await
     }
 }
 

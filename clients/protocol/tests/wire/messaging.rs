@@ -2,6 +2,7 @@
 
 use geminga_protocol::access::Credentials;
 use geminga_protocol::messaging::*;
+use geminga_protocol::registry::{Format, SchemaIds, Sources};
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::SchemaKind;
 use geminga_protocol::trace::TraceContext;
@@ -14,6 +15,10 @@ const REPLIES: &str = include_str!("golden/messaging-replies.txt");
 
 const CHUNK: Chunk = Chunk { message: 21, index: 22, count: 23, total_bytes: 24 };
 const INSTANCE: Instance = Instance { id: 31, attempt: 32 };
+
+fn sources(format: Format) -> Sources {
+    Sources { format, text: "t".into(), referenced: vec![("n".into(), "r".into())] }
+}
 
 fn publish(acks: Acks) -> Publish {
     Publish {
@@ -91,6 +96,8 @@ async fn calls_keep_their_bytes() {
         Call::WriterSchema { topic: topic(), id, version: 1 },
         Call::Bookmark { partition: partition(), offset: 1 },
         Call::Resume { partition: partition(), bookmark: [(origin(), 1)].into() },
+        Call::RegistryIds { topic: topic() },
+        Call::RegistrySchema { topic: topic(), id: 1 },
     ];
     // The name in each call says which variant is meant, so that two cannot change places unseen.
     for (access, producer) in [
@@ -157,6 +164,10 @@ async fn replies_keep_their_bytes() {
         Reply::ProducerSchema(Ok(1)),
         Reply::ConsumerSchema(Ok(())),
         Reply::WriterSchema(Ok(schema_info())),
+        Reply::RegistryIds(Ok(SchemaIds { all: vec![1, 2], of_topic: vec![2] })),
+        Reply::RegistrySchema(Ok(sources(Format::Avro))),
+        Reply::RegistrySchema(Ok(sources(Format::Json))),
+        Reply::RegistrySchema(Ok(sources(Format::Protobuf))),
         Reply::Bookmark(Ok(([(origin(), 1)].into(), origin()))),
         Reply::Resume(Ok(Resumed { offset: 1, end: 2, origin: origin() })),
     ];

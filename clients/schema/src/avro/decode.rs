@@ -4,92 +4,23 @@
 //! tree, under one limit for the whole process. Here only text is made, and every step adds to it, so its limit is the
 //! only one needed.
 
-use std::io::{self, Write};
 use std::ops::Range;
 
 use apache_avro::Schema;
 use geminga_protocol::varint;
-use serde::Serialize;
 
-use super::{Avro, DEPTH_MAX, describe};
-use crate::primitive;
+use super::{Avro, describe};
+use crate::text::{Decoded, Text, malformed};
+use crate::{DEPTH_MAX, primitive};
 
 /// A map's key, and where its value's text is.
 type MapEntry<'a> = (&'a str, Range<usize>);
 
-/// Why a value has no text.
-pub(crate) enum Fault {
-    Malformed(String),
-    TooLarge,
-}
-
-impl From<io::Error> for Fault {
-    fn from(_: io::Error) -> Self {
-        Self::TooLarge
-    }
-}
-
-type Decoded<T = ()> = Result<T, Fault>;
-
 impl Avro {
     pub fn decode(&self, input: &[u8], room: usize) -> Decoded<String> {
-        let mut decoding = Decoding { avro: self, input, text: Text { bytes: Vec::new(), room } };
+        let mut decoding = Decoding { avro: self, input, text: Text::new(room) };
         decoding.value(&self.root, 0)?;
-        match decoding.input.len() {
-            0 => String::from_utf8(decoding.text.bytes).map_err(malformed),
-            left => Err(malformed(format!("{left} bytes are left over"))),
-        }
-    }
-}
-
-struct Text {
-    bytes: Vec<u8>,
-    room: usize,
-}
-
-impl Text {
-    fn charge(&mut self, bytes: usize) -> io::Result<()> {
-        self.room = self.room.checked_sub(bytes).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(())
-    }
-
-    fn json(&mut self, value: &(impl Serialize + ?Sized)) -> Decoded {
-        serde_json::to_writer(self, value).map_err(|_| Fault::TooLarge)
-    }
-
-    fn mark(&mut self, mark: u8) -> Decoded {
-        Ok(self.write_all(&[mark])?)
-    }
-
-    /// Starts an item of the list or object whose items start at `first`.
-    fn item(&mut self, first: usize, key: Option<&str>) -> Decoded {
-        if self.bytes.len() > first {
-            self.mark(b',')?;
-        }
-        key.map_or(Ok(()), |key| self.json(key).and_then(|()| self.mark(b':')))
-    }
-
-    /// Opens a list or an object, and returns where its items start.
-    fn open(&mut self, mark: u8) -> Decoded<usize> {
-        self.mark(mark).map(|()| self.bytes.len())
-    }
-
-    fn latin(&mut self, bytes: &[u8]) -> Decoded {
-        if bytes.len() > self.room {
-            return Err(Fault::TooLarge);
-        }
-        self.json(&bytes.iter().copied().map(char::from).collect::<String>())
-    }
-}
-
-impl Write for Text {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.charge(bytes.len())?;
-        self.bytes.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        decoding.text.finish(decoding.input.len())
     }
 }
 
@@ -213,8 +144,4 @@ impl<'a> Decoding<'a> {
     fn take(&mut self, length: usize) -> Decoded<&'a [u8]> {
         self.input.split_off(..length).ok_or_else(|| malformed("it is cut short"))
     }
-}
-
-fn malformed(why: impl ToString) -> Fault {
-    Fault::Malformed(why.to_string())
 }

@@ -15,18 +15,18 @@ use apache_avro::schema::{Name, RecordField, ResolvedSchema};
 use apache_avro::validator::{self, EnumSymbolNameValidator, RecordFieldNameValidator};
 use apache_avro::validator::{SchemaNameValidator, SchemaNamespaceValidator};
 use apache_avro::{AvroResult, Schema};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-pub(crate) use self::decode::Fault;
+pub(crate) use self::resolution::Renaming;
 use crate::Why;
 
 /// The attribute that holds a field's default.
 const DEFAULT: &str = "geminga.default";
 /// The attribute that holds a named type's aliases. The library would copy the type once for each.
 const ALIASES: &str = "geminga.aliases";
+/// The name of the record that holds a schema and those that it refers to.
+const LINKED: &str = "(linked)";
 const NAME_BYTES_MAX: usize = 1024;
-/// How deep a value may nest. Encoding and decoding recurse.
-const DEPTH_MAX: usize = 48;
 
 /// A schema with logical types reduced to those beneath them.
 #[derive(Debug)]
@@ -38,7 +38,6 @@ pub(crate) struct Avro {
 impl Avro {
     /// Also gives the text that identifies it.
     pub fn parse(data: &[u8]) -> Why<(Self, String)> {
-        configure_library();
         let mut json: Value =
             serde_json::from_slice(data).map_err(|error| format!("it is not JSON: {error}"))?;
         if json["type"] == "object" {
@@ -47,6 +46,27 @@ impl Avro {
         each_object(&mut json, &mut |object, _| drop(object.remove("doc")));
         json.sort_all_objects();
         let identity = json.to_string();
+        Ok((Self::from_json(json)?, identity))
+    }
+
+    /// The last of some schemas, each of which may use the types that those before it define.
+    pub fn linked(schemas: &[Value]) -> Why<Self> {
+        let field = |(index, schema)| json!({"name": format!("part{index}"), "type": schema});
+        let fields: Vec<_> = schemas.iter().enumerate().map(field).collect();
+        let mut all = Self::from_json(json!({"type": "record", "name": LINKED, "fields": fields}))?;
+        let Schema::Record(record) = &mut all.root else { return Err("it is no schema".into()) };
+        all.root = record.fields.pop().ok_or("it is no schema")?.schema;
+        all.named.retain(|name, _| name.name() != LINKED);
+        Ok(all)
+    }
+
+    /// Whether a value is one string of bytes.
+    pub fn is_bytes(&self) -> bool {
+        matches!(self.root, Schema::Bytes)
+    }
+
+    fn from_json(mut json: Value) -> Why<Self> {
+        configure_library();
         each_object(&mut json, &mut |object, is_field| {
             object.remove("logicalType");
             let (from, to) = if is_field { ("default", DEFAULT) } else { ("aliases", ALIASES) };
@@ -58,7 +78,7 @@ impl Avro {
         let resolved = ResolvedSchema::new(&root).map_err(|error| error.to_string())?;
         let named =
             resolved.get_names().iter().map(|(name, schema)| (name.clone(), (*schema).clone())).collect();
-        Ok((Self { root, named }, identity))
+        Ok(Self { root, named })
     }
 
     /// The type itself, if this only names one.

@@ -14,8 +14,17 @@ use crate::{COMPARISONS_MAX, Why};
 /// A reader's type, the writer's in its place, and the record and field that they are in.
 type Pair<'a> = (&'a Schema, &'a Schema, Option<(&'a str, &'a str)>);
 
+/// What a record needs to read one of another name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Renaming {
+    /// Nothing, as in Pulsar.
+    Free,
+    /// An alias, as in Avro's specification and Confluent's registry.
+    ByAlias,
+}
+
 impl Avro {
-    pub fn can_read(&self, writer: &Self) -> Why {
+    pub fn can_read(&self, writer: &Self, renaming: Renaming) -> Why {
         let mut due: Vec<Pair<'_>> = vec![(&self.root, &writer.root, None)];
         let (mut seen, mut compared) = (HashSet::new(), 0);
         while let Some((read, written, place)) = due.pop() {
@@ -27,7 +36,7 @@ impl Avro {
             if compared > COMPARISONS_MAX {
                 return Err("the two are too intricate to compare".into());
             }
-            self.compare((read, written, place), &mut due).map_err(|why| match place {
+            self.compare((read, written, place), renaming, &mut due).map_err(|why| match place {
                 Some((record, field)) => format!("in field {field} of {record}, {why}"),
                 None => why,
             })?;
@@ -36,7 +45,12 @@ impl Avro {
     }
 
     /// Compares two types' outermost level, and adds what is inside them to `due`.
-    fn compare<'a>(&'a self, (read, written, place): Pair<'a>, due: &mut Vec<Pair<'a>>) -> Why {
+    fn compare<'a>(
+        &'a self,
+        (read, written, place): Pair<'a>,
+        renaming: Renaming,
+        due: &mut Vec<Pair<'a>>,
+    ) -> Why {
         let mismatch = || format!("{} cannot be read as {}", describe(written), describe(read));
         match (read, written) {
             (_, Schema::Union(union)) => {
@@ -49,7 +63,9 @@ impl Avro {
                     .or_else(|| branches().find(|branch| matches(branch, written)));
                 due.push((branch.ok_or_else(mismatch)?, written, place));
             }
-            (Schema::Record(record), Schema::Record(old)) => {
+            (Schema::Record(record), Schema::Record(old))
+                if renaming == Renaming::Free || matches(read, written) =>
+            {
                 for field in &record.fields {
                     let mut names = std::iter::once(&field.name).chain(&field.aliases);
                     let named =

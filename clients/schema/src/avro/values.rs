@@ -6,8 +6,8 @@ use apache_avro::types::Value as Datum;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde_json::{Map, Value};
 
-use super::{Avro, DEPTH_MAX, default_of, describe};
-use crate::Why;
+use super::{Avro, default_of, describe};
+use crate::{DEPTH_MAX, Why};
 
 impl Avro {
     pub fn check(&self, json: &Value) -> Why {

@@ -2,6 +2,7 @@
 
 mod joining;
 mod outages;
+mod registries;
 mod restores;
 mod schemas;
 mod sharing;

@@ -174,7 +174,7 @@ impl Consume {
 
     async fn print(&self, client: &Client, consumer: &mut Consumer, tracer: &Tracer) -> Result<()> {
         let mut attached = Instant::now();
-        let (mut output, mut unsettled) = (Output::new(self.format), Vec::new());
+        let (mut output, mut unsettled) = (Output::new(self.format, client), Vec::new());
         let (mut interrupted, counter) = (first_stop()?, super::counter(self.count));
         let mut left = self.count.unwrap_or(u64::MAX);
         while left > 0 {

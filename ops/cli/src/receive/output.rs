@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use geminga_client::{Message, MessageId, Offset, Region, SchemaVersion, TopicName};
+use geminga_client::{Client, Message, MessageId, Offset, Region, SchemaVersion, TopicName};
+use geminga_schema::registry::SchemaId;
 use serde::{Serialize, Serializer};
 
 use super::decoder::Decoder;
@@ -32,22 +33,25 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(format: Format) -> Self {
-        Self { format, decoder: Decoder::default(), bytes: Vec::new(), messages: 0 }
+    pub fn new(format: Format, client: &Client) -> Self {
+        Self { format, decoder: Decoder::new(client.clone()), bytes: Vec::new(), messages: 0 }
     }
 
     #[inline]
     pub async fn push(&mut self, message: &Message) -> Result<()> {
-        let (value, mut text) = (message.bytes()?, None);
-        if let (Some(value), Some(_), Format::Lines | Format::Json) =
-            (value, message.schema_version(), self.format)
-        {
-            text = self.decoder.text(message, value).await?;
+        let (value, mut text, mut schema_id) = (message.bytes()?, None, None);
+        match (value, message.schema_version(), self.format) {
+            (_, _, Format::Raw) => {}
+            (Some(value), Some(_), _) => text = self.decoder.text(message, value).await?,
+            (Some(value @ [0, ..]), None, _) => {
+                (schema_id, text) = self.decoder.prefixed(message, value).await.unzip()
+            }
+            _ => {}
         }
         let value = text.as_deref().or(value);
         match self.format {
             Format::Lines | Format::Raw => self.bytes.extend_from_slice(value.unwrap_or_default()),
-            Format::Json => serde_json::to_writer(&mut self.bytes, &Object::of(message, value))?,
+            Format::Json => serde_json::to_writer(&mut self.bytes, &Object::of(message, value, schema_id))?,
         }
         if !matches!(self.format, Format::Raw) {
             self.bytes.push(b'\n');
@@ -93,6 +97,9 @@ struct Object<'a> {
     event_time: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     schema_version: Option<SchemaVersion>,
+    /// Of a value that was decoded by the schema registry's prefix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema_id: Option<SchemaId>,
 }
 
 #[derive(Serialize)]
@@ -103,7 +110,7 @@ enum HeaderValue<'a> {
 }
 
 impl<'a> Object<'a> {
-    fn of(message: &'a Message, value: Option<&'a [u8]>) -> Self {
+    fn of(message: &'a Message, value: Option<&'a [u8]>, schema_id: Option<SchemaId>) -> Self {
         let (key, value) = (text_or_base64(message.key()), text_or_base64(value));
         let header = |value| {
             text_or_base64(value).map_or_else(|base64| HeaderValue::Binary { base64 }, HeaderValue::Text)
@@ -122,6 +129,7 @@ impl<'a> Object<'a> {
             publish_time: show_time(message.publish_time()),
             event_time: message.event_time().map(show_time),
             schema_version: message.schema_version(),
+            schema_id,
         }
     }
 }

@@ -43,7 +43,8 @@ pub struct Read {
 
 impl Read {
     pub async fn run(self) -> Result<()> {
-        let builder = self.connection.open().await?.reader::<Bytes>(self.topic.as_str());
+        let client = self.connection.open().await?;
+        let builder = client.reader::<Bytes>(self.topic.as_str());
         let mut builder = builder.start(self.from.clone()).follow(self.follow).compacted(self.compacted);
         if let Some(schema) = self.schema.load()? {
             builder = builder.schema(schema);
@@ -51,7 +52,7 @@ impl Read {
         if !self.partition.is_empty() {
             builder = builder.partitions(self.partition.iter().copied());
         }
-        let mut output = Output::new(self.format);
+        let mut output = Output::new(self.format, &client);
         let result = self.print(builder.open().await?, &mut output).await;
         // What came before an error is printed too.
         result.and(output.flush().map(drop))

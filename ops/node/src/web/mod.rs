@@ -97,6 +97,7 @@ async fn authenticate(
             request.extensions_mut().insert(guard);
             next.run(request).await
         }
+        Err(error) if geminga_registry::serves(request.uri().path()) => geminga_registry::refuse(error),
         Err(error) => refuse(error),
     };
     if response.status() == StatusCode::UNAUTHORIZED {

@@ -1,0 +1,58 @@
+use serde_json::json;
+
+use super::*;
+
+const MONEY: &str = r#"{"type":"record","name":"shop.Money","fields":[{"name":"cents","type":"long"}]}"#;
+
+fn order(money: &str) -> Sources {
+    let fields = json!([{"name": "total", "type": "Money"}, {"name": "tip", "type": ["null", "shop.Money"]}]);
+    let text = json!({"type": "record", "name": "Order", "namespace": "shop", "fields": fields});
+    sources(Format::Avro, text, &[("shop.Money", money), ("shop.Again", money)])
+}
+
+#[test]
+fn a_reference_gives_its_types_to_values_and_to_comparisons() {
+    let first = Linked::new(&order(MONEY)).unwrap();
+    assert_eq!(first.decode(&[2, 2, 4], 99).unwrap(), r#"{"total":{"cents":1},"tip":{"cents":2}}"#);
+    let narrower = Linked::new(&order(&MONEY.replace("long", "int"))).unwrap();
+    expect(first.can_read(&narrower), "");
+    expect(narrower.can_read(&first), "in field cents of Money, long cannot be read as int");
+    expect(Linked::new(&Sources { referenced: Vec::new(), ..order(MONEY) }), "Money");
+    let union = sources(Format::Avro, r#"["null","shop.Money"]"#, &[("shop.Money", MONEY)]);
+    assert_eq!(Linked::new(&union).unwrap().decode(&[2, 6], 99).unwrap(), r#"{"cents":3}"#);
+}
+
+#[test]
+fn a_renamed_record_needs_an_alias() {
+    let record = |name, aliases| {
+        linked(Format::Avro, json!({"type": "record", "name": name, "aliases": aliases, "fields": []}))
+    };
+    expect(
+        record("New", json!([])).can_read(&record("Old", json!([]))),
+        "record Old cannot be read as record New",
+    );
+    expect(record("New", json!(["Old"])).can_read(&record("Old", json!([]))), "");
+}
+
+#[test]
+fn spellings_of_one_schema_have_one_text() {
+    let canonical =
+        |text: &str, normalize| Linked::canonical(&sources(Format::Avro, text, &[]), normalize).unwrap();
+    let loose = r#"{"z": 1, "a": 2, "fields": [
+        {"default": "X", "type": {"symbols": ["X"], "type": "enum", "name": "E", "namespace": "n"}, "name": "e"},
+        {"name": "f", "type": {"type": "array", "items": "n.E"}, "doc": "kept"},
+        {"name": "g", "type": {"type": "string"}}], "name": "n.R", "type": "record"}"#;
+    let text = concat!(
+        r#"{"type":"record","name":"R","namespace":"n","fields":["#,
+        r#"{"name":"e","type":{"type":"enum","name":"E","symbols":["X"]},"default":"X"},"#,
+        r#"{"name":"f","type":{"type":"array","items":"E"},"doc":"kept"},{"name":"g","type":"string"}],"z":1,"a":2}"#
+    );
+    assert_eq!((canonical(loose, false), canonical(text, false)), (text.into(), text.into()));
+    assert_eq!(canonical(loose, true), text.replace(r#""z":1,"a":2"#, r#""a":2,"z":1"#));
+}
+
+#[test]
+fn plain_bytes_have_no_length_and_other_values_must_end_where_their_schema_does() {
+    assert_eq!(linked(Format::Avro, r#""bytes""#).decode(b"ab", 99).unwrap(), r#""ab""#);
+    expect(linked(Format::Avro, r#""int""#).decode(&[2, 2], 99), "1 bytes are left over");
+}
