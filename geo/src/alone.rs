@@ -1,10 +1,8 @@
 //! What stands in for replication in a broker that has no global store.
 
-use std::time::Duration;
-
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use geminga_broker::{Broker, PartitionHandle, RemoteRegions};
+use geminga_broker::{Broker, GroupActivity, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
@@ -72,12 +70,12 @@ impl RemoteRegions for Alone {
         })
     }
 
-    fn group_silence<'a>(
+    fn group_activity<'a>(
         &'a self,
         remote: &'a str,
         _: &'a NamespaceName,
         _: &'a SubscriptionName,
-    ) -> BoxFuture<'a, Result<Option<Duration>>> {
+    ) -> BoxFuture<'a, Result<GroupActivity>> {
         ready(Err(Error::unavailable(format!("there is no link to {remote}")))).boxed()
     }
 

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use geminga_broker::{Broker, Lineage, PartitionHandle, RemoteRegions};
+use geminga_broker::{Broker, GroupActivity, Lineage, PartitionHandle, RemoteRegions};
 use geminga_catalog::Topic;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
@@ -192,17 +191,17 @@ impl RemoteRegions for Geo {
         status::status(&self.0, broker, topic).boxed()
     }
 
-    fn group_silence<'a>(
+    fn group_activity<'a>(
         &'a self,
         remote: &'a str,
         namespace: &'a NamespaceName,
         group: &'a SubscriptionName,
-    ) -> BoxFuture<'a, Result<Option<Duration>>> {
+    ) -> BoxFuture<'a, Result<GroupActivity>> {
         Box::pin(async move {
             let peer = self.0.link(&remote.parse()?)?.control(&self.0).await?;
             let group = wire::Group { namespace: namespace.to_string(), name: group.to_string() };
             let Tagged(silence) = answer(peer.silence(context(), Tagged(group)).await)?;
-            Ok(silence.millis.map(Duration::from_millis))
+            Ok(GroupActivity::from_millis(silence.millis, silence.idle_millis))
         })
     }
 

@@ -280,8 +280,9 @@ impl Peer for Call<'_> {
 
     async fn silence(self, _: Context, Tagged(group): Tagged<Group>) -> Result<Tagged<Silence>> {
         self.caller()?;
-        let silence = self.broker.group(&group.namespace.parse()?, group.name.parse()?).silence().await?;
-        Ok(Tagged(Silence { millis: silence.map(|silence| silence.as_millis() as u64) }))
+        let activity = self.broker.group(&group.namespace.parse()?, group.name.parse()?).activity().await?;
+        let (millis, idle_millis) = activity.to_millis();
+        Ok(Tagged(Silence { millis, idle_millis }))
     }
 
     async fn await_acks(self, _: Context, Tagged(target): Tagged<Target>) -> Result<Tagged<Empty>> {

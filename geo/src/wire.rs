@@ -36,7 +36,7 @@ pub(crate) trait Peer {
     async fn missed(missed: Tagged<Missed>) -> Result<Tagged<Empty>>;
     /// Tells the time, so that a region can find out that its clock is wrong.
     async fn clock() -> Result<Tagged<TaggedReading>>;
-    /// Tells for how long no member of a consumer group has been heard from.
+    /// Tells for how long no member of a consumer group has been heard from, or it has been idle.
     async fn silence(group: Tagged<Group>) -> Result<Tagged<Silence>>;
     /// Says whether this region has removed all that some messages supersede, and has shipped to the caller all that
     /// it had when it was asked.
@@ -284,6 +284,9 @@ pub(crate) struct Silence {
     /// It is absent if the group has no members.
     #[prost(uint64, optional, tag = "1")]
     pub millis: Option<u64>,
+    /// For how long it has had no members and no commit. It is absent too if the group has not been used.
+    #[prost(uint64, optional, tag = "2")]
+    pub idle_millis: Option<u64>,
 }
 
 #[cfg(test)]
@@ -354,7 +357,7 @@ mod tests {
             hex(Subscriptions { alive: vec![Subscription { name: "s".into(), deletions: 1 }] }),
             hex(Missed { target: some_target, origin: Some((&origin).into()), start: 1, end: 2 }),
             hex(Group { namespace: "a/b".into(), name: "g".into() }),
-            hex(Silence { millis: Some(0) }),
+            hex(Silence { millis: Some(0), idle_millis: Some(1) }),
         ];
         let golden = [
             "0a0275731202657519010000000000000022140901000000000000001102000000000000001803",
@@ -376,7 +379,7 @@ mod tests {
             "0a050a01731001",
             "0a00120d0a02757311010000000000000018012002",
             "0a03612f62120167",
-            "0800",
+            "08001001",
         ];
         assert_eq!(encoded, golden);
     }

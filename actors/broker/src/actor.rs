@@ -1,4 +1,4 @@
-//! The broker's actor: the parent of every loaded partition, and of every group that has members.
+//! The broker's actor: the parent of every loaded partition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,17 +7,15 @@ use std::time::Duration;
 use geminga_catalog::{CatalogChange, Topic};
 use geminga_cluster::cut_off;
 use geminga_cluster::records::PartitionKey;
-use geminga_coordinator::group::{Answer, GroupId, Join, Joined};
-use geminga_messaging::partition::Event;
+use geminga_messaging::partition::{Event, Stale};
 use geminga_metadata::SessionStatus;
-use geminga_protocol::{Result, TopicName};
+use geminga_protocol::{Result, TopicId, TopicName};
 use geminga_runtime::{Actor, Address, Cx, Exit, Failure, Reply, Supervised};
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::PartitionHandle;
 use crate::api::Shared;
 use crate::api::health::partitions::PartitionProblems;
-use crate::group::{GroupActor, GroupMsg};
 use crate::janitor::{Janitor, JanitorMsg};
 use crate::partition::{PartitionActor, PartitionMsg};
 
@@ -28,10 +26,6 @@ pub(crate) enum BrokerMsg {
     /// Answers once the partition is serving, and has taken in this version of its topic or a later one.
     Load(Box<Topic>, PartitionKey, Reply<Result<PartitionHandle>>),
     Ended(PartitionKey, TopicName, Exit),
-    /// Passes a request to a group, starting its actor if need be.
-    Join(GroupId, Box<Join>, Reply<Answer<Joined>>),
-    /// It is not started again until a member joins, which each does once it is found to be unknown.
-    GroupEnded,
     MembersChanged,
     SessionChanged(SessionStatus),
     CatalogChanged(CatalogChange),
@@ -50,7 +44,6 @@ pub(crate) struct BrokerActor {
 
 impl BrokerActor {
     pub fn start(shared: Arc<Shared>, cx: &mut Cx<Self>) -> Self {
-        shared.groups.lock().clear();
         cx.spawn(shared.services.cluster.session.run());
         cx.spawn(shared.services.cluster.members.run());
         cx.spawn(shared.services.lineage.run());
@@ -123,21 +116,11 @@ impl BrokerActor {
         })
     }
 
-    fn join(&self, id: GroupId, message: GroupMsg, cx: &mut Cx<Self>) {
-        let mut groups = self.shared.groups.lock();
-        let actor = groups.entry(id).or_insert_with_key(|id| {
-            let (shared, id, label) =
-                (self.shared.clone(), id.clone(), format!("{}/{}", id.namespace, id.name));
-            cx.child(label, move |cx| GroupActor::start(shared, id, cx), |_| BrokerMsg::GroupEnded)
-        });
-        actor.send(message);
-        // The brokers may have changed since the request was checked.
-        actor.send(GroupMsg::BrokersChanged);
-    }
-
-    fn brokers_changed(&self) {
-        self.tell_all(|| PartitionMsg::MembersChanged);
-        self.shared.groups.lock().values().for_each(|group| group.send(GroupMsg::BrokersChanged));
+    fn tell_stale(&self, topic: TopicId, stale: impl Fn() -> Stale) {
+        let keys = PartitionKey { topic, index: 0 }..=PartitionKey { topic, index: u32::MAX };
+        for (_, partition) in self.partitions.range(keys) {
+            partition.send(PartitionMsg::Event(Event::Stale(stale())));
+        }
     }
 
     fn tell_all(&self, message: impl Fn() -> PartitionMsg) {
@@ -165,30 +148,26 @@ impl Actor for BrokerActor {
                     PartitionProblems::new(&self.shared.services.env.problems, &name, key.index).left();
                 }
             }
-            BrokerMsg::Join(id, join, reply) => self.join(id, GroupMsg::Join(join, reply), cx),
-            BrokerMsg::GroupEnded => {}
             BrokerMsg::MembersChanged => {
-                self.brokers_changed();
+                self.tell_all(|| PartitionMsg::MembersChanged);
                 self.janitor.address().send(JanitorMsg::Hint);
             }
             // Another broker may have taken partitions over while the lease was in doubt.
             BrokerMsg::SessionChanged(status) if status.confirmed => {
-                self.tell_all(|| PartitionMsg::Event(Event::Stale))
+                self.tell_all(|| PartitionMsg::Event(Event::Stale(Stale::All)))
             }
             BrokerMsg::SessionChanged(_) => {}
             BrokerMsg::CatalogChanged(CatalogChange::Chores) => self.janitor.address().send(JanitorMsg::Hint),
-            BrokerMsg::CatalogChanged(CatalogChange::Topic(topic) | CatalogChange::Subscriptions(topic)) => {
-                let keys = PartitionKey { topic, index: 0 }..=PartitionKey { topic, index: u32::MAX };
-                self.partitions
-                    .range(keys)
-                    .for_each(|(_, partition)| partition.send(PartitionMsg::Event(Event::Stale)));
+            BrokerMsg::CatalogChanged(CatalogChange::Topic(topic)) => self.tell_stale(topic, || Stale::All),
+            BrokerMsg::CatalogChanged(CatalogChange::Subscription(topic, name)) => {
+                self.tell_stale(topic, || Stale::one(name.clone()))
             }
-            BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Event(Event::Stale)),
+            BrokerMsg::CatalogChanged(_) => self.tell_all(|| PartitionMsg::Event(Event::Stale(Stale::All))),
             // If the store is recovered, the revisions that guard their writes will mean something else.
             BrokerMsg::StoreRefused => self.partitions.values().for_each(Address::stop),
             BrokerMsg::Drain(reply) => {
                 self.drained.push(reply);
-                self.brokers_changed();
+                self.tell_all(|| PartitionMsg::MembersChanged);
             }
         }
         if self.partitions.is_empty() {

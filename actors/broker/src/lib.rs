@@ -1,4 +1,4 @@
-//! The broker: the actors of partitions, subscriptions and groups, and the handles through which they are called.
+//! The broker: the actors of partitions, subscriptions and coordinators, and the handles through which they are called.
 //!
 //! A gateway turns its protocol into calls on [`Broker`], [`PartitionHandle`], [`Producer`], [`Consumer`] and
 //! [`Group`], and replication is a [`RemoteRegions`]. The broker knows neither, and keeps nothing on its own disk. The
@@ -7,7 +7,7 @@
 mod actor;
 mod alarm;
 mod api;
-mod group;
+mod coordinator;
 mod janitor;
 mod lane;
 mod observe;
@@ -18,10 +18,11 @@ mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
 pub use api::{Pause, Producer, RemoteRegions, RemoteSide, Tombstones};
-pub use geminga_cluster::{Backlog, Backlogs, IncarnationWatch, Lineage, LoadStamp, Peers, REGION_LEVELS};
-pub use geminga_coordinator::group::{
-    Answer, GroupError, GroupInfo, Identity, Join, Joined, MemberInfo, Phase,
+pub use geminga_cluster::{
+    Backlog, Backlogs, GroupActivity, IncarnationWatch, Lineage, LoadStamp, Peers, REGION_LEVELS,
 };
+pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
+pub use geminga_coordinator::{assignment, classic, consumer};
 use geminga_log::moved;
 pub use geminga_log::{Frontier, IdSet, LogId, OffsetSet, Page, Read, Scope, View};
 pub use geminga_messaging::partition::{Published, Replicated};

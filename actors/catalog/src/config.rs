@@ -8,7 +8,9 @@ use geminga_runtime::{Level, Levels};
 
 use crate::format::{Initialized, Named};
 use crate::registry::note_end;
-use crate::{Bin, ChoreKind, Definition, Deletions, Incarnation, Scope, Settings, Shape, Tombstone};
+use crate::{
+    Bin, ChoreKind, Definition, Deletions, Incarnation, Scope, Settings, Shape, Tombstone, internal,
+};
 
 /// Overwritten by every change, so that one read tells whether anything has changed.
 const VERSION: &str = "version";
@@ -186,7 +188,12 @@ impl Config {
         let key = scope.key();
         let txn = self.touch(self.metadata.txn()).when_at(&key, old.revision).when_all(childless);
         let txn = note_end(txn, scope, &old.value);
-        let txn = txn.delete(&key).delete(&births_key(scope)).put(&Self::tombstone_key(scope), tombstone);
+        let mut txn = txn.delete(&key).delete(&births_key(scope)).put(&Self::tombstone_key(scope), tombstone);
+        if let Scope::Namespace(name) = scope
+            && !self.global
+        {
+            txn = internal::delete(self, name, txn).await?;
+        }
         Ok(Some(txn.delete(&if self.global { stamped_key(scope) } else { unshared_key(scope) })))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use geminga_metadata::{Change, Revision};
-use geminga_protocol::{Result, TopicId};
+use geminga_protocol::{Result, SubscriptionName, TopicId};
 use geminga_runtime::Backoff;
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout_at};
@@ -21,7 +21,7 @@ const HINTS_PER_ROUND: usize = 1024;
 const READS_AT_ONCE: usize = 16;
 
 /// Something that may have changed. The cache has the new value by the time this is sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CatalogChange {
     /// Anything at all. A receiver that has lagged must assume the same.
     Anything,
@@ -29,8 +29,8 @@ pub enum CatalogChange {
     PoliciesAbove,
     /// This topic was created, changed or deleted.
     Topic(TopicId),
-    /// This topic's subscriptions.
-    Subscriptions(TopicId),
+    /// This subscription of this topic was made, changed or deleted.
+    Subscription(TopicId, SubscriptionName),
     /// The queue of chores.
     Chores,
 }
@@ -104,7 +104,8 @@ impl Catalog {
         } else if let Some(id) = id_after(IDS) {
             (self.0.cache.name_of(id).map(Scope::Topic), Some(CatalogChange::Topic(id)))
         } else if let Some(id) = id_after(SUBSCRIPTIONS) {
-            (None, Some(CatalogChange::Subscriptions(id)))
+            let name = key.splitn(3, '/').nth(2).and_then(|name| name.parse().ok());
+            (None, Some(name.map_or(CatalogChange::Topic(id), |name| CatalogChange::Subscription(id, name))))
         } else {
             (None, key.starts_with(CHORES).then_some(CatalogChange::Chores))
         }

@@ -11,7 +11,7 @@ use geminga_protocol::{Error, Result, SubscriptionName, Timestamp, TopicId, Topi
 use crate::config::id_key;
 use crate::format::Named;
 use crate::{Catalog, ChoreKind, Config, Definition, Deletion, Fate, Hearing, Incarnation, Registration};
-use crate::{Scope, Settings, Shape, Topic, Trashed, rules, subscriptions};
+use crate::{Scope, Settings, Shape, Topic, Trashed, internal, rules, subscriptions};
 
 /// A region's catalog while its store is closed to every node. [`Catalog::rebuild`] makes one.
 pub struct Rebuild<'a> {
@@ -127,6 +127,30 @@ impl Rebuild<'_> {
         .await?;
         self.trashed.remove(&topic.id);
         Ok(Reinstated::Recreated)
+    }
+
+    /// Takes in that a ledger is of a namespace's internal topic. It comes after the namespace's other topics.
+    ///
+    /// The namespace has had two if it was deleted and made again, and then `is_later_than` says whether this one came
+    /// after the one that the store has. The other holds only the members of groups that are gone, and is deleted.
+    pub async fn reinstate_internal(
+        &self,
+        topic: &Topic,
+        is_later_than: impl FnOnce(TopicId) -> bool,
+    ) -> Result<()> {
+        if self.whereabouts(topic.id).await?.is_some() {
+            return Ok(());
+        }
+        let (namespace, txn) = (topic.name.namespace(), self.config.metadata.txn());
+        let has_namespace = self.config.get(&Scope::Namespace(namespace.clone())).await?.is_some();
+        commit(match internal::id_of(&self.config, &namespace).await? {
+            None if has_namespace => internal::put(&namespace, topic.id, txn),
+            Some(known) if is_later_than(known) => {
+                internal::put(&namespace, topic.id, internal::retire(known, txn))
+            }
+            _ => internal::retire(topic.id, txn),
+        })
+        .await
     }
 
     /// Puts a topic that is not live in the trash, where it stays until it is restored or purged.

@@ -139,6 +139,7 @@ fn zero_policy(policies: &Policies) -> Option<&'static str> {
         ("ledger_age_ms", policies.ledger_age_ms),
         ("chunk_expiry_ms", policies.chunk_expiry_ms),
         ("ttl_ms", max(policies.ttl_ms)),
+        ("group_retention_ms", max(policies.group_retention_ms)),
         ("publish_messages_per_s", max(policies.publish_messages_per_s)),
         ("publish_bytes_per_s", max(policies.publish_bytes_per_s)),
         ("dispatch_messages_per_s", max(policies.dispatch_messages_per_s)),

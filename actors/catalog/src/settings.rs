@@ -155,6 +155,7 @@ impl Settings {
             "compaction_lag_min_ms" | "compaction_lag_max_ms" | "tombstone_retention_ms" => {
                 amount(first) > amount(second)
             }
+            "group_retention_ms" => amount(first) > amount(second),
             "backlog_action" => first == "refuse",
             "unshipped_action" => first == "hold",
             "compacted_expires" | "compaction_in_place" => first == false,

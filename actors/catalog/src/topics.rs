@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use geminga_metadata::{Condition, Expect};
 use geminga_protocol::policy::{EffectivePolicies, Policies};
-use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicId, TopicName};
+use geminga_protocol::{Error, ErrorCode, Remedy, Result, TopicId, TopicName, keys};
 
 use crate::catalog::Read;
 use crate::config::id_key;
@@ -27,6 +27,19 @@ pub struct Topic {
     pub partitioned: bool,
     /// The policies in force.
     pub policies: EffectivePolicies,
+}
+
+impl Topic {
+    /// The id by which Kafka's clients and groups know it. The upper half is its incarnation, which is the same in every
+    /// region and new for a topic that is made again. The lower half is [`Topic::name_hash`].
+    pub fn uuid(&self) -> u128 {
+        u128::from(self.incarnation.unwrap_or(self.id).0) << 64 | u128::from(Self::name_hash(&self.name))
+    }
+
+    /// With it, a list of names is enough to find the topic of a [`Topic::uuid`].
+    pub fn name_hash(name: &TopicName) -> u64 {
+        keys::partition_for(name.local_name().as_bytes(), u32::MAX).into()
+    }
 }
 
 impl Catalog {
@@ -136,6 +149,11 @@ impl Catalog {
     }
 
     async fn topic_if_id(&self, name: &TopicName, id: TopicId, read: Read) -> Result<Option<Topic>> {
+        if name.is_internal() {
+            let namespace = name.namespace();
+            let lineage = self.local_lineage(&Scope::Namespace(namespace.clone()), read).await?;
+            return Ok((lineage.len() == 2).then(|| self.compose_internal(&namespace, id, &lineage)));
+        }
         let lineage = self.local_lineage(&Scope::Topic(name.clone()), read).await?;
         let topic = (lineage.len() == 3).then(|| self.compose(name, &lineage)).transpose()?;
         Ok(topic.filter(|topic| topic.id == id))

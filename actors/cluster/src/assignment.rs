@@ -1,8 +1,9 @@
-//! Which broker should own each partition of a topic, and coordinate each group.
+//! Which broker should own each partition of a topic, and which internal partition has each key.
 //!
 //! Every broker computes the same answer from the same members, so a lookup needs no metadata read.
 
-use geminga_protocol::TopicId;
+use geminga_catalog::INTERNAL_PARTITIONS;
+use geminga_protocol::{NamespaceName, TopicId};
 
 /// For each partition, an index into `brokers`, which is not empty.
 ///
@@ -23,9 +24,14 @@ pub fn assign(topic: TopicId, partitions: u32, brokers: &[String]) -> Vec<u32> {
     (0..partitions).map_while(&mut place).collect()
 }
 
-/// The index into `brokers`, which is not empty, that a topic of one partition would get if this were its id.
-pub fn choose(name: &str, brokers: &[String]) -> usize {
-    assign(TopicId(hash(0, name)), 1, brokers).first().map_or(0, |index| *index as usize)
+/// The internal partition that keeps a key, such as a group's name. Stored state depends on it.
+pub fn internal_partition(key: &str) -> u32 {
+    (hash(0, key) % u64::from(INTERNAL_PARTITIONS)) as u32
+}
+
+/// What a namespace's internal partitions are assigned by in place of an id, so that finding a coordinator reads nothing.
+pub fn internal_seed(namespace: &NamespaceName) -> TopicId {
+    TopicId(hash(0, namespace.as_str()))
 }
 
 fn hash(seed: u64, name: &str) -> u64 {
@@ -46,6 +52,11 @@ mod tests {
 
     fn brokers(count: usize) -> Vec<String> {
         (0..count).map(|index| format!("broker-{index}:7650")).collect()
+    }
+
+    #[test]
+    fn a_key_keeps_its_internal_partition() {
+        assert_eq!(["a", "billing", "audit"].map(internal_partition), [1, 11, 9]);
     }
 
     #[test]

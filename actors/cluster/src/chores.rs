@@ -68,36 +68,40 @@ async fn remove_topic(services: &RegionServices, topic: TopicId) -> Result<()> {
 
 /// Wakes every partition of a scope that has ever been loaded, so that it applies its new policies.
 async fn review(services: &RegionServices, scope: &Scope) -> Result<()> {
+    for topic in services.catalog.internal_topic_ids(scope).await? {
+        wake_all(services, topic).await?;
+    }
     let mut after = None;
     loop {
         let page = services.catalog.topic_ids(scope, after.as_ref()).await?;
         for topic in page.ids {
-            let mut next = None;
-            loop {
-                let owners = services
-                    .metadata
-                    .list::<Ownership>(&format!("{OWNERS}{topic}/"), next.as_deref(), 100)
-                    .await?;
-                let mut txn = services.metadata.txn().when(services.catalog.alive(topic));
-                for (index, stored) in &owners.items {
-                    let wake =
-                        Wake { broker: stored.value.owner.as_ref().map(|owner| owner.address.clone()) };
-                    if let Ok(index) = index.parse() {
-                        txn = txn.put(&PartitionKey { topic, index }.wake_key(AWAKE), &wake);
-                    }
-                }
-                if !owners.items.is_empty() {
-                    // A conflict means that the topic has been deleted.
-                    let _ = txn.commit().await?;
-                }
-                next = owners.next;
-                if next.is_none() {
-                    break;
-                }
-            }
+            wake_all(services, topic).await?;
         }
         after = page.next;
         if after.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+async fn wake_all(services: &RegionServices, topic: TopicId) -> Result<()> {
+    let mut next = None;
+    loop {
+        let owners =
+            services.metadata.list::<Ownership>(&format!("{OWNERS}{topic}/"), next.as_deref(), 100).await?;
+        let mut txn = services.metadata.txn().when(services.catalog.alive(topic));
+        for (index, stored) in &owners.items {
+            let wake = Wake { broker: stored.value.owner.as_ref().map(|owner| owner.address.clone()) };
+            if let Ok(index) = index.parse() {
+                txn = txn.put(&PartitionKey { topic, index }.wake_key(AWAKE), &wake);
+            }
+        }
+        if !owners.items.is_empty() {
+            // A conflict means that the topic has been deleted.
+            let _ = txn.commit().await?;
+        }
+        next = owners.next;
+        if next.is_none() {
             return Ok(());
         }
     }

@@ -4,7 +4,7 @@
 
 use geminga_catalog::Topic;
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::{Timestamp, TopicId};
+use geminga_protocol::{Timestamp, TopicId, TopicName};
 use prost::Message;
 use serde_json::json;
 
@@ -93,7 +93,7 @@ impl Description {
             },
             made: Timestamp(stored.made),
             topic: Topic {
-                name: stored.name.parse().ok()?,
+                name: TopicName::parse_stored(&stored.name).ok()?,
                 id: TopicId(stored.topic),
                 incarnation: stored.incarnation.map(TopicId),
                 partitions: stored.partitions,

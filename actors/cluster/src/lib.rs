@@ -30,6 +30,7 @@ use geminga_metadata::Metadata;
 use geminga_protocol::{Error, Result};
 use geminga_runtime::Env;
 
+pub use self::assignment::internal_partition;
 pub use self::backlogs::{Backlog, Backlogs, IdleBacklogs};
 pub use self::chores::do_chores;
 pub use self::description::Description;
@@ -37,7 +38,9 @@ pub use self::levels::{LevelKeeper, REGION_LEVELS};
 pub use self::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use self::members::Cluster;
 pub use self::ownership::{Leaving, OwnedPartition, Removal};
-pub use self::peers::{BrokerList, GroupCommit, MemberStart, Peer, Peers, RemotePeer, serve_peer};
+pub use self::peers::{
+    BrokerList, GroupActivity, GroupCommit, MemberStart, Peer, Peers, RemotePeer, serve_peer,
+};
 pub use self::timekeeper::Timekeeper;
 
 /// One broker's ways to its region's stores and to the other brokers.

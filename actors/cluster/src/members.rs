@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use geminga_catalog::Topic;
+use geminga_catalog::{INTERNAL_PARTITIONS, Topic};
 use geminga_metadata::{Metadata, Session, View};
 use geminga_protocol::messaging::Route;
-use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicId};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicId};
 use parking_lot::Mutex;
 
 use crate::BrokerList;
@@ -113,12 +113,21 @@ impl Cluster {
     }
 
     fn owners(&self, topic: &Topic, brokers: &[String]) -> Arc<[u32]> {
+        let seed = if topic.name.is_internal() {
+            assignment::internal_seed(&topic.name.namespace())
+        } else {
+            topic.id
+        };
+        self.assign(seed, topic.partitions, brokers)
+    }
+
+    fn assign(&self, seed: TopicId, partitions: u32, brokers: &[String]) -> Arc<[u32]> {
         let mut kept = self.assignments.lock();
         if kept.brokers != brokers || kept.owners.len() >= ASSIGNMENTS_MAX {
             *kept = Assignments { brokers: brokers.to_vec(), owners: BTreeMap::new() };
         }
-        let assign = || assignment::assign(topic.id, topic.partitions, brokers).into();
-        kept.owners.entry((topic.id, topic.partitions)).or_insert_with(assign).clone()
+        let assign = || assignment::assign(seed, partitions, brokers).into();
+        kept.owners.entry((seed, partitions)).or_insert_with(assign).clone()
     }
 
     /// Says who owns each partition. `serves` tells whether one is serving on this broker.
@@ -157,10 +166,11 @@ impl Cluster {
         Ok(brokers[owner as usize].clone())
     }
 
-    /// The broker that should keep a group's members.
-    pub fn coordinator(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<String> {
+    /// The broker that should own one of a namespace's internal partitions, and so run its coordinators.
+    pub fn coordinator(&self, namespace: &NamespaceName, index: u32) -> Result<String> {
         let brokers = self.known_brokers()?;
-        Ok(brokers[assignment::choose(&format!("{namespace}/{group}"), &brokers)].clone())
+        let owners = self.assign(assignment::internal_seed(namespace), INTERNAL_PARTITIONS, &brokers);
+        Ok(brokers[owners[index as usize] as usize].clone())
     }
 
     fn known_brokers(&self) -> Result<Vec<String>> {

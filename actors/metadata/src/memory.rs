@@ -1,6 +1,7 @@
 //! A store in memory, on tokio's clock, with seeded faults for tests and simulations.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub struct Faults {
 pub struct MemoryStore {
     state: Arc<Mutex<State>>,
     faults: Arc<watch::Sender<Faults>>,
+    keys_read: Arc<AtomicU64>,
     rng: Rng,
 }
 
@@ -68,13 +70,28 @@ impl MemoryStore {
     /// An empty store, and a first client of it.
     pub fn new() -> Self {
         let state = State { keyspace: Keyspace::starting_after(1), table: BTreeMap::new() };
-        Self { state: Arc::new(Mutex::new(state)), faults: Arc::default(), rng: Rng::seeded(0) }
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            faults: Arc::default(),
+            keys_read: Arc::default(),
+            rng: Rng::seeded(0),
+        }
     }
 
     /// Another client of the same store, with faults of its own that the seed fixes.
     #[must_use]
     pub fn client(&self, seed: u64) -> Self {
-        Self { state: self.state.clone(), faults: Arc::default(), rng: Rng::seeded(seed) }
+        Self {
+            state: self.state.clone(),
+            faults: Arc::default(),
+            keys_read: Arc::default(),
+            rng: Rng::seeded(seed),
+        }
+    }
+
+    /// How many keys this client has asked for or been given in lists.
+    pub fn keys_read(&self) -> u64 {
+        self.keys_read.load(Ordering::Relaxed)
     }
 
     /// Replaces this client's faults.
@@ -164,11 +181,15 @@ async fn expire_when_due(state: Weak<Mutex<State>>, lease: LeaseId) {
 #[async_trait]
 impl MetadataStore for MemoryStore {
     async fn get(&self, key: &str) -> Result<Option<Versioned<Bytes>>> {
+        self.keys_read.fetch_add(1, Ordering::Relaxed);
         self.call(Error::Unavailable, |state| state.keyspace.get(&state.table, key)).await
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<RawPage> {
-        self.call(Error::Unavailable, |state| state.keyspace.list(&state.table, prefix, after, limit)).await
+        let list = |state: &mut State| state.keyspace.list(&state.table, prefix, after, limit);
+        let page = self.call(Error::Unavailable, list).await?;
+        self.keys_read.fetch_add(page.items.len() as u64, Ordering::Relaxed);
+        Ok(page)
     }
 
     async fn transact(&self, transaction: &Transaction) -> Result<Outcome> {

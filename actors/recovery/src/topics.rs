@@ -59,8 +59,16 @@ impl<'a> Topics<'a> {
 
     /// Puts back the topics that ledgers describe, and the subscriptions that their states have.
     pub async fn reinstate(&mut self, partitions: &Partitions<'_>, plans: &[Plan<'_>]) -> Result<()> {
-        for description in latest_descriptions(partitions) {
+        let (internal, ordinary): (Vec<_>, Vec<_>) =
+            latest_descriptions(partitions).into_iter().partition(|it| it.topic.name.is_internal());
+        for description in ordinary {
             self.reinstate_topic(&description).await?;
+        }
+        for Description { topic, position, .. } in internal {
+            let is_after_store = positions::recoveries_at(position) >= self.recoveries;
+            let is_later_than = |known| is_after_store && !self.reinstated.contains(&known);
+            self.catalog.reinstate_internal(&topic, is_later_than).await?;
+            self.reinstated.insert(topic.id);
         }
         for plans in plans.chunk_by(|one, next| one.key.topic == next.key.topic) {
             self.reinstate_subscriptions(plans[0].key.topic, plans).await?;

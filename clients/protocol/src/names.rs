@@ -11,6 +11,8 @@ use crate::{Error, Result};
 
 const NON_PERSISTENT: &str = "non-persistent://";
 const PERSISTENT: &str = "persistent://";
+/// Follows a namespace in the name of its internal topic. No name that a client gives can have a `$`.
+const INTERNAL: &str = "/$coordinators";
 
 /// Parses a name where it lies. Every delivery and receipt has names, and `try_from` would copy each twice.
 struct Parser<T>(PhantomData<T>);
@@ -127,6 +129,27 @@ impl NamespaceName {
 }
 
 impl TopicName {
+    /// The topic in which a namespace's coordinators keep their state. Its name does not parse, so no request can have it.
+    #[doc(hidden)]
+    pub fn internal(namespace: &NamespaceName) -> Self {
+        Self(format!("{namespace}{INTERNAL}").into())
+    }
+
+    /// Whether it is [`TopicName::internal`].
+    #[doc(hidden)]
+    pub fn is_internal(&self) -> bool {
+        self.0.ends_with(INTERNAL)
+    }
+
+    /// Parses a name that a server has stored, which may be an internal one.
+    #[doc(hidden)]
+    pub fn parse_stored(text: &str) -> Result<Self> {
+        match text.strip_suffix(INTERNAL) {
+            Some(namespace) => Ok(Self::internal(&namespace.parse()?)),
+            None => text.parse(),
+        }
+    }
+
     /// Whether the topic stores its messages.
     pub fn is_persistent(&self) -> bool {
         !self.0.starts_with(NON_PERSISTENT)

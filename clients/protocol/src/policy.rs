@@ -116,6 +116,8 @@ policies! {
     unshipped_action: UnshippedAction = UnshippedAction::Hold,
     /// The consumer groups whose commits stay in their region. A name that ends in `*` stands for all that begin so.
     local_groups: Vec<SubscriptionName> = Vec::new(),
+    /// How long a consumer group keeps its commits while it has no members and makes no commit, in any region.
+    group_retention_ms: Limit = Limit::Max(7 * 24 * HOUR_MS),
     /// How many storage nodes hold each entry. A single-node region defaults to 1.
     replicas: u8 = 3,
     /// How many of them must sync an entry to commit it. Unless it was set for these replicas, it is at least a

@@ -1,17 +1,18 @@
-//! Groups' actors in a region of two brokers, through the broker's own calls.
+//! Groups' coordinators in a region of two brokers, through the broker's own calls.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_broker::{Group, GroupError, Identity, Join};
+use geminga_broker::classic::Join;
+use geminga_broker::{Group, GroupError, Identity};
 use geminga_client::admin::Policies;
 use geminga_integration::eventually;
 use geminga_metadata::{Metadata, Reach};
 use geminga_protocol::admin::Commit;
-use geminga_protocol::{ErrorCode, NamespaceName, Result};
+use geminga_protocol::{ErrorCode, NamespaceName, Result, TopicName};
 use geminga_runtime::ActorTree;
 
-use super::instance::{Instance, TOPIC};
+use super::instance::{IDLE_TIMEOUT, Instance, TOPIC};
 
 const HOSTS: [&str; 2] = ["us-0", "us-1"];
 
@@ -29,8 +30,8 @@ impl Instance {
         (0..).map(|number| format!("g{number}")).find(is_seconds).unwrap()
     }
 
-    fn group_actors(&self, host: &str) -> Vec<ActorTree> {
-        self.node(host).tree().walk().into_iter().filter(|actor| actor.kind() == "group").collect()
+    fn coordinators(&self, host: &str) -> Vec<ActorTree> {
+        self.node(host).tree().walk().into_iter().filter(|actor| actor.kind() == "coordinator").collect()
     }
 }
 
@@ -64,11 +65,18 @@ async fn commit(group: &Group<'_>, who: &Identity, offset: i64) -> Vec<Result<()
     group.commit(who, 1, vec![each(0), each(1)]).await.unwrap()
 }
 
+/// The first answer to a heartbeat that does not send its member to another broker.
+async fn heartbeat(group: &Group<'_>, who: &Identity) -> Result<(), GroupError> {
+    let is_final =
+        |answer: &_| !matches!(answer, Err(GroupError::NotCoordinator | GroupError::Unavailable(_)));
+    eventually("the coordinator had answered", async || Some(group.heartbeat(who, 1).await).filter(is_final))
+        .await
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_group_has_an_actor_only_while_it_has_members_and_its_commits_outlast_that() {
+async fn members_outlast_their_coordinators_actor_which_runs_only_while_there_are_any() {
     let (instance, name) = two_brokers().await;
     let (elsewhere, group) = (instance.group("us-0", &name), instance.group("us-1", &name));
-    let no_actor = async || instance.group_actors("us-1").is_empty().then_some(());
     assert_eq!(join(&elsewhere).await, Err(GroupError::NotCoordinator));
     let who = join(&group).await.unwrap();
     assert_eq!(commit(&group, &who, 1).await, [Ok(()), Ok(())]);
@@ -81,36 +89,91 @@ async fn a_group_has_an_actor_only_while_it_has_members_and_its_commits_outlast_
     }
     assert_eq!(revision().await, before, "a commit wrote to the metadata store");
 
-    instance.group_actors("us-1")[0].inject_panic();
-    eventually("the actor had ended", no_actor).await;
-    assert_eq!(group.heartbeat(&who, 1).await, Err(GroupError::UnknownMember));
-    let who = join(&group).await.unwrap();
-    assert_eq!((instance.group_actors("us-1").len(), group.leave(&who).await), (1, Ok(())));
-    eventually("the empty group had no actor", no_actor).await;
+    instance.coordinators("us-1")[0].inject_panic();
+    assert_eq!(heartbeat(&group, &who).await, Ok(()));
+    tokio::time::sleep(3 * IDLE_TIMEOUT).await;
+    assert_eq!((instance.coordinators("us-1").len(), group.leave(&who).await), (1, Ok(())));
     instance.unloaded().await;
     for position in elsewhere.positions((0..2).map(|index| (TOPIC.parse().unwrap(), index)).collect()).await {
         assert_eq!(position.unwrap().unwrap().offset, 50);
     }
+    assert_eq!(heartbeat(&group, &who).await, Err(GroupError::UnknownMember));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_keeps_its_generation_when_its_coordinator_dies_and_when_that_returns() {
+    let (mut instance, name) = two_brokers().await;
+    let who = join(&instance.group("us-1", &name)).await.unwrap();
+    instance.crash("us-1").await;
+    let is_loaded = async || (instance.coordinators("us-0").len() == 1).then_some(());
+    eventually("the other broker had taken the group over unasked", is_loaded).await;
+    assert_eq!(heartbeat(&instance.group("us-0", &name), &who).await, Ok(()));
+    assert_eq!(commit(&instance.group("us-0", &name), &who, 1).await, [Ok(()), Ok(())]);
+
+    instance.boot("us-1").await;
+    assert_eq!(heartbeat(&instance.group("us-1", &name), &who).await, Ok(()));
+    assert_eq!(commit(&instance.group("us-1", &name), &who, 2).await, [Ok(()), Ok(())]);
+    assert_eq!(instance.group("us-0", &name).heartbeat(&who, 1).await, Err(GroupError::NotCoordinator));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_coordinator_that_is_cut_off_from_the_store_cannot_commit_once_it_is_replaced() {
     let (instance, name) = two_brokers().await;
     let (next, former) = (instance.group("us-0", &name), instance.group("us-1", &name));
-    let stale = join(&former).await.unwrap();
-    assert_eq!(commit(&former, &stale, 1).await, [Ok(()), Ok(())]);
+    let who = join(&former).await.unwrap();
+    assert_eq!(commit(&former, &who, 1).await, [Ok(()), Ok(())]);
     instance.store("us-1").set_reach(Reach::CutOff);
-    let who = eventually("the group had moved", async || join(&next).await.ok()).await;
+    assert_eq!(heartbeat(&next, &who).await, Ok(()));
     eventually("the partitions had moved", async || {
         (commit(&next, &who, 2).await == [Ok(()), Ok(())]).then_some(())
     })
     .await;
 
-    let refusals: Vec<_> =
-        commit(&former, &stale, 3).await.into_iter().map(|it| it.unwrap_err().code()).collect();
-    assert!(refusals.contains(&ErrorCode::FENCED), "{refusals:?}");
+    let each = |index| (TOPIC.parse().unwrap(), index, Commit { offset: 3, metadata: String::new() });
+    let stale = former.commit(&who, 1, vec![each(0), each(1)]).await;
+    assert!(stale.iter().flatten().all(Result::is_err), "{stale:?}");
+    assert!(former.leave(&who).await.is_err());
     instance.store("us-1").set_reach(Reach::default());
-    eventually("the group had moved back", async || instance.group_actors("us-0").is_empty().then_some(()))
-        .await;
+    assert_eq!(heartbeat(&former, &who).await, Ok(()));
     assert_eq!(next.heartbeat(&who, 1).await, Err(GroupError::NotCoordinator));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_internal_topic_is_in_no_listing_and_goes_with_its_namespace() {
+    let instance = Instance::start(&["us"]).await;
+    let (admin, namespace) = (instance.admin("us"), NamespaceName::public_default());
+    let group = instance.group("us-0", "g");
+    let who = join(&group).await.unwrap();
+    assert_eq!(admin.list_topics("public/default").await.unwrap(), []);
+    let by_name = admin.topic_config(TopicName::internal(&namespace).as_str()).await;
+    assert_eq!(by_name.unwrap_err().code(), ErrorCode::INVALID);
+
+    let store = Metadata::new(instance.store("us-0").clone());
+    let left = async || {
+        let keys = store.list_keys("", None, Metadata::PAGE_MAX).await.unwrap().items.into_iter();
+        let kinds = ["owners/", "chains/", "wake/", "ledgers/records/", "catalog/ids/", "catalog/internal/"];
+        keys.filter(|(key, _)| kinds.iter().any(|kind| key.starts_with(kind))).count()
+    };
+    assert!(left().await > 0);
+    admin.delete_namespace("public/default").await.unwrap();
+    eventually("nothing was left", async || (left().await == 0).then_some(())).await;
+    instance.unloaded().await;
+    admin.create_namespace("public/default", Policies::default()).await.unwrap();
+    assert_eq!(heartbeat(&group, &who).await, Err(GroupError::UnknownMember));
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_outlast_the_recovery_of_a_store_from_before_their_coordinator() {
+    let instance = Instance::start(&["us"]).await;
+    let admin = instance.admin("us");
+    admin.create_topic(TOPIC, Some(2), Policies::default()).await.unwrap();
+    let before = instance.store("us-0").snapshot();
+    let group = instance.group("us-0", "g");
+    let who = join(&group).await.unwrap();
+    instance.store("us-0").restore(&before);
+
+    let report = admin.recover_cluster(true).await.unwrap();
+    assert!(report.recovered && report.topics.is_empty(), "{report:?}");
+    assert_eq!(heartbeat(&group, &who).await, Ok(()));
+    assert_eq!(admin.list_trash().await.unwrap(), []);
 }

@@ -179,6 +179,51 @@ async fn start_in_eu(instance: &Instance, name: &str) -> (i64, Duration) {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_group_whose_coordinator_is_moving_is_not_taken_to_have_stopped() {
+    for (is_running, start) in [(true, 0), (false, 6)] {
+        let (mut instance, name, member) = with_a_member_in_us().await;
+        instance.crash("us-1").await;
+        let heartbeats = async {
+            loop {
+                sleep(Duration::from_secs(2)).await;
+                if is_running {
+                    drop(instance.group("us-0", &name).heartbeat(&member, 1).await);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            (offset, _) = start_in_eu(&instance, &name) => assert_eq!(offset, start),
+            _ = heartbeats => {}
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_is_deleted_in_one_partition_skips_nothing_in_another_region() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    instance.admin("us").create_topic(TOPIC, Some(2), Policies::default()).await.unwrap();
+    instance.send("us", &numbered("m", 40)).await;
+    let both = || Vec::from_iter((0..2).map(|index| (TOPIC.parse().unwrap(), index)));
+    let commits = both()
+        .into_iter()
+        .map(|(topic, index)| (topic, index, Commit { offset: 1, metadata: String::new() }));
+    let group = instance.group("us-0", GROUP);
+    assert_eq!(group.commit(&Identity::default(), -1, commits.collect()).await, Ok(vec![Ok(()), Ok(())]));
+    let offsets = async |region: &str| {
+        instance.level("us", "eu").await;
+        let positions = instance.group(&format!("{region}-0"), GROUP).positions(both()).await;
+        Vec::from_iter(positions.into_iter().map(|position| position.unwrap().map(|commit| commit.offset)))
+    };
+    assert_eq!(offsets("eu").await, [Some(1), Some(1)]);
+
+    assert_eq!(group.delete_offsets(both()[..1].to_vec()).await, Ok(vec![Ok(())]));
+    assert_eq!([offsets("us").await, offsets("eu").await], [[None, Some(1)], [Some(0), Some(1)]]);
+    assert_eq!(group.delete_offsets(both()[1..].to_vec()).await, Ok(vec![Ok(())]));
+    assert_eq!([offsets("us").await, offsets("eu").await], [[None; 2]; 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_is_running_elsewhere_only_if_a_member_there_is_still_heard_from() {
     let (instance, name, member) = with_a_member_in_us().await;
     let heartbeat = async {

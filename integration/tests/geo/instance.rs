@@ -9,7 +9,7 @@ use geminga_client::{Client, ClientBuilder, Consumer, Message, Position};
 use geminga_integration::{eventually, within};
 use geminga_metadata::{MemoryStore, Metadata, Reach, Snapshot};
 use geminga_node::{Disk, Node, NodeConfig, NodeError, Resources, Role};
-use geminga_runtime::{Clock, Env};
+use geminga_runtime::{Budget, Clock, Env};
 use geminga_storage::disk::SimDisk;
 use tracing_subscriber::EnvFilter;
 
@@ -22,6 +22,8 @@ pub const TOPIC: &str = "t";
 /// Host `REGION-0` is a region's storage node and first broker. Further hosts are brokers.
 pub struct Instance {
     pub wan: Wan,
+    /// For the hosts that boot from now on.
+    pub memory_bytes: usize,
     global: MemoryStore,
     global_reach: Reach,
     regions: BTreeMap<String, (MemoryStore, SimDisk)>,
@@ -49,6 +51,7 @@ impl Instance {
         let env = Env::simulated(7, wan.host("client-0"));
         let mut this = Self {
             wan,
+            memory_bytes: Budget::BYTES_DEFAULT,
             global: MemoryStore::new(),
             global_reach: Reach::Connected,
             copies: BTreeMap::new(),
@@ -87,6 +90,7 @@ impl Instance {
         (config.defaults.replicas, config.defaults.ack_quorum) = (1, 1);
         (config.bind, config.idle_timeout, config.storage.segment_bytes_max) =
             (host.into(), IDLE_TIMEOUT, 1 << 20);
+        config.memory_bytes = self.memory_bytes;
         config.role = if host.ends_with("-0") { Role::Both } else { Role::Broker };
         let resources = Resources {
             env: Env {

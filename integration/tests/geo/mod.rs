@@ -8,6 +8,8 @@ mod deleted_records;
 mod failover;
 mod generations;
 mod global_store;
+mod group_expiry;
+mod group_growth;
 mod groups;
 mod instance;
 mod messages;

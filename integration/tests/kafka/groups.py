@@ -12,6 +12,7 @@ import confluent_kafka as ck
 import kafka
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, TopicPartition
 from groups_wire import commit, describe, fetch
+from kafka.protocol.consumer import OffsetDeleteRequest
 from support import PATIENCE_S, Case, eventually, geminga, kcat, numbered, report, settings
 
 BRISK = {"heartbeat_interval_ms": 100, "fetch_wait_max_ms": 50}
@@ -32,12 +33,15 @@ def refused(*arguments):
 class Member(threading.Thread):
     """A consumer that commits what it has handled whenever it gives partitions up."""
 
-    def __init__(self, case, **conf):
+    def __init__(self, case, topics=None, **conf):
         super().__init__(daemon=True)
         conf = {"group_id": case.topic, "auto_offset_reset": "earliest", "auto_commit_interval_ms": 50} | conf
-        self.consumer, self.done = ck.Consumer(settings(BRISK | conf)), threading.Event()
+        # With the consumer protocol, the broker sets the heartbeats' interval.
+        brisk = {"fetch_wait_max_ms": 50} if conf.get("group_protocol") == "consumer" else BRISK
+        self.consumer, self.done = ck.Consumer(settings(brisk | conf)), threading.Event()
         self.got, self.held, self.revoked, self.errors = [], set(), [], []
-        self.consumer.subscribe([case.topic], on_assign=self.gain, on_revoke=self.lose, on_lost=self.lose)
+        callbacks = {"on_assign": self.gain, "on_revoke": self.lose, "on_lost": self.lose}
+        self.consumer.subscribe(topics or [case.topic], **callbacks)
         case.addCleanup(self.stop)
         self.start()
 
@@ -50,12 +54,14 @@ class Member(threading.Thread):
 
     def run(self):
         while not self.done.is_set():
-            message = self.consumer.poll(0.02)
-            if message is not None and message.error():
-                self.errors.append(message.error())
-            elif message is not None:
-                self.got.append(int(message.value()))
+            messages = self.consumer.consume(100, 0.02)
+            self.errors += [message.error() for message in messages if message.error()]
+            if messages := [message for message in messages if not message.error()]:
+                self.handle(messages)
         self.consumer.close()
+
+    def handle(self, messages):
+        self.got += [int(message.value()) for message in messages]
 
     def stop(self):
         self.done.set()
@@ -370,6 +376,29 @@ class Commits(Case):
         self.assertEqual(fetch(self.broker, "native", self.topic), {(self.topic, 0): (-1, "", 24)})
         backlogs = {it["name"]: it["backlog"] for it in report("subscription", "list", self.topic)}
         self.assertEqual(backlogs, {self.group: 8, "native": 20})
+
+    def test_offsets_are_deleted_only_where_no_member_reads(self):
+        def delete(group, topic, *indexes):
+            kind = OffsetDeleteRequest.OffsetDeleteRequestTopic
+            partitions = [kind.OffsetDeleteRequestPartition(partition_index=index) for index in indexes]
+            request = OffsetDeleteRequest(group_id=group, topics=[kind(name=topic, partitions=partitions)])
+            reply = self.broker.call(request, 0)
+            return reply.error_code or [it.error_code for topic in reply.topics for it in topic.partitions]
+
+        other = f"{self.topic}-other"
+        geminga("topic", "create", other, "--partitions", "3")
+        commit(self.broker, self.group, other, {0: 0, 1: 0})
+        consumer = self.member()
+        self.receive(consumer, 20)
+        consumer.commit(asynchronous=False)
+        self.assertEqual([delete("nobody", other, 0), delete(self.group, self.topic, 0)], [69, [86]])
+        self.assertEqual(
+            [delete(self.group, "missing", 0), delete(self.group, other, 0, 2, 3)], [[3], [0, 0, 3]]
+        )
+        self.assertEqual(list(fetch(self.broker, self.group)), [(self.topic, 0), (other, 1)])
+        self.assertEqual(delete(self.group, other, 1), [0])
+        self.assertEqual(report("subscription", "list", other), [])
+        consumer.close()
 
     def test_commits_go_with_their_topic(self):
         commit(self.broker, self.group, self.topic, {0: 12})

@@ -1,7 +1,7 @@
 //! Consumer groups.
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Keys, Process, Server, passes};
+use geminga_integration::{Keys, Process, Server, Signal, passes};
 use geminga_metadata::testing::Etcd;
 
 use super::{python, server};
@@ -16,6 +16,39 @@ fn every_version_of_every_group_api_has_its_layout() {
 fn members_come_and_go_under_load() {
     let server = server();
     passes(Process::spawn(&mut python("groups.Members", &server)));
+}
+
+#[test]
+fn members_of_the_consumer_protocol_come_and_go_under_load() {
+    let server = server();
+    passes(Process::spawn(&mut python("groups_consumer.Members", &server)));
+}
+
+#[test]
+fn the_command_line_lists_describes_resets_and_deletes_groups() {
+    let server = server();
+    passes(Process::spawn(&mut python("groups_commands.Commands", &server)));
+}
+
+#[tokio::test]
+async fn a_rolling_restart_and_a_crash_under_groups_cause_no_rebalance_and_no_repeat() {
+    let mut cluster = Cluster::start(Layout { brokers: 1, storage: 3, ..Layout::default() }).await;
+    let mut test = Process::spawn(&mut python("groups_faults.Rolling", &cluster.brokers[0]));
+    test.wait_for_stdout("please add a broker");
+    cluster.add_broker();
+    test.write("done\n");
+    for (index, broker) in cluster.brokers.iter_mut().enumerate() {
+        test.wait_for_stdout(&format!("please stop broker {index}"));
+        broker.stop(Signal::TERM).ok();
+        test.write("done\n");
+        test.wait_for_stdout(&format!("please start broker {index}"));
+        broker.restart();
+        test.write("done\n");
+    }
+    test.wait_for_stdout("please kill broker 1");
+    cluster.brokers[1].kill();
+    test.write("done\n");
+    passes(test);
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 import itertools
 import os
+from collections import Counter
 
 import confluent_kafka as ck
-from groups import BRISK, Member, refused, values
+from groups import BRISK, Load, Member, progress, refused, settle, values
 from groups_wire import commit, coordinator, fetch, join_request
 from support import PATIENCE_S, Case, ask, eventually, geminga, numbered, report, settings
 
@@ -49,18 +50,67 @@ class Cluster(Case):
         self.assertEqual(commit(here, self.topic, self.topic, {0: 0}), {0: 16})
         self.assertEqual(commit(there, self.topic, self.topic, {0: 0}), {0: 0})
 
-        member = Member(self, session_timeout_ms=6000)
+        member = Member(self)
         self.send(numbered(range(100)))
         committed(100)
         listed = admin.list_consumer_groups().result(PATIENCE_S).valid
         self.assertEqual([group.group_id for group in listed], [self.topic])
+        self.assertEqual([(it["name"], it["members"]) for it in report("group", "list")], [(self.topic, 1)])
+        self.assertEqual(len(report("group", "describe", self.topic)["members"]), 1)
+        self.assertIn("has members", refused("group", "delete", self.topic))
         self.assertIn("has members", refused("subscription", "reset", self.topic, self.topic, "--to", "0"))
 
         ask("kill the other broker")
-        eventually("the member had rejoined", lambda: member.revoked and member.held)
         self.send(numbered(range(100, 200)))
         committed(200)
-        self.assertEqual(member.got, list(range(200)))
+        self.assertEqual((member.got, member.revoked), (list(range(200)), []))
+
+
+class Committer(Member):
+    """A member that commits what it has handled as it goes, and waits for each commit."""
+
+    def handle(self, messages):
+        super().handle(messages)
+        try:
+            self.consumer.commit(asynchronous=False)
+        except ck.KafkaException as refusal:
+            self.errors.append(refusal.args[0])
+
+
+class Rolling(Case):
+    def test_brokers_come_and_go(self):
+        geminga("topic", "create", self.topic, "--partitions", "4")
+        conf, groups = {"enable_auto_commit": False, "reconnect_backoff_max_ms": 200}, {}
+        for name, protocol in itertools.product("ab", ("classic", "consumer")):
+            group = f"{protocol}-{name}"
+            groups[group] = [
+                Committer(self, group_id=group, group_protocol=protocol, **conf) for _ in range(2)
+            ]
+        for members in groups.values():
+            settle(members, 4)
+        everyone = [member for members in groups.values() for member in members]
+        before, load = [(it.held, list(it.revoked)) for it in everyone], Load(self, 4)
+
+        steps = [
+            "add a broker",
+            "stop broker 0",
+            "start broker 0",
+            "stop broker 1",
+            "start broker 1",
+            "kill broker 1",
+        ]
+        for step in steps:
+            progress(everyone)
+            ask(step)
+        progress(everyone)
+        sent = load.finish()
+        for group, members in groups.items():
+            eventually(
+                "all was committed", lambda group=group: report("group", "describe", group)["lag"] == 0
+            )
+            self.assertEqual(Counter(number for it in members for number in it.got), Counter(sent))
+        self.assertEqual([(it.held, it.revoked) for it in everyone], before)
+        self.assertEqual([error for it in everyone for error in it.errors], [])
 
 
 class Regions(Case):

@@ -132,7 +132,9 @@ class Requests(Case):
 
             leave = LeaveGroupRequest(group_id=group, member_id=me)
             self.assertEqual([wire.call(leave, min(version, 2)).error_code for _ in range(2)], [0, 25])
-            self.assertEqual(describe(wire, group, later).group_state, "Dead")
+            self.assertEqual(describe(wire, group, later).group_state, "Empty")
+            [deleted] = wire.call(DeleteGroupsRequest(groups_names=[group]), 1).results
+            self.assertEqual((deleted.error_code, describe(wire, group, later).group_state), (0, "Dead"))
 
     def test_static_members_are_described_and_removed_by_instance_id(self):
         me = self.broker.call(join_request(self.group, instance="a"), 5).member_id
@@ -146,7 +148,7 @@ class Requests(Case):
         reply = self.broker.call(LeaveGroupRequest(group_id=self.group, members=members), 3)
         self.assertEqual([(it.member_id, it.group_instance_id) for it in reply.members], names)
         self.assertEqual([it.error_code for it in (reply, *reply.members)], [0, 82, 25, 0, 25])
-        self.assertEqual(describe(self.broker, self.group).group_state, "Dead")
+        self.assertEqual(describe(self.broker, self.group).group_state, "Empty")
 
     def test_a_static_leader_that_restarts_is_told_that_it_leads_after_time_to_learn_its_topics(self):
         me = self.broker.call(join_request(self.group, instance="a"), 5).member_id
@@ -189,7 +191,10 @@ class Requests(Case):
         self.assertEqual(commit(self.broker, self.group, "missing", {0: 1}), {0: 3})
         self.assertEqual(commit(self.broker, "", self.topic, {0: 1}), {0: 24})
         self.assertEqual(fetch(self.broker, self.group, "missing"), {("missing", 0): (-1, "", 0)})
-        self.assertEqual(self.broker.call(join_request(self.group, session_ms=10), 5).error_code, 26)
+        codes = [
+            self.broker.call(join_request(self.group, session_ms=ms), 5).error_code for ms in (999, 1000)
+        ]
+        self.assertEqual(codes, [26, 79])
         self.assertEqual(self.broker.call(join_request(self.group, "stranger"), 5).error_code, 25)
 
     def test_waiting_members_starve_nobody(self):

@@ -63,6 +63,9 @@ async fn each_native_call_needs_its_right() {
             "root watcher" => admin.cluster_status();
             "root watcher" => admin.geo_status(None);
             "root" => admin.upgrade();
+            ANY_RIGHT => admin.list_groups(space(), None);
+            ANY_RIGHT => admin.describe_group(space(), s());
+            CONSUMERS => admin.delete_group(space(), s());
             "root" => admin.decommission("none".into(), true);
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();

@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
-use crate::admin::TrashCommand;
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
+use crate::admin::{GroupCommand, TrashCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
 use crate::context::{self, ContextCommand};
@@ -52,6 +52,8 @@ pub enum Command {
     Trash(Group<TrashCommand>),
     /// Manage subscriptions
     Subscription(Group<SubscriptionCommand>),
+    /// List, describe, reset and delete Kafka's consumer groups
+    Group(Group<GroupCommand>),
     /// Manage topics' schemas
     Schema(Group<SchemaCommand>),
     /// Manage namespaces
@@ -96,6 +98,7 @@ impl Command {
             Self::Topic(Group { command, cx }) => command.run(cx).await,
             Self::Trash(Group { command, cx }) => command.run(cx).await,
             Self::Subscription(Group { command, cx }) => command.run(cx).await,
+            Self::Group(Group { command, cx }) => command.run(cx).await,
             Self::Schema(Group { command, cx }) => command.run(cx).await,
             Self::Namespace(Group { command, cx }) => command.run(cx).await,
             Self::Tenant(Group { command, cx }) => command.run(cx).await,

@@ -3,7 +3,6 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_cluster::MemberStart;
-use geminga_coordinator::group::GroupId;
 use geminga_messaging::partition::{AckRequest, Committed, MemberStarted, Request};
 use geminga_messaging::state::{SubscriptionId, commit_at, within};
 use geminga_protocol::admin::{Commit, CursorMove};
@@ -18,7 +17,7 @@ use crate::partition::Asker;
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
 /// How many partitions one request deals with at a time.
-pub(super) const CALLS_AT_ONCE: usize = 64;
+pub(super) const CALLS_AT_ONCE: usize = 256;
 /// Workers that commit out of order often go back this far or less. It is not worth a bookmark, which can take
 /// half a ledger's reading.
 const SHORT_STEP: Offset = 10_000;
@@ -31,7 +30,7 @@ impl Broker {
         if catalog.registration(id, name).await?.is_none_or(|found| found.group.is_none()) {
             return catalog.delete_subscription(topic, name).await;
         }
-        self.shared.check_empty(&GroupId { namespace: topic.namespace(), name: name.clone() }).await?;
+        self.group(&topic.namespace(), name.clone()).check_empty().await?;
         self.delete_commits(&catalog.topic(topic).await?, name).await
     }
 
@@ -42,7 +41,7 @@ impl Broker {
         let refresh = |index| async move {
             let attempt = || async {
                 let (owner, partition) = self.owning_peer(&topic.name, index).await?;
-                owner.refresh(&partition).await
+                owner.refresh(&partition, name).await
             };
             // An owner that cannot be reached learns of it from the catalog.
             drop(until(deadline, attempt).await);
@@ -130,15 +129,29 @@ impl PartitionHandle {
 
     async fn register_group(&self, group: &SubscriptionName) -> Result<()> {
         self.0.shared.services.catalog.ensure_group(&self.topic(), group).await?;
-        self.refresh().await
+        self.refresh(group).await
     }
 
     pub(super) async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
         self.request(Request::Position(group.clone()), Asker::Position).await
     }
 
-    pub(super) async fn refresh(&self) -> Result<()> {
-        self.request(Request::Refresh, Asker::done).await
+    /// Takes in what the catalog has of one name.
+    pub(super) async fn refresh(&self, name: &SubscriptionName) -> Result<()> {
+        self.request(Request::Refresh(name.clone()), Asker::done).await
+    }
+
+    /// Leaves a group with no position here. To other regions, that is a reset to the oldest message.
+    pub(super) async fn forget_commit(&self, group: &SubscriptionName) -> Result<()> {
+        let registration = self.0.shared.services.catalog.registration(self.topic().id, group).await?;
+        if let Some(registration) = registration
+            && self.position(group).await?.is_some()
+        {
+            let id = SubscriptionId(registration.id);
+            self.reset(id, commit_at(0), None, false).await?;
+            self.request(Request::ForgetCommit(id), Asker::done).await?;
+        }
+        Ok(())
     }
 
     /// Moves a group in every region. A commit that goes back gives the offset that it comes `from`.
@@ -165,11 +178,9 @@ impl PartitionHandle {
         name: &SubscriptionName,
         change: CursorMove,
     ) -> Result<()> {
-        self.0
-            .shared
-            .check_empty(&GroupId { namespace: self.topic().name.namespace(), name: name.clone() })
-            .await?;
-        self.refresh().await?;
+        let broker = self.0.shared.broker().ok_or_else(crate::moved)?;
+        broker.group(&self.topic().name.namespace(), name.clone()).check_empty().await?;
+        self.refresh(name).await?;
         match change {
             CursorMove::Seek(position) => {
                 self.reset(id, commit_at(self.locate(&position).await?), None, false).await

@@ -7,7 +7,6 @@ mod commits;
 mod consumer;
 mod copies;
 mod deletion;
-mod elsewhere;
 mod groups;
 pub(crate) mod health;
 mod partition;
@@ -21,29 +20,30 @@ mod remote_side;
 mod tombstones;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use geminga_catalog::{Catalog, Topic};
 use geminga_cluster::records::{Owner, PartitionKey};
 use geminga_cluster::{Cluster, IdleBacklogs, LevelKeeper, Lineage, Peers, RegionServices, Timekeeper};
-use geminga_coordinator::group::GroupId;
 use geminga_ledger::Ledgers;
 use geminga_log::Cache;
 use geminga_metadata::Metadata;
+use geminga_protocol::limits::PARTITIONS_MAX;
 use geminga_protocol::messaging::{PartitionRef, Route};
 use geminga_protocol::{Error, ErrorCode, Result, Timestamp, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
 use geminga_security::Guard;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 pub use self::acks::{AckBatch, AckFeed};
 use self::board::RemoteBoard;
 pub use self::consumer::{Consumer, Deliveries};
 pub use self::groups::Group;
+use self::groups::Outages;
 pub use self::partition::PartitionHandle;
 pub use self::pause::Pause;
 pub use self::producer::Producer;
@@ -51,7 +51,7 @@ pub use self::remote::{Extent, RemoteRegions};
 pub use self::remote_side::RemoteSide;
 pub use self::tombstones::Tombstones;
 use crate::actor::{BrokerActor, BrokerMsg};
-use crate::group::GroupMsg;
+use crate::coordinator::Running;
 use crate::observe::traffic::Meters;
 
 /// How long a request waits for its partition to load before the client is told to try again.
@@ -62,6 +62,8 @@ const REFRESHES_AT_ONCE: usize = 64;
 const CACHE_BYTES_PER_PARTITION: usize = 16 << 10;
 /// How long a partition that no client uses stays loaded on a crowded broker.
 const CROWDED_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// For how long a partition that is reserved is spared that.
+const RESERVED_TIME: Duration = Duration::from_secs(30);
 /// How long a draining broker waits for the others to learn of it.
 const ANNOUNCE_WAIT: Duration = Duration::from_secs(2);
 
@@ -110,18 +112,28 @@ pub(crate) struct Shared {
     pub traffic: Meters,
     /// Each partition is here from when it serves until its actor ends, which is after it has recorded its backlogs.
     pub loaded: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
-    /// The groups that have an actor. Each removes itself.
-    pub groups: Mutex<BTreeMap<GroupId, Address<GroupMsg>>>,
-    /// What those hold together.
+    pub coordinators: Running,
+    coordinator_outages: Outages,
+    /// What the members of all their groups hold together.
     pub group_bytes: AtomicUsize,
+    actor: OnceLock<Supervised<BrokerMsg>>,
     ids: AtomicU64,
 }
 
 impl Shared {
-    /// How long a partition that no client uses stays loaded.
-    pub fn idle_timeout(&self) -> Duration {
-        let is_crowded = self.serving.lock().len() > self.budget.cache_bytes / CACHE_BYTES_PER_PARTITION;
+    /// How long a partition that no client uses stays loaded. Reservations may add one topic of the largest size.
+    pub fn idle_timeout(&self, reserved: Option<Instant>) -> Duration {
+        let mut loaded_max = self.budget.cache_bytes / CACHE_BYTES_PER_PARTITION;
+        if reserved.is_some_and(|reserved| reserved.elapsed() < RESERVED_TIME) {
+            loaded_max += PARTITIONS_MAX as usize;
+        }
+        let is_crowded = self.serving.lock().len() > loaded_max;
         if is_crowded { self.idle_timeout.min(CROWDED_IDLE_TIMEOUT) } else { self.idle_timeout }
+    }
+
+    /// The broker that it is of, once [`Broker::start`] has returned.
+    pub fn broker(self: &Arc<Self>) -> Option<Broker> {
+        Some(Broker { shared: self.clone(), actor: self.actor.get()?.clone() })
     }
 
     /// When each loaded partition stored its newest message.
@@ -185,7 +197,9 @@ impl Broker {
             serving: Mutex::default(),
             traffic: Meters::default(),
             loaded: Mutex::default(),
-            groups: Mutex::default(),
+            coordinators: Running::default(),
+            coordinator_outages: Outages::default(),
+            actor: OnceLock::new(),
             group_bytes: AtomicUsize::new(0),
             ids: AtomicU64::new(0),
             guard,
@@ -195,6 +209,7 @@ impl Broker {
         });
         let for_actor = shared.clone();
         let actor = cx.supervise(address, move |cx| BrokerActor::start(for_actor.clone(), cx));
+        shared.actor.get_or_init(|| actor.clone());
         let broker = Self { shared, actor };
         cx.spawn(LevelKeeper::start(broker.shared.services.clone(), Box::new(broker.region_lister())));
         broker
@@ -291,16 +306,18 @@ impl Broker {
         let serving = self.shared.serving.lock().get(&key).cloned();
         let partition = match serving.filter(|partition| *partition.topic() == topic) {
             Some(partition) => partition,
-            None if self.shared.services.cluster.is_mine(&topic, key.index) => {
-                load(&self.actor.address(), topic, key).await?
-            }
+            None if self.shared.services.cluster.is_mine(&topic, key.index) => self.load(key, topic).await?,
             None => return Err(crate::moved()),
         };
         partition.touch();
         Ok(partition)
     }
 
-    /// Likewise, for a topic that the caller has just looked up.
+    pub(crate) async fn load(&self, key: PartitionKey, topic: Topic) -> Result<PartitionHandle> {
+        load(&self.actor.address(), topic, key).await
+    }
+
+    /// Like [`Self::partition`], for a topic that the caller has just looked up.
     pub async fn partition_of(&self, topic: &Topic, index: u32) -> Result<PartitionHandle> {
         match self.serving_partition(topic.id, index).filter(|partition| *partition.topic() == *topic) {
             Some(partition) => {
@@ -314,9 +331,11 @@ impl Broker {
         }
     }
 
-    /// The partitions that are serving on this broker.
+    /// The partitions that are serving on this broker, apart from internal ones.
     pub fn serving(&self) -> Vec<PartitionHandle> {
-        self.shared.serving.lock().values().cloned().collect()
+        let mut serving: Vec<_> = self.shared.serving.lock().values().cloned().collect();
+        serving.retain(|partition| !partition.topic().name.is_internal());
+        serving
     }
 
     /// How many copies of a new message the region can make now. It asks no one.

@@ -21,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::{Consumer, Producer, RemoteBoard, Shared};
+use crate::coordinator::Tenancy;
 use crate::observe::traffic::Counters;
 use crate::partition::{Asker, Attachable, NewReader, PartitionMsg};
 use crate::subscription::SubscriptionMsg;
@@ -44,6 +45,9 @@ pub(crate) struct Served {
     pub partition_count: watch::Sender<u32>,
     pub remotes: RemoteBoard,
     pub last_used: Mutex<Option<Instant>>,
+    /// When it was last [reserved](PartitionHandle::reserve).
+    pub last_reserved: Mutex<Option<Instant>>,
+    pub tenancy: Tenancy,
     /// The readers that wait for a message, which keeps the partition loaded.
     pub waiting_readers: Users,
     pub counters: Arc<Counters>,
@@ -82,8 +86,14 @@ impl PartitionHandle {
             partition_count: watch::Sender::new(topic.partitions),
             remotes: RemoteBoard::default(),
             last_used: Mutex::default(),
+            last_reserved: Mutex::default(),
+            tenancy: Tenancy::default(),
             waiting_readers: Users::default(),
-            counters: shared.traffic.counters(&topic.name),
+            counters: if topic.name.is_internal() {
+                Arc::default()
+            } else {
+                shared.traffic.counters(&topic.name)
+            },
             stored_at: Mutex::default(),
             publish_rate: Mutex::default(),
             topic: RwLock::new(topic),
@@ -132,6 +142,11 @@ impl PartitionHandle {
     /// Keeps the partition loaded for another idle time-out.
     pub(crate) fn touch(&self) {
         *self.0.last_used.lock() = Some(Instant::now());
+    }
+
+    /// Keeps a crowded broker from unloading it early, for a caller that needs many partitions loaded at once.
+    pub(crate) fn reserve(&self) {
+        *self.0.last_reserved.lock() = Some(Instant::now());
     }
 
     pub(crate) fn ask<T, F>(&self, message: F) -> impl Future<Output = Result<T>> + use<T, F>
@@ -293,7 +308,7 @@ impl PartitionHandle {
     pub(super) async fn unsubscribe(&self, name: &SubscriptionName) -> Result<()> {
         self.0.shared.services.catalog.leave_partition(&self.topic().name, name, self.index()).await?;
         // A refresh drops the cursor. If this one fails, the next does.
-        drop(self.request(Request::Refresh, Asker::done).await);
+        drop(self.refresh(name).await);
         Ok(())
     }
 

@@ -1,18 +1,17 @@
 //! What this broker does for the region's brokers, itself included.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use geminga_cluster::{BrokerList, GroupCommit, MemberStart, Peer, serve_peer};
-use geminga_coordinator::group::GroupId;
-use geminga_protocol::admin::Commit;
+use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, MemberStart, Peer, serve_peer};
+use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Socket, handshake};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
 use geminga_runtime::server::{Admission, Arrival, during};
 
-use super::Broker;
+use super::{Broker, PartitionHandle};
 
 impl Broker {
     /// Serves a connection whose handshake has agreed on the service between brokers, if a node signs in on it.
@@ -46,37 +45,51 @@ impl Broker {
         }
         let owner = self.shared.services.cluster.owner(&topic, index)?;
         let partition = PartitionRef { topic: topic.name, topic_id: topic.id, index };
-        if owner == self.address() {
-            return Ok((Box::new(LocalPeer(self)), partition));
+        Ok((self.peer(&owner)?, partition))
+    }
+
+    /// A broker of the region, which may be this one.
+    pub(super) fn peer(&self, address: &str) -> Result<Box<dyn Peer + '_>> {
+        if address == self.address() {
+            return Ok(Box::new(LocalPeer(self)));
         }
-        Ok((Box::new(self.shared.services.peer(&owner)?), partition))
+        Ok(Box::new(self.shared.services.peer(address)?))
     }
 }
 
 struct LocalPeer<'a>(&'a Broker);
+
+impl LocalPeer<'_> {
+    /// A group's request is for many partitions, and is repeated until all have loaded.
+    async fn partition(&self, wanted: &PartitionRef) -> Result<PartitionHandle> {
+        let partition = self.0.partition(wanted).await?;
+        partition.reserve();
+        Ok(partition)
+    }
+}
 
 #[async_trait]
 impl Peer for LocalPeer<'_> {
     async fn commit(&self, commit: GroupCommit) -> Result<()> {
         let GroupCommit { partition, group, commit, is_from_outside, coordinator } = commit;
         // A coordinator that is cut off from the store goes on with members that the group has replaced.
-        if self.0.shared.services.cluster.coordinator(&partition.topic.namespace(), &group)? != coordinator {
+        if self.0.group(&partition.topic.namespace(), group.clone()).coordinator()? != coordinator {
             let message = format!("{coordinator} does not coordinate group {group}");
             return Err(Error::new(ErrorCode::FENCED, message));
         }
-        self.0.partition(&partition).await?.commit(&group, commit, is_from_outside).await
+        self.partition(&partition).await?.commit(&group, commit, is_from_outside).await
     }
 
     async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>> {
-        self.0.partition(partition).await?.position(group).await
+        self.partition(partition).await?.position(group).await
     }
 
-    async fn refresh(&self, partition: &PartitionRef) -> Result<()> {
-        self.0.partition(partition).await?.refresh().await
+    async fn refresh(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()> {
+        self.0.partition(partition).await?.refresh(group).await
     }
 
     async fn check_empty(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
-        self.0.shared.check_empty_here(&GroupId { namespace: namespace.clone(), name: group.clone() }).await
+        self.0.group(namespace, group.clone()).check_empty_here().await
     }
 
     async fn list_brokers(&self) -> Result<BrokerList> {
@@ -89,10 +102,43 @@ impl Peer for LocalPeer<'_> {
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
     ) -> Result<MemberStart> {
-        self.0.partition(partition).await?.start_member(group, runs_elsewhere).await
+        self.partition(partition).await?.start_member(group, runs_elsewhere).await
     }
 
-    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>> {
-        self.0.shared.silence_here(&GroupId { namespace: namespace.clone(), name: group.clone() }).await
+    async fn activity(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<GroupActivity> {
+        self.0.group(namespace, group.clone()).activity_here().await
+    }
+
+    async fn forget(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()> {
+        self.partition(partition).await?.forget_commit(group).await
+    }
+
+    async fn list_groups(
+        &self,
+        namespace: &NamespaceName,
+        after: Option<&SubscriptionName>,
+    ) -> Result<Vec<GroupSummary>> {
+        self.0.list_groups_here(namespace, after).await
+    }
+
+    async fn describe_group(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+    ) -> Result<GroupDetails> {
+        self.0.group(namespace, group.clone()).details_here().await
+    }
+
+    async fn delete_group(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
+        self.0.group(namespace, group.clone()).delete_here().await
+    }
+
+    async fn subscribed(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+        client_id: &str,
+    ) -> Result<BTreeSet<String>> {
+        self.0.group(namespace, group.clone()).subscribed_here(client_id).await
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use geminga_catalog::Topic;
+use geminga_cluster::GroupActivity;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
 use geminga_log::{Frontier, IdSet, Snapshot, origins};
 use geminga_messaging::partition::Request;
@@ -44,13 +45,13 @@ pub trait RemoteRegions: Send + Sync + 'static {
     fn status<'a>(&'a self, broker: &'a Broker, topic: Option<TopicName>)
     -> BoxFuture<'a, Result<GeoStatus>>;
 
-    /// Asks a remote region for a consumer group's [silence](super::Group::silence). It fails if the link is down.
-    fn group_silence<'a>(
+    /// Asks a remote region for a consumer group's [activity](super::Group::activity). It fails if the link is down.
+    fn group_activity<'a>(
         &'a self,
         remote: &'a str,
         namespace: &'a NamespaceName,
         group: &'a SubscriptionName,
-    ) -> BoxFuture<'a, Result<Option<Duration>>>;
+    ) -> BoxFuture<'a, Result<GroupActivity>>;
 
     /// Waits a short while for a partition's acks from the remote regions that were out of touch until lately. Says
     /// whether there are any such regions.

@@ -53,7 +53,8 @@ impl Broker {
             let standings = partition.0.address.ask(PartitionMsg::Standings).await?;
             Some((key, Arc::new(partition.backlogs(standings, asked).await)))
         };
-        let loaded = self.shared.loaded.lock().clone();
+        let mut loaded = self.shared.loaded.lock().clone();
+        loaded.retain(|_, partition| !partition.topic().name.is_internal());
         let answers: Vec<_> = stream::iter(loaded).map(ask).buffered(PARTITIONS_AT_ONCE).collect().await;
         let loaded: BTreeMap<_, _> = answers.into_iter().flatten().collect();
 

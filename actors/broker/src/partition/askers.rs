@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use geminga_messaging::partition::{Answer, Committed, MemberStarted, Outline, Published, TakenAcks, Token};
 use geminga_messaging::state::Generation;
 use geminga_protocol::admin::Commit;
@@ -30,6 +31,7 @@ pub(crate) enum Asker {
     Committed(Reply<Result<Committed>>),
     Position(Reply<Result<Option<Commit>>>),
     MemberStarted(Reply<Result<MemberStarted>>),
+    Values(Reply<Result<Vec<(String, Bytes)>>>),
     Acks(Reply<Result<TakenAcks>>),
     Generations(Reply<Result<BTreeMap<SubscriptionName, Generation>>>),
 }
@@ -101,6 +103,7 @@ impl Askers {
             Asker::Committed(reply) => send!(reply, answer, Answer::Committed(committed) => committed),
             Asker::Position(reply) => send!(reply, answer, Answer::Position(position) => position),
             Asker::MemberStarted(reply) => send!(reply, answer, Answer::MemberStarted(started) => started),
+            Asker::Values(reply) => send!(reply, answer, Answer::Values(values) => values),
             Asker::Acks(reply) => send!(reply, answer, Answer::Acks(taken) => taken),
             Asker::Generations(reply) => send!(reply, answer, Answer::Generations(all) => all),
         }

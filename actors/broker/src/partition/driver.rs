@@ -136,8 +136,9 @@ impl Driver {
             PartitionMsg::RemotesChanged => self.core.handle(Event::Remotes(self.remote_names())),
             PartitionMsg::Subscription(name, registration, reply) => {
                 let spare_id = SubscriptionId(self.shared.next_id());
-                let wanted =
-                    FindSubscription { name, registration, spare_id, in_use: self.subscriptions.in_use() };
+                let is_persistent = self.core.topic().name.is_persistent();
+                let in_use = if is_persistent { Default::default() } else { self.subscriptions.in_use() };
+                let wanted = FindSubscription { name, registration, spare_id, in_use };
                 self.request(Request::FindSubscription(wanted), Asker::Subscription(reply));
             }
             PartitionMsg::OpenReader(_, reply) if self.core.is_closing() => {
@@ -281,14 +282,18 @@ impl Driver {
         // A reader touches the partition as its wait ends, so the waits are looked at first.
         let has_waiting_reader = served.waiting_readers.any() || !self.readers.is_empty();
         let last_used = *served.last_used.lock();
+        let idle_timeout = self.shared.idle_timeout(*served.last_reserved.lock());
+        let (is_coordinating, coordinator_wake) = served.tenancy.needs();
         let clients = match last_used {
             None => ClientUse::Never,
-            Some(used) if Instant::now() < used + self.shared.idle_timeout() => ClientUse::Recent,
+            Some(used) if Instant::now() < used + idle_timeout => ClientUse::Recent,
             Some(_) => ClientUse::Past,
         };
         self.core.handle(Event::Upkeep(Upkeep {
             clients,
             has_waiting_reader,
+            is_coordinating,
+            coordinator_wake,
             subscriptions_in_use: self.subscriptions.in_use(),
             is_cut_off: !self.shared.services.cluster.is_in_touch(),
             unfit_ledgers: self.storage.unfit(),
@@ -380,6 +385,9 @@ impl Driver {
     /// What this causes joins the effects that are being carried out.
     fn serve(&mut self, cx: &mut Cx) {
         self.problems.loaded();
+        if self.core.topic().name.is_internal() {
+            self.shared.coordinators.start(&self.handle, cx);
+        }
         self.shared.serving.lock().insert(self.owned.key, self.handle.clone());
         self.shared.loaded.lock().insert(self.owned.key, self.handle.clone());
         // From here on it is told of changes to its remote regions, and one may have come since its refresh.
@@ -389,6 +397,9 @@ impl Driver {
 
     /// Stops new requests from finding this load of the partition.
     fn withdraw(&self) {
+        if self.core.topic().name.is_internal() {
+            self.shared.coordinators.stop(&self.handle);
+        }
         let mut serving = self.shared.serving.lock();
         if serving.get(&self.owned.key) == Some(&self.handle) {
             serving.remove(&self.owned.key);

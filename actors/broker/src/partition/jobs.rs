@@ -33,7 +33,7 @@ impl Jobs {
     pub fn start(&mut self, job: Job, cx: &mut Cx) {
         let partition = self.partition.clone();
         match job {
-            Job::Refresh(known) => {
+            Job::Refresh(stale, known) => {
                 let (unhurried, hurried) = oneshot::channel();
                 self.unhurried = Some(unhurried);
                 let owned = self.owned.clone();
@@ -43,7 +43,7 @@ impl Jobs {
                         _ = hurried => None,
                         turn = partition.0.shared.refreshes.acquire() => turn.ok(),
                     };
-                    PartitionMsg::Refreshed(refresh::read(&owned, &partition.0.log, &known).await)
+                    PartitionMsg::Refreshed(refresh::read(&owned, &partition.0.log, stale, &known).await)
                 });
             }
             Job::HurryRefresh => self.unhurried = None,

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use geminga_catalog::{Catalog, Registration};
 use geminga_cluster::OwnedPartition;
 use geminga_log::LogReader;
-use geminga_messaging::partition::{NewSubscription, Reading};
+use geminga_messaging::partition::{NewSubscription, Reading, Stale};
 use geminga_messaging::state::SubscriptionId;
-use geminga_protocol::{Result, SubscriptionName};
+use geminga_protocol::{Result, SubscriptionName, TopicId};
 
 pub(crate) enum Refreshed {
     Deleted,
@@ -16,10 +17,11 @@ pub(crate) enum Refreshed {
     Current(Box<Reading>),
 }
 
-/// `known` has the partition's cursors, each with its name and whether it is replicated.
+/// `known` has the partition's cursors that are `stale`, each with its name and whether it is replicated.
 pub(super) async fn read(
     owned: &OwnedPartition,
     log: &LogReader,
+    stale: Stale,
     known: &BTreeMap<SubscriptionId, (SubscriptionName, bool)>,
 ) -> Result<Refreshed> {
     let (catalog, key) = (&owned.services.catalog, owned.key);
@@ -29,7 +31,7 @@ pub(super) async fn read(
             .await?
             .map_or(Refreshed::Deleted, |_| Refreshed::Taken));
     }
-    let registrations = catalog.registrations(key.topic).await?;
+    let registrations = read_registrations(catalog, key.topic, stale).await?;
     let Some(topic) = catalog.topic_by_id(key.topic).await? else { return Ok(Refreshed::Deleted) };
     let mut reading = Box::new(Reading::of(topic, Vec::new()));
     if !reading.topic.name.is_persistent() {
@@ -57,4 +59,17 @@ pub(super) async fn read(
         }
     }
     Ok(Refreshed::Current(reading))
+}
+
+async fn read_registrations(
+    catalog: &Catalog,
+    topic: TopicId,
+    stale: Stale,
+) -> Result<BTreeMap<SubscriptionName, Registration>> {
+    let Stale::Named(names) = stale else { return catalog.registrations(topic).await };
+    let mut registrations = BTreeMap::new();
+    for name in names {
+        registrations.extend(catalog.registration(topic, &name).await?.map(|found| (name, found)));
+    }
+    Ok(registrations)
 }

@@ -16,6 +16,7 @@
 //! | `namesake-sweep` | [`NamesakeSweep`] | a region's |
 //! | `initialized` | [`Initialized`] | a region's |
 //! | `ids/<topic id>` | [`Named`] | a region's |
+//! | `internal/<namespace>` | [`InternalTopic`] | a region's |
 //! | `chores/...` | [`ChoreKind`] | a region's |
 //! | `subscriptions/<topic id>/<name>` | [`Registration`] | a region's |
 //! | `unsubscribed/<topic id>/<name>` | [`Ended`] | a region's |
@@ -30,7 +31,7 @@ mod subscriptions;
 mod tests;
 
 pub use self::config::{Ancestry, ChoreKind, Definition, History, Shape};
-pub(crate) use self::config::{Edit, Named, StoredSchema};
+pub(crate) use self::config::{Edit, InternalTopic, Named, StoredSchema};
 pub use self::deletions::{Deletion, Fate, Incarnation, Tombstone, Trashed, TrashedSize};
 pub(crate) use self::deletions::{LastNamesake, NamesakeSweep};
 pub(crate) use self::initialized::Initialized;

@@ -58,6 +58,8 @@ fn configuration_of_the_first_release_is_written_as_it_was() {
     pinned::<LastNamesake>(r#"{"topic":"public/default/t","id":1,"earlier":2,"deletion":3}"#);
     pinned::<NamesakeSweep>(r#"{"deletions":3,"after":"a"}"#);
     pinned::<Named>(r#""a/b/c""#);
+    pinned::<Named>(r#""a/b/$coordinators""#);
+    pinned::<InternalTopic>(r#"{"id":1}"#);
     pinned::<StoredSchema>(r#"{"kind":"key-value","base64":"AQ==","properties":{"k":"v"},"created":1}"#);
     pinned::<ChoreKind>(r#"{"topic_deleted":{"id":1}}"#);
     for scope in [r#"{"tenant":"a"}"#, r#"{"namespace":"a/b"}"#, r#"{"topic":"a/b/c"}"#] {

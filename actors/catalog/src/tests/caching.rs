@@ -41,8 +41,8 @@ async fn another_brokers_change_is_cached_before_it_is_announced() {
     writer.update_namespace(&public(), &policies(|set| set.replicas = Some(5)).into()).await.unwrap();
     hear(&mut feed, CatalogChange::PoliciesAbove).await;
     assert_eq!(seen().await, Some((2, 5)));
-    writer.create_subscription(&orders(), &name("audit"), Position::Latest, false).await.unwrap();
-    hear(&mut feed, CatalogChange::Subscriptions(id)).await;
+    writer.create_subscription(&orders(), &name("a/udit"), Position::Latest, false).await.unwrap();
+    hear(&mut feed, CatalogChange::Subscription(id, name("a/udit"))).await;
     writer.delete_topic(&orders()).await.unwrap();
     writer.trash().purge(&all_named(orders())).await.unwrap();
     hear(&mut feed, CatalogChange::Topic(id)).await;

@@ -7,11 +7,11 @@ mod remote;
 mod service;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use geminga_protocol::admin::Commit;
+use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{NamespaceName, Result, SubscriptionName};
 
@@ -30,9 +30,9 @@ pub trait Peer: Send + Sync {
     async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>>;
 
     /// Has a partition's owner read the catalog again, so that it takes in that a group was deleted.
-    async fn refresh(&self, partition: &PartitionRef) -> Result<()>;
+    async fn refresh(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()>;
 
-    /// Has a group's coordinator fail with `BUSY` if the group has members.
+    /// Has a group's coordinator fail with `BUSY` if the group has members, and otherwise count the group as used.
     async fn check_empty(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()>;
 
     /// Lists the region's brokers, for one that cannot reach the metadata store.
@@ -47,8 +47,66 @@ pub trait Peer: Send + Sync {
         runs_elsewhere: Option<bool>,
     ) -> Result<MemberStart>;
 
-    /// Asks a group's coordinator for how long no member has been heard from, if there are any.
-    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>>;
+    /// Asks a group's coordinator whether the group is in use.
+    async fn activity(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<GroupActivity>;
+
+    /// Has a partition's owner delete a group's commit there.
+    async fn forget(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()>;
+
+    /// Lists one page of the namespace's groups that a broker coordinates.
+    async fn list_groups(
+        &self,
+        namespace: &NamespaceName,
+        after: Option<&SubscriptionName>,
+    ) -> Result<Vec<GroupSummary>>;
+
+    /// Has a group's coordinator describe it.
+    async fn describe_group(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+    ) -> Result<GroupDetails>;
+
+    /// Has a group's coordinator delete it, unless it has members.
+    async fn delete_group(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()>;
+
+    /// Asks a group's coordinator which topics the members with a client id read.
+    async fn subscribed(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+        client_id: &str,
+    ) -> Result<BTreeSet<String>>;
+}
+
+/// Whether a group is in use in a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupActivity {
+    /// It has members, none of which has been heard from for this long.
+    Silent(Duration),
+    /// It has had no members and no commit for this long.
+    Idle(Duration),
+    /// It is not known to have been used there.
+    Unused,
+}
+
+impl GroupActivity {
+    /// As it is sent: the milliseconds of silence, and those of idleness.
+    pub fn to_millis(self) -> (Option<u64>, Option<u64>) {
+        match self {
+            Self::Silent(span) => (Some(span.as_millis() as u64), None),
+            Self::Idle(span) => (None, Some(span.as_millis() as u64)),
+            Self::Unused => (None, None),
+        }
+    }
+
+    pub fn from_millis(silent: Option<u64>, idle: Option<u64>) -> Self {
+        match (silent, idle) {
+            (Some(millis), _) => Self::Silent(Duration::from_millis(millis)),
+            (None, Some(millis)) => Self::Idle(Duration::from_millis(millis)),
+            (None, None) => Self::Unused,
+        }
+    }
 }
 
 /// What a partition's owner says to a member's start.

@@ -1,17 +1,17 @@
 //! The calling side: another broker, behind a connection that is remade when it breaks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use geminga_protocol::access::Credentials;
-use geminga_protocol::admin::Commit;
+use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, answer, context};
 use geminga_protocol::{NamespaceName, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
-use super::{BrokerList, GroupCommit, MemberStart, Peer};
+use super::{BrokerList, GroupActivity, GroupCommit, MemberStart, Peer};
 
 /// The way to the region's other brokers.
 pub struct Peers {
@@ -58,18 +58,18 @@ impl Peer for RemotePeer<'_> {
     }
 
     async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>> {
-        let call = Tagged(wire::PositionCall { partition: partition.into(), group: group.to_string() });
+        let call = position_call(partition, group);
         let Tagged(reply) = answer(self.connection().await?.position(context(), call).await)?;
         Ok(reply.commit.map(Into::into))
     }
 
-    async fn refresh(&self, partition: &PartitionRef) -> Result<()> {
-        let call = Tagged(wire::RefreshCall { partition: partition.into() });
+    async fn refresh(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()> {
+        let call = position_call(partition, group);
         answer(self.connection().await?.refresh(context(), call).await).map(drop)
     }
 
     async fn check_empty(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
-        let call = Tagged(wire::GroupCall { namespace: namespace.to_string(), group: group.to_string() });
+        let call = group_call(namespace, group);
         answer(self.connection().await?.check_empty(context(), call).await).map(drop)
     }
 
@@ -90,9 +90,57 @@ impl Peer for RemotePeer<'_> {
         Ok(reply.into())
     }
 
-    async fn silence(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<Option<Duration>> {
-        let call = Tagged(wire::GroupCall { namespace: namespace.to_string(), group: group.to_string() });
-        let Tagged(reply) = answer(self.connection().await?.silence(context(), call).await)?;
-        Ok(reply.millis.map(Duration::from_millis))
+    async fn activity(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<GroupActivity> {
+        let call = group_call(namespace, group);
+        let Tagged(reply) = answer(self.connection().await?.activity(context(), call).await)?;
+        Ok(GroupActivity::from_millis(reply.silent_ms, reply.idle_ms))
     }
+
+    async fn forget(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()> {
+        let call = position_call(partition, group);
+        answer(self.connection().await?.forget(context(), call).await).map(drop)
+    }
+
+    async fn list_groups(
+        &self,
+        namespace: &NamespaceName,
+        after: Option<&SubscriptionName>,
+    ) -> Result<Vec<GroupSummary>> {
+        let call = wire::ListCall { namespace: namespace.to_string(), after: after.map(ToString::to_string) };
+        Ok(answer(self.connection().await?.list_groups(context(), Tagged(call)).await)?.0)
+    }
+
+    async fn describe_group(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+    ) -> Result<GroupDetails> {
+        let call = group_call(namespace, group);
+        Ok(answer(self.connection().await?.describe_group(context(), call).await)?.0)
+    }
+
+    async fn delete_group(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<()> {
+        let call = group_call(namespace, group);
+        answer(self.connection().await?.delete_group(context(), call).await).map(drop)
+    }
+
+    async fn subscribed(
+        &self,
+        namespace: &NamespaceName,
+        group: &SubscriptionName,
+        client_id: &str,
+    ) -> Result<BTreeSet<String>> {
+        let (namespace, group) = (namespace.to_string(), group.to_string());
+        let call = Tagged(wire::ClientCall { namespace, group, client_id: client_id.into() });
+        let Tagged(reply) = answer(self.connection().await?.subscribed(context(), call).await)?;
+        Ok(reply.names.into_iter().collect())
+    }
+}
+
+fn position_call(partition: &PartitionRef, group: &SubscriptionName) -> Tagged<wire::PositionCall> {
+    Tagged(wire::PositionCall { partition: partition.into(), group: group.to_string() })
+}
+
+fn group_call(namespace: &NamespaceName, group: &SubscriptionName) -> Tagged<wire::GroupCall> {
+    Tagged(wire::GroupCall { namespace: namespace.to_string(), group: group.to_string() })
 }

@@ -4,15 +4,16 @@ use std::io;
 
 use futures::FutureExt;
 use geminga_protocol::Result;
-use geminga_protocol::rpc::{Socket, Tagged, context};
+use geminga_protocol::admin::{GroupDetails, GroupSummary};
+use geminga_protocol::rpc::{Json, Socket, Tagged, context};
 use geminga_runtime::server::{Admission, serve_calls};
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use super::Peer;
 use super::wire::{
-    BrokerService, BrokersReply, CommitCall, Empty, GroupCall, PositionCall, PositionReply, RefreshCall,
-    SilenceReply, StartCall, StartReply,
+    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, Empty, GroupCall, ListCall,
+    PositionCall, PositionReply, StartCall, StartReply, TopicsReply,
 };
 
 /// Answers another broker's calls from `local` until the connection ends. The caller is known to be a node.
@@ -36,8 +37,8 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
         Ok(Tagged(PositionReply { commit: commit.map(Into::into) }))
     }
 
-    async fn refresh(self, _: Context, Tagged(call): Tagged<RefreshCall>) -> Result<Tagged<Empty>> {
-        self.0.refresh(&call.partition.try_into()?).await?;
+    async fn refresh(self, _: Context, Tagged(call): Tagged<PositionCall>) -> Result<Tagged<Empty>> {
+        self.0.refresh(&call.partition.try_into()?, &call.group.parse()?).await?;
         Ok(Tagged(Empty {}))
     }
 
@@ -56,8 +57,38 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
         Ok(Tagged(start.into()))
     }
 
-    async fn silence(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Tagged<SilenceReply>> {
-        let silence = self.0.silence(&call.namespace.parse()?, &call.group.parse()?).await?;
-        Ok(Tagged(SilenceReply { millis: silence.map(|silence| silence.as_millis() as u64) }))
+    async fn activity(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Tagged<ActivityReply>> {
+        let activity = self.0.activity(&call.namespace.parse()?, &call.group.parse()?).await?;
+        let (silent_ms, idle_ms) = activity.to_millis();
+        Ok(Tagged(ActivityReply { silent_ms, idle_ms }))
+    }
+
+    async fn forget(self, _: Context, Tagged(call): Tagged<PositionCall>) -> Result<Tagged<Empty>> {
+        self.0.forget(&call.partition.try_into()?, &call.group.parse()?).await?;
+        Ok(Tagged(Empty {}))
+    }
+
+    async fn list_groups(
+        self,
+        _: Context,
+        Tagged(call): Tagged<ListCall>,
+    ) -> Result<Json<Vec<GroupSummary>>> {
+        let after = call.after.map(|after| after.parse()).transpose()?;
+        self.0.list_groups(&call.namespace.parse()?, after.as_ref()).await.map(Json)
+    }
+
+    async fn describe_group(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Json<GroupDetails>> {
+        self.0.describe_group(&call.namespace.parse()?, &call.group.parse()?).await.map(Json)
+    }
+
+    async fn delete_group(self, _: Context, Tagged(call): Tagged<GroupCall>) -> Result<Tagged<Empty>> {
+        self.0.delete_group(&call.namespace.parse()?, &call.group.parse()?).await?;
+        Ok(Tagged(Empty {}))
+    }
+
+    async fn subscribed(self, _: Context, Tagged(call): Tagged<ClientCall>) -> Result<Tagged<TopicsReply>> {
+        let names =
+            self.0.subscribed(&call.namespace.parse()?, &call.group.parse()?, &call.client_id).await?;
+        Ok(Tagged(TopicsReply { names: names.into_iter().collect() }))
     }
 }

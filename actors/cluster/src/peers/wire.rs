@@ -1,9 +1,10 @@
-//! The tarpc service. Its arguments and answers are tagged, so a field can be added.
+//! The tarpc service. Its arguments and answers are tagged or JSON, so a field can be added.
 
 use std::collections::BTreeMap;
 
+use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::rpc::Tagged;
+use geminga_protocol::rpc::{Json, Tagged};
 use geminga_protocol::{Error, Result, TopicId, admin};
 use prost::Message;
 
@@ -14,11 +15,16 @@ use super::{BrokerList, GroupCommit, MemberStart};
 pub(super) trait BrokerService {
     async fn commit(call: Tagged<CommitCall>) -> Result<Tagged<Empty>>;
     async fn position(call: Tagged<PositionCall>) -> Result<Tagged<PositionReply>>;
-    async fn refresh(call: Tagged<RefreshCall>) -> Result<Tagged<Empty>>;
+    async fn refresh(call: Tagged<PositionCall>) -> Result<Tagged<Empty>>;
     async fn check_empty(call: Tagged<GroupCall>) -> Result<Tagged<Empty>>;
     async fn list_brokers(call: Tagged<Empty>) -> Result<Tagged<BrokersReply>>;
     async fn start(call: Tagged<StartCall>) -> Result<Tagged<StartReply>>;
-    async fn silence(call: Tagged<GroupCall>) -> Result<Tagged<SilenceReply>>;
+    async fn activity(call: Tagged<GroupCall>) -> Result<Tagged<ActivityReply>>;
+    async fn forget(call: Tagged<PositionCall>) -> Result<Tagged<Empty>>;
+    async fn list_groups(call: Tagged<ListCall>) -> Result<Json<Vec<GroupSummary>>>;
+    async fn describe_group(call: Tagged<GroupCall>) -> Result<Json<GroupDetails>>;
+    async fn delete_group(call: Tagged<GroupCall>) -> Result<Tagged<Empty>>;
+    async fn subscribed(call: Tagged<ClientCall>) -> Result<Tagged<TopicsReply>>;
 }
 
 #[derive(Message)]
@@ -113,6 +119,7 @@ impl TryFrom<CommitCall> for GroupCommit {
     }
 }
 
+/// Names a group's place in one partition.
 #[derive(Message)]
 pub(super) struct PositionCall {
     #[prost(message, required, tag = "1")]
@@ -128,9 +135,11 @@ pub(super) struct PositionReply {
 }
 
 #[derive(Message)]
-pub(super) struct RefreshCall {
-    #[prost(message, required, tag = "1")]
-    pub partition: Partition,
+pub(super) struct ListCall {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, optional, tag = "2")]
+    pub after: Option<String>,
 }
 
 #[derive(Message)]
@@ -139,6 +148,23 @@ pub(super) struct GroupCall {
     pub namespace: String,
     #[prost(string, tag = "2")]
     pub group: String,
+}
+
+/// Names the members of a group that have one client id.
+#[derive(Message)]
+pub(super) struct ClientCall {
+    #[prost(string, tag = "1")]
+    pub namespace: String,
+    #[prost(string, tag = "2")]
+    pub group: String,
+    #[prost(string, tag = "3")]
+    pub client_id: String,
+}
+
+#[derive(Message)]
+pub(super) struct TopicsReply {
+    #[prost(string, repeated, tag = "1")]
+    pub names: Vec<String>,
 }
 
 #[derive(Message)]
@@ -175,10 +201,13 @@ impl From<StartReply> for MemberStart {
     }
 }
 
+/// A [`super::GroupActivity`].
 #[derive(Message)]
-pub(super) struct SilenceReply {
+pub(super) struct ActivityReply {
     #[prost(uint64, optional, tag = "1")]
-    pub millis: Option<u64>,
+    pub silent_ms: Option<u64>,
+    #[prost(uint64, optional, tag = "2")]
+    pub idle_ms: Option<u64>,
 }
 
 /// A [`BrokerList`].
@@ -235,7 +264,20 @@ mod tests {
 
     #[test]
     fn methods_keep_their_order() {
-        let golden = ["Commit", "Position", "Refresh", "CheckEmpty", "ListBrokers", "Start", "Silence"];
+        let golden = [
+            "Commit",
+            "Position",
+            "Refresh",
+            "CheckEmpty",
+            "ListBrokers",
+            "Start",
+            "Activity",
+            "Forget",
+            "ListGroups",
+            "DescribeGroup",
+            "DeleteGroup",
+            "Subscribed",
+        ];
         assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
     }
 
@@ -254,13 +296,15 @@ mod tests {
 
         let position = PositionCall { partition: Partition::from(&partition()), group: "g".into() };
         pin(position, &format!("{PARTITION} 120167"));
-        pin(RefreshCall { partition: Partition::from(&partition()) }, PARTITION);
+        pin(ListCall { namespace: "a/b".into(), after: Some("g".into()) }, "0a03612f62 120167");
         let start = StartCall {
             partition: Partition::from(&partition()),
             group: "g".into(),
             runs_elsewhere: Some(false),
         };
         pin(start, &format!("{PARTITION} 120167 1800"));
+        let client = ClientCall { namespace: "a/b".into(), group: "g".into(), client_id: "c".into() };
+        pin(client, "0a03612f62 120167 1a0163");
         pin(GroupCall { namespace: "a/b".into(), group: "g".into() }, "0a03612f62 120167");
     }
 
@@ -277,7 +321,8 @@ mod tests {
         for (start, golden) in starts {
             assert_eq!(MemberStart::from(pin(StartReply::from(start.clone()), golden)), start);
         }
-        pin(SilenceReply { millis: Some(0) }, "0800");
+        pin(TopicsReply { names: vec!["t".into()] }, "0a0174");
+        pin(ActivityReply { silent_ms: Some(0), idle_ms: Some(1) }, "0800 1001");
 
         let listeners = [("k".to_owned(), "b:2".to_owned())].into();
         let list = BrokerList { in_touch: true, brokers: [("b:1".to_owned(), listeners)].into() };

@@ -50,5 +50,8 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::DescribeGroups => call!(groups::admin::describe),
         Api::ListGroups => call!(groups::admin::list),
         Api::DeleteGroups => call!(groups::admin::delete),
+        Api::OffsetDelete => call!(groups::offsets::delete),
+        Api::ConsumerGroupHeartbeat => call!(groups::consumers::heartbeat),
+        Api::ConsumerGroupDescribe => call!(groups::consumers::describe),
     })
 }

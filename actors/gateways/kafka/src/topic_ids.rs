@@ -1,19 +1,15 @@
-//! The ids by which Kafka's clients know topics.
-//!
-//! The upper half is the topic's incarnation, which is the same in every region and new for a topic that is made
-//! again. The lower half is a hash of its name, so that a list of names is enough to find the topic of an id.
+//! The ids by which Kafka's clients know topics, which are [`Topic::uuid`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_catalog::Topic;
-use geminga_protocol::{ErrorCode, Result, TopicName, keys};
+use geminga_protocol::{ErrorCode, Result};
 
 use crate::session::Session;
 use crate::wire::Uuid;
 
 pub(crate) fn topic_id(topic: &Topic) -> Uuid {
-    let incarnation = topic.incarnation.unwrap_or(topic.id);
-    Uuid(u128::from(incarnation.0) << 64 | u128::from(name_hash(&topic.name)))
+    Uuid(topic.uuid())
 }
 
 /// The topics of the session's namespace that have these ids. The caller has checked its right to know of them.
@@ -28,7 +24,7 @@ pub(crate) async fn topics_with_ids(
         return Ok(found);
     }
     for name in session.topic_names().await? {
-        if !hashes.contains(&name_hash(&name)) {
+        if !hashes.contains(&Topic::name_hash(&name)) {
             continue;
         }
         match session.broker.catalog().topic_fresh(&name).await {
@@ -38,8 +34,4 @@ pub(crate) async fn topics_with_ids(
         }
     }
     Ok(found)
-}
-
-fn name_hash(name: &TopicName) -> u64 {
-    keys::partition_for(name.local_name().as_bytes(), u32::MAX).into()
 }

@@ -271,6 +271,28 @@ impl Admin for Call<'_> {
         self.caller.may(Consume, &topic).await?.delete_subscription(&topic, &name).await
     }
 
+    async fn list_groups(
+        self,
+        _: Context,
+        namespace: NamespaceName,
+        after: Option<SubscriptionName>,
+    ) -> Result<Json<Vec<GroupSummary>>> {
+        self.caller.may(Describe, &namespace).await?.list_groups(&namespace, after.as_ref()).await.map(Json)
+    }
+
+    async fn describe_group(
+        self,
+        _: Context,
+        namespace: NamespaceName,
+        name: SubscriptionName,
+    ) -> Result<Json<GroupDetails>> {
+        self.caller.may(Describe, &namespace).await?.group(&namespace, name).details().await.map(Json)
+    }
+
+    async fn delete_group(self, _: Context, namespace: NamespaceName, name: SubscriptionName) -> Result<()> {
+        self.caller.may(Consume, &namespace).await?.group(&namespace, name).delete_anywhere().await
+    }
+
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {
         self.caller.partition(Describe, &partition).await?.describe().await.map(Json)
     }

@@ -316,6 +316,10 @@ impl Appender {
 
     /// Has the data ledger replaced if it is spent or stored the wrong way, or if there is none.
     pub fn roll_over_if_due(&mut self, unfit: &[LedgerId], cx: &mut Context) {
+        // An internal partition has only a state.
+        if cx.topic.name.is_internal() {
+            return;
+        }
         self.slot.forget_refusal();
         let log = cx.log();
         let is_spent = |open| retention_rules::is_spent(open, log.start(), cx.policies(), &cx.time);

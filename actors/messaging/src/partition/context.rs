@@ -10,6 +10,7 @@ use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Origin, Result, Timestamp};
 use geminga_runtime::Time;
 
+use super::acks::Unsettled;
 use super::pending::Pending;
 use super::{Answer, Effect, Job, LedgerEffect, SubscriptionEffect, Token};
 use crate::state::{Change, Durable, State};
@@ -31,6 +32,7 @@ pub(super) struct Context {
     pub time: Time,
     /// As it will be once the journal has written what it has been given.
     durable: Durable,
+    unsettled: Unsettled,
     pub unwritten: Unwritten,
     /// The steps whose wait is over, each with its outcome.
     due: VecDeque<(Pending, Result<()>)>,
@@ -47,6 +49,7 @@ impl Context {
             origin,
             time,
             published: durable.index.log().clone(),
+            unsettled: Unsettled::of(&durable.state),
             durable,
             unwritten: Unwritten::default(),
             due: VecDeque::new(),
@@ -70,6 +73,10 @@ impl Context {
     /// It changes only through [`Self::record`].
     pub fn state(&self) -> &State {
         &self.durable.state
+    }
+
+    pub fn unsettled(&self) -> &Unsettled {
+        &self.unsettled
     }
 
     /// A copy of the state, in the smallest form that means the same.
@@ -100,6 +107,7 @@ impl Context {
     /// Applies a change now, and has it written. All that one event changes goes into one record.
     pub fn record(&mut self, change: Change) {
         self.durable.apply(&change);
+        self.unsettled.follow(&change, &self.durable.state);
         self.unwritten.changes.push(change);
     }
 

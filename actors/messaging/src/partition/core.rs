@@ -21,11 +21,11 @@ use super::retention::{self, Retention};
 use super::ttl::Ttl;
 use super::{
     Answer, ClientUse, Closing, Committed, Effect, Event, Holder, Holds, LedgerEffect, Outline, Parting,
-    Publication, Reading, Request, Role, SubscriptionEffect, Token, Upkeep, delays, deletion, groups,
+    Publication, Reading, Request, Role, Stale, SubscriptionEffect, Token, Upkeep, delays, deletion, groups,
     retention_rules, subscriptions,
 };
 use crate::PublishRate;
-use crate::state::{Change, CursorChange, Durable, Standing, SubscriptionId, SubscriptionState};
+use crate::state::{Change, CursorChange, Durable, GroupChange, Standing, SubscriptionId, SubscriptionState};
 
 const CHECKPOINT_EVERY_UPKEEPS: u64 = 30;
 /// How many upkeeps a partition that no client has used stays loaded for.
@@ -118,7 +118,7 @@ impl PartitionCore {
             self.reconcile(forgotten);
         }
         // A subscription that starts at the end must have that in writing before the end moves.
-        self.refresh.after(Pending::RecordSubscriptions);
+        self.refresh.after(Stale::All, Pending::RecordSubscriptions);
     }
 
     pub fn topic(&self) -> &Arc<Topic> {
@@ -172,12 +172,14 @@ impl PartitionCore {
             Request::Ready(topic) => match &mut self.phase {
                 Phase::Starting(waiters) => waiters.push((token, topic)),
                 _ if *cx.topic == *topic => cx.answer(token, Ok(Answer::Done)),
-                _ => self.refresh.after(Pending::AnswerAnyway(token, Answer::Done)),
+                _ => self.refresh.after(Stale::All, Pending::AnswerAnyway(token, Answer::Done)),
             },
-            Request::Refresh => self.refresh.after(Pending::Confirm(token, Answer::Done)),
+            Request::Refresh(name) => {
+                self.refresh.after(Stale::one(name), Pending::Confirm(token, Answer::Done))
+            }
             Request::Probe => cx.after_probe(done),
             Request::Sync => cx.after_durable(done),
-            Request::Describe => self.refresh.after(Pending::Describe(token)),
+            Request::Describe => self.refresh.after(Stale::All, Pending::Describe(token)),
             Request::OpenProducer(id, request) => self.producers.open(token, id, *request),
             Request::CheckRoom => match producers::check_room(&self.remotes, cx) {
                 Ok(()) => self.appender.push(Write::CheckRoom(token)),
@@ -194,7 +196,8 @@ impl PartitionCore {
                 if !cx.is_persistent() || subscriptions::is_up_to_date(&wanted, cx) {
                     cx.resume([Pending::AwaitAcks(token, wanted.name)], &Ok(()));
                 } else {
-                    self.refresh.after(Pending::AwaitAcks(token, wanted.name));
+                    self.refresh
+                        .after(Stale::one(wanted.name.clone()), Pending::AwaitAcks(token, wanted.name));
                 }
             }
             Request::Commit { group, commit, is_from_outside } => {
@@ -214,6 +217,22 @@ impl PartitionCore {
                     Pending::StartMember(token, group.clone(), runs_elsewhere),
                     cx,
                 );
+            }
+            Request::ForgetCommit(group) => {
+                cx.record(Change::Group(group, GroupChange::Reset));
+                cx.after_durable(done);
+            }
+            Request::Values(prefix) => {
+                let later = cx.state().values.range(prefix.clone()..);
+                let values = later.take_while(|(key, _)| key.starts_with(&prefix));
+                let values = values.map(|(key, value)| (key.clone(), value.clone())).collect();
+                cx.after_durable(Pending::Answer(token, Answer::Values(values)));
+            }
+            Request::ChangeValues(changes) => {
+                for (key, value) in changes {
+                    cx.record(Change::Value(key, value));
+                }
+                cx.after_durable(done);
             }
             Request::ChangeAcks(request) => self.rounds.request(token, request, cx),
             Request::TakeAcks(feed) => self.outboxes.take(token, feed, cx),
@@ -290,14 +309,18 @@ impl PartitionCore {
             Event::Remotes(names) => self.adopt_remotes(names),
             Event::FeedRestarted(feed) => self.outboxes.restart(&feed, cx),
             Event::AcksConfirmed(feed, number) => self.outboxes.confirm(&feed, number),
-            Event::Registered(ended) => self.refresh.after(Pending::MergeAcks(ended)),
+            Event::Registered(ended) => {
+                let stale =
+                    ended.as_ref().map_or(Stale::All, |ended| Stale::Named(ended.keys().cloned().collect()));
+                self.refresh.after(stale, Pending::MergeAcks(ended));
+            }
             Event::Translated(translations) => self.rounds.translated(translations, &mut self.outboxes, cx),
             Event::CursorsMoved(outcome) => self.rounds.finish(outcome, &mut self.outboxes, cx),
             Event::Trimmed => {
                 self.retention.end_trim();
                 self.compact_if_due();
             }
-            Event::Stale => self.refresh.request(),
+            Event::Stale(stale) => self.refresh.request(stale),
             Event::Serving(remotes) => self.serve(remotes),
             Event::Upkeep(upkeep) => self.upkeep(&upkeep),
             Event::DelaysDue => delays::open(cx),
@@ -528,7 +551,8 @@ impl PartitionCore {
         if !upkeep.is_cut_off && holds.keeping_loaded().is_empty() {
             let (log, policies) = (self.cx.log(), self.cx.policies());
             let wake = retention_rules::wake_time(log, policies, holds.unread_from(log.end()), &self.cx.time);
-            let wake = wake.into_iter().chain(compaction::wake_time(self.bounds(), &self.cx)).min();
+            let wake = wake.into_iter().chain(compaction::wake_time(self.bounds(), &self.cx));
+            let wake = wake.chain(upkeep.coordinator_wake).min();
             self.close(Closing::Idle { wake });
         }
     }
@@ -609,6 +633,7 @@ impl PartitionCore {
         let mut holds = self.holds();
         holds.keep_loaded_if(Holder::Client, is_in_use);
         holds.keep_loaded_if(Holder::Reader, upkeep.has_waiting_reader);
+        holds.keep_loaded_if(Holder::Coordinator, upkeep.is_coordinating);
         holds.keep_loaded_if(Holder::Consumer, !upkeep.subscriptions_in_use.is_empty());
         holds
     }

@@ -12,7 +12,7 @@ use geminga_log::{OffsetSet, Segment, Snapshot};
 use geminga_protocol::trace::TraceContext;
 use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
 
-use super::{Answer, Role, Search, Token, Translation};
+use super::{Answer, Role, Search, Stale, Token, Translation};
 use crate::state::{Generation, Progress, Standing, SubscriptionId};
 
 #[derive(Debug)]
@@ -104,9 +104,9 @@ pub struct Seek {
 /// Work that reads the log or the metadata store.
 #[derive(Debug)]
 pub enum Job {
-    /// Compare these cursors, each with its name and whether it is replicated, with the catalog's registrations:
-    /// [`super::PartitionCore::refreshed`].
-    Refresh(BTreeMap<SubscriptionId, (SubscriptionName, bool)>),
+    /// Read some registrations, and compare them with the cursors that have their names, each of which comes with its
+    /// name and whether it is replicated: [`super::PartitionCore::refreshed`].
+    Refresh(Stale, BTreeMap<SubscriptionId, (SubscriptionName, bool)>),
     /// Someone waits for the running refresh, so it must not wait for a turn.
     HurryRefresh,
     /// Have the catalog make or delete what other regions have: [`super::Event::Registered`].

@@ -7,9 +7,9 @@ use geminga_catalog::{Ended, Registration, Topic};
 use geminga_ledger::LedgerId;
 use geminga_log::Segment;
 use geminga_log::compaction::{Marks, ReaderKey, Rivals};
-use geminga_protocol::{Offset, Origin, Result, SubscriptionName};
+use geminga_protocol::{Offset, Origin, Result, SubscriptionName, Timestamp};
 
-use super::{Expired, Feed, ProducerId, Role, Token, Translation};
+use super::{Expired, Feed, ProducerId, Role, Stale, Token, Translation};
 use crate::state::{CursorChange, SubscriptionId};
 
 /// Many are the outcome of an [`super::Effect`], which names the event that ends it.
@@ -40,7 +40,7 @@ pub enum Event {
     Trimmed,
 
     /// The metadata store may have changed.
-    Stale,
+    Stale(Stale),
     /// Requests can find the partition now. These are its remote regions.
     Serving(Vec<String>),
     /// A second has passed.
@@ -81,7 +81,7 @@ impl Event {
             | Self::Translated(_)
             | Self::CursorsMoved(_)
             | Self::Trimmed
-            | Self::Stale
+            | Self::Stale(_)
             | Self::Serving(_)
             | Self::Upkeep(_)
             | Self::DelaysDue
@@ -156,6 +156,9 @@ pub struct Upkeep {
     pub clients: ClientUse,
     /// Whether a reader is waiting for a message.
     pub has_waiting_reader: bool,
+    /// Whether a coordinator that runs on it has work, and otherwise when one next has.
+    pub is_coordinating: bool,
+    pub coordinator_wake: Option<Timestamp>,
     /// The subscriptions that have consumers.
     pub subscriptions_in_use: BTreeSet<SubscriptionId>,
     /// Whether the metadata store is known to be away.

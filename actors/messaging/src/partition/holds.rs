@@ -12,6 +12,8 @@ pub enum Holder {
     Consumer,
     /// A reader waits for a message.
     Reader,
+    /// A coordinator runs on the partition, and has members or other work.
+    Coordinator,
     /// A subscription has not finished a message.
     Subscription,
     /// A remote region lacks a message.

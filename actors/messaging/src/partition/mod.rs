@@ -46,6 +46,7 @@ pub use self::effect::{
 pub use self::event::{ClientUse, Event, NewSubscription, Reading, Report, Upkeep};
 pub use self::holds::{Holder, Holds};
 pub use self::ledger_slot::Role;
+pub use self::refresh::Stale;
 pub use self::request::{
     AckRequest, Answer, Committed, Deletion, Feed, FindSubscription, MemberStarted, Outline, Publication,
     Published, Replicated, Request, TakenAcks, Token,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use geminga_catalog::{Registration, Topic};
 use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
@@ -22,8 +23,8 @@ pub struct Token(pub usize);
 pub enum Request {
     /// Answered once the partition is serving, and has taken in this version of its topic or a later one.
     Ready(Box<Topic>),
-    /// Answered once the partition has the catalog's registrations, and what they change is durable.
-    Refresh,
+    /// Answered once the partition has the catalog's registration of a name, and what that changes is durable.
+    Refresh(SubscriptionName),
     /// Answered once a write shows that no other broker has taken the partition.
     Probe,
     /// Answered once all that the partition has taken in so far is durable.
@@ -48,6 +49,12 @@ pub enum Request {
     /// [`Answer::MemberStarted`]. A member of a group is about to read. It says whether the group is running in another
     /// region, if that has been asked.
     StartMember(SubscriptionName, Option<bool>),
+    /// Leaves a group with no position here. The other regions are not told.
+    ForgetCommit(SubscriptionId),
+    /// [`Answer::Values`], once all that they are the outcome of is durable. They are those whose keys begin so.
+    Values(String),
+    /// Sets or deletes values, all or none. Answered once that is durable.
+    ChangeValues(Vec<(String, Option<Bytes>)>),
     /// Answered once the change is durable, and the cursors have it.
     ChangeAcks(AckRequest),
     /// [`Answer::Acks`], once the remote region lacks any.
@@ -72,6 +79,7 @@ pub enum Answer {
     Committed(Committed),
     Position(Option<Commit>),
     MemberStarted(MemberStarted),
+    Values(Vec<(String, Bytes)>),
     Acks(TakenAcks),
     Generations(BTreeMap<SubscriptionName, Generation>),
 }

@@ -6,11 +6,13 @@ pub mod format;
 mod group;
 mod progress;
 mod replicated_acks;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use geminga_log::compaction::ReaderKey;
 use geminga_log::{Checkpoint, Snapshot};
 use geminga_protocol::{ClientName, Offset, SubscriptionName};
@@ -20,6 +22,7 @@ pub use self::durable::{Durable, Replay};
 pub use self::group::{GroupChange, GroupState, Reached, commit_at, not_below, within};
 pub use self::progress::Progress;
 pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
+pub use self::subscriptions::Subscriptions;
 
 /// The id of a subscription's registration. One that is deleted and made again has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,13 +31,15 @@ pub struct SubscriptionId(pub u64);
 /// What cannot be rebuilt from the partition's entries.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
-    pub subscriptions: BTreeMap<SubscriptionId, SubscriptionState>,
+    pub subscriptions: Subscriptions,
     pub remotes: BTreeMap<String, Progress>,
     pub epoch: Epoch,
     /// By name, because acks may come before their subscription, and a tombstone outlives it.
     pub replicated_acks: BTreeMap<SubscriptionName, ReplicatedAcks>,
     /// Former remote regions. One that returns still has its messages, and lacks the acks made meanwhile.
     pub absent: BTreeSet<String>,
+    /// What coordinators keep in an internal partition, by key.
+    pub values: BTreeMap<String, Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,6 +116,8 @@ pub enum Change {
     Group(SubscriptionId, GroupChange),
     /// One of [`geminga_log::Compacted::readers`].
     ReaderBegan(ReaderKey, Offset),
+    /// A key's value, or `None` to delete it.
+    Value(String, Option<Bytes>),
 }
 
 impl State {
@@ -118,10 +125,8 @@ impl State {
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Snapshot(state) => self.clone_from(state),
-            Change::Subscribed(id, subscription) => {
-                drop(self.subscriptions.insert(*id, subscription.clone()))
-            }
-            Change::Unsubscribed(id) => drop(self.subscriptions.remove(id)),
+            Change::Subscribed(id, subscription) => self.subscriptions.insert(*id, subscription.clone()),
+            Change::Unsubscribed(id) => self.subscriptions.remove(*id),
             Change::Cursor(id, change) => {
                 if let Some(subscription) = self.subscriptions.get_mut(id) {
                     subscription.cursor.apply(change);
@@ -154,6 +159,8 @@ impl State {
                 self.replicated_acks.entry(name.clone()).or_default().apply(change)
             }
             Change::Acks(name, None) => drop(self.replicated_acks.remove(name)),
+            Change::Value(key, Some(value)) => drop(self.values.insert(key.clone(), value.clone())),
+            Change::Value(key, None) => drop(self.values.remove(key)),
             Change::Start(_)
             | Change::Checkpoint(_)
             | Change::ProducerRetired(_)
@@ -191,7 +198,7 @@ impl State {
     }
 
     pub fn named(&self, name: &SubscriptionName) -> Option<(SubscriptionId, &SubscriptionState)> {
-        self.subscriptions.iter().find(|(_, state)| state.name == *name).map(|(id, state)| (*id, state))
+        self.subscriptions.named(name).next()
     }
 
     pub fn is_group(&self, id: SubscriptionId) -> bool {

@@ -183,6 +183,19 @@ mod service {
 
         /// Raises the active format level, or fails with `BUSY` and names who does not read the new one.
         async fn upgrade() -> Result<Json<LevelChange>>;
+
+        /// Lists a namespace's consumer groups.
+        async fn list_groups(
+            namespace: NamespaceName,
+            after: Option<SubscriptionName>,
+        ) -> Result<Json<Vec<GroupSummary>>>;
+        /// Describes a consumer group's members and what they hold.
+        async fn describe_group(
+            namespace: NamespaceName,
+            name: SubscriptionName,
+        ) -> Result<Json<GroupDetails>>;
+        /// Deletes a consumer group's commits in every region, or fails with `BUSY` if it has members in this one.
+        async fn delete_group(namespace: NamespaceName, name: SubscriptionName) -> Result<()>;
     }
 }
 

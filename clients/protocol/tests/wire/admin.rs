@@ -86,6 +86,9 @@ async fn calls_keep_their_bytes() {
         Call::ListLosses {},
         Call::RecoverCluster { force: true },
         Call::Upgrade {},
+        Call::ListGroups { namespace: name("a/b"), after: Some(name("g")) },
+        Call::DescribeGroup { namespace: name("a/b"), name: name("g") },
+        Call::DeleteGroup { namespace: name("a/b"), name: name("g") },
     ];
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },
@@ -133,6 +136,7 @@ async fn replies_keep_their_bytes() {
         Reply::ChangeRights,
         Reply::RestoreTopic,
         Reply::PurgeTopic,
+        Reply::DeleteGroup,
     ];
     replies.extend(done.map(|reply| reply(Ok(()))));
     assert_pinned(replies, REPLIES).await;

@@ -54,5 +54,7 @@ pub fn check_all() -> Vec<String> {
         check(Reply::ListLosses),
         check(Reply::RecoverCluster),
         check(Reply::Upgrade),
+        check(Reply::ListGroups),
+        check(Reply::DescribeGroup),
     ]
 }

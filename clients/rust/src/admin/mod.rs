@@ -18,6 +18,7 @@
 mod catalog;
 mod catch_up;
 mod geo;
+mod groups;
 mod health;
 mod levels;
 mod losses;
@@ -38,6 +39,7 @@ pub use geminga_protocol::admin::{
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
 pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
+pub use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
 pub use geminga_protocol::admin::{HealthReport, LevelChange, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
 pub use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome, RecoveryReport};
@@ -47,6 +49,7 @@ use geminga_protocol::rpc::context;
 pub use geminga_protocol::schema::Compatibility;
 use tarpc::client::RpcError;
 
+pub use groups::{GroupPosition, GroupReport};
 pub(crate) use partitions::seek;
 pub use reports::{PartitionBacklog, SubscriptionReport, TopicReport, UnavailablePartition};
 

@@ -3,6 +3,7 @@
 mod cluster;
 mod geo;
 mod give_up;
+mod group;
 mod health;
 pub mod policy;
 mod recover;
@@ -19,6 +20,7 @@ use serde::Serialize;
 
 pub use cluster::ClusterCommand;
 pub use geo::{GeoCommand, RegionCommand};
+pub use group::GroupCommand;
 pub use role::RoleCommand;
 pub use schema::SchemaCommand;
 pub use subscription::SubscriptionCommand;

@@ -70,6 +70,8 @@ flags! {
     retention_ms "retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How much a partition keeps of such messages, such as 10GiB
     retention_bytes "retention-size" "SIZE": Limit = limit(size), bounded(show_size);
+    /// How long a Kafka group that nobody uses keeps its commits, such as 7d or unlimited
+    group_retention_ms "group-retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How long a deleted topic can be restored, such as 24h. 0 erases it at once
     trash_ms "trash-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// Seal a ledger at this size. Data is removed a ledger at a time

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
-use geminga_broker::{GroupInfo, Phase};
+use geminga_broker::Description;
+use geminga_broker::classic::{GroupInfo, Phase};
+use geminga_protocol::ErrorCode;
 use geminga_security::Action;
 
 use super::{failure, open};
@@ -15,9 +17,6 @@ use crate::messages::groups::{
 };
 use crate::session::Session;
 
-/// The protocol type of a group that has commits and no members.
-const CONSUMER: &str = "consumer";
-/// A partition reads all its registrations after a deletion, and deletions that come together share a reading.
 const DELETIONS_AT_ONCE: usize = 32;
 
 pub(crate) async fn describe(
@@ -32,13 +31,13 @@ pub(crate) async fn describe(
     DescribeGroupsResponse { groups, ..Default::default() }
 }
 
-fn described(group_id: String, info: Result<GroupInfo, Code>) -> DescribedGroup {
+fn described(group_id: String, info: Result<Description, Code>) -> DescribedGroup {
     let (error_code, state, mut info) = match info {
-        Ok(info) if info.phase == Phase::Empty => {
-            (Code::None, state(info.phase), GroupInfo { protocol_type: CONSUMER.into(), ..info })
+        Ok(Description::Classic(info)) => (Code::None, info.phase.name(), info),
+        // As in Kafka, only ConsumerGroupDescribe knows a group of the consumer protocol.
+        Ok(Description::Consumer(_)) | Err(Code::GroupIdNotFound) => {
+            (Code::None, "Dead", GroupInfo::default())
         }
-        Ok(info) => (Code::None, state(info.phase), info),
-        Err(Code::GroupIdNotFound) => (Code::None, "Dead", GroupInfo::default()),
         Err(code) => (code, "", GroupInfo::default()),
     };
     // Until a generation is stable, these are partly the last one's.
@@ -67,22 +66,29 @@ fn described(group_id: String, info: Result<GroupInfo, Code>) -> DescribedGroup 
 
 /// Clients ask every broker, and each lists the groups that it coordinates.
 pub(crate) async fn list(session: &Session, request: Request<ListGroupsRequest>) -> ListGroupsResponse {
-    let states = &request.body.states_filter;
+    let ListGroupsRequest { states_filter, types_filter } = request.body;
     let listed = match session.may(Action::Describe).await {
-        Ok(()) => session.broker.groups(&session.namespace).await.map_err(failure),
+        Ok(()) => match session.broker.groups(&session.namespace).await {
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => Ok(Default::default()),
+            listed => listed.map_err(failure),
+        },
         Err(refusal) if refusal.code == Code::TopicAuthorizationFailed => Ok(Default::default()),
         Err(_) => Err(Code::CoordinatorNotAvailable),
     };
     let error_code = listed.as_ref().err().copied().unwrap_or_default();
-    let wanted: Vec<_> = [Phase::Empty, Phase::PreparingRebalance, Phase::CompletingRebalance, Phase::Stable]
-        .into_iter()
-        .filter(|phase| states.is_empty() || states.iter().any(|it| it.eq_ignore_ascii_case(state(*phase))))
-        .collect();
-    let listed = listed.unwrap_or_default().into_iter().filter(|(_, (phase, _))| wanted.contains(phase));
-    let groups = listed.map(|(name, (phase, protocol_type))| ListedGroup {
+    let [states, types] = [states_filter, types_filter]
+        .map(|filter| BTreeSet::from_iter(filter.iter().map(|word| word.trim().to_ascii_lowercase())));
+    let passes = |word: &str, filter: &BTreeSet<String>| {
+        filter.is_empty() || filter.contains(&word.to_ascii_lowercase())
+    };
+    let listed = listed.unwrap_or_default().into_iter();
+    let wanted =
+        listed.filter(|(_, group)| passes(group.state, &states) && passes(group.protocol.name(), &types));
+    let groups = wanted.map(|(name, group)| ListedGroup {
         group_id: name.as_str().into(),
-        protocol_type: if phase == Phase::Empty { CONSUMER.into() } else { protocol_type },
-        group_state: state(phase).into(),
+        protocol_type: group.protocol_type,
+        group_state: group.state.into(),
+        group_type: group.protocol.name().into(),
     });
     ListGroupsResponse { error_code, groups: groups.collect(), ..Default::default() }
 }
@@ -100,17 +106,8 @@ pub(crate) async fn delete(session: &Session, request: Request<DeleteGroupsReque
 }
 
 /// In the order of the request, and each once, so that a reply is no larger than the groups are.
-fn distinct(mut names: Vec<String>) -> Vec<String> {
+pub(super) fn distinct(mut names: Vec<String>) -> Vec<String> {
     let mut seen = BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
     names
-}
-
-fn state(phase: Phase) -> &'static str {
-    match phase {
-        Phase::Empty => "Empty",
-        Phase::PreparingRebalance => "PreparingRebalance",
-        Phase::CompletingRebalance => "CompletingRebalance",
-        Phase::Stable => "Stable",
-    }
 }

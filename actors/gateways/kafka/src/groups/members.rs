@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_broker::{GroupError, Identity, Join};
+use geminga_broker::classic::Join;
+use geminga_broker::{GroupError, Identity};
 
 use super::open;
 use crate::api::Request;

@@ -1,6 +1,7 @@
 //! The APIs of consumer groups. A group's name is its own in each namespace.
 
 pub(crate) mod admin;
+pub(crate) mod consumers;
 pub(crate) mod members;
 pub(crate) mod offsets;
 
@@ -81,16 +82,25 @@ impl From<GroupError> for Code {
     fn from(error: GroupError) -> Self {
         match error {
             GroupError::NotCoordinator => Self::NotCoordinator,
+            // Java's consumer fails on a heartbeat that is told that the coordinator is loading.
+            GroupError::Unavailable(_) => Self::CoordinatorNotAvailable,
             GroupError::MemberIdRequired(_) => Self::MemberIdRequired,
             GroupError::UnknownMember => Self::UnknownMemberId,
             GroupError::IllegalGeneration => Self::IllegalGeneration,
             GroupError::Rebalancing => Self::RebalanceInProgress,
             GroupError::Fenced => Self::FencedInstanceId,
+            GroupError::FencedEpoch => Self::FencedMemberEpoch,
+            GroupError::StaleEpoch => Self::StaleMemberEpoch,
+            GroupError::InstanceInUse => Self::UnreleasedInstanceId,
+            GroupError::UnknownAssignor(_) => Self::UnsupportedAssignor,
+            GroupError::InvalidPattern(_) => Self::InvalidRegularExpression,
+            GroupError::Invalid(_) => Self::InvalidRequest,
             GroupError::InconsistentProtocol => Self::InconsistentGroupProtocol,
             GroupError::InvalidSessionTimeout => Self::InvalidSessionTimeout,
             GroupError::Full => Self::GroupMaxSizeReached,
             GroupError::NotEmpty => Self::NonEmptyGroup,
-            GroupError::NotFound => Self::GroupIdNotFound,
+            GroupError::Subscribed => Self::GroupSubscribedToTopic,
+            GroupError::NotFound | GroupError::OtherProtocol => Self::GroupIdNotFound,
             GroupError::Failed(error) => failure(error),
         }
     }

@@ -1,8 +1,8 @@
-//! OffsetCommit and OffsetFetch.
+//! OffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::{Group, GroupInfo, Identity};
+use geminga_broker::{Group, Identity};
 use geminga_protocol::TopicName;
 use geminga_protocol::admin::Commit;
 
@@ -10,12 +10,12 @@ use super::{failure, open};
 use crate::api::Request;
 use crate::errors::Code;
 use crate::messages::groups::{
-    CommittedPartition, CommittedTopic, ConsumerSubscription, GroupPositions, OffsetCommitRequest,
-    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, PartitionPosition, TopicPositions,
-    WantedGroup,
+    CommittedPartition, CommittedTopic, GroupPositions, OffsetCommitRequest, OffsetCommitResponse,
+    OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest, OffsetFetchResponse, PartitionPosition,
+    TopicPositions, WantedGroup,
 };
 use crate::session::Session;
-use crate::wire::{Reader, map_partitions};
+use crate::wire::map_partitions;
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
 type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
@@ -47,16 +47,43 @@ pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitReque
         }
         Err(code) => codes = filled(&codes, code),
     }
+    OffsetCommitResponse { topics: with_codes(codes), ..Default::default() }
+}
+
+pub(crate) async fn delete(session: &Session, request: Request<OffsetDeleteRequest>) -> OffsetDeleteResponse {
+    let OffsetDeleteRequest { group_id, topics } = request.body;
+    let topics = topics.into_iter().map(|topic| (topic.name, topic.partitions));
+    let named = distinct(map_partitions(topics, |asked| (asked.partition_index, ())));
+    let mut codes = filled(&named, Code::UnknownTopicOrPartition);
+    let places: Vec<_> =
+        resolve(session, named).into_iter().map(|(topic, index, ())| (topic, index)).collect();
+    match async { Ok(open(session, &group_id).await?.delete_offsets(places.clone()).await?) }.await {
+        Ok(deleted) => {
+            place(
+                &mut codes,
+                places,
+                deleted.into_iter().map(|it| it.map_or_else(Code::from, |()| Code::None)),
+            );
+            // Clients retry only if the whole request has failed.
+            let is_early =
+                codes.values().flat_map(BTreeMap::values).any(|it| *it == Code::CoordinatorLoadInProgress);
+            let error_code = if is_early { Code::CoordinatorLoadInProgress } else { Code::None };
+            OffsetDeleteResponse { error_code, topics: with_codes(codes), ..Default::default() }
+        }
+        Err(error_code) => OffsetDeleteResponse { error_code, ..Default::default() },
+    }
+}
+
+fn with_codes(codes: Partitions<Code>) -> Vec<CommittedTopic> {
     let topics =
         listed(codes, |partition_index, error_code| CommittedPartition { partition_index, error_code });
-    let topics = topics.map(|(name, partitions)| CommittedTopic { name, partitions }).collect();
-    OffsetCommitResponse { topics, ..Default::default() }
+    topics.map(|(name, partitions)| CommittedTopic { name, partitions }).collect()
 }
 
 pub(crate) async fn fetch(session: &Session, request: Request<OffsetFetchRequest>) -> OffsetFetchResponse {
     let OffsetFetchRequest { group_id, topics, groups: mut wanted, .. } = request.body;
     if request.version < 8 {
-        let wanted = WantedGroup { group_id, topics };
+        let wanted = WantedGroup { group_id, topics, ..Default::default() };
         let GroupPositions { topics, error_code, .. } =
             fetch_group(session, wanted, request.version, &request.client_id).await;
         return OffsetFetchResponse { topics, error_code, ..Default::default() };
@@ -77,7 +104,8 @@ async fn fetch_group(
     version: i16,
     client_id: &str,
 ) -> GroupPositions {
-    let WantedGroup { group_id: name, topics } = wanted;
+    let WantedGroup { group_id: name, member_id, member_epoch, topics } = wanted;
+    let member = member_id.filter(|id| !id.is_empty()).map(|id| (id, member_epoch));
     let wanted = topics.map(|topics| {
         let topics = topics.into_iter().map(|topic| (topic.name, topic.partition_indexes));
         distinct(map_partitions(topics, |index| (index, ())))
@@ -86,7 +114,7 @@ async fn fetch_group(
         let group = open(session, &name).await?;
         let found = match &wanted {
             Some(wanted) => {
-                let subscribed = subscribed(group.members().await, client_id);
+                let subscribed = group.started_by(client_id, member).await?;
                 positions(session, &group, wanted.clone(), &subscribed).await
             }
             None => all_positions(session, &group).await?,
@@ -116,22 +144,9 @@ async fn fetch_group(
     GroupPositions { group_id: name, topics, error_code }
 }
 
-/// The topics that a group's members with this client id read.
-fn subscribed(group: GroupInfo, client_id: &str) -> BTreeSet<String> {
-    if group.protocol_type != "consumer" {
-        return BTreeSet::new();
-    }
-    let members = group.members.into_iter().filter(|member| member.client_id == client_id);
-    // Most members say the same.
-    let distinct: BTreeSet<_> = members.map(|member| member.metadata).collect();
-    let topics = |metadata| Reader::new(metadata).read::<ConsumerSubscription>().unwrap_or_default().topics;
-    distinct.into_iter().flat_map(topics).collect()
-}
-
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.
 ///
-/// The request names no member. In the topics to which its client is `subscribed` it counts as a member's start, and
-/// elsewhere as a look, such as a lag monitor takes.
+/// In the topics to which its client is `subscribed` the request counts as a member's start, and elsewhere as a look.
 async fn positions(
     session: &Session,
     group: &Group<'_>,

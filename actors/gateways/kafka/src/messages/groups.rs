@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::OPERATIONS_UNTOLD;
 use crate::errors::Code;
+use crate::wire::Uuid;
 use crate::wire::message::messages;
 
 messages! {
@@ -114,7 +115,12 @@ messages! {
         groups: Vec<WantedGroup> [8..],
         require_stable: bool [7..],
     }
-    WantedGroup { group_id: String, topics: Option<Vec<WantedPositions>> }
+    WantedGroup {
+        group_id: String,
+        member_id: Option<String> [9..],
+        member_epoch: i32 [9..] = -1,
+        topics: Option<Vec<WantedPositions>>,
+    }
     WantedPositions { name: String, partition_indexes: Vec<i32> }
 
     OffsetFetchResponse {
@@ -153,16 +159,73 @@ messages! {
         member_assignment: Bytes,
     }
 
-    ListGroupsRequest { states_filter: Vec<String> [4..] }
+    ListGroupsRequest { states_filter: Vec<String> [4..], types_filter: Vec<String> [5..] }
     ListGroupsResponse { throttle_time_ms: i32 [1..], error_code: Code, groups: Vec<ListedGroup> }
-    ListedGroup { group_id: String, protocol_type: String, group_state: String [4..] }
+    ListedGroup { group_id: String, protocol_type: String, group_state: String [4..], group_type: String [5..] }
 
     DeleteGroupsRequest { groups_names: Vec<String> }
     DeleteGroupsResponse { throttle_time_ms: i32, results: Vec<DeletedGroup> }
     DeletedGroup { group_id: String, error_code: Code }
 
-    /// How every version of a consumer's metadata in JoinGroup begins.
-    ConsumerSubscription { version: i16, topics: Vec<String> }
+    OffsetDeleteRequest { group_id: String, topics: Vec<TopicToForget> }
+    TopicToForget { name: String, partitions: Vec<PartitionToForget> }
+    PartitionToForget { partition_index: i32 }
+    OffsetDeleteResponse { error_code: Code, throttle_time_ms: i32, topics: Vec<CommittedTopic> }
+
+    /// What is null or -1 has not changed since the member's last.
+    ConsumerGroupHeartbeatRequest {
+        group_id: String,
+        member_id: String,
+        member_epoch: i32,
+        instance_id: Option<String>,
+        rack_id: Option<String>,
+        rebalance_timeout_ms: i32 = -1,
+        subscribed_topic_names: Option<Vec<String>>,
+        subscribed_topic_regex: Option<String> [1..],
+        server_assignor: Option<String>,
+        topic_partitions: Option<Vec<PartitionsById>>,
+    }
+    PartitionsById { topic_id: Uuid, partitions: Vec<i32> }
+
+    ConsumerGroupHeartbeatResponse {
+        throttle_time_ms: i32,
+        error_code: Code,
+        error_message: Option<String>,
+        member_id: Option<String>,
+        member_epoch: i32,
+        heartbeat_interval_ms: i32,
+        assignment: Option<AssignmentById>,
+    }
+    AssignmentById { topic_partitions: Vec<PartitionsById> }
+
+    ConsumerGroupDescribeRequest { group_ids: Vec<String>, include_authorized_operations: bool }
+    ConsumerGroupDescribeResponse { throttle_time_ms: i32, groups: Vec<DescribedConsumerGroup> }
+    DescribedConsumerGroup {
+        error_code: Code,
+        error_message: Option<String>,
+        group_id: String,
+        group_state: String,
+        group_epoch: i32,
+        assignment_epoch: i32,
+        assignor_name: String,
+        members: Vec<DescribedConsumer>,
+        authorized_operations: i32 = OPERATIONS_UNTOLD,
+    }
+    DescribedConsumer {
+        member_id: String,
+        instance_id: Option<String>,
+        rack_id: Option<String>,
+        member_epoch: i32,
+        client_id: String,
+        client_host: String,
+        subscribed_topic_names: Vec<String>,
+        subscribed_topic_regex: Option<String>,
+        assignment: NamedAssignment,
+        target_assignment: NamedAssignment,
+        member_type: i8 [1..] = -1,
+    }
+    NamedAssignment { topic_partitions: Vec<NamedPartitions> }
+    NamedPartitions { topic_id: Uuid, topic_name: String, partitions: Vec<i32> }
 }
 
 /// No version.

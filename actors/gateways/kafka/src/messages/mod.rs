@@ -61,15 +61,15 @@ apis! {
     Fetch = 1, 4..=12, flexible 12 => records::{FetchRequest, FetchResponse};
     ListOffsets = 2, 1..=6, flexible 6 => records::{ListOffsetsRequest, ListOffsetsResponse};
     Metadata = 3, 0..=13, flexible 9 => cluster::{MetadataRequest, MetadataResponse};
-    OffsetCommit = 8, 1..=8, flexible 8 => groups::{OffsetCommitRequest, OffsetCommitResponse};
-    OffsetFetch = 9, 1..=8, flexible 6 => groups::{OffsetFetchRequest, OffsetFetchResponse};
+    OffsetCommit = 8, 1..=9, flexible 8 => groups::{OffsetCommitRequest, OffsetCommitResponse};
+    OffsetFetch = 9, 1..=9, flexible 6 => groups::{OffsetFetchRequest, OffsetFetchResponse};
     FindCoordinator = 10, 0..=6, flexible 3 => groups::{FindCoordinatorRequest, FindCoordinatorResponse};
     JoinGroup = 11, 0..=9, flexible 6 => groups::{JoinGroupRequest, JoinGroupResponse};
     Heartbeat = 12, 0..=4, flexible 4 => groups::{HeartbeatRequest, HeartbeatResponse};
     LeaveGroup = 13, 0..=5, flexible 4 => groups::{LeaveGroupRequest, LeaveGroupResponse};
     SyncGroup = 14, 0..=5, flexible 4 => groups::{SyncGroupRequest, SyncGroupResponse};
     DescribeGroups = 15, 0..=5, flexible 5 => groups::{DescribeGroupsRequest, DescribeGroupsResponse};
-    ListGroups = 16, 0..=4, flexible 3 => groups::{ListGroupsRequest, ListGroupsResponse};
+    ListGroups = 16, 0..=5, flexible 3 => groups::{ListGroupsRequest, ListGroupsResponse};
     SaslHandshake = 17, 0..=1 => connecting::{SaslHandshakeRequest, SaslHandshakeResponse};
     ApiVersions = 18, 0..=4, flexible 3 => connecting::{ApiVersionsRequest, ApiVersionsResponse};
     CreateTopics = 19, 0..=7, flexible 5 => topics::{CreateTopicsRequest, CreateTopicsResponse};
@@ -82,6 +82,9 @@ apis! {
     CreatePartitions = 37, 0..=3, flexible 2 => topics::{CreatePartitionsRequest, CreatePartitionsResponse};
     DeleteGroups = 42, 0..=2, flexible 2 => groups::{DeleteGroupsRequest, DeleteGroupsResponse};
     IncrementalAlterConfigs = 44, 0..=1, flexible 1 => configs::{IncrementalAlterConfigsRequest, AlterConfigsResponse};
+    OffsetDelete = 47, 0..=0 => groups::{OffsetDeleteRequest, OffsetDeleteResponse};
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible 0 => groups::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+    ConsumerGroupDescribe = 69, 0..=1, flexible 0 => groups::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 }
 
 impl Api {

@@ -18,8 +18,10 @@ mod pruning;
 mod rounds;
 pub(super) mod switchovers;
 mod translation;
+mod unsettled;
 
 pub(super) use self::outboxes::Outboxes;
 pub(super) use self::pruning::Pruning;
 pub(super) use self::rounds::Rounds;
 pub use self::translation::Translation;
+pub(super) use self::unsettled::Unsettled;

@@ -118,7 +118,7 @@ impl Rounds {
     pub fn note_arrivals(&mut self, entries: &[Arc<Entry>], cx: &mut Context) {
         let state = cx.state();
         let mut found = Vec::new();
-        for id in state.subscriptions.keys().copied() {
+        for (id, _) in cx.unsettled().waiting.iter().flat_map(|name| state.subscriptions.named(name)) {
             let Some((name, known)) = state.replicated(id).filter(|(_, known)| known.is_waiting()) else {
                 continue;
             };
@@ -342,10 +342,12 @@ fn is_made_or_deleted(update: &AckUpdate, cx: &Context) -> bool {
 fn plan(behind: &BTreeSet<SubscriptionName>, takes_local: bool, cx: &Context) -> Vec<Translation> {
     let (state, log) = (cx.state(), cx.log());
     let mut translations = Vec::new();
-    for (id, subscription) in &state.subscriptions {
-        let Some((name, known)) = state.replicated(*id) else { continue };
+    let none = BTreeSet::new();
+    let names = behind.union(if takes_local { &cx.unsettled().untranslated } else { &none });
+    for (id, subscription) in names.flat_map(|name| state.subscriptions.named(name)) {
+        let Some((name, known)) = state.replicated(id) else { continue };
         let is_group = subscription.group.is_some();
-        let mut translation = Translation::new(*id, subscription, known, log);
+        let mut translation = Translation::new(id, subscription, known, log);
         if takes_local {
             translation.add_local(known, is_group, log);
         }

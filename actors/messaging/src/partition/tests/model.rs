@@ -192,6 +192,7 @@ fn a_partition_unloads_only_once_nothing_holds_it() {
         Upkeep::default(),
         Upkeep { has_waiting_reader: true, ..unused() },
         Upkeep { subscriptions_in_use: [SUBSCRIPTION].into(), ..unused() },
+        Upkeep { is_coordinating: true, ..unused() },
         Upkeep { is_cut_off: true, ..unused() },
     ];
     for upkeep in held {

@@ -423,7 +423,7 @@ impl Region {
             }
             Effect::Ledger(LedgerEffect::Trim(ids)) => running.work.push(Work::Trim(ids)),
             Effect::Subscription(effect) => self.tell_subscription(effect),
-            Effect::Job(Job::Refresh(known)) => {
+            Effect::Job(Job::Refresh(_, known)) => {
                 running.work.push(Work::Refresh { has_cursor: !known.is_empty() })
             }
             Effect::Job(Job::Register(_)) => running.work.push(Work::Register),

@@ -20,7 +20,7 @@ pub(super) struct Record {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Change {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     kind: Option<Kind>,
 }
 
@@ -50,6 +50,17 @@ enum Kind {
     Group(OfGroup),
     #[prost(message, tag = "12")]
     ReaderBegan(Reader),
+    #[prost(message, tag = "13")]
+    Value(KeyedValue),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct KeyedValue {
+    #[prost(string, tag = "1")]
+    key: String,
+    /// It is absent in the change that deletes the key.
+    #[prost(bytes = "vec", optional, tag = "2")]
+    value: Option<Vec<u8>>,
 }
 
 impl From<&state::Change> for Change {
@@ -72,6 +83,9 @@ impl From<&state::Change> for Change {
             Group(id, change) => Kind::Group(OfGroup { subscription: id.0, step: Some(change.into()) }),
             ReaderBegan(reader, offset) => {
                 Kind::ReaderBegan(Reader { key: reader.0, tombstones_from: *offset })
+            }
+            Value(key, value) => {
+                Kind::Value(KeyedValue { key: key.clone(), value: value.as_deref().map(Vec::from) })
             }
         };
         Self { kind: Some(kind) }
@@ -96,6 +110,7 @@ impl TryFrom<Change> for state::Change {
             Kind::ProducerRetired(producer) => Self::ProducerRetired(name(&producer)?),
             Kind::Start(offset) => Self::Start(offset),
             Kind::ReaderBegan(reader) => Self::ReaderBegan(ReaderKey(reader.key), reader.tombstones_from),
+            Kind::Value(KeyedValue { key, value }) => Self::Value(key, value.map(Into::into)),
             Kind::Acks(OfClaims { subscription, step }) => {
                 let step = step.ok_or_else(|| unknown("a kind of change to replicated acks"))?;
                 Self::Acks(name(&subscription)?, step.into_change()?)

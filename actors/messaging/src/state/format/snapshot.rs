@@ -1,5 +1,7 @@
 //! A partition's [`State`](state::State) and its parts, as they are stored.
 
+use std::collections::BTreeMap;
+
 use geminga_protocol::{Error, Result, Timestamp, admin};
 
 use super::tagged::{Frontier, Generation, IdSet, Offsets, name};
@@ -18,10 +20,14 @@ pub(super) struct State {
     replicated_acks: Vec<ReplicatedAcks>,
     #[prost(string, repeated, tag = "5")]
     absent: Vec<String>,
+    #[prost(btree_map = "string, bytes", tag = "6")]
+    values: BTreeMap<String, Vec<u8>>,
 }
 
 impl From<&state::State> for State {
-    fn from(state::State { subscriptions, remotes, epoch, replicated_acks, absent }: &state::State) -> Self {
+    fn from(
+        state::State { subscriptions, remotes, epoch, replicated_acks, absent, values }: &state::State,
+    ) -> Self {
         Self {
             subscriptions: subscriptions.iter().map(|(id, state)| Subscription::new(*id, state)).collect(),
             remotes: remotes.iter().map(|(name, progress)| Remote::new(name, Some(progress))).collect(),
@@ -31,6 +37,7 @@ impl From<&state::State> for State {
                 .map(|(name, acks)| ReplicatedAcks::new(name.as_str(), acks))
                 .collect(),
             absent: absent.iter().cloned().collect(),
+            values: values.iter().map(|(key, value)| (key.clone(), value.to_vec())).collect(),
         }
     }
 }
@@ -38,7 +45,9 @@ impl From<&state::State> for State {
 impl TryFrom<State> for state::State {
     type Error = Error;
 
-    fn try_from(State { subscriptions, remotes, epoch, replicated_acks, absent }: State) -> Result<Self> {
+    fn try_from(
+        State { subscriptions, remotes, epoch, replicated_acks, absent, values }: State,
+    ) -> Result<Self> {
         let subscriptions =
             subscriptions.into_iter().map(|state| Ok((SubscriptionId(state.id), state.try_into()?)));
         let remotes = remotes.into_iter().filter_map(|remote| Some((remote.name, remote.progress?.into())));
@@ -50,6 +59,7 @@ impl TryFrom<State> for state::State {
             epoch: epoch.try_into()?,
             replicated_acks: replicated_acks.collect::<Result<_>>()?,
             absent: absent.into_iter().collect(),
+            values: values.into_iter().map(|(key, value)| (key, value.into())).collect(),
         })
     }
 }

@@ -101,7 +101,7 @@ fn state() -> State {
     };
     let subscriptions = [(1, subscription("s", None)), (u64::MAX, subscription("g", Some(group)))];
     State {
-        subscriptions: subscriptions.map(|(id, state)| (SubscriptionId(id), state)).into(),
+        subscriptions: subscriptions.into_iter().map(|(id, state)| (SubscriptionId(id), state)).collect(),
         remotes: [("ap".into(), Progress::default()), ("eu".into(), progress())].into(),
         epoch: Epoch { number: 4, grant: Grant::Held },
         replicated_acks: [("g".parse().unwrap(), acks(true)), ("s".parse().unwrap(), acks(false))].into(),
@@ -223,6 +223,20 @@ fn deleted_ids_keep_their_bytes() {
     let field = b"\x62\x17\x0a\x15\x0a\x0d\x0a\x02us\x11\x01\0\0\0\0\0\0\0\x12\x04\x08\x05\x10\x03";
     assert!(body.ends_with(field), "{body:x}");
     assert_eq!(read(2, &body).unwrap(), changes);
+}
+
+#[test]
+fn values_keep_their_bytes() {
+    let state = State { values: [("k".into(), "v".into())].into(), ..State::default() };
+    let changes = [
+        Change::Snapshot(Box::new(state)),
+        Change::Value("k".into(), Some(Bytes::new())),
+        Change::Value("k".into(), None),
+    ];
+    let golden = b"\x0a\x0c\x0a\x0a\x1a\0\x32\x06\x0a\x01k\x12\x01v\
+                   \x0a\x07\x6a\x05\x0a\x01k\x12\0\x0a\x05\x6a\x03\x0a\x01k";
+    assert_eq!(encode(&changes)[0].body, golden[..]);
+    assert_eq!(read(2, golden).unwrap(), changes);
 }
 
 #[test]

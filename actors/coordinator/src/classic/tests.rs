@@ -4,13 +4,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_log::fixtures::seeded;
 use geminga_protocol::Timestamp;
-use geminga_runtime::Reply;
 use proptest::prelude::*;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::oneshot::{Receiver, channel};
 
-use super::membership::MEMBERS_MAX;
 use super::*;
+use crate::format::Part;
+use crate::member::MEMBERS_MAX;
+use crate::{Answer, GroupError, Identity, WAITING_SILENCE_MAX};
 
 const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE: Duration = Duration::from_secs(30);
@@ -22,6 +23,7 @@ struct Bench {
     now: Timestamp,
     ids: u32,
     bytes_max: usize,
+    stored: Vec<(Part, Bytes)>,
 }
 
 fn join_as(who: &Identity, protocols: &[&str]) -> Join {
@@ -48,7 +50,13 @@ fn poll<T>(answer: &mut Receiver<T>) -> Option<T> {
 
 impl Bench {
     fn new() -> Self {
-        Self { group: Membership::default(), now: Timestamp(0), ids: 0, bytes_max: usize::MAX }
+        Self {
+            group: Membership::default(),
+            now: Timestamp(0),
+            ids: 0,
+            bytes_max: usize::MAX,
+            stored: Vec::new(),
+        }
     }
 
     fn room(&self) -> usize {
@@ -62,28 +70,47 @@ impl Bench {
         answer
     }
 
-    fn send<T>(&mut self, request: impl FnOnce(Reply<T>) -> Request) -> Receiver<T> {
+    fn sync_with(
+        &mut self,
+        who: &Identity,
+        generation: i32,
+        shares: Vec<(String, Bytes)>,
+    ) -> Receiver<Answer<Bytes>> {
         let (reply, answer) = channel();
-        self.group.handle(request(reply), self.room(), self.now);
+        self.group.sync(who, generation, shares, reply, self.room(), self.now);
         answer
     }
 
-    fn ask<T>(&mut self, request: impl FnOnce(Reply<T>) -> Request) -> T {
-        poll(&mut self.send(request)).unwrap()
+    fn store(&mut self) {
+        let mut changes = Vec::new();
+        self.group.take_changes(&mut changes);
+        for (part, value) in changes {
+            self.stored.retain(|(stored, _)| *stored != part);
+            self.stored.extend(value.map(|value| (part, value)));
+        }
+    }
+
+    /// Puts a new coordinator in its place. Whoever waits is told to look for that.
+    fn move_coordinator(&mut self) {
+        self.store();
+        for member in self.group.members.values_mut() {
+            member.refuse(GroupError::NotCoordinator, self.now);
+        }
+        self.group = Membership::restore(&self.stored, self.now).unwrap();
     }
 
     /// The leader gives each member the generation and its own id.
     fn sync(&mut self, who: &Identity, view: &Joined) -> Receiver<Answer<Bytes>> {
         let shares = view.members.iter().map(|it| (it.who.member.clone(), share(view.generation, &it.who)));
-        self.send(|reply| Request::Sync(who.clone(), view.generation, shares.collect(), reply))
+        self.sync_with(who, view.generation, shares.collect())
     }
 
     fn heartbeat(&mut self, who: &Identity, generation: i32) -> Answer<()> {
-        self.ask(|reply| Request::Heartbeat(who.clone(), generation, reply))
+        self.group.heartbeat(who, generation, self.now)
     }
 
     fn commit(&mut self, who: &Identity, generation: i32) -> Answer<bool> {
-        self.ask(|reply| Request::Commit(who.clone(), generation, reply))
+        self.group.admit_commit(who, generation, self.now)
     }
 
     /// Ticks only at the deadlines that the group names, as its actor does.
@@ -146,7 +173,7 @@ fn commits_count_while_a_rebalance_is_prepared_and_not_while_it_is_completed() {
 #[test]
 fn waiting_for_a_generation_and_being_given_it_are_no_signs_of_life() {
     let (mut bench, [_crashed]) = Bench::stable([None]);
-    let silence = |bench: &mut Bench| bench.ask(Request::Silence).unwrap().unwrap();
+    let silence = |bench: &mut Bench| bench.group.silence(bench.now).unwrap();
     let mut joined = bench.join(newcomer(None));
     bench.wait(SECOND);
     assert_eq!(silence(&mut bench), SECOND);
@@ -194,7 +221,7 @@ fn a_static_member_restarts_without_a_rebalance_and_fences_its_former_self() {
     assert!(view.generation == 1 && view.leader == view.member && view.members.len() == 2);
     let restarted = Identity { member: view.member.clone(), ..leader.clone() };
     let shares = vec![(view.member, Bytes::from("all"))];
-    assert_eq!(bench.ask(|reply| Request::Sync(restarted, 1, shares, reply)), Ok(share(1, &leader)));
+    assert_eq!(poll(&mut bench.sync_with(&restarted, 1, shares)).unwrap(), Ok(share(1, &leader)));
     assert_eq!((bench.heartbeat(&other, 1), bench.commit(&leader, 1)), (Ok(()), Err(GroupError::Fenced)));
 }
 
@@ -203,7 +230,7 @@ fn a_static_member_is_removed_by_its_instance_id() {
     let (mut bench, [stays, goes]) = Bench::stable([Some("a"), Some("b")]);
     let mut leave = |member: &str, instance: Option<&str>| {
         let who = Identity { member: member.into(), instance: instance.map(Into::into) };
-        bench.ask(|reply| Request::Leave(who, reply))
+        bench.group.leave(who, bench.now)
     };
     assert_eq!(leave("former", Some("a")), Err(GroupError::Fenced));
     assert_eq!([leave("", None), leave("", Some("c"))], [const { Err(GroupError::UnknownMember) }; 2]);
@@ -229,7 +256,9 @@ fn the_protocol_is_the_shared_one_that_most_prefer() {
 #[test]
 fn members_bytes_and_sessions_have_bounds() {
     let mut bench = Bench::new();
-    let hasty = Join { session_timeout: SECOND, ..newcomer(None) };
+    let brisk = Join { session_timeout: SECOND, ..newcomer(None) };
+    assert_eq!(poll(&mut Bench::new().join(brisk)), None);
+    let hasty = Join { session_timeout: SECOND - Duration::from_millis(1), ..newcomer(None) };
     assert_eq!(poll(&mut bench.join(hasty)), Some(Err(GroupError::InvalidSessionTimeout)));
     (0..MEMBERS_MAX).for_each(|_| drop(bench.join(Join { takes_id_first: true, ..newcomer(None) })));
     assert_eq!(poll(&mut bench.join(newcomer(None))), Some(Err(GroupError::Full)));
@@ -239,7 +268,41 @@ fn members_bytes_and_sessions_have_bounds() {
     assert_eq!(poll(&mut bench.join(newcomer(None))), Some(Err(GroupError::Full)));
     assert_eq!(poll(&mut bench.join(join_as(&only, &["range"]))).unwrap().unwrap().generation, 2);
     let shares = vec![(only.member.clone(), Bytes::from(vec![0; 100]))];
-    assert_eq!(bench.ask(|reply| Request::Sync(only, 2, shares, reply)), Err(GroupError::Full));
+    assert_eq!(poll(&mut bench.sync_with(&only, 2, shares)).unwrap(), Err(GroupError::Full));
+}
+
+#[test]
+fn a_new_coordinator_keeps_the_generation_and_has_yet_to_hear_from_its_members() {
+    let (mut bench, [stays, crashed]) = Bench::stable([None, Some("b")]);
+    bench.wait(SESSION - 2 * SECOND);
+    bench.move_coordinator();
+    assert_eq!(bench.group.silence(bench.now), Some(WAITING_SILENCE_MAX));
+    bench.wait(SESSION - SECOND);
+    assert_eq!(bench.group.silence(bench.now), Some(SESSION - SECOND));
+    assert_eq!((bench.heartbeat(&stays, 1), bench.commit(&stays, 1)), (Ok(()), Ok(false)));
+    bench.wait(SECOND);
+    assert_eq!(bench.heartbeat(&crashed, 1), Err(GroupError::UnknownMember));
+}
+
+#[test]
+fn a_newcomer_that_never_learnt_its_id_is_not_waited_for_after_a_move() {
+    let (mut bench, [first]) = Bench::stable([None]);
+    let _lost = bench.join(newcomer(None));
+    bench.move_coordinator();
+    let _again = bench.join(newcomer(None));
+    let view = poll(&mut bench.join(join_as(&first, &["range"]))).unwrap().unwrap();
+    assert_eq!((view.generation, view.members.len()), (2, 2));
+}
+
+#[test]
+fn a_group_keeps_its_bytes() {
+    let (mut bench, [_]) = Bench::stable([Some("a")]);
+    bench.store();
+    let generation = b"\x08\x03\x10\x01\x1a\x05range\x22\x05m0001";
+    let member = b"\x0a\x01a\x12\x06client\x1a\x04host\x20\x90\x4e\x28\xb0\xea\x01\x32\x08consumer\
+                   \x3a\x0e\x0a\x05range\x12\x05range\x42\x031 a";
+    let golden = [(Part::Classic, &generation[..]), (Part::ClassicMember("m0001".into()), &member[..])];
+    assert_eq!(bench.stored, golden.map(|(part, value)| (part, Bytes::from(value))));
 }
 
 /// A client that follows the protocol, a step at a time.
@@ -314,7 +377,10 @@ impl Client {
             match error {
                 GroupError::MemberIdRequired(id) => self.who.member = id,
                 GroupError::UnknownMember => self.who.member.clear(),
-                GroupError::Rebalancing | GroupError::IllegalGeneration | GroupError::Full => {}
+                GroupError::Rebalancing
+                | GroupError::IllegalGeneration
+                | GroupError::Full
+                | GroupError::NotCoordinator => {}
                 other => panic!("{other:?}"),
             }
             Step::Join
@@ -325,7 +391,7 @@ impl Client {
 proptest! {
     #![proptest_config(seeded(256))]
 
-    /// Clients stall, crash, leave, lose answers and change their minds, and then all behave.
+    /// Clients stall, crash, leave, lose answers and change their minds, and the coordinator moves. Then all behave.
     #[test]
     fn only_one_generation_commits_and_the_group_settles(
         steps in prop::collection::vec((0..5usize, 0..24u8, 0..12_000u64), 1..300),
@@ -340,23 +406,36 @@ proptest! {
                 0 => bench.wait(Duration::from_millis(millis)),
                 1..=3 => bench.wait(Duration::from_millis(millis / 10)),
                 4 => former.push(std::mem::replace(client, Client::new(index))),
-                5 => drop(bench.ask(|reply| Request::Leave(client.who.clone(), reply))),
+                5 => drop(bench.group.leave(client.who.clone(), bench.now)),
                 6 => (client.version, client.step) = (client.version.wrapping_add(1), Step::Join),
                 7 => client.step = Step::Join,
+                8 => {
+                    let before = bench.group.describe();
+                    bench.move_coordinator();
+                    if matches!(before.phase, Phase::CompletingRebalance | Phase::Stable) {
+                        prop_assert_eq!(bench.group.describe(), before);
+                    }
+                    // The generations of a group with no members start over.
+                    if bench.group.generation == 0 {
+                        former.extend(clients.iter_mut().enumerate().map(|(index, it)| std::mem::replace(it, Client::new(index))));
+                        (newest, history) = (0, History::new());
+                    }
+                }
                 _ => client.advance(&mut bench, &mut history),
             }
+            bench.store();
             // Whoever may commit holds a share of the newest generation, and no other holds the same.
             let mut committers = BTreeSet::new();
             for client in clients.iter().chain(&former) {
                 if let Step::Working(generation) = client.step
-                    && let Some(heard) = bench.group.members.get(&client.who.member).map(|member| member.heard)
+                    && let Some(heard) = bench.group.members.get(&client.who.member).map(|member| member.presence)
                 {
                     if bench.commit(&client.who, generation).is_ok() {
                         prop_assert!(generation >= newest && committers.insert(share(generation, &client.who)));
                         newest = generation;
                     }
                     // Looking must not keep it alive.
-                    bench.group.members.get_mut(&client.who.member).unwrap().heard = heard;
+                    bench.group.members.get_mut(&client.who.member).unwrap().presence = heard;
                 } else if let Step::Working(generation) = client.step {
                     prop_assert!(bench.commit(&client.who, generation).is_err());
                 }
@@ -373,5 +452,7 @@ proptest! {
         prop_assert_eq!((bench.group.phase, bench.group.members.len()), (Phase::Stable, clients.len()));
         bench.wait(SESSION);
         prop_assert!(bench.group.is_idle() && bench.group.bytes() == 0 && bench.group.next_deadline().is_none());
+        bench.store();
+        prop_assert_eq!(bench.stored, []);
     }
 }

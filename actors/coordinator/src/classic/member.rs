@@ -6,22 +6,17 @@ use bytes::Bytes;
 use geminga_protocol::Timestamp;
 use geminga_runtime::Reply;
 
-use super::{Answer, GroupError, Join, Joined, MemberInfo};
+use super::{Join, Joined, MemberInfo};
+use crate::member::{MEMBER_BYTES, Presence};
+use crate::{Answer, GroupError};
 
-/// What a member costs apart from its names and bytes.
-pub(super) const MEMBER_BYTES: usize = 1024;
 const PROTOCOL_BYTES: usize = 64;
-/// The most silence that comes of waiting for an answer. A member cannot speak then, and may have crashed or not.
-pub const WAITING_SILENCE_MAX: Duration = Duration::from_secs(5);
 
 pub(super) struct Member {
     /// Its latest request, with the id that it was given.
     pub join: Join,
     pub share: Bytes,
-    /// When its latest request came.
-    pub asked: Timestamp,
-    /// When its session was last renewed: by a request, or by the end of a wait.
-    pub heard: Timestamp,
+    pub presence: Presence,
     pub joining: Option<Reply<Answer<Joined>>>,
     pub syncing: Option<Reply<Answer<Bytes>>>,
 }
@@ -41,30 +36,30 @@ impl Join {
 
 impl Member {
     pub fn new(join: Join, now: Timestamp) -> Self {
-        Self { join, share: Bytes::new(), asked: now, heard: now, joining: None, syncing: None }
+        Self { join, share: Bytes::new(), presence: Presence::heard(now), joining: None, syncing: None }
     }
 
     /// When its session ends. One that waits for an answer cannot send heartbeats, and need not.
     pub fn expires(&self) -> Option<Timestamp> {
-        (self.joining.is_none() && self.syncing.is_none()).then(|| self.heard + self.join.session_timeout)
+        (self.joining.is_none() && self.syncing.is_none())
+            .then(|| self.presence.renewed + self.join.session_timeout)
     }
 
     /// For how long it has given no sign of life.
     pub fn silence(&self, now: Timestamp) -> Duration {
-        let free_to_speak = if self.expires().is_some() { now.since(self.heard) } else { Duration::ZERO };
-        now.since(self.asked).min(WAITING_SILENCE_MAX).max(free_to_speak)
+        self.presence.silence(self.expires().is_none(), now)
     }
 
     pub fn answer_join(&mut self, answer: Answer<Joined>, now: Timestamp) {
         if let Some(reply) = self.joining.take() {
-            self.heard = now;
+            self.presence.renewed = now;
             drop(reply.send(answer));
         }
     }
 
     pub fn answer_sync(&mut self, answer: Answer<Bytes>, now: Timestamp) {
         if let Some(reply) = self.syncing.take() {
-            self.heard = now;
+            self.presence.renewed = now;
             drop(reply.send(answer));
         }
     }

@@ -3,55 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_protocol::Error;
-use geminga_runtime::Reply;
 
-/// What a group answers.
-pub type Answer<T> = Result<T, GroupError>;
-
-/// Why a group refuses. Each has a member do something else.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GroupError {
-    /// Look the coordinator up again.
-    NotCoordinator,
-    /// Join again with this id.
-    MemberIdRequired(String),
-    /// Join as a new member.
-    UnknownMember,
-    /// The generation is not the group's: rejoin.
-    IllegalGeneration,
-    /// A generation is being formed: rejoin.
-    Rebalancing,
-    /// Another member has taken over the instance id.
-    Fenced,
-    /// It shares no protocol with the other members.
-    InconsistentProtocol,
-    /// The session time-out is out of bounds.
-    InvalidSessionTimeout,
-    /// The group or the broker holds all the members or bytes that it may.
-    Full,
-    /// The group has members.
-    NotEmpty,
-    /// The group has neither members nor commits.
-    NotFound,
-    /// Something that the request needs has failed.
-    Failed(Error),
-}
-
-impl From<Error> for GroupError {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// Who asks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Identity {
-    /// The id that the group gave it, or nothing.
-    pub member: String,
-    /// A static member's own name, which outlasts its restarts.
-    pub instance: Option<String>,
-}
+use crate::Identity;
 
 /// A request to be in the next generation.
 #[derive(Clone, Debug)]
@@ -103,6 +56,18 @@ pub enum Phase {
     Stable,
 }
 
+impl Phase {
+    /// Kafka's word for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+            Self::Stable => "Stable",
+        }
+    }
+}
+
 /// A group at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupInfo {
@@ -129,16 +94,4 @@ pub struct MemberInfo {
     pub metadata: Bytes,
     /// What the leader gave it.
     pub share: Bytes,
-}
-
-/// A request that makes no member, and so needs no actor if the group has none. Numbers are generations.
-pub enum Request {
-    Sync(Identity, i32, Vec<(String, Bytes)>, Reply<Answer<Bytes>>),
-    Heartbeat(Identity, i32, Reply<Answer<()>>),
-    Leave(Identity, Reply<Answer<()>>),
-    /// Admits a commit, and says whether it comes from outside an empty group.
-    Commit(Identity, i32, Reply<Answer<bool>>),
-    Describe(Reply<Answer<GroupInfo>>),
-    /// For how long no member has been heard from, if there are any.
-    Silence(Reply<Answer<Option<Duration>>>),
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use geminga_protocol::Timestamp;
 
 use super::member::Member;
-use super::{GroupError, Membership, Phase};
+use super::{Membership, Phase};
+use crate::GroupError;
 
 /// A group that was empty waits until nobody has joined for this long, since members tend to start together.
 pub const GATHER: Duration = Duration::from_millis(500);
@@ -29,8 +30,10 @@ impl Membership {
             Phase::PreparingRebalance if self.deadline <= now => {
                 self.gathering = None;
                 // A static member keeps its place for as long as its session lasts.
-                self.members
-                    .retain(|_, member| member.joining.is_some() || member.join.who.instance.is_some());
+                let is_late =
+                    |member: &Member| member.joining.is_none() && member.join.who.instance.is_none();
+                let late = self.members.extract_if(.., |_, member| is_late(member));
+                self.unstored.extend(late.map(|(id, _)| id));
                 self.form_generation(now);
             }
             Phase::PreparingRebalance => self.form_if_all_joined(now),
@@ -44,7 +47,10 @@ impl Membership {
     pub(super) fn remove(&mut self, goes: impl Fn(&Member) -> bool, now: Timestamp) {
         let gone: Vec<_> = self.members.extract_if(.., |_, member| goes(member)).collect();
         if !gone.is_empty() {
-            gone.into_iter().for_each(|(_, mut member)| member.refuse(GroupError::UnknownMember, now));
+            for (id, mut member) in gone {
+                member.refuse(GroupError::UnknownMember, now);
+                self.unstored.insert(id);
+            }
             self.rebalance(now);
         }
     }
@@ -63,7 +69,8 @@ impl Membership {
         self.form_if_all_joined(now);
     }
 
-    fn enter(&mut self, phase: Phase, now: Timestamp) {
+    pub(super) fn enter(&mut self, phase: Phase, now: Timestamp) {
+        self.is_generation_unstored = true;
         let timeouts = self.members.values().map(|member| member.join.rebalance_timeout);
         (self.phase, self.deadline) = (phase, now + timeouts.fold(PHASE_TIME_MIN, Duration::max));
     }
@@ -85,6 +92,7 @@ impl Membership {
         (self.protocol, self.leader) = (self.elect_protocol(&leader), leader);
         self.enter(Phase::CompletingRebalance, now);
         self.members.values_mut().for_each(|member| member.share.clear());
+        self.unstored.extend(self.members.keys().cloned());
         let views: Vec<_> = self.members.keys().map(|id| self.view_of(id)).collect();
         self.members.values_mut().zip(views).for_each(|(member, view)| member.answer_join(Ok(view), now));
     }

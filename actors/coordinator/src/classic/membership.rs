@@ -2,23 +2,26 @@
 //!
 //! The members share out the work themselves, so their protocols, metadata and shares are opaque here. A
 //! cooperative rebalance is two ordinary ones: the members that gave something up in the first rejoin.
+//!
+//! Every step of a rebalance is stored, so a new coordinator goes on in the middle of one. A newcomer is stored only with
+//! its first generation: until then its client may not know its id, and would leave a member behind that never rejoins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_protocol::Timestamp;
+use geminga_protocol::{Result, Timestamp};
 use geminga_runtime::Reply;
 
-use super::member::{MEMBER_BYTES, Member};
-use super::{Answer, GroupError, GroupInfo, Identity, Join, Joined, Phase, Request};
+use super::member::Member;
+use super::{CONSUMER, GroupInfo, Join, Joined, Phase, embedded, format};
+use crate::format::{Part, Parts};
+use crate::member::{GROUP_BYTES, MEMBER_BYTES, MEMBERS_MAX, Presence};
+use crate::{Answer, GroupError, Identity};
 
-const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=Duration::from_secs(30 * 60);
-pub(super) const MEMBERS_MAX: usize = 2000;
+const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 const PROTOCOLS_MAX: usize = 32;
-/// What a group costs apart from its members, with its actor.
-const GROUP_BYTES: usize = 4096;
 
 /// Every reply that it is given is answered, at once or within the members' time-outs.
 #[derive(Default)]
@@ -34,9 +37,45 @@ pub struct Membership {
     pub(super) deadline: Timestamp,
     /// Until when a group that was empty waits for more members.
     pub(super) gathering: Option<Timestamp>,
+    /// The members that have changed or gone since [`Membership::take_changes`].
+    pub(super) unstored: BTreeSet<String>,
+    pub(super) is_generation_unstored: bool,
 }
 
 impl Membership {
+    /// Goes on from what was stored of a group. Every session and time-out starts over.
+    pub(crate) fn restore(parts: &[(Part, Bytes)], now: Timestamp) -> Result<Self> {
+        let Some((_, generation)) = parts.iter().find(|(part, _)| *part == Part::Classic) else {
+            return Ok(Self::default());
+        };
+        let mut group = format::decode_generation(generation)?;
+        for (part, value) in parts {
+            if let Part::ClassicMember(id) = part {
+                group.members.insert(id.clone(), format::decode_member(id.clone(), value, now)?);
+            }
+        }
+        // With only newcomers it has nobody to wait for, and its record goes.
+        group.enter(if group.members.is_empty() { Phase::Empty } else { group.phase }, now);
+        group.is_generation_unstored = group.members.is_empty();
+        Ok(group)
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        self.is_generation_unstored || !self.unstored.is_empty()
+    }
+
+    pub(crate) fn take_changes(&mut self, parts: &mut Parts) {
+        if !self.has_changes() {
+            return;
+        }
+        self.is_generation_unstored = false;
+        parts.push((Part::Classic, (!self.members.is_empty()).then(|| format::encode_generation(self))));
+        for id in std::mem::take(&mut self.unstored) {
+            let value = self.members.get(&id).map(format::encode_member);
+            parts.push((Part::ClassicMember(id), value));
+        }
+    }
+
     /// Whether it holds nothing that a new one would lack.
     pub fn is_idle(&self) -> bool {
         self.members.is_empty() && self.promised.is_empty()
@@ -88,6 +127,7 @@ impl Membership {
             if leader == former_id {
                 self.leader.clone_from(&id);
             }
+            self.unstored.extend([former_id, id.clone()]);
         }
         if keeps_generation {
             self.members.insert(id.clone(), member);
@@ -136,32 +176,49 @@ impl Membership {
         Ok(former)
     }
 
-    /// The group may grow by `room` bytes.
-    pub fn handle(&mut self, request: Request, room: usize, now: Timestamp) {
-        match request {
-            Request::Sync(who, generation, shares, reply) => {
-                self.sync(&who, generation, shares, reply, room, now)
-            }
-            Request::Heartbeat(who, generation, reply) => {
-                drop(reply.send(self.hear(&who, generation, Phase::PreparingRebalance, now).map(drop)));
-            }
-            Request::Leave(who, reply) => drop(reply.send(self.leave(who, now))),
-            Request::Commit(_, generation, reply) if generation < 0 && self.members.is_empty() => {
-                drop(reply.send(Ok(true)))
-            }
-            // While the next generation is prepared, members commit what they are about to give up.
-            Request::Commit(who, generation, reply) => {
-                drop(reply.send(self.hear(&who, generation, Phase::CompletingRebalance, now).map(|_| false)));
-            }
-            Request::Describe(reply) => drop(reply.send(Ok(self.describe()))),
-            Request::Silence(reply) => {
-                drop(reply.send(Ok(self.members.values().map(|member| member.silence(now)).min())));
-            }
+    pub fn heartbeat(&mut self, who: &Identity, generation: i32, now: Timestamp) -> Answer<()> {
+        self.hear(who, generation, Phase::PreparingRebalance, now).map(drop)
+    }
+
+    /// Admits a commit, and says whether it comes from outside an empty group.
+    pub fn admit_commit(&mut self, who: &Identity, generation: i32, now: Timestamp) -> Answer<bool> {
+        if generation < 0 && self.members.is_empty() {
+            return Ok(true);
         }
+        // While the next generation is prepared, members commit what they are about to give up.
+        self.hear(who, generation, Phase::CompletingRebalance, now).map(|_| false)
+    }
+
+    /// For how long no member has been heard from, if there are any.
+    pub fn silence(&self, now: Timestamp) -> Option<Duration> {
+        self.members.values().map(|member| member.silence(now)).min()
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    /// What kind of group its members expect, if there are any.
+    pub fn protocol_type(&self) -> Option<&str> {
+        self.members.values().next().map(|any| any.join.protocol_type.as_str())
+    }
+
+    /// The topics that the consumers with a client id read, or all of them.
+    pub fn subscribed(&self, client_id: Option<&str>) -> BTreeSet<String> {
+        let joins = self.members.values().map(|member| &member.join);
+        let joins = joins
+            .filter(|join| join.protocol_type == CONSUMER && client_id.is_none_or(|id| id == join.client_id));
+        // Most members say the same.
+        let said: BTreeSet<_> = joins.filter_map(|join| Some(&join.protocols.first()?.1)).collect();
+        said.into_iter().filter_map(|metadata| embedded::subscribed_topics(metadata)).flatten().collect()
     }
 
     /// A static member can be named by its instance id alone.
-    fn leave(&mut self, mut who: Identity, now: Timestamp) -> Answer<()> {
+    pub fn leave(&mut self, mut who: Identity, now: Timestamp) -> Answer<()> {
         if let Some(holder) = self.holder_of(&who).filter(|_| who.member.is_empty()) {
             who.member.clone_from(holder);
         }
@@ -172,7 +229,8 @@ impl Membership {
         Ok(())
     }
 
-    fn sync(
+    /// The group may grow by `room` bytes.
+    pub fn sync(
         &mut self,
         who: &Identity,
         generation: i32,
@@ -198,6 +256,7 @@ impl Membership {
             for (id, member) in &mut self.members {
                 member.share = shares.remove(id).unwrap_or_default();
                 member.answer_sync(Ok(member.share.clone()), now);
+                self.unstored.insert(id.clone());
             }
         }
     }
@@ -209,8 +268,7 @@ impl Membership {
         if !is_current {
             return Err(GroupError::IllegalGeneration);
         }
-        member.asked = now;
-        member.heard = now;
+        member.presence = Presence::heard(now);
         if is_busy { Err(GroupError::Rebalancing) } else { Ok(member) }
     }
 
@@ -241,15 +299,10 @@ impl Membership {
         }
     }
 
-    fn describe(&self) -> GroupInfo {
+    pub fn describe(&self) -> GroupInfo {
         GroupInfo {
             phase: self.phase,
-            protocol_type: self
-                .members
-                .values()
-                .next()
-                .map(|any| any.join.protocol_type.clone())
-                .unwrap_or_default(),
+            protocol_type: self.protocol_type().unwrap_or_default().into(),
             protocol: self.protocol.clone(),
             members: self.members.values().map(|member| member.describe(&self.protocol)).collect(),
         }

@@ -1,0 +1,187 @@
+//! Listing, describing and deleting groups.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use geminga_catalog::{INTERNAL_PARTITIONS, Topic};
+use geminga_cluster::internal_partition;
+use geminga_coordinator::classic::{CONSUMER, Phase, assigned_partitions};
+use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
+use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName};
+use tokio::time::Instant;
+
+use super::Group;
+use crate::Broker;
+use crate::api::commits::PATIENCE;
+
+/// How many groups a page of the region's list has.
+const PAGE_MAX: usize = 5000;
+
+impl Broker {
+    /// The namespace's groups that this broker coordinates.
+    pub async fn groups(&self, namespace: &NamespaceName) -> Result<BTreeMap<SubscriptionName, Summary>> {
+        let deadline = Instant::now() + PATIENCE;
+        let list = |index| async move {
+            match self.group_coordinator(namespace, index, deadline).await {
+                Ok(coordinator) => Ok(Some(coordinator.list().await?)),
+                Err(GroupError::Unavailable(error)) => Err(error),
+                Err(_) => Ok(None),
+            }
+        };
+        let known = try_join_all((0..INTERNAL_PARTITIONS).map(list)).await?;
+        let mut committed = self.catalog().groups(namespace).await?;
+        committed.retain(|name| known[internal_partition(name.as_str()) as usize].is_some());
+        let known = known.into_iter().flatten().flatten();
+        let mut groups: BTreeMap<_, _> =
+            known.filter(|(name, summary)| summary.is_present || committed.contains(name)).collect();
+        for name in committed {
+            groups.entry(name).or_insert_with(|| geminga_coordinator::Group::default().summary());
+        }
+        Ok(groups)
+    }
+
+    /// One page of the namespace's groups, from all brokers. An empty one is the end.
+    pub async fn list_groups(
+        &self,
+        namespace: &NamespaceName,
+        after: Option<&SubscriptionName>,
+    ) -> Result<Vec<GroupSummary>> {
+        let brokers = self.brokers();
+        let list = |broker| async move { self.peer(broker)?.list_groups(namespace, after).await };
+        let pages = try_join_all(brokers.iter().map(String::as_str).map(list)).await?;
+        if brokers.is_empty() || brokers != self.brokers() {
+            return Err(Error::unavailable("groups are moving between brokers"));
+        }
+        let groups: BTreeMap<_, _> = pages.into_iter().flatten().map(|it| (it.name.clone(), it)).collect();
+        Ok(groups.into_values().take(PAGE_MAX).collect())
+    }
+
+    pub(in crate::api) async fn list_groups_here(
+        &self,
+        namespace: &NamespaceName,
+        after: Option<&SubscriptionName>,
+    ) -> Result<Vec<GroupSummary>> {
+        let groups = self.groups(namespace).await?.into_iter().filter(|(name, _)| Some(name) > after);
+        let report = |(name, summary): (_, Summary)| GroupSummary {
+            name,
+            protocol: summary.protocol.name().into(),
+            state: summary.state.into(),
+            members: summary.members as u64,
+        };
+        Ok(groups.take(PAGE_MAX).map(report).collect())
+    }
+}
+
+impl Group<'_> {
+    /// Describes a group that has commits, or members now or until lately.
+    pub async fn describe(&self) -> Answer<Description> {
+        let (is_present, description) =
+            self.ask(|group, _| Ok((group.summary().is_present, group.describe()))).await?;
+        if !is_present && self.topics().await?.is_empty() {
+            return Err(GroupError::NotFound);
+        }
+        Ok(description)
+    }
+
+    /// The same as a report. Any broker answers.
+    pub async fn details(&self) -> Result<GroupDetails> {
+        self.coordinating_peer()?.describe_group(&self.id.namespace, &self.id.name).await
+    }
+
+    pub(in crate::api) async fn details_here(&self) -> Result<GroupDetails> {
+        let described = self.ask(|group, _| Ok((group.summary(), group.describe()))).await;
+        let (summary, description) = described.map_err(|refusal| self.error(refusal))?;
+        let mut topics: Vec<_> = self.topics().await?.into_iter().map(|topic| topic.name).collect();
+        if !summary.is_present && topics.is_empty() {
+            return Err(self.error(GroupError::NotFound));
+        }
+        topics.sort();
+        let (assignor, members) = members_of(description, &self.id.namespace);
+        Ok(GroupDetails {
+            name: self.id.name.clone(),
+            protocol: summary.protocol.name().into(),
+            state: summary.state.into(),
+            assignor: Some(assignor).filter(|name| !name.is_empty() && summary.members > 0),
+            coordinator: self.broker.address().into(),
+            topics,
+            members,
+        })
+    }
+
+    /// Deletes an empty group's commits, in every region.
+    pub async fn delete(&self) -> Answer<()> {
+        let coordinator = self.local_coordinator().await?;
+        let is_present = self.ask(|group, _| Ok(group.summary().is_present)).await?;
+        let deletion = coordinator.begin_deletion(&self.id.name, |_| Ok(())).await??;
+        let topics = self.topics().await?;
+        if !is_present && topics.is_empty() {
+            return Err(GroupError::NotFound);
+        }
+        self.delete_commits(&topics).await?;
+        Ok(deletion.finish().await?)
+    }
+
+    pub(super) async fn delete_commits(&self, topics: &[Topic]) -> Result<()> {
+        for topic in topics {
+            match self.broker.delete_commits(topic, &self.id.name).await {
+                Err(error) if error.code() != ErrorCode::NOT_FOUND => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::delete`]. Any broker answers.
+    pub async fn delete_anywhere(&self) -> Result<()> {
+        self.coordinating_peer()?.delete_group(&self.id.namespace, &self.id.name).await
+    }
+
+    pub(in crate::api) async fn delete_here(&self) -> Result<()> {
+        self.delete().await.map_err(|refusal| self.error(refusal))
+    }
+
+    /// Fails unless it has no members, for one who is about to change its commits. Any broker answers.
+    pub(in crate::api) async fn check_empty(&self) -> Result<()> {
+        let checked = self.coordinating_peer()?.check_empty(&self.id.namespace, &self.id.name).await;
+        // A lost answer leaves nothing in doubt, since no commit has been changed yet.
+        checked.map_err(|error| match error.code() {
+            ErrorCode::OUTCOME_UNKNOWN => Error::unavailable(error.to_string()),
+            _ => error,
+        })
+    }
+
+    pub(in crate::api) async fn check_empty_here(&self) -> Result<()> {
+        self.ask(|group, turn| group.admit_outsider(turn)).await.map_err(|refusal| self.error(refusal))
+    }
+}
+
+/// The name of a group's assignor, and its members.
+fn members_of(description: Description, namespace: &NamespaceName) -> (String, Vec<GroupMember>) {
+    let report = |who: Identity, client_id, host: String, assigned: BTreeMap<String, Vec<u32>>| {
+        let named = |(name, indexes)| Some((format!("{namespace}/{name}").parse().ok()?, indexes));
+        let assignment = assigned.into_iter().filter_map(named).collect();
+        let host = host.trim_start_matches('/').into();
+        GroupMember { id: who.member, instance: who.instance, client_id, host, assignment }
+    };
+    match description {
+        Description::Classic(group) => {
+            let has_shares = group.phase == Phase::Stable && group.protocol_type == CONSUMER;
+            let members = group.members.into_iter().map(|member| {
+                let assigned = assigned_partitions(&member.share).filter(|_| has_shares);
+                report(member.who, member.client_id, member.host, assigned.unwrap_or_default())
+            });
+            (group.protocol, members.collect())
+        }
+        Description::Consumer(group) => {
+            let members = group.members.into_iter().map(|member| {
+                let assigned = member.assigned.topics().filter_map(|(uuid, indexes)| {
+                    Some((group.topics.get(&uuid)?.clone(), indexes.iter().copied().collect()))
+                });
+                let assigned = assigned.collect();
+                report(member.who, member.client_id, member.host, assigned)
+            });
+            (group.assignor.name().into(), members.collect())
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A consumer group, from outside its coordinator.
+
+mod admin;
+mod elsewhere;
+mod expiry;
+mod members;
+mod offsets;
+
+use geminga_cluster::{Peer, internal_partition};
+use geminga_coordinator::{Answer, GroupError, GroupId, Turn};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::elsewhere::Outages;
+use super::Broker;
+use super::commits::{PATIENCE, until};
+use crate::coordinator::GroupCoordinator;
+
+/// One group of a namespace, whether or not it has members or commits.
+///
+/// Its calls are for its coordinator, and fail on any other broker, unless they say that any answers.
+pub struct Group<'a> {
+    broker: &'a Broker,
+    id: GroupId,
+}
+
+impl Broker {
+    /// A consumer group.
+    pub fn group(&self, namespace: &NamespaceName, name: SubscriptionName) -> Group<'_> {
+        Group { broker: self, id: GroupId { namespace: namespace.clone(), name } }
+    }
+
+    /// Waits for the coordinator of an internal partition's groups, for as long as that should be this broker.
+    async fn group_coordinator(
+        &self,
+        namespace: &NamespaceName,
+        index: u32,
+        deadline: Instant,
+    ) -> Answer<GroupCoordinator> {
+        let attempt = || async {
+            if !self.coordinates(namespace, index) {
+                return Ok(None);
+            }
+            Ok(Some(self.coordinators(namespace, index).await?.groups()))
+        };
+        until(deadline, attempt).await.map_err(GroupError::Unavailable)?.ok_or(GroupError::NotCoordinator)
+    }
+}
+
+impl Group<'_> {
+    /// The broker that keeps its members. Any broker answers.
+    pub fn coordinator(&self) -> Result<String> {
+        self.broker.shared.services.cluster.coordinator(&self.id.namespace, self.internal_partition())
+    }
+
+    /// The topics in which it has started or committed. Any broker answers.
+    pub async fn topics(&self) -> Result<Vec<geminga_catalog::Topic>> {
+        self.broker.catalog().group_topics(&self.id.namespace, &self.id.name).await
+    }
+
+    fn internal_partition(&self) -> u32 {
+        internal_partition(self.id.name.as_str())
+    }
+
+    fn coordinating_peer(&self) -> Result<Box<dyn Peer + '_>> {
+        self.broker.peer(&self.coordinator()?)
+    }
+
+    async fn local_coordinator(&self) -> Answer<GroupCoordinator> {
+        let deadline = Instant::now() + PATIENCE;
+        self.broker.group_coordinator(&self.id.namespace, self.internal_partition(), deadline).await
+    }
+
+    /// Has it answer at once, and waits until what that has changed is durable.
+    async fn ask<T: Send + 'static>(
+        &self,
+        visit: impl FnOnce(&mut geminga_coordinator::Group, &Turn) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let deadline = Instant::now() + PATIENCE;
+        let coordinator = self.local_coordinator().await?;
+        let slow = |_| GroupError::Unavailable(Error::unavailable("the group's state cannot be stored yet"));
+        let answer = timeout_at(deadline, coordinator.ask(&self.id.name, visit)).await.map_err(slow)?;
+        answer.map_err(|_| GroupError::NotCoordinator)?
+    }
+
+    /// A refusal as callers other than Kafka's clients get it.
+    fn error(&self, refusal: GroupError) -> Error {
+        let GroupId { namespace, name } = &self.id;
+        match refusal {
+            GroupError::Failed(error) | GroupError::Unavailable(error) => error,
+            GroupError::NotEmpty => {
+                Error::new(ErrorCode::BUSY, format!("group {name} has members: stop its consumers first"))
+            }
+            GroupError::NotFound => Error::new(
+                ErrorCode::NOT_FOUND,
+                format!("namespace {namespace} has no group {name}: check the name"),
+            ),
+            _ => Error::unavailable(format!("the coordinator of group {name} has moved")),
+        }
+    }
+}

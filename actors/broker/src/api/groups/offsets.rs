@@ -1,0 +1,178 @@
+//! A group's commits, which the owners of its partitions keep.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use geminga_cluster::{GroupCommit, MemberStart};
+use geminga_coordinator::classic::CONSUMER;
+use geminga_coordinator::{Answer, GroupError, Identity};
+use geminga_protocol::admin::Commit;
+use geminga_protocol::{Error, ErrorCode, Result, TopicName};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::{Group, elsewhere};
+use crate::api::commits::{CALLS_AT_ONCE, PATIENCE, until};
+
+/// The longest metadata in a commit.
+const METADATA_BYTES_MAX: usize = 4096;
+
+impl Group<'_> {
+    /// Stores commits, and says for each whether it is durable. `generation` is a member's epoch in the consumer
+    /// protocol. With a negative one and no members, it takes them from anyone.
+    pub async fn commit(
+        &self,
+        who: &Identity,
+        generation: i32,
+        commits: Vec<(TopicName, u32, Commit)>,
+    ) -> Answer<Vec<Result<()>>> {
+        let who = who.clone();
+        let from_outside = self.ask(move |group, turn| group.admit_commit(&who, generation, turn)).await?;
+        let deadline = Instant::now() + PATIENCE;
+        let store = |(topic, index, commit): (TopicName, u32, Commit)| async move {
+            if commit.metadata.len() > METADATA_BYTES_MAX {
+                let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
+                return Err(Error::new(ErrorCode::TOO_LARGE, message));
+            }
+            let attempt = || async {
+                let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
+                let commit = GroupCommit {
+                    partition,
+                    group: self.id.name.clone(),
+                    commit: commit.clone(),
+                    is_from_outside: from_outside,
+                    coordinator: self.broker.address().into(),
+                };
+                owner.commit(commit).await
+            };
+            until(deadline, attempt).await
+        };
+        Ok(stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await)
+    }
+
+    /// Where the group goes on in each of some partitions, if it has committed there. Any broker answers.
+    pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+        let deadline = Instant::now() + PATIENCE;
+        let find = |(topic, index): (TopicName, u32)| async move {
+            let attempt = || async {
+                let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
+                owner.position(&partition, &self.id.name).await
+            };
+            until(deadline, attempt).await
+        };
+        stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
+    }
+
+    /// Like [`Self::positions`], for partitions that its members are about to read. This region switches the group over
+    /// there, unless it is still running in another.
+    pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+        let deadline = Instant::now() + PATIENCE;
+        let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| topic.clone()).collect();
+        let asked = OnceCell::new();
+        let ask = || elsewhere::runs_elsewhere(self.broker, &self.id, &topics, deadline);
+        let (asked, ask) = (&asked, &ask);
+        let start = |(topic, index): (TopicName, u32)| async move {
+            let attempt = |runs_elsewhere| {
+                let topic = &topic;
+                move || async move {
+                    let (owner, partition) = self.broker.owning_peer(topic, index).await?;
+                    owner.start(&partition, &self.id.name, runs_elsewhere).await
+                }
+            };
+            let known = asked.get().and_then(|runs: &Result<bool>| runs.clone().ok());
+            let mut started = until(deadline, attempt(known)).await?;
+            if started == MemberStart::Undecided {
+                let runs_elsewhere = asked.get_or_init(ask).await.clone()?;
+                started = until(deadline, attempt(Some(runs_elsewhere))).await?;
+            }
+            match started {
+                MemberStart::At(position) => Ok(position),
+                MemberStart::Undecided => Err(Error::unavailable("the partition's owner has not decided")),
+            }
+        };
+        stream::iter(partitions).map(start).buffered(CALLS_AT_ONCE).collect().await
+    }
+
+    /// The topics in which a client's fetch of commits is a member's [start](Self::start). In others it is a look, such
+    /// as a lag monitor takes. The consumer protocol also names the `member` and its epoch. Any broker answers.
+    pub async fn started_by(
+        &self,
+        client_id: &str,
+        member: Option<(String, i32)>,
+    ) -> Answer<BTreeSet<String>> {
+        if let Some((member, epoch)) = member {
+            // A fetch changes nothing that a member relies on, so one that has gone to the wrong broker is not sent back.
+            match self.ask(move |group, _| group.admit_fetch(&member, epoch)).await {
+                Ok(()) | Err(GroupError::NotCoordinator) => {}
+                Err(GroupError::Unavailable(error)) => return Err(error.into()),
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        let attempt = || async {
+            self.coordinating_peer()?.subscribed(&self.id.namespace, &self.id.name, client_id).await
+        };
+        Ok(until(Instant::now() + PATIENCE, attempt).await?)
+    }
+
+    pub(in crate::api) async fn subscribed_here(&self, client_id: &str) -> Result<BTreeSet<String>> {
+        let client_id = client_id.to_owned();
+        self.ask(move |group, _| Ok(group.subscribed(Some(&client_id)))).await.map_err(|it| self.error(it))
+    }
+
+    /// Deletes its commits in some partitions of topics that no member reads, and says for each whether it has.
+    pub async fn delete_offsets(&self, partitions: Vec<(TopicName, u32)>) -> Answer<Vec<Answer<()>>> {
+        let (summary, subscribed) =
+            self.ask(|group, _| Ok((group.summary(), group.subscribed(None)))).await?;
+        let registered = self.topics().await?;
+        if summary.members > 0 && summary.protocol_type != CONSUMER {
+            return Err(GroupError::NotEmpty);
+        }
+        if !summary.is_present && registered.is_empty() {
+            return Err(GroupError::NotFound);
+        }
+        let mut by_topic = BTreeMap::<_, BTreeSet<_>>::new();
+        for (topic, index) in &partitions {
+            by_topic.entry(topic).or_default().insert(*index);
+        }
+        let mut outcomes = BTreeMap::new();
+        for (name, indexes) in by_topic {
+            let delete = async {
+                let topic = self.broker.catalog().topic_fresh(name).await?;
+                if subscribed.contains(name.local_name()) {
+                    return Err(GroupError::Subscribed);
+                }
+                if registered.iter().any(|registered| registered.id == topic.id) {
+                    self.delete_in(&topic, &indexes).await?;
+                }
+                Ok(topic.partitions)
+            };
+            outcomes.insert(name, delete.await);
+        }
+        let outcome = |(name, index): &(TopicName, u32)| match outcomes[name].clone()? {
+            count if *index < count => Ok(()),
+            _ => {
+                Err(Error::new(ErrorCode::NOT_FOUND, format!("topic {name} has no partition {index}")).into())
+            }
+        };
+        Ok(partitions.iter().map(outcome).collect())
+    }
+
+    /// With its last commit in a topic, the group goes from that topic altogether.
+    async fn delete_in(&self, topic: &geminga_catalog::Topic, indexes: &BTreeSet<u32>) -> Result<()> {
+        let others = (0..topic.partitions).filter(|index| !indexes.contains(index));
+        let positions = self.positions(others.map(|index| (topic.name.clone(), index)).collect()).await;
+        if positions.into_iter().collect::<Result<Vec<_>>>()?.iter().all(Option::is_none) {
+            return self.broker.delete_commits(topic, &self.id.name).await;
+        }
+        let deadline = Instant::now() + PATIENCE;
+        let forget = |index| async move {
+            let attempt = || async {
+                let (owner, partition) = self.broker.owning_peer(&topic.name, index).await?;
+                owner.forget(&partition, &self.id.name).await
+            };
+            until(deadline, attempt).await
+        };
+        let existing = Vec::from_iter(indexes.range(..topic.partitions).copied());
+        stream::iter(existing).map(forget).buffer_unordered(CALLS_AT_ONCE).try_collect().await
+    }
+}

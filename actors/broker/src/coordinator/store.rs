@@ -1,0 +1,96 @@
+//! The durable, fenced, keyed store that a coordinator runs on: its share of an internal partition's state.
+//!
+//! A write is one record of the state ledger, so it applies whole or not at all, and in the order of the calls. It fails once
+//! another broker has taken the partition. Each new state ledger starts with a snapshot, which is all the compaction there is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_catalog::Topic;
+use geminga_messaging::partition::Request;
+use geminga_protocol::{Result, Timestamp};
+use parking_lot::Mutex;
+
+use crate::PartitionHandle;
+use crate::api::Shared;
+use crate::partition::Asker;
+use crate::users::{Use, Users};
+
+/// What a partition's coordinators need of it, for it to read in its upkeep.
+#[derive(Default)]
+pub(crate) struct Tenancy {
+    users: Users,
+    /// By each one's prefix.
+    wakes: Mutex<BTreeMap<&'static str, Timestamp>>,
+}
+
+impl Tenancy {
+    /// Whether the partition has to stay loaded, and otherwise when it has to be loaded again.
+    pub fn needs(&self) -> (bool, Option<Timestamp>) {
+        // A coordinator sets its time before it lets go.
+        let is_held = self.users.any();
+        (is_held, self.wakes.lock().values().min().copied())
+    }
+}
+
+/// It is good for one load of its partition.
+#[derive(Clone)]
+pub(crate) struct Store {
+    partition: PartitionHandle,
+    /// What the coordinator's keys begin with.
+    prefix: &'static str,
+}
+
+impl Store {
+    pub(super) fn new(partition: PartitionHandle, prefix: &'static str) -> Self {
+        Self { partition, prefix }
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.partition.0.shared
+    }
+
+    /// The internal topic, with its namespace's policies.
+    pub fn topic(&self) -> Arc<Topic> {
+        self.partition.topic()
+    }
+
+    pub fn index(&self) -> u32 {
+        self.partition.index()
+    }
+
+    /// All its keys and values, as of every earlier write.
+    pub fn read(&self) -> impl Future<Output = Result<Vec<(String, Bytes)>>> + use<> {
+        self.partition.request(Request::Values(self.prefix.into()), Asker::Values)
+    }
+
+    /// Queues a write of some keys, which `None` deletes, and waits until it is durable. After an error it may have applied,
+    /// so the coordinator has to start again from a [`Self::read`].
+    pub fn write(&self, changes: Vec<(String, Option<Bytes>)>) -> impl Future<Output = Result<()>> + use<> {
+        assert!(
+            changes.iter().all(|(key, _)| key.starts_with(self.prefix)),
+            "a key is another coordinator's"
+        );
+        self.partition.request(Request::ChangeValues(changes), Asker::done)
+    }
+
+    /// Fails if another broker has taken the partition.
+    pub async fn confirm(&self) -> Result<()> {
+        self.partition.confirm_owner().await
+    }
+
+    /// Keeps the partition loaded until this is dropped. If its broker dies meanwhile, another loads it unasked.
+    pub fn hold(&self) -> Use {
+        self.partition.0.tenancy.users.enter()
+    }
+
+    /// Has the partition loaded again at a time of day, should it be unloaded before.
+    pub fn wake_at(&self, time: Option<Timestamp>) {
+        let mut wakes = self.partition.0.tenancy.wakes.lock();
+        match time {
+            Some(time) => wakes.insert(self.prefix, time),
+            None => wakes.remove(self.prefix),
+        };
+    }
+}
