@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use geminga_catalog::Topic;
 use geminga_entry::{Entry, KafkaSequence};
 use geminga_messaging::Halt;
 use geminga_protocol::messaging::{OpenProducer, Receipt};
@@ -41,6 +42,11 @@ impl Lane {
     /// A lane that could not be attached for this batch.
     pub fn halted_at(batch: Option<KafkaSequence>) -> Self {
         Self { attached: None, halt: Arc::new(Mutex::new(Some(Halt::at(batch)))) }
+    }
+
+    /// Its partition's topic, while it is attached.
+    pub fn topic(&self) -> Option<Arc<Topic>> {
+        self.attached.as_ref().map(|attached| attached.partition.topic())
     }
 
     /// Whether any of its batches waits for its outcome.

@@ -24,7 +24,7 @@ pub use geminga_cluster::{
 pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
 pub use geminga_coordinator::{assignment, classic, consumer};
 use geminga_log::moved;
-pub use geminga_log::{Frontier, IdSet, LogId, OffsetSet, Page, Read, Scope, View};
+pub use geminga_log::{Frontier, IdSet, KafkaProducerState, LogId, OffsetSet, Page, Read, Scope, View};
 pub use geminga_messaging::partition::{Published, Replicated};
 pub use geminga_messaging::state::format::tagged;
 pub use geminga_messaging::state::{AckUpdate, Generation, Progress};

@@ -17,6 +17,7 @@ mod grants;
 mod groups;
 mod internal;
 mod joins;
+pub mod kafka;
 mod namesakes;
 pub mod pulsar;
 mod quorum;

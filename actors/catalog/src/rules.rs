@@ -84,6 +84,14 @@ pub(crate) fn check(
             "local_groups has at most {LOCAL_GROUPS_MAX} names: use a prefix, such as cache-*"
         ));
     }
+    let earlier_config = |name| old?.policies.kafka_configs.as_ref()?.get(name);
+    for (name, value) in new.policies.kafka_configs.iter().flatten() {
+        if earlier_config(name) != Some(value)
+            && let Err(why) = crate::kafka::check(name, value)
+        {
+            return refuse(format!("the Kafka config {name} {why}"));
+        }
+    }
     if new.allowed_regions.as_ref().is_some_and(Vec::is_empty) {
         return refuse("allow at least one region".into());
     }

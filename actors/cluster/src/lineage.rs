@@ -9,16 +9,21 @@
 //! other regions remember. Each load also rewrites one key of its start. Say us starts as `a`, loads a partition at
 //! revision 30, is backed up, and loads another at revision 55, so eu remembers (`a`, 55). Restored, us starts as `b`.
 //! By its own store the last load of `a` was at 30, so the one that eu saw is no part of its past.
+//!
+//! The region's **era** is for clients that can only compare numbers. It rises whenever any partition may get a new log:
+//! with each incarnation, and when one partition has lost messages. It is at least the time at which it last rose, so
+//! that it also rises past what a lost or restored store has forgotten.
 
 use std::collections::BTreeMap;
 
 use geminga_metadata::{
     Condition, Contents, Metadata, Outcome, Record, Revision, Txn, Versioned, View, retry_conflicts,
 };
-use geminga_protocol::{Error, Result};
-use geminga_runtime::{Rng, watch};
+use geminga_protocol::{Error, Result, Timestamp};
+use geminga_runtime::{Clock, Rng, watch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 const INCARNATION: &str = "geo/life";
@@ -27,11 +32,27 @@ const LAST_LOADS: &str = "geo/loads/";
 /// How many starts are remembered. A region that is away for longer than that cannot show a restore from before them.
 const STARTS_MAX: usize = 256;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Incarnation(u64);
+/// As a time, an era counts steps from the start of 2026, and reaches its limit in 2077.
+const ERAS_FROM: Timestamp = Timestamp(1_767_225_600_000);
+const ERA_STEP_S: u64 = 2;
+const ERA_BY_TIME_MAX: u64 = 3 << 28;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Incarnation {
+    id: u64,
+    era: u32,
+    /// The era in which the region last found out that it had been restored. It had been serving meanwhile, so a log
+    /// that began before that may have given offsets out twice.
+    restored_in: u32,
+}
 
 impl Record for Incarnation {
     const KIND: &'static str = "region incarnation";
+    const VERSION: u32 = 2;
+
+    fn upgrade(_version: u32, id: Value) -> Option<Value> {
+        Some(json!({"id": id, "era": 0, "restored_in": 0}))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +95,9 @@ pub struct Present {
     pub incarnation: u64,
     pub first_incarnation: u64,
     pub start: u64,
+    pub era: u32,
+    /// A log that began before this era may have given offsets out twice.
+    pub restored_in: u32,
     conditions: [Condition; 2],
 }
 
@@ -88,6 +112,7 @@ impl Present {
 pub struct Lineage {
     metadata: Metadata,
     rng: Rng,
+    clock: Clock,
     incarnation: View<Incarnation>,
     /// As last read or written.
     starts: Mutex<Option<Versioned<Starts>>>,
@@ -111,11 +136,12 @@ impl IncarnationWatch {
 
 impl Lineage {
     /// Reads nothing yet, so it works while the store is down.
-    pub fn new(metadata: Metadata, rng: Rng) -> Self {
+    pub fn new(metadata: Metadata, rng: Rng, clock: Clock) -> Self {
         let incarnation = View::new(metadata.clone(), INCARNATION);
         Self {
             metadata,
             rng,
+            clock,
             incarnation,
             starts: Mutex::default(),
             started: OnceCell::new(),
@@ -130,7 +156,7 @@ impl Lineage {
 
     /// The incarnation as it was last read.
     pub fn known(&self) -> Option<u64> {
-        self.stored_incarnation().map(|stored| stored.value.0)
+        self.stored_incarnation().map(|stored| stored.value.id)
     }
 
     /// Tells of changes to [`Self::known`].
@@ -141,7 +167,41 @@ impl Lineage {
     /// The incarnation. Only the first call needs the store.
     pub async fn incarnation(&self) -> Result<u64> {
         self.started.get_or_try_init(|| self.note_start()).await?;
-        Ok(self.ensure_incarnation().await?.value.0)
+        Ok(self.ensure_incarnation().await?.value.id)
+    }
+
+    /// The era. Only the first call needs the store.
+    pub async fn era(&self) -> Result<u32> {
+        Ok(self.ensure_incarnation().await?.value.era)
+    }
+
+    /// The era, if the region still has this incarnation.
+    pub fn era_of(&self, incarnation: u64) -> Option<u32> {
+        self.stored_incarnation()
+            .filter(|stored| stored.value.id == incarnation)
+            .map(|stored| stored.value.era)
+    }
+
+    /// Returns an era after `past`, which it begins unless another broker has.
+    pub async fn era_after(&self, past: u32) -> Result<u32> {
+        retry_conflicts("the region's era", || async {
+            self.incarnation.refresh().await?;
+            let stored = self.ensure_incarnation().await?;
+            if stored.value.era > past {
+                return Ok(Some(stored.value.era));
+            }
+            let raised = Incarnation { era: self.next_era(past), ..stored.value };
+            // The next attempt reads it back, or what another broker wrote first.
+            let _ = self
+                .metadata
+                .txn()
+                .when_at(INCARNATION, stored.revision)
+                .put(INCARNATION, &raised)
+                .commit()
+                .await?;
+            Ok(None)
+        })
+        .await
     }
 
     /// Reads the incarnation and the starts again.
@@ -157,9 +217,11 @@ impl Lineage {
         loop {
             if let Some(starts) = &*self.starts.lock() {
                 return Ok(Present {
-                    incarnation: incarnation.value.0,
+                    incarnation: incarnation.value.id,
                     first_incarnation: starts.value.first_incarnation,
                     start: starts.value.latest,
+                    era: incarnation.value.era,
+                    restored_in: incarnation.value.restored_in,
                     conditions: [
                         self.metadata.condition(INCARNATION, incarnation.revision),
                         self.metadata.condition(STARTS, starts.revision),
@@ -173,7 +235,7 @@ impl Lineage {
 
     /// Notes a new start, which no other store has or will have.
     pub async fn note_start(&self) -> Result<u64> {
-        let first_incarnation = self.ensure_incarnation().await?.value.0;
+        let first_incarnation = self.ensure_incarnation().await?.value.id;
         retry_conflicts("the list of the region's starts", || async {
             let stored = self.read_starts().await?;
             let latest = self.rng.u64();
@@ -233,24 +295,38 @@ impl Lineage {
 
     /// Gives the region a new incarnation, unless it has had one since `lost`.
     pub async fn renew(&self, lost: u64, evidence: &str) -> Result<()> {
-        self.incarnation.refresh().await?;
-        let Some(stored) = self.stored_incarnation().filter(|stored| stored.value.0 == lost) else {
-            return Ok(());
-        };
-        let txn = self.metadata.txn().when_at(INCARNATION, stored.revision);
-        if txn.put(INCARNATION, &Incarnation(self.rng.u64())).commit().await? != Outcome::Conflict {
-            tracing::warn!(
-                "this region has been restored from a backup or has lost data ({evidence}): it takes a new \
-                 incarnation, and the other regions send back the messages and acks that it lacks"
-            );
-        }
-        self.incarnation.refresh().await?;
-        Ok(())
+        retry_conflicts("the region's incarnation", || async {
+            self.incarnation.refresh().await?;
+            let Some(stored) = self.stored_incarnation().filter(|stored| stored.value.id == lost) else {
+                return Ok(Some(()));
+            };
+            let next = self.after(stored.value);
+            let txn = self.metadata.txn().when_at(INCARNATION, stored.revision);
+            if txn.put(INCARNATION, &Incarnation { restored_in: next.era, ..next }).commit().await? != Outcome::Conflict {
+                tracing::warn!(
+                    "this region has been restored from a backup or has lost data ({evidence}): it takes a new \
+                     incarnation, and the other regions send back the messages and acks that it lacks"
+                );
+            }
+            // The next attempt reads it back. After a conflict, only the era may have changed.
+            Ok(None)
+        })
+        .await
     }
 
     /// Adds a new incarnation to a transaction, whatever the store has.
     pub fn renewal(&self, txn: Txn) -> Txn {
-        txn.put(INCARNATION, &Incarnation(self.rng.u64()))
+        let known = self.stored_incarnation().map(|stored| stored.value);
+        txn.put(INCARNATION, &self.after(known.unwrap_or_default()))
+    }
+
+    fn after(&self, past: Incarnation) -> Incarnation {
+        Incarnation { id: self.rng.u64(), era: self.next_era(past.era), ..past }
+    }
+
+    fn next_era(&self, past: u32) -> u32 {
+        let by_time = (self.clock.now().since(ERAS_FROM).as_secs() / ERA_STEP_S).min(ERA_BY_TIME_MAX);
+        past.saturating_add(1).max(by_time as u32)
     }
 
     fn stored_incarnation(&self) -> Option<Versioned<Incarnation>> {
@@ -264,7 +340,7 @@ impl Lineage {
         if self.metadata.get::<Incarnation>(INCARNATION).await?.is_none() {
             let txn = self.metadata.txn().when_absent(INCARNATION);
             // After a conflict, another broker's is there.
-            let _ = txn.put(INCARNATION, &Incarnation(self.rng.u64())).commit().await?;
+            let _ = txn.put(INCARNATION, &self.after(Incarnation::default())).commit().await?;
         }
         self.incarnation.refresh().await?;
         self.stored_incarnation().ok_or_else(|| Error::unavailable("the region has no incarnation yet"))
@@ -300,11 +376,16 @@ fn is_forgotten(starts: &Versioned<Starts>, load: LoadStamp) -> bool {
 #[cfg(test)]
 mod tests {
     use geminga_metadata::MemoryStore;
+    use geminga_metadata::testing::{migrated, pinned};
 
     use super::*;
 
     fn broker(store: &MemoryStore, seed: u64) -> Lineage {
-        Lineage::new(Metadata::new(store.client(seed)), Rng::seeded(seed))
+        Lineage::new(
+            Metadata::new(store.client(seed)),
+            Rng::seeded(seed),
+            Clock::starting_at(Timestamp(1_800_000_000_000)),
+        )
     }
 
     /// Start `n` was at revision `10 * n`.
@@ -363,10 +444,28 @@ mod tests {
         assert!(is_renewed(&store, LoadStamp { start: 7, ..load(&lineage).await }).await);
     }
 
+    #[tokio::test(start_paused = true)]
+    async fn losses_at_once_share_an_era_and_a_restore_does_not_bring_one_back() {
+        let store = MemoryStore::new();
+        let [one, other] = [1, 2].map(|seed| broker(&store, seed));
+        let first = one.era().await.unwrap();
+        let backup = store.snapshot();
+        let (raised, shared) = tokio::join!(one.era_after(first), other.era_after(first));
+        assert_eq!((raised.unwrap(), shared.unwrap()), (first + 1, first + 1));
+
+        tokio::time::advance(std::time::Duration::from_secs(60)).await;
+        store.restore(&backup);
+        let lost = one.incarnation().await.unwrap();
+        one.renew(lost, "a test says so").await.unwrap();
+        let present = one.present().await.unwrap();
+        assert_eq!((present.era, present.restored_in, one.era_of(lost)), (first + 30, first + 30, None));
+    }
+
     #[test]
     fn the_stored_forms_stay_as_they_are() {
         let stored = serde_json::to_string(&starts(2).value).unwrap();
         assert_eq!(stored, r#"{"latest":2,"earlier":[[1,10]],"is_cut":false,"first_incarnation":1}"#);
-        assert_eq!(serde_json::to_string(&Incarnation(7)).unwrap(), "7");
+        migrated::<Incarnation>("1 7", r#"2 {"id":7,"era":0,"restored_in":0}"#);
+        pinned::<Incarnation>(r#"2 {"id":7,"era":9,"restored_in":8}"#);
     }
 }

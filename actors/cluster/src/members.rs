@@ -22,6 +22,7 @@ pub struct Cluster {
     pub session: Session,
     pub members: View<Member>,
     listeners: BTreeMap<String, String>,
+    zone: Option<String>,
     draining: AtomicBool,
     assignments: Mutex<Assignments>,
     /// While this broker is cut off from the store, what another has said in place of `members`: each broker that takes
@@ -36,13 +37,19 @@ struct Assignments {
 }
 
 impl Cluster {
-    pub fn join(metadata: &Metadata, me: Owner, listeners: BTreeMap<String, String>) -> Self {
+    pub fn join(
+        metadata: &Metadata,
+        me: Owner,
+        listeners: BTreeMap<String, String>,
+        zone: Option<String>,
+    ) -> Self {
         let (session, members) = (Session::new(metadata.clone()), View::new(metadata.clone(), MEMBERS));
         let cluster = Self {
             me,
             session,
             members,
             listeners,
+            zone,
             draining: false.into(),
             assignments: Mutex::default(),
             told_by_peer: Mutex::default(),
@@ -66,6 +73,7 @@ impl Cluster {
             boot_id: self.me.boot_id,
             draining: self.is_draining(),
             listeners: self.listeners.clone(),
+            zone: self.zone.clone(),
         };
         self.session.hold(&format!("{MEMBERS}{}", self.me.address), &member);
     }
@@ -77,6 +85,13 @@ impl Cluster {
         match broker == self.me.address {
             true => self.listeners.get(listener).cloned(),
             false => self.members.current().get(broker)?.value.listeners.get(listener).cloned(),
+        }
+    }
+
+    pub fn zone_of(&self, broker: &str) -> Option<String> {
+        match broker == self.me.address {
+            true => self.zone.clone(),
+            false => self.members.current().get(broker)?.value.zone.clone(),
         }
     }
 

@@ -8,7 +8,7 @@ use geminga_ledger::{LedgerClass, LedgerError, LedgerHandle, LedgerId, LedgerSpe
 use geminga_log::origins::new_origin;
 use geminga_log::{Frontier, LogId, ids, moved};
 use geminga_metadata::{Condition, Outcome, Revision, Txn};
-use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
+use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp};
 use geminga_runtime::Backoff;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::Description;
 use crate::RegionServices;
 use crate::positions::Positions;
-use crate::records::{AWAKE, ChainEntry, MEMBERS, Ownership, PartitionKey, Resume, Wake};
+use crate::records::{AWAKE, ChainEntry, EarlierLog, MEMBERS, Ownership, PartitionKey, Resume, Wake};
 use crate::records::{linked_ledger, linked_position};
 use crate::{Backlogs, LoadStamp};
 
@@ -31,6 +31,8 @@ pub struct OwnedPartition {
     pub stamp: LoadStamp,
     /// What this broker left when it last gave the partition up, if nobody has loaded it since.
     resume: Option<Resume>,
+    /// The region's when the partition was acquired.
+    era: u32,
     revision: Revision,
     positions: Arc<Mutex<Positions>>,
 }
@@ -42,6 +44,7 @@ pub struct Leaving {
     pub backlogs: Option<Backlogs>,
     pub resume: Option<Resume>,
     pub unchecked: bool,
+    pub bytes: u64,
 }
 
 /// When a deleted ledger's bytes leave the storage nodes' files.
@@ -122,13 +125,31 @@ impl OwnedPartition {
                     .map(|it| it.first_log().clone()),
                 resume: None,
                 unchecked: !continued.is_some_and(is_intact),
+                log_era: continued.map_or(present.era, |before| before.log_era),
+                earlier_log: match continued {
+                    Some(before) => before.earlier_log,
+                    None => before
+                        .as_ref()
+                        .filter(|before| topic.name.is_persistent() && before.log_era >= present.restored_in)
+                        .map(|before| EarlierLog { era: before.log_era, end: None }),
+                },
+                bytes: None,
             };
             let wake = Wake { broker: Some(cluster.me.address.clone()) };
             let txn = txn.put(&key.owner_key(), &ownership).put(&key.wake_key(AWAKE), &wake);
             if let Outcome::Committed(revision) = txn.commit().await? {
                 let stamp = LoadStamp { incarnation: present.incarnation, start: present.start, revision };
-                let store =
-                    Self { services, key, ownership, stamp, resume, revision, positions: Arc::default() };
+                let era = present.era;
+                let store = Self {
+                    services,
+                    key,
+                    ownership,
+                    stamp,
+                    resume,
+                    era,
+                    revision,
+                    positions: Arc::default(),
+                };
                 return Ok((store, topic));
             }
             services.lineage.refresh().await?;
@@ -140,16 +161,32 @@ impl OwnedPartition {
     /// may give them out again. Remote regions then send what it lacks.
     pub async fn begin_new_log(&mut self) -> Result<()> {
         let log = LogId::new(self.services.catalog.region(), &self.services.env.rng);
+        // A log that began with this load has had no reader, so the one before it is still the one to remember.
+        let unread = self.ownership.earlier_log.filter(|earlier| earlier.end.is_none());
         let ownership = Ownership {
             log,
             first_log: Some(self.ownership.first_log().clone()),
             unchecked: true,
+            log_era: self.services.lineage.era_after(self.era).await?,
+            earlier_log: unread.or(Some(EarlierLog { era: self.ownership.log_era, end: None })),
             ..self.ownership.clone()
         };
+        self.resume = None;
+        self.rewrite(ownership).await
+    }
+
+    /// Takes in where the log ends as it is loaded. If the log is new, that is where it parts from the one before it.
+    pub async fn note_end(&mut self, end: Offset) -> Result<()> {
+        let Some(EarlierLog { era, end: None }) = self.ownership.earlier_log else { return Ok(()) };
+        let earlier_log = Some(EarlierLog { era, end: Some(end) });
+        self.rewrite(Ownership { earlier_log, ..self.ownership.clone() }).await
+    }
+
+    async fn rewrite(&mut self, ownership: Ownership) -> Result<()> {
         let wake = Wake { broker: Some(self.services.cluster.me.address.clone()) };
         let txn = self.txn().put(&self.key.owner_key(), &ownership).put(&self.key.wake_key(AWAKE), &wake);
         self.revision = txn.commit().await?.committed().ok_or_else(moved)?;
-        (self.ownership, self.resume) = (ownership, None);
+        self.ownership = ownership;
         Ok(())
     }
 
@@ -253,7 +290,7 @@ impl OwnedPartition {
     }
 
     /// Gives the partition up.
-    pub async fn release(&self, Leaving { wake, backlogs, resume, unchecked }: Leaving) -> Result<()> {
+    pub async fn release(&self, Leaving { wake, backlogs, resume, unchecked, bytes }: Leaving) -> Result<()> {
         let leaving = || match &backlogs {
             Some(backlogs) => self.txn().put(&self.key.backlog_key(), backlogs),
             None => self.txn().delete(&self.key.backlog_key()),
@@ -266,6 +303,7 @@ impl OwnedPartition {
             wake,
             resume: resume.clone(),
             unchecked,
+            bytes: Some(bytes),
             ..self.ownership.clone()
         };
         if wake != Some(AWAKE) {

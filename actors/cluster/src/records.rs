@@ -15,7 +15,7 @@ use geminga_log::LogId;
 use geminga_log::Segment;
 use geminga_log::compaction::Rewrite;
 use geminga_metadata::Record;
-use geminga_protocol::{Origin, Timestamp, TopicId};
+use geminga_protocol::{Offset, Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::positions::UNPOSITIONED;
@@ -97,6 +97,8 @@ pub struct Member {
     pub draining: bool,
     /// The advertised `host:port` of each of its listeners, by name.
     pub listeners: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 impl Record for Member {
@@ -132,6 +134,24 @@ pub struct Ownership {
     /// Whether it was given up before every remote region had been asked if it has lost anything.
     #[serde(default)]
     pub unchecked: bool,
+    /// The region's era when `log` began.
+    #[serde(default)]
+    pub log_era: u32,
+    /// The log that `log` continues, if their offsets agree up to some point.
+    #[serde(default)]
+    pub earlier_log: Option<EarlierLog>,
+    /// The size of its messages, if it was given up in good order.
+    #[serde(default)]
+    pub bytes: Option<u64>,
+}
+
+/// A log that a partition had before its present one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlierLog {
+    /// The region's era when it began.
+    pub era: u32,
+    /// Below this, its offsets mean what they mean now. The first load of the present log finds that out.
+    pub end: Option<Offset>,
 }
 
 /// An origin that one run of a broker may go on in.
@@ -190,17 +210,24 @@ mod tests {
     #[test]
     fn members_and_wake_ups_keep_their_text() {
         pinned::<Member>(r#"1 {"life":1,"draining":true,"listeners":{"kafka":"k:1"}}"#);
+        pinned::<Member>(r#"1 {"life":1,"draining":true,"listeners":{},"zone":"z"}"#);
         pinned::<Wake>(r#"1 {"broker":"b:1"}"#);
         let first =
             r#"1 {"owner":{"address":"a","life":1},"origin":{"region":"us","epoch":2},"loads":3,"wake":4"#;
+        let unset = r#""log_era":0,"earlier_log":null,"bytes":null"#;
         migrated::<Ownership>(
             &format!("{first}}}"),
-            &format!(r#"{first},"incarnation":null,"first_log":null,"resume":null,"unchecked":false}}"#),
+            &format!(
+                r#"{first},"incarnation":null,"first_log":null,"resume":null,"unchecked":false,{unset}}}"#
+            ),
         );
         let origin = r#"{"region":"us","epoch":7}"#;
         let resume = format!(r#"{{"life":6,"origin":{origin},"next_sequence":8}}"#);
+        let second =
+            format!(r#"{first},"incarnation":5,"first_log":{origin},"resume":{resume},"unchecked":true"#);
+        migrated::<Ownership>(&format!("{second}}}"), &format!("{second},{unset}}}"));
         pinned::<Ownership>(&format!(
-            r#"{first},"incarnation":5,"first_log":{origin},"resume":{resume},"unchecked":true}}"#
+            r#"{second},"log_era":9,"earlier_log":{{"era":8,"end":10}},"bytes":11}}"#
         ));
     }
 

@@ -113,12 +113,28 @@ impl Entry {
         if self.envelope.max_time < time || self.envelope.is_emptied() {
             return Ok(None);
         }
-        let times = self.offload(|| match self.envelope.format {
+        Ok(self.held(self.publish_times()?).find(|(offset, published)| *offset >= from && *published >= time))
+    }
+
+    /// The latest publish time among its messages from `from` on. If it does not open, its envelope is believed.
+    pub fn latest_publish_time(&self, from: Offset) -> Option<Timestamp> {
+        let envelope = &self.envelope;
+        if envelope.is_emptied() {
+            return None;
+        }
+        if envelope.offset >= from && envelope.kept.is_none() {
+            return Some(envelope.max_time);
+        }
+        let Ok(times) = self.publish_times() else { return Some(envelope.max_time) };
+        self.held(times).filter(|(offset, _)| *offset >= from).map(|(_, published)| published).max()
+    }
+
+    fn publish_times(&self) -> Result<Vec<Timestamp>> {
+        self.offload(|| match self.envelope.format {
             Format::Native => self.each_native(|_, record| record.publish_time),
             Format::Pulsar => Ok(vec![self.envelope.max_time; self.envelope.count as usize]),
             Format::Kafka => self.each_kafka(|_, record| record.publish_time()),
-        })?;
-        Ok(self.held(times).find(|(offset, published)| *offset >= from && *published >= time))
+        })
     }
 
     /// The keys of the messages that the entry holds.
@@ -169,7 +185,7 @@ impl Entry {
             Format::Kafka => self.kafka()?.keeping(keep),
         })?;
         // A producer may compress far better than we do. The mask alone then hides the rest.
-        let body = if body.len() > ENTRY_BYTES_MAX { self.body.clone() } else { body };
+        let body = if body.len() > ENTRY_BYTES_MAX.max(self.body.len()) { self.body.clone() } else { body };
         let index = |offset: &Offset| (offset - self.envelope.offset) as u32;
         let runs = offsets.chunk_by(|left, right| left + 1 == *right);
         let mut envelope = self.envelope.clone();

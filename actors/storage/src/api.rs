@@ -11,7 +11,7 @@ use geminga_runtime::clock::Reading;
 use serde::{Deserialize, Serialize};
 
 /// The most bytes, heads and bodies together, in one [`Append`], and so in one entry.
-pub const APPEND_BYTES_MAX: usize = 7 << 20;
+pub const APPEND_BYTES_MAX: usize = 22 << 20;
 /// The most entries in one [`Append`], and in the answer to one [`Read`].
 pub const RUN_ENTRIES_MAX: usize = 1 << 14;
 /// The cap on [`Read::bytes_max`].

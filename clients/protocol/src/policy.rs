@@ -1,5 +1,7 @@
 //! Policies: set on a tenant, a namespace or a topic, where the nearest one that is set applies.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::schema::Compatibility;
@@ -76,8 +78,11 @@ macro_rules! policies {
             /// Overrides these with what a nearer level sets.
             #[must_use]
             #[doc(hidden)]
-            pub fn with(self, nearer: &Policies) -> Self {
-                Self { $($name: nearer.$name.clone().unwrap_or(self.$name),)* }
+            pub fn with(mut self, nearer: &Policies) -> Self {
+                let mut kafka_configs = std::mem::take(&mut self.kafka_configs);
+                kafka_configs.extend(nearer.kafka_configs.clone().unwrap_or_default());
+                let replaced = Self { $($name: nearer.$name.clone().unwrap_or(self.$name),)* };
+                Self { kafka_configs, ..replaced }
             }
         }
 
@@ -89,19 +94,28 @@ macro_rules! policies {
             #[doc(hidden)]
             pub fn apply(&mut self, change: &PolicyChange) -> Result<()> {
                 let unset = |name| change.unset.iter().any(|unset| unset == name);
-                if let Some(name) = change.unset.iter().find(|name| !Self::NAMES.contains(&name.as_str())) {
+                if let Some(name) = change.unset.iter().find(|name| !Self::NAMES.contains(&name.as_str()) && !name.starts_with(KAFKA_CONFIG)) {
                     let names = Self::NAMES.join(", ");
                     return Err(Error::invalid(format!("{name:?} is not a policy: use one of {names}")));
                 }
+                let mut configs = self.kafka_configs.take().filter(|_| !unset("kafka_configs")).unwrap_or_default();
+                for name in change.unset.iter().filter_map(|name| name.strip_prefix(KAFKA_CONFIG)) {
+                    configs.remove(name);
+                }
+                configs.extend(change.set.kafka_configs.clone().unwrap_or_default());
                 $(
                     let kept = self.$name.take().filter(|_| !unset(stringify!($name)));
                     self.$name = change.set.$name.clone().or(kept);
                 )*
+                self.kafka_configs = Some(configs).filter(|configs| !configs.is_empty());
                 Ok(())
             }
         }
     };
 }
+
+/// In [`PolicyChange::unset`], this and a name stand for one of `kafka_configs`.
+pub const KAFKA_CONFIG: &str = "kafka_configs.";
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -177,6 +191,8 @@ policies! {
     schema_compatibility: Compatibility = Compatibility::Full,
     /// Whether clients may register schemas. Otherwise only an upload does.
     schema_auto_update: bool = true,
+    /// Those of Kafka's topic configs that no other policy stands for. Each is set, unset and inherited by itself.
+    kafka_configs: BTreeMap<String, String> = BTreeMap::new(),
 }
 
 impl EffectivePolicies {

@@ -163,7 +163,7 @@ class Admin(Case):
             "min.cleanable.dirty.ratio": "0.01",
             "min.insync.replicas": "1",
         }
-        self.create(3, config | {"message.timestamp.type": "CreateTime"})
+        self.create(3, config)
         self.assertEqual(self.set_configs(), config)
         self.assertEqual(
             report("topic", "describe", self.topic)["policies"],
@@ -196,10 +196,10 @@ class Admin(Case):
                 [NewTopic(self.topic, *counts, **fields)], validate_only=only_check
             )
 
-        self.refused("INVALID_CONFIG", "flush.ms is not supported", create(1, config={"flush.ms": "1"}))
+        self.refused("INVALID_CONFIG", "flush.sm is unknown", create(1, config={"flush.sm": "1"}))
         self.refused("INVALID_CONFIG", "retention.ms must be", create(1, config={"retention.ms": "soon"}))
         self.refused(
-            "INVALID_CONFIG", "compression.type is producer", create(1, config={"compression.type": "gzip"})
+            "INVALID_CONFIG", "from 0 to 20971520", create(1, config={"max.message.bytes": "50000000"})
         )
         self.refused(
             "INVALID_CONFIG",

@@ -2,6 +2,7 @@
 //! the Java client and Kafka Streams.
 
 mod crossing;
+mod epochs;
 mod fuzz;
 mod groups;
 mod java;
@@ -66,6 +67,22 @@ fn sarama_produces_compresses_and_commits() {
     assert!(ended.status.success() && printed.contains("--- PASS"), "{printed}");
     let since = server.run("read compressed --from 2023-11-14T22:13:26Z", "").ok();
     assert_eq!(since.lines().count(), 10);
+}
+
+#[test]
+fn tools_get_epochs_sizes_times_and_racks() {
+    let server = Server::start("serve --region us --zone z1 --unload-after 1s");
+    passes(Process::spawn(&mut python("tools.Tools", &server)));
+}
+
+#[tokio::test]
+async fn the_largest_batch_is_stored_on_other_nodes_and_reaches_another_region() {
+    let cluster = Cluster::start(Layout { brokers: 0, storage: 3, ..Layout::default() }).await;
+    let global = Etcd::start(1).await;
+    let start = |flags: &str| Server::start(&format!("serve {flags} --global-etcd {}", global.urls()[0]));
+    let us = start(&format!("--region us --role broker --etcd {}", cluster.etcd.urls()[0]));
+    let eu = start("--region eu");
+    passes(Process::spawn(python("tools.Largest", &us).env("EU_KAFKA_URL", eu.kafka_address(0))));
 }
 
 #[test]

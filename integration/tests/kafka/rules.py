@@ -69,7 +69,7 @@ class Producing(WireCase):
             (87, repacked(untimed(good), 1)),
             (87, repacked(good, 0x20)),
             (53, repacked(good, 0x10)),
-            (10, good + bytes(5 << 20)),
+            (10, good + bytes(20 << 20)),
         ]:
             reply = self.broker.call(self.produce_request({0: bad, 1: good}), 7)
             self.assertEqual([it.error_code for it in reply.responses[0].partition_responses], [code, 0])
@@ -173,7 +173,8 @@ class Producing(WireCase):
             self.assertEqual(self.produce(packed)[0], 0)
         self.assertTrue(geminga("read", self.topic).splitlines() == 3 * lines)
         self.assertEqual([self.fetch({0: 400}, version)[0].error_code for version in (9, 10)], [76, 0])
-        self.assertEqual(bytes(self.fetch({0: 400})[0].records), struct.pack(">q", 400) + zstd[8:])
+        stored = bytes(self.fetch({0: 400})[0].records)
+        self.assertEqual((stored[:12], stored[16:]), (struct.pack(">q", 400) + zstd[8:12], zstd[16:]))
 
     def test_a_topic_is_made_only_if_the_client_allows_it(self):
         wanted = [MetadataRequest.MetadataRequestTopic(name=self.topic + "-new")]

@@ -148,6 +148,10 @@ class Secured(WireCase):
         to_cut = cut(name=topic, partitions=[cut.DeleteRecordsPartition(partition_index=0, offset=0)])
         to_commit = commit(name=topic, partitions=[commit.OffsetCommitRequestPartition(partition_index=0)])
 
+        check = consumer.OffsetForLeaderEpochRequest.OffsetForLeaderTopic
+        to_check = check(topic=topic, partitions=[check.OffsetForLeaderPartition(partition=0)])
+        to_list = admin.DescribeProducersRequest.TopicRequest(name=topic, partition_indexes=[0])
+
         def alter(kind):
             return call(kind(resources=[kind.AlterConfigsResource(**resource, configs=[])]), 0).responses[0]
 
@@ -156,6 +160,9 @@ class Secured(WireCase):
                 call(MetadataRequest(topics=[MetadataRequest.MetadataRequestTopic(name=topic)]), 8).topics[0],
                 call(admin.DescribeConfigsRequest(resources=[described]), 2).results[0],
                 self.list_offset(-1)[0],
+                call(consumer.OffsetForLeaderEpochRequest(topics=[to_check]), 4).topics[0].partitions[0],
+                call(admin.DescribeLogDirsRequest(topics=[]), 4),
+                call(admin.ListPartitionReassignmentsRequest(topics=None), 0),
             ],
             "produce": [
                 self.produce(batch([b"a"]))[0],
@@ -164,6 +171,8 @@ class Secured(WireCase):
             "consume": [
                 self.fetch({0: 0})[0],
                 self.list_offset(0)[0],
+                self.list_offset(-3, 7)[0],
+                call(admin.DescribeProducersRequest(topics=[to_list]), 0).topics[0].partitions[0],
                 call(FindCoordinatorRequest(key="g"), 2),
                 call(consumer.JoinGroupRequest(group_id="g", protocols=[]), 5),
                 call(consumer.SyncGroupRequest(**group, assignments=[]), 3),
@@ -187,16 +196,18 @@ class Secured(WireCase):
                 call(admin.DeleteRecordsRequest(topics=[to_cut]), 1).topics[0].partitions[0],
                 alter(admin.AlterConfigsRequest),
                 alter(admin.IncrementalAlterConfigsRequest),
+                call(admin.AlterPartitionReassignmentsRequest(topics=[]), 0),
+                call(admin.ElectLeadersRequest(election_type=0, topic_partitions=None), 2),
             ],
         }
         return {right: [getattr(it, "error_code", it) for it in found] for right, found in codes.items()}
 
     def test_every_api_needs_its_right(self):
         denied = {
-            "describe": [29] * 3,
+            "describe": [29] * 4 + [31] * 2,
             "produce": [29, 31],
-            "consume": [29] * 2 + [30] * 9,
-            "admin": [29] * 6,
+            "consume": [29] * 4 + [30] * 9,
+            "admin": [29] * 6 + [31] * 2,
         }
         for role, rights in [
             ("keeper", set(denied)),

@@ -34,7 +34,7 @@ pub struct BrokerRole {
 pub fn geo(config: &NodeConfig, resources: &Resources, budget: &Budget) -> Option<Geo> {
     let (Resources { env, metadata, global, .. }, region) = (resources.clone(), config.region.clone());
     let global = Global::new(metadata.clone(), global?, env.clone(), region.clone());
-    let lineage = Arc::new(Lineage::new(metadata.clone(), env.rng.clone()));
+    let lineage = Arc::new(Lineage::new(metadata.clone(), env.rng.clone(), env.clock.clone()));
     Some(Geo::new(GeoParts { region, env, metadata, global, lineage, budget: budget.clone() }))
 }
 
@@ -63,13 +63,14 @@ impl BrokerRole {
                 .into_iter()
                 .map(|(name, address)| (name.into(), address))
                 .collect(),
+            zone: Some(config.zone.clone()).filter(|zone| !zone.is_empty()),
             catalog: match &geo {
                 Some(geo) => geo.global().catalog(config.defaults),
                 None => Catalog::new(metadata.clone(), env.clone(), config.region.clone(), config.defaults),
             },
             lineage: match &geo {
                 Some(geo) => geo.lineage().clone(),
-                None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone())),
+                None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone(), env.clock.clone())),
             },
             remotes: match &geo {
                 Some(geo) => Arc::new(geo.clone()),

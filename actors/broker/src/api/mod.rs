@@ -7,6 +7,8 @@ mod commits;
 mod consumer;
 mod copies;
 mod deletion;
+mod eras;
+mod figures;
 mod groups;
 pub(crate) mod health;
 mod partition;
@@ -73,6 +75,8 @@ pub struct BrokerParts {
     pub address: String,
     /// Where each of its node's listeners is reached, by name, for [`Broker::listener_of`].
     pub listeners: BTreeMap<String, String>,
+    /// Its node's rack or zone.
+    pub zone: Option<String>,
     /// The clock and randomness.
     pub env: Env,
     /// The region's metadata.
@@ -163,6 +167,7 @@ impl Broker {
         let BrokerParts {
             address,
             listeners,
+            zone,
             env,
             metadata,
             global,
@@ -178,7 +183,7 @@ impl Broker {
         guard.attach(&catalog);
         let me = Owner { address: address.clone(), boot_id: env.rng.u64() };
         let services = RegionServices {
-            cluster: Cluster::join(&metadata, me, listeners),
+            cluster: Cluster::join(&metadata, me, listeners, zone),
             levels: LevelKeeper::new(&metadata, global),
             timekeeper: Timekeeper::new(&env.clock),
             idle_backlogs: IdleBacklogs::default(),
@@ -257,6 +262,11 @@ impl Broker {
     /// The `host:port` that a broker of a [`Route`] advertises for a listener, such as `pulsar`, if it has that.
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
         self.shared.services.cluster.listener_of(broker, listener)
+    }
+
+    /// The rack or zone of a broker of a [`Route`], if it has one.
+    pub fn zone_of(&self, broker: &str) -> Option<String> {
+        self.shared.services.cluster.zone_of(broker)
     }
 
     /// The region's catalog.

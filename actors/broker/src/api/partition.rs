@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::{Join, Topic};
+use geminga_cluster::records::EarlierLog;
 use geminga_cluster::{LoadStamp, OwnedPartition};
 use geminga_entry::Entry;
 use geminga_log::{LogId, LogReader, Page, Read, Scope, Translator};
@@ -37,6 +38,8 @@ pub(crate) struct Served {
     pub address: Address<PartitionMsg>,
     pub log: Arc<LogReader>,
     pub log_id: LogId,
+    pub log_era: u32,
+    pub earlier_log: Option<EarlierLog>,
     pub earlier_namesakes: u64,
     pub stamp: LoadStamp,
     /// Whether it was new or not given up in good order, and had not met every remote region since, when it was loaded.
@@ -80,6 +83,8 @@ impl PartitionHandle {
             address,
             log: Arc::new(log),
             log_id: owned.ownership.log.clone(),
+            log_era: owned.ownership.log_era,
+            earlier_log: owned.ownership.earlier_log,
             earlier_namesakes,
             stamp: owned.stamp,
             may_be_restored: owned.ownership.unchecked,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use geminga_log::KafkaProducerState;
 use geminga_messaging::partition::{Answer, Committed, MemberStarted, Outline, Published, TakenAcks, Token};
 use geminga_messaging::state::Generation;
 use geminga_protocol::admin::Commit;
@@ -34,6 +35,7 @@ pub(crate) enum Asker {
     Values(Reply<Result<Vec<(String, Bytes)>>>),
     Acks(Reply<Result<TakenAcks>>),
     Generations(Reply<Result<BTreeMap<SubscriptionName, Generation>>>),
+    KafkaProducers(Reply<Result<BTreeMap<u64, KafkaProducerState>>>),
 }
 
 impl Asker {
@@ -106,6 +108,7 @@ impl Askers {
             Asker::Values(reply) => send!(reply, answer, Answer::Values(values) => values),
             Asker::Acks(reply) => send!(reply, answer, Answer::Acks(taken) => taken),
             Asker::Generations(reply) => send!(reply, answer, Answer::Generations(all) => all),
+            Asker::KafkaProducers(reply) => send!(reply, answer, Answer::KafkaProducers(all) => all),
         }
     }
 

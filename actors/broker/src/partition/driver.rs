@@ -421,7 +421,17 @@ impl Driver {
             closes.await;
             let backlogs = handle.backlogs(standings, Instant::now()).await.for_record();
             // If this fails, the next owner takes the partition as it would from a dead broker.
-            drop(owned.release(Leaving { wake, backlogs, resume, unchecked: is_unchecked }).await);
+            drop(
+                owned
+                    .release(Leaving {
+                        wake,
+                        backlogs,
+                        resume,
+                        unchecked: is_unchecked,
+                        bytes: handle.bytes_from(0),
+                    })
+                    .await,
+            );
             PartitionMsg::Closed
         });
     }

@@ -68,6 +68,7 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
         salvage.finish(&mut durable);
         owned.begin_new_log().await?;
     }
+    owned.note_end(durable.index.log().end()).await?;
     let catalog = &shared.services.catalog;
     let mut forgotten = None;
     if salvage.state_is_lost {

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use geminga_protocol::batch::{self, BatchBuilder, Draft};
 use geminga_protocol::{Error, Result, Timestamp};
 
-use super::{BatchWriter, Body, EVENT_TIME, HEADER_BYTES, ORDERING_KEY, Opened, Placed, timestamp};
+use super::{
+    APPEND_TIME, BatchWriter, Body, EVENT_TIME, HEADER_BYTES, ORDERING_KEY, Opened, Placed, timestamp,
+};
 use crate::body::check_opened;
 use crate::offload::offload;
 use crate::{Entry, Envelope, Format};
@@ -60,7 +62,7 @@ impl Body {
             record.headers().for_each(|(name, value)| writer.header(name, value));
             writer.push(record.index, record.time, record.key, record.value);
         }
-        writer.finish(self.codec)
+        writer.finish_with(self.codec, self.attributes & APPEND_TIME)
     }
 }
 

@@ -5,23 +5,25 @@
 //! last offset delta i32, base time i64, largest time i64, producer id i64, epoch i16, base sequence i32, count i32
 //! ```
 //! The records follow, compressed as a whole. Their offsets are deltas and the CRC leaves the first fields out,
-//! so a batch gets its place on the way to a reader and is otherwise never changed.
+//! so a batch gets its place on the way to a reader. It is otherwise changed only by its topic's [`Rules`].
 
 mod chunks;
 mod codec;
 mod convert;
 mod records;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod write;
 
 use bytes::{Buf, Bytes};
-use geminga_protocol::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
+use geminga_protocol::limits::{BATCH_MESSAGES_MAX, KAFKA_BATCH_BYTES_MAX, OPENED_BYTES_MAX};
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Result, Timestamp};
 
 pub use self::chunks::Joiner;
 pub use self::codec::Codec;
 pub use self::records::{Opened, Record};
+pub use self::rules::{Breach, Rules, Times};
 pub use self::write::{BatchWriter, marker_at_end_of, marker_before};
 use crate::{Entry, Envelope, Format, KafkaSequence};
 
@@ -76,8 +78,9 @@ impl Body {
 
     /// Likewise, and takes what it decompresses from `room`. If it needs more than that, it is `TOO_LARGE`.
     pub fn receive_within(bytes: Bytes, room: &mut usize) -> Result<Self> {
-        if bytes.len() > ENTRY_BYTES_MAX {
-            let message = format!("a batch of {} bytes is over the limit of {ENTRY_BYTES_MAX}", bytes.len());
+        if bytes.len() > KAFKA_BATCH_BYTES_MAX {
+            let message =
+                format!("a batch of {} bytes is over the limit of {KAFKA_BATCH_BYTES_MAX}", bytes.len());
             return Err(Error::new(ErrorCode::TOO_LARGE, message));
         }
         let mut body = Self::parse(bytes)?;
@@ -97,21 +100,22 @@ impl Body {
         let opened = match body.codec {
             Codec::None => body.open()?,
             _ if body.max_time >= body.base_time.max(1) => return Ok(body),
-            _ => body.open_for_times(room)?,
+            _ => body.open_in(room, "gives no largest timestamp")?,
         };
         (body.min_time, body.max_time) = (opened.min_time, opened.max_time);
         Ok(body)
     }
 
-    fn open_for_times(&self, room: &mut usize) -> Result<Opened> {
+    /// `why` says what makes it necessary.
+    fn open_in(&self, room: &mut usize, why: &str) -> Result<Opened> {
         let bytes_max = OPENED_BYTES_MAX.min(*room);
         let opened = self.open_within(bytes_max);
         // One that failed may have got as far as the cap.
-        *room -= opened.as_ref().map_or(bytes_max, Opened::bytes);
+        *room = room.saturating_sub(opened.as_ref().map_or(bytes_max, Opened::bytes));
         opened.map_err(|error| match error.code() {
             ErrorCode::TOO_LARGE => {
                 let message = format!(
-                    "a compressed batch gives no largest timestamp, and opens to over {bytes_max} bytes: send smaller \
+                    "a compressed batch {why}, and opens to over {bytes_max} bytes: send smaller \
                      batches and requests"
                 );
                 Error::new(ErrorCode::TOO_LARGE, message)
@@ -194,6 +198,11 @@ impl Placed {
         front[8..SIZED_FROM].copy_from_slice(&((batch.len() - SIZED_FROM) as u32).to_be_bytes());
         batch.advance(MAGIC_AT);
         Self { front, rest: batch }
+    }
+
+    /// Says in which leader epoch it was written.
+    pub fn set_leader_epoch(&mut self, epoch: i32) {
+        self.front[SIZED_FROM..].copy_from_slice(&epoch.to_be_bytes());
     }
 
     /// Its size.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use geminga_protocol::limits::OPENED_BYTES_MAX;
 use geminga_protocol::{ErrorCode, Result, Timestamp, varint};
 
-use super::{Body, Codec, GROWTH, HEADER_BYTES, ORDERING_KEY, malformed, publish_time};
+use super::{APPEND_TIME, Body, Codec, GROWTH, HEADER_BYTES, ORDERING_KEY, malformed, publish_time};
 use crate::offload::{INLINE_BYTES_MAX, offload};
 
 /// The most headers of one record. A converted header is far larger than an encoded one.
@@ -18,6 +18,8 @@ const HEADERS_MAX: i64 = 1 << 15;
 pub struct Opened {
     plain: Bytes,
     base_time: i64,
+    /// The broker's time, which stands for every record's own.
+    append_time: Option<i64>,
     pub(super) min_time: i64,
     pub(super) max_time: i64,
 }
@@ -74,7 +76,8 @@ impl Body {
         if !rest.is_empty() {
             return Err(malformed("it has more records than it states"));
         }
-        Ok(Opened { plain, base_time: self.base_time, min_time, max_time })
+        let append_time = Some(self.max_time).filter(|_| self.attributes & APPEND_TIME != 0);
+        Ok(Opened { plain, base_time: self.base_time, append_time, min_time, max_time })
     }
 }
 
@@ -82,7 +85,13 @@ impl Opened {
     /// The records, in order.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let mut rest = &self.plain[..];
-        std::iter::from_fn(move || take_record(&mut rest, self.base_time))
+        let records = std::iter::from_fn(move || take_record(&mut rest, self.base_time));
+        records.map(|record| Record { time: self.append_time.unwrap_or(record.time), ..record })
+    }
+
+    /// The records as they are encoded.
+    pub(super) fn plain(&self) -> &[u8] {
+        &self.plain
     }
 
     /// The size of the records.

@@ -70,12 +70,16 @@ impl BatchWriter {
     }
 
     /// Seals the batch, with a base offset of 0.
-    pub fn finish(mut self, codec: Codec) -> Result<Bytes> {
+    pub fn finish(self, codec: Codec) -> Result<Bytes> {
+        self.finish_with(codec, 0)
+    }
+
+    pub(super) fn finish_with(mut self, codec: Codec, attributes: i16) -> Result<Bytes> {
         if codec != Codec::None {
             let packed = codec.pack(&self.out[HEADER_BYTES..])?;
             self.out = [&self.out[..HEADER_BYTES], &packed].concat();
         }
-        Ok(self.seal(codec as i16))
+        Ok(self.seal(codec as i16 | attributes))
     }
 
     /// Seals it for a reader.

@@ -7,8 +7,12 @@ use geminga_runtime::{Credit, MemoryPool};
 
 use crate::errors::Code;
 use crate::messages::Api;
-use crate::messages::connecting::{ApiVersionsResponse, ServedApi};
+use crate::messages::connecting::{ApiVersionsResponse, FinalizedFeature, ServedApi, SupportedFeature};
 use crate::wire::{Field, Parsed, Reader, Writer};
+
+/// The release of Kafka that tools are told of, and that release's level of the feature `metadata.version`. They
+/// choose by it which calls to offer.
+pub(crate) const KAFKA_RELEASE: (&str, i16) = ("3.9-IV0", 21);
 
 /// What a warning calls a request: its API's key and its version.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +93,22 @@ pub(crate) fn versions(version: i16) -> Writer {
         let (min_version, max_version) = api.versions().into_inner();
         ServedApi { api_key: *api as i16, min_version, max_version }
     };
-    let api_keys = apis.iter().map(served).collect();
-    reply(Api::ApiVersions, version, &ApiVersionsResponse { error_code, api_keys, ..Default::default() })
+    let (name, (_, level)) = ("metadata.version", KAFKA_RELEASE);
+    let response = ApiVersionsResponse {
+        error_code,
+        api_keys: apis.iter().map(served).collect(),
+        supported_features: vec![SupportedFeature {
+            name: name.into(),
+            min_version: level,
+            max_version: level,
+        }],
+        finalized_features_epoch: 0,
+        finalized_features: vec![FinalizedFeature {
+            name: name.into(),
+            min_version_level: level,
+            max_version_level: level,
+        }],
+        ..Default::default()
+    };
+    reply(Api::ApiVersions, version, &response)
 }

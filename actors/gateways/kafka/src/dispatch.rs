@@ -6,7 +6,7 @@ use crate::api::{self, Request};
 use crate::messages::Api;
 use crate::session::Session;
 use crate::wire::{Malformed, Writer};
-use crate::{configs, fetch, groups, metadata, offsets, produce, sign_in, topics};
+use crate::{acls, configs, fetch, groups, metadata, offsets, partitions, produce, sign_in, topics};
 
 /// Answers any request but a Produce, which [`produce::start`] takes as soon as it is read.
 pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Writer> {
@@ -23,6 +23,7 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::ApiVersions => api::versions(version),
         Api::SaslHandshake | Api::SaslAuthenticate => sign_in::too_late(api, version),
         Api::Metadata => call!(metadata::handle, or close),
+        Api::DescribeCluster => call!(metadata::describe_cluster),
 
         Api::Produce => return Err(Malformed("it came out of turn").into()),
         Api::InitProducerId => call!(produce::new_id),
@@ -31,6 +32,7 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
             api::reply(api, version, &response).holding(credit)
         }
         Api::ListOffsets => call!(offsets::list),
+        Api::OffsetForLeaderEpoch => call!(offsets::end_of_epoch),
         Api::DeleteRecords => call!(offsets::delete),
 
         Api::CreateTopics => call!(topics::create),
@@ -39,6 +41,15 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::DescribeConfigs => call!(configs::describe, or close),
         Api::AlterConfigs => call!(configs::replace),
         Api::IncrementalAlterConfigs => call!(configs::edit),
+
+        Api::DescribeLogDirs => call!(partitions::sizes, or close),
+        Api::DescribeProducers => call!(partitions::producers),
+        Api::ListPartitionReassignments => call!(partitions::reassignments),
+        Api::AlterPartitionReassignments => call!(partitions::reassign),
+        Api::ElectLeaders => call!(partitions::elect),
+        Api::DescribeAcls => call!(acls::describe),
+        Api::CreateAcls => call!(acls::create),
+        Api::DeleteAcls => call!(acls::delete),
 
         Api::FindCoordinator => call!(groups::find_coordinator),
         Api::JoinGroup => call!(groups::members::join),

@@ -3,16 +3,19 @@
 //! A connection reads requests and answers them in order. Their types come from the table in `messages`, and each
 //! API's handler takes a request, calls the broker or the catalog, and returns a response.
 
+mod acls;
 mod api;
 mod configs;
 mod connection;
 mod dispatch;
+mod epochs;
 mod errors;
 mod fetch;
 mod groups;
 mod messages;
 mod metadata;
 mod offsets;
+mod partitions;
 mod produce;
 mod requests;
 mod session;
@@ -34,7 +37,15 @@ use geminga_runtime::{Actor, Cx, Env, MemoryPool};
 /// brokers advertise under its port's name.
 pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A>) {
     let waits = MemoryPool::new(broker.budget().control.size());
-    let gateway = Gateway { waits, oversized_turn: MemoryPool::new(1), broker, env };
+    let repacked = MemoryPool::new(broker.budget().publish.size() / 4);
+    let gateway = Gateway {
+        waits,
+        repacked,
+        namesakes: Arc::default(),
+        oversized_turn: MemoryPool::new(1),
+        broker,
+        env,
+    };
     let serve: ServeConnection =
         Arc::new(move |socket, arrival| connection::serve(gateway.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
@@ -47,6 +58,9 @@ struct Gateway {
     env: Env,
     /// For the fetches that wait.
     waits: MemoryPool,
+    /// For the batches that have been compressed anew, until they are committed.
+    repacked: MemoryPool,
+    namesakes: Arc<epochs::Namesakes>,
     /// Held by the one frame in memory that is larger than its connection's share.
     oversized_turn: MemoryPool,
 }

@@ -1,4 +1,4 @@
-//! Metadata: the brokers, and which of them owns each partition.
+//! Metadata and DescribeCluster: the brokers, and which of them owns each partition.
 //!
 //! Tools count a partition's replicas, and those in sync, so the counts are the storage nodes' own. The ids have
 //! to be brokers', which keep no copies: the owner's, and then those of the brokers after it.
@@ -10,15 +10,20 @@ use futures::{StreamExt, stream};
 use geminga_security::Action;
 
 use crate::api::Request;
+use crate::epochs::{self, NO_EPOCH};
 use crate::errors::{Code, Refusal};
 use crate::messages::cluster::{
-    BrokerMetadata, MetadataRequest, MetadataResponse, PartitionMetadata, TopicMetadata,
+    BrokerMetadata, DescribeClusterRequest, DescribeClusterResponse, DescribedBroker, MetadataRequest,
+    MetadataResponse, PartitionMetadata, TopicMetadata,
 };
-use crate::session::{NODE_IDS, Node, Session, node_id};
+use crate::session::{NODE_IDS, Node, Session, is_reserved, node_id};
 use crate::topic_ids::{topic_id, topics_with_ids};
 use crate::wire::Uuid;
 
 const LOOKUPS_AT_ONCE: usize = 16;
+/// The kinds of endpoint.
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
 
 pub(crate) async fn handle(
     session: &Session,
@@ -69,7 +74,7 @@ pub(crate) async fn handle(
     }));
 
     let broker =
-        |node: Node| BrokerMetadata { node_id: node.id, host: node.host, port: node.port, rack: None };
+        |node: Node| BrokerMetadata { node_id: node.id, host: node.host, port: node.port, rack: node.rack };
     Ok(MetadataResponse {
         cluster_id: Some(cluster_id(session)),
         controller_id: controller(session, &nodes),
@@ -77,6 +82,31 @@ pub(crate) async fn handle(
         topics,
         ..Default::default()
     })
+}
+
+pub(crate) async fn describe_cluster(
+    session: &Session,
+    request: Request<DescribeClusterRequest>,
+) -> DescribeClusterResponse {
+    let refused = |error_code| DescribeClusterResponse {
+        error_code,
+        error_message: Some("Geminga has only brokers: use bootstrap.servers".into()),
+        ..Default::default()
+    };
+    match request.body.endpoint_type {
+        BROKERS => {}
+        CONTROLLERS => return refused(Code::MismatchedEndpointType),
+        _ => return refused(Code::UnsupportedEndpointType),
+    }
+    let nodes = session.nodes();
+    let broker =
+        |Node { id, host, port, rack }| DescribedBroker { broker_id: id, host, port, rack, is_fenced: false };
+    DescribeClusterResponse {
+        cluster_id: cluster_id(session),
+        controller_id: controller(session, &nodes),
+        brokers: nodes.into_iter().map(broker).collect(),
+        ..Default::default()
+    }
 }
 
 fn cluster_id(session: &Session) -> String {
@@ -115,11 +145,13 @@ fn for_metadata(refusal: Refusal) -> Code {
 
 async fn find(session: &Session, nodes: &[Node], name: &str, create: bool) -> Result<TopicMetadata, Refusal> {
     let name = session.topic_name(name)?;
-    let route = session.broker.lookup(&name, create).await?;
+    let route = session.broker.lookup(&name, create && !is_reserved(name.local_name())).await?;
     let topic = session.broker.catalog().topic(&name).await?;
+    let must_forget = session.strays.must_forget(topic.id);
+    let leader_epoch = if must_forget { NO_EPOCH } else { epochs::of_leader(session, &topic).await };
     let place_of = |broker: &String| {
         let id = node_id(broker);
-        nodes.iter().position(|node| node.id == id)
+        nodes.iter().position(|node| node.id == id).filter(|_| !must_forget)
     };
     let places: Vec<_> = route.brokers.iter().map(place_of).collect();
     let in_sync_max = session.broker.writable_storage_nodes();
@@ -132,6 +164,7 @@ async fn find(session: &Session, nodes: &[Node], name: &str, create: bool) -> Re
             error_code: if place.is_some() { Code::None } else { Code::LeaderNotAvailable },
             partition_index,
             leader_id: place.map_or(-1, |place| nodes[place].id),
+            leader_epoch,
             isr_nodes: replica_nodes.iter().copied().take(in_sync_max).collect(),
             replica_nodes,
             ..Default::default()

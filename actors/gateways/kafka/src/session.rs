@@ -1,5 +1,7 @@
 //! What one connection sees: one namespace's topics under their bare names, and brokers under numbers.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, TopicName, keys};
@@ -8,6 +10,7 @@ use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
 
 use crate::Gateway;
+use crate::epochs::{Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
 use crate::wire::Topics;
@@ -26,7 +29,11 @@ pub(crate) struct Session {
     pub reads: MemoryPool,
     /// For the fetches that wait, on all connections.
     pub waits: MemoryPool,
+    /// For the batches that have been compressed anew, on all connections.
+    pub repacked: MemoryPool,
     pub views: Views,
+    pub namesakes: Arc<Namesakes>,
+    pub strays: Strays,
     pub arrival: Arrival,
     principal: Principal,
 }
@@ -37,14 +44,28 @@ pub(crate) struct Node {
     pub id: i32,
     pub host: String,
     pub port: i32,
+    pub rack: Option<String>,
 }
 
 impl Session {
     pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
-        let Gateway { broker, env, waits, .. } = gateway;
+        let Gateway { broker, env, waits, repacked, namesakes, .. } = gateway;
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
-        Self { broker, env, namespace, peer_host, reads, waits, views, arrival: arrival.clone(), principal }
+        Self {
+            broker,
+            env,
+            namespace,
+            peer_host,
+            reads,
+            waits,
+            repacked,
+            views,
+            namesakes,
+            strays: Strays::default(),
+            arrival: arrival.clone(),
+            principal,
+        }
     }
 
     /// Checks a right. Rights are given on namespaces, so one answer holds for all topics of a request.
@@ -125,8 +146,18 @@ impl Session {
     pub fn node(&self, broker: &str) -> Option<Node> {
         let address = self.broker.listener_of(broker, self.arrival.listener())?;
         let (host, port) = split_address(&address)?;
-        Some(Node { id: node_id(broker), host: host.into(), port: port.into() })
+        Some(Node {
+            id: node_id(broker),
+            host: host.into(),
+            port: port.into(),
+            rack: self.broker.zone_of(broker),
+        })
     }
+}
+
+/// Whether Kafka keeps its own state under this name. Tools that look for such a topic must not make one.
+pub(crate) fn is_reserved(topic: &str) -> bool {
+    ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&topic)
 }
 
 /// A broker's number is a hash of its native address, so every broker knows it and it outlasts a restart.

@@ -15,7 +15,7 @@ use crate::messages::topics::{
     CreatedTopic, DeleteTopicsRequest, DeleteTopicsResponse, DeletedTopic, GrownTopic, TopicToCreate,
     TopicToDelete, TopicToGrow,
 };
-use crate::session::Session;
+use crate::session::{Session, is_reserved};
 use crate::topic_ids::{topic_id, topics_with_ids};
 use crate::wire::Uuid;
 
@@ -39,6 +39,10 @@ async fn create_one(
     only_check: bool,
 ) -> Result<CreatedTopic, Refusal> {
     let (catalog, name) = (session.broker.catalog(), session.topic_name(&topic.name)?);
+    if is_reserved(&topic.name) {
+        let message = "that name is for Kafka's own state, which Geminga keeps in no topic: choose another";
+        return Err(Refusal::new(Code::InvalidTopic, message));
+    }
     refuse_assignment(!topic.assignments.is_empty())?;
     match catalog.topic_fresh(&name).await {
         Ok(_) => return Err(Refusal::new(Code::TopicAlreadyExists, format!("topic {name} exists already"))),

@@ -245,6 +245,10 @@ impl PartitionCore {
                 let generations = all.map(|(name, known)| (name.clone(), known.generation.clone())).collect();
                 cx.answer(token, Ok(Answer::Generations(generations)));
             }
+            Request::KafkaProducers => {
+                let producers = cx.index().producers.kafka.clone();
+                cx.answer(token, Ok(Answer::KafkaProducers(producers)));
+            }
             Request::Compact => {
                 self.compaction.request(token, cx);
                 self.compact_if_due();

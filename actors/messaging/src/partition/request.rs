@@ -6,7 +6,7 @@ use bytes::Bytes;
 use geminga_catalog::{Registration, Topic};
 use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
-use geminga_log::{Frontier, IdSet, OffsetSet};
+use geminga_log::{Frontier, IdSet, KafkaProducerState, OffsetSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened, Receipt};
 use geminga_protocol::{Offset, Result, SubscriptionName};
@@ -63,6 +63,8 @@ pub enum Request {
     ResendAcks(String),
     /// [`Answer::Generations`].
     Generations,
+    /// [`Answer::KafkaProducers`].
+    KafkaProducers,
     Compact,
     /// Another region has compacted these messages away. Answered once it is durable that they are superseded.
     Supersede(OffsetSet),
@@ -82,6 +84,7 @@ pub enum Answer {
     Values(Vec<(String, Bytes)>),
     Acks(TakenAcks),
     Generations(BTreeMap<SubscriptionName, Generation>),
+    KafkaProducers(BTreeMap<u64, KafkaProducerState>),
 }
 
 /// One batch of a producer.

@@ -48,6 +48,7 @@ macro_rules! flags {
 /// An alias, so that clap takes the list as one value.
 pub type Regions = Vec<Region>;
 type Groups = Vec<SubscriptionName>;
+type Configs = std::collections::BTreeMap<String, String>;
 
 flags! {
     /// The regions that hold the data, such as us,eu. With fewer than two nothing is replicated
@@ -120,6 +121,8 @@ flags! {
     schema_compatibility "schema-compatibility" "RULE": Compatibility = compatibility, plain;
     /// Whether clients may register schemas. Otherwise only an upload does
     schema_auto_update "schema-auto-update" "BOOL": bool = clap::value_parser!(bool), plain;
+    /// Kafka's topic configs that have no flag, such as 'compression.type=zstd max.message.bytes=10485760'
+    kafka_configs "kafka-configs" "LIST": Configs = configs, show_configs;
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -150,6 +153,15 @@ pub fn regions(text: &str) -> geminga_protocol::Result<Regions> {
 
 fn groups(text: &str) -> geminga_protocol::Result<Groups> {
     text.split_terminator(',').map(|name| name.trim().parse()).collect()
+}
+
+fn configs(text: &str) -> Result<Configs, &'static str> {
+    let config = |pair: &str| pair.split_once('=').map(|(name, value)| (name.into(), value.into()));
+    text.split_whitespace().map(config).collect::<Option<_>>().ok_or("write each as NAME=VALUE")
+}
+
+fn show_configs(configs: Configs) -> String {
+    Vec::from_iter(configs.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
 }
 
 fn action(text: &str) -> Result<BacklogAction, &'static str> {

@@ -1,7 +1,10 @@
-//! Kafka's configs, and the policies that they stand for.
+//! Those of Kafka's configs that stand for policies. [`geminga_catalog::kafka`] has the others.
 
-use geminga_protocol::limits::ENTRY_BYTES_MAX;
+use geminga_catalog::kafka::SPELLING;
 use geminga_protocol::policy::{EffectivePolicies, Limit, Policies};
+
+use super::{BOOLEAN, DOUBLE, INT, LIST, LONG, STRING};
+use crate::api::KAFKA_RELEASE;
 
 /// Sets a config's policies from its value, or says what the value must be.
 type Set = fn(&mut Policies, &str) -> Result<(), &'static str>;
@@ -11,6 +14,8 @@ pub(super) struct Config {
     pub name: &'static str,
     /// Its name on a broker, where it is the namespace's default and cannot be changed.
     pub on_broker: &'static str,
+    /// The type of its value.
+    pub kind: i8,
     /// The policies that hold it.
     pub policies: &'static [&'static str],
     pub show: fn(&EffectivePolicies) -> String,
@@ -18,20 +23,46 @@ pub(super) struct Config {
     pub set: Option<Set>,
 }
 
-pub(super) const CLEANUP_POLICY: &str = "cleanup.policy";
+impl Config {
+    /// Its value as it was written, if that still means what is in force.
+    pub fn value(&self, in_force: &EffectivePolicies) -> String {
+        let shown = (self.show)(in_force);
+        let means_the_same =
+            |written: &&String| self.shown_after(in_force, written).is_ok_and(|it| it == shown);
+        in_force.kafka_configs.get(&self.spelling()).filter(means_the_same).cloned().unwrap_or(shown)
+    }
+
+    /// The name under which the way that it was written is kept.
+    pub fn spelling(&self) -> String {
+        format!("{SPELLING}{}", self.name)
+    }
+
+    /// What its policies alone would show once it is set.
+    pub fn shown_after(&self, present: &EffectivePolicies, value: &str) -> Result<String, &'static str> {
+        let mut set = Policies::default();
+        self.set.ok_or("left out")?(&mut set, value)?;
+        Ok((self.show)(&present.clone().with(&set)))
+    }
+}
+
+pub(super) fn on_topic() -> impl Iterator<Item = &'static Config> {
+    CONFIGS.iter().filter(|config| !config.name.is_empty())
+}
 
 const fn fixed(
     name: &'static str,
     on_broker: &'static str,
+    kind: i8,
     show: fn(&EffectivePolicies) -> String,
 ) -> Config {
-    Config { name, on_broker, policies: &[], show, set: None }
+    Config { name, on_broker, kind, policies: &[], show, set: None }
 }
 
 pub(super) const CONFIGS: &[Config] = &[
     Config {
-        name: CLEANUP_POLICY,
+        name: "cleanup.policy",
         on_broker: "log.cleanup.policy",
+        kind: LIST,
         policies: &["compaction_in_place", "compaction_bytes", "compacted_expires"],
         show: |all| match (all.compacts(), all.compacted_expires) {
             (false, _) => "delete".into(),
@@ -43,6 +74,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "delete.retention.ms",
         on_broker: "log.cleaner.delete.retention.ms",
+        kind: LONG,
         policies: &["tombstone_retention_ms"],
         show: |all| all.tombstone_retention_ms.to_string(),
         set: Some(|set, text| whole(text).map(|time| set.tombstone_retention_ms = Some(time))),
@@ -50,6 +82,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "max.compaction.lag.ms",
         on_broker: "log.cleaner.max.compaction.lag.ms",
+        kind: LONG,
         policies: &["compaction_lag_max_ms"],
         show: |all| all.compaction_lag_max_ms.get().unwrap_or(FOR_EVER_MS).to_string(),
         set: Some(|set, text| {
@@ -62,6 +95,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "min.cleanable.dirty.ratio",
         on_broker: "log.cleaner.min.cleanable.ratio",
+        kind: DOUBLE,
         policies: &["compaction_dirty_percent"],
         show: |all| format!("{:?}", f64::from(all.compaction_dirty_percent) / 100.0),
         set: Some(|set, text| {
@@ -73,6 +107,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "min.compaction.lag.ms",
         on_broker: "log.cleaner.min.compaction.lag.ms",
+        kind: LONG,
         policies: &["compaction_lag_min_ms"],
         show: |all| all.compaction_lag_min_ms.to_string(),
         set: Some(|set, text| whole(text).map(|lag| set.compaction_lag_min_ms = Some(lag))),
@@ -80,6 +115,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "min.insync.replicas",
         on_broker: "min.insync.replicas",
+        kind: INT,
         policies: &["min_ack_quorum"],
         // Tools compare what they read with what they set, so a floor is shown as it was given.
         show: |all| if all.min_ack_quorum > 0 { all.min_ack_quorum } else { all.ack_quorum }.to_string(),
@@ -92,6 +128,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "retention.bytes",
         on_broker: "log.retention.bytes",
+        kind: LONG,
         policies: &["retention_bytes"],
         show: |all| show_limit(all.retention_bytes),
         set: Some(|set, text| limit(text).map(|limit| set.retention_bytes = Some(limit))),
@@ -99,6 +136,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "retention.ms",
         on_broker: "log.retention.ms",
+        kind: LONG,
         policies: &["retention_ms"],
         show: |all| show_limit(all.retention_ms),
         set: Some(|set, text| limit(text).map(|limit| set.retention_ms = Some(limit))),
@@ -106,6 +144,7 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "segment.bytes",
         on_broker: "log.segment.bytes",
+        kind: INT,
         policies: &["ledger_bytes"],
         show: |all| all.ledger_bytes.to_string(),
         set: Some(|set, text| positive(text).map(|bytes| set.ledger_bytes = Some(bytes))),
@@ -113,18 +152,16 @@ pub(super) const CONFIGS: &[Config] = &[
     Config {
         name: "segment.ms",
         on_broker: "log.roll.ms",
+        kind: LONG,
         policies: &["ledger_age_ms"],
         show: |all| all.ledger_age_ms.to_string(),
         set: Some(|set, text| positive(text).map(|age| set.ledger_age_ms = Some(age))),
     },
-    fixed("compression.type", "compression.type", |_| "producer".into()),
-    fixed("max.message.bytes", "message.max.bytes", |_| ENTRY_BYTES_MAX.to_string()),
-    fixed("message.timestamp.type", "log.message.timestamp.type", |_| "CreateTime".into()),
-    fixed("replication.factor", "default.replication.factor", |all| all.replicas.to_string()),
-    fixed("unclean.leader.election.enable", "unclean.leader.election.enable", |_| "false".into()),
-    fixed("", "auto.create.topics.enable", |all| all.auto_create.to_string()),
-    fixed("", "delete.topic.enable", |_| "true".into()),
-    fixed("", "num.partitions", |all| all.auto_create_partitions.to_string()),
+    fixed("replication.factor", "default.replication.factor", INT, |all| all.replicas.to_string()),
+    fixed("", "auto.create.topics.enable", BOOLEAN, |all| all.auto_create.to_string()),
+    fixed("", "delete.topic.enable", BOOLEAN, |_| "true".into()),
+    fixed("", "inter.broker.protocol.version", STRING, |_| KAFKA_RELEASE.0.into()),
+    fixed("", "num.partitions", INT, |all| all.auto_create_partitions.to_string()),
 ];
 
 /// How Kafka spells no limit on the lag.

@@ -15,7 +15,7 @@ use crate::errors::{Code, Refusal};
 use crate::session::Session;
 
 /// The most in one reply, unless its first batch is larger.
-const REPLY_BYTES_MAX: usize = 4 << 20;
+pub(super) const REPLY_BYTES_MAX: usize = 4 << 20;
 /// The largest chunked message for a reader that does not ask for more. By default librdkafka drops its
 /// connection over a reply of 100 MB, and would ask again for ever.
 const JOINED_BYTES_MAX: usize = 95 << 20;
@@ -62,7 +62,7 @@ impl<'a> Filler<'a> {
 
     /// The batches of one partition, from the one that holds its offset.
     pub async fn read(&mut self, source: &Source) -> Result<Vec<Placed>, Refusal> {
-        let Source { partition, from, bytes_max } = source;
+        let Source { partition, from, bytes_max, starts_again } = source;
         let (from, mut room) = (*from, self.room.min(*bytes_max));
         if from >= partition.range().end || (room == 0 && self.bytes > 0) {
             return Ok(Vec::new());
@@ -70,7 +70,8 @@ impl<'a> Filler<'a> {
         if self.bytes == 0 {
             self.cover(self.room).await;
         }
-        let read = Read { from, bytes_max: room, scope: self.session.views.resume(partition, from) };
+        let read =
+            Read { from, bytes_max: room, scope: self.session.views.resume(partition, from, *starts_again) };
         let page = partition.read(read, Duration::ZERO, &self.unmetered).await;
         let page = page.map_err(|error| refusal(partition, error))?;
         if page.starts_too_early() {

@@ -14,9 +14,10 @@ use geminga_runtime::Credit;
 use geminga_security::Action;
 use tokio::time::timeout;
 
-use self::fill::Filler;
+use self::fill::{Filler, REPLY_BYTES_MAX};
 pub(crate) use self::views::Views;
 use crate::api::Request;
+use crate::epochs;
 use crate::errors::{Code, Refusal};
 use crate::messages::records::{
     FetchRequest, FetchResponse, FetchedPartition, FetchedTopic, PartitionToFetch,
@@ -37,6 +38,8 @@ struct Source {
     partition: PartitionHandle,
     from: Offset,
     bytes_max: usize,
+    /// Whether its reader has come from another log, and so is not empty though it is at the start.
+    starts_again: bool,
 }
 
 /// The credit is for the batches in the response. With no transactions, both isolation levels read the same.
@@ -51,7 +54,9 @@ pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) ->
     }
     let topics = topics.into_iter().map(|topic| (topic.topic, topic.partitions));
     let asked = map_partitions(topics, |asked| (asked.partition, asked)).collect();
-    let topics = session.each_partition(Action::Consume, asked, source).await;
+    let topics = session
+        .each_partition(Action::Consume, asked, |partition, asked| source(session, partition, asked))
+        .await;
     let sources: Option<Vec<_>> = topics
         .iter()
         .flat_map(|(_, partitions)| partitions)
@@ -60,7 +65,9 @@ pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) ->
     // A client hears of an error at once.
     if let Some(sources) = sources.filter(|sources| !sources.is_empty()) {
         let wait = Duration::from_millis(max_wait_ms.max(0) as u64).min(WAIT_MAX);
-        wait_for_bytes(session, &sources, min_bytes.max(0) as u64, wait, &mut credit).await;
+        // More than a reply holds is not worth waiting for.
+        let bytes_min = (min_bytes.max(0) as u64).min(REPLY_BYTES_MAX as u64);
+        wait_for_bytes(session, &sources, bytes_min, wait, &mut credit).await;
     }
 
     let mut filler = Filler::new(session, version, max_bytes.max(0) as usize);
@@ -81,15 +88,24 @@ pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) ->
     (FetchResponse { responses, ..Default::default() }, filler.finish().await)
 }
 
-async fn source(partition: PartitionHandle, asked: PartitionToFetch) -> Result<Source, Refusal> {
+async fn source(
+    session: &Session,
+    partition: PartitionHandle,
+    asked: PartitionToFetch,
+) -> Result<Source, Refusal> {
+    epochs::check_leader(session, &partition, asked.current_leader_epoch)?;
     let from = u64::try_from(asked.fetch_offset).map_err(|_| out_of_range())?;
+    let starts_again = session.strays.starts_again(&partition, from);
     if from > partition.readable().end {
         // That answer makes a client start again, so it must not come from an owner that has been replaced.
         Box::pin(partition.confirm_owner()).await?;
     }
     let readable = partition.readable();
+    let from = if starts_again { readable.start } else { from };
     match (readable.start..=readable.end).contains(&from) {
-        true => Ok(Source { partition, from, bytes_max: asked.partition_max_bytes.max(0) as usize }),
+        true => {
+            Ok(Source { partition, from, bytes_max: asked.partition_max_bytes.max(0) as usize, starts_again })
+        }
         false => Err(out_of_range()),
     }
 }
@@ -120,7 +136,9 @@ async fn wait_for_bytes(
     // The end is read first, so that what is committed in between is not missed.
     let look = |source: &Source| {
         let end = source.partition.range().end;
-        let bytes = source.partition.bytes_from(source.from).min(source.bytes_max as u64);
+        let bytes = source.partition.bytes_from(source.from);
+        // A reader that has more to get from one partition than it takes at once is behind, and a wait keeps it there.
+        let bytes = if bytes > source.bytes_max as u64 { bytes_min } else { bytes };
         (end, if source.from < end { bytes.max(1) } else { 0 })
     };
     let mut seen: Vec<_> = sources.iter().map(|source| look(source)).collect();
@@ -156,12 +174,16 @@ fn fetched(
     partition_index: i32,
     outcome: Result<(Vec<Placed>, PartitionHandle), Refusal>,
 ) -> FetchedPartition {
-    let (batches, partition) = match outcome {
+    let (mut batches, partition) = match outcome {
         Ok(read) => read,
         Err(refusal) => {
             return FetchedPartition { partition_index, error_code: refusal.code, ..Default::default() };
         }
     };
+    let epoch = epochs::of_log(&partition);
+    for batch in &mut batches {
+        batch.set_leader_epoch(epoch);
+    }
     let readable = partition.readable();
     FetchedPartition {
         partition_index,

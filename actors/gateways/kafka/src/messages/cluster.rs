@@ -42,4 +42,21 @@ messages! {
         isr_nodes: Vec<i32>,
         offline_replicas: Vec<i32> [5..],
     }
+
+    DescribeClusterRequest {
+        include_cluster_authorized_operations: bool,
+        endpoint_type: i8 [1..] = 1,
+        include_fenced_brokers: bool [2..],
+    }
+    DescribeClusterResponse {
+        throttle_time_ms: i32,
+        error_code: Code,
+        error_message: Option<String>,
+        endpoint_type: i8 [1..] = 1,
+        cluster_id: String,
+        controller_id: i32 = -1,
+        brokers: Vec<DescribedBroker>,
+        cluster_authorized_operations: i32 = OPERATIONS_UNTOLD,
+    }
+    DescribedBroker { broker_id: i32, host: String, port: i32, rack: Option<String>, is_fenced: bool [2..] }
 }

@@ -3,10 +3,12 @@
 //! Keys, and the names of messages' fields, are Kafka's own. [`crate::wire::message`] explains the notation. To serve
 //! another API, add its messages, a line here and an arm in [`crate::dispatch`]. The tests cover it from then on.
 
+pub(crate) mod acls;
 pub(crate) mod cluster;
 pub(crate) mod configs;
 pub(crate) mod connecting;
 pub(crate) mod groups;
+pub(crate) mod partitions;
 pub(crate) mod records;
 pub(crate) mod topics;
 
@@ -59,7 +61,7 @@ macro_rules! apis {
 apis! {
     Produce = 0, 0..=11, flexible 9 => records::{ProduceRequest, ProduceResponse};
     Fetch = 1, 4..=12, flexible 12 => records::{FetchRequest, FetchResponse};
-    ListOffsets = 2, 1..=6, flexible 6 => records::{ListOffsetsRequest, ListOffsetsResponse};
+    ListOffsets = 2, 1..=10, flexible 6 => records::{ListOffsetsRequest, ListOffsetsResponse};
     Metadata = 3, 0..=13, flexible 9 => cluster::{MetadataRequest, MetadataResponse};
     OffsetCommit = 8, 1..=9, flexible 8 => groups::{OffsetCommitRequest, OffsetCommitResponse};
     OffsetFetch = 9, 1..=9, flexible 6 => groups::{OffsetFetchRequest, OffsetFetchResponse};
@@ -76,13 +78,25 @@ apis! {
     DeleteTopics = 20, 0..=6, flexible 4 => topics::{DeleteTopicsRequest, DeleteTopicsResponse};
     DeleteRecords = 21, 0..=2, flexible 2 => records::{DeleteRecordsRequest, DeleteRecordsResponse};
     InitProducerId = 22, 0..=4, flexible 2 => records::{InitProducerIdRequest, InitProducerIdResponse};
+    OffsetForLeaderEpoch = 23, 2..=4, flexible 4 => records::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+    DescribeAcls = 29, 0..=3, flexible 2 => acls::{DescribeAclsRequest, DescribeAclsResponse};
+    CreateAcls = 30, 0..=3, flexible 2 => acls::{CreateAclsRequest, CreateAclsResponse};
+    DeleteAcls = 31, 0..=3, flexible 2 => acls::{DeleteAclsRequest, DeleteAclsResponse};
     DescribeConfigs = 32, 0..=4, flexible 4 => configs::{DescribeConfigsRequest, DescribeConfigsResponse};
     AlterConfigs = 33, 0..=2, flexible 2 => configs::{AlterConfigsRequest, AlterConfigsResponse};
+    DescribeLogDirs = 35, 0..=4, flexible 2 => partitions::{DescribeLogDirsRequest, DescribeLogDirsResponse};
     SaslAuthenticate = 36, 0..=2, flexible 2 => connecting::{SaslAuthenticateRequest, SaslAuthenticateResponse};
     CreatePartitions = 37, 0..=3, flexible 2 => topics::{CreatePartitionsRequest, CreatePartitionsResponse};
     DeleteGroups = 42, 0..=2, flexible 2 => groups::{DeleteGroupsRequest, DeleteGroupsResponse};
+    ElectLeaders = 43, 0..=2, flexible 2 => partitions::{ElectLeadersRequest, ElectLeadersResponse};
     IncrementalAlterConfigs = 44, 0..=1, flexible 1 => configs::{IncrementalAlterConfigsRequest, AlterConfigsResponse};
+    AlterPartitionReassignments = 45, 0..=1, flexible 0
+        => partitions::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
+    ListPartitionReassignments = 46, 0..=0, flexible 0
+        => partitions::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
     OffsetDelete = 47, 0..=0 => groups::{OffsetDeleteRequest, OffsetDeleteResponse};
+    DescribeCluster = 60, 0..=2, flexible 0 => cluster::{DescribeClusterRequest, DescribeClusterResponse};
+    DescribeProducers = 61, 0..=0, flexible 0 => partitions::{DescribeProducersRequest, DescribeProducersResponse};
     ConsumerGroupHeartbeat = 68, 0..=1, flexible 0 => groups::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
     ConsumerGroupDescribe = 69, 0..=1, flexible 0 => groups::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 }

@@ -81,7 +81,7 @@ messages! {
     }
     AbortedTransaction { producer_id: i64, first_offset: i64 }
 
-    ListOffsetsRequest { replica_id: i32, isolation_level: i8 [2..], topics: Vec<TopicToSearch> }
+    ListOffsetsRequest { replica_id: i32, isolation_level: i8 [2..], topics: Vec<TopicToSearch>, timeout_ms: i32 [10..] }
     TopicToSearch { name: String, partitions: Vec<PartitionToSearch> }
     PartitionToSearch { partition_index: i32, current_leader_epoch: i32 [4..] = -1, timestamp: i64 }
 
@@ -94,6 +94,14 @@ messages! {
         offset: i64 = -1,
         leader_epoch: i32 [4..] = -1,
     }
+
+    OffsetForLeaderEpochRequest { replica_id: i32 [3..] = -2, topics: Vec<EpochsOfTopic> }
+    EpochsOfTopic { topic: String, partitions: Vec<PartitionEpoch> }
+    PartitionEpoch { partition: i32, current_leader_epoch: i32, leader_epoch: i32 }
+
+    OffsetForLeaderEpochResponse { throttle_time_ms: i32, topics: Vec<EpochEndsOfTopic> }
+    EpochEndsOfTopic { topic: String, partitions: Vec<EpochEnd> }
+    EpochEnd { error_code: Code, partition: i32, leader_epoch: i32 = -1, end_offset: i64 = -1 }
 
     DeleteRecordsRequest { topics: Vec<TopicToTrim>, timeout_ms: i32 }
     TopicToTrim { name: String, partitions: Vec<PartitionToTrim> }

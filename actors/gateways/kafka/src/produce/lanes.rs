@@ -3,10 +3,12 @@
 //! Kafka's clients do not attach, so a batch does it for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, Lane, Pause, PendingBatch, StoredAt};
+use geminga_catalog::Topic;
 use geminga_entry::KafkaSequence;
 use geminga_entry::kafka::Body;
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef};
@@ -108,8 +110,19 @@ impl Producers {
         self.pause.take()
     }
 
+    /// The topic of a lane that is attached.
+    pub fn topic(&self, key: &Key) -> Option<Arc<Topic>> {
+        self.lanes.get(key)?.lane.topic()
+    }
+
     /// Queues a batch at its partition, with its part of a request's credit.
-    pub fn publish(&mut self, key: &Key, body: Body, credit: Credit) -> Result<Pending, Refusal> {
+    pub fn publish(
+        &mut self,
+        key: &Key,
+        body: Body,
+        append_time: Option<i64>,
+        credit: Credit,
+    ) -> Result<Pending, Refusal> {
         let slot = self.lanes.get_mut(key).ok_or_else(|| {
             Refusal::new(
                 Code::PolicyViolation,
@@ -124,7 +137,7 @@ impl Producers {
             return Err(slot.refusal.take().unwrap_or_else(held_back));
         };
         self.pause = self.pause.take().into_iter().chain(pause).max_by_key(Pause::until);
-        Ok(Pending(batch))
+        Ok(Pending { batch, append_time })
     }
 }
 
@@ -148,20 +161,25 @@ async fn attach(
 }
 
 /// A batch that its partition has been given.
-pub(crate) struct Pending(PendingBatch);
+pub(crate) struct Pending {
+    batch: PendingBatch,
+    append_time: Option<i64>,
+}
 
 pub(crate) struct Stored {
     pub offset: Offset,
     pub log_start: Offset,
+    /// The timestamp that its records were given in place of their own.
+    pub append_time: Option<i64>,
 }
 
 impl Pending {
     pub async fn outcome(self, deadline: Instant) -> Result<Stored, Refusal> {
-        let StoredAt { offset, log_start } = self.0.outcome(deadline).await.ok_or_else(timed_out)??;
+        let StoredAt { offset, log_start } = self.batch.outcome(deadline).await.ok_or_else(timed_out)??;
         // To a client this code means that the batch is stored, at an offset that is no longer known.
         let offset =
             offset.ok_or_else(|| Refusal::new(Code::DuplicateSequenceNumber, "it was stored before"))?;
-        Ok(Stored { offset, log_start })
+        Ok(Stored { offset, log_start, append_time: self.append_time })
     }
 }
 

@@ -1,18 +1,18 @@
 //! Produce and InitProducerId. Every ack level waits for the commit, since a reply has an offset in it.
 
+mod intake;
 mod lanes;
 
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use geminga_broker::Pause;
-use geminga_entry::kafka::{Body, Codec};
-use geminga_protocol::ErrorCode;
+use geminga_entry::kafka::{Times, timestamp};
 use geminga_runtime::server::fault;
 use geminga_security::Action;
 use tokio::time::Instant;
 
+use self::intake::Intake;
 pub(crate) use self::lanes::Producers;
 use crate::api::{self, Request};
 use crate::errors::{Code, Refusal, code_of, message_of};
@@ -27,13 +27,8 @@ use crate::wire::{Parsed, Topics, Writer, map_partitions};
 /// Earlier versions carry the message sets of Kafka before 0.11.
 const VERSION_MIN: i16 = 3;
 const STORAGE_ERROR_VERSION_MIN: i16 = 4;
-const ZSTD_VERSION_MIN: i16 = 7;
 /// With less, a partition that has to be loaded would refuse the batches that wait for it.
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
-/// The most that is decompressed for one request. sarama fills one to 100 MiB before it compresses.
-const OPENED_BYTES_MAX: usize = 128 << 20;
-/// Other tasks get a turn after this many bytes have been checked or decompressed.
-const BYTES_BETWEEN_YIELDS: usize = 256 << 10;
 /// About what a batch takes while it waits for its reply.
 const PENDING_BYTES: usize = 256;
 
@@ -61,7 +56,7 @@ pub(crate) async fn start(
     };
 
     let mut topics: Topics<_> = Vec::new();
-    let mut intake = Intake { version, room: OPENED_BYTES_MAX, bytes_since_yield: 0 };
+    let mut intake = Intake::new(version);
     for TopicToWrite { name, partition_data: batches } in topic_data {
         let topic = allowed.clone().and_then(|()| session.topic_name(&name));
         let mut checked = Vec::with_capacity(batches.len());
@@ -86,23 +81,38 @@ pub(crate) async fn start(
     for (name, batches) in topics {
         let mut published = Vec::with_capacity(batches.len());
         for (index, batch) in batches {
-            let (topic, mut body) = match batch {
-                Ok(batch) => batch,
-                Err(refusal) => {
-                    published.push((index, Err(refusal)));
-                    continue;
+            let queued = async {
+                let (topic, mut body) = batch?;
+                let key = (topic, index);
+                let mut append_time = None;
+                let mut own_credit = None;
+                // With no topic the lane is not attached, and refuses the batch.
+                if let Some(topic) = producers.topic(&key) {
+                    let rules = intake::rules(&topic.policies);
+                    if rules.repacks(&body) {
+                        // It may grow, and to wait for more of the share that its frame holds could wait for ever.
+                        own_credit = Some(session.repacked.take(rules.bytes_max).await);
+                    }
+                    let now = timestamp(session.env.clock.now());
+                    body = intake.conform(body, &rules, now).await?;
+                    append_time = Some(now).filter(|_| rules.times == Times::Append);
                 }
+                let bytes = body.stored_bytes();
+                let batch_credit = match (own_credit, &outgrown_share) {
+                    (Some(mut own), _) => {
+                        own.shrink_to(bytes);
+                        own
+                    }
+                    (None, Some(share)) => share.take(bytes).await,
+                    (None, None) => credit.split(bytes),
+                };
+                // The tail cache counts an entry's own bytes, so that must not keep a much larger request in memory.
+                if bytes < frame_bytes / 2 || outgrown_share.is_some() {
+                    body.detach();
+                }
+                producers.publish(&key, body, append_time, batch_credit)
             };
-            let bytes = body.stored_bytes();
-            let batch_credit = match &outgrown_share {
-                Some(share) => share.take(bytes).await,
-                None => credit.split(bytes),
-            };
-            // The tail cache counts an entry's own bytes, so that must not keep a much larger request in memory.
-            if bytes < frame_bytes / 2 || outgrown_share.is_some() {
-                body.detach();
-            }
-            published.push((index, producers.publish(&(topic, index), body, batch_credit)));
+            published.push((index, queued.await));
         }
         pending.push((name, published));
     }
@@ -151,40 +161,6 @@ pub(crate) async fn start(
     Ok((answer, pause))
 }
 
-/// Checks the batches of one request, and bounds the work that they cause.
-struct Intake {
-    version: i16,
-    /// How much more may be decompressed.
-    room: usize,
-    bytes_since_yield: usize,
-}
-
-impl Intake {
-    async fn receive(&mut self, batch: Bytes) -> Result<Body, Refusal> {
-        if self.bytes_since_yield >= BYTES_BETWEEN_YIELDS {
-            self.bytes_since_yield = 0;
-            tokio::task::yield_now().await;
-        }
-        let (stored_bytes, room_before) = (batch.len(), self.room);
-        let body = receive(batch, self.version, &mut self.room);
-        self.bytes_since_yield += stored_bytes + (room_before - self.room);
-        body
-    }
-}
-
-fn receive(batch: Bytes, version: i16, room: &mut usize) -> Result<Body, Refusal> {
-    let body = Body::receive_within(batch, room).map_err(|error| match error.code() {
-        ErrorCode::DAMAGED => Refusal::new(Code::CorruptMessage, error.to_string()),
-        ErrorCode::INVALID => Refusal::new(Code::InvalidRecord, error.to_string()),
-        ErrorCode::UNSUPPORTED => Refusal::no_transactions(),
-        _ => error.into(),
-    })?;
-    match body.codec == Codec::Zstd && version < ZSTD_VERSION_MIN {
-        true => Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs version 7 of Produce")),
-        false => Ok(body),
-    }
-}
-
 fn response(
     version: i16,
     topics: Topics<(i32, Result<lanes::Stored, Refusal>)>,
@@ -197,14 +173,14 @@ fn response(
             code => code,
         };
         let error_message = message_of(&outcome);
-        let (base_offset, log_start_offset) =
-            outcome.map_or((-1, -1), |stored| (stored.offset as i64, stored.log_start as i64));
+        let stored = outcome.ok();
         WrittenPartition {
             index,
             error_code,
             error_message,
-            base_offset,
-            log_start_offset,
+            base_offset: stored.as_ref().map_or(-1, |stored| stored.offset as i64),
+            log_start_offset: stored.as_ref().map_or(-1, |stored| stored.log_start as i64),
+            log_append_time_ms: stored.and_then(|stored| stored.append_time).unwrap_or(-1),
             ..Default::default()
         }
     });

@@ -13,7 +13,7 @@ public final class Fetching extends Script {
         sendBatch(partition, "none", 4, 5, 6);
 
         var reader = reader(partition);
-        see("a record's leader epoch", receive(reader, 6).get(0).leaderEpoch());
+        see("a record has a leader epoch", receive(reader, 6).get(0).leaderEpoch().isPresent());
         see("the position and the lag at the end", reader.position(partition) + " " + reader.currentLag(partition));
         reader.seek(partition, 1);
         see("from within a compressed batch", values(reader, 5));

@@ -14,7 +14,9 @@ public final class Offsets extends Script {
         sendBatch(partition, "none", 10, 40);
         sendBatch(partition, "zstd", 70, Long.MAX_VALUE, 60);
         seeOffsets("with times out of order", partition);
-        seeOutcome("the largest timestamp", () -> offset(partition, OffsetSpec.maxTimestamp()));
+        see("the largest timestamp", offset(partition, OffsetSpec.maxTimestamp()));
+        see("the earliest local offset", offset(partition, OffsetSpec.earliestLocal()));
+        see("the latest tiered offset", offset(partition, OffsetSpec.latestTiered()));
 
         see("the start after deleting below 2", delete(partition, 2));
         seeOffsets("after a deletion within a batch", partition);
