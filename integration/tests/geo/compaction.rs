@@ -395,7 +395,7 @@ async fn a_subscription_that_fails_over_gets_no_value_that_it_had_passed_as_supe
     .await;
     write(&instance, "us", "a=1 b=1 a=2 b").await;
     instance.admin("us").compact_topic(TOPIC).await.unwrap();
-    assert_eq!(consume(&instance, "us", true).await, "a=2");
+    assert_eq!(consume(&instance, "us", true).await, "a=2 b");
     write(&instance, "us", "c=1").await;
     instance.level("us", "eu").await;
     assert_eq!(consume(&instance, "eu", true).await, "c=1");
