@@ -17,9 +17,10 @@ mod table_reading;
 mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
-pub use api::{Pause, Producer, RemoteRegions, RemoteSide, Tombstones};
+pub use api::{Pause, Producer, RemoteRegions, RemoteSide, Tombstones, log_number};
 pub use geminga_cluster::{
-    Backlog, Backlogs, GroupActivity, IncarnationWatch, Lineage, LoadStamp, Peers, REGION_LEVELS,
+    Backlog, Backlogs, GroupActivity, GroupPosition, IncarnationWatch, Lineage, LoadStamp, Peers,
+    REGION_LEVELS,
 };
 pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
 pub use geminga_coordinator::{assignment, classic, consumer};

@@ -5,6 +5,7 @@
 use geminga_metadata::Txn;
 use geminga_protocol::{Result, TopicId, TopicName};
 
+use crate::catalog::Read;
 use crate::format::{LastNamesake, NamesakeSweep};
 use crate::{Catalog, Config, Scope, Topic};
 
@@ -60,6 +61,16 @@ impl Catalog {
     /// How many topics had a topic's name before it, from the store. That is fixed for as long as it lives.
     pub async fn earlier_namesakes(&self, topic: &Topic) -> Result<u64> {
         count_before(&self.0.local, &topic.name, topic.id).await
+    }
+
+    /// A topic's incarnation, whether or not other regions know of it. Cached like [`Catalog::topic`].
+    ///
+    /// A topic that is restored from the trash keeps its id, but gets a new incarnation, and may have more namesakes.
+    pub async fn local_incarnation(&self, topic: &Topic) -> Result<TopicId> {
+        let scope = Scope::Topic(topic.name.clone());
+        let lineage = self.local_lineage(&scope, Read::Cached).await?;
+        let shape = lineage.get(2).and_then(|definition| definition.topic);
+        Ok(shape.filter(|shape| shape.id == topic.id).ok_or_else(|| scope.not_found())?.incarnation)
     }
 }
 

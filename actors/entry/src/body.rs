@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use geminga_protocol::batch::{self, Batch, BatchBuilder, BatchHeader, Draft};
-use geminga_protocol::limits::{ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
+use geminga_protocol::limits::{CONVERTED_BYTES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, Timestamp, keys};
 
 use crate::kafka::{self, Codec};
@@ -25,7 +25,9 @@ impl Entry {
     ///
     /// It is at most half as large again as [`Entry::memory_bytes`], so a reply that was sized by that fits a frame.
     pub fn native_body(&self) -> Bytes {
-        let bytes_max = (self.memory_bytes() * 3 / 2).min(ENTRY_BYTES_MAX);
+        // Only a topic that takes larger batches than native producers make gives its readers such.
+        let largest = if self.body.len() > ENTRY_BYTES_MAX { CONVERTED_BYTES_MAX } else { ENTRY_BYTES_MAX };
+        let bytes_max = (self.memory_bytes() * 3 / 2).min(largest);
         let body = match self.converted() {
             None => return self.body.clone(),
             Some(builder) => builder.and_then(|builder| {

@@ -122,7 +122,7 @@ codes! {
     FORBIDDEN = 19, GiveUp;
     /// An idempotent Kafka producer's batch does not follow its last one, and was not stored.
     OUT_OF_SEQUENCE = 20, GiveUp;
-    /// An idempotent Kafka producer has started a later epoch than its batch's.
+    /// An idempotent Kafka producer has started a later epoch than its batch's, or a commit is of an earlier log.
     OLD_EPOCH = 21, GiveUp;
     /// The metadata store is out of space or denies the server's role, so the request had no effect.
     METADATA_REFUSED = 22, GiveUp;

@@ -6,6 +6,9 @@ pub const ENTRY_BYTES_MAX: usize = 5 << 20;
 /// The largest batch that a topic can let Kafka's producers send. They have no chunks, so it is stored as one entry.
 pub const KAFKA_BATCH_BYTES_MAX: usize = 20 << 20;
 
+/// The largest batch that a native reader is sent, which is what the largest of Kafka's is converted to.
+pub const CONVERTED_BYTES_MAX: usize = KAFKA_BATCH_BYTES_MAX + (1 << 20);
+
 /// The most that any batch is decompressed to. Other protocols' producers limit only the compressed size.
 pub const OPENED_BYTES_MAX: usize = 32 << 20;
 
@@ -34,4 +37,4 @@ pub const REQUEST_HEAD_BYTES_MAX: usize = 1 << 20;
 pub const RESPONSE_HEAD_BYTES_MAX: usize = 16 << 20;
 
 /// The most payload bytes in one frame: a few MiB of entries, and room for the last to be the largest.
-pub const FRAME_PAYLOAD_BYTES_MAX: usize = 27 << 20;
+pub const FRAME_PAYLOAD_BYTES_MAX: usize = (7 << 20) + CONVERTED_BYTES_MAX;

@@ -5,7 +5,7 @@ use geminga_protocol::batch::{
     self, Batch, BatchBuilder, BatchHeader, Compression, Draft, HEADER_BYTES, Record,
 };
 use geminga_protocol::keys::slot_for;
-use geminga_protocol::limits::{ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
+use geminga_protocol::limits::{CONVERTED_BYTES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use geminga_protocol::{ErrorCode, Timestamp, varint};
 use proptest::collection::vec;
 use proptest::option;
@@ -149,7 +149,9 @@ fn an_unknown_version_and_an_oversized_batch_are_refused_by_name() {
     batch[0] = 9;
     let error = BatchHeader::parse(&batch).unwrap_err();
     assert!(error.code() == ErrorCode::UNSUPPORTED && error.to_string().contains("version 9"), "{error}");
-    assert_eq!(BatchHeader::parse(&vec![1; ENTRY_BYTES_MAX + 1]).unwrap_err().code(), ErrorCode::TOO_LARGE);
+    assert_eq!(batch::check(&vec![1; ENTRY_BYTES_MAX + 1].into()).unwrap_err().code(), ErrorCode::TOO_LARGE);
+    let unreadable = BatchHeader::parse(&vec![1; CONVERTED_BYTES_MAX + 1]).unwrap_err();
+    assert_eq!(unreadable.code(), ErrorCode::TOO_LARGE);
 }
 
 #[test]

@@ -182,6 +182,7 @@ impl Contest<'_> {
         match in_force.and_then(|(ours, theirs)| Settings::keeping_most(name, ours, theirs)) {
             Some(most) if theirs.is_none() && Some(&most) == inherited && ours != inherited => None,
             Some(most) => Some(most),
+            None if name == "kafka_configs" => configs_of_both(ours, theirs),
             None => theirs.or(ours).cloned(),
         }
     }
@@ -195,6 +196,14 @@ impl Contest<'_> {
         }
         Settings::common_rights(ours, theirs)
     }
+}
+
+/// Each of Kafka's configs is a setting by itself, so one that only a single side has is kept.
+fn configs_of_both(ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+    let (Some(Setting::Object(here)), Some(Setting::Object(there))) = (ours, theirs) else {
+        return theirs.or(ours).cloned();
+    };
+    Some(Setting::Object(here.clone().into_iter().chain(there.clone()).collect()))
 }
 
 fn common_regions(ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {

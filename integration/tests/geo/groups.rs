@@ -34,7 +34,7 @@ impl Instance {
         let commit = GroupCommit {
             partition: self.first_partition(region).await.unwrap(),
             group: GROUP.parse().unwrap(),
-            commit: Commit { offset, metadata: region.into() },
+            commit: Commit { offset, metadata: region.into() }.into(),
             is_from_outside,
             coordinator: broker.clone(),
         };

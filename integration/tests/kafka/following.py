@@ -25,6 +25,8 @@ def consume(client):
         "enable_auto_commit": is_member,
         "auto_commit_interval_ms": 100,
         "heartbeat_interval_ms": 300,
+        "session_timeout_ms": 4000,
+        "enable_partition_eof": is_member,
         "auto_offset_reset": "earliest" if is_member else "latest",
         "reconnect_backoff_max_ms": 500,
     }
@@ -35,7 +37,9 @@ def consume(client):
         consumer.assign([ck.TopicPartition("events", 0, 0)])
     while True:
         message = consumer.poll(0.1)
-        if message is not None and message.error():
+        if message is not None and message.error() and message.error().code() == ck.KafkaError._PARTITION_EOF:
+            os.write(1, f"at the end, {message.offset()}\n".encode())
+        elif message is not None and message.error():
             print(client, message.error(), file=sys.stderr)
         elif message is not None:
             os.write(1, f"{client} {message.offset()} {message.value().decode()}\n".encode())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use geminga_entry::kafka::{BatchWriter, Body, Codec, Placed, Record};
+use geminga_entry::kafka::{BatchWriter, Body, Codec, Placed, Record, Rules, Times};
 use geminga_entry::{Entry, Envelope, Format};
 use geminga_gateway_kafka::testing::{Choices, Message, apis};
 use geminga_integration::{PATIENCE, Signal};
@@ -21,6 +21,17 @@ const WAITING: [i16; 3] = [1, 11, 14];
 const WORDS: &[&str] =
     &["t", "t", "t", "u", "", "a/b", "-1", "1", "compact", "cleanup.policy", "retention.ms", "PLAIN"];
 
+const CONFIG_NAMES: &[&str] = &[
+    "cleanup.policy",
+    "compression.type",
+    "leader.replication.throttled.replicas",
+    "max.message.bytes",
+    "message.timestamp.after.max.ms",
+    "message.timestamp.type",
+    "min.cleanable.dirty.ratio",
+];
+const CONFIG_VALUES: &[&str] = &["zstd", "LogAppendTime", "0:1,", "*", "NaN", "9223372036854775807"];
+
 /// How many inputs got how far.
 #[derive(Debug, Default)]
 struct Reached {
@@ -28,6 +39,7 @@ struct Reached {
     closed: u64,
     refused: u64,
     converted: u64,
+    conformed: u64,
 }
 
 struct Dice(Rng);
@@ -88,7 +100,7 @@ impl Choices for Dice {
     }
 
     fn text(&self) -> String {
-        self.pick(WORDS).into()
+        self.pick(self.pick(&[WORDS, WORDS, WORDS, WORDS, CONFIG_NAMES, CONFIG_VALUES])).into()
     }
 
     fn bytes(&self, field: &str) -> Vec<u8> {
@@ -100,9 +112,30 @@ fn open(placed: &Placed) -> geminga_entry::kafka::Opened {
     Body::parse([&placed.front[..], &placed.rest].concat().into()).unwrap().open().unwrap()
 }
 
+/// A topic's rules refuse a batch, or store the same records in the form that they ask for.
+fn check_rules(dice: &Dice, body: &Body, reached: &mut Reached) {
+    let now = dice.integer(8).max(0);
+    let within = Times::Within { before_ms: dice.integer(8).max(0), after_ms: dice.integer(8).max(0) };
+    let rules = Rules {
+        bytes_max: dice.pick(&[100, usize::MAX, usize::MAX]),
+        codec: dice.pick(&[None, Some(dice.pick(&Codec::ALL))]),
+        times: dice.pick(&[Times::Any, Times::Append, within]),
+    };
+    let mut room = usize::MAX;
+    let (Ok(stored), Ok(sent)) = (rules.apply(body.clone(), now, &mut room), body.open()) else { return };
+    reached.conformed += 1;
+    assert!(stored.stored_bytes() <= rules.bytes_max && stored.codec == rules.codec.unwrap_or(body.codec));
+    let entry = stored.into_entry("p".parse().unwrap(), Origin { region: "us".parse().unwrap(), epoch: 0 });
+    assert_eq!(entry.body[17..21], crc_fast::crc32_iscsi(&entry.body[21..]).to_be_bytes());
+    let time = |own| if rules.times == Times::Append { now } else { own };
+    let expected = sent.records().map(|record| (record.key, record.value, time(record.time)));
+    assert!(open(&entry.kafka_batch()).records().map(|it| (it.key, it.value, it.time)).eq(expected));
+}
+
 fn check_batch(dice: &Dice, reached: &mut Reached) {
     let origin = Origin { region: "us".parse().unwrap(), epoch: 0 };
     let Ok(body) = Body::receive(dice.batch().into()) else { return reached.refused += 1 };
+    check_rules(dice, &body, reached);
     let is_broken_inside = body.codec != Codec::None && body.open().is_err();
     let entry = body.into_entry("p".parse().unwrap(), origin.clone());
     let count = entry.envelope.count as usize;
@@ -200,8 +233,11 @@ async fn run_seeds(first: u64, go_on: impl Fn(u64) -> bool) -> Reached {
 #[tokio::test]
 async fn no_input_panics_hangs_or_changes_a_message() {
     let reached = run_seeds(0, |seed| seed < 2000).await;
-    let Reached { answered, closed, refused, converted } = reached;
-    assert!([answered, closed, refused, converted].iter().all(|count| *count > 200), "{reached:?}");
+    let Reached { answered, closed, refused, converted, conformed } = reached;
+    assert!(
+        [answered, closed, refused, converted, conformed].iter().all(|count| *count > 200),
+        "{reached:?}"
+    );
 }
 
 #[tokio::test]

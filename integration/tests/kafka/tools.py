@@ -7,7 +7,7 @@ import time
 import pulsar
 from frames import WireCase, batch, records, values
 from kafka.protocol import admin
-from kafka.protocol.consumer import OffsetForLeaderEpochRequest
+from kafka.protocol.consumer import OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest
 from kafka.protocol.metadata import MetadataRequest
 from support import PATIENCE_S, Case, eventually, geminga, report
 
@@ -35,7 +35,7 @@ class Tools(WireCase):
     def test_only_the_present_epoch_is_served_and_a_higher_one_is_made_to_be_forgotten(self):
         _, epoch = self.leader()
         codes = [self.fetch_as(it).error_code for it in (-1, epoch, epoch - 1, epoch + 1)]
-        self.assertEqual(codes, [0, 0, 74, 75])
+        self.assertEqual(codes, [0, 0, 74, 74])
         self.assertEqual([self.leader(), self.leader()], [(5, -1), (0, epoch)])
 
     def test_a_foreign_offset_below_the_start_is_not_out_of_range(self):
@@ -46,6 +46,65 @@ class Tools(WireCase):
         self.assertEqual((self.end_of(own), self.fetch_as(-1, 1).error_code), (3, 1))
         self.assertEqual((self.end_of(own + 1), values(self.fetch_as(-1, 1))), (2, [b"c"]))
         self.assertEqual([self.fetch_as(-1, offset).error_code for offset in (3, 1)], [0, 1])
+
+    def commit(self, offset, epoch):
+        topic = OffsetCommitRequest.OffsetCommitRequestTopic
+        partition = topic.OffsetCommitRequestPartition(
+            partition_index=0, committed_offset=offset, committed_leader_epoch=epoch, committed_metadata=""
+        )
+        request = OffsetCommitRequest(group_id="g", topics=[topic(name=self.topic, partitions=[partition])])
+        self.assertEqual(self.broker.call(request, 8).topics[0].partitions[0].error_code, 0)
+
+    def position(self, version=9):
+        group = OffsetFetchRequest.OffsetFetchRequestGroup
+        topic = group.OffsetFetchRequestTopics(name=self.topic, partition_indexes=[0])
+        request = OffsetFetchRequest(groups=[group(group_id="g", member_id=None, topics=[topic])])
+        [found] = self.broker.call(request, version).groups[0].topics[0].partitions
+        return found.committed_offset, found.committed_leader_epoch
+
+    def fill(self):
+        """Returns the epoch of its five records."""
+        self.broker = self.wire()
+        self.assertEqual(self.produce(batch([b"a"] * 5)), (0, 0))
+        return int.from_bytes(bytes(self.fetch_as(-1).records)[12:16])
+
+    def test_a_position_names_its_log_and_a_commit_of_another_log_is_dropped(self):
+        first = self.fill()
+        self.commit(3, first)
+        self.assertEqual([self.position(), self.position(8)], [(3, first), (3, -1)])
+        geminga("topic", "delete", self.topic)
+        geminga("topic", "create", self.topic)
+        second = self.fill()
+        self.commit(4, first)
+        self.assertEqual(self.position(), (-1, -1))
+        # The last two epochs are none, and one that a tool has copied from Kafka.
+        for offset, epoch in enumerate([second, -1, 7]):
+            self.commit(offset, epoch)
+            self.assertEqual(self.position(), (offset, second))
+        self.commit(1000, -1)
+        self.assertEqual(self.position(), (1000, -1))
+
+    def test_a_topic_that_is_restored_after_a_namesake_is_served_under_the_epoch_in_metadata(self):
+        self.produce(batch([b"a"]))
+        self.leader()
+        geminga("topic", "delete", self.topic)
+        geminga("topic", "create", "replaced")
+        geminga("topic", "delete", "replaced")
+        geminga("trash", "restore", self.topic, "--as", "replaced")
+        self.topic = "replaced"
+        found = self.fetch_as(self.leader()[1])
+        self.assertEqual((found.error_code, values(found)), (0, [b"a"]))
+
+    def test_a_consumer_that_is_far_behind_on_many_partitions_does_not_wait_for_its_minimum(self):
+        geminga("topic", "update", self.topic, "--partitions", "12")
+        producer = self.producer()
+        for index in range(12):
+            self.send([bytes(100_000)] * 80, producer, partition=index)
+        # It may wait only for the last 8 MB.
+        reader = self.reader(partitions=12, fetch_min_bytes=8_000_000, fetch_wait_max_ms=30_000)
+        began = time.monotonic()
+        self.receive(reader, 880)
+        self.assertLess(time.monotonic() - began, 30)
 
     def test_a_reader_that_is_behind_does_not_wait_for_its_minimum(self):
         for _ in range(3):
@@ -125,7 +184,9 @@ class Largest(Case):
     def test_the_largest_batch_is_stored_on_other_nodes_and_reaches_another_region(self):
         self.create(config={"max.message.bytes": str(20 << 20)})
         geminga("topic", "update", self.topic, "--regions", "us,eu")
-        sent = [b"a" * 3_000_000, random.Random(0).randbytes((20 << 20) - 100), b"z"]
+        # It does not compress, and is one line.
+        largest = random.Random(0).randbytes((20 << 20) - 100).replace(b"\n", b" ")
+        sent = [b"a" * 3_000_000, largest, b"z"]
         self.send(sent, self.producer(message_max_bytes=30 << 20, enable_idempotence=True))
         geminga("geo", "status", "--wait-for", "eu")
         for url in (os.environ["KAFKA_URL"], os.environ["EU_KAFKA_URL"]):
@@ -133,12 +194,13 @@ class Largest(Case):
                 [it.value() for it in self.receive(self.reader(bootstrap_servers=url), 3)] == sent
             )
 
-        # The other protocols' clients take no such message. They are told so, and go on.
+        for command in (["read"], ["consume", "-s", "s", "--from", "earliest", "--count", "3"]):
+            self.assertTrue(geminga(*command, self.topic).split(b"\n")[:-1] == sent, command)
+
         client = pulsar.Client(
             os.environ["PULSAR_URL"], logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
         )
         self.addCleanup(client.close)
         reader = client.create_reader(self.topic, pulsar.MessageId.earliest)
         read = [reader.read_next(1000 * PATIENCE_S) for _ in sent]
-        self.assertEqual([len(it.data()) for it in read], [3_000_000, 0, 1])
-        self.assertIn("geminga.error", read[1].properties())
+        self.assertTrue([it.data() for it in read] == sent)

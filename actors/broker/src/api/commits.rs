@@ -121,7 +121,7 @@ impl PartitionHandle {
             started = offer().await?;
         }
         match started {
-            MemberStarted::At(position) => Ok(MemberStart::At(position)),
+            MemberStarted::At(position) => Ok(MemberStart::At(position.map(|commit| self.in_log(commit)))),
             MemberStarted::Undecided => Ok(MemberStart::Undecided),
             MemberStarted::Unregistered => Err(being_deleted(group)),
         }

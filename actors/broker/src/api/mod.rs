@@ -44,6 +44,7 @@ use tokio::time::{Instant, timeout};
 pub use self::acks::{AckBatch, AckFeed};
 use self::board::RemoteBoard;
 pub use self::consumer::{Consumer, Deliveries};
+pub use self::eras::log_number;
 pub use self::groups::Group;
 use self::groups::Outages;
 pub use self::partition::PartitionHandle;

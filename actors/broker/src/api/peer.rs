@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use async_trait::async_trait;
-use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, MemberStart, Peer, serve_peer};
+use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, serve_peer};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Socket, handshake};
@@ -77,11 +77,21 @@ impl Peer for LocalPeer<'_> {
             let message = format!("{coordinator} does not coordinate group {group}");
             return Err(Error::new(ErrorCode::FENCED, message));
         }
-        self.partition(&partition).await?.commit(&group, commit, is_from_outside).await
+        let GroupPosition { offset, metadata, log } = commit;
+        let partition = self.partition(&partition).await?;
+        if let Some(log) = log {
+            partition.check_commit_of(log, offset)?;
+        }
+        partition.commit(&group, Commit { offset, metadata }, is_from_outside).await
     }
 
-    async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>> {
-        self.partition(partition).await?.position(group).await
+    async fn position(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<GroupPosition>> {
+        let partition = self.partition(partition).await?;
+        Ok(partition.position(group).await?.map(|commit| partition.in_log(commit)))
     }
 
     async fn refresh(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()> {

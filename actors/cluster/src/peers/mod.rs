@@ -27,7 +27,11 @@ pub trait Peer: Send + Sync {
     async fn commit(&self, commit: GroupCommit) -> Result<()>;
 
     /// Asks a partition's owner where a group goes on, if it has committed there.
-    async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>>;
+    async fn position(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<GroupPosition>>;
 
     /// Has a partition's owner read the catalog again, so that it takes in that a group was deleted.
     async fn refresh(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<()>;
@@ -113,9 +117,26 @@ impl GroupActivity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MemberStart {
     /// The group's position, if it has one.
-    At(Option<Commit>),
+    At(Option<GroupPosition>),
     /// It has to be told whether the group is running in another region.
     Undecided,
+}
+
+/// A group's place in a partition, with the log that its offset is of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupPosition {
+    /// The next offset to read.
+    pub offset: i64,
+    /// The consumer's own note.
+    pub metadata: String,
+    /// The log's number, if that is known.
+    pub log: Option<i64>,
+}
+
+impl From<Commit> for GroupPosition {
+    fn from(Commit { offset, metadata }: Commit) -> Self {
+        Self { offset, metadata, log: None }
+    }
 }
 
 /// A commit on its way from a group's coordinator to a partition's owner.
@@ -123,7 +144,7 @@ pub enum MemberStart {
 pub struct GroupCommit {
     pub partition: PartitionRef,
     pub group: SubscriptionName,
-    pub commit: Commit,
+    pub commit: GroupPosition,
     /// Whether it came from outside an empty group, and not from a member.
     pub is_from_outside: bool,
     /// The broker that admitted it.

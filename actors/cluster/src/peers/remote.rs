@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use geminga_protocol::access::Credentials;
-use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
+use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, answer, context};
 use geminga_protocol::{NamespaceName, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
-use super::{BrokerList, GroupActivity, GroupCommit, MemberStart, Peer};
+use super::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer};
 
 /// The way to the region's other brokers.
 pub struct Peers {
@@ -57,7 +57,11 @@ impl Peer for RemotePeer<'_> {
         answer(self.connection().await?.commit(context(), call).await).map(drop)
     }
 
-    async fn position(&self, partition: &PartitionRef, group: &SubscriptionName) -> Result<Option<Commit>> {
+    async fn position(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<GroupPosition>> {
         let call = position_call(partition, group);
         let Tagged(reply) = answer(self.connection().await?.position(context(), call).await)?;
         Ok(reply.commit.map(Into::into))

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Json, Tagged};
-use geminga_protocol::{Error, Result, TopicId, admin};
+use geminga_protocol::{Error, Result, TopicId};
 use prost::Message;
 
-use super::{BrokerList, GroupCommit, MemberStart};
+use super::{BrokerList, GroupCommit, GroupPosition, MemberStart};
 
 /// [`super::Peer`]. Methods are only ever appended.
 #[tarpc::service]
@@ -55,24 +55,26 @@ impl TryFrom<Partition> for PartitionRef {
     }
 }
 
-/// An [`admin::Commit`].
+/// A [`GroupPosition`].
 #[derive(Message)]
 pub(super) struct Commit {
     #[prost(sint64, tag = "1")]
     offset: i64,
     #[prost(string, tag = "2")]
     metadata: String,
+    #[prost(sint64, optional, tag = "3")]
+    log: Option<i64>,
 }
 
-impl From<admin::Commit> for Commit {
-    fn from(admin::Commit { offset, metadata }: admin::Commit) -> Self {
-        Self { offset, metadata }
+impl From<GroupPosition> for Commit {
+    fn from(GroupPosition { offset, metadata, log }: GroupPosition) -> Self {
+        Self { offset, metadata, log }
     }
 }
 
-impl From<Commit> for admin::Commit {
-    fn from(Commit { offset, metadata }: Commit) -> Self {
-        Self { offset, metadata }
+impl From<Commit> for GroupPosition {
+    fn from(Commit { offset, metadata, log }: Commit) -> Self {
+        Self { offset, metadata, log }
     }
 }
 
@@ -286,7 +288,7 @@ mod tests {
         let commit = GroupCommit {
             partition: partition(),
             group: "g".parse().unwrap(),
-            commit: admin::Commit { offset: -2, metadata: "m".into() },
+            commit: GroupPosition { offset: -2, metadata: "m".into(), log: None },
             is_from_outside: true,
             coordinator: "b:1".into(),
         };
@@ -315,7 +317,8 @@ mod tests {
         assert!(pin(PositionReply { commit: Some(Commit::default()) }, "0a00").commit.is_some());
         let starts = [
             (MemberStart::At(None), ""),
-            (MemberStart::At(Some(admin::Commit::default())), "0a00"),
+            (MemberStart::At(Some(GroupPosition::default())), "0a00"),
+            (MemberStart::At(Some(GroupPosition { log: Some(2), ..Default::default() })), "0a02 1804"),
             (MemberStart::Undecided, "1001"),
         ];
         for (start, golden) in starts {

@@ -3,9 +3,9 @@
 //! A consumer remembers the epoch of the last batch that it read. When Metadata gives its partition another epoch or
 //! leader, it asks where the remembered epoch ends, and goes back to there if it is past that. So there are two numbers:
 //!
-//! - A **log's epoch** is in its batches. It is the sum of a hash of the region's name, the number of topics that had
-//!   the topic's name before, and the region's era when the log began.
-//! - The **leader's epoch** is in Metadata and in requests. It is the same sum with the present era, so any broker
+//! - A **log's epoch** is in its batches. It is a hash of the region's name plus the [log's number](log_number).
+//!   A group's position is given out with it, and a commit that comes with another log's is dropped.
+//! - The **leader's epoch** is in Metadata and in requests. It is that of a log which would begin now, so any broker
 //!   knows it, plus 2^30.
 //!
 //! Both rise within a region, since clients ignore a leader's epoch that falls, and librdkafka does not commit past a
@@ -19,7 +19,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::PartitionHandle;
+use geminga_broker::{PartitionHandle, log_number};
 use geminga_catalog::Topic;
 use geminga_protocol::{Offset, Region, Result, TopicId, keys};
 use parking_lot::Mutex;
@@ -28,40 +28,62 @@ use crate::errors::{Code, Refusal};
 use crate::session::Session;
 
 pub(crate) const NO_EPOCH: i32 = -1;
+/// Lower epochs are those of Kafka itself, which a tool may copy along with a group's offsets.
+const LOGS_FROM: i32 = 1 << 24;
 const LEADERS_FROM: i32 = 1 << 30;
 const REGION_HASHES: u32 = 1 << 27;
+/// sarama goes up to version 8 of OffsetFetch. It checks no position, and would commit under that epoch for good.
+const POSITION_EPOCH_VERSION_MIN: i16 = 9;
 const NAMESAKES_MAX: usize = 100_000;
 const STRAYS_MAX: usize = 20_000;
 
-fn log_epoch(region: &Region, earlier_namesakes: u64, era: u32) -> i32 {
-    let hash = keys::partition_for(region.as_str().as_bytes(), REGION_HASHES);
-    let sum = earlier_namesakes.saturating_add(u64::from(hash) + u64::from(era));
-    sum.min(LEADERS_FROM as u64 - 1) as i32
+/// The epoch of a region's log number 0.
+pub(crate) fn first_of(region: &Region) -> i32 {
+    LOGS_FROM + keys::partition_for(region.as_str().as_bytes(), REGION_HASHES) as i32
 }
 
-fn in_era(partition: &PartitionHandle, era: u32) -> i32 {
-    log_epoch(&partition.log_id().0.region, partition.earlier_namesakes(), era)
+fn epoch_of(session: &Session, log: i64) -> i32 {
+    (i64::from(session.first_epoch) + log).min(i64::from(LEADERS_FROM) - 1) as i32
+}
+
+fn log_of(session: &Session, epoch: i32) -> i64 {
+    i64::from(epoch) - i64::from(session.first_epoch)
 }
 
 /// The epoch of a partition's batches.
-pub(crate) fn of_log(partition: &PartitionHandle) -> i32 {
-    in_era(partition, partition.log_era())
+pub(crate) fn of_log(session: &Session, partition: &PartitionHandle) -> i32 {
+    epoch_of(session, partition.log_number())
+}
+
+/// The epoch that goes with a group's position, so that a consumer which has yet to read anything has one too.
+pub(crate) fn of_position(session: &Session, log: Option<i64>, version: i16) -> i32 {
+    match log {
+        Some(log) if version >= POSITION_EPOCH_VERSION_MIN => epoch_of(session, log),
+        _ => NO_EPOCH,
+    }
+}
+
+/// The number of the log that a commit's offset is of, if its epoch says so.
+pub(crate) fn log_of_commit(session: &Session, epoch: i32) -> Option<i64> {
+    (LOGS_FROM..LEADERS_FROM).contains(&epoch).then(|| log_of(session, epoch))
 }
 
 /// The epoch that Metadata gives each partition of a topic. There is none if that takes a store which is away.
 pub(crate) async fn of_leader(session: &Session, topic: &Topic) -> i32 {
     let broker = &session.broker;
     let Ok(era) = broker.era().await else { return NO_EPOCH };
-    let namesakes = match session.namesakes.get(topic.id, era) {
+    let Ok(incarnation) = broker.catalog().local_incarnation(topic).await else { return NO_EPOCH };
+    let as_of = CountedIn { incarnation, era };
+    let namesakes = match session.namesakes.get(topic.id, as_of) {
         Some(count) => count,
         None if !broker.is_in_touch() => return NO_EPOCH,
         None => {
             let Ok(count) = broker.catalog().earlier_namesakes(topic).await else { return NO_EPOCH };
-            session.namesakes.insert(topic.id, era, count);
+            session.namesakes.insert(topic.id, as_of, count);
             count
         }
     };
-    LEADERS_FROM + log_epoch(broker.catalog().region(), namesakes, era)
+    LEADERS_FROM + epoch_of(session, log_number(namesakes, era))
 }
 
 /// Refuses a request whose client has not seen the present Metadata, and so has not checked its position.
@@ -74,49 +96,57 @@ pub(crate) fn check_leader(
     if known <= 0 {
         return Ok(());
     }
-    let present = LEADERS_FROM + in_era(partition, partition.era()?);
+    let present =
+        LEADERS_FROM + epoch_of(session, log_number(partition.earlier_namesakes(), partition.era()?));
     if known == present {
         return Ok(());
     }
-    let message = format!("the leader's epoch is {present}, not {known}");
-    if known < present {
-        return Err(Refusal::new(Code::FencedLeaderEpoch, message));
+    if known > present {
+        insert_bounded(&mut session.strays.0.lock().ahead, partition.topic().id);
     }
-    insert_bounded(&mut session.strays.0.lock().ahead, partition.topic().id);
-    Err(Refusal::new(Code::UnknownLeaderEpoch, message))
+    // Kafka has another code for a client that is ahead, at which Java waits for the broker and asks for no Metadata.
+    Err(Refusal::new(Code::FencedLeaderEpoch, format!("the leader's epoch is {present}, not {known}")))
 }
 
 /// The offset from which a reader whose last batch had this epoch may lack messages of this log.
 pub(crate) async fn end_of(session: &Session, partition: &PartitionHandle, epoch: i32) -> Result<Offset> {
-    if epoch == of_log(partition) {
-        // An owner that has been replaced has an older end, and would send the reader back.
-        partition.confirm_owner().await?;
+    if epoch == of_log(session, partition) {
+        // An owner that has been replaced has an older end, and would make the reader repeat messages. Every member
+        // asks this of every partition as it starts, so the write that proves ownership is spent only in doubt.
+        if !session.broker.is_in_touch() {
+            partition.confirm_owner().await?;
+        }
         return Ok(partition.readable().end);
     }
-    match partition.earlier_log() {
-        Some((era, end)) if epoch == in_era(partition, era) => Ok(end),
-        _ => {
-            insert_bounded(&mut session.strays.0.lock().foreign, (partition.topic().id, partition.index()));
-            Ok(partition.readable().start)
-        }
+    if let Some(end) = partition.parts_from(log_of(session, epoch)) {
+        return Ok(end);
     }
+    insert_bounded(&mut session.strays.0.lock().foreign, (partition.topic().id, partition.index()));
+    Ok(partition.readable().start)
 }
 
-/// For all connections: how many topics had each topic's name before it. Only a new era can change that.
+/// For all connections: how many topics had each topic's name before it.
 #[derive(Default)]
-pub(crate) struct Namesakes(Mutex<BTreeMap<TopicId, (u32, u64)>>);
+pub(crate) struct Namesakes(Mutex<BTreeMap<TopicId, (CountedIn, u64)>>);
+
+/// A topic's count can change only with one of these: when it is restored from the trash, or its region is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct CountedIn {
+    incarnation: TopicId,
+    era: u32,
+}
 
 impl Namesakes {
-    fn get(&self, topic: TopicId, era: u32) -> Option<u64> {
-        self.0.lock().get(&topic).filter(|(of, _)| *of == era).map(|(_, count)| *count)
+    fn get(&self, topic: TopicId, as_of: CountedIn) -> Option<u64> {
+        self.0.lock().get(&topic).filter(|(counted, _)| *counted == as_of).map(|(_, count)| *count)
     }
 
-    fn insert(&self, topic: TopicId, era: u32, count: u64) {
+    fn insert(&self, topic: TopicId, as_of: CountedIn, count: u64) {
         let mut known = self.0.lock();
         if known.len() == NAMESAKES_MAX {
             known.pop_first();
         }
-        known.insert(topic, (era, count));
+        known.insert(topic, (as_of, count));
     }
 }
 

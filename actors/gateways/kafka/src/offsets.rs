@@ -61,7 +61,7 @@ async fn find(
             ));
         }
     };
-    let leader_epoch = epochs::of_log(&partition);
+    let leader_epoch = epochs::of_log(session, &partition);
     let searched = |(offset, timestamp)| SearchedPartition {
         offset: offset as i64,
         timestamp,
@@ -84,7 +84,7 @@ pub(crate) async fn end_of_epoch(
         }
         let end_offset = epochs::end_of(session, &partition, asked.leader_epoch).await? as i64;
         // A client that is sent back takes this for the epoch of its new position.
-        Ok(EpochEnd { leader_epoch: epochs::of_log(&partition), end_offset, ..Default::default() })
+        Ok(EpochEnd { leader_epoch: epochs::of_log(session, &partition), end_offset, ..Default::default() })
     };
     let ends =
         map_partitions(session.each_partition(Action::Describe, asked, find).await, |(partition, end)| {

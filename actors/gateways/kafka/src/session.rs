@@ -10,7 +10,7 @@ use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
 
 use crate::Gateway;
-use crate::epochs::{Namesakes, Strays};
+use crate::epochs::{self, Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
 use crate::wire::Topics;
@@ -32,6 +32,8 @@ pub(crate) struct Session {
     /// For the batches that have been compressed anew, on all connections.
     pub repacked: MemoryPool,
     pub views: Views,
+    /// The lowest leader epoch of this region's.
+    pub first_epoch: i32,
     pub namesakes: Arc<Namesakes>,
     pub strays: Strays,
     pub arrival: Arrival,
@@ -53,6 +55,7 @@ impl Session {
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
         Self {
+            first_epoch: epochs::first_of(broker.catalog().region()),
             broker,
             env,
             namespace,

@@ -130,3 +130,12 @@ fn a_request_has_a_bounded_number_of_items_in_all_its_arrays() {
     assert_eq!(with_partitions(65_535), Ok(()));
     assert_eq!(with_partitions(65_536), Err("it has too many items".into()));
 }
+
+#[test]
+fn tagged_fields_count_as_items() {
+    let [heartbeat, _] = Message::pair(ApiKey::Heartbeat as i16, 4);
+    let fields = [2, b'g', 0, 0, 0, 7, 2, b'm', 0];
+    // As a varint, 131,073.
+    let tagged = [&fields[..], &[0x81, 0x80, 0x08], &[5, 0].repeat(131_073)].concat();
+    assert_eq!(heartbeat.recode(tagged.into()), Err("it has too many items".into()));
+}

@@ -19,7 +19,7 @@ pub use build::{BatchBuilder, Draft};
 pub use foreign::{PackedValue, Packing, unreadable};
 pub use read::{Batch, Headers, Place, Record, Records, check};
 
-use crate::limits::{BATCH_MESSAGES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
+use crate::limits::{BATCH_MESSAGES_MAX, CONVERTED_BYTES_MAX, ENTRY_BYTES_MAX, OPENED_BYTES_MAX};
 use crate::{Error, ErrorCode, Result, Timestamp};
 
 const VERSION: u8 = 1;
@@ -82,10 +82,7 @@ impl BatchHeader {
 
     /// Reads the header at the front of a batch.
     pub fn parse(batch: &[u8]) -> Result<Self> {
-        if batch.len() > ENTRY_BYTES_MAX {
-            let message = format!("a batch of {} bytes is over the limit of {ENTRY_BYTES_MAX}", batch.len());
-            return Err(Error::new(ErrorCode::TOO_LARGE, message));
-        }
+        check_size(batch, CONVERTED_BYTES_MAX)?;
         if let [foreign::UNREADABLE, why @ ..] = batch {
             return Err(foreign::why_unreadable(why));
         }
@@ -140,6 +137,14 @@ impl BatchHeader {
         out.put_u64_le(self.first_time.0);
         out.put_u64_le(self.max_time.0);
     }
+}
+
+fn check_size(batch: &[u8], bytes_max: usize) -> Result<()> {
+    if batch.len() > bytes_max {
+        let message = format!("a batch of {} bytes is over the limit of {bytes_max}", batch.len());
+        return Err(Error::new(ErrorCode::TOO_LARGE, message));
+    }
+    Ok(())
 }
 
 fn malformed(why: &str) -> Error {

@@ -7,6 +7,7 @@ use crate::varint;
 
 /// Checks a producer's batch as far as is possible without decompressing it, and returns its header.
 pub fn check(batch: &Bytes) -> Result<BatchHeader> {
+    check_size(batch, ENTRY_BYTES_MAX)?;
     let header = BatchHeader::parse(batch)?;
     if header.records_bytes as usize > ENTRY_BYTES_MAX - HEADER_BYTES {
         return Err(malformed("its records are over the size limit"));

@@ -194,3 +194,19 @@ async fn what_a_region_deleted_while_alone_deletes_nothing_in_the_instance() {
     assert_eq!(us.topics().await, [live]);
     assert_eq!(us.trashed().await.len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_of_kafkas_configs_is_merged_by_itself() {
+    let ((us, local), (global, eu)) = (alone(), new_instance().await);
+    for (catalog, config) in [(&us, "max.message.bytes"), (&eu.catalog, "flush.ms")] {
+        let set = policies(|set| set.kafka_configs = Some([(config.to_owned(), "7".to_owned())].into()));
+        catalog.update_namespace(&NamespaceName::public_default(), &set.into()).await.unwrap();
+    }
+    us.topic_or_create(&orders()).await.unwrap();
+
+    let us = Node::start("us", &local, &global, 1).await;
+    eu.global.sync().await.unwrap();
+    for node in [&us, &eu] {
+        assert!(node.in_force("orders").await.kafka_configs.keys().eq(["flush.ms", "max.message.bytes"]));
+    }
+}

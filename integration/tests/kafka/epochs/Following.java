@@ -55,6 +55,7 @@ public final class Following {
         settings.put("auto.offset.reset", isMember ? "earliest" : "latest");
         if (isMember) {
             settings.put("group.id", "java");
+            settings.put("session.timeout.ms", 4000);
             settings.put("heartbeat.interval.ms", 300);
         }
         var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
@@ -64,10 +65,15 @@ public final class Following {
             consumer.assign(List.of(EVENTS));
             consumer.seek(EVENTS, 0);
         }
+        boolean wasAtEnd = false;
         while (true) {
             consumer.poll(POLL).forEach(record -> out.println(client + " " + record.offset() + " " + record.value()));
             if (isMember) {
                 commit(consumer);
+                if (!wasAtEnd && consumer.assignment().contains(EVENTS) && consumer.currentLag(EVENTS).orElse(-1) == 0) {
+                    wasAtEnd = true;
+                    out.println("at the end, " + consumer.position(EVENTS));
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Each runs any of three clients. A `reader` is assigned the one partition of `events`, starts at offset 0, and would
 //! go on at the end if its offset were out of range. A `member` reads it in a group named after its library. Both print
-//! `CLIENT OFFSET VALUE`. A `producer` writes to `beats-LIBRARY` ten times a second.
+//! `CLIENT OFFSET VALUE`, and a member also says when it is at the end. A `producer` writes to `beats-LIBRARY` ten times a second.
 
 use std::ops::Range;
 use std::path::Path;
@@ -27,7 +27,9 @@ impl Clients {
         let bootstrap = Vec::from_iter(servers.iter().map(|server| server.kafka_address(0))).join(",");
         let processes = [
             Process::spawn(java.class("Following").arg(&bootstrap).args(clients.split(' '))),
-            Process::spawn(python_test("kafka", "following").env("KAFKA_URL", &bootstrap).env("CLIENTS", clients)),
+            Process::spawn(
+                python_test("kafka", "following").env("KAFKA_URL", &bootstrap).env("CLIENTS", clients),
+            ),
         ];
         Self { processes, expected: Vec::new() }
     }
@@ -47,12 +49,14 @@ impl Clients {
         }
     }
 
-    /// Each group has got all of these and committed them, and each producer writes to this region.
-    async fn work_in(&self, region: &Server, values: &[String]) {
+    /// Each group has got all of these and committed them.
+    async fn consume_in(&self, region: &Server, values: &[String]) {
         for (library, process) in LIBRARIES.iter().zip(&self.processes) {
             eventually(&format!("the group {library} got everything"), async || {
                 let printed = process.wait_for_stdout("member");
-                let has = |value| printed.lines().any(|it| it.starts_with("member") && it.ends_with(&format!(" {value}")));
+                let has = |value| {
+                    printed.lines().any(|it| it.starts_with("member") && it.ends_with(&format!(" {value}")))
+                };
                 values.iter().all(has).then_some(())
             })
             .await;
@@ -61,7 +65,16 @@ impl Clients {
                 (described.code == Some(0) && described.json()["backlog"] == 0).then_some(())
             })
             .await;
-            region.run(&format!("consume beats-{library} -s s{} --from latest --count 1", values.len()), "").ok();
+        }
+    }
+
+    /// Likewise, and each producer writes to this region.
+    async fn work_in(&self, region: &Server, values: &[String]) {
+        self.consume_in(region, values).await;
+        for library in LIBRARIES {
+            region
+                .run(&format!("consume beats-{library} -s s{} --from latest --count 1", values.len()), "")
+                .ok();
         }
     }
 }
@@ -124,6 +137,34 @@ async fn with_both_regions_as_bootstrap_servers_clients_fail_over_and_back_and_s
     let in_us = [of_us, of_eu, later].concat();
     clients.read(0, &in_us);
     clients.work_in(&us, &in_us).await;
+}
+
+/// The first members have read the topic that is deleted. The second have only their group's position in theirs.
+#[tokio::test]
+async fn a_member_skips_nothing_of_a_topic_that_is_made_again() {
+    let java = match Java::find() {
+        Ok(java) => java,
+        Err(why) => return skip("Java and Kafka's jars", &why),
+    };
+    let server = Server::start("serve --region us");
+    let make_again = |clients: &Clients, values: &[String]| {
+        clients.signal(Signal::STOP);
+        server.run("topic delete events", "").ok();
+        publish(&server, values);
+        clients.signal(Signal::CONT);
+    };
+    let [first, second, third] = [named("first", 0..10), named("second", 0..20), named("third", 0..30)];
+    publish(&server, &first);
+    let clients = Clients::start(&java, &[&server], "member");
+    clients.consume_in(&server, &first).await;
+    make_again(&clients, &second);
+    clients.consume_in(&server, &second).await;
+
+    drop(clients);
+    let clients = Clients::start(&java, &[&server], "member");
+    clients.processes.iter().for_each(|process| drop(process.wait_for_stdout("at the end, 20\n")));
+    make_again(&clients, &third);
+    clients.consume_in(&server, &third).await;
 }
 
 /// The readers are stopped during each change, so that their offset is in range again by the time that they look.

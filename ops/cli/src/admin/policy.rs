@@ -61,6 +61,8 @@ flags! {
     unshipped_action "unshipped-action" "ACTION": UnshippedAction = choice(UNSHIPPED), |it| show_choice(UNSHIPPED, &it);
     /// The Kafka groups whose commits stay in their region, such as 'audit,cache-*', or '*' for all
     local_groups "local-groups" "LIST": Groups = groups, |list: Groups| joined(&list);
+    /// How long a Kafka group that nobody uses keeps its commits, such as 7d or unlimited
+    group_retention_ms "group-retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How many storage nodes hold each entry
     replicas "replicas" "N": u8 = clap::value_parser!(u8).range(1..), plain;
     /// How many of them must sync an entry to commit it
@@ -71,8 +73,6 @@ flags! {
     retention_ms "retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How much a partition keeps of such messages, such as 10GiB
     retention_bytes "retention-size" "SIZE": Limit = limit(size), bounded(show_size);
-    /// How long a Kafka group that nobody uses keeps its commits, such as 7d or unlimited
-    group_retention_ms "group-retention-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// How long a deleted topic can be restored, such as 24h. 0 erases it at once
     trash_ms "trash-time" "TIME": Limit = limit(millis), bounded(show_millis);
     /// Seal a ledger at this size. Data is removed a ledger at a time

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_cluster::{GroupCommit, MemberStart};
+use geminga_cluster::{GroupCommit, GroupPosition, MemberStart};
 use geminga_coordinator::classic::CONSUMER;
 use geminga_coordinator::{Answer, GroupError, Identity};
-use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -19,17 +18,20 @@ const METADATA_BYTES_MAX: usize = 4096;
 
 impl Group<'_> {
     /// Stores commits, and says for each whether it is durable. `generation` is a member's epoch in the consumer
-    /// protocol. With a negative one and no members, it takes them from anyone.
+    /// protocol. With a negative one and no members, it takes them from anyone. One whose offset is of another log
+    /// fails with `OLD_EPOCH`.
     pub async fn commit(
         &self,
         who: &Identity,
         generation: i32,
-        commits: Vec<(TopicName, u32, Commit)>,
+        commits: Vec<(TopicName, u32, impl Into<GroupPosition>)>,
     ) -> Answer<Vec<Result<()>>> {
         let who = who.clone();
+        let commits: Vec<(TopicName, u32, GroupPosition)> =
+            commits.into_iter().map(|(topic, index, commit)| (topic, index, commit.into())).collect();
         let from_outside = self.ask(move |group, turn| group.admit_commit(&who, generation, turn)).await?;
         let deadline = Instant::now() + PATIENCE;
-        let store = |(topic, index, commit): (TopicName, u32, Commit)| async move {
+        let store = |(topic, index, commit): (TopicName, u32, GroupPosition)| async move {
             if commit.metadata.len() > METADATA_BYTES_MAX {
                 let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
                 return Err(Error::new(ErrorCode::TOO_LARGE, message));
@@ -51,7 +53,7 @@ impl Group<'_> {
     }
 
     /// Where the group goes on in each of some partitions, if it has committed there. Any broker answers.
-    pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+    pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<GroupPosition>>> {
         let deadline = Instant::now() + PATIENCE;
         let find = |(topic, index): (TopicName, u32)| async move {
             let attempt = || async {
@@ -65,7 +67,7 @@ impl Group<'_> {
 
     /// Like [`Self::positions`], for partitions that its members are about to read. This region switches the group over
     /// there, unless it is still running in another.
-    pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<Commit>>> {
+    pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<GroupPosition>>> {
         let deadline = Instant::now() + PATIENCE;
         let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| topic.clone()).collect();
         let asked = OnceCell::new();

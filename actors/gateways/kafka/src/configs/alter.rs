@@ -32,8 +32,12 @@ pub(crate) fn as_edits(configs: Vec<ConfigToSet>) -> Vec<ConfigEdit> {
 /// What edits do to a topic that has these policies.
 pub(crate) fn change(present: &EffectivePolicies, edits: &[ConfigEdit]) -> Result<PolicyChange, Refusal> {
     let mut change = PolicyChange::default();
+    let mut named = BTreeSet::new();
     for edit in edits {
         let name = &edit.name;
+        if !named.insert(name) {
+            return Err(Refusal::new(Code::InvalidRequest, format!("topic config {name} is named twice")));
+        }
         let done = if let Some(config) = on_topic().find(|config| config.name == name) {
             edit_policies(config, edit, present, &mut change)
         } else if let Some(config) = kafka::CONFIGS.iter().find(|config| config.name == name) {

@@ -83,7 +83,7 @@ pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) ->
         }
         filled.push((name, outcomes));
     }
-    let responses = map_partitions(filled, |(index, outcome)| fetched(index, outcome));
+    let responses = map_partitions(filled, |(index, outcome)| fetched(session, index, outcome));
     let responses = responses.map(|(topic, partitions)| FetchedTopic { topic, partitions }).collect();
     (FetchResponse { responses, ..Default::default() }, filler.finish().await)
 }
@@ -171,6 +171,7 @@ async fn wait_for_bytes(
 }
 
 fn fetched(
+    session: &Session,
     partition_index: i32,
     outcome: Result<(Vec<Placed>, PartitionHandle), Refusal>,
 ) -> FetchedPartition {
@@ -180,7 +181,7 @@ fn fetched(
             return FetchedPartition { partition_index, error_code: refusal.code, ..Default::default() };
         }
     };
-    let epoch = epochs::of_log(&partition);
+    let epoch = epochs::of_log(session, &partition);
     for batch in &mut batches {
         batch.set_leader_epoch(epoch);
     }

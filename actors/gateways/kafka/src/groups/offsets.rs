@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::{Group, Identity};
-use geminga_protocol::TopicName;
-use geminga_protocol::admin::Commit;
+use geminga_broker::{Group, GroupPosition, Identity};
+use geminga_protocol::{ErrorCode, TopicName};
 
 use super::{failure, open};
 use crate::api::Request;
+use crate::epochs;
 use crate::errors::Code;
 use crate::messages::groups::{
     CommittedPartition, CommittedTopic, GroupPositions, OffsetCommitRequest, OffsetCommitResponse,
@@ -19,9 +19,10 @@ use crate::wire::map_partitions;
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
 type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
-type Position = Result<Option<Commit>, Code>;
+type Position = Result<Option<GroupPosition>, Code>;
 
 pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitRequest>) -> OffsetCommitResponse {
+    let request_name = request.name();
     let OffsetCommitRequest {
         group_id: name,
         generation_id_or_member_epoch: generation,
@@ -34,17 +35,27 @@ pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitReque
     let topics = topics.into_iter().map(|topic| (topic.name, topic.partitions));
     let commits = distinct(map_partitions(topics, |asked| {
         let metadata = asked.committed_metadata.unwrap_or_default();
-        (asked.partition_index, Commit { offset: asked.committed_offset, metadata })
+        let log = epochs::log_of_commit(session, asked.committed_leader_epoch);
+        (asked.partition_index, GroupPosition { offset: asked.committed_offset, metadata, log })
     }));
 
     let mut codes = filled(&commits, Code::UnknownTopicOrPartition);
     let commits = resolve(session, commits);
     let places: Vec<_> = commits.iter().map(|(topic, index, _)| (topic.clone(), *index)).collect();
     let store = async { Ok(open(session, &name).await?.commit(&who, generation, commits).await?) };
-    match store.await {
-        Ok(stored) => {
-            place(&mut codes, places, stored.into_iter().map(|it| it.map_or_else(failure, |()| Code::None)))
+    let code = |stored: geminga_protocol::Result<()>| match stored {
+        Ok(()) => Code::None,
+        // To its consumer it is a commit that was made just before its log went. An error would stop a consumer that
+        // is about to be sent back.
+        Err(error) if error.code() == ErrorCode::OLD_EPOCH => {
+            let cause = format!("a commit of the group {name:?} is dropped: {error}");
+            session.arrival.warn_of_refusal(request_name, cause);
+            Code::None
         }
+        Err(error) => failure(error),
+    };
+    match store.await {
+        Ok(stored) => place(&mut codes, places, stored.into_iter().map(code)),
         Err(code) => codes = filled(&codes, code),
     }
     OffsetCommitResponse { topics: with_codes(codes), ..Default::default() }
@@ -132,12 +143,13 @@ async fn fetch_group(
     let topics = listed(found, |partition_index, position| {
         let error_code = position.as_ref().err().copied().unwrap_or_default();
         let commit = position.ok().flatten();
+        let log = commit.as_ref().and_then(|commit| commit.log);
         PartitionPosition {
             partition_index,
             committed_offset: commit.as_ref().map_or(-1, |commit| commit.offset),
             metadata: Some(commit.map(|commit| commit.metadata).unwrap_or_default()),
+            committed_leader_epoch: epochs::of_position(session, log, version),
             error_code,
-            ..Default::default()
         }
     });
     let topics = topics.map(|(name, partitions)| TopicPositions { name, partitions }).collect();

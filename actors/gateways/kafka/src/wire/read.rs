@@ -7,7 +7,7 @@ use geminga_protocol::varint;
 
 use super::{Field, Layout};
 
-/// The most items in all the arrays of one request. A decoded item is far larger than an encoded one.
+/// The most items in all the arrays and tagged fields of one request. A decoded item is far larger than an encoded one.
 const ITEMS_MAX: usize = 1 << 17;
 
 /// A request that cannot be read. As in Kafka, it costs its connection.
@@ -76,14 +76,20 @@ impl Reader {
     /// How many items an array has.
     pub fn count(&mut self) -> Parsed<Option<usize>> {
         let Ok(count) = usize::try_from(self.length()?) else { return Ok(None) };
-        self.items_left = self.items_left.checked_sub(count).ok_or(Malformed("it has too many items"))?;
+        self.admit_items(count)?;
         Ok(Some(count))
+    }
+
+    fn admit_items(&mut self, count: usize) -> Parsed<()> {
+        self.items_left = self.items_left.checked_sub(count).ok_or(Malformed("it has too many items"))?;
+        Ok(())
     }
 
     /// Reads the tagged fields that end a structure, if the layout has them. `field` is given each tag and a reader
     /// that ends with its value, and leaves alone one that it does not know.
     pub fn tagged(&mut self, mut field: impl FnMut(i32, &mut Self) -> Parsed<()>) -> Parsed<()> {
         let count = if self.layout.is_flexible { self.varint()? } else { 0 };
+        self.admit_items(count as usize)?;
         for _ in 0..count {
             let tag = self.varint()?;
             let size = self.varint()?;

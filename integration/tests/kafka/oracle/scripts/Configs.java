@@ -77,6 +77,13 @@ public final class Configs extends Script {
             until(more + " was appended", () -> more.equals(setOn(topic).get(throttled)));
         }
         see("what appending leaves", setOn(topic));
+        var twice = List.of(edits.get(0), edits.get(0));
+        seeOutcome("a name twice", () -> admin.incrementalAlterConfigs(Map.of(resource(topic), twice)).all().get());
+
+        // With `use.defaults.from=source` it copies the defaults too.
+        Map<String, String> defaults = new TreeMap<>();
+        described(topic("source")).stream().filter(it -> !it.isReadOnly()).forEach(it -> defaults.put(it.name(), it.value()));
+        see("defaults that are copied are echoed", setOn(topic("copy", 1, defaults)).equals(defaults));
     }
 
     private void sizes() throws Exception {
