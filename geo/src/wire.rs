@@ -284,7 +284,7 @@ pub(crate) struct Silence {
     /// It is absent if the group has no members.
     #[prost(uint64, optional, tag = "1")]
     pub millis: Option<u64>,
-    /// For how long it has had no members and no commit. It is absent too if the group has not been used.
+    /// For how long it is known to have had no members and no commit.
     #[prost(uint64, optional, tag = "2")]
     pub idle_millis: Option<u64>,
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import compaction, paths, peers, scale
+from . import compaction, groups, paths, peers, scale
 from .geminga import Geminga
 from .iggy import Iggy
 from .jetstream import JetStream
@@ -36,6 +36,7 @@ def rows(geminga: Geminga, flags: argparse.Namespace) -> dict[str, Row]:
     own: list[Callable[[Geminga, int], Iterator[Line]]] = [
         *(paths.regions, paths.file, paths.gateways, paths.unbatched, paths.partitions),
         *(scale.topics, scale.background, scale.stored, scale.idle, compaction.compaction),
+        groups.groups,
     ]
     return found | {row.__name__: partial(row, geminga) for row in own}
 

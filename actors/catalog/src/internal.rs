@@ -55,7 +55,7 @@ pub(crate) async fn delete(
 }
 
 impl Catalog {
-    /// A namespace's internal topic, from the store. It is made if there is none.
+    /// A namespace's internal topic, from the store. It is made if there is none, and its tenant is allowed here.
     pub async fn internal_topic(&self, namespace: &NamespaceName) -> Result<Topic> {
         let (local, scope) = (&self.0.local, Scope::Namespace(namespace.clone()));
         retry_conflicts(format!("the coordinators of {scope}"), || async {
@@ -63,12 +63,19 @@ impl Catalog {
             if let Some(id) = id_of(local, namespace).await? {
                 return Ok(Some(self.compose_internal(namespace, id, &lineage)));
             }
+            self.check_allowed_here(&TopicName::internal(namespace), &lineage)?;
             let id = TopicId(self.0.env.rng.u64());
             let is_new = local.metadata.txn().when_exists(&scope.key()).when_absent(&key(namespace));
             let made = put(namespace, id, is_new.when_absent(&id_key(id))).commit().await?;
             Ok(made.committed().map(|_| self.compose_internal(namespace, id, &lineage)))
         })
         .await
+    }
+
+    /// Whether a namespace has needed its internal topic yet. It fails if there is no such namespace.
+    pub async fn has_internal_topic(&self, namespace: &NamespaceName) -> Result<bool> {
+        self.lineage(&Scope::Namespace(namespace.clone()), Read::Fresh).await?;
+        Ok(id_of(&self.0.local, namespace).await?.is_some())
     }
 
     /// The ids of the internal topics that a scope's policies apply to, from the store.

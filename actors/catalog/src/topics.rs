@@ -159,7 +159,7 @@ impl Catalog {
         Ok(topic.filter(|topic| topic.id == id))
     }
 
-    fn check_allowed_here(&self, name: &TopicName, lineage: &[Arc<Definition>]) -> Result<()> {
+    pub(crate) fn check_allowed_here(&self, name: &TopicName, lineage: &[Arc<Definition>]) -> Result<()> {
         match lineage.first().and_then(|tenant| tenant.allowed_regions.as_ref()) {
             Some(allowed) if !allowed.contains(self.region()) => Err(Error::invalid(format!(
                 "the tenant of topic {name} is not allowed in region {}: connect to one of {}",

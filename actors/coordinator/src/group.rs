@@ -217,15 +217,25 @@ impl Group {
         self.classic.silence(now).or(self.consumer.silence(now))
     }
 
-    /// For how long it has not been used in this region, if it ever was.
+    /// For how long it has surely not been used in this region, if it is known.
     pub fn idle(&self, time: &Time) -> Option<Duration> {
-        let usage = self.usage.as_ref().filter(|usage| usage.is_used_here)?;
+        let usage = self.usage.as_ref()?;
         Some(if self.member_count() > 0 { Duration::ZERO } else { usage.idle(time) })
     }
 
     /// Its last use, if it has no members and nothing is being done about that.
     pub fn idle_usage(&self) -> Option<&Usage> {
         self.usage.as_ref().filter(|_| self.member_count() == 0 && self.deletions == 0)
+    }
+
+    /// Whether it is idle, and may turn out to have no commits.
+    pub(crate) fn is_unreviewed(&self) -> bool {
+        self.idle_usage().is_some_and(|usage| !usage.has_commits)
+    }
+
+    /// Drops its use. If it has commits it is [found](Self::note_found) again, and so only stays for longer.
+    pub(crate) fn forget_usage(&mut self) {
+        self.set_usage(None);
     }
 
     /// Takes in that the catalog has commits of it, so that it can expire though it was never used here.

@@ -11,6 +11,9 @@ use crate::assignment::Wanted;
 use crate::format::Part;
 use crate::{Change, Group, Summary, Turn, Usage};
 
+/// How many idle groups are remembered before they are known to have commits. Any request can make one.
+pub(crate) const UNREVIEWED_MAX: usize = 1024;
+
 /// The memory that groups may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
@@ -26,12 +29,14 @@ struct Slot {
     group: Group,
     bytes: usize,
     deadline: Option<Timestamp>,
+    is_unreviewed: bool,
 }
 
 pub struct Groups {
     slots: BTreeMap<SubscriptionName, Slot>,
     rng: Rng,
     bytes: usize,
+    unreviewed: usize,
     deadlines: BTreeSet<(Timestamp, SubscriptionName)>,
     /// Those that have changed since [`Groups::take_changes`].
     unstored: BTreeSet<SubscriptionName>,
@@ -48,7 +53,7 @@ impl Groups {
             by_group.entry(name).or_default().push((part, value));
         }
         let (slots, deadlines, unstored, lookups) = Default::default();
-        let mut groups = Self { slots, rng, bytes: 0, deadlines, unstored, lookups };
+        let mut groups = Self { slots, rng, bytes: 0, unreviewed: 0, deadlines, unstored, lookups };
         for (name, parts) in by_group {
             let group = Group::restore(&parts, time.steady())?;
             groups.slots.insert(name.clone(), Slot { group, ..Slot::default() });
@@ -75,8 +80,15 @@ impl Groups {
 
     /// Brings the indexes up to date with a group.
     fn end_turn(&mut self, name: &SubscriptionName, time: &Time) {
-        let Slot { group, bytes, deadline } = self.slots.get_mut(name).expect("it has had a turn");
+        let Slot { group, bytes, deadline, is_unreviewed } =
+            self.slots.get_mut(name).expect("it has had a turn");
         group.end_turn(time);
+        self.unreviewed -= usize::from(*is_unreviewed);
+        if group.is_unreviewed() && self.unreviewed >= UNREVIEWED_MAX {
+            group.forget_usage();
+        }
+        *is_unreviewed = group.is_unreviewed();
+        self.unreviewed += usize::from(*is_unreviewed);
         self.bytes -= std::mem::replace(bytes, group.bytes());
         self.bytes += *bytes;
         if let Some(former) = std::mem::replace(deadline, group.next_deadline()) {

@@ -16,6 +16,8 @@ mod format;
 mod group;
 mod groups;
 mod member;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use geminga_protocol::{NamespaceName, SubscriptionName};

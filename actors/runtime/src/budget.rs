@@ -36,6 +36,8 @@ pub struct Budget {
     pub control: MemoryPool,
     /// The size of the broker's tail cache.
     pub cache_bytes: usize,
+    /// What the members of the groups that the broker coordinates may hold.
+    pub group_bytes: usize,
 }
 
 impl Budget {
@@ -47,7 +49,7 @@ impl Budget {
 
     /// Divides the memory that a node may use.
     ///
-    /// About five sixths are handed out. The rest is for what is not counted in bytes: actors, indexes,
+    /// All but a sixteenth is handed out, though no load fills every share. The rest is for what is not counted in bytes: actors, indexes,
     /// the log's write buffers, and pages that the allocator has yet to return.
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 32;
@@ -62,6 +64,7 @@ impl Budget {
             compaction: MemoryPool::new(2 * part),
             control: MemoryPool::new(part),
             cache_bytes: 5 * part,
+            group_bytes: 3 * part,
         }
     }
 }

@@ -150,6 +150,12 @@ impl TopicName {
         }
     }
 
+    /// Deserializes a name as [`TopicName::parse_stored`] parses it.
+    #[doc(hidden)]
+    pub fn deserialize_stored<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse_stored(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+
     /// Whether the topic stores its messages.
     pub fn is_persistent(&self) -> bool {
         !self.0.starts_with(NON_PERSISTENT)

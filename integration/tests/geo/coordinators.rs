@@ -12,7 +12,7 @@ use geminga_protocol::admin::Commit;
 use geminga_protocol::{ErrorCode, NamespaceName, Result, TopicName};
 use geminga_runtime::ActorTree;
 
-use super::instance::{IDLE_TIMEOUT, Instance, TOPIC};
+use super::instance::{IDLE_TIMEOUT, Instance, TOPIC, numbered};
 
 const HOSTS: [&str; 2] = ["us-0", "us-1"];
 
@@ -90,7 +90,7 @@ async fn members_outlast_their_coordinators_actor_which_runs_only_while_there_ar
     assert_eq!(revision().await, before, "a commit wrote to the metadata store");
 
     instance.coordinators("us-1")[0].inject_panic();
-    assert_eq!(heartbeat(&group, &who).await, Ok(()));
+    assert_eq!(commit(&group, &who, 50).await, [Ok(()), Ok(())]);
     tokio::time::sleep(3 * IDLE_TIMEOUT).await;
     assert_eq!((instance.coordinators("us-1").len(), group.leave(&who).await), (1, Ok(())));
     instance.unloaded().await;
@@ -163,17 +163,56 @@ async fn the_internal_topic_is_in_no_listing_and_goes_with_its_namespace() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn members_outlast_the_recovery_of_a_store_from_before_their_coordinator() {
+async fn neither_a_listing_nor_a_tenant_that_is_not_allowed_here_makes_an_internal_topic() {
+    let instance = Instance::start(&["us", "eu"]).await;
+    let (admin, broker) = (instance.admin("us"), instance.node("us-0").broker().unwrap());
+    assert_eq!(admin.list_groups("public/default").await.unwrap(), []);
+
+    let foreign: NamespaceName = "acme/web".parse().unwrap();
+    let (catalog, only_eu) = (broker.catalog(), Some(vec!["eu".parse().unwrap()]));
+    catalog.create_tenant(&"acme".parse().unwrap(), only_eu, Policies::default()).await.unwrap();
+    catalog.create_namespace(&foreign, Policies::default()).await.unwrap();
+    let refused = join(&broker.group(&foreign, "g".parse().unwrap())).await;
+    assert!(matches!(&refused, Err(GroupError::Unavailable(why)) if why.to_string().contains("not allowed")));
+    for namespace in [NamespaceName::public_default(), foreign] {
+        assert_eq!(catalog.has_internal_topic(&namespace).await, Ok(false));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recovery_puts_the_internal_topic_back_and_has_members_join_again() {
     let instance = Instance::start(&["us"]).await;
     let admin = instance.admin("us");
     admin.create_topic(TOPIC, Some(2), Policies::default()).await.unwrap();
     let before = instance.store("us-0").snapshot();
     let group = instance.group("us-0", "g");
     let who = join(&group).await.unwrap();
+    let catalog = instance.node("us-0").broker().unwrap().catalog();
+    let id = async || catalog.internal_topic(&NamespaceName::public_default()).await.unwrap().id;
+    let former = id().await;
     instance.store("us-0").restore(&before);
 
     let report = admin.recover_cluster(true).await.unwrap();
     assert!(report.recovered && report.topics.is_empty(), "{report:?}");
-    assert_eq!(heartbeat(&group, &who).await, Ok(()));
-    assert_eq!(admin.list_trash().await.unwrap(), []);
+    assert_eq!(heartbeat(&group, &who).await, Err(GroupError::UnknownMember));
+    assert_eq!(commit(&group, &join(&group).await.unwrap(), 0).await, [Ok(()), Ok(())]);
+    assert_eq!((id().await, admin.list_trash().await.unwrap()), (former, Vec::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_from_before_a_restore_cannot_commit_what_it_had_read_since() {
+    let mut instance = Instance::start(&["us", "eu"]).await;
+    let values = numbered("m", 10);
+    instance.send("us", &values[..5]).await;
+    let who = join(&instance.group("us-0", "g")).await.unwrap();
+    tokio::time::sleep(3 * IDLE_TIMEOUT).await;
+    let backup = instance.back_up("us");
+    instance.send("us", &values[5..]).await;
+    instance.level("us", "eu").await;
+
+    instance.restore(&backup).await;
+    instance.expect("us", &[&values]).await;
+    let at_the_end = (TOPIC.parse().unwrap(), 0, Commit { offset: 10, metadata: String::new() });
+    let committed = instance.group("us-0", "g").commit(&who, 1, vec![at_the_end]).await;
+    assert_eq!(committed, Err(GroupError::UnknownMember));
 }

@@ -93,3 +93,19 @@ async fn a_group_does_not_expire_while_it_runs_in_another_region_or_that_cannot_
         .await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_of_which_only_the_commits_are_known_ages_in_each_region_from_when_it_is_first_seen_there() {
+    let instance = Instance::with_short_group_retention(&["us", "eu"]).await;
+    // That is all that release 0.1.0 stored.
+    let catalog = instance.node("us-0").broker().unwrap().catalog();
+    let topic = catalog.topic(&TOPIC.parse().unwrap()).await.unwrap();
+    catalog.ensure_group(&topic, &"old".parse().unwrap()).await.unwrap();
+    sleep(RETENTION).await;
+    assert_eq!(instance.admin("us").list_groups("public/default").await.unwrap().len(), 1);
+    // It may have run in eu until us first asks.
+    sleep(EXPIRY + RETENTION).await;
+    assert_eq!(instance.groups_with_commits("us").await, ["old"]);
+    sleep(EXPIRY - RETENTION).await;
+    assert_eq!(instance.groups_with_commits("us").await, [""; 0]);
+}

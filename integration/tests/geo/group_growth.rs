@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use geminga_broker::Identity;
+use geminga_broker::assignment::Assignment;
+use geminga_broker::consumer::Heartbeat;
 use geminga_client::admin::Policies;
 use geminga_cluster::records::{OWNERS, Ownership};
 use geminga_integration::eventually;
@@ -61,4 +64,27 @@ async fn a_new_group_or_subscription_reads_no_more_of_the_store_for_there_being_
     }
     // The first round also loads the coordinators.
     assert!(costs[ROUNDS - 1] <= costs[1] + costs[1] / 10, "{costs:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_has_room_for_5000_running_groups_under_the_default_budget() {
+    let mut instance = Instance::start(&["us"]).await;
+    // The rest is set aside for the program.
+    instance.memory_bytes -= 128 << 20;
+    instance.restart("us-0").await;
+    instance.send("us", &numbered("m", 1)).await;
+    let instance = &instance;
+    let join = |name: String| async move {
+        let heartbeat = Heartbeat {
+            client_id: "an-application-with-a-long-name".into(),
+            rebalance_timeout: Some(Duration::from_secs(300)),
+            names: Some([TOPIC.into()].into()),
+            owned: Some(Assignment::default()),
+            ..Heartbeat::default()
+        };
+        instance.group("us-0", &name).consumer_heartbeat(heartbeat).await.unwrap();
+    };
+    stream::iter(numbered("g", 5000)).for_each_concurrent(250, join).await;
+    let listed = instance.admin("us").list_groups("public/default").await.unwrap();
+    assert_eq!(listed.iter().map(|group| group.members).sum::<u64>(), 5000);
 }

@@ -88,6 +88,8 @@ fn check_the_rest(urls @ [us, eu]: &[String; 2]) {
     assert_eq!(report("schema list typed", eu), report("schema list typed", us));
     let group = report("subscription describe kafka group", us);
     assert_covers(&group, &json!({"kind": "group", "partitions": [{"floor": 4}]}), "the group");
+    assert_covers(&report("group list", us), &json!([{"name": "group", "state": "Empty"}]), "the groups");
+    assert_covers(&report("group describe group", us), &json!({"partitions": [{"offset": 4}]}), "the group");
 }
 
 /// Ends the upgrade, and publishes in each region behind what is stored.

@@ -112,7 +112,7 @@ export function topic(parameters) {
             subscriptions.flatMap(consumerRows),
             hasGroups ? "" : "None.",
           ),
-          hasGroups && html("p", { class: "dim" }, "Kafka's tools list the members of a group."),
+          hasGroups && html("p", { class: "dim" }, "geminga group describe lists the members of a group."),
         ),
         card(
           "Partitions",

@@ -11,10 +11,11 @@ use bytes::Bytes;
 use futures::FutureExt;
 use geminga_catalog::CatalogChange;
 use geminga_coordinator::{Answer, Group, Groups, Room, Summary, Turn};
-use geminga_protocol::{Result, SubscriptionName};
+use geminga_protocol::{Error, Result, SubscriptionName};
 use geminga_runtime::{Actor, Address, Cx, Failure, Reply, Time};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::reviews::Reviews;
 use super::{Store, lookups};
@@ -23,6 +24,8 @@ use crate::users::Use;
 
 /// Changes to the catalog come in bursts, and each look at it is for all groups.
 const CATALOG_PAUSE: Duration = Duration::from_millis(500);
+/// After this long the actor starts again, which drops the requests that their callers have given up.
+const READ_WAIT: Duration = Duration::from_secs(30);
 
 type Visit = Box<dyn FnOnce(&mut Group, &Turn) + Send>;
 
@@ -126,7 +129,7 @@ impl Drop for Deletion {
 }
 
 pub(super) enum GroupsActor {
-    /// With the requests that have come meanwhile, which their connections bound.
+    /// With the requests that have come meanwhile, which their connections and [`READ_WAIT`] bound.
     Reading {
         store: Store,
         early: Vec<GroupsMsg>,
@@ -137,7 +140,12 @@ pub(super) enum GroupsActor {
 
 impl GroupsActor {
     pub fn start(store: Store, cx: &mut Cx<Self>) -> Self {
-        cx.run(store.read().map(GroupsMsg::Read));
+        // A member that went on from before would commit offsets that may be other messages' now.
+        let reader = store.clone();
+        cx.run(async move {
+            let read = timeout(READ_WAIT, reader.read_of_this_log()).await;
+            GroupsMsg::Read(read.unwrap_or_else(|_| Err(Error::unavailable("its storage does not answer"))))
+        });
         let (mut changes, address) = (store.shared().services.catalog.changes(), cx.address().clone());
         cx.spawn(async move {
             loop {
@@ -210,11 +218,11 @@ impl Serving {
         let time = env.clock.time();
         Ok(Self {
             groups: Groups::restore(values, env.rng.clone(), &time)?,
-            time,
             write: None,
             waiters: Vec::new(),
             is_looking_up: false,
-            reviews: Reviews::start(store.clone(), cx),
+            reviews: Reviews::start(store.clone(), &time, cx),
+            time,
             alarm: Alarm::default(),
             bytes: 0,
             hold: Some(store.hold()),
@@ -287,7 +295,8 @@ impl Serving {
             if !wanted.is_empty() {
                 self.is_looking_up = true;
                 let coordinator = GroupCoordinator::new(cx.address().clone());
-                cx.run(lookups::look_up(self.store.clone(), coordinator, wanted).map(GroupsMsg::LookedUp));
+                let lookup = lookups::look_up(self.store.clone(), coordinator, wanted, self.room().group_max);
+                cx.run(lookup.map(GroupsMsg::LookedUp));
             }
         }
         self.alarm.set(self.groups.next_deadline(), self.time.steady(), GroupsMsg::Deadline, cx);
@@ -298,11 +307,11 @@ impl Serving {
         }
     }
 
-    /// All of a broker's groups together get as much as the control share, and one gets half.
+    /// One group gets at most a quarter of what all the broker's have.
     fn room(&self) -> Room {
         let shared = self.store.shared();
-        let all = shared.budget.control.size();
-        Room { free: all.saturating_sub(shared.group_bytes.load(Ordering::Relaxed)), group_max: all / 2 }
+        let all = shared.budget.group_bytes;
+        Room { free: all.saturating_sub(shared.group_bytes.load(Ordering::Relaxed)), group_max: all / 4 }
     }
 
     fn account(&mut self, bytes: usize) {

@@ -1,6 +1,6 @@
 //! Finding the topics that groups subscribe to, for those whose partitions the coordinator assigns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,14 +15,15 @@ const UNLISTED_NAMES_MAX: usize = 64;
 const READS_AT_ONCE: usize = 16;
 const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
-/// Tells each group what is found for it.
+/// Tells each group what is found for it. No group has room for more than `bytes_max`.
 pub(super) async fn look_up(
     store: Store,
     coordinator: GroupCoordinator,
     groups: Vec<(SubscriptionName, Wanted)>,
+    bytes_max: usize,
 ) -> Result<()> {
     let catalog = &store.shared().services.catalog;
-    let mut finder = Finder { catalog, namespace: store.topic().name.namespace(), listed: None };
+    let mut finder = Finder { catalog, namespace: store.topic().name.namespace(), listed: None, bytes_max };
     let mut outcome = Ok(());
     for (name, wanted) in groups {
         match finder.find(wanted).await {
@@ -41,6 +42,7 @@ struct Finder<'a> {
     namespace: NamespaceName,
     /// The names of the namespace's topics, once some group has needed them.
     listed: Option<BTreeSet<String>>,
+    bytes_max: usize,
 }
 
 impl Finder<'_> {
@@ -48,7 +50,7 @@ impl Finder<'_> {
         if self.listed.is_none() && (!patterns.is_empty() || names.len() > UNLISTED_NAMES_MAX) {
             self.listed = Some(self.list().await?);
         }
-        let mut matches = BTreeMap::new();
+        let mut found = Topics::default();
         for text in patterns {
             // It was checked when its member gave it.
             let pattern = Pattern::new(&text).ok();
@@ -56,13 +58,17 @@ impl Finder<'_> {
             let matched: BTreeSet<_> =
                 all.filter(|name| pattern.as_ref().is_some_and(|it| it.matches(name))).cloned().collect();
             names.extend(matched.iter().cloned());
-            matches.insert(text, matched);
+            found.matches.insert(text, matched);
+            if found.bytes() > self.bytes_max {
+                // That is enough for the group to refuse it.
+                return Ok(found);
+            }
             tokio::task::yield_now().await;
         }
         let this = &*self;
         let shaped =
             stream::iter(names).map(|name| async move { this.shape(&name).await.map(|it| (name, it)) });
-        Ok(Topics { by_name: shaped.buffered(READS_AT_ONCE).try_collect().await?, matches })
+        Ok(Topics { by_name: shaped.buffered(READS_AT_ONCE).try_collect().await?, ..found })
     }
 
     async fn list(&self) -> Result<BTreeSet<String>> {

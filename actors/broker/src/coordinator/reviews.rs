@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use geminga_cluster::internal_partition;
 use geminga_coordinator::Groups;
+use geminga_protocol::Timestamp;
 use geminga_runtime::{Cx, Time};
 
 use super::groups::{GroupsActor, GroupsMsg};
@@ -15,31 +16,41 @@ use crate::alarm::Alarm;
 const SCAN_DELAY: Duration = Duration::from_secs(1);
 /// The time of day can step, which no timer notices.
 const SCAN_EVERY: Duration = Duration::from_secs(60);
+const SEARCH_EVERY: Duration = Duration::from_secs(3600);
 const REVIEWS_AT_ONCE: usize = 8;
 
 pub(super) struct Reviews {
     store: Store,
     alarm: Alarm,
+    /// The steady time of the last search of the catalog.
+    searched: Timestamp,
     /// Whether a group may have come due sooner than the store has been told.
     is_scan_wanted: bool,
     is_running: bool,
 }
 
 impl Reviews {
-    /// Begins with the groups that only the catalog knows, such as those of a topic that is back from the trash.
-    pub fn start(store: Store, cx: &mut Cx<GroupsActor>) -> Self {
+    pub fn start(store: Store, time: &Time, cx: &mut Cx<GroupsActor>) -> Self {
+        let (alarm, searched) = (Alarm::default(), time.steady());
+        let mut reviews = Self { store, alarm, searched, is_scan_wanted: true, is_running: false };
+        reviews.search(time, cx);
+        reviews
+    }
+
+    /// Finds the groups that only the catalog knows, such as those of a topic that is back from the trash.
+    fn search(&mut self, time: &Time, cx: &mut Cx<GroupsActor>) {
         let (catalog, coordinator) =
-            (store.shared().services.catalog.clone(), GroupCoordinator::new(cx.address().clone()));
-        let (namespace, index) = (store.topic().name.namespace(), store.index());
+            (self.store.shared().services.catalog.clone(), GroupCoordinator::new(cx.address().clone()));
+        let (namespace, index) = (self.store.topic().name.namespace(), self.store.index());
+        (self.searched, self.is_running) = (time.steady(), true);
         cx.run(async move {
-            // If this fails they are only kept for longer, until the next load.
+            // If this fails they are only kept for longer.
             let names = catalog.groups(&namespace).await.unwrap_or_default();
             for name in names.iter().filter(|name| internal_partition(name.as_str()) == index) {
                 coordinator.tell(name, |group, turn| group.note_found(turn.time));
             }
             GroupsMsg::Reviewed
         });
-        Self { store, alarm: Alarm::default(), is_scan_wanted: true, is_running: true }
     }
 
     /// Whether the partition has to stay loaded.
@@ -69,6 +80,9 @@ impl Reviews {
         let is_due = next.is_some_and(|next| next <= time.now());
         let wait = next.filter(|_| !is_due).map_or(SCAN_EVERY, |next| next.since(time.now()).min(SCAN_EVERY));
         self.alarm.set(Some(time.steady() + wait), time.steady(), GroupsMsg::ScanDue, cx);
+        if !self.is_running && time.steady() >= self.searched + SEARCH_EVERY {
+            self.search(time, cx);
+        }
         let Some(broker) = self.store.shared().broker().filter(|_| is_due && !self.is_running) else {
             return;
         };

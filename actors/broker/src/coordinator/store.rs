@@ -17,6 +17,9 @@ use crate::api::Shared;
 use crate::partition::Asker;
 use crate::users::{Use, Users};
 
+/// After a coordinator's prefix, the key that names the log under which its values were written.
+const LOG_KEY: &str = "\tlog";
+
 /// What a partition's coordinators need of it, for it to read in its upkeep.
 #[derive(Default)]
 pub(crate) struct Tenancy {
@@ -61,12 +64,25 @@ impl Store {
     }
 
     /// All its keys and values, as of every earlier write.
-    pub fn read(&self) -> impl Future<Output = Result<Vec<(String, Bytes)>>> + use<> {
+    fn read(&self) -> impl Future<Output = Result<Vec<(String, Bytes)>>> + use<> {
         self.partition.request(Request::Values(self.prefix.into()), Asker::Values)
     }
 
+    /// Like [`Self::read`], for what holds only while the region's offsets keep their meaning. It is all deleted once the
+    /// partition has a new log, as every partition has after its region was recovered or found to be restored.
+    pub async fn read_of_this_log(&self) -> Result<Vec<(String, Bytes)>> {
+        let mark = (format!("{}{LOG_KEY}", self.prefix), Bytes::from(self.partition.log_id().0.to_string()));
+        let mut values = self.read().await?;
+        if let Some(place) = values.iter().position(|found| *found == mark) {
+            values.remove(place);
+            return Ok(values);
+        }
+        let deletions = values.into_iter().map(|(key, _)| (key, None));
+        self.write(deletions.chain([(mark.0, Some(mark.1))]).collect()).await.map(|()| Vec::new())
+    }
+
     /// Queues a write of some keys, which `None` deletes, and waits until it is durable. After an error it may have applied,
-    /// so the coordinator has to start again from a [`Self::read`].
+    /// so the coordinator has to start again by reading.
     pub fn write(&self, changes: Vec<(String, Option<Bytes>)>) -> impl Future<Output = Result<()>> + use<> {
         assert!(
             changes.iter().all(|(key, _)| key.starts_with(self.prefix)),

@@ -7,7 +7,7 @@ use geminga_protocol::access::Grants;
 use geminga_protocol::policy::Policies;
 use geminga_protocol::schema::{SchemaKind, SchemaVersion};
 use geminga_protocol::{Region, Timestamp, TopicId, TopicName};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::Incarnation;
 use crate::Scope;
@@ -110,11 +110,7 @@ pub struct History {
 
 /// Exists while a topic id is alive, and is written again whenever the topic changes.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Named(#[serde(deserialize_with = "stored_name")] pub(crate) TopicName);
-
-fn stored_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TopicName, D::Error> {
-    TopicName::parse_stored(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-}
+pub(crate) struct Named(#[serde(deserialize_with = "TopicName::deserialize_stored")] pub(crate) TopicName);
 
 impl Record for Named {
     const KIND: &'static str = "topic id";

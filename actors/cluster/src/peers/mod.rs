@@ -88,10 +88,8 @@ pub trait Peer: Send + Sync {
 pub enum GroupActivity {
     /// It has members, none of which has been heard from for this long.
     Silent(Duration),
-    /// It has had no members and no commit for this long.
+    /// It is known to have had no members and no commit for this long.
     Idle(Duration),
-    /// It is not known to have been used there.
-    Unused,
 }
 
 impl GroupActivity {
@@ -100,15 +98,13 @@ impl GroupActivity {
         match self {
             Self::Silent(span) => (Some(span.as_millis() as u64), None),
             Self::Idle(span) => (None, Some(span.as_millis() as u64)),
-            Self::Unused => (None, None),
         }
     }
 
     pub fn from_millis(silent: Option<u64>, idle: Option<u64>) -> Self {
-        match (silent, idle) {
-            (Some(millis), _) => Self::Silent(Duration::from_millis(millis)),
-            (None, Some(millis)) => Self::Idle(Duration::from_millis(millis)),
-            (None, None) => Self::Unused,
+        match silent {
+            Some(millis) => Self::Silent(Duration::from_millis(millis)),
+            None => Self::Idle(Duration::from_millis(idle.unwrap_or(0))),
         }
     }
 }

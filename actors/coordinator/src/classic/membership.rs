@@ -22,6 +22,8 @@ use crate::{Answer, GroupError, Identity};
 
 const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 const PROTOCOLS_MAX: usize = 32;
+/// A group keeps its protocol type after its members have gone, when it is no longer counted.
+const PROTOCOL_TYPE_BYTES: RangeInclusive<usize> = 1..=255;
 
 /// Every reply that it is given is answered, at once or within the members' time-outs.
 #[derive(Default)]
@@ -155,7 +157,7 @@ impl Membership {
             self.members.iter().filter(|(id, _)| Some(*id) != former.as_ref()).map(|(_, other)| &other.join)
         };
         let is_shared = |(name, _): &(String, _)| others().all(|other| other.metadata(name).is_some());
-        if join.protocol_type.is_empty()
+        if !PROTOCOL_TYPE_BYTES.contains(&join.protocol_type.len())
             || join.protocols.len() > PROTOCOLS_MAX
             || others().any(|other| other.protocol_type != join.protocol_type)
             || !join.protocols.iter().any(is_shared)

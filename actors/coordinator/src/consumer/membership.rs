@@ -19,6 +19,8 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const WAITING_INTERVAL: Duration = Duration::from_millis(200);
 /// The epoch of a group before its first assignment, in which members hold nothing.
 const FIRST_EPOCH: i32 = 1;
+/// How many different subscriptions of a group may have a pattern. Each can come to all the namespace's topics.
+pub(super) const PATTERNS_MAX: usize = 64;
 
 pub struct Membership {
     epoch: i32,
@@ -165,7 +167,8 @@ impl Membership {
         let profile = Profile::default().with(heartbeat);
         let had = former.as_ref().map_or(0, |former| self.members[former].profile.bytes(former));
         let needed = profile.bytes(id) + if self.members.is_empty() { GROUP_BYTES } else { 0 };
-        if needed.saturating_sub(had) > room || (former.is_none() && self.members.len() >= MEMBERS_MAX) {
+        let is_crowded = former.is_none() && self.members.len() >= MEMBERS_MAX;
+        if needed.saturating_sub(had) > room || is_crowded || self.has_too_many_patterns_for(&profile) {
             return Err(GroupError::Full);
         }
 
@@ -182,23 +185,41 @@ impl Membership {
     }
 
     fn hear(&mut self, heartbeat: &Heartbeat, room: usize, now: Timestamp) -> Answer<()> {
-        let (id, is_too_large) = (&heartbeat.who.member, self.lookup == Lookup::TooLarge);
-        let member = self.member(&heartbeat.who)?;
-        if !member.is_at(heartbeat.epoch) {
+        let id = &heartbeat.who.member;
+        if !self.member(&heartbeat.who)?.is_at(heartbeat.epoch) {
             return Err(GroupError::FencedEpoch);
         }
-        let profile = member.profile.with(heartbeat);
-        let has_subscribed = profile.subscription != member.profile.subscription;
-        if profile.bytes(id).saturating_sub(member.profile.bytes(id)) > room
-            || (is_too_large && !has_subscribed)
-        {
+        let former = &self.members[id].profile;
+        let profile = former.with(heartbeat);
+        let is_too_large = match profile.subscription == former.subscription {
+            true => self.has_no_room_for_topics_of(former),
+            false => self.has_too_many_patterns_for(&profile),
+        };
+        if is_too_large || profile.bytes(id).saturating_sub(former.bytes(id)) > room {
             return Err(GroupError::Full);
         }
+        let member = self.members.get_mut(id).expect("it was just found");
         member.presence = Presence::heard(now);
         // This need not be stored by itself: a new coordinator that lacks it only takes one more epoch.
         member.known_epoch = heartbeat.epoch;
         self.set_profile(id, profile);
         Ok(())
+    }
+
+    fn has_too_many_patterns_for(&self, profile: &Profile) -> bool {
+        if profile.subscription.pattern.is_none() {
+            return false;
+        }
+        let all = self.members.values().map(|member| &member.profile.subscription);
+        let with_patterns: BTreeSet<_> = all.filter(|subscription| subscription.pattern.is_some()).collect();
+        with_patterns.len() >= PATTERNS_MAX && !with_patterns.contains(&profile.subscription)
+    }
+
+    /// When a new subscription comes to too much, the other members go on. When the topics have grown, none does.
+    fn has_no_room_for_topics_of(&self, profile: &Profile) -> bool {
+        let is_covered = |profile: &Profile| self.topics.covers(&profile.subscription);
+        self.lookup == Lookup::TooLarge
+            && (!is_covered(profile) || self.members.values().all(|member| is_covered(&member.profile)))
     }
 
     fn set_profile(&mut self, id: &str, profile: Profile) {

@@ -8,6 +8,7 @@ use geminga_runtime::{Rng, Time};
 use proptest::prelude::*;
 
 use super::member::SESSION;
+use super::membership::PATTERNS_MAX;
 use super::*;
 use crate::assignment::{Assignment, Pattern, TopicShape, TopicUuid, Topics};
 use crate::{Answer, Group, GroupError, Groups, Identity, Room, Turn};
@@ -186,6 +187,36 @@ fn a_static_member_that_steps_out_gets_its_partitions_back_in_the_same_epoch() {
     let back = bench.send(joining("B", Some("i"))).unwrap();
     assert_eq!((back.epoch, back.assignment), (2, Some(of_a(&[0, 1]))));
     assert_eq!(bench.send(Heartbeat { epoch: 2, ..joining("A", Some("i")) }), Err(GroupError::Fenced));
+}
+
+#[test]
+fn a_member_that_subscribes_to_too_much_is_refused_and_the_others_go_on() {
+    let mut bench = Bench::with_one_member(None);
+    bench.bytes_max = bench.groups.bytes() + 2000;
+    bench.topics.insert("b".into(), shape(2, 10_000));
+    let epoch =
+        bench.send(Heartbeat { names: Some(["b".into()].into()), ..joining("B", None) }).unwrap().epoch;
+    bench.look_up();
+    assert_eq!(
+        (bench.beat("A", 2, None), bench.beat("B", epoch, None)),
+        (Ok((2, None)), Err(GroupError::Full))
+    );
+    bench.beat("B", LEAVE, None).unwrap();
+    bench.look_up();
+    assert_eq!(bench.beat("A", 2, None), Ok((3, Some(of_a(&[0, 1])))));
+}
+
+#[test]
+fn a_group_has_only_so_many_different_patterns() {
+    let mut bench = Bench::with_one_member(None);
+    let with =
+        |id: &str, number: usize| Heartbeat { pattern: Some(format!("p{number}")), ..joining(id, None) };
+    for number in 0..PATTERNS_MAX {
+        bench.send(with(&format!("m{number}"), number)).unwrap();
+    }
+    assert_eq!(bench.send(with("B", PATTERNS_MAX)), Err(GroupError::Full));
+    assert_eq!(bench.send(Heartbeat { epoch: 2, ..with("A", PATTERNS_MAX) }), Err(GroupError::Full));
+    assert!(bench.send(with("B", 0)).is_ok() && bench.send(joining("C", None)).is_ok());
 }
 
 #[test]

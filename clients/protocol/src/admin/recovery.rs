@@ -30,7 +30,8 @@ pub struct RecoveryReport {
 pub struct RecoveredTopic {
     /// What it found.
     pub outcome: RecoveryOutcome,
-    /// Of which.
+    /// Of which. It may be the one that has a namespace's groups, `TENANT/NAMESPACE/$coordinators`.
+    #[serde(deserialize_with = "TopicName::deserialize_stored")]
     pub topic: TopicName,
 }
 

@@ -37,6 +37,7 @@ pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
         compaction,
         control,
         cache_bytes: _,
+        group_bytes: _,
     } = budget;
     let shares = [
         ("publish", publish),

@@ -21,6 +21,11 @@ const PAGE_MAX: usize = 5000;
 impl Broker {
     /// The namespace's groups that this broker coordinates.
     pub async fn groups(&self, namespace: &NamespaceName) -> Result<BTreeMap<SubscriptionName, Summary>> {
+        // Tools list every namespace's groups, which must not give each a set of ledgers.
+        let catalog = self.catalog();
+        if !catalog.has_internal_topic(namespace).await? && catalog.groups(namespace).await?.is_empty() {
+            return Ok(BTreeMap::new());
+        }
         let deadline = Instant::now() + PATIENCE;
         let list = |index| async move {
             match self.group_coordinator(namespace, index, deadline).await {

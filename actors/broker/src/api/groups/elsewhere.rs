@@ -106,10 +106,11 @@ impl Group<'_> {
 
     pub(in crate::api) async fn activity_here(&self) -> Result<GroupActivity> {
         let activity = self.ask(|group, turn| {
-            Ok(match (group.silence(turn.time.steady()), group.idle(turn.time)) {
-                (Some(silence), _) => GroupActivity::Silent(silence),
-                (None, Some(idle)) => GroupActivity::Idle(idle),
-                (None, None) => GroupActivity::Unused,
+            // That it knows of no use does not show that there was none, as before an upgrade or a recovery.
+            group.note_found(turn.time);
+            Ok(match group.silence(turn.time.steady()) {
+                Some(silence) => GroupActivity::Silent(silence),
+                None => GroupActivity::Idle(group.idle(turn.time).unwrap_or_default()),
             })
         });
         activity.await.map_err(|refusal| self.error(refusal))

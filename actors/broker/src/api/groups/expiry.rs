@@ -61,9 +61,12 @@ impl Group<'_> {
             return Ok(Verdict::Gone);
         }
         let idle = usage.idle(&self.broker.shared.services.env.clock.time());
-        let Some(retention) = retention.filter(|retention| idle >= *retention) else {
+        let Some(retention) = retention else { return Ok(Verdict::Stays(None)) };
+        if idle < retention {
+            // A region where it has never run counts from when it is first asked.
+            drop(self.idle_elsewhere(&topics).await);
             return Ok(Verdict::Stays(None));
-        };
+        }
         let of_topic = |topic: &Topic| {
             topic.policies.group_retention_ms.get().map_or(Duration::MAX, Duration::from_millis)
         };
@@ -106,7 +109,6 @@ impl Group<'_> {
             match asked.await.map_err(|_| Error::unavailable(format!("{region} does not answer")))?? {
                 GroupActivity::Silent(_) => idle = Duration::ZERO,
                 GroupActivity::Idle(there) => idle = idle.min(there),
-                GroupActivity::Unused => {}
             }
         }
         Ok(idle)

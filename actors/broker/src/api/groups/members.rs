@@ -9,6 +9,11 @@ use tokio::time::{Instant, sleep_until};
 use super::Group;
 
 impl Group<'_> {
+    /// Waits until its coordinator takes requests, and so counts the memory of one that waits there.
+    pub async fn await_coordinator(&self) -> Answer<()> {
+        self.ask(|_, _| Ok(())).await
+    }
+
     /// Joins or rejoins by the classic protocol, and waits until the generation is formed.
     pub async fn join(&self, join: Join) -> Answer<Joined> {
         let (gathered, is_new) = (Instant::now() + GATHER, join.who.member.is_empty());

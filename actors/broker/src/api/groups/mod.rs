@@ -9,7 +9,7 @@ mod offsets;
 use geminga_cluster::{Peer, internal_partition};
 use geminga_coordinator::{Answer, GroupError, GroupId, Turn};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 pub(crate) use self::elsewhere::Outages;
 use super::Broker;
@@ -72,15 +72,22 @@ impl Group<'_> {
     }
 
     /// Has it answer at once, and waits until what that has changed is durable.
+    ///
+    /// A coordinator that starts again on this broker is asked again. librdkafka gives a commit up the second time that it
+    /// is sent elsewhere.
     async fn ask<T: Send + 'static>(
         &self,
-        visit: impl FnOnce(&mut geminga_coordinator::Group, &Turn) -> Answer<T> + Send + 'static,
+        visit: impl FnOnce(&mut geminga_coordinator::Group, &Turn) -> Answer<T> + Clone + Send + Sync + 'static,
     ) -> Answer<T> {
-        let deadline = Instant::now() + PATIENCE;
-        let coordinator = self.local_coordinator().await?;
-        let slow = |_| GroupError::Unavailable(Error::unavailable("the group's state cannot be stored yet"));
-        let answer = timeout_at(deadline, coordinator.ask(&self.id.name, visit)).await.map_err(slow)?;
-        answer.map_err(|_| GroupError::NotCoordinator)?
+        let (GroupId { namespace, name }, index) = (&self.id, self.internal_partition());
+        let attempt = || async {
+            if !self.broker.coordinates(namespace, index) {
+                return Ok(Err(GroupError::NotCoordinator));
+            }
+            let coordinator = self.broker.coordinators(namespace, index).await?.groups();
+            coordinator.ask(name, visit.clone()).await
+        };
+        until(Instant::now() + PATIENCE, attempt).await.map_err(GroupError::Unavailable)?
     }
 
     /// A refusal as callers other than Kafka's clients get it.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_broker::classic::Join;
-use geminga_broker::{GroupError, Identity};
+use geminga_broker::{Group, GroupError, Identity};
 
 use super::open;
 use crate::api::Request;
@@ -35,11 +35,11 @@ pub(crate) async fn join(session: &Session, request: Request<JoinGroupRequest>) 
         session_timeout,
         client_id,
     };
-    let group = open(session, &body.group_id).await;
+    let group = open_for_waiting(session, &body.group_id).await;
     drop(credit);
     let refused = |error_code, member_id| JoinGroupResponse { error_code, member_id, ..Default::default() };
     let joined = match group {
-        Err(refusal) => return refused(refusal.code, body.member_id),
+        Err(code) => return refused(code, body.member_id),
         Ok(group) => match group.join(join).await {
             Ok(joined) => joined,
             Err(GroupError::MemberIdRequired(id)) => return refused(Code::MemberIdRequired, id),
@@ -67,7 +67,7 @@ pub(crate) async fn sync(session: &Session, request: Request<SyncGroupRequest>) 
     let who = Identity { member: body.member_id, instance: body.group_instance_id };
     let shares =
         body.assignments.into_iter().map(|share| (share.member_id, copied(share.assignment))).collect();
-    let group = open(session, &body.group_id).await;
+    let group = open_for_waiting(session, &body.group_id).await;
     drop(credit);
     match async { Ok::<_, Code>(group?.sync(&who, body.generation_id, shares).await?) }.await {
         // The member was told these when it joined this generation.
@@ -95,13 +95,15 @@ pub(crate) async fn leave(session: &Session, request: Request<LeaveGroupRequest>
     let left = async {
         let group = open(session, &group_id).await?;
         if request.version < 3 {
-            return Ok(group.leave(&Identity { member: member_id, instance: None }).await?);
+            return group.leave(&Identity { member: member_id, instance: None }).await.map_err(Code::from);
         }
         for LeavingMember { member_id, group_instance_id, .. } in leaving {
             let who = Identity { member: member_id, instance: group_instance_id };
             let error_code = match group.leave(&who).await {
                 // Clients look for the coordinator again only if the whole request has failed.
-                Err(GroupError::NotCoordinator) => return Err(Code::NotCoordinator),
+                Err(error @ (GroupError::NotCoordinator | GroupError::Unavailable(_))) => {
+                    return Err(error.into());
+                }
                 left => left.map_or_else(Code::from, |()| Code::None),
             };
             members.push(LeftMember { member_id: who.member, group_instance_id: who.instance, error_code });
@@ -110,6 +112,13 @@ pub(crate) async fn leave(session: &Session, request: Request<LeaveGroupRequest>
     };
     let error_code = left.await.err().unwrap_or_default();
     LeaveGroupResponse { error_code, members, ..Default::default() }
+}
+
+/// For a request that is about to give up its credit.
+async fn open_for_waiting<'a>(session: &'a Session, name: &str) -> Result<Group<'a>, Code> {
+    let group = open(session, name).await?;
+    group.await_coordinator().await?;
+    Ok(group)
 }
 
 fn millis(count: i32) -> Duration {

@@ -16,7 +16,7 @@ const HEARTBEAT: Api = Api(12, 3);
 const LEAVE_GROUP: Api = Api(13, 1);
 const SYNC_GROUP: Api = Api(14, 3);
 
-/// The shortest that a broker takes. It is the time allowed for a rebalance too.
+/// The shortest that Kafka takes. It is the time allowed for a rebalance too.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// One member of a group that reads one topic. It lasts no longer than its connection.
