@@ -1,27 +1,33 @@
 //! Consumer groups.
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Keys, Process, Server, Signal, passes};
+use geminga_integration::{Keys, PATIENCE, Process, Server, Signal, passes};
 use geminga_metadata::testing::Etcd;
 
 use super::{python, server};
 
+/// Runs a class of many tests on one node. Each has its own patience, so together they may take longer.
+#[track_caller]
+fn pass_in_turn(name: &str) {
+    let server = server();
+    let tests = Process::spawn(&mut python(name, &server));
+    tests.allow(2 * PATIENCE);
+    passes(tests);
+}
+
 #[test]
 fn every_version_of_every_group_api_has_its_layout() {
-    let server = server();
-    passes(Process::spawn(&mut python("groups_wire.Requests", &server)));
+    pass_in_turn("groups_wire.Requests");
 }
 
 #[test]
 fn members_come_and_go_under_load() {
-    let server = server();
-    passes(Process::spawn(&mut python("groups.Members", &server)));
+    pass_in_turn("groups.Members");
 }
 
 #[test]
 fn members_of_the_consumer_protocol_come_and_go_under_load() {
-    let server = server();
-    passes(Process::spawn(&mut python("groups_consumer.Members", &server)));
+    pass_in_turn("groups_consumer.Members");
 }
 
 #[test]
@@ -48,13 +54,14 @@ async fn a_rolling_restart_and_a_crash_under_groups_cause_no_rebalance_and_no_re
     test.wait_for_stdout("please kill broker 1");
     cluster.brokers[1].kill();
     test.write("done\n");
+    // It has several more waits, and says which one fails.
+    test.allow(2 * PATIENCE);
     passes(test);
 }
 
 #[test]
 fn commits_are_stored_listed_reset_and_deleted() {
-    let server = server();
-    passes(Process::spawn(&mut python("groups.Commits", &server)));
+    pass_in_turn("groups.Commits");
 }
 
 #[test]
