@@ -12,6 +12,7 @@ use tokio::sync::{broadcast, watch};
 use crate::authority::Standalone;
 use crate::cache::Cache;
 use crate::joins::Joins;
+use crate::registry::IdCache;
 use crate::schemas::SchemaCache;
 use crate::{Authority, CatalogChange, Config, Definition, Scope, Tombstone, Trash, rules};
 
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) authority: Arc<dyn Authority>,
     pub(crate) cache: Cache,
     pub(crate) schemas: SchemaCache,
+    pub(crate) registry_ids: IdCache,
     pub(crate) env: Env,
     pub(crate) region: Region,
     pub(crate) defaults: EffectivePolicies,
@@ -69,6 +71,7 @@ impl Catalog {
             authority,
             cache,
             schemas: SchemaCache::default(),
+            registry_ids: IdCache::default(),
             env,
             region,
             defaults,

@@ -11,6 +11,7 @@ use geminga_schema::registry::FIRST_MESSAGE;
 
 use crate::Progress;
 use crate::data::{Decoder, Room, Shape, Writing};
+use crate::feed::off_thread;
 use crate::plan::{Plan, Planner};
 
 const SAMPLED_PARTITIONS: usize = 8;
@@ -18,6 +19,8 @@ const SAMPLED_PARTITIONS: usize = 8;
 const SAMPLED_OFFSETS: u64 = 32;
 /// The most types that make up one column.
 const WRITINGS_MAX: usize = 1000;
+/// With more fields than this the column is JSON text.
+const FIELDS_MAX: usize = 10_000;
 
 /// What the values that were read say in their prefixes, in the order in which each first came.
 #[derive(Default)]
@@ -60,15 +63,44 @@ pub(crate) async fn shape(
         // Of two versions, the later one's names and defaults count.
         writings.sort_by_key(|writing| ids.of_topic.iter().position(|id| *id == writing.id));
     }
-    let mut merged = None;
+    let is_of_topic = writings.iter().any(|writing| ids.of_topic.contains(&writing.id));
+    let mut column = Column::default();
     for writing in writings {
-        let schema = prefixed.registry.listed(writing.id).await?.and_then(Result::ok);
-        let decoder = schema.and_then(|schema| prefixed.decoder(writing, schema).ok());
-        if let Some(shape) = decoder.as_deref().and_then(Decoder::shape) {
-            merged.get_or_insert(Shape::Null).merge(shape.clone(), false);
+        let Some(Ok(schema)) = prefixed.registry.listed(writing.id).await? else { continue };
+        let prefixed = prefixed.clone();
+        let widen = move || {
+            if let Ok(decoder) = prefixed.decoder(writing, schema) {
+                column.widen(&decoder);
+            }
+            Ok(column)
+        };
+        column = off_thread(widen).await?;
+    }
+    // A default stands in only for an earlier version of the same record. Subjects that are named for their records
+    // are there to mix those, and the next incremental run may meet another.
+    if let Some(shape) = column.shape.as_mut().filter(|_| !is_of_topic || column.type_names.len() > 1) {
+        shape.drop_defaults();
+    }
+    Ok(column.shape)
+}
+
+/// The type that holds the values of some decoders.
+#[derive(Default)]
+struct Column {
+    shape: Option<Shape>,
+    type_names: BTreeSet<Option<String>>,
+}
+
+impl Column {
+    fn widen(&mut self, decoder: &Decoder) {
+        let Some(written) = decoder.shape() else { return };
+        self.type_names.insert(decoder.type_name.clone());
+        let shape = self.shape.get_or_insert(Shape::Null);
+        shape.merge(written.clone(), false);
+        if shape.fields() > FIELDS_MAX {
+            *shape = Shape::Json;
         }
     }
-    Ok(merged)
 }
 
 fn ends_of(slices: &[Slice]) -> Vec<Slice> {

@@ -110,7 +110,7 @@ impl Parsed {
     pub fn can_read(&self, writer: &Self) -> std::result::Result<(), String> {
         match (&self.shape, &writer.shape) {
             _ if self.kind != writer.kind => Err(format!("{} is not {}", writer.kind, self.kind)),
-            (Shape::Avro(reader), Shape::Avro(writer)) => reader.can_read(writer, Renaming::Free),
+            (Shape::Avro(reader), Shape::Avro(writer)) => reader.can_read(writer, Renaming::Free, &mut 0),
             (Shape::Descriptors(reader), Shape::Descriptors(writer)) => reader.can_read(writer),
             (Shape::Pair(_, read), Shape::Pair(_, written)) if read != written => {
                 Err(format!("the key was written {written}, and is read {read}"))

@@ -118,23 +118,11 @@ pub(super) async fn carry_over(
     old: &Definition,
     new: &Definition,
 ) -> Result<()> {
-    let (Scope::Namespace(namespace), true) = (scope, old.ancestry.incarnation != new.ancestry.incarnation)
-    else {
-        return Ok(());
-    };
-    let Some(present) = local.registry(namespace).await? else { return Ok(()) };
-    let from = present.of_incarnation(old.ancestry.incarnation).await?;
-    let prefix = from.subjects_prefix();
-    let mut pages = from.subjects(&prefix);
-    while let Some(page) = pages.try_next().await? {
-        for (name, _) in page.items {
-            let carry = || async {
-                let Some(present) = local.registry(namespace).await? else { return Ok(Some(())) };
-                let mut to = Writer::new(present.of_incarnation(new.ancestry.incarnation).await?);
-                Ok(to.take_in(&name, &from).await?.then_some(()))
-            };
-            retry_conflicts(scope, carry).await?;
+    let [before, after] = [old, new].map(|definition| definition.ancestry.incarnation);
+    match scope {
+        Scope::Namespace(name) if before != after => {
+            local.carry_registry((name, before), (name, after)).await
         }
+        _ => Ok(()),
     }
-    Ok(())
 }

@@ -114,7 +114,8 @@ class Decoding(Case):
     def test_subjects_that_are_named_for_records_type_an_incremental_export(self):
         by_record = {"subject.name.strategy": record_subject_name_strategy}
         click, view = (
-            self.write(avro(field(name), name=name), {name: 1}, **by_record) for name in ("click", "view")
+            self.write(avro(field(name, default=7), name=name), {name: 1}, **by_record)
+            for name in ("click", "view")
         )
         with tempfile.TemporaryDirectory() as folder:
             # The view is far from both ends of the partition.

@@ -48,6 +48,23 @@ async fn two_regions_agree_on_ids_and_go_on_without_the_global_store() {
     passes(test);
 }
 
+#[tokio::test]
+async fn a_region_that_joins_keeps_its_values_readable_though_its_versions_get_other_numbers() {
+    let etcd = Etcd::start(1).await;
+    let joined = format!("--global-etcd {}", etcd.urls()[0]);
+    let (us, mut eu) =
+        (Server::start(&format!("serve --region us {joined}")), Server::start("serve --region eu"));
+    let mut command = python("regions.Joining", &us);
+    command.env("EU_HTTP_URL", format!("http://{}", eu.http_address()));
+    let mut test = Process::spawn(&mut command);
+    test.wait_for_stdout("please join eu");
+    eu.kill();
+    let eu = Process::spawn(eu.command().args(joined.split(' ')));
+    eu.wait_for_stdout(" is ready");
+    test.write("done\n");
+    passes(test);
+}
+
 #[test]
 fn each_route_needs_its_right() {
     let Secured { server, keys } = &Secured::start("serve --region us");

@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from common import ask, eventually, geminga
+from confluent_kafka.schema_registry import SchemaReference
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from support import Case, avro, field
 
@@ -35,3 +36,19 @@ class Regions(Case):
         self.assertEqual(versions(urls[1]), numbered)
         self.refused(50301, self.client(urls[1]).register_schema, self.subject, avro())
         self.refused(50301, self.client(urls[1]).get_schema, 1)
+
+
+class Joining(Case):
+    def test_references(self):
+        urls, values = [self.url, os.environ["EU_HTTP_URL"]], []
+        order = avro(field("total", "shop.Money"), references=[SchemaReference("shop.Money", "money", 1)])
+        # Their bytes are alike, so a reader with the other side's Money would not notice.
+        orders = [{"total": {"cents": 5}}, {"total": {"euros": 5}}]
+        for url, value in zip(urls, orders, strict=True):
+            self.client(url).register_schema("money", avro(*map(field, value["total"]), name="Money"))
+            values.append(AvroSerializer(self.client(url), order)(value, self.context))
+
+        ask("join eu")
+        for url in reversed(urls):
+            self.assertEqual(self.client(url).get_versions("money"), [1, 2])
+            self.assertEqual([AvroDeserializer(self.client(url))(it, self.context) for it in values], orders)

@@ -1,9 +1,12 @@
 """The routes and their rules. Each test has a namespace, and so a registry, of its own."""
 
 import json
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
-from common import geminga
+from common import PATIENCE_S, geminga
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from support import Case, avro, call, closed, field, record
 
@@ -203,6 +206,36 @@ class Routes(Case):
         for subject in ("__GLOBAL", "a%09b", "s" * 513):
             self.assertEqual(self.code("POST", f"/subjects/{subject}/versions", {"schema": '"int"'}), 42208)
         self.assertEqual(self.code("GET", "/associations/resources/-/t"), 404)
+
+    def test_bodies_that_stall_hold_up_no_deserializer(self):
+        known, url = self.register("s", avro(A)), urlsplit(self.url)
+        head = f"POST {url.path}/subjects/s HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Length: 9\r\n"
+        stalled = []
+        for _ in range(16):
+            stalled.append(self.enterContext(socket.create_connection((url.hostname, url.port), PATIENCE_S)))
+            stalled[-1].sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+            # That is sent once the request has its turn.
+            self.assertIn(b"100 Continue", stalled[-1].recv(999))
+        self.assertEqual(self.code("GET", f"/schemas/ids/{known}"), 200)
+        self.assertEqual(select.select(stalled, [], [], 0)[0], [])
+
+    def test_the_checks_of_one_schema_are_bounded_together(self):
+        def aliased(version):
+            """Comparing two takes nearly as many steps as one comparison may."""
+            inner = {"type": "fixed", "name": "F", "size": 1, "aliases": ["x"] * 300}
+            kinds = [inner] + [["F"]] * 149
+            return avro(
+                *(field(f"f{index}", kind) for index, kind in enumerate(kinds)),
+                field(f"v{version}", default=0),
+            )
+
+        self.client().set_compatibility("s", "NONE")
+        for version in range(15):
+            self.register("s", aliased(version))
+        self.client().set_compatibility("s", "FULL_TRANSITIVE")
+        self.refused(409, self.register, "s", aliased(99), saying="too much to check")
+        self.client().set_compatibility("s", "FULL")
+        self.register("s", aliased(99))
 
     def test_a_chain_of_references_is_bounded(self):
         references = []

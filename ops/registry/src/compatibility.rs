@@ -1,9 +1,13 @@
 //! Checking a schema against a subject's versions.
 
+use std::cell::Cell;
+use std::collections::HashSet;
+
 use geminga_catalog::Demand;
-use geminga_catalog::registry::{Registry, Version};
+use geminga_catalog::registry::{Guid, Registry, Version};
 use geminga_schema::registry::Linked;
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use crate::backend::Backend;
 use crate::proposal::Proposal;
@@ -13,13 +17,16 @@ use crate::settings::InForce;
 
 /// The most text of earlier versions, with their references, that one schema is checked against.
 const CHECKED_BYTES_MAX: usize = 32 << 20;
+/// What reading a reference from the store counts for, apart from its text.
+const REFERENCE_BYTES: usize = 2048;
+/// The most steps in all of one schema's comparisons.
+const STEPS_MAX: usize = 4_000_000;
 
 /// Against one version, or with `None` against those that a registration would be.
 pub(crate) async fn test(backend: &Backend, request: &Request, name: &str, number: Option<&str>) -> Answer {
     let (name, registry) = (subject_name(name)?, &backend.registry(request).await?);
     let subject = registry.subject(name).await?;
     let settings = InForce::of(registry, &subject).await?;
-    let demand = Demand::on_producer(settings.compatibility);
     let versions: Vec<_> = match number.map(Which::parse).transpose()? {
         None => subject.live().collect(),
         Some(Which::Latest) => subject.live().next_back().into_iter().collect(),
@@ -28,37 +35,64 @@ pub(crate) async fn test(backend: &Backend, request: &Request, name: &str, numbe
             vec![which.among(&subject, false).ok_or_else(missing)?]
         }
     };
-    let against = demand.against(versions.into_iter()).cloned().collect();
     let proposal = Proposal::of(backend, request, registry, &settings).await?;
-    let objection = objection(backend, registry, &proposal, demand, against).await?;
+    let objection = Check::new(backend, registry, &proposal).objection(&settings, versions).await?;
     if request.flag("verbose") {
         return ok(json!({"is_compatible": objection.is_none(), "messages": objection.as_slice()}));
     }
     ok(json!({"is_compatible": objection.is_none()}))
 }
 
-/// Why a schema may not follow some versions, if it may not.
-pub(crate) async fn objection(
-    backend: &Backend,
-    registry: &Registry,
-    proposal: &Proposal,
-    demand: Demand,
-    against: Vec<Version>,
-) -> Answer<Option<String>> {
-    let mut bytes = 0;
-    for version in against {
-        let sources = registry.sources(&registry.schema(version.guid).await?).await?;
-        bytes += sources.bytes();
-        if bytes > CHECKED_BYTES_MAX {
-            return Ok(Some(format!("the versions to check it against have over {CHECKED_BYTES_MAX} bytes")));
-        }
-        let new = proposal.linked.clone();
-        let check = move || {
-            Ok(demand.check_reading(&*new, &Linked::new(&sources)?, version.number.into(), Linked::can_read))
-        };
-        if let Err(why) = backend.work(check).await? {
-            return Ok(Some(why));
-        }
+/// The checks of one schema. It remembers what has passed, so asking again costs only what is new.
+pub(crate) struct Check<'a> {
+    backend: &'a Backend,
+    registry: &'a Registry,
+    proposal: &'a Proposal,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    passed: HashSet<(Guid, &'static str)>,
+    bytes: usize,
+    steps: usize,
+}
+
+impl<'a> Check<'a> {
+    /// The versions' schemas are read from `registry`.
+    pub fn new(backend: &'a Backend, registry: &'a Registry, proposal: &'a Proposal) -> Self {
+        Self { backend, registry, proposal, progress: Mutex::default() }
     }
-    Ok(None)
+
+    /// Why the schema may not follow these versions, which are oldest first, if it may not.
+    pub async fn objection(&self, settings: &InForce, versions: Vec<&Version>) -> Answer<Option<String>> {
+        let (demand, mut progress) =
+            (Demand::on_producer(settings.compatibility), self.progress.lock().await);
+        let against: Vec<_> = demand.against(versions.into_iter()).collect();
+        for &Version { guid, number, .. } in against {
+            if progress.passed.contains(&(guid, settings.level_name())) {
+                continue;
+            }
+            let sources = self.registry.sources(&self.registry.schema(guid).await?).await?;
+            progress.bytes += sources.bytes() + sources.referenced.len() * REFERENCE_BYTES;
+            if progress.bytes > CHECKED_BYTES_MAX || progress.steps > STEPS_MAX {
+                let why = "there is too much to check it against: delete old versions, or set a level that is not \
+                           transitive";
+                return Ok(Some(why.into()));
+            }
+            let new = self.proposal.linked.clone();
+            let compare = move || {
+                let (old, steps) = (Linked::new(&sources)?, Cell::new(0));
+                let can_read = |reader: &Linked, writer: &Linked| reader.can_read_counting(writer, &steps);
+                Ok((demand.check_reading(&*new, &old, number.into(), can_read), steps.get()))
+            };
+            let (verdict, steps) = self.backend.work(compare).await?;
+            if let Err(why) = verdict {
+                return Ok(Some(why));
+            }
+            progress.steps += steps;
+            progress.passed.insert((guid, settings.level_name()));
+        }
+        Ok(None)
+    }
 }

@@ -29,8 +29,7 @@ use crate::request::Request;
 const ROOTS: [&str; 8] =
     ["subjects", "schemas", "compatibility", "config", "mode", "contexts", "associations", "registry"];
 
-/// Of reads, and again of changes, which may wait for the global store. With the bounds on a body and on an answer,
-/// this bounds the routes' memory.
+/// Of each of reads, checks and changes. With the bounds on a body and on an answer, this bounds the routes' memory.
 const REQUESTS_AT_ONCE: usize = 16;
 
 /// The routes. They can be mounted before there is a broker, and answer 503 until one is attached.
@@ -40,15 +39,17 @@ pub struct RegistryApi(Arc<OnceLock<Api>>);
 struct Api {
     backend: Backend,
     guard: Guard,
+    /// Deserializers wait for these, so they share no turns with what has a body or may take long.
     reads: Semaphore,
+    checks: Semaphore,
     changes: Semaphore,
 }
 
 impl RegistryApi {
     /// Starts answering. Only the first call counts.
     pub fn attach(&self, catalog: Catalog, guard: Guard) {
-        let [reads, changes] = [REQUESTS_AT_ONCE; 2].map(Semaphore::new);
-        self.0.get_or_init(|| Api { backend: Backend::new(catalog), guard, reads, changes });
+        let [reads, checks, changes] = [REQUESTS_AT_ONCE; 3].map(Semaphore::new);
+        self.0.get_or_init(|| Api { backend: Backend::new(catalog), guard, reads, checks, changes });
     }
 
     /// A request must have a [`Principal`] as an extension.
@@ -69,7 +70,12 @@ impl RegistryApi {
         // First, so that a caller with no right cannot hold a turn by sending its body slowly.
         let action = action_of(&request);
         api.guard.check(&principal, action, &request.namespace).await?;
-        let _turn = if action == Action::Describe { &api.reads } else { &api.changes }.acquire().await;
+        let turns = match (request.method(), action) {
+            ("GET", _) => &api.reads,
+            (_, Action::Describe) => &api.checks,
+            _ => &api.changes,
+        };
+        let _turn = turns.acquire().await;
         let request = request.with_body(body).await?;
         // Stored values are read by their ids, so a producer may not choose one.
         if action == Action::Produce && request.json::<proposal::Given>()?.id().is_some() {

@@ -77,6 +77,10 @@ pub(crate) async fn version(
 }
 
 pub(crate) async fn schemas(backend: &Backend, request: &Request) -> Answer {
+    // Each schema would have to be linked for it.
+    if request.parameter("format").is_some() {
+        return Err(Code::Malformed.because("a list of schemas takes no format: fetch each by its id"));
+    }
     let registry = &backend.registry(request).await?;
     let (subjects, mut wanted) = (all_subjects(registry, prefix_of(request)).await?, Vec::new());
     let each = if request.flag("latestonly") { 1 } else { ALL };
@@ -169,10 +173,13 @@ async fn describe(backend: &Backend, request: &Request, registry: &Registry, gui
         described["schemaType"] = json!(schema.format);
     }
     if !schema.references.is_empty() {
-        let references = schema.references.iter();
-        described["references"] = references
-            .map(|it| json!({"name": it.name, "subject": it.subject, "version": it.version}))
-            .collect();
+        let mut references = Vec::new();
+        for reference in &schema.references {
+            let version = registry.present_number(reference).await?;
+            references
+                .push(json!({"name": reference.name, "subject": reference.subject, "version": version}));
+        }
+        described["references"] = references.into();
     }
     Ok(described)
 }

@@ -1,16 +1,16 @@
 //! Registering a schema under a subject, importing one, and looking one up.
 
-use geminga_catalog::Demand;
 use geminga_catalog::registry::{Mode, Registry, Subject, VERSIONS_MAX, Version};
 use geminga_protocol::registry::SchemaId;
 use serde_json::json;
 
 use crate::backend::{Backend, Decision, Draft};
+use crate::compatibility::Check;
+use crate::listing;
 use crate::proposal::Proposal;
 use crate::reply::{Answer, Code, ok};
 use crate::request::{Request, Which, subject_name};
 use crate::settings::InForce;
-use crate::{compatibility, listing};
 
 pub(crate) async fn look_up(backend: &Backend, request: &Request, name: &str) -> Answer {
     let (name, registry) = (subject_name(name)?, &backend.registry(request).await?);
@@ -27,11 +27,18 @@ pub(crate) async fn look_up(backend: &Backend, request: &Request, name: &str) ->
 pub(crate) async fn register(backend: &Backend, request: &Request, name: &str) -> Answer {
     let (name, local) = (subject_name(name)?, &backend.registry(request).await?);
     let subject = local.subject(name).await?;
-    let proposal = &Proposal::of(backend, request, local, &InForce::of(local, &subject).await?).await?;
-    let registration = Registration { backend, local, name, proposal };
+    let settings = InForce::of(local, &subject).await?;
+    let proposal = &Proposal::of(backend, request, local, &settings).await?;
+    let registration = Registration { name, proposal, check: Check::new(backend, local, proposal) };
     let version = match registration.known(&subject) {
         Some(version) => version,
-        None => backend.change(request, name, |draft| registration.decide(draft)).await?,
+        None => {
+            // The long part comes first, since other changes wait while this one is decided.
+            if settings.mode == Mode::ReadWrite && proposal.id.is_none() {
+                registration.check_compatibility(&subject, &settings).await?;
+            }
+            backend.change(request, name, |draft| registration.decide(draft)).await?
+        }
     };
     // With no schema in the answer, a client keeps the form that it sent.
     if request.takes_new_fields {
@@ -41,11 +48,10 @@ pub(crate) async fn register(backend: &Backend, request: &Request, name: &str) -
 }
 
 struct Registration<'a> {
-    backend: &'a Backend,
-    /// The region's copy. It has every schema that the deciding store had a moment ago, and is nearer.
-    local: &'a Registry,
     name: &'a str,
     proposal: &'a Proposal,
+    /// In the region's copy, which has every schema that the deciding store had a moment ago, and is nearer.
+    check: Check<'a>,
 }
 
 impl Registration<'_> {
@@ -79,7 +85,7 @@ impl Registration<'_> {
                 return Err(Code::InvalidSchema.because("Version is not one more than previous version"));
             }
             (None, _) => {
-                self.check_compatibility(&draft, &settings).await?;
+                self.check_compatibility(&draft.subject, &settings).await?;
                 draft.registry.id_for(*guid).await?
             }
         };
@@ -132,10 +138,8 @@ impl Registration<'_> {
         Ok(id)
     }
 
-    async fn check_compatibility(&self, draft: &Draft, settings: &InForce) -> Answer<()> {
-        let demand = Demand::on_producer(settings.compatibility);
-        let against = demand.against(draft.subject.live()).cloned().collect();
-        match compatibility::objection(self.backend, self.local, self.proposal, demand, against).await? {
+    async fn check_compatibility(&self, subject: &Subject, settings: &InForce) -> Answer<()> {
+        match self.check.objection(settings, subject.live().collect()).await? {
             None => Ok(()),
             Some(why) => Err(Code::Incompatible.because(format!(
                 "Schema being registered is incompatible with an earlier schema for subject \"{}\", as {why}. The \

@@ -6,6 +6,7 @@
 //! An id is made from the schema's hash and not from a counter. So a store that is restored cannot give an id to a
 //! second schema, and gives a schema that is registered again the id that it had.
 
+mod carry;
 mod erase;
 mod ids;
 mod store;
@@ -14,6 +15,7 @@ mod writer;
 
 use geminga_protocol::registry::{SchemaId, SchemaIds, Sources};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicName};
+use parking_lot::Mutex;
 
 pub(crate) use self::erase::note_end;
 pub use self::store::{REFERENCES_MAX, Registry, SOURCES_BYTES_MAX};
@@ -25,6 +27,25 @@ use crate::{Catalog, Scope};
 
 /// The subject that holds the settings of the whole registry. Confluent reserves this name too.
 pub const WHOLE_REGISTRY: &str = "__GLOBAL";
+
+/// The ids of the registry that was last asked for them. A listing of flights asks once for each topic.
+#[derive(Default)]
+pub(crate) struct IdCache(Mutex<Option<(State, Vec<SchemaId>)>>);
+
+/// A registry's place, and the digest of its subjects.
+type State = (String, u64);
+
+impl IdCache {
+    async fn of(&self, registry: &Registry) -> Result<Vec<SchemaId>> {
+        let state = (registry.place.clone(), registry.totals.digest);
+        if let Some((_, ids)) = self.0.lock().as_ref().filter(|(known, _)| *known == state) {
+            return Ok(ids.clone());
+        }
+        let ids = registry.ids().await?;
+        *self.0.lock() = Some((state, ids.clone()));
+        Ok(ids)
+    }
+}
 
 impl Catalog {
     /// The region's copy of a registry, with what other regions have registered unless the global store is away.
@@ -58,7 +79,7 @@ impl Catalog {
     pub async fn registry_ids(&self, topic: &TopicName) -> Result<SchemaIds> {
         let registry = self.registry(&topic.namespace()).await?;
         let of_topic = registry.subject(&subject_of(topic)).await?.live().map(|version| version.id).collect();
-        Ok(SchemaIds { all: registry.ids().await?, of_topic })
+        Ok(SchemaIds { all: self.0.registry_ids.of(&registry).await?, of_topic })
     }
 
     /// The schema that a topic's value names, with all that it refers to.

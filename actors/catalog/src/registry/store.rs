@@ -87,11 +87,6 @@ impl Registry {
         self.is_shared && other.is_shared && self.place == other.place
     }
 
-    /// The registry that the namespace would have in this store as another incarnation.
-    pub async fn of_incarnation(&self, incarnation: u64) -> Result<Self> {
-        Self { place: place(&self.namespace, incarnation), ..self.clone() }.reopened().await
-    }
-
     /// As of when it was opened.
     pub fn totals(&self) -> &Totals {
         &self.totals
@@ -151,10 +146,22 @@ impl Registry {
         Ok(Sources { format: schema.format, text: schema.text.clone(), referenced })
     }
 
+    /// The number under which a reference's schema is found now. A [join](Subject::join) may have given the number
+    /// that it names to another schema, and clients fetch a reference by its number.
+    pub async fn present_number(&self, reference: &Reference) -> Result<u32> {
+        let subject = self.subject(&reference.subject).await?;
+        let with_it = subject.versions().iter().filter(|version| version.guid == reference.guid);
+        let best = with_it.min_by_key(|version| (version.number != reference.version, version.deleted));
+        Ok(best.map_or(reference.version, |version| version.number))
+    }
+
     /// Every id, in order.
-    pub async fn ids(&self) -> Result<Vec<SchemaId>> {
-        let uses = self.metadata().list_all::<Use>(&self.key(IDS, "")).await?;
-        let ids: BTreeSet<_> = uses.iter().map(|(_, stored)| stored.value.id).collect();
+    pub(super) async fn ids(&self) -> Result<Vec<SchemaId>> {
+        let (prefix, mut ids) = (self.key(IDS, ""), BTreeSet::new());
+        let mut pages = self.metadata().pages::<Use>(&prefix, Metadata::PAGE_MAX);
+        while let Some(page) = pages.try_next().await? {
+            ids.extend(page.items.iter().map(|(_, stored)| stored.value.id));
+        }
         Ok(ids.into_iter().collect())
     }
 
@@ -186,23 +193,24 @@ impl Registry {
 
     /// The versions that have an id, with their subjects, in order.
     pub async fn versions_with(&self, id: SchemaId) -> Result<Vec<(String, Version)>> {
-        self.versions_under(&self.key(IDS, format!("{id}/")), |version| version.id == id).await
+        let subjects = self.subjects_under(&self.key(IDS, format!("{id}/"))).await?;
+        self.versions_of(subjects, |version| version.id == id).await
     }
 
     /// The versions whose schemas refer to one of a subject, with their own subjects.
     pub async fn referrers(&self, subject: &str, version: &Version) -> Result<Vec<(String, Version)>> {
-        let (prefix, mut found) = (self.key(REFERRERS, format!("{}/", version.guid)), Vec::new());
+        let prefix = self.key(REFERRERS, format!("{}/", version.guid));
+        let (mut guids, mut subjects) = (BTreeSet::new(), BTreeSet::new());
         for (key, _) in self.metadata().list_all::<()>(&prefix).await? {
             let guid = key.parse()?;
             let is_meant =
                 |reference: &Reference| reference.subject == subject && reference.guid == version.guid;
             if self.find_schema(guid).await?.is_some_and(|schema| schema.references.iter().any(is_meant)) {
-                found.extend(
-                    self.versions_under(&self.key(GUIDS, format!("{guid}/")), |it| it.guid == guid).await?,
-                );
+                guids.insert(guid);
+                subjects.extend(self.subjects_under(&self.key(GUIDS, format!("{guid}/"))).await?);
             }
         }
-        Ok(found)
+        self.versions_of(subjects, |version| guids.contains(&version.guid)).await
     }
 
     pub(super) async fn guid_of(&self, id: SchemaId, subject: Option<&str>) -> Result<Option<Guid>> {
@@ -256,16 +264,21 @@ impl Registry {
         Ok(self.metadata().list(prefix, after, 1).await?.items.pop().map(|(_, stored)| stored.value))
     }
 
-    async fn versions_under(
-        &self,
-        prefix: &str,
-        is_meant: impl Fn(&Version) -> bool,
-    ) -> Result<Vec<(String, Version)>> {
+    /// The subjects that a part of the index names.
+    async fn subjects_under(&self, prefix: &str) -> Result<BTreeSet<String>> {
         let (mut names, mut pages) =
             (BTreeSet::new(), self.metadata().pages::<Use>(prefix, Metadata::PAGE_MAX));
         while let Some(page) = pages.try_next().await? {
             names.extend(page.items.into_iter().map(|(_, stored)| stored.value.subject));
         }
+        Ok(names)
+    }
+
+    async fn versions_of(
+        &self,
+        names: BTreeSet<String>,
+        is_meant: impl Fn(&Version) -> bool,
+    ) -> Result<Vec<(String, Version)>> {
         let mut found = Vec::new();
         for name in names {
             let versions = self.subject(&name).await?.versions;

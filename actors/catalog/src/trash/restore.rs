@@ -25,6 +25,7 @@ pub(super) async fn restore(trash: Trash<'_>, selection: &Selection, name: &Topi
             restore_parents(catalog, config, &entry.value).await?;
         }
         let definition = successor(catalog, config, &entry.value, &config.above(&scope).await?);
+        catalog.keep_registry_of(&entry.value, &name.namespace()).await?;
         let txn = match config.is_global() {
             true => announce(catalog, config, &entry, name, &definition).await?,
             false => Some(config.bin().revive(&entry, name, &definition)),

@@ -13,6 +13,9 @@ use super::shape::{DEPTH_MAX, Member, Shape, Unit};
 /// A named type is spelt out wherever it is used, which can double the fields at each level. Records beyond this
 /// many fields are kept as JSON text.
 const FIELDS_MAX: usize = 4000;
+/// These many bytes of a field's names and default, or branches of a union, count as one more.
+const FIELD_BYTES: usize = 1024;
+const FIELD_BRANCHES: usize = 64;
 
 /// `definition` has been found valid. With `as_json`, this is what a client that writes plain JSON puts in each place:
 /// Python's gives bytes as the text that they spell in UTF-8, and an enum as its member's value, which may be anything.
@@ -40,7 +43,7 @@ fn full_name(name: &str, namespace: &str) -> String {
 }
 
 /// The full name of a record, enum or fixed.
-fn name_of(schema: &Value, namespace: &str) -> Option<String> {
+pub(super) fn name_of(schema: &Value, namespace: &str) -> Option<String> {
     let name = schema["name"].as_str()?;
     let is_named = matches!(schema["type"].as_str()?, "record" | "error" | "enum" | "fixed");
     is_named.then(|| full_name(name, schema["namespace"].as_str().unwrap_or(namespace)))
@@ -113,6 +116,7 @@ impl<'a> Reading<'a> {
 
     /// Parquet has no unions. Numbers widen and records pool their fields, and any other mix is JSON text.
     fn union(&mut self, branches: &'a [Value], namespace: &str, depth: usize) -> Shape {
+        self.fields += branches.len() / FIELD_BRANCHES;
         let mut shapes: Vec<_> = branches.iter().map(|branch| self.shape(branch, namespace, depth)).collect();
         shapes.retain(|shape| *shape != Shape::Null);
         let has_time = |shape: &Shape| {
@@ -126,12 +130,9 @@ impl<'a> Reading<'a> {
         }
         let (mut union, is_mix) = (Shape::Null, shapes.len() > 1);
         for mut shape in shapes {
-            // One branch's default must not appear in another's rows.
-            shape.each_member(&mut |member| {
-                if is_mix {
-                    member.default = None;
-                }
-            });
+            if is_mix {
+                shape.drop_defaults();
+            }
             union.merge(shape, false);
         }
         union
@@ -151,6 +152,8 @@ impl<'a> Reading<'a> {
             let mut member = Member::new(field["name"].as_str().unwrap_or_default(), shape);
             member.keys.extend(list(&field["aliases"]).iter().filter_map(Value::as_str).map(String::from));
             member.default = field.get("default").filter(|json| !json.is_null()).map(Value::to_string);
+            let keys: usize = member.keys.iter().map(|key| size_of::<String>() + key.len()).sum();
+            self.fields += (keys + member.default.as_ref().map_or(0, String::len)) / FIELD_BYTES;
             member.required = !is_nullable(&field["type"]) && field.get("default").is_none();
             member.join(&mut members);
         }

@@ -114,6 +114,8 @@ pub(crate) struct Decoder {
     avro: Option<Parsed>,
     /// For values with the registry's prefix, what that says and the schema that it names.
     prefixed: Option<(Writing, Arc<Linked>)>,
+    /// For those, the full name of their record.
+    pub type_name: Option<String>,
     /// What their schema says, such as the unit of a time.
     written: Option<Shape>,
     /// Why none can be read.

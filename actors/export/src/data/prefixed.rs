@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use geminga_client::Client;
 use geminga_client::registry::Registry;
-use geminga_protocol::{Error, Result, TopicName};
+use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use geminga_schema::registry::{Linked, SchemaId, split_prefix};
 use parking_lot::Mutex;
 
@@ -13,6 +13,8 @@ use super::{Decoder, avro};
 
 /// How many decoders are kept. Beyond it they start over.
 const KEPT_MAX: usize = 64;
+/// A value that gives this much text as bare Avro with no fault is taken to be that.
+const TRIED_BYTES_MAX: usize = 1 << 20;
 
 /// What a value's prefix says: its schema, and for Protobuf which of the file's messages it is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +51,10 @@ impl Prefixed {
         let Some((id, payload)) = split_prefix(value) else { return Choice::Usual };
         let Some(named) = self.registry.at_hand(id) else { return Choice::Unknown(id) };
         // Bare Avro may well begin with a zero, and the user has said that the values are that.
-        let is_bare = || usual.avro.as_ref().is_some_and(|avro| avro.decode(value, usize::MAX).is_ok());
+        let is_bare = || {
+            let tried = usual.avro.as_ref().map(|avro| avro.decode(value, TRIED_BYTES_MAX));
+            tried.is_some_and(|tried| tried.err().is_none_or(|error| error.code() == ErrorCode::TOO_LARGE))
+        };
         let Some(schema) = named.filter(|_| !is_bare()) else { return Choice::Usual };
         let decoder = schema.and_then(|schema| {
             let message_path = schema.message_path(payload).unwrap_or_default();
@@ -66,12 +71,14 @@ impl Prefixed {
             return Ok(known.clone());
         }
         let no_message = || Error::invalid(format!("the value names no message of schema {}", writing.id));
-        let written =
-            Some(avro::shape_of_parts(&schema.outline(&writing.message_path).ok_or_else(no_message)?, false));
+        let parts = schema.outline(&writing.message_path).ok_or_else(no_message)?;
+        let (written, type_name) =
+            (Some(avro::shape_of_parts(&parts, false)), parts.last().and_then(|own| avro::name_of(own, "")));
         if decoders.len() >= KEPT_MAX {
             decoders.clear();
         }
-        let decoder = Decoder { prefixed: Some((writing.clone(), schema)), written, ..Decoder::default() };
+        let prefixed = Some((writing.clone(), schema));
+        let decoder = Decoder { prefixed, type_name, written, ..Decoder::default() };
         Ok(decoders.entry(writing).or_insert(Arc::new(decoder)).clone())
     }
 }

@@ -166,6 +166,20 @@ impl Shape {
         self
     }
 
+    /// So that a row of one type of record does not get the defaults of another's fields.
+    pub fn drop_defaults(&mut self) {
+        self.each_member(&mut |member| member.default = None);
+    }
+
+    /// How many fields it has, at all levels.
+    pub fn fields(&self) -> usize {
+        match self {
+            Self::List(inner) | Self::Map(inner) => inner.fields(),
+            Self::Struct(members) => members.iter().map(|member| 1 + member.shape.fields()).sum(),
+            _ => 0,
+        }
+    }
+
     pub(super) fn each_member(&mut self, visit: &mut impl FnMut(&mut Member)) {
         match self {
             Self::List(inner) | Self::Map(inner) => inner.each_member(visit),

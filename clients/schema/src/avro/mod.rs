@@ -4,6 +4,7 @@
 //! library is told to take any name, and is not shown defaults.
 
 mod decode;
+mod limits;
 mod resolution;
 mod values;
 
@@ -67,6 +68,7 @@ impl Avro {
 
     fn from_json(mut json: Value) -> Why<Self> {
         configure_library();
+        limits::check_copies(&mut json)?;
         each_object(&mut json, &mut |object, is_field| {
             object.remove("logicalType");
             let (from, to) = if is_field { ("default", DEFAULT) } else { ("aliases", ALIASES) };

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::ptr;
 
 use apache_avro::Schema;
+use serde_json::Value;
 
 use super::{ALIASES, Avro, default_of, describe};
 use crate::{COMPARISONS_MAX, Why};
@@ -24,16 +25,17 @@ pub(crate) enum Renaming {
 }
 
 impl Avro {
-    pub fn can_read(&self, writer: &Self, renaming: Renaming) -> Why {
+    /// It counts its steps in `compared`, which starts at 0.
+    pub fn can_read(&self, writer: &Self, renaming: Renaming, compared: &mut usize) -> Why {
         let mut due: Vec<Pair<'_>> = vec![(&self.root, &writer.root, None)];
-        let (mut seen, mut compared) = (HashSet::new(), 0);
+        let mut seen = HashSet::new();
         while let Some((read, written, place)) = due.pop() {
             let (read, written) = (self.follow(read), writer.follow(written));
             if !seen.insert((ptr::from_ref(read), ptr::from_ref(written))) {
                 continue;
             }
-            compared += width(read) + width(written);
-            if compared > COMPARISONS_MAX {
+            *compared += self.width(read) + writer.width(written);
+            if *compared > COMPARISONS_MAX {
                 return Err("the two are too intricate to compare".into());
             }
             self.compare((read, written, place), renaming, &mut due).map_err(|why| match place {
@@ -105,25 +107,39 @@ impl Avro {
         }
         Ok(())
     }
+
+    /// What comparing a type's outermost level costs.
+    fn width(&self, schema: &Schema) -> usize {
+        let names = |schema: &Schema| 1 + aliases_of(schema).len();
+        names(schema)
+            + match schema {
+                Schema::Record(record) => record.fields.iter().map(|field| 1 + field.aliases.len()).sum(),
+                Schema::Union(union) => {
+                    union.variants().iter().map(|branch| names(self.follow(branch))).sum()
+                }
+                Schema::Enum(symbols) => symbols.symbols.len(),
+                _ => 0,
+            }
+    }
 }
 
-/// What comparing a type's outermost level costs.
-fn width(schema: &Schema) -> usize {
-    1 + match schema {
-        Schema::Record(record) => record.lookup.len(),
-        Schema::Union(union) => union.variants().len(),
-        Schema::Enum(symbols) => symbols.symbols.len(),
-        _ => 0,
-    }
+fn aliases_of(schema: &Schema) -> &[Value] {
+    let attributes = match schema {
+        Schema::Record(record) => &record.attributes,
+        Schema::Enum(known) => &known.attributes,
+        Schema::Fixed(fixed) => &fixed.attributes,
+        _ => return &[],
+    };
+    attributes.get(ALIASES).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 /// Whether a reader's type is the writer's or a promotion of it, whatever is inside the two.
 fn matches(read: &Schema, written: &Schema) -> bool {
     use Schema::*;
-    let (name, attributes) = match (read, written) {
-        (Record(read), Record(_)) => (&read.name, &read.attributes),
-        (Enum(read), Enum(_)) => (&read.name, &read.attributes),
-        (Fixed(read), Fixed(_)) => (&read.name, &read.attributes),
+    let name = match (read, written) {
+        (Record(read), Record(_)) => &read.name,
+        (Enum(read), Enum(_)) => &read.name,
+        (Fixed(read), Fixed(_)) => &read.name,
         (Long, Int)
         | (Float, Int | Long)
         | (Double, Int | Long | Float)
@@ -131,7 +147,7 @@ fn matches(read: &Schema, written: &Schema) -> bool {
         | (String, Bytes) => return true,
         _ => return std::mem::discriminant(read) == std::mem::discriminant(written),
     };
-    let aliases = attributes.get(ALIASES).and_then(|list| list.as_array()).into_iter().flatten();
+    let aliases = aliases_of(read).iter();
     let mut names =
         std::iter::once(name.name()).chain(aliases.filter_map(|alias| alias.as_str()?.rsplit('.').next()));
     names.any(|name| Some(name) == written.name().map(|written| written.name()))

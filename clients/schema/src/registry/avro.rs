@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::{Sources, in_reference, parse_json};
+use super::{Sources, in_reference, parse_json, parse_json_exactly};
 use crate::Why;
 
 /// The attributes that come first, in this order. The others are sorted only by normalising.
@@ -28,7 +28,7 @@ pub(super) fn parts(sources: &Sources) -> Why<Vec<Value>> {
 }
 
 pub(super) fn canonical(text: &str, normalize: bool) -> Why<String> {
-    Ok(Spelling { normalize }.of_type(parse_json(text)?, "").to_string())
+    Ok(Spelling { normalize }.of_type(parse_json_exactly(text)?, "").to_string())
 }
 
 /// Spells names as Avro's Java library does: a namespace is given only where it differs from the enclosing one.
@@ -48,6 +48,7 @@ impl Spelling {
             other => return other,
         };
         let kind = self.of_type(object.shift_remove("type").unwrap_or_default(), enclosing);
+        object.retain(|key, value| says_something(key, value));
         if object.is_empty() {
             return kind;
         }
@@ -79,6 +80,7 @@ impl Spelling {
 
     fn of_field(&self, field: Value, enclosing: &str) -> Value {
         let Value::Object(mut object) = field else { return field };
+        object.retain(|key, value| says_something(key, value));
         let name = object.shift_remove("name").unwrap_or_default();
         let kind = self.of_type(object.shift_remove("type").unwrap_or_default(), enclosing);
         self.in_order(Map::from_iter([("name".into(), name), ("type".into(), kind)]), object)
@@ -92,6 +94,16 @@ impl Spelling {
         }
         first.extend(rest);
         first.into()
+    }
+}
+
+/// Java's library leaves the other attributes out, so its serializers look a schema up without them.
+fn says_something(key: &str, value: &Value) -> bool {
+    match key {
+        "doc" => !value.is_null(),
+        "aliases" => value.as_array().is_none_or(|aliases| !aliases.is_empty()),
+        "order" => *value != "ascending",
+        _ => true,
     }
 }
 

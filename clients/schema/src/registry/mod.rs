@@ -7,9 +7,13 @@ mod proto;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+use std::collections::HashMap;
+
 pub use geminga_protocol::registry::{Format, SchemaId, Sources, split_prefix};
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use self::json::Graph;
 use self::proto::Proto;
@@ -49,7 +53,7 @@ impl Linked {
         let text = match sources.format {
             Format::Avro => Self::new(sources).map(|_| avro::canonical(&sources.text, normalize))?,
             Format::Json => Self::new(sources).map(|_| json::canonical(&sources.text, normalize))?,
-            Format::Protobuf => Proto::link(sources).map(|proto| proto.print(normalize)),
+            Format::Protobuf => Proto::link(sources).and_then(|proto| proto.print(normalize)),
         };
         text.map_err(|why| invalid(sources, &why))
     }
@@ -70,14 +74,22 @@ impl Linked {
 
     /// Whether this reads every value that `writer` can write, or why not.
     pub fn can_read(&self, writer: &Self) -> std::result::Result<(), String> {
-        match (&self.0, &writer.0) {
+        self.can_read_counting(writer, &Cell::new(0))
+    }
+
+    /// Likewise, and adds to `steps` how many the comparison took. One stops at about 200,000.
+    pub fn can_read_counting(&self, writer: &Self, steps: &Cell<usize>) -> std::result::Result<(), String> {
+        let mut taken = 0;
+        let verdict = match (&self.0, &writer.0) {
             (Language::Avro(reader, _), Language::Avro(writer, _)) => {
-                reader.can_read(writer, Renaming::ByAlias)
+                reader.can_read(writer, Renaming::ByAlias, &mut taken)
             }
-            (Language::Json(reader), Language::Json(writer)) => reader.can_read(writer),
-            (Language::Protobuf(reader), Language::Protobuf(writer)) => reader.can_read(writer),
+            (Language::Json(reader), Language::Json(writer)) => reader.can_read(writer, &mut taken),
+            (Language::Protobuf(reader), Language::Protobuf(writer)) => reader.can_read(writer, &mut taken),
             _ => Err(format!("{} is not {}", writer.format(), self.format())),
-        }
+        };
+        steps.set(steps.get() + taken);
+        verdict.map_err(|why| format!("{why:.1000}"))
     }
 
     /// What follows the id in a value, as JSON text. Every byte must be accounted for, so nothing is left out.
@@ -137,6 +149,37 @@ fn checked_json(payload: &[u8], room: usize) -> Decoded<String> {
 
 fn parse_json(text: &str) -> Why<Value> {
     serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
+}
+
+/// `serde_json` may be off in the last digit of a long fraction. A schema's spelling would then have another number
+/// than the schema, and yet another when it is registered in turn.
+fn parse_json_exactly(text: &str) -> Why<Value> {
+    let mut json = parse_json(text)?;
+    correct_fractions(&mut json, text).map_err(|error| error.to_string())?;
+    Ok(json)
+}
+
+/// The JSON parser has bounded the depth.
+fn correct_fractions(json: &mut Value, text: &str) -> serde_json::Result<()> {
+    match json {
+        Value::Number(number) if number.is_f64() => {
+            if let Some(exact) = text.trim().parse().ok().and_then(serde_json::Number::from_f64) {
+                *number = exact;
+            }
+        }
+        Value::Array(items) => {
+            for (item, raw) in items.iter_mut().zip(serde_json::from_str::<Vec<&RawValue>>(text)?) {
+                correct_fractions(item, raw.get())?;
+            }
+        }
+        Value::Object(fields) => {
+            for (key, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text)? {
+                fields.get_mut(&key).map_or(Ok(()), |field| correct_fractions(field, raw.get()))?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn in_reference(name: &str) -> impl Fn(String) -> String {

@@ -234,3 +234,27 @@ async fn a_schema_whose_id_is_taken_gets_the_next() {
     add(&us.catalog, (DEFAULT, "imported"), &schema("b"), Some(usual)).await.unwrap();
     assert_eq!((register(&us, "a").await, register(&us, "b").await), (usual + 1, usual));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_restored_into_a_namespace_that_was_made_again_finds_its_schemas() {
+    let (_, us, eu) = instance().await;
+    let (space, topic) = (&name("public/space"), "public/space/t");
+    us.catalog.create_namespace(space, Policies::default()).await.unwrap();
+    us.catalog.topic_or_create(&name(topic)).await.unwrap();
+    let old = add(&us.catalog, ("public/space", "s"), &schema("a"), None).await.unwrap();
+    us.catalog.delete_topic(&name(topic)).await.unwrap();
+    us.catalog.delete_namespace(space).await.unwrap();
+    us.catalog.create_namespace(space, Policies::default()).await.unwrap();
+    let new = add(&us.catalog, ("public/space", "s"), &schema("b"), None).await.unwrap();
+    assert_eq!(us.catalog.registry_ids(&name(topic)).await.unwrap().all, [new]);
+    us.catalog.trash().restore(&all_named(topic), None).await.unwrap();
+    for node in [&us, &eu] {
+        node.global.sync().await.unwrap();
+        assert_eq!(
+            [text_of(node, topic, old).await.unwrap(), text_of(node, topic, new).await.unwrap()],
+            ["a", "b"]
+        );
+        assert_eq!(node.catalog.registry_ids(&name(topic)).await.unwrap().all, [old.min(new), old.max(new)]);
+        assert_eq!(keys(&config(node), "ended-").await, [""; 0]);
+    }
+}

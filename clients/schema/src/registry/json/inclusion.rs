@@ -21,7 +21,7 @@ const PATTERN_BYTES_MAX: usize = 16 << 10;
 const PATTERN_WORK: usize = 200;
 
 impl Graph {
-    pub fn can_read(&self, writer: &Self) -> Why {
+    pub fn can_read(&self, writer: &Self, steps: &mut usize) -> Why {
         let mut proof = Proof {
             graphs: [self, writer],
             assumed: HashSet::new(),
@@ -31,6 +31,7 @@ impl Graph {
         };
         let claim = Claim { read: self.root, written: writer.root, types: EVERY_TYPE, is_reversed: false };
         let proven = proof.prove((claim, None), 0);
+        *steps = proof.work;
         proof.charge(0).and(proven)
     }
 }
@@ -175,7 +176,13 @@ impl<'a> Proof<'a> {
             // A pattern that cannot be compiled is taken to bind the reader, and not the writer.
             let was = self.schemas_of(written, name, false)?[0];
             let is_free = was == ANYTHING && !written.properties.contains_key(name);
-            for now in self.schemas_of(read, name, true)? {
+            let mut binding = self.schemas_of(read, name, true)?;
+            if read.properties.contains_key(name) {
+                // Patterns bind a declared property too. One that both have is compared below, for every name.
+                let is_new = |pattern: &str| !written.pattern_properties.contains_key(pattern);
+                binding.extend(self.matching(read, name, is_new)?.into_iter().map(|(schema, _)| schema));
+            }
+            for now in binding {
                 let goal = (claim.inner(now, was), Some(name.as_str()));
                 if !is_free {
                     due.push(goal);
@@ -212,18 +219,37 @@ impl<'a> Proof<'a> {
             return Ok(vec![*declared]);
         }
         let mut schemas = Vec::new();
-        for (pattern, schema) in &object.pattern_properties {
-            let is_new = !self.patterns.contains_key(pattern.as_str());
-            self.charge(1 + name.len() + pattern.len() / 8 + if is_new { PATTERN_WORK } else { 0 })?;
-            let compile = || RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build().ok();
-            match self.patterns.entry(pattern).or_insert_with(compile) {
-                Some(regex) if regex.is_match(name) => schemas.push(*schema),
-                None if in_doubt => schemas.extend([*schema, object.additional]),
-                _ => {}
+        for (schema, is_sure) in self.matching(object, name, |_| true)? {
+            if is_sure {
+                schemas.push(schema);
+            } else if in_doubt {
+                schemas.extend([schema, object.additional]);
             }
         }
         if schemas.is_empty() {
             schemas.push(object.additional);
+        }
+        Ok(schemas)
+    }
+
+    /// The schemas of those wanted patterns that match a name, or with false that cannot be compiled.
+    fn matching(
+        &mut self,
+        object: &'a Plain,
+        name: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Why<Vec<(NodeId, bool)>> {
+        self.charge(object.pattern_properties.len())?;
+        let mut schemas = Vec::new();
+        for (pattern, schema) in object.pattern_properties.iter().filter(|(pattern, _)| is_wanted(pattern)) {
+            let is_new = !self.patterns.contains_key(pattern.as_str());
+            self.charge(1 + name.len() + pattern.len() / 8 + if is_new { PATTERN_WORK } else { 0 })?;
+            let compile = || RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).build().ok();
+            match self.patterns.entry(pattern).or_insert_with(compile) {
+                Some(regex) if regex.is_match(name) => schemas.push((*schema, true)),
+                Some(_) => {}
+                None => schemas.push((*schema, false)),
+            }
         }
         Ok(schemas)
     }

@@ -6,7 +6,7 @@ mod references;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::parse_json;
+use super::{parse_json, parse_json_exactly};
 use crate::Why;
 
 /// A place in [`Graph::nodes`].
@@ -109,7 +109,7 @@ impl Plain {
 }
 
 pub(super) fn canonical(text: &str, normalize: bool) -> Why<String> {
-    let mut json = parse_json(text)?;
+    let mut json = parse_json_exactly(text)?;
     if normalize {
         json.sort_all_objects();
     }

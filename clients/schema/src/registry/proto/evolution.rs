@@ -13,7 +13,7 @@ use crate::{COMPARISONS_MAX, Why};
 /// A reader's message, and the writer's in its place.
 type Pair = (MessageDescriptor, MessageDescriptor);
 
-pub(super) fn check(reader: &FileDescriptor, writer: &FileDescriptor) -> Why {
+pub(super) fn check(reader: &FileDescriptor, writer: &FileDescriptor, compared: &mut usize) -> Why {
     if reader.package_name() != writer.package_name() {
         return Err(format!(
             "the package {:?} has become {:?}",
@@ -28,13 +28,13 @@ pub(super) fn check(reader: &FileDescriptor, writer: &FileDescriptor) -> Why {
         let read = read.filter(|read| read.parent_file() == *reader);
         due.push((read.ok_or_else(|| format!("message {} is removed", written.full_name()))?, written));
     }
-    let (mut seen, mut compared) = (BTreeSet::new(), 0);
+    let mut seen = BTreeSet::new();
     while let Some((read, written)) = due.pop() {
         if !seen.insert((read.full_name().to_owned(), written.full_name().to_owned())) {
             continue;
         }
-        compared += 1 + read.fields().len() + written.fields().len();
-        if compared > COMPARISONS_MAX {
+        *compared += 1 + read.fields().len() + written.fields().len();
+        if *compared > COMPARISONS_MAX {
             return Err("the two are too intricate to compare".into());
         }
         let compare = fields(&read, &written, &mut due).and_then(|()| oneofs(&read, &written));

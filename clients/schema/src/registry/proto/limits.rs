@@ -156,7 +156,7 @@ fn check_map_entry(message: &DescriptorProto) -> Why {
     }
 }
 
-fn fits(name_bytes: usize) -> Why {
+pub(super) fn fits(name_bytes: usize) -> Why {
     if name_bytes > NAME_BYTES_MAX {
         Err(format!("a full name is over {NAME_BYTES_MAX} bytes"))
     } else {

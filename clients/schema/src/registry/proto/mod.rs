@@ -6,6 +6,7 @@ mod evolution;
 mod limits;
 mod options;
 mod print;
+mod screen;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -43,12 +44,12 @@ impl Proto {
         STANDARD.encode(self.0.encode_to_vec())
     }
 
-    pub fn print(&self, normalize: bool) -> String {
+    pub fn print(&self, normalize: bool) -> Why<String> {
         print::file(&self.0, normalize)
     }
 
-    pub fn can_read(&self, writer: &Self) -> Why {
-        evolution::check(&self.0, &writer.0)
+    pub fn can_read(&self, writer: &Self, steps: &mut usize) -> Why {
+        evolution::check(&self.0, &writer.0, steps)
     }
 
     /// The message at a path of indexes, each among those that the one before declares.
@@ -163,6 +164,7 @@ impl Linker<'_> {
 }
 
 fn parse(name: &str, text: &str) -> Why<FileDescriptorProto> {
+    screen::screen(text)?;
     let mut file = protox_parse::parse(name, text).map_err(|error| {
         let before = error.span().and_then(|span| text.as_bytes().get(..span.start)).unwrap_or_default();
         format!("in line {}, {error}", 1 + before.iter().filter(|byte| **byte == b'\n').count())

@@ -9,13 +9,15 @@ use prost_reflect::{MessageDescriptor, ServiceDescriptor, Syntax, Value};
 use prost_types::FieldDescriptorProto;
 use prost_types::field_descriptor_proto::Label;
 
-use super::options::{assignments, constant, quoted};
+use super::options::{Spent, assignments, constant, quoted};
 use super::type_name;
+use crate::Why;
 
 /// With `normalize`, imports, fields and enums are put in order. Messages never are, since values name them by place.
-pub(super) fn file(file: &FileDescriptor, normalize: bool) -> String {
+pub(super) fn file(file: &FileDescriptor, normalize: bool) -> Why<String> {
     let is_proto3 = file.syntax() == Syntax::Proto3;
-    let mut printer = Printer { text: String::new(), depth: 0, is_proto3, normalize };
+    let mut printer =
+        Printer { text: String::new(), depth: 0, is_proto3, normalize, spent: Spent::default() };
     printer.line(&format!(r#"syntax = "proto{}";"#, if is_proto3 { 3 } else { 2 }));
     if !file.package_name().is_empty() {
         printer.line(&format!("package {};", file.package_name()));
@@ -33,7 +35,10 @@ pub(super) fn file(file: &FileDescriptor, normalize: bool) -> String {
     printer.enums(file.enums());
     printer.extensions(file.extensions());
     file.services().for_each(|service| printer.service(&service));
-    printer.text
+    if printer.spent.is_too_much() {
+        return Err("its options are too large as text".into());
+    }
+    Ok(printer.text)
 }
 
 struct Printer {
@@ -41,6 +46,7 @@ struct Printer {
     depth: usize,
     is_proto3: bool,
     normalize: bool,
+    spent: Spent,
 }
 
 impl Printer {
@@ -68,7 +74,7 @@ impl Printer {
     }
 
     fn options(&mut self, options: &DynamicMessage) {
-        assignments(options).iter().for_each(|option| self.line(&format!("option {option};")));
+        assignments(options, &self.spent).iter().for_each(|option| self.line(&format!("option {option};")));
     }
 
     fn ranges(&mut self, keyword: &str, ranges: impl Iterator<Item = (i64, i64)>) {
@@ -132,7 +138,7 @@ impl Printer {
         if field.json_name() != usual_json_name(field.name()) {
             options.push(format!("json_name = {}", quoted(field.json_name().as_bytes())));
         }
-        options.extend(assignments(&field.options()));
+        options.extend(assignments(&field.options(), &self.spent));
         self.numbered(&format!("{declared} {}", field.name()), proto.number(), &options);
     }
 
@@ -163,7 +169,8 @@ impl Printer {
                 this.reserved_names(known.reserved_names());
                 // The first is the default, so they keep their order.
                 for value in proto.value.iter().filter_map(|value| known.get_value_by_name(value.name())) {
-                    this.numbered(value.name(), value.number(), &assignments(&value.options()));
+                    let options = assignments(&value.options(), &this.spent);
+                    this.numbered(value.name(), value.number(), &options);
                 }
             });
         }
@@ -174,7 +181,7 @@ impl Printer {
             let (proto, kind) = (extension.field_descriptor_proto(), extension.kind());
             self.block(&format!("extend .{}", extension.containing_message().full_name()), |this| {
                 let mut options = default_of(proto, extension.default_value(), &kind);
-                options.extend(assignments(&extension.options()));
+                options.extend(assignments(&extension.options(), &this.spent));
                 let declared = format!("{}{} {}", this.label(proto), type_name(&kind), extension.name());
                 this.numbered(&declared, proto.number(), &options);
             });
@@ -199,7 +206,11 @@ impl Printer {
 
 /// The option `default`, if the field has it.
 fn default_of(field: &FieldDescriptorProto, value: Value, kind: &Kind) -> Vec<String> {
-    field.default_value.iter().map(|_| format!("default = {}", constant(&value, kind))).collect()
+    field
+        .default_value
+        .iter()
+        .map(|_| format!("default = {}", constant(&value, kind, &Spent::default())))
+        .collect()
 }
 
 fn usual_json_name(name: &str) -> String {

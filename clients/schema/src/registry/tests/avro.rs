@@ -40,8 +40,8 @@ fn spellings_of_one_schema_have_one_text() {
         |text: &str, normalize| Linked::canonical(&sources(Format::Avro, text, &[]), normalize).unwrap();
     let loose = r#"{"z": 1, "a": 2, "fields": [
         {"default": "X", "type": {"symbols": ["X"], "type": "enum", "name": "E", "namespace": "n"}, "name": "e"},
-        {"name": "f", "type": {"type": "array", "items": "n.E"}, "doc": "kept"},
-        {"name": "g", "type": {"type": "string"}}], "name": "n.R", "type": "record"}"#;
+        {"name": "f", "type": {"type": "array", "items": "n.E"}, "doc": "kept", "aliases": []},
+        {"name": "g", "type": {"type": "string", "doc": null}, "order": "ascending"}], "name": "n.R", "type": "record"}"#;
     let text = concat!(
         r#"{"type":"record","name":"R","namespace":"n","fields":["#,
         r#"{"name":"e","type":{"type":"enum","name":"E","symbols":["X"]},"default":"X"},"#,
@@ -55,4 +55,29 @@ fn spellings_of_one_schema_have_one_text() {
 fn plain_bytes_have_no_length_and_other_values_must_end_where_their_schema_does() {
     assert_eq!(linked(Format::Avro, r#""bytes""#).decode(b"ab", 99).unwrap(), r#""ab""#);
     expect(linked(Format::Avro, r#""int""#).decode(&[2, 2], 99), "1 bytes are left over");
+}
+
+fn record(name: &str, types: impl IntoIterator<Item = Value>) -> Value {
+    let fields =
+        types.into_iter().zip(0..).map(|(kind, index)| json!({"name": format!("f{index}"), "type": kind}));
+    json!({"type": "record", "name": name, "fields": Vec::from_iter(fields)})
+}
+
+#[test]
+fn what_the_library_would_copy_many_times_is_refused() {
+    let wide = json!({"type": "int", "more": vec![0; 50_000]});
+    for (levels, refusal) in [(2, ""), (30, "within many named types")] {
+        let nested = (0..levels).fold(wide.clone(), |inner, index| record(&format!("R{index}"), [inner]));
+        expect(crate::Parsed::new(&crate::Schema::avro(nested.to_string())), refusal);
+        expect(Linked::new(&sources(Format::Avro, nested, &[])), refusal);
+    }
+}
+
+#[test]
+fn aliases_count_among_the_steps_of_a_comparison() {
+    let names = || (0..500).map(|index| format!("R{index}"));
+    let writer = linked(Format::Avro, Value::from_iter(names().map(|name| record(&name, []))));
+    let mut reader = record("Any", []);
+    reader["aliases"] = names().collect();
+    expect(linked(Format::Avro, reader).can_read(&writer), "too intricate");
 }

@@ -29,6 +29,7 @@ fn a_reader_must_take_whatever_the_writer_may_write() {
         (requiring(closed(json!({"a": {"default": 1}})), "a"), closed(a.clone()), ""),
         (closed(a.clone()), requiring(closed(a.clone()), "a"), ""),
         (json!({"patternProperties": {"^a": int}, "additionalProperties": false}), closed(a.clone()), ""),
+        (json!({"properties": a, "patternProperties": {"^a": {"minimum": 1}}}), closed(a.clone()), "minimum"),
         (json!({"patternProperties": {"^a": text}}), closed(a), "in property a"),
         (json!({"enum": [1, 2]}), json!({"const": 1}), ""),
         (json!({"enum": [1]}), json!({"enum": [1, 2]}), "2 is no longer"),
@@ -107,4 +108,15 @@ fn a_schema_that_doubles_or_chains_is_compared_and_outlined_within_bounds() {
     let long = chain("anyOf", 3000, "string");
     expect(long.can_read(&chain("allOf", 3000, "integer")), "too intricate");
     assert!(long.outline(FIRST_MESSAGE).unwrap()[0].to_string().len() < 1 << 20);
+}
+
+#[test]
+fn a_spelling_has_the_very_numbers_that_were_sent() {
+    for step in 1..500 {
+        let number = 1.0 / f64::from(step) + f64::from(step).sqrt() * 1e-3;
+        for (format, kind) in [(Format::Json, "number"), (Format::Avro, "double")] {
+            let text = json!({"type": kind, "default": [number]}).to_string();
+            assert_eq!(Linked::canonical(&sources(format, &text, &[]), false).unwrap(), text);
+        }
+    }
 }

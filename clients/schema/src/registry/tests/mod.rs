@@ -1,7 +1,7 @@
 //! Validity, spelling, compatibility and values, format by format.
 
 mod avro;
-mod fuzz;
+mod inclusion;
 mod json;
 mod proto;
 

@@ -1,6 +1,6 @@
 use super::*;
 
-pub(super) const RICH: &str = r#"syntax = "proto3";
+const RICH: &str = r#"syntax = "proto3";
 package shop;
 import "google/protobuf/timestamp.proto";
 import "google/protobuf/wrappers.proto";
@@ -221,7 +221,31 @@ fn what_would_overflow_or_stall_the_linker_is_refused() {
         ("message E { option map_entry = true; }".into(), "entry of a map"),
         ("message M { optional group G = 1 {} }".into(), "is a group"),
         ("AAAA".into(), "decode"),
+        // The parser would stop at the last mark, so these are refused before it runs.
+        (format!("extend {} {{ }} }}", "a /* ; */ . ".repeat(300)), "over 512 bytes"),
+        ("message M { extensions 1, /* ; */ 2 to max [a = 1]; } }".into(), "declare each apart"),
+        (r#"option java_package = "\" extensions 1, 2 ["; message M { extensions 1, 2; }"#.into(), ""),
     ] {
         expect(Linked::new(&sources(Format::Protobuf, text, &[])), refusal);
     }
+}
+
+#[test]
+fn a_long_token_takes_no_stack() {
+    for (open, filler, close) in
+        [("// ", "é", "\n"), ("/* ", "é*", " */"), ("option java_package = '", "é", "';"), ("", " \t", "")]
+    {
+        linked(Format::Protobuf, format!("{open}{}{close} message M {{}}", filler.repeat(100_000)));
+    }
+}
+
+#[test]
+fn options_that_would_grow_large_as_text_are_refused() {
+    let text = format!(
+        r#"import "google/protobuf/descriptor.proto"; message R {{ repeated int32 {name} = 1; }}
+        extend google.protobuf.FileOptions {{ optional R o = 5000; }} option (o) = {{ {name}: [{}0] }};"#,
+        "0,".repeat(20_000),
+        name = "n".repeat(400),
+    );
+    expect(Linked::canonical(&sources(Format::Protobuf, text, &[]), false), "options are too large");
 }
