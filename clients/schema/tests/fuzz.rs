@@ -292,6 +292,7 @@ fn no_schema_or_value_panics_and_a_spelling_means_what_was_sent() {
 
 #[test]
 #[ignore = "run by integration/fuzz"]
+#[expect(clippy::disallowed_methods, reason = "it has no runtime, and runs for real time")]
 fn for_a_while() {
     let setting = |name| std::env::var(name).ok().and_then(|value| value.parse().ok());
     let (seconds, first) = (setting("FUZZ_SECONDS").unwrap_or(60), setting("FUZZ_SEED").unwrap_or(0));

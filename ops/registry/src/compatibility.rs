@@ -1,7 +1,7 @@
 //! Checking a schema against a subject's versions.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use geminga_catalog::Demand;
 use geminga_catalog::registry::{Guid, Registry, Version};
@@ -53,7 +53,7 @@ pub(crate) struct Check<'a> {
 
 #[derive(Default)]
 struct Progress {
-    passed: HashSet<(Guid, &'static str)>,
+    passed: BTreeSet<(Guid, &'static str)>,
     bytes: usize,
     steps: usize,
 }
