@@ -256,7 +256,8 @@ impl Peer for Call<'_> {
         Tagged(target): Tagged<Target>,
     ) -> Result<Tagged<Subscriptions>> {
         let generations = self.loaded_partition(&target).await?.generations().await?;
-        let keeping = generations.into_iter().filter(|(_, generation)| generation.alive && !generation.group);
+        let keeping =
+            generations.into_iter().filter(|(_, generation)| generation.alive && !generation.kind.is_group());
         let alive = keeping
             .map(|(name, it)| Subscription { name: name.to_string(), deletions: it.deletions })
             .collect();

@@ -12,15 +12,16 @@ mod janitor;
 mod lane;
 mod observe;
 mod partition;
+mod pulls;
 mod subscription;
 mod table_reading;
 mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
-pub use api::{Pause, Producer, RemoteRegions, RemoteSide, Tombstones, log_number};
+pub use api::{Pause, Producer, RemoteRegions, RemoteSide, ShareMember, Tombstones, log_number};
 pub use geminga_cluster::{
     Backlog, Backlogs, GroupActivity, GroupPosition, IncarnationWatch, Lineage, LoadStamp, Peers,
-    REGION_LEVELS,
+    REGION_LEVELS, ShareStanding,
 };
 pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
 pub use geminga_coordinator::{assignment, classic, consumer};
@@ -29,6 +30,6 @@ pub use geminga_log::{Frontier, IdSet, KafkaProducerState, LogId, OffsetSet, Pag
 pub use geminga_messaging::partition::{Published, Replicated};
 pub use geminga_messaging::state::format::tagged;
 pub use geminga_messaging::state::{AckUpdate, Generation, Progress};
-pub use geminga_messaging::{Conventions, Dispatched};
+pub use geminga_messaging::{Acquire, Conventions, Dispatched, ShareRules, Verdict};
 pub use lane::{Lane, PendingBatch, StoredAt};
 pub use observe::traffic::{Flow, Traffic, Volume};

@@ -10,15 +10,16 @@ use geminga_log::OffsetSet;
 use geminga_log::{LogReader, Page, Read, Scope};
 use geminga_messaging::partition::CursorUpdate;
 use geminga_messaging::state::CursorChange;
-use geminga_messaging::{ConsumerId, Conventions, Dispatcher, detached};
+use geminga_messaging::{ConsumerId, Conventions, Dispatcher, Verdict, detached};
 use geminga_protocol::admin::SubscriptionInfo;
-use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX};
+use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX, SubscriptionType};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, MemoryPool, Reply, Time};
 
 use crate::Deliveries;
 use crate::alarm::Alarm;
+use crate::pulls::{Pull, Pulls};
 use crate::table_reading::TableReading;
 
 /// The size of a read, which grows to an eighth of what was read lately, so that catching up takes few calls.
@@ -70,6 +71,11 @@ pub(crate) enum SubscriptionMsg {
     Ack(ConsumerId, Ack, Credit, Reply<Result<()>>),
     Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
     NackAll(ConsumerId),
+    /// This and the next three are of a share group's member.
+    Pull(Pull),
+    Watch(ConsumerId, Reply<Result<()>>),
+    GiveBack(ConsumerId, Vec<Range<Offset>>),
+    Judge(ConsumerId, Vec<(Range<Offset>, Verdict)>, Reply<Result<()>>),
     Seek(Offset, Reply<Result<()>>),
     /// Other regions have finished these.
     AckedElsewhere(OffsetSet),
@@ -122,6 +128,7 @@ pub(crate) struct Subscription {
     time: Time,
     persist: Persist,
     receivers: BTreeMap<ConsumerId, Receiver>,
+    pulls: Pulls,
     /// The last read, kept for when more credit comes.
     page: Option<Page>,
     page_used: bool,
@@ -149,6 +156,7 @@ impl Subscription {
             clock,
             persist,
             receivers: BTreeMap::new(),
+            pulls: Pulls::default(),
             page: None,
             page_used: false,
             table,
@@ -202,6 +210,13 @@ impl Subscription {
                 }
             }
             SubscriptionMsg::NackAll(id) => dispatcher.nack_all(id),
+            SubscriptionMsg::Pull(pull) => self.pulls.push(pull, now),
+            SubscriptionMsg::Watch(id, reply) => self.pulls.watch(id, reply),
+            SubscriptionMsg::GiveBack(id, offsets) => dispatcher.undo_acquisition(id, offsets),
+            SubscriptionMsg::Judge(id, verdicts, reply) => match dispatcher.judge(id, &verdicts, now) {
+                Ok(()) => return Some(Waiter::new(reply, Credit::default())),
+                refused => drop(reply.send(refused)),
+            },
             SubscriptionMsg::Seek(offset, reply) => {
                 dispatcher.seek(offset, self.time.now().0);
                 return Some(Waiter::new(reply, Credit::default()));
@@ -219,6 +234,8 @@ impl Subscription {
                     .pass(dispatcher.cursor().open_in(self.log.range()).lowest(count), CursorChange::Acked);
                 return Some(Waiter::new(reply, Credit::default()));
             }
+            // A group keeps no message, so backlog quotas and the TTL take none from it.
+            SubscriptionMsg::SkipTo(_) | SubscriptionMsg::Expire(..) if dispatcher.is_share_group() => {}
             SubscriptionMsg::SkipTo(offset) => dispatcher.skip((dispatcher.cursor().floor()..offset).into()),
             SubscriptionMsg::Expire(end, spared) => {
                 let mut expired = OffsetSet::from(dispatcher.cursor().floor()..end);
@@ -239,6 +256,8 @@ impl Subscription {
                 self.read_lately_bytes /= 2;
                 dispatcher.tick(self.log.range().end, &self.log.origin, now);
                 self.detach_stalled(now);
+                self.pulls.lose_patience(now);
+                self.log_archived(cx);
             }
             SubscriptionMsg::Deadline => {
                 self.alarm.rang();
@@ -281,6 +300,28 @@ impl Subscription {
         }
     }
 
+    fn log_archived(&mut self, cx: &Cx<Self>) {
+        let archived = self.dispatcher.take_archived();
+        if let Some((first, last)) = archived.first().zip(archived.last()) {
+            tracing::warn!(
+                "{:?} has archived {} messages from offset {first} to {last}, which reached share.delivery.count.limit",
+                cx.address(),
+                archived.len()
+            );
+        }
+    }
+
+    /// Gives each member of a share group that pulls a turn at the credit, and returns when to look at the others again.
+    fn serve_pulls(&mut self, now: Timestamp, cx: &mut Cx<Self>) -> Option<Timestamp> {
+        for (pull, came) in self.pulls.take() {
+            self.dispatcher.begin_acquisition(pull.id, pull.acquire);
+            self.dispatch(now, cx);
+            let acquired = self.dispatcher.end_acquisition(pull.id);
+            self.pulls.finish(pull, came, acquired, self.reading);
+        }
+        self.pulls.wake_one(&mut self.dispatcher, &self.log.snapshot(), self.reading, now)
+    }
+
     /// Dispatches from the page in hand, and reads if what is wanted next lies outside it.
     fn dispatch(&mut self, now: Timestamp, cx: &mut Cx<Self>) {
         for reads_done in 0.. {
@@ -301,9 +342,9 @@ impl Subscription {
         let scope = self.scope();
         self.page.take_if(|page| page.scope != scope);
         let log = self.log.snapshot();
-        // The partition moves only the subscriptions that it records past a deletion.
+        // The partition moves only the subscriptions that keep messages past a deletion.
         let deleted = self.dispatcher.cursor().floor()..log.deleted_to();
-        if self.dispatcher.is_reader() && !deleted.is_empty() {
+        if (self.dispatcher.is_reader() || self.dispatcher.is_share_group()) && !deleted.is_empty() {
             self.dispatcher.skip(deleted.into());
         }
         let (end, delayed) = (log.end(), &log.delayed);
@@ -352,6 +393,7 @@ impl Subscription {
                 if error.code() == ErrorCode::DAMAGED {
                     let waiting = self.receivers.values_mut().flat_map(|receiver| receiver.waiting.drain(..));
                     waiting.for_each(|reply| drop(reply.send(Err(error.clone()))));
+                    self.pulls.fail(&error);
                 }
             }
         }
@@ -385,7 +427,11 @@ impl Subscription {
         let start = if self.dispatcher.is_reader() { log.earliest() } else { log.start() };
         SubscriptionInfo {
             name: self.name.clone(),
-            kind: self.dispatcher.kind(),
+            kind: if self.dispatcher.is_share_group() {
+                Some(SubscriptionType::Group)
+            } else {
+                self.dispatcher.kind()
+            },
             floor: cursor.next_open(start),
             backlog: cursor.backlog(start..log.end()),
             oldest_unacked: None,
@@ -402,8 +448,8 @@ impl Actor for Subscription {
     const KIND: &'static str = "subscription";
 
     fn handle(&mut self, message: SubscriptionMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        use SubscriptionMsg::{Ack, Flow, Grew, Receive};
-        let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Receive(..));
+        use SubscriptionMsg::{Ack, Flow, Grew, Judge, Receive};
+        let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Judge(..) | Receive(..));
         let now = self.now();
         let waiter = self.apply(message, now, cx);
         self.waiters.extend(waiter);
@@ -420,6 +466,10 @@ impl Actor for Subscription {
         self.dispatch(now, cx);
         while self.answer_receivers() {
             self.dispatch(now, cx);
+        }
+        if self.dispatcher.is_share_group() {
+            let again = self.serve_pulls(now, cx);
+            self.alarm.set(again, now, SubscriptionMsg::Deadline, cx);
         }
         self.alarm.set(self.dispatcher.next_deadline(now), now, SubscriptionMsg::Deadline, cx);
         // An ack that changes nothing still waits: the ack that it repeats may not be durable yet.

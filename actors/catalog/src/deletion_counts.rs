@@ -9,7 +9,7 @@ use geminga_metadata::{Outcome, Revision, Txn, retry_conflicts};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Result, SubscriptionName, Timestamp, TopicId};
 
-use crate::{Catalog, ChoreKind, Ended, Registration, Scope, Topic, subscriptions};
+use crate::{Catalog, ChoreKind, Ended, Registration, Scope, SubscriptionKind, Topic, subscriptions};
 
 pub(crate) fn prefix(topic: TopicId) -> String {
     format!("unsubscribed/{topic}/")
@@ -50,7 +50,7 @@ impl Catalog {
     }
 
     /// Takes in another region's word that a name has been deleted `deletions` times. Either the last of those was at
-    /// the time `deleted`, or the subscription has been made again since, perhaps as a `group`. One that is not
+    /// the time `deleted`, or the subscription has been made again since, as this `kind`. One that is not
     /// replicated is left alone. Returns what this region now knows of the name's deletions.
     pub async fn follow_subscription(
         &self,
@@ -58,7 +58,7 @@ impl Catalog {
         name: &SubscriptionName,
         deletions: u64,
         deleted: Option<Timestamp>,
-        group: bool,
+        kind: SubscriptionKind,
     ) -> Result<Ended> {
         let (alive, at) = (deleted.is_none(), deleted.unwrap_or(self.0.env.clock.now()));
         let (local, key) = (&self.0.local, format!("{}{name}", subscriptions::prefix(topic.id)));
@@ -99,7 +99,8 @@ impl Catalog {
                     only: None,
                     other_starts: Default::default(),
                     created: Timestamp(0),
-                    group: group.then(|| topic.name.namespace()),
+                    group: kind.is_group().then(|| topic.name.namespace()),
+                    is_share_group: kind == SubscriptionKind::ShareGroup,
                 };
                 txn = imported.index(topic.id, name.as_str(), txn.put(&key, &imported));
             } else if let Some(renewed) = &renewed {

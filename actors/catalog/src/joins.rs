@@ -8,7 +8,7 @@ use geminga_protocol::{Result, SubscriptionName};
 use parking_lot::Mutex;
 
 use crate::subscriptions::{Holder, prefix};
-use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
+use crate::{Catalog, ChoreKind, Registration, Scope, SubscriptionKind, Topic};
 
 /// What a consumer asks of its subscription, in one partition.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ impl Catalog {
         // Each other partition can get in first once.
         retry_conflicts_among(topic.partitions as usize, format!("subscription {name}"), || async {
             let (found, _) = self.register(topic, name, join.start.clone(), join.replicated, holder).await?;
-            let found = found.expect_group(false, &topic.name, name)?;
+            let found = found.expect_kind(SubscriptionKind::Subscription, &topic.name, name)?;
             if join.is_met_by(&found) {
                 return Ok(Some(found));
             }

@@ -56,8 +56,8 @@ pub struct Subscribed {
     pub replicated: bool,
     /// See [`Registration::deletions`].
     pub deletions: u64,
-    /// Whether it is a consumer group.
-    pub is_group: bool,
+    /// See [`Registration::kind`].
+    pub kind: crate::SubscriptionKind,
 }
 
 impl Catalog {
@@ -217,7 +217,8 @@ impl Rebuild<'_> {
             only: None,
             other_starts: Default::default(),
             created: Timestamp(0),
-            group: subscribed.is_group.then(|| name.namespace()),
+            group: subscribed.kind.is_group().then(|| name.namespace()),
+            is_share_group: subscribed.kind == crate::SubscriptionKind::ShareGroup,
         };
         commit(registration.index(topic, subscribed.name.as_str(), txn).put(&key, &registration)).await
     }

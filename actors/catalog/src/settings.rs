@@ -46,13 +46,16 @@ const COMPACTION_BYTES: u64 = 64 << 20;
 pub type Setting = Value;
 
 /// What is set at one level, or in force there: each policy under its name, each role's rights under
-/// [`Settings::ROLE`] and its name, and [`Settings::ALLOWED_REGIONS`]. The values are as in JSON.
+/// [`Settings::ROLE`] and its name, each group's configs under [`Settings::GROUP`] and its name, and
+/// [`Settings::ALLOWED_REGIONS`]. The values are as in JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings(BTreeMap<String, Value>);
 
 impl Settings {
     /// What the name of a role's rights starts with.
     pub const ROLE: &str = "role ";
+    /// What the name of a group's configs starts with.
+    pub const GROUP: &str = "group ";
     /// The name of the regions that a tenant may use.
     pub const ALLOWED_REGIONS: &str = "allowed_regions";
 
@@ -61,6 +64,9 @@ impl Settings {
         settings.set(Self::ALLOWED_REGIONS, definition.allowed_regions.as_ref().map(json));
         for (role, rights) in &definition.grants {
             settings.set(&format!("{}{role}", Self::ROLE), Some(json(rights)));
+        }
+        for (group, configs) in &definition.group_configs {
+            settings.set(&format!("{}{group}", Self::GROUP), Some(json(configs)));
         }
         settings
     }
@@ -75,17 +81,19 @@ impl Settings {
         definition.quorum_is_chosen &=
             copies == (definition.policies.replicas, definition.policies.ack_quorum);
         definition.grants = typed(roles.map(|(role, rights)| (role, rights.clone())).collect());
+        let groups = self.0.iter().filter_map(|(name, set)| Some((name.strip_prefix(Self::GROUP)?, set)));
+        definition.group_configs = groups.map(|(group, set)| (group.into(), typed(set.clone()))).collect();
         definition.allowed_regions = self.get(Self::ALLOWED_REGIONS).cloned().map(typed);
     }
 
     /// Whether a name is a policy's.
     pub fn is_policy(name: &str) -> bool {
-        name != Self::ALLOWED_REGIONS && !name.starts_with(Self::ROLE)
+        name != Self::ALLOWED_REGIONS && !name.starts_with(Self::ROLE) && !name.starts_with(Self::GROUP)
     }
 
     /// Whether version 0.1 knows the setting of this name.
     pub fn is_of_first_version(name: &str) -> bool {
-        !Self::is_policy(name) || FIRST_POLICIES.contains(&name)
+        name == Self::ALLOWED_REGIONS || name.starts_with(Self::ROLE) || FIRST_POLICIES.contains(&name)
     }
 
     /// Whether nothing is set.

@@ -6,7 +6,7 @@ use geminga_metadata::{Metadata, retry_conflicts, retry_conflicts_among};
 use geminga_protocol::messaging::Position;
 use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, TopicId, TopicName};
 
-use crate::{Catalog, ChoreKind, Registration, Scope, Topic};
+use crate::{Catalog, ChoreKind, Registration, Scope, SubscriptionKind, Topic};
 
 pub(crate) const SUBSCRIPTIONS: &str = "subscriptions/";
 /// The end of the run of partitions that are still to be added.
@@ -58,7 +58,7 @@ impl Registration {
 pub(crate) enum Holder {
     Topic,
     Partition(u32),
-    Group,
+    Group(SubscriptionKind),
 }
 
 pub(crate) fn prefix(topic: TopicId) -> String {
@@ -74,11 +74,8 @@ impl Catalog {
         start: Position,
         replicated: bool,
     ) -> Result<Registration> {
-        self.register(topic, name, start, replicated, Holder::Topic).await?.0.expect_group(
-            false,
-            &topic.name,
-            name,
-        )
+        let (found, _) = self.register(topic, name, start, replicated, Holder::Topic).await?;
+        found.expect_kind(SubscriptionKind::Subscription, &topic.name, name)
     }
 
     /// Registers a subscription that does not exist yet, on a topic that does or that policy lets it create.
@@ -95,7 +92,9 @@ impl Catalog {
         };
         match self.register(&topic, name, start, replicated, Holder::Topic).await? {
             (registration, true) => Ok(registration),
-            (found, false) if found.group.is_some() => Err(crate::name_taken(&topic.name, name, true)),
+            (found, false) if found.group.is_some() => {
+                Err(crate::name_taken(&topic.name, name, found.kind(), SubscriptionKind::Subscription))
+            }
             (_, false) => Err(Error::new(
                 ErrorCode::ALREADY_EXISTS,
                 format!("subscription {name} of topic {} exists already: choose another name", topic.name),
@@ -221,7 +220,8 @@ impl Catalog {
                 only: None,
                 other_starts: BTreeMap::new(),
                 created,
-                group: (holder == Holder::Group).then(|| topic.name.namespace()),
+                group: matches!(holder, Holder::Group(_)).then(|| topic.name.namespace()),
+                is_share_group: holder == Holder::Group(SubscriptionKind::ShareGroup),
             };
             if let Holder::Partition(index) = holder {
                 new.cover(&[index].into(), partitions);

@@ -39,7 +39,8 @@ pub use self::lineage::{IncarnationWatch, Lineage, LoadStamp};
 pub use self::members::Cluster;
 pub use self::ownership::{Leaving, OwnedPartition, Removal};
 pub use self::peers::{
-    BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, Peers, RemotePeer, serve_peer,
+    BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, Peers, RemotePeer,
+    ShareStanding, serve_peer,
 };
 pub use self::timekeeper::Timekeeper;
 

@@ -36,6 +36,8 @@ pub enum GroupError {
     Invalid(&'static str),
     /// It asks for the `consumer` protocol, and the group's members use the `classic` one.
     OtherProtocol,
+    /// It is meant for a share group and this is a consumer group, or the other way round.
+    OtherKind,
     /// It shares no protocol with the other members.
     InconsistentProtocol,
     /// The session time-out is out of bounds.

@@ -1,4 +1,4 @@
-//! One group: its members of either protocol, and its use. It changes protocol only while it is empty.
+//! One group: its members of any protocol, and its use. It changes protocol only while it is empty.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,11 +12,15 @@ use crate::consumer::{Beat, Heartbeat, JOIN};
 use crate::format::{Part, Parts};
 use crate::{Answer, GroupError, Identity, Usage, classic, consumer};
 
+/// The protocol type of a share group.
+const SHARE: &str = "share";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     #[default]
     Classic,
     Consumer,
+    Share,
 }
 
 impl Protocol {
@@ -25,6 +29,7 @@ impl Protocol {
         match self {
             Self::Classic => "classic",
             Self::Consumer => "consumer",
+            Self::Share => SHARE,
         }
     }
 }
@@ -50,10 +55,40 @@ pub struct Summary {
     pub is_present: bool,
 }
 
+impl Summary {
+    /// While it has no members, it is the kind of group that its topics have it as, if it has any.
+    #[must_use]
+    pub fn registered_as(self, is_share_group: Option<bool>) -> Self {
+        let (protocol, protocol_type) = match (is_share_group, self.protocol, self.members) {
+            (Some(true), _, 0) => (Protocol::Share, SHARE),
+            (Some(false), Protocol::Share, 0) => (Protocol::Classic, CONSUMER),
+            _ => return self,
+        };
+        Self { protocol, protocol_type: protocol_type.into(), ..self }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Description {
     Classic(classic::GroupInfo),
     Consumer(consumer::GroupInfo),
+    Share(consumer::GroupInfo),
+}
+
+impl Description {
+    /// That of a group with no members, whose summary has been through [`Summary::registered_as`].
+    #[must_use]
+    pub fn of_empty(self, Summary { protocol, protocol_type, .. }: Summary) -> Self {
+        match (self, protocol) {
+            (Self::Classic(_) | Self::Consumer(_), Protocol::Share) => {
+                Self::Share(consumer::GroupInfo::default())
+            }
+            (Self::Share(_), Protocol::Classic) => {
+                Self::Classic(classic::GroupInfo { protocol_type, ..Default::default() })
+            }
+            (same, _) => same,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -98,6 +133,7 @@ impl Group {
     pub(crate) fn end_turn(&mut self, time: &Time) {
         let members = match self.classic.protocol_type() {
             Some(protocol_type) => Some((Protocol::Classic, protocol_type)),
+            None if self.consumer.is_sharing() => Some((Protocol::Share, SHARE)),
             None => (self.consumer.member_count() > 0).then_some((Protocol::Consumer, CONSUMER)),
         };
         if members.is_some() != self.had_members {
@@ -150,8 +186,12 @@ impl Group {
         }
     }
 
-    /// Takes a heartbeat of the consumer protocol that has passed [`Heartbeat::check`].
+    /// Takes a heartbeat of the consumer protocol or of a share group that has passed [`Heartbeat::check`].
     pub fn consumer_heartbeat(&mut self, mut heartbeat: Heartbeat, turn: &Turn) -> Answer<Beat> {
+        let is_other_kind = self.member_count() > 0 && self.consumer.is_sharing() != heartbeat.is_sharing;
+        if is_other_kind {
+            return Err(GroupError::OtherKind);
+        }
         if heartbeat.epoch == JOIN {
             self.check_open()?;
             if self.classic.member_count() > 0 {
@@ -173,6 +213,9 @@ impl Group {
 
     /// Admits a commit in a generation or a member epoch, and says whether it comes from outside an empty group.
     pub fn admit_commit(&mut self, who: &Identity, generation: i32, turn: &Turn) -> Answer<bool> {
+        if self.consumer.is_sharing() {
+            return Err(GroupError::OtherKind);
+        }
         if self.consumer.member_count() > 0 {
             return self.consumer.check_epoch(&who.member, generation).map(|()| false);
         }
@@ -285,7 +328,7 @@ impl Group {
             protocol_type,
             state: match protocol {
                 Protocol::Classic => self.classic.phase().name(),
-                Protocol::Consumer => self.consumer.state().name(),
+                Protocol::Consumer | Protocol::Share => self.consumer.state().name(),
             },
             members: self.member_count(),
             is_present: self.member_count() > 0 || self.usage.as_ref().is_some_and(had_members_lately),
@@ -299,6 +342,7 @@ impl Group {
                 Description::Classic(classic::GroupInfo { protocol_type, ..self.classic.describe() })
             }
             Protocol::Consumer => Description::Consumer(self.consumer.describe()),
+            Protocol::Share => Description::Share(self.consumer.describe()),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The rules of what spans partitions, as plain values. A broker's actor drives each.
 //!
 //! [`Groups`] is all that one internal partition coordinates. A [`Group`] has members of the [`classic`] protocol, who
-//! share the work out themselves, or of the [`consumer`] protocol, for whom the [`assignment`] is made here.
+//! share the work out themselves, or of the [`consumer`] protocol, for whom the [`assignment`] is made here. Those of a share
+//! group follow that protocol too, and hold their partitions together.
 
 #![expect(
     missing_docs,

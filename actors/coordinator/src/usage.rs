@@ -76,6 +76,7 @@ impl Usage {
         let (protocol, protocol_type) = self.members.clone().unzip();
         encode(StoredUsage {
             is_of_consumer_protocol: protocol == Some(Protocol::Consumer),
+            is_share_group: protocol == Some(Protocol::Share),
             protocol_type,
             at: self.at.0,
             is_used_here: self.is_used_here,
@@ -86,7 +87,11 @@ impl Usage {
 
     pub(crate) fn decode(value: &[u8]) -> Result<Self> {
         let stored: StoredUsage = decode(value)?;
-        let protocol = if stored.is_of_consumer_protocol { Protocol::Consumer } else { Protocol::Classic };
+        let protocol = match (stored.is_share_group, stored.is_of_consumer_protocol) {
+            (true, _) => Protocol::Share,
+            (false, true) => Protocol::Consumer,
+            (false, false) => Protocol::Classic,
+        };
         Ok(Self {
             members: stored.protocol_type.map(|protocol_type| (protocol, protocol_type)),
             at: Timestamp(stored.at),
@@ -112,6 +117,8 @@ struct StoredUsage {
     has_commits: bool,
     #[prost(uint64, optional, tag = "6")]
     put_off_until: Option<u64>,
+    #[prost(bool, tag = "7")]
+    is_share_group: bool,
 }
 
 #[cfg(test)]

@@ -15,7 +15,9 @@ pub mod partition;
 mod rate;
 pub mod state;
 
-pub use self::dispatch::{ConsumerId, Conventions, Dispatched, Dispatcher, detached};
+pub use self::dispatch::{
+    Acquire, ConsumerId, Conventions, Dispatched, Dispatcher, ShareRules, Verdict, detached,
+};
 pub use self::halt::Halt;
 pub use self::partition::PartitionCore;
 pub use self::rate::{PublishRate, RateLimit};

@@ -291,7 +291,7 @@ fn subscriptions(state: &State) -> Vec<Subscribed> {
         id: id.0,
         replicated: subscription.replicated,
         deletions: state.replicated(*id).map_or(0, |(_, acks)| acks.generation.deletions),
-        is_group: subscription.group.is_some(),
+        kind: subscription.kind(),
     });
     subscriptions.collect()
 }

@@ -288,8 +288,7 @@ pub enum SubscriptionType {
     Shared,
     /// One consumer per key at a time, in order.
     KeyShared,
-    /// A consumer group, whose members share out the partitions and commit offsets. Reports give this type,
-    /// and no consumer can attach with it.
+    /// One of Kafka's consumer groups or share groups. Reports give this type, and no consumer can attach with it.
     Group,
 }
 

@@ -165,6 +165,9 @@ struct Contest<'a> {
 
 impl Contest<'_> {
     fn decide(&self, name: &str, ours: Option<&Setting>, theirs: Option<&Setting>) -> Option<Setting> {
+        if name.starts_with(Settings::GROUP) {
+            return theirs.or(ours).cloned();
+        }
         // A joining region gets here only if one side has no topics that rights could be changed for.
         if !Settings::is_policy(name) && self.relation == Relation::Unrelated && !self.ours.shared {
             return if is_unused(self.theirs, self.circumstances) { ours } else { theirs }.cloned();

@@ -178,8 +178,6 @@ impl PartitionHandle {
         name: &SubscriptionName,
         change: CursorMove,
     ) -> Result<()> {
-        let broker = self.0.shared.broker().ok_or_else(crate::moved)?;
-        broker.group(&self.topic().name.namespace(), name.clone()).check_empty().await?;
         self.refresh(name).await?;
         match change {
             CursorMove::Seek(position) => {

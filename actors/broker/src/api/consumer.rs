@@ -52,7 +52,11 @@ impl Consumer {
         Ok(consumer)
     }
 
-    fn ask<T, F>(&self, message: F) -> impl Future<Output = Result<T>> + use<T, F>
+    pub(super) fn tell(&self, message: impl FnOnce(ConsumerId) -> SubscriptionMsg) {
+        self.subscription.address.send(message(self.id));
+    }
+
+    pub(super) fn ask<T, F>(&self, message: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         F: FnOnce(ConsumerId, Reply<Result<T>>) -> SubscriptionMsg,
     {

@@ -19,6 +19,7 @@ mod producer;
 mod region;
 mod remote;
 mod remote_side;
+mod share_member;
 mod tombstones;
 
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ pub use self::pause::Pause;
 pub use self::producer::Producer;
 pub use self::remote::{Extent, RemoteRegions};
 pub use self::remote_side::RemoteSide;
+pub use self::share_member::ShareMember;
 pub use self::tombstones::Tombstones;
 use crate::actor::{BrokerActor, BrokerMsg};
 use crate::coordinator::Running;

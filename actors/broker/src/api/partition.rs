@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_catalog::{Join, Topic};
+use geminga_catalog::{Join, Registration, Topic};
 use geminga_cluster::records::EarlierLog;
 use geminga_cluster::{LoadStamp, OwnedPartition};
 use geminga_entry::Entry;
@@ -322,8 +322,23 @@ impl PartitionHandle {
         let topic = self.topic();
         let registration = self.0.shared.services.catalog.registration(topic.id, name).await?;
         if let Some(group) = registration.as_ref().filter(|found| found.group.is_some()) {
-            return self.move_group(SubscriptionId(group.id), name, change).await;
+            let broker = self.0.shared.broker().ok_or_else(crate::moved)?;
+            broker.group(&topic.name.namespace(), name.clone()).check_empty().await?;
+            if !group.is_share_group {
+                return self.move_group(SubscriptionId(group.id), name, change).await;
+            }
         }
+        self.move_subscription(name, registration, change).await
+    }
+
+    /// Moves a subscription or a share group, of which the catalog has just said this.
+    pub(super) async fn move_subscription(
+        &self,
+        name: &SubscriptionName,
+        registration: Option<Registration>,
+        change: CursorMove,
+    ) -> Result<()> {
+        let topic = self.topic();
         // Clients move a subscription in each of its topic's partitions.
         if registration.as_ref().is_some_and(|found| !found.covers(self.index())) {
             return Ok(());

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 
 use async_trait::async_trait;
-use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, serve_peer};
+use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer};
+use geminga_cluster::{ShareStanding, serve_peer};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Socket, handshake};
-use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName, TopicName};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Offset, Result, SubscriptionName, TopicName};
 use geminga_runtime::server::{Admission, Arrival, during};
 
 use super::{Broker, PartitionHandle};
@@ -150,5 +151,22 @@ impl Peer for LocalPeer<'_> {
         client_id: &str,
     ) -> Result<BTreeSet<String>> {
         self.0.group(namespace, group.clone()).subscribed_here(client_id).await
+    }
+
+    async fn share_standing(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<ShareStanding>> {
+        self.partition(partition).await?.share_standing(group).await
+    }
+
+    async fn move_share_group(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        to: Offset,
+    ) -> Result<()> {
+        self.partition(partition).await?.move_share_group(group, to).await
     }
 }

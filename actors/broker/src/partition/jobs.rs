@@ -100,9 +100,9 @@ async fn register(
 ) -> Result<BTreeMap<SubscriptionName, Ended>> {
     let (catalog, topic) = (&partition.0.shared.services.catalog, partition.topic());
     let mut registered = BTreeMap::new();
-    for (name, Generation { deletions, alive, deleted, group, .. }) in generations {
+    for (name, Generation { deletions, alive, deleted, kind, .. }) in generations {
         let deleted = (!alive).then_some(deleted);
-        let ended = catalog.follow_subscription(&topic, &name, deletions, deleted, group).await?;
+        let ended = catalog.follow_subscription(&topic, &name, deletions, deleted, kind).await?;
         registered.insert(name, ended);
     }
     Ok(registered)

@@ -128,9 +128,10 @@ impl SubscriptionActors {
     fn start(&mut self, id: SubscriptionId, core: &PartitionCore, cx: &mut Cx) {
         let Some(state) = core.subscription(id) else { return };
         let (served, partition) = (&self.partition.0, cx.address().clone());
+        let new_dispatcher = if state.is_share_group { Dispatcher::for_share_group } else { Dispatcher::new };
         let setup = Setup {
             name: state.name.clone(),
-            dispatcher: Dispatcher::new(served.index, state.cursor.clone(), &core.topic().policies),
+            dispatcher: new_dispatcher(served.index, state.cursor.clone(), &core.topic().policies),
             table: TableReading::of_subscription(id, partition.clone()),
             log: served.log.clone(),
             reads: served.shared.budget.reads.clone(),

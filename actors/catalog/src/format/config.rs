@@ -27,6 +27,9 @@ pub struct Definition {
     /// For a tenant or a namespace, the rights of roles.
     #[serde(skip_serializing_if = "Grants::is_empty")]
     pub grants: Grants,
+    /// For a namespace, the configs that are set on each of its groups.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub group_configs: BTreeMap<String, BTreeMap<String, String>>,
     /// For a topic, its identity and partitions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<Shape>,

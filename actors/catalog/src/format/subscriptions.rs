@@ -31,9 +31,12 @@ pub struct Registration {
     /// When it was made, or 0 if that was for another region's acks.
     #[serde(default)]
     pub created: Timestamp,
-    /// For a consumer group, the namespace in which it has its name.
+    /// For a group of either kind, the namespace in which it has its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<NamespaceName>,
+    /// Whether that is a share group.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_share_group: bool,
 }
 
 impl Record for Registration {
@@ -54,9 +57,12 @@ impl Record for Ended {
     const KIND: &'static str = "subscription tombstone";
 }
 
-/// That a group has committed in a topic.
+/// That a group is registered on a topic.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Indexed {}
+pub(crate) struct Indexed {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_share_group: bool,
+}
 
 impl Record for Indexed {
     const KIND: &'static str = "group's topic";

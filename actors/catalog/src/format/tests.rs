@@ -90,6 +90,12 @@ fn subscriptions_keep_their_text() {
     );
     pinned::<Ended>(r#"{"lives":1,"at":2}"#);
     pinned::<Indexed>("{}");
+    pinned::<Registration>(concat!(
+        r#"{"id":1,"start":"Latest","partitions":3,"replicated":true,"life":0,"created":6,"#,
+        r#""group":"a/b","is_share_group":true}"#
+    ));
+    pinned::<Indexed>(r#"{"is_share_group":true}"#);
+    pinned::<Definition>(r#"{"policies":{},"group_configs":{"g":{"a":"b"}},"shared":true}"#);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod admin;
 mod caching;
+mod groups;
 mod quorum;
 mod rebuild;
 mod schemas;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::{NamespaceName, Result, SubscriptionName};
+use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
 
 pub use self::remote::{Peers, RemotePeer};
 pub use self::service::serve_peer;
@@ -81,6 +81,30 @@ pub trait Peer: Send + Sync {
         group: &SubscriptionName,
         client_id: &str,
     ) -> Result<BTreeSet<String>>;
+
+    /// Asks a partition's owner where a share group stands, if it has read the topic.
+    async fn share_standing(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<ShareStanding>>;
+
+    /// Has a partition's owner move a share group that has no members, which is made if need be.
+    async fn move_share_group(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        to: Offset,
+    ) -> Result<()>;
+}
+
+/// Where a share group stands in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShareStanding {
+    /// The first offset that is not done.
+    pub start: Offset,
+    /// How many are not.
+    pub lag: u64,
 }
 
 /// Whether a group is in use in a region.

@@ -8,10 +8,10 @@ use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, answer, context};
-use geminga_protocol::{NamespaceName, Result, SubscriptionName};
+use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
-use super::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer};
+use super::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, ShareStanding};
 
 /// The way to the region's other brokers.
 pub struct Peers {
@@ -138,6 +138,26 @@ impl Peer for RemotePeer<'_> {
         let call = Tagged(wire::ClientCall { namespace, group, client_id: client_id.into() });
         let Tagged(reply) = answer(self.connection().await?.subscribed(context(), call).await)?;
         Ok(reply.names.into_iter().collect())
+    }
+
+    async fn share_standing(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+    ) -> Result<Option<ShareStanding>> {
+        let call = position_call(partition, group);
+        let Tagged(reply) = answer(self.connection().await?.share_standing(context(), call).await)?;
+        Ok(reply.start.map(|start| ShareStanding { start, lag: reply.lag }))
+    }
+
+    async fn move_share_group(
+        &self,
+        partition: &PartitionRef,
+        group: &SubscriptionName,
+        to: Offset,
+    ) -> Result<()> {
+        let call = Tagged(wire::MoveCall { partition: partition.into(), group: group.to_string(), to });
+        answer(self.connection().await?.move_share_group(context(), call).await).map(drop)
     }
 }
 

@@ -12,8 +12,8 @@ use tarpc::server::Serve;
 
 use super::Peer;
 use super::wire::{
-    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, Empty, GroupCall, ListCall,
-    PositionCall, PositionReply, StartCall, StartReply, TopicsReply,
+    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, Empty, GroupCall, ListCall, MoveCall,
+    PositionCall, PositionReply, StandingReply, StartCall, StartReply, TopicsReply,
 };
 
 /// Answers another broker's calls from `local` until the connection ends. The caller is known to be a node.
@@ -90,5 +90,19 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
         let names =
             self.0.subscribed(&call.namespace.parse()?, &call.group.parse()?, &call.client_id).await?;
         Ok(Tagged(TopicsReply { names: names.into_iter().collect() }))
+    }
+
+    async fn share_standing(
+        self,
+        _: Context,
+        Tagged(call): Tagged<PositionCall>,
+    ) -> Result<Tagged<StandingReply>> {
+        let standing = self.0.share_standing(&call.partition.try_into()?, &call.group.parse()?).await?;
+        Ok(Tagged(StandingReply { start: standing.map(|it| it.start), lag: standing.map_or(0, |it| it.lag) }))
+    }
+
+    async fn move_share_group(self, _: Context, Tagged(call): Tagged<MoveCall>) -> Result<Tagged<Empty>> {
+        self.0.move_share_group(&call.partition.try_into()?, &call.group.parse()?, call.to).await?;
+        Ok(Tagged(Empty {}))
     }
 }

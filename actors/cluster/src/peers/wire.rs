@@ -25,6 +25,8 @@ pub(super) trait BrokerService {
     async fn describe_group(call: Tagged<GroupCall>) -> Result<Json<GroupDetails>>;
     async fn delete_group(call: Tagged<GroupCall>) -> Result<Tagged<Empty>>;
     async fn subscribed(call: Tagged<ClientCall>) -> Result<Tagged<TopicsReply>>;
+    async fn share_standing(call: Tagged<PositionCall>) -> Result<Tagged<StandingReply>>;
+    async fn move_share_group(call: Tagged<MoveCall>) -> Result<Tagged<Empty>>;
 }
 
 #[derive(Message)]
@@ -134,6 +136,25 @@ pub(super) struct PositionCall {
 pub(super) struct PositionReply {
     #[prost(message, optional, tag = "1")]
     pub commit: Option<Commit>,
+}
+
+/// A [`super::ShareStanding`], if `start` is there.
+#[derive(Message)]
+pub(super) struct StandingReply {
+    #[prost(uint64, optional, tag = "1")]
+    pub start: Option<u64>,
+    #[prost(uint64, tag = "2")]
+    pub lag: u64,
+}
+
+#[derive(Message)]
+pub(super) struct MoveCall {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+    #[prost(string, tag = "2")]
+    pub group: String,
+    #[prost(uint64, tag = "3")]
+    pub to: u64,
 }
 
 #[derive(Message)]
@@ -279,6 +300,8 @@ mod tests {
             "DescribeGroup",
             "DeleteGroup",
             "Subscribed",
+            "ShareStanding",
+            "MoveShareGroup",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
     }
@@ -305,6 +328,8 @@ mod tests {
             runs_elsewhere: Some(false),
         };
         pin(start, &format!("{PARTITION} 120167 1800"));
+        let moving = MoveCall { partition: Partition::from(&partition()), group: "g".into(), to: 4 };
+        pin(moving, &format!("{PARTITION} 120167 1804"));
         let client = ClientCall { namespace: "a/b".into(), group: "g".into(), client_id: "c".into() };
         pin(client, "0a03612f62 120167 1a0163");
         pin(GroupCall { namespace: "a/b".into(), group: "g".into() }, "0a03612f62 120167");
@@ -324,6 +349,7 @@ mod tests {
         for (start, golden) in starts {
             assert_eq!(MemberStart::from(pin(StartReply::from(start.clone()), golden)), start);
         }
+        pin(StandingReply { start: Some(0), lag: 2 }, "0800 1002");
         pin(TopicsReply { names: vec!["t".into()] }, "0a0174");
         pin(ActivityReply { silent_ms: Some(0), idle_ms: Some(1) }, "0800 1001");
 

@@ -2,12 +2,15 @@
 
 mod assignors;
 mod format;
+mod overlap;
 mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::assignors::{Assignor, Subscriber};
 pub(crate) use self::format::{StoredPartitions, decode_topics, encode_topics};
+pub use self::overlap::OVERLAPPING_ASSIGNOR;
+pub(crate) use self::overlap::{OVERLAP_BYTES, overlapping};
 pub use self::subscription::{Pattern, Subscription, TopicShape, Topics, Wanted};
 
 /// The id by which clients know a topic. One that is deleted and made again has another.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_protocol::{Result, Timestamp};
 
-use super::member::{Member, Profile};
+use super::member::{Member, Profile, SESSION};
 use crate::assignment::{Assignor, StoredPartitions, Subscription};
 use crate::format::{decode, encode, unknown};
 use crate::member::Presence;
@@ -46,6 +46,11 @@ struct StoredMember {
     revoking: Vec<StoredPartitions>,
     #[prost(message, repeated, tag = "13")]
     target: Vec<StoredPartitions>,
+    #[prost(bool, tag = "14")]
+    is_sharing: bool,
+    /// It is absent if it is the default.
+    #[prost(uint64, optional, tag = "15")]
+    session_ms: Option<u64>,
 }
 
 pub(super) fn encode_epochs(epoch: i32, target_epoch: i32) -> Bytes {
@@ -57,7 +62,7 @@ pub(super) fn decode_epochs(value: &[u8]) -> Result<(i32, i32)> {
 }
 
 pub(super) fn encode_member(member: &Member) -> Bytes {
-    let Profile { instance, client_id, host, rack, rebalance_timeout, subscription, assignor } =
+    let Profile { instance, client_id, host, rack, rebalance_timeout, subscription, assignor, is_sharing } =
         member.profile.clone();
     encode(StoredMember {
         instance,
@@ -73,6 +78,8 @@ pub(super) fn encode_member(member: &Member) -> Bytes {
         assigned: StoredPartitions::of(&member.assigned),
         revoking: StoredPartitions::of(&member.revoking),
         target: StoredPartitions::of(&member.target),
+        is_sharing,
+        session_ms: (member.session != SESSION).then_some(member.session.as_millis() as u64),
     })
 }
 
@@ -88,6 +95,7 @@ pub(super) fn decode_member(value: &[u8], now: Timestamp) -> Result<Member> {
         rebalance_timeout: Duration::from_millis(stored.rebalance_timeout_ms),
         subscription: Subscription { names: stored.names.into_iter().collect(), pattern: stored.pattern },
         assignor: stored.assignor.map(assignor).transpose()?,
+        is_sharing: stored.is_sharing,
     };
     Ok(Member {
         epoch: stored.epoch,
@@ -97,6 +105,7 @@ pub(super) fn decode_member(value: &[u8], now: Timestamp) -> Result<Member> {
         revoking: StoredPartitions::join(stored.revoking),
         target: StoredPartitions::join(stored.target),
         presence: Presence::restored(now),
+        session: stored.session_ms.map_or(SESSION, Duration::from_millis),
         profile,
     })
 }

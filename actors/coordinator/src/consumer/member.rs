@@ -5,10 +5,10 @@ use std::time::Duration;
 use geminga_protocol::Timestamp;
 
 use super::{Heartbeat, JOIN, STEP_OUT};
-use crate::assignment::{Assignment, Assignor, Subscription};
+use crate::assignment::{Assignment, Assignor, OVERLAP_BYTES, Subscription};
 use crate::member::{MEMBER_BYTES, Presence};
 
-/// How long a member may be silent, as in Kafka.
+/// How long a member may be silent, as in Kafka, until a heartbeat brings its group's own time.
 pub(super) const SESSION: Duration = Duration::from_secs(45);
 
 /// What a member has said of itself.
@@ -21,6 +21,7 @@ pub(super) struct Profile {
     pub rebalance_timeout: Duration,
     pub subscription: Subscription,
     pub assignor: Option<Assignor>,
+    pub is_sharing: bool,
 }
 
 impl Profile {
@@ -38,13 +39,15 @@ impl Profile {
                 pattern: pattern.filter(|pattern| !pattern.is_empty()).cloned(),
             },
             assignor: heartbeat.assignor.as_deref().and_then(Assignor::named).or(self.assignor),
+            is_sharing: heartbeat.is_sharing,
         }
     }
 
     /// What a member with this id costs, apart from its partitions.
     pub fn bytes(&self, id: &str) -> usize {
         let names = [&self.client_id, &self.host].into_iter().chain(&self.instance).chain(&self.rack);
-        MEMBER_BYTES + id.len() + names.map(String::len).sum::<usize>() + self.subscription.bytes()
+        let overlap = if self.is_sharing { OVERLAP_BYTES * self.subscription.names.len() } else { 0 };
+        MEMBER_BYTES + id.len() + names.map(String::len).sum::<usize>() + self.subscription.bytes() + overlap
     }
 }
 
@@ -59,6 +62,7 @@ pub(super) struct Member {
     pub revoking: Assignment,
     pub target: Assignment,
     pub presence: Presence,
+    pub session: Duration,
     /// When it is removed unless it has given that up.
     pub revoke_by: Option<Timestamp>,
 }
@@ -73,6 +77,7 @@ impl Member {
             revoking: Assignment::default(),
             target: Assignment::default(),
             presence: Presence::heard(now),
+            session: SESSION,
             revoke_by: None,
         }
     }
@@ -82,7 +87,7 @@ impl Member {
     }
 
     pub fn expires(&self) -> Timestamp {
-        let session_ends = self.presence.renewed + SESSION;
+        let session_ends = self.presence.renewed + self.session;
         self.revoke_by.map_or(session_ends, |by| by.min(session_ends))
     }
 
@@ -111,6 +116,13 @@ impl Member {
         held: &mut Assignment,
         now: Timestamp,
     ) -> bool {
+        if self.profile.is_sharing {
+            let has_changed = !self.is_reconciled(target_epoch);
+            if has_changed {
+                (self.epoch, self.assigned) = (target_epoch, self.target.clone());
+            }
+            return has_changed;
+        }
         let was_revoking = !self.revoking.is_empty();
         if was_revoking && owned.is_none_or(|owned| owned.overlaps(&self.revoking)) {
             return false;

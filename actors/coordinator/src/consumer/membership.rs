@@ -8,7 +8,9 @@ use geminga_protocol::{Result, Timestamp};
 
 use super::member::{Member, Profile};
 use super::{Beat, GroupInfo, Heartbeat, JOIN, LEAVE, MemberInfo, STEP_OUT, State, format};
-use crate::assignment::{Assignment, Assignor, Subscriber, Topics, Wanted, decode_topics, encode_topics};
+use crate::assignment::{
+    Assignment, Assignor, Subscriber, Topics, Wanted, decode_topics, encode_topics, overlapping,
+};
 use crate::format::{Part, Parts};
 use crate::member::{GROUP_BYTES, MEMBERS_MAX, Presence};
 use crate::{Answer, GroupError, Identity};
@@ -83,7 +85,7 @@ impl Membership {
                 _ => {}
             }
         }
-        let members = group.members.values();
+        let members = group.members.values().filter(|member| !member.profile.is_sharing);
         group.held =
             members.flat_map(|member| member.assigned.iter().chain(member.revoking.iter())).collect();
         group.topic_bytes = group.topics.bytes();
@@ -116,6 +118,11 @@ impl Membership {
         self.members.len()
     }
 
+    /// Whether it has members, and they are a share group's.
+    pub fn is_sharing(&self) -> bool {
+        self.members.values().next().is_some_and(|member| member.profile.is_sharing)
+    }
+
     pub fn bytes(&self) -> usize {
         if self.members.is_empty() { 0 } else { GROUP_BYTES + self.member_bytes + self.topic_bytes }
     }
@@ -140,7 +147,8 @@ impl Membership {
 
         let member = self.members.get_mut(id).expect("it has joined or was found");
         let has_changed = member.reconcile(heartbeat.owned.as_ref(), self.target_epoch, &mut self.held, now);
-        if has_changed {
+        let (interval, session) = heartbeat.timing.unwrap_or((INTERVAL, member.session));
+        if std::mem::replace(&mut member.session, session) != session || has_changed {
             self.unstored.insert(id.clone());
         }
         let is_waiting = self.lookup == Lookup::Incomplete || !member.is_reconciled(self.target_epoch);
@@ -148,7 +156,7 @@ impl Membership {
         Ok(Beat {
             member: id.clone(),
             epoch: member.epoch,
-            interval: if is_waiting { WAITING_INTERVAL } else { INTERVAL },
+            interval: interval.min(if is_waiting { WAITING_INTERVAL } else { INTERVAL }),
             assignment: is_news.then(|| member.assigned.clone()),
         })
     }
@@ -308,7 +316,9 @@ impl Membership {
             topics: &resolved[&member.profile.subscription],
             had: &member.target,
         });
-        let targets = self.assignor().assign(&Vec::from_iter(subscribers));
+        let subscribers = Vec::from_iter(subscribers);
+        let targets =
+            if self.is_sharing() { overlapping(&subscribers) } else { self.assignor().assign(&subscribers) };
 
         let changed =
             members.into_iter().zip(targets).filter(|((_, member), target)| member.target != *target);
@@ -420,6 +430,8 @@ impl Membership {
     pub fn state(&self) -> State {
         if self.members.is_empty() {
             State::Empty
+        } else if self.is_sharing() {
+            State::Stable
         } else if self.epoch != self.target_epoch {
             State::Assigning
         } else if self.members.values().all(|member| member.is_reconciled(self.target_epoch)) {

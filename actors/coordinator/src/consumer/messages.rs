@@ -28,6 +28,10 @@ pub struct Heartbeat {
     pub pattern: Option<String>,
     pub assignor: Option<String>,
     pub owned: Option<Assignment>,
+    /// Whether it is a share group's, whose members give nothing up and so tell only their topics.
+    pub is_sharing: bool,
+    /// The heartbeat interval and the session time-out that the group's configs give.
+    pub timing: Option<(Duration, Duration)>,
 }
 
 impl Heartbeat {
@@ -39,6 +43,12 @@ impl Heartbeat {
                 Some("an instance id or a rack must not be empty")
             }
             ..STEP_OUT => Some("the member epoch is below -2"),
+            _ if self.is_sharing && self.who.member.is_empty() => Some("the member id is missing"),
+            JOIN if self.is_sharing => self
+                .names
+                .as_ref()
+                .is_none_or(BTreeSet::is_empty)
+                .then_some("a member that joins needs topics"),
             JOIN if self.rebalance_timeout.is_none() => {
                 Some("a member that joins needs a rebalance time-out")
             }
@@ -64,8 +74,7 @@ impl Heartbeat {
 
     /// A member sends everything again when it may have missed an answer.
     pub(super) fn is_full(&self) -> bool {
-        self.rebalance_timeout.is_some()
-            && self.owned.is_some()
+        (self.is_sharing || (self.rebalance_timeout.is_some() && self.owned.is_some()))
             && (self.names.is_some() || self.pattern.is_some())
     }
 }

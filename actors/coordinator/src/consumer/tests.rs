@@ -279,6 +279,45 @@ fn a_group_keeps_its_keys_and_bytes() {
     assert_eq!(stored, golden.map(|(key, value)| (format!("groups/g\t{key}"), value.replace(' ', ""))));
 }
 
+fn sharing(id: &str, epoch: i32) -> Heartbeat {
+    Heartbeat {
+        who: Identity { member: id.into(), instance: None },
+        epoch,
+        names: (epoch == JOIN).then(|| ["a".into()].into()),
+        is_sharing: true,
+        timing: Some((SECOND, 5 * SECOND)),
+        ..Heartbeat::default()
+    }
+}
+
+#[test]
+fn members_of_a_share_group_hold_partitions_together_and_keep_other_kinds_out() {
+    let mut bench = Bench::new();
+    bench.send(sharing("A", JOIN)).unwrap();
+    bench.look_up();
+    assert_eq!(bench.send(sharing("A", 1)).unwrap().assignment, Some(of_a(&[0, 1])));
+    let joined = bench.send(sharing("B", JOIN)).unwrap();
+    assert_eq!((joined.epoch, joined.interval, joined.assignment), (3, SECOND, Some(of_a(&[0, 1]))));
+
+    let hex = |key: &str| String::from_iter(bench.stored[key].iter().map(|byte| format!("{byte:02x}")));
+    assert!(hex("groups/g\tconsumer/B").ends_with("7001788827"));
+    assert_eq!(hex("groups/g\tusage"), "1205736861726520013801");
+    bench.move_coordinator();
+    assert_eq!(bench.send(joining("C", None)), Err(GroupError::OtherKind));
+    assert_eq!(bench.commit("B", 3), Err(GroupError::OtherKind));
+    assert_eq!(bench.send(sharing("A", 9)), Err(GroupError::FencedEpoch));
+
+    bench.wait(4 * SECOND);
+    assert_eq!(bench.send(sharing("B", 3)).unwrap().assignment, None);
+    bench.wait(SECOND);
+    assert_eq!(bench.send(sharing("A", 2)), Err(GroupError::UnknownMember));
+    bench.send(sharing("B", LEAVE)).unwrap();
+    let epoch = bench.send(joining("C", None)).unwrap().epoch;
+    bench.look_up();
+    assert_eq!(bench.beat("C", epoch, None).unwrap().1, Some(of_a(&[0, 1])));
+    assert_eq!(bench.send(sharing("A", JOIN)), Err(GroupError::OtherKind));
+}
+
 /// A client that follows the protocol, and takes its time over what it is told.
 #[derive(Default)]
 struct Client {

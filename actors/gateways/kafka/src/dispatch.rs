@@ -6,7 +6,7 @@ use crate::api::{self, Request};
 use crate::messages::Api;
 use crate::session::Session;
 use crate::wire::{Malformed, Writer};
-use crate::{acls, configs, fetch, groups, metadata, offsets, partitions, produce, sign_in, topics};
+use crate::{acls, configs, fetch, groups, metadata, offsets, partitions, produce, shares, sign_in, topics};
 
 /// Answers any request but a Produce, which [`produce::start`] takes as soon as it is read.
 pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Writer> {
@@ -64,5 +64,16 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::OffsetDelete => call!(groups::offsets::delete),
         Api::ConsumerGroupHeartbeat => call!(groups::consumers::heartbeat),
         Api::ConsumerGroupDescribe => call!(groups::consumers::describe),
+
+        Api::ShareGroupHeartbeat => call!(shares::members::heartbeat),
+        Api::ShareGroupDescribe => call!(shares::members::describe),
+        Api::ShareFetch => {
+            let (response, credit) = shares::fetch(session, request.decode()?).await;
+            api::reply(api, version, &response).holding(credit)
+        }
+        Api::ShareAcknowledge => call!(shares::acknowledge),
+        Api::DescribeShareGroupOffsets => call!(shares::offsets::describe),
+        Api::AlterShareGroupOffsets => call!(shares::offsets::alter),
+        Api::DeleteShareGroupOffsets => call!(shares::offsets::delete),
     })
 }

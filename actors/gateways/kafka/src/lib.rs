@@ -19,6 +19,7 @@ mod partitions;
 mod produce;
 mod requests;
 mod session;
+mod shares;
 mod sign_in;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -42,6 +43,7 @@ pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A
         waits,
         repacked,
         namesakes: Arc::default(),
+        shares: Arc::new(shares::ShareSessions::new(2 * broker.budget().control.size())),
         oversized_turn: MemoryPool::new(1),
         broker,
         env,
@@ -61,6 +63,7 @@ struct Gateway {
     /// For the batches that have been compressed anew, until they are committed.
     repacked: MemoryPool,
     namesakes: Arc<epochs::Namesakes>,
+    shares: Arc<shares::ShareSessions>,
     /// Held by the one frame in memory that is larger than its connection's share.
     oversized_turn: MemoryPool,
 }

@@ -13,6 +13,7 @@ use crate::Gateway;
 use crate::epochs::{self, Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
+use crate::shares::OpenedSessions;
 use crate::wire::Topics;
 
 /// Every broker's id is below this. Java's consumer calls its coordinator `i32::MAX - id`, which must be none.
@@ -36,6 +37,7 @@ pub(crate) struct Session {
     pub first_epoch: i32,
     pub namesakes: Arc<Namesakes>,
     pub strays: Strays,
+    pub shares: OpenedSessions,
     pub arrival: Arrival,
     principal: Principal,
 }
@@ -51,7 +53,7 @@ pub(crate) struct Node {
 
 impl Session {
     pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
-        let Gateway { broker, env, waits, repacked, namesakes, .. } = gateway;
+        let Gateway { broker, env, waits, repacked, namesakes, shares, .. } = gateway;
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
         Self {
@@ -66,6 +68,7 @@ impl Session {
             views,
             namesakes,
             strays: Strays::default(),
+            shares: OpenedSessions::new(shares),
             arrival: arrival.clone(),
             principal,
         }

@@ -87,17 +87,34 @@ impl Consumer {
             self.late.insert(envelope.offset, self.highest);
         }
         self.highest = self.highest.max(offsets.last().unwrap_or(0));
+        self.start_timeout(offsets, now);
+        // A body is a slice of its page, and keeps all of that alive.
+        let same_page = self.outbox.back().is_some_and(|(last, _)| Arc::ptr_eq(&last.credit, &page.credit));
+        let bytes = delivery.wanted.len() * RANGE_BYTES + if same_page { 0 } else { page.bytes };
+        self.outbox_bytes += bytes;
+        self.outbox.push_back((delivery, bytes));
+    }
+
+    fn start_timeout(&mut self, offsets: &OffsetSet, now: Timestamp) {
         if let Some(deadline) = self.deadline_from(now) {
             match self.deadlines.back_mut().filter(|(last, _)| *last >= deadline) {
                 Some((_, last)) => *last |= offsets,
                 None => self.deadlines.push_back((deadline, offsets.clone())),
             }
         }
-        // A body is a slice of its page, and keeps all of that alive.
-        let same_page = self.outbox.back().is_some_and(|(last, _)| Arc::ptr_eq(&last.credit, &page.credit));
-        let bytes = delivery.wanted.len() * RANGE_BYTES + if same_page { 0 } else { page.bytes };
-        self.outbox_bytes += bytes;
-        self.outbox.push_back((delivery, bytes));
+    }
+
+    fn end_timeout(&mut self, offsets: &OffsetSet) {
+        self.deadlines.retain_mut(|(_, due)| {
+            *due -= offsets;
+            !due.is_empty()
+        });
+    }
+
+    /// Starts the time-outs of some messages that it holds again.
+    pub fn renew(&mut self, offsets: &OffsetSet, now: Timestamp) {
+        self.end_timeout(offsets);
+        self.start_timeout(offsets, now);
     }
 
     fn deadline_from(&self, now: Timestamp) -> Option<Timestamp> {
@@ -154,10 +171,7 @@ impl Consumer {
         if !self.late.is_empty() {
             released.ranges().for_each(|range| self.late.extract_if(range, |_, _| true).for_each(drop));
         }
-        self.deadlines.retain_mut(|(_, due)| {
-            *due -= &released;
-            !due.is_empty()
-        });
+        self.end_timeout(&released);
         released
     }
 
@@ -204,7 +218,7 @@ impl Consumer {
 }
 
 pub(super) fn is_shared(kind: SubscriptionType) -> bool {
-    matches!(kind, SubscriptionType::Shared | SubscriptionType::KeyShared)
+    matches!(kind, SubscriptionType::Shared | SubscriptionType::KeyShared | SubscriptionType::Group)
 }
 
 #[derive(Default)]

@@ -48,7 +48,7 @@ impl Dispatcher {
     }
 
     /// The lowest offset that is unread or due to be read again.
-    fn next_unplaced(&mut self, end: Offset, delayed: &SharedOffsets) -> Offset {
+    pub(super) fn next_unplaced(&mut self, end: Offset, delayed: &SharedOffsets) -> Offset {
         while let Some(first) = self.replay.first() {
             if !self.cursor.is_done(first) {
                 // With no room, reading goes on only to find the rest of a chunked message.
@@ -110,8 +110,13 @@ impl Dispatcher {
         if envelope.chunk.is_some() || envelope.deliver_at.is_some() {
             self.out_of_order |= &unplaced;
         }
-        if envelope.chunk.is_some() && !self.offer_chunk(page, entry, now) {
-            return;
+        match envelope.chunk {
+            None => {}
+            // To a share group, a message is its last chunk, and whoever gets that reads the others from the log.
+            Some(chunk) if self.is_share_group() && chunk.is_last() => {}
+            Some(_) if self.is_share_group() => return self.pass(unplaced, CursorChange::Acked),
+            Some(_) if self.offer_chunk(page, entry, now) => {}
+            Some(_) => return,
         }
         match steady_due(envelope, self.home.as_ref(), &self.time)
             .filter(|due| *due > now && !unplaced.is_empty() && !self.consumers.ignore_delays())
@@ -227,7 +232,10 @@ impl Dispatcher {
     fn send(&mut self, id: ConsumerId, page: &Page, entry: &Arc<Entry>, offsets: OffsetSet, now: Timestamp) {
         let Some(consumer) = self.consumers.all.get_mut(&id).filter(|_| !offsets.is_empty()) else { return };
         let envelope = &entry.envelope;
-        if let Some(chunk) = envelope.chunk.filter(|chunk| chunk.index == 0)
+        if self.sharing.is_some() {
+            consumer.byte_credit -=
+                envelope.chunk.map_or(0, |chunk| chunk.total_bytes.min(u32::MAX.into())) as i64;
+        } else if let Some(chunk) = envelope.chunk.filter(|chunk| chunk.index == 0)
             && let Some(message) = self.chunks.note(chunk, envelope)
         {
             message.holder = Some(id);

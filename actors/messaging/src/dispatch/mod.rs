@@ -1,4 +1,4 @@
-//! The rules of delivery, for all four types of subscription.
+//! The rules of delivery, for all four types of subscription and for share groups.
 //!
 //! An offset that is not done is in exactly one place: unread (from `read_next` on), due to be read again
 //! (`replay`), waiting for a time (`sleeping`, `scheduled`, or the log's delays), parked behind its key, following the
@@ -14,6 +14,7 @@ mod delivery;
 mod due;
 mod keys;
 mod settle;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +35,8 @@ use self::consumers::{Consumer, Consumers, is_shared};
 pub use self::delivery::{Conventions, Dispatched};
 pub(crate) use self::due::held_until;
 use self::keys::KeyOrder;
+use self::sharing::Sharing;
+pub use self::sharing::{Acquire, ShareRules, Verdict};
 use crate::attachment::replaced_by;
 use crate::rate::RateLimit;
 use crate::state::{Cursor, CursorChange};
@@ -71,6 +74,8 @@ pub struct Dispatcher {
     partition: u32,
     /// Whether it is one reader's own, which no dispatch rate binds.
     is_reader: bool,
+    /// What makes it a share group's.
+    sharing: Option<Sharing>,
     /// The only key slots that its reader wants, unless there are none.
     wanted_slots: Vec<RangeInclusive<u16>>,
     cursor: Cursor,
@@ -184,6 +189,9 @@ impl Dispatcher {
         options: ConsumerOptions,
         conventions: Conventions,
     ) -> Result<()> {
+        if self.is_share_group() != (options.kind == SubscriptionType::Group) {
+            return Err(Error::new(ErrorCode::BUSY, "a share group and a subscription cannot have one name"));
+        }
         let attached = self.consumers.all.iter().map(|(id, consumer)| (*id, consumer.options.instance));
         let earlier = replaced_by(options.instance, attached, "consumer")?;
         let others = self

@@ -125,7 +125,13 @@ impl Dispatcher {
     }
 
     /// Takes messages from a consumer, to go out again at `due` or else at once.
-    fn take_back(&mut self, id: ConsumerId, offsets: OffsetSet, counted: bool, due: Option<Timestamp>) {
+    pub(super) fn take_back(
+        &mut self,
+        id: ConsumerId,
+        offsets: OffsetSet,
+        counted: bool,
+        due: Option<Timestamp>,
+    ) {
         let Some(consumer) = self.consumers.all.get_mut(&id) else { return };
         let mut offsets = &offsets & &consumer.held;
         if offsets.is_empty() {
@@ -142,7 +148,8 @@ impl Dispatcher {
             self.replay |= &again;
         }
         if counted {
-            self.record(CursorChange::Redelivered(offsets));
+            self.record(CursorChange::Redelivered(offsets.clone()));
+            self.archive_exhausted(offsets);
         }
     }
 

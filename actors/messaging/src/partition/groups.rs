@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use geminga_catalog::name_taken;
+use geminga_catalog::{SubscriptionKind, name_taken};
 use geminga_protocol::admin::{Commit, SubscriptionInfo};
 use geminga_protocol::messaging::SubscriptionType;
 use geminga_protocol::{Error, Result, SubscriptionName, Timestamp};
@@ -96,7 +96,8 @@ pub(super) fn position(
     cx: &mut Context,
 ) -> Result<Option<Commit>> {
     let Some((id, subscription)) = cx.state().named(name) else { return Ok(None) };
-    let group = subscription.group.as_ref().ok_or_else(|| name_taken(&cx.topic.name, name, false))?;
+    let taken = || name_taken(&cx.topic.name, name, subscription.kind(), SubscriptionKind::ConsumerGroup);
+    let group = subscription.group.as_ref().ok_or_else(taken)?;
     let is_local = cx.policies().keeps_group_local(name);
     if is_local && group.is_overtaken {
         switchovers::split(id, outboxes, cx);

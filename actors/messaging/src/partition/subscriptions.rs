@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use geminga_catalog::{Registration, SubscriptionKind};
+
 use super::acks::{Outboxes, Rounds, generations};
 use super::context::Context;
 use super::{FindSubscription, NewSubscription, Reading, SubscriptionEffect};
@@ -35,9 +37,9 @@ pub(super) fn reconcile(reading: Reading, outboxes: &mut Outboxes, rounds: &mut 
             }
         }
         let group = if registration.is_imported() { GroupState::imported() } else { GroupState::default() };
-        let group = registration.group.map(|_| group);
-        let state =
-            SubscriptionState { name, replicated: registration.replicated, cursor: Cursor::at(start), group };
+        let group = (registration.kind() == SubscriptionKind::ConsumerGroup).then_some(group);
+        let Registration { replicated, is_share_group, .. } = registration;
+        let state = SubscriptionState { name, replicated, cursor: Cursor::at(start), group, is_share_group };
         add(SubscriptionId(registration.id), state, cx);
     }
 }
@@ -55,7 +57,13 @@ pub(super) fn ensure_ephemeral(wanted: &FindSubscription, cx: &mut Context) {
     remove_unused(&wanted.in_use, cx);
     if cx.state().named(&wanted.name).is_none() {
         let cursor = Cursor::at(cx.log().end());
-        let state = SubscriptionState { name: wanted.name.clone(), replicated: false, cursor, group: None };
+        let state = SubscriptionState {
+            name: wanted.name.clone(),
+            replicated: false,
+            cursor,
+            group: None,
+            is_share_group: false,
+        };
         add(wanted.spare_id, state, cx);
     }
 }
@@ -68,7 +76,7 @@ pub(super) fn remove_unused(in_use: &BTreeSet<SubscriptionId>, cx: &mut Context)
     }
 }
 
-/// Has a subscription's actor started. A group has none.
+/// Has a subscription's actor started. A consumer group has none.
 pub(super) fn start(id: SubscriptionId, cx: &mut Context) {
     if !cx.state().is_group(id) {
         cx.tell_subscriptions(SubscriptionEffect::Start(id));

@@ -36,7 +36,7 @@ impl Durable {
         let log = self.index.log();
         let keys_from = log.compacted.keeps_from.map_or(start, |from| from.max(log.deleted_to()).min(start));
         for known in self.state.replicated_acks.values_mut() {
-            let gone_to = if known.generation.group { keys_from } else { start };
+            let gone_to = if known.generation.is_of_consumer_group() { keys_from } else { start };
             known.untranslated.remove_range(0..gone_to);
         }
     }

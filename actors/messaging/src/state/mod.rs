@@ -13,6 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use geminga_catalog::SubscriptionKind;
 use geminga_log::compaction::ReaderKey;
 use geminga_log::{Checkpoint, Snapshot};
 use geminga_protocol::{ClientName, Offset, SubscriptionName};
@@ -49,6 +50,8 @@ pub struct SubscriptionState {
     pub cursor: Cursor,
     /// What makes it a consumer group.
     pub group: Option<GroupState>,
+    /// A share group has a cursor and an actor like any subscription, and keeps no message.
+    pub is_share_group: bool,
 }
 
 /// Where a subscription stands in one partition.
@@ -62,6 +65,10 @@ pub struct Standing {
 }
 
 impl SubscriptionState {
+    pub fn kind(&self) -> SubscriptionKind {
+        SubscriptionKind::of(self.group.is_some(), self.is_share_group)
+    }
+
     /// Where it stands, unless it is a group with no position. A group has yet to read all that follows that.
     pub fn standing(&self, log: &Snapshot) -> Option<Standing> {
         let name = self.name.clone();
@@ -194,7 +201,7 @@ impl State {
 
     /// The subscriptions that keep what they have not finished. A group does not.
     pub fn holding(&self) -> impl Iterator<Item = &SubscriptionState> {
-        self.subscriptions.values().filter(|subscription| subscription.group.is_none())
+        self.subscriptions.values().filter(|subscription| !subscription.kind().is_group())
     }
 
     pub fn named(&self, name: &SubscriptionName) -> Option<(SubscriptionId, &SubscriptionState)> {

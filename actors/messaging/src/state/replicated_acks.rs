@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use geminga_catalog::Ended;
+use geminga_catalog::{Ended, SubscriptionKind};
 use geminga_entry::Entry;
 use geminga_log::OffsetSet;
 use geminga_log::{Frontier, IdSet, ids};
@@ -25,8 +25,7 @@ pub struct Generation {
     pub seek: Option<(u64, Region)>,
     /// For a tombstone, when the subscription was deleted.
     pub deleted: Timestamp,
-    /// Whether it is a consumer group.
-    pub group: bool,
+    pub kind: SubscriptionKind,
     /// Which of the three `seek` is.
     pub cause: Cause,
 }
@@ -47,9 +46,13 @@ impl Generation {
         Self { deletions, deleted: at, ..Self::default() }
     }
 
-    /// Whether two regions gave the name to a group and to a subscription at once. Each then keeps its own.
+    pub fn is_of_consumer_group(&self) -> bool {
+        self.kind == SubscriptionKind::ConsumerGroup
+    }
+
+    /// Whether two regions gave the name to different kinds at once. Each then keeps its own.
     fn clashes_with(&self, other: &Self) -> bool {
-        self.alive && other.alive && self.deletions == other.deletions && self.group != other.group
+        self.alive && other.alive && self.deletions == other.deletions && self.kind != other.kind
     }
 }
 
@@ -218,7 +221,7 @@ impl ReplicatedAcks {
             Some(known) if known.generation == generation => {
                 acked -= &known.acked;
                 wants_start = match &start {
-                    Some(start) if generation.group => !known.has_passed(start),
+                    Some(start) if generation.is_of_consumer_group() => !known.has_passed(start),
                     _ => known.start.is_none(),
                 };
             }

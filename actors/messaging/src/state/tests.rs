@@ -29,7 +29,13 @@ fn decode(entries: &[geminga_ledger::EntryData]) -> Vec<Change> {
 fn subscribed(cursor: Cursor) -> Change {
     Change::Subscribed(
         SubscriptionId(1),
-        SubscriptionState { name: "s".parse().unwrap(), replicated: false, cursor, group: None },
+        SubscriptionState {
+            name: "s".parse().unwrap(),
+            replicated: false,
+            cursor,
+            group: None,
+            is_share_group: false,
+        },
     )
 }
 
@@ -94,8 +100,13 @@ fn a_record_counts_only_once_it_is_complete() {
 #[test]
 fn acks_made_one_at_a_time_take_a_few_bytes_in_a_snapshot() {
     let (mut state, name) = (State::default(), "s".parse::<SubscriptionName>().unwrap());
-    let subscription =
-        SubscriptionState { name: name.clone(), replicated: true, cursor: Cursor::at(0), group: None };
+    let subscription = SubscriptionState {
+        name: name.clone(),
+        replicated: true,
+        cursor: Cursor::at(0),
+        group: None,
+        is_share_group: false,
+    };
     state.apply(&Change::Acks(name.clone(), Some(AckChange::Began(Generation::default(), Some(0)))));
     state.apply(&Change::Subscribed(SubscriptionId(1), subscription));
     for offset in (0..10_000).step_by(2).chain((1..10_000).step_by(2)) {

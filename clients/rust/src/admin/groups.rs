@@ -39,7 +39,7 @@ pub struct GroupPosition {
     pub lag: Option<u64>,
     /// Whether the group has run in two regions at once, and keeps a position in each.
     pub split: bool,
-    /// The id of the member that holds it.
+    /// The id of the member that holds it. There is none in a share group, whose members read it together.
     pub member: Option<String>,
 }
 
@@ -94,7 +94,7 @@ impl Admin {
                         end_offset: partition.end_offset,
                         lag: own.map(|own| own.backlog),
                         split: own.is_some_and(|own| own.split),
-                        member,
+                        member: member.filter(|_| details.protocol != "share"),
                     });
                 }
             }

@@ -10,7 +10,7 @@ use crate::values::position;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum GroupCommand {
-    /// List a namespace's Kafka consumer groups, with each one's state
+    /// List a namespace's Kafka consumer groups and share groups, with each one's state
     List {
         #[arg(default_value = "public/default")]
         namespace: NamespaceName,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use geminga_catalog::{INTERNAL_PARTITIONS, Topic};
+use geminga_catalog::{INTERNAL_PARTITIONS, SubscriptionKind, Topic};
 use geminga_cluster::internal_partition;
+use geminga_coordinator::assignment::OVERLAPPING_ASSIGNOR;
 use geminga_coordinator::classic::{CONSUMER, Phase, assigned_partitions};
 use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
 use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
@@ -12,6 +13,7 @@ use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, SubscriptionName
 use tokio::time::Instant;
 
 use super::Group;
+use super::shares::is_share_group;
 use crate::Broker;
 use crate::api::commits::PATIENCE;
 
@@ -35,13 +37,15 @@ impl Broker {
             }
         };
         let known = try_join_all((0..INTERNAL_PARTITIONS).map(list)).await?;
-        let mut committed = self.catalog().groups(namespace).await?;
-        committed.retain(|name| known[internal_partition(name.as_str()) as usize].is_some());
+        let mut committed = self.catalog().group_kinds(namespace).await?;
+        committed.retain(|name, _| known[internal_partition(name.as_str()) as usize].is_some());
         let known = known.into_iter().flatten().flatten();
         let mut groups: BTreeMap<_, _> =
-            known.filter(|(name, summary)| summary.is_present || committed.contains(name)).collect();
-        for name in committed {
-            groups.entry(name).or_insert_with(|| geminga_coordinator::Group::default().summary());
+            known.filter(|(name, summary)| summary.is_present || committed.contains_key(name)).collect();
+        for (name, kind) in committed {
+            let summary =
+                groups.remove(&name).unwrap_or_else(|| geminga_coordinator::Group::default().summary());
+            groups.insert(name, summary.registered_as(Some(kind == SubscriptionKind::ShareGroup)));
         }
         Ok(groups)
     }
@@ -81,12 +85,15 @@ impl Broker {
 impl Group<'_> {
     /// Describes a group that has commits, or members now or until lately.
     pub async fn describe(&self) -> Answer<Description> {
-        let (is_present, description) =
-            self.ask(|group, _| Ok((group.summary().is_present, group.describe()))).await?;
-        if !is_present && self.topics().await?.is_empty() {
+        let (summary, description) = self.ask(|group, _| Ok((group.summary(), group.describe()))).await?;
+        if summary.members > 0 {
+            return Ok(description);
+        }
+        let registered = self.registered().await?;
+        if !summary.is_present && registered.is_empty() {
             return Err(GroupError::NotFound);
         }
-        Ok(description)
+        Ok(description.of_empty(summary.registered_as(is_share_group(&registered))))
     }
 
     /// The same as a report. Any broker answers.
@@ -97,7 +104,9 @@ impl Group<'_> {
     pub(in crate::api) async fn details_here(&self) -> Result<GroupDetails> {
         let described = self.ask(|group, _| Ok((group.summary(), group.describe()))).await;
         let (summary, description) = described.map_err(|refusal| self.error(refusal))?;
-        let mut topics: Vec<_> = self.topics().await?.into_iter().map(|topic| topic.name).collect();
+        let registered = self.registered().await?;
+        let summary = summary.registered_as(is_share_group(&registered));
+        let mut topics: Vec<_> = registered.into_iter().map(|(topic, _)| topic.name).collect();
         if !summary.is_present && topics.is_empty() {
             return Err(self.error(GroupError::NotFound));
         }
@@ -169,6 +178,7 @@ fn members_of(description: Description, namespace: &NamespaceName) -> (String, V
         let host = host.trim_start_matches('/').into();
         GroupMember { id: who.member, instance: who.instance, client_id, host, assignment }
     };
+    let is_share_group = matches!(description, Description::Share(_));
     match description {
         Description::Classic(group) => {
             let has_shares = group.phase == Phase::Stable && group.protocol_type == CONSUMER;
@@ -178,7 +188,7 @@ fn members_of(description: Description, namespace: &NamespaceName) -> (String, V
             });
             (group.protocol, members.collect())
         }
-        Description::Consumer(group) => {
+        Description::Consumer(group) | Description::Share(group) => {
             let members = group.members.into_iter().map(|member| {
                 let assigned = member.assigned.topics().filter_map(|(uuid, indexes)| {
                     Some((group.topics.get(&uuid)?.clone(), indexes.iter().copied().collect()))
@@ -186,7 +196,8 @@ fn members_of(description: Description, namespace: &NamespaceName) -> (String, V
                 let assigned = assigned.collect();
                 report(member.who, member.client_id, member.host, assigned)
             });
-            (group.assignor.name().into(), members.collect())
+            let assignor = if is_share_group { OVERLAPPING_ASSIGNOR } else { group.assignor.name() };
+            (assignor.into(), members.collect())
         }
     }
 }

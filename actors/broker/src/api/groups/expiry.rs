@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use geminga_catalog::Topic;
+use geminga_catalog::{SubscriptionKind, Topic};
 use geminga_cluster::GroupActivity;
 use geminga_coordinator::{GroupError, Usage};
 use geminga_protocol::{Error, Result};
@@ -56,7 +56,7 @@ impl Group<'_> {
         store: &Store,
         coordinator: &GroupCoordinator,
     ) -> Result<Verdict> {
-        let topics = self.topics().await?;
+        let (topics, kinds): (Vec<_>, Vec<_>) = self.registered().await?.into_iter().unzip();
         if topics.is_empty() {
             return Ok(Verdict::Gone);
         }
@@ -66,6 +66,10 @@ impl Group<'_> {
             // A region where it has never run counts from when it is first asked.
             drop(self.idle_elsewhere(&topics).await);
             return Ok(Verdict::Stays(None));
+        }
+        // As in Kafka, a share group stays until it is deleted.
+        if kinds.contains(&SubscriptionKind::ShareGroup) {
+            return Ok(Verdict::Stays(Some(retention)));
         }
         let of_topic = |topic: &Topic| {
             topic.policies.group_retention_ms.get().map_or(Duration::MAX, Duration::from_millis)

@@ -1,8 +1,9 @@
 //! What a group's members call.
 
 use bytes::Bytes;
+use geminga_catalog::SubscriptionKind;
 use geminga_coordinator::classic::{GATHER, Join, Joined};
-use geminga_coordinator::consumer::{Beat, Heartbeat};
+use geminga_coordinator::consumer::{Beat, Heartbeat, JOIN};
 use geminga_coordinator::{Answer, GroupError, Identity};
 use tokio::time::{Instant, sleep_until};
 
@@ -18,6 +19,9 @@ impl Group<'_> {
     pub async fn join(&self, join: Join) -> Answer<Joined> {
         let (gathered, is_new) = (Instant::now() + GATHER, join.who.member.is_empty());
         let coordinator = self.local_coordinator().await?;
+        if is_new && self.is_other_kind_than(SubscriptionKind::ConsumerGroup).await {
+            return Err(GroupError::InconsistentProtocol);
+        }
         let joined = coordinator.ask_later(&self.id.name, |group, reply, turn| group.join(join, reply, turn));
         let view = joined.await.map_err(|_| GroupError::NotCoordinator)??;
         // A client that has just started may not know its topics yet. One that led without them would begin a
@@ -49,9 +53,14 @@ impl Group<'_> {
         self.ask(|group, turn| group.leave(who, turn)).await
     }
 
-    /// The one call of a member of the consumer protocol.
-    pub async fn consumer_heartbeat(&self, heartbeat: Heartbeat) -> Answer<Beat> {
+    /// The one call of a member of the consumer protocol, or of a share group.
+    pub async fn consumer_heartbeat(&self, mut heartbeat: Heartbeat) -> Answer<Beat> {
         heartbeat.check()?;
+        let kind = SubscriptionKind::of(true, heartbeat.is_sharing);
+        if heartbeat.epoch == JOIN && self.is_other_kind_than(kind).await {
+            return Err(GroupError::OtherKind);
+        }
+        heartbeat.timing = self.configs().await.ok().map(|configs| configs.timing(heartbeat.is_sharing));
         self.ask(|group, turn| group.consumer_heartbeat(heartbeat, turn)).await
     }
 }

@@ -5,6 +5,7 @@ mod elsewhere;
 mod expiry;
 mod members;
 mod offsets;
+mod shares;
 
 use geminga_cluster::{Peer, internal_partition};
 use geminga_coordinator::{Answer, GroupError, GroupId, Turn};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use geminga_catalog::SubscriptionKind;
 use geminga_cluster::{GroupCommit, GroupPosition, MemberStart};
 use geminga_coordinator::classic::CONSUMER;
 use geminga_coordinator::{Answer, GroupError, Identity};
@@ -125,7 +126,7 @@ impl Group<'_> {
     pub async fn delete_offsets(&self, partitions: Vec<(TopicName, u32)>) -> Answer<Vec<Answer<()>>> {
         let (summary, subscribed) =
             self.ask(|group, _| Ok((group.summary(), group.subscribed(None)))).await?;
-        let registered = self.topics().await?;
+        let registered = self.topics_as(SubscriptionKind::ConsumerGroup).await?;
         if summary.members > 0 && summary.protocol_type != CONSUMER {
             return Err(GroupError::NotEmpty);
         }

@@ -7,7 +7,7 @@ use geminga_protocol::policy::{EffectivePolicies, KAFKA_CONFIG, PolicyChange};
 use geminga_security::Action;
 
 use super::table::{Config, on_topic};
-use super::{LIST, TOPIC};
+use super::{GROUP, LIST, TOPIC, groups};
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of, message_of};
 use crate::messages::configs::{
@@ -93,7 +93,7 @@ fn edit_verbatim(
 }
 
 /// A value after an edit, or `None` if that deletes it.
-fn edited(edit: &ConfigEdit, now: &str, is_list: bool) -> Result<Option<String>, &'static str> {
+pub(super) fn edited(edit: &ConfigEdit, now: &str, is_list: bool) -> Result<Option<String>, &'static str> {
     fn items(list: &str) -> impl Iterator<Item = &str> {
         list.split(',').map(str::trim).filter(|item| !item.is_empty())
     }
@@ -145,9 +145,13 @@ async fn alter(
         let outcome = match resource_type {
             TOPIC if allowed.is_err() => allowed.clone(),
             TOPIC => alter_topic(session, &resource_name, &configs, replaces, only_check).await,
+            GROUP if allowed.is_err() => {
+                allowed.clone().map_err(|it| it.denied_as(Code::GroupAuthorizationFailed))
+            }
+            GROUP => groups::alter(session, &resource_name, &configs, replaces, only_check).await,
             _ => Err(Refusal::new(
                 Code::InvalidRequest,
-                "only a topic's configs can be changed: set defaults with `geminga namespace update`",
+                "only a topic's or a group's configs can be changed: set defaults with `geminga namespace update`",
             )),
         };
         let (error_code, error_message) = (code_of(&outcome), message_of(&outcome));

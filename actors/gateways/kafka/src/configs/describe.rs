@@ -7,7 +7,7 @@ use geminga_protocol::policy::{EffectivePolicies, Policies, PolicyChange};
 use geminga_security::Action;
 
 use super::table::{CONFIGS, Config, on_topic};
-use super::{BOOLEAN, BROKER, INT, LIST, LONG, STRING, TOPIC};
+use super::{BOOLEAN, BROKER, GROUP, INT, LIST, LONG, STRING, TOPIC, groups};
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of, message_of};
 use crate::messages::configs::{
@@ -22,14 +22,14 @@ const DESCRIBED_MAX: usize = 20_000;
 
 /// Where a value comes from.
 const SET_ON_TOPIC: i8 = 1;
-const DEFAULT: i8 = 5;
+pub(super) const DEFAULT: i8 = 5;
 
-struct Row {
-    name: &'static str,
-    value: String,
-    kind: i8,
-    is_fixed: bool,
-    source: i8,
+pub(super) struct Row {
+    pub name: &'static str,
+    pub value: String,
+    pub kind: i8,
+    pub is_fixed: bool,
+    pub source: i8,
 }
 
 pub(crate) async fn describe(
@@ -50,9 +50,11 @@ pub(crate) async fn describe(
         let rows = match (resource.resource_type, allowed.clone()) {
             (TOPIC, Ok(())) => topic_rows(session, name).await,
             (BROKER, Ok(())) => broker_rows(session, name).await,
+            (GROUP, Ok(())) => groups::rows(session, name).await,
+            (GROUP, Err(refusal)) => Err(refusal.denied_as(Code::GroupAuthorizationFailed)),
             (TOPIC, Err(refusal)) => Err(refusal),
             (BROKER, Err(refusal)) => Err(refusal.denied_as(Code::ClusterAuthorizationFailed)),
-            _ => Err(Refusal::new(Code::InvalidRequest, "only topics and brokers have configs")),
+            _ => Err(Refusal::new(Code::InvalidRequest, "only topics, groups and brokers have configs")),
         };
         let wanted = resource.configuration_keys.unwrap_or_default();
         let is_wanted = |row: &Row| wanted.is_empty() || wanted.iter().any(|name| name == row.name);

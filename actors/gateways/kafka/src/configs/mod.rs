@@ -2,6 +2,7 @@
 
 mod alter;
 mod describe;
+mod groups;
 mod table;
 
 pub(crate) use self::alter::{as_edits, change, edit, replace};
@@ -10,6 +11,7 @@ pub(crate) use self::describe::{describe, of_new_topic};
 /// The kinds of resource.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 /// The types of value.
 const BOOLEAN: i8 = 1;

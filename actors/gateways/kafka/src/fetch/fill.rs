@@ -24,7 +24,16 @@ const ZSTD_VERSION_MIN: i16 = 10;
 const MARKER_BLIND_VERSIONS: [i16; 2] = [5, 10];
 const MARKERS_MAX: usize = 256;
 
-pub(super) struct Filler<'a> {
+/// What [`Filler::fit`] makes of an entry.
+pub(crate) enum Fit {
+    Batch(Placed),
+    /// It ends a message whose earlier chunks are gone.
+    Nothing,
+    /// The reply is full.
+    NoRoom,
+}
+
+pub(crate) struct Filler<'a> {
     session: &'a Session,
     version: i16,
     /// How much more the reply may take.
@@ -61,7 +70,7 @@ impl<'a> Filler<'a> {
     }
 
     /// The batches of one partition, from the one that holds its offset.
-    pub async fn read(&mut self, source: &Source) -> Result<Vec<Placed>, Refusal> {
+    pub(super) async fn read(&mut self, source: &Source) -> Result<Vec<Placed>, Refusal> {
         let Source { partition, from, bytes_max, starts_again } = source;
         let (from, mut room) = (*from, self.room.min(*bytes_max));
         if from >= partition.range().end || (room == 0 && self.bytes > 0) {
@@ -118,6 +127,29 @@ impl<'a> Filler<'a> {
             return Ok(self.pass_gap(from..next, room));
         }
         Ok(batches.into_iter().map(|(batch, _)| batch).collect())
+    }
+
+    /// How many more bytes the reply may take.
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Takes an entry that a subscription has dispatched. It is a whole batch, or the last chunk of a message.
+    pub async fn fit(&mut self, partition: &PartitionHandle, entry: &Entry) -> Result<Fit> {
+        let batch = match Joiner::new(entry) {
+            None => Some(entry.kafka_batch()),
+            Some(joiner) if self.bytes > 0 && joiner.value_bytes() > self.room as u64 => None,
+            Some(joiner) => match Box::pin(self.join(partition, entry, joiner, Scope::Log)).await? {
+                None => return Ok(Fit::Nothing),
+                whole => whole,
+            },
+        };
+        let Some(batch) = batch.filter(|batch| self.bytes == 0 || batch.bytes() <= self.room) else {
+            self.room = 0;
+            return Ok(Fit::NoRoom);
+        };
+        (self.room, self.bytes) = (self.room.saturating_sub(batch.bytes()), self.bytes + batch.bytes());
+        Ok(Fit::Batch(batch))
     }
 
     /// What takes the reader past offsets that have no message for it.

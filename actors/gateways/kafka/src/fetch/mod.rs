@@ -14,7 +14,8 @@ use geminga_runtime::Credit;
 use geminga_security::Action;
 use tokio::time::timeout;
 
-use self::fill::{Filler, REPLY_BYTES_MAX};
+use self::fill::REPLY_BYTES_MAX;
+pub(crate) use self::fill::{Filler, Fit};
 pub(crate) use self::views::Views;
 use crate::api::Request;
 use crate::epochs;
@@ -26,7 +27,7 @@ use crate::session::Session;
 use crate::wire::{Records, Topics, map_partitions};
 
 /// Less than a partition's idle time-out, so that a waiting reader keeps it loaded.
-const WAIT_MAX: Duration = Duration::from_secs(30);
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(30);
 /// The wait of a fetch for which there is no room among those that wait.
 const CROWDED_WAIT_MAX: Duration = Duration::from_millis(50);
 /// About what waiting costs in memory for each partition.
@@ -146,14 +147,7 @@ async fn wait_for_bytes(
     if bytes >= bytes_min || wait.is_zero() {
         return;
     }
-    // The request's own credit is what acks and heartbeats need.
-    let wait = match session.waits.take(WAIT_BYTES * (1 + sources.len())).now_or_never() {
-        Some(parked) => {
-            *credit = parked;
-            wait
-        }
-        None => wait.min(CROWDED_WAIT_MAX),
-    };
+    let wait = park(session, sources.len(), wait, credit);
     let growth = |at: usize, end| sources[at].partition.reaches(end).map(move |grew| grew.then_some(at));
     let mut growing: FuturesUnordered<_> =
         seen.iter().enumerate().map(|(at, (end, _))| growth(at, *end)).collect();
@@ -168,6 +162,17 @@ async fn wait_for_bytes(
         }
     };
     drop(timeout(wait, enough).await);
+}
+
+/// How long a request may wait on so many partitions. It gives up its own credit, which acks and heartbeats need.
+pub(crate) fn park(session: &Session, partitions: usize, wait: Duration, credit: &mut Credit) -> Duration {
+    match session.waits.take(WAIT_BYTES * (1 + partitions)).now_or_never() {
+        Some(parked) => {
+            *credit = parked;
+            wait
+        }
+        None => wait.min(CROWDED_WAIT_MAX),
+    }
 }
 
 fn fetched(

@@ -35,7 +35,7 @@ fn described(group_id: String, info: Result<Description, Code>) -> DescribedGrou
     let (error_code, state, mut info) = match info {
         Ok(Description::Classic(info)) => (Code::None, info.phase.name(), info),
         // As in Kafka, only ConsumerGroupDescribe knows a group of the consumer protocol.
-        Ok(Description::Consumer(_)) | Err(Code::GroupIdNotFound) => {
+        Ok(Description::Consumer(_) | Description::Share(_)) | Err(Code::GroupIdNotFound) => {
             (Code::None, "Dead", GroupInfo::default())
         }
         Err(code) => (code, "", GroupInfo::default()),
@@ -106,7 +106,7 @@ pub(crate) async fn delete(session: &Session, request: Request<DeleteGroupsReque
 }
 
 /// In the order of the request, and each once, so that a reply is no larger than the groups are.
-pub(super) fn distinct(mut names: Vec<String>) -> Vec<String> {
+pub(crate) fn distinct(mut names: Vec<String>) -> Vec<String> {
     let mut seen = BTreeSet::new();
     names.retain(|name| seen.insert(name.clone()));
     names

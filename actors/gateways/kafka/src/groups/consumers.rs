@@ -1,6 +1,6 @@
 //! ConsumerGroupHeartbeat and ConsumerGroupDescribe, the calls of the `consumer` protocol.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use geminga_broker::assignment::{Assignment, Assignor, TopicUuid};
@@ -38,6 +38,7 @@ pub(crate) async fn heartbeat(
         pattern: body.subscribed_topic_regex,
         assignor: body.server_assignor,
         owned: body.topic_partitions.map(owned),
+        ..Heartbeat::default()
     };
     let beat =
         async { open(session, &body.group_id).await?.consumer_heartbeat(heartbeat).await.map_err(explain) };
@@ -64,7 +65,7 @@ fn owned(topics: Vec<PartitionsById>) -> Assignment {
     topics.into_iter().flat_map(each).collect()
 }
 
-fn by_id(assignment: &Assignment) -> AssignmentById {
+pub(crate) fn by_id(assignment: &Assignment) -> AssignmentById {
     let topics = assignment
         .topics()
         .map(|(uuid, of)| PartitionsById { topic_id: Uuid(uuid.0), partitions: listed(of) });
@@ -76,7 +77,7 @@ fn listed(indexes: &BTreeSet<u32>) -> Vec<i32> {
 }
 
 /// These replies have room for a message, which clients show when they give up.
-fn explain(error: GroupError) -> Refusal {
+pub(crate) fn explain(error: GroupError) -> Refusal {
     let message = match &error {
         GroupError::UnknownAssignor(name) => {
             format!("there is no assignor {name:.80}: use {}", Assignor::ALL.map(Assignor::name).join(" or "))
@@ -87,6 +88,8 @@ fn explain(error: GroupError) -> Refusal {
             "the group's members use the classic protocol: stop them all before starting with group.protocol=consumer"
                 .into()
         }
+        GroupError::OtherKind => "a share group and a consumer group cannot have one id, and the other kind has this".into(),
+        GroupError::NotEmpty => "the group has members: stop its consumers first".into(),
         GroupError::InstanceInUse => "another member has this group.instance.id, and has not left".into(),
         GroupError::Fenced => "another member has taken over this group.instance.id".into(),
         GroupError::FencedEpoch | GroupError::UnknownMember => "the member has to join again".into(),
@@ -112,6 +115,7 @@ pub(crate) async fn describe(
             }
             // Clients then ask with DescribeGroups.
             Ok(Description::Classic(_)) => Refusal::new(Code::GroupIdNotFound, "it is a classic group"),
+            Ok(Description::Share(_)) => explain(GroupError::OtherKind),
             Err(refusal) => refusal,
         };
         groups.push(DescribedConsumerGroup {
@@ -124,15 +128,17 @@ pub(crate) async fn describe(
     ConsumerGroupDescribeResponse { groups, ..Default::default() }
 }
 
+/// A topic that has been deleted has no name to give.
+pub(crate) fn by_name(assignment: &Assignment, names: &BTreeMap<TopicUuid, String>) -> NamedAssignment {
+    let topics = assignment.topics().filter_map(|(uuid, of)| {
+        let topic_name = names.get(&uuid)?.clone();
+        Some(NamedPartitions { topic_id: Uuid(uuid.0), topic_name, partitions: listed(of) })
+    });
+    NamedAssignment { topic_partitions: topics.collect() }
+}
+
 fn described(group_id: String, group: GroupInfo) -> DescribedConsumerGroup {
-    // A topic that has been deleted has no name to give.
-    let named = |assignment: &Assignment| {
-        let topics = assignment.topics().filter_map(|(uuid, of)| {
-            let topic_name = group.topics.get(&uuid)?.clone();
-            Some(NamedPartitions { topic_id: Uuid(uuid.0), topic_name, partitions: listed(of) })
-        });
-        NamedAssignment { topic_partitions: topics.collect() }
-    };
+    let named = |assignment: &Assignment| by_name(assignment, &group.topics);
     let members = group.members.into_iter().map(|member| DescribedConsumer {
         assignment: named(&member.assigned),
         target_assignment: named(&member.target),

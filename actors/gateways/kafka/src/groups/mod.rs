@@ -63,7 +63,7 @@ async fn coordinator(session: &Session, key_type: i8, key: String) -> Coordinato
 }
 
 /// The group that a Kafka name means here, to a client that may consume.
-async fn open<'a>(session: &'a Session, name: &str) -> Result<Group<'a>, Refusal> {
+pub(crate) async fn open<'a>(session: &'a Session, name: &str) -> Result<Group<'a>, Refusal> {
     session.may(Action::Consume).await.map_err(|refusal| match refusal.code {
         Code::TopicAuthorizationFailed => refusal.denied_as(Code::GroupAuthorizationFailed),
         _ => Refusal { code: Code::CoordinatorNotAvailable, ..refusal },
@@ -100,7 +100,7 @@ impl From<GroupError> for Code {
             GroupError::Full => Self::GroupMaxSizeReached,
             GroupError::NotEmpty => Self::NonEmptyGroup,
             GroupError::Subscribed => Self::GroupSubscribedToTopic,
-            GroupError::NotFound | GroupError::OtherProtocol => Self::GroupIdNotFound,
+            GroupError::NotFound | GroupError::OtherProtocol | GroupError::OtherKind => Self::GroupIdNotFound,
             GroupError::Failed(error) => failure(error),
         }
     }

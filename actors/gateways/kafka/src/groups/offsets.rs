@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_broker::{Group, GroupPosition, Identity};
+use geminga_broker::{Group, GroupError, GroupPosition, Identity};
+use geminga_catalog::SubscriptionKind;
 use geminga_protocol::{ErrorCode, TopicName};
 
 use super::{failure, open};
@@ -181,7 +182,11 @@ async fn positions(
 }
 
 async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partitions<Position>, Code> {
-    let topics = group.topics().await.map_err(failure)?;
+    let topics = match group.topics_as(SubscriptionKind::ConsumerGroup).await {
+        // Lag monitors ask this of every group that is listed.
+        Err(GroupError::OtherKind) => Vec::new(),
+        topics => topics?,
+    };
     let whole = |topic: geminga_catalog::Topic| {
         (topic.name.local_name().into(), (0..topic.partitions as i32).map(|index| (index, ())).collect())
     };

@@ -10,6 +10,7 @@ pub(crate) mod connecting;
 pub(crate) mod groups;
 pub(crate) mod partitions;
 pub(crate) mod records;
+pub(crate) mod shares;
 pub(crate) mod topics;
 
 use std::ops::RangeInclusive;
@@ -99,6 +100,15 @@ apis! {
     DescribeProducers = 61, 0..=0, flexible 0 => partitions::{DescribeProducersRequest, DescribeProducersResponse};
     ConsumerGroupHeartbeat = 68, 0..=1, flexible 0 => groups::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
     ConsumerGroupDescribe = 69, 0..=1, flexible 0 => groups::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+    ShareGroupHeartbeat = 76, 1..=1, flexible 0 => shares::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse};
+    ShareGroupDescribe = 77, 1..=1, flexible 0 => shares::{ShareGroupDescribeRequest, ShareGroupDescribeResponse};
+    ShareFetch = 78, 1..=2, flexible 0 => shares::{ShareFetchRequest, ShareFetchResponse};
+    ShareAcknowledge = 79, 1..=2, flexible 0 => shares::{ShareAcknowledgeRequest, ShareAcknowledgeResponse};
+    DescribeShareGroupOffsets = 90, 0..=1, flexible 0
+        => shares::{DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse};
+    AlterShareGroupOffsets = 91, 0..=0, flexible 0 => shares::{AlterShareGroupOffsetsRequest, AlterShareGroupOffsetsResponse};
+    DeleteShareGroupOffsets = 92, 0..=0, flexible 0
+        => shares::{DeleteShareGroupOffsetsRequest, DeleteShareGroupOffsetsResponse};
 }
 
 impl Api {

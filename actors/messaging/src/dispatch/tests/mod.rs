@@ -2,6 +2,7 @@
 
 mod model;
 mod rules;
+mod sharing;
 
 use std::sync::Arc;
 

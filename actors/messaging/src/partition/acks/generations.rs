@@ -15,9 +15,7 @@ pub(in crate::partition) fn is_begun(
 ) -> bool {
     cx.state().replicated_acks.get(name).is_some_and(|known| {
         let known = &known.generation;
-        known.alive
-            && known.deletions == registration.deletions
-            && known.group == registration.group.is_some()
+        known.alive && known.deletions == registration.deletions && known.kind == registration.kind()
     })
 }
 
@@ -29,11 +27,11 @@ pub(in crate::partition) fn begin(
     outboxes: &mut Outboxes,
     cx: &mut Context,
 ) {
-    let group = registration.group.is_some();
+    let kind = registration.kind();
     let generation =
-        Generation { deletions: registration.deletions, alive: true, group, ..Generation::default() };
+        Generation { deletions: registration.deletions, alive: true, kind, ..Generation::default() };
     // One that was made for another region's acks is told its start by that region, and a group by its first commit.
-    let own_start = (!registration.is_imported() && !group).then_some(start);
+    let own_start = (!registration.is_imported() && !generation.is_of_consumer_group()).then_some(start);
     outboxes.record(name, AckChange::Began(generation, own_start), None, cx);
 }
 

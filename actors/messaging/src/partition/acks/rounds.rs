@@ -246,7 +246,7 @@ impl Rounds {
         if switchovers::refuse_switchover(&update, outboxes, cx) {
             return;
         }
-        let is_group = update.generation.group;
+        let is_group = update.generation.is_of_consumer_group();
         let news = ReplicatedAcks::news(cx.state().replicated_acks.get(&name), update);
         if news.is_empty() {
             return;

@@ -139,6 +139,6 @@ pub(in crate::partition) fn note_reached(
 
 /// Whether a name is that of a group which a policy keeps from other regions. A tombstone does not say whose it is.
 pub(super) fn is_local(name: &SubscriptionName, generation: &Generation, cx: &Context) -> bool {
-    let is_group_here = || cx.state().named(name).is_some_and(|(id, _)| cx.state().is_group(id));
-    cx.policies().keeps_group_local(name) && (generation.group || is_group_here())
+    let is_group_here = || cx.state().named(name).is_some_and(|(_, state)| state.kind().is_group());
+    cx.policies().keeps_group_local(name) && (generation.kind.is_group() || is_group_here())
 }

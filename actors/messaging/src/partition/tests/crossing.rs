@@ -27,8 +27,13 @@ fn partition() -> (Outboxes, Context) {
 fn told(changes: &[CursorChange], begun_in_us: Option<Generation>) -> OffsetSet {
     let (mut outboxes, mut cx) = partition();
     let name = subscription_name();
-    let local =
-        SubscriptionState { name: name.clone(), replicated: false, cursor: Cursor::at(100), group: None };
+    let local = SubscriptionState {
+        name: name.clone(),
+        replicated: false,
+        cursor: Cursor::at(100),
+        group: None,
+        is_share_group: false,
+    };
     cx.record(Change::Subscribed(SUBSCRIPTION, local));
     for change in changes {
         cx.record(Change::Cursor(SUBSCRIPTION, change.clone()));

@@ -297,7 +297,7 @@ fn a_split_groups_position_does_not_fall_below_the_log() {
 fn as_v1(stored: &mut Durable) {
     stored.state.subscriptions.get_mut(&SUBSCRIPTION).unwrap().group.as_mut().unwrap().reached = None;
     let known = stored.state.replicated_acks.get_mut(&subscription_name()).unwrap();
-    known.generation = Generation { alive: true, group: true, ..Generation::default() };
+    known.generation = Generation { alive: true, kind: group().kind(), ..Generation::default() };
 }
 
 #[test]

@@ -52,6 +52,7 @@ pub fn registration() -> Registration {
         other_starts: BTreeMap::new(),
         created: Timestamp(0),
         group: None,
+        is_share_group: false,
     }
 }
 

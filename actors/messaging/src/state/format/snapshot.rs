@@ -76,17 +76,20 @@ pub(super) struct Subscription {
     cursor: Cursor,
     #[prost(message, optional, tag = "5")]
     group: Option<Group>,
+    #[prost(bool, tag = "6")]
+    is_share_group: bool,
 }
 
 impl Subscription {
     pub fn new(id: SubscriptionId, subscription: &state::SubscriptionState) -> Self {
-        let state::SubscriptionState { name, replicated, cursor, group } = subscription;
+        let state::SubscriptionState { name, replicated, cursor, group, is_share_group } = subscription;
         Self {
             id: id.0,
             name: name.to_string(),
             replicated: *replicated,
             cursor: cursor.into(),
             group: group.as_ref().map(Group::from),
+            is_share_group: *is_share_group,
         }
     }
 }
@@ -100,6 +103,7 @@ impl TryFrom<Subscription> for state::SubscriptionState {
             replicated: subscription.replicated,
             cursor: subscription.cursor.try_into()?,
             group: subscription.group.map(Into::into),
+            is_share_group: subscription.is_share_group,
         })
     }
 }

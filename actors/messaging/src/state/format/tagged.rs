@@ -2,6 +2,7 @@
 //!
 //! Each is made with `From` a reference to its working type, and turned back with `TryFrom`.
 
+use geminga_catalog::SubscriptionKind;
 pub use geminga_log::format::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name, required};
 use geminga_protocol::{Error, Result, Timestamp};
 
@@ -23,6 +24,8 @@ pub struct Generation {
     group: bool,
     #[prost(uint32, tag = "6")]
     cause: u32,
+    #[prost(bool, tag = "7")]
+    is_share_group: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -35,7 +38,7 @@ struct Seek {
 
 impl From<&crate::state::Generation> for Generation {
     fn from(
-        crate::state::Generation { deletions, alive, seek, deleted, group, cause }: &crate::state::Generation,
+        crate::state::Generation { deletions, alive, seek, deleted, kind, cause }: &crate::state::Generation,
     ) -> Self {
         let seek = seek.as_ref().map(|(stamp, region)| Seek { stamp: *stamp, region: region.to_string() });
         let cause = match cause {
@@ -43,14 +46,17 @@ impl From<&crate::state::Generation> for Generation {
             Cause::Switchover => 1,
             Cause::Split => 2,
         };
-        Self { deletions: *deletions, alive: *alive, seek, deleted: deleted.0, group: *group, cause }
+        let (group, is_share_group) = (kind.is_group(), *kind == SubscriptionKind::ShareGroup);
+        Self { deletions: *deletions, alive: *alive, seek, deleted: deleted.0, group, cause, is_share_group }
     }
 }
 
 impl TryFrom<Generation> for crate::state::Generation {
     type Error = Error;
 
-    fn try_from(Generation { deletions, alive, seek, deleted, group, cause }: Generation) -> Result<Self> {
+    fn try_from(
+        Generation { deletions, alive, seek, deleted, group, cause, is_share_group }: Generation,
+    ) -> Result<Self> {
         let seek = seek.map(|seek| name(&seek.region).map(|region| (seek.stamp, region))).transpose()?;
         let cause = match cause {
             0 => Cause::Seek,
@@ -58,7 +64,8 @@ impl TryFrom<Generation> for crate::state::Generation {
             2 => Cause::Split,
             other => return Err(unknown(format_args!("a generation of kind {other}"))),
         };
-        Ok(Self { deletions, alive, seek, deleted: Timestamp(deleted), group, cause })
+        let kind = SubscriptionKind::of(group, is_share_group);
+        Ok(Self { deletions, alive, seek, deleted: Timestamp(deleted), kind, cause })
     }
 }
 

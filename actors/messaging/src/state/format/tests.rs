@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use geminga_catalog::SubscriptionKind;
 use geminga_ledger::LedgerId;
 use geminga_log::fixtures::seeded;
 use geminga_log::{
@@ -46,14 +47,7 @@ fn ids(first: u64) -> IdSet {
 
 fn generation() -> Generation {
     let seek = Some((41, "eu".parse().unwrap()));
-    Generation {
-        deletions: 40,
-        alive: true,
-        seek,
-        deleted: Timestamp(42),
-        group: false,
-        ..Default::default()
-    }
+    Generation { deletions: 40, alive: true, seek, deleted: Timestamp(42), ..Default::default() }
 }
 
 fn progress() -> Progress {
@@ -81,14 +75,24 @@ fn subscription(name: &str, group: Option<GroupState>) -> SubscriptionState {
         acked_from: 10,
         ..Default::default()
     };
-    SubscriptionState { name: name.parse().unwrap(), replicated: group.is_none(), cursor, group }
+    SubscriptionState {
+        name: name.parse().unwrap(),
+        replicated: group.is_none(),
+        cursor,
+        group,
+        is_share_group: false,
+    }
 }
 
 fn state() -> State {
     let group =
         GroupState { commit: Some(commit()), covered_to: 20, is_overtaken: true, ..Default::default() };
     let acks = |seek_due: bool| ReplicatedAcks {
-        generation: Generation { group: seek_due, alive: !seek_due, ..generation() },
+        generation: Generation {
+            kind: SubscriptionKind::of(seek_due, false),
+            alive: !seek_due,
+            ..generation()
+        },
         start: seek_due.then(|| frontier(30)),
         start_offset: 32,
         acked: ids(33),

@@ -299,7 +299,7 @@ impl From<Subscription> for state::SubscriptionState {
             is_overtaken,
             ..Default::default()
         });
-        Self { name, replicated, cursor, group }
+        Self { name, replicated, cursor, group, is_share_group: false }
     }
 }
 
@@ -322,7 +322,8 @@ impl From<Epoch> for state::Epoch {
 
 impl From<Generation> for crate::state::Generation {
     fn from(Generation { deletions, alive, seek, deleted, group }: Generation) -> Self {
-        Self { deletions, alive, seek, deleted, group, ..Self::default() }
+        let kind = geminga_catalog::SubscriptionKind::of(group, false);
+        Self { deletions, alive, seek, deleted, kind, ..Self::default() }
     }
 }
 
