@@ -15,8 +15,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
 const API_VERSIONS: i16 = 18;
-/// Fetch, JoinGroup and SyncGroup, which may rightly wait for long.
-const WAITING: [i16; 3] = [1, 11, 14];
+/// Fetch, JoinGroup, SyncGroup and ShareFetch, which may rightly wait for long.
+const WAITING: [i16; 4] = [1, 11, 14, 78];
 
 const WORDS: &[&str] =
     &["t", "t", "t", "u", "", "a/b", "-1", "1", "compact", "cleanup.policy", "retention.ms", "PLAIN"];

@@ -94,7 +94,7 @@ async fn a_group_outlives_a_coordinator_that_owned_none_of_its_partitions() {
 }
 
 #[track_caller]
-fn in_two_regions(name: &str) {
+pub(super) fn in_two_regions(name: &str) {
     let server = Server::start("dev --regions us,eu");
     let mut command = python(name, &server);
     command.env("EU_KAFKA_URL", server.kafka_address(1)).env("EU_NATIVE_URL", server.region_url(1));

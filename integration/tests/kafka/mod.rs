@@ -7,6 +7,7 @@ mod fuzz;
 mod groups;
 mod java;
 mod oracle;
+mod shares;
 mod streams;
 
 use std::process::Command;

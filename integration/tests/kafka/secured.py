@@ -9,6 +9,7 @@ from frames import WireCase, batch
 from kafka.protocol import admin, consumer, sasl
 from kafka.protocol.metadata import ApiVersionsRequest, FindCoordinatorRequest, MetadataRequest
 from kafka.protocol.producer import InitProducerIdRequest
+from share_frames import call as share_call
 from support import PATIENCE_S, geminga, kcat
 
 TLS_URL, KEYS = os.environ["KAFKA_TLS_URL"], os.environ["KEYS"]
@@ -201,6 +202,28 @@ class Secured(WireCase):
             ],
         }
         return {right: [getattr(it, "error_code", it) for it in found] for right, found in codes.items()}
+
+    def test_share_groups_and_group_configs_need_their_rights(self):
+        resource = {"resource_type": 32, "resource_name": "shared"}
+        described = admin.DescribeConfigsRequest.DescribeConfigsResource(**resource, configuration_keys=None)
+        edited = admin.IncrementalAlterConfigsRequest.AlterConfigsResource(**resource, configs=[])
+        for role, allowed in [("keeper", 9), ("reader", 8), ("writer", 1), ("stranger", 0)]:
+            self.sign_in("token", token(role))
+            wire, session = self.broker, ("shared", "member", 1)
+            codes = [
+                wire.call(admin.DescribeConfigsRequest(resources=[described]), 4).results[0].error_code,
+                share_call(wire, "heartbeat", *session, None, None).code,
+                share_call(wire, "describe", ["shared"], 0).groups[0].code,
+                share_call(wire, "fetch", *session, *[0] * 7, [], []).code,
+                share_call(wire, "acknowledge", *session, 0, []).code,
+                share_call(wire, "offsets", [("shared", None)]).groups[0].code,
+                share_call(wire, "alter", "shared", []).code,
+                share_call(wire, "delete", "shared", []).code,
+                wire.call(admin.IncrementalAlterConfigsRequest(resources=[edited]), 1)
+                .responses[0]
+                .error_code,
+            ]
+            self.assertEqual(codes, [0, 25, 69, 122, 122, 0, 0, 69, 0][:allowed] + [30] * (9 - allowed), role)
 
     def test_every_api_needs_its_right(self):
         denied = {
