@@ -145,7 +145,7 @@ impl OpenedSessions {
     /// Takes memory for a session, and does not wait for any.
     pub(super) fn reserve(&self, bytes: usize) -> Result<Credit, Refusal> {
         // A task that has used up its turn on the runtime would otherwise find nothing free.
-        let credit = tokio::task::unconstrained(self.memory.take(bytes)).now_or_never();
+        let credit = tokio::task::coop::unconstrained(self.memory.take(bytes)).now_or_never();
         credit.filter(|_| bytes <= self.memory.size()).ok_or_else(|| {
             let message =
                 "the broker has no room for more share sessions or partitions: raise its --memory-budget";

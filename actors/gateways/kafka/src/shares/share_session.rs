@@ -61,7 +61,7 @@ impl ShareSession {
             source.is_fetched || now < source.may_hold_until
         });
         let new =
-            Vec::from_iter(added.difference(forgotten).filter(|place| !self.sources.contains_key(place)));
+            Vec::from_iter(added.difference(forgotten).filter(|place| !self.sources.contains_key(*place)));
         let mut credit = session.shares.reserve(new.len() * PARTITION_BYTES)?;
         for place in new {
             let credit = credit.split(PARTITION_BYTES);
