@@ -130,6 +130,7 @@ impl Acquired {
 }
 
 struct Reply<'a> {
+    session: &'a Session,
     filler: Filler<'a>,
     rules: ShareRules,
     /// How many records were asked for, and how many the batch that passes those may bring it to.
@@ -144,6 +145,7 @@ impl<'a> Reply<'a> {
     fn new(session: &'a Session, request: &ShareFetchRequest, rules: ShareRules) -> Self {
         let records_wanted = (request.max_records.max(0) as u32).min(RECORDS_MAX);
         Self {
+            session,
             filler: Filler::new(session, FETCH_VERSION, request.max_bytes.max(0) as usize),
             rules,
             records_wanted,
@@ -244,7 +246,7 @@ impl<'a> Reply<'a> {
                     return unfit.map(drop);
                 }
             };
-            batch.set_leader_epoch(epochs::of_log(partition));
+            batch.set_leader_epoch(epochs::of_log(self.session, partition));
             let count: u64 = acquired.offsets().map(|run| run.end - run.start).sum();
             partition.delivered(&acquired.entry, count);
             self.records += count as u32;
