@@ -71,15 +71,17 @@ class Serializers(Case):
     def test_protobuf_text_is_found_by_a_serializer_that_sends_a_descriptor(self):
         self.client().register_schema("money.proto", Schema(MONEY_PROTO, "PROTOBUF"))
         text = Schema(ORDER_PROTO % "", "PROTOBUF", [SchemaReference("money.proto", "money.proto", 1)])
-        registered, kind = self.client().register_schema(self.subject, text), compiled()("Order.Line")
+        registered, kind = self.client().register_schema(self.subject, text), compiled()("Note")
         for conf in ({}, {"use.latest.version": True}):
             write = ProtobufSerializer(kind, self.client(), {"auto.register.schemas": False} | conf)
-            value = write(kind(sku="tea"), self.context)
+            value = write(kind(text="tea"), self.context)
             self.assertEqual(int.from_bytes(value[1:5]), registered)
-            self.assertEqual(ProtobufDeserializer(kind, {}, self.client())(value, self.context).sku, "tea")
+            self.assertEqual(ProtobufDeserializer(kind, {}, self.client())(value, self.context).text, "tea")
 
     def test_a_schema_can_be_named_by_its_guid_in_a_header(self):
         context = SerializationContext(self.topic, MessageField.VALUE, [])
         conf = {"schema.id.serializer": header_schema_id_serializer}
-        value = AvroSerializer(self.client(), avro(field("a")), conf=conf)({"a": 1}, context)
-        self.assertEqual((value, AvroDeserializer(self.client())(value, context)), (b"\2", {"a": 1}))
+        # The deserializer refuses a value that is no longer than a prefix.
+        sent = {"a": "longer"}
+        value = AvroSerializer(self.client(), avro(field("a", "string")), conf=conf)(sent, context)
+        self.assertEqual((value, AvroDeserializer(self.client())(value, context)), (b"\x0clonger", sent))

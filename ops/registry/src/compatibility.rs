@@ -36,7 +36,7 @@ pub(crate) async fn test(backend: &Backend, request: &Request, name: &str, numbe
         }
     };
     let proposal = Proposal::of(backend, request, registry, &settings).await?;
-    let objection = Check::new(backend, registry, &proposal).objection(&settings, versions).await?;
+    let objection = Check::new(backend, &proposal).objection(registry, &settings, versions).await?;
     if request.flag("verbose") {
         return ok(json!({"is_compatible": objection.is_none(), "messages": objection.as_slice()}));
     }
@@ -46,7 +46,6 @@ pub(crate) async fn test(backend: &Backend, request: &Request, name: &str, numbe
 /// The checks of one schema. It remembers what has passed, so asking again costs only what is new.
 pub(crate) struct Check<'a> {
     backend: &'a Backend,
-    registry: &'a Registry,
     proposal: &'a Proposal,
     progress: Mutex<Progress>,
 }
@@ -59,13 +58,17 @@ struct Progress {
 }
 
 impl<'a> Check<'a> {
-    /// The versions' schemas are read from `registry`.
-    pub fn new(backend: &'a Backend, registry: &'a Registry, proposal: &'a Proposal) -> Self {
-        Self { backend, registry, proposal, progress: Mutex::default() }
+    pub fn new(backend: &'a Backend, proposal: &'a Proposal) -> Self {
+        Self { backend, proposal, progress: Mutex::default() }
     }
 
-    /// Why the schema may not follow these versions, which are oldest first, if it may not.
-    pub async fn objection(&self, settings: &InForce, versions: Vec<&Version>) -> Answer<Option<String>> {
+    /// Why the schema may not follow these versions, which are oldest first and from `registry`, if it may not.
+    pub async fn objection(
+        &self,
+        registry: &Registry,
+        settings: &InForce,
+        versions: Vec<&Version>,
+    ) -> Answer<Option<String>> {
         let (demand, mut progress) =
             (Demand::on_producer(settings.compatibility), self.progress.lock().await);
         let against: Vec<_> = demand.against(versions.into_iter()).collect();
@@ -73,7 +76,7 @@ impl<'a> Check<'a> {
             if progress.passed.contains(&(guid, settings.level_name())) {
                 continue;
             }
-            let sources = self.registry.sources(&self.registry.schema(guid).await?).await?;
+            let sources = registry.sources(&registry.schema(guid).await?).await?;
             progress.bytes += sources.bytes() + sources.referenced.len() * REFERENCE_BYTES;
             if progress.bytes > CHECKED_BYTES_MAX || progress.steps > STEPS_MAX {
                 let why = "there is too much to check it against: delete old versions, or set a level that is not \

@@ -29,13 +29,13 @@ pub(crate) async fn register(backend: &Backend, request: &Request, name: &str) -
     let subject = local.subject(name).await?;
     let settings = InForce::of(local, &subject).await?;
     let proposal = &Proposal::of(backend, request, local, &settings).await?;
-    let registration = Registration { name, proposal, check: Check::new(backend, local, proposal) };
+    let registration = Registration { name, proposal, check: Check::new(backend, proposal) };
     let version = match registration.known(&subject) {
         Some(version) => version,
         None => {
-            // The long part comes first, since other changes wait while this one is decided.
+            // The long part comes first, in the region's copy, since other changes wait while this one is decided.
             if settings.mode == Mode::ReadWrite && proposal.id.is_none() {
-                registration.check_compatibility(&subject, &settings).await?;
+                registration.check_compatibility(local, &subject, &settings).await?;
             }
             backend.change(request, name, |draft| registration.decide(draft)).await?
         }
@@ -50,7 +50,6 @@ pub(crate) async fn register(backend: &Backend, request: &Request, name: &str) -
 struct Registration<'a> {
     name: &'a str,
     proposal: &'a Proposal,
-    /// In the region's copy, which has every schema that the deciding store had a moment ago, and is nearer.
     check: Check<'a>,
 }
 
@@ -85,7 +84,7 @@ impl Registration<'_> {
                 return Err(Code::InvalidSchema.because("Version is not one more than previous version"));
             }
             (None, _) => {
-                self.check_compatibility(&draft.subject, &settings).await?;
+                self.check_compatibility(&draft.registry, &draft.subject, &settings).await?;
                 draft.registry.id_for(*guid).await?
             }
         };
@@ -138,8 +137,13 @@ impl Registration<'_> {
         Ok(id)
     }
 
-    async fn check_compatibility(&self, subject: &Subject, settings: &InForce) -> Answer<()> {
-        match self.check.objection(settings, subject.live().collect()).await? {
+    async fn check_compatibility(
+        &self,
+        registry: &Registry,
+        subject: &Subject,
+        settings: &InForce,
+    ) -> Answer<()> {
+        match self.check.objection(registry, settings, subject.live().collect()).await? {
             None => Ok(()),
             Some(why) => Err(Code::Incompatible.because(format!(
                 "Schema being registered is incompatible with an earlier schema for subject \"{}\", as {why}. The \

@@ -69,6 +69,11 @@ impl Spelling {
             if namespace != enclosing {
                 object.insert("namespace".into(), namespace.into());
             }
+            for alias in object.get_mut("aliases").and_then(Value::as_array_mut).into_iter().flatten() {
+                if let Value::String(alias) = alias {
+                    *alias = shortened(alias, namespace).to_owned();
+                }
+            }
             if let Some(Value::Array(fields)) = object.get_mut("fields").filter(|_| is_record) {
                 for field in fields {
                     *field = self.of_field(field.take(), namespace);

@@ -1,11 +1,14 @@
 //! Writes a linked file as `.proto` text, with every type under its full name and with no comments.
+//!
+//! Confluent's Java clients print a schema anew, with public imports and oneofs last, and look it up by that text. So these
+//! come last here too.
 
 use std::collections::BTreeSet;
 
 use prost_reflect::{
     DynamicMessage, EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, Kind,
 };
-use prost_reflect::{MessageDescriptor, ServiceDescriptor, Syntax, Value};
+use prost_reflect::{MessageDescriptor, OneofDescriptor, ServiceDescriptor, Syntax, Value};
 use prost_types::FieldDescriptorProto;
 use prost_types::field_descriptor_proto::Label;
 
@@ -27,9 +30,9 @@ pub(super) fn file(file: &FileDescriptor, normalize: bool) -> Why<String> {
         let public = if proto.public_dependency.contains(&index) { "public " } else { "" };
         format!("import {public}{};", quoted(name.as_bytes()))
     };
-    for line in printer.ordered(proto.dependency.iter().zip(0..).map(import), String::clone) {
-        printer.line(&line);
-    }
+    let mut imports = printer.ordered(proto.dependency.iter().zip(0..).map(import), String::clone);
+    imports.sort_by_key(|line| line.starts_with("import public"));
+    imports.iter().for_each(|line| printer.line(line));
     printer.options(&file.options());
     file.messages().for_each(|message| printer.message(&message));
     printer.enums(file.enums());
@@ -39,6 +42,11 @@ pub(super) fn file(file: &FileDescriptor, normalize: bool) -> Why<String> {
         return Err("its options are too large as text".into());
     }
     Ok(printer.text)
+}
+
+/// An optional field of proto3 has a oneof of its own, which its text does not show.
+fn declared_oneof(field: &FieldDescriptor) -> Option<OneofDescriptor> {
+    field.containing_oneof().filter(|_| !field.field_descriptor_proto().proto3_optional())
 }
 
 struct Printer {
@@ -103,8 +111,10 @@ impl Printer {
             this.ranges("extensions", proto.extension_range.iter().map(|it| inclusive(it.start(), it.end())));
             let fields = proto.field.iter().filter_map(|field| message.get_field_by_name(field.name()));
             let mut printed_oneofs = BTreeSet::new();
-            for field in this.ordered(fields, FieldDescriptor::number) {
-                match field.containing_oneof().filter(|_| !field.field_descriptor_proto().proto3_optional()) {
+            let mut fields = this.ordered(fields, FieldDescriptor::number);
+            fields.sort_by_key(|field| declared_oneof(field).is_some());
+            for field in fields {
+                match declared_oneof(&field) {
                     None => this.field(&field, spells_maps),
                     Some(oneof) if printed_oneofs.insert(oneof.name().to_owned()) => {
                         this.block(&format!("oneof {}", oneof.name()), |this| {

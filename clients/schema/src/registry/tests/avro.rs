@@ -41,11 +41,13 @@ fn spellings_of_one_schema_have_one_text() {
     let loose = r#"{"z": 1, "a": 2, "fields": [
         {"default": "X", "type": {"symbols": ["X"], "type": "enum", "name": "E", "namespace": "n"}, "name": "e"},
         {"name": "f", "type": {"type": "array", "items": "n.E"}, "doc": "kept", "aliases": []},
-        {"name": "g", "type": {"type": "string", "doc": null}, "order": "ascending"}], "name": "n.R", "type": "record"}"#;
+        {"name": "g", "type": {"type": "string", "doc": null}, "order": "ascending"}], "name": "n.R", "type": "record",
+        "aliases": ["n.Old", "m.Old"]}"#;
     let text = concat!(
         r#"{"type":"record","name":"R","namespace":"n","fields":["#,
         r#"{"name":"e","type":{"type":"enum","name":"E","symbols":["X"]},"default":"X"},"#,
-        r#"{"name":"f","type":{"type":"array","items":"E"},"doc":"kept"},{"name":"g","type":"string"}],"z":1,"a":2}"#
+        r#"{"name":"f","type":{"type":"array","items":"E"},"doc":"kept"},{"name":"g","type":"string"}],"#,
+        r#""aliases":["Old","m.Old"],"z":1,"a":2}"#
     );
     assert_eq!((canonical(loose, false), canonical(text, false)), (text.into(), text.into()));
     assert_eq!(canonical(loose, true), text.replace(r#""z":1,"a":2"#, r#""a":2,"z":1"#));

@@ -57,14 +57,14 @@ message Order {
   repeated sint64 steps = 2;
   map<string, .shop.Order.Line> lines = 3;
   optional bytes blob = 4 [json_name = "x", deprecated = true];
-  oneof way {
-    string post = 5;
-    .shop.Order.Kind kind = 6;
-  }
   .google.protobuf.Timestamp at = 7;
   .google.protobuf.UInt64Value big = 8;
   .google.type.Date day = 10;
   float ratio = 9;
+  oneof way {
+    string post = 5;
+    .shop.Order.Kind kind = 6;
+  }
   message Line {
     fixed32 count = 1;
     .shop.Order.Line next = 2;
@@ -137,6 +137,16 @@ fn values_are_decoded_whole_or_not_at_all() {
     let deep = (0..60).fold(Vec::new(), |inner, _| [vec![0x12, inner.len() as u8], inner].concat());
     expect(rich.decode(&[&[4, 2, 0], &deep[..]].concat(), 9999), "nests more than");
     expect(rich.decode(&value.concat(), 50), "more than 50 bytes");
+}
+
+#[test]
+fn a_schema_that_java_has_printed_anew_is_the_same() {
+    let (public, plain) =
+        (r#"import public "google/type/date.proto";"#, r#"import "google/type/money.proto";"#);
+    let (oneof, field) = ("oneof o { int32 a = 1; }", "int32 b = 2;");
+    let written = format!(r#"syntax = "proto3"; {public} {plain} message M {{ {oneof} {field} }}"#);
+    let printed = format!(r#"syntax = "proto3"; {plain} {public} message M {{ {field} {oneof} }}"#);
+    assert_eq!(canonical(&written, false), canonical(&printed, false));
 }
 
 #[test]
