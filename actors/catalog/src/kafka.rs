@@ -9,7 +9,7 @@ use geminga_protocol::policy::EffectivePolicies;
 /// This and the name of a config that a policy does stand for is how its value was written, where the policy alone
 /// would give it back otherwise. Tools compare what they read with what they set.
 pub const SPELLING: &str = "spelling.";
-const SPELT: [&str; 2] = ["cleanup.policy", "min.cleanable.dirty.ratio"];
+const SPELT: [&str; 3] = ["cleanup.policy", "min.cleanable.dirty.ratio", "retention.bytes"];
 const VALUE_BYTES_MAX: usize = 16 << 10;
 
 /// One config.

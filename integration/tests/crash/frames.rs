@@ -26,7 +26,7 @@ async fn a_bad_frame_closes_its_own_connection_and_no_other() {
     for (bytes, reason) in [
         (frame(u32::MAX, u32::MAX, &[]), "is over"),
         (frame((1 << 20) + 1, 0, &[]), "is over"),
-        (frame(1, (12 << 20) + 1, &[]), "is over"),
+        (frame(1, (28 << 20) + 1, &[]), "is over"),
         (frame(2, 0, &[0, 0]), "is malformed"),
         (frame(7, 0, &long_name), "is malformed"),
         (frame(0, 3, b"abc"), "is malformed"),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use futures::{StreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_cluster::records::{OWNERS, Ownership};
 use geminga_log::{KafkaProducerState, Read, Scope};
@@ -14,9 +15,12 @@ use super::{Broker, PartitionHandle};
 use crate::partition::Asker;
 
 const SCAN_BYTES: usize = 1 << 20;
+const LOADS_AT_ONCE: usize = 16;
 
 impl Broker {
-    /// The size of one copy of each partition of a topic that this broker should own. An idle one stays unloaded.
+    /// The size of one copy of each partition of a topic that this broker should own.
+    ///
+    /// An idle one stays unloaded if it recorded its size. One that will not load is left out, as Kafka does an offline replica.
     pub async fn sizes_of_own_partitions(&self, topic: &Topic) -> Result<Vec<(u32, u64)>> {
         let route = self.shared.services.cluster.route(topic, |_| true)?;
         let own = (0..).zip(route.owners).filter(|(_, owner)| Some(*owner) == route.answered_by);
@@ -27,19 +31,20 @@ impl Broker {
             let records = self.shared.services.metadata.list_all::<Ownership>(&prefix).await?;
             recorded.extend(records.into_iter().map(|(index, stored)| (index, stored.value.bytes)));
         }
-        let mut sizes = Vec::new();
-        for (index, serving) in own {
+        let recorded = &recorded;
+        let sizes = stream::iter(own).map(|(index, serving)| async move {
             let bytes = match (serving, recorded.get(&index.to_string())) {
                 (Some(partition), _) => partition.bytes_from(0),
                 (None, Some(Some(bytes))) => *bytes,
                 // It was not given up in good order.
-                (None, Some(None)) => self.partition_of(topic, index).await?.bytes_from(0),
+                (None, Some(None)) => self.partition_of(topic, index).await.ok()?.bytes_from(0),
                 // It has never been loaded.
                 (None, None) => 0,
             };
-            sizes.push((index, bytes));
-        }
-        Ok(sizes)
+            Some((index, bytes))
+        });
+        let sizes: Vec<_> = sizes.buffered(LOADS_AT_ONCE).collect().await;
+        Ok(sizes.into_iter().flatten().collect())
     }
 }
 

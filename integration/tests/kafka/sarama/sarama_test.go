@@ -156,3 +156,58 @@ func TestAnAdminOfTheOldestServedKafkaManagesTopics(t *testing.T) {
 	expect(t, "its retention", *topics["managed"].ConfigEntries["retention.ms"], retention)
 	must(t, admin.DeleteTopic("managed"))
 }
+
+// Kafka 4 has dropped these versions, so the codec that checks the others no longer has them.
+func TestTheOldestVersionsOfTheAdminCalls(t *testing.T) {
+	broker, err := connect(t, settings(sarama.V2_1_0_0)).Controller()
+	must(t, err)
+	for version := int16(0); version <= 1; version++ {
+		topic := fmt.Sprint("old", version)
+		create := &sarama.CreateTopicsRequest{Version: version, Timeout: patience}
+		create.TopicDetails = map[string]*sarama.TopicDetail{topic: {NumPartitions: 1, ReplicationFactor: 1}}
+		for _, wanted := range []sarama.KError{sarama.ErrNoError, sarama.ErrTopicAlreadyExists} {
+			created, err := broker.CreateTopics(create)
+			must(t, err)
+			expect(t, "creating", created.TopicErrors[topic].Err, wanted)
+		}
+		resource := &sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"flush.messages"}}
+		described, err := broker.DescribeConfigs(&sarama.DescribeConfigsRequest{Resources: []*sarama.ConfigResource{resource}})
+		must(t, err)
+		config := described.Resources[0].Configs[0]
+		expect(t, "a default", []any{config.Value, config.Default}, []any{"9223372036854775807", true})
+		deleted, err := broker.DeleteTopics(&sarama.DeleteTopicsRequest{Topics: []string{topic}, Timeout: patience})
+		must(t, err)
+		expect(t, "deleting", deleted.TopicErrorCodes[topic], sarama.ErrNoError)
+	}
+}
+
+// Terraform's provider replaces a topic's whole set of configs, and plans again unless it reads back just that.
+func TestTerraformsPlansSettle(t *testing.T) {
+	config := settings(sarama.V2_1_0_0)
+	admin, err := sarama.NewClusterAdmin(brokers, config)
+	must(t, err)
+	defer admin.Close()
+	broker, err := connect(t, config).Controller()
+	must(t, err)
+	must(t, admin.CreateTopic("planned", &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: 1}, false))
+	for _, plan := range []map[string]string{
+		{"cleanup.policy": "delete,compact", "segment.jitter.ms": "7", "retention.bytes": "-2"},
+		{"flush.ms": "5", "retention.ms": "604800000"},
+	} {
+		entries, found := map[string]*string{}, map[string]string{}
+		for name := range plan {
+			value := plan[name]
+			entries[name] = &value
+		}
+		must(t, admin.AlterConfig(sarama.TopicResource, "planned", entries, false))
+		resources := []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: "planned"}}
+		described, err := broker.DescribeConfigs(&sarama.DescribeConfigsRequest{Version: 1, Resources: resources})
+		must(t, err)
+		for _, entry := range described.Resources[0].Configs {
+			if entry.Source == sarama.SourceTopic {
+				found[entry.Name] = entry.Value
+			}
+		}
+		expect(t, "what is set", found, plan)
+	}
+}

@@ -131,7 +131,12 @@ pub(super) const CONFIGS: &[Config] = &[
         kind: LONG,
         policies: &["retention_bytes"],
         show: |all| show_limit(all.retention_bytes),
-        set: Some(|set, text| limit(text).map(|limit| set.retention_bytes = Some(limit))),
+        set: Some(|set, text| {
+            // Kafka takes any negative size for no limit.
+            let size = text.parse::<i64>().map_err(|_| "a whole number, or -1 for no limit")?;
+            set.retention_bytes = Some(size.try_into().map_or(Limit::Unlimited, Limit::Max));
+            Ok(())
+        }),
     },
     Config {
         name: "retention.ms",
