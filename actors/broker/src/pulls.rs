@@ -31,6 +31,9 @@ pub(crate) struct Pulls {
     /// Each with when it came.
     pending: Vec<(Pull, Timestamp)>,
     watchers: VecDeque<(ConsumerId, Reply<Result<()>>)>,
+    /// Whether a pull has waited in vain since a read last succeeded. Then none waits, and members go on to their other
+    /// partitions.
+    is_stuck: bool,
 }
 
 impl Pulls {
@@ -56,7 +59,7 @@ impl Pulls {
         acquired: Result<Vec<Dispatched>>,
         is_reading: bool,
     ) {
-        if !is_reading || !acquired.as_ref().is_ok_and(Vec::is_empty) {
+        if !is_reading || self.is_stuck || !acquired.as_ref().is_ok_and(Vec::is_empty) {
             drop(pull.reply.send(acquired.map(Some)));
         } else if pull.is_patient {
             self.pending.push((pull, came));
@@ -65,11 +68,16 @@ impl Pulls {
         }
     }
 
-    /// Has the pulls that have waited long enough answered at their next try.
+    /// Has all pulls answered at their next try, if one has waited long enough.
     pub fn lose_patience(&mut self, now: Timestamp) {
         for (pull, came) in &mut self.pending {
-            pull.is_patient &= now.since(*came) < READ_WAIT;
+            pull.is_patient = now.since(*came) < READ_WAIT;
+            self.is_stuck |= !pull.is_patient;
         }
+    }
+
+    pub fn note_read(&mut self) {
+        self.is_stuck = false;
     }
 
     pub fn fail(&mut self, error: &Error) {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -32,6 +34,8 @@ const REREAD_BYTES: usize = 128 << 10;
 const READS_AT_ONCE: usize = 3;
 /// The most that one answer to a consumer carries, apart from its last entry.
 const RECEIVE_BYTES: usize = 4 << 20;
+/// Of what a share group has archived in one second.
+const LOGGED_RANGES_MAX: usize = 1000;
 
 /// A caller that waits for changes to be durable.
 pub(crate) struct Waiter {
@@ -107,6 +111,8 @@ pub(crate) struct Setup {
     pub reads: MemoryPool,
     pub clock: Clock,
     pub persist: Persist,
+    /// The broker's count of archived messages.
+    pub archived: Arc<AtomicU64>,
 }
 
 /// A consumer's waiting `receive` calls, and whether it was last told that it is active.
@@ -127,6 +133,7 @@ pub(crate) struct Subscription {
     /// The last reading of the clock.
     time: Time,
     persist: Persist,
+    archived: Arc<AtomicU64>,
     receivers: BTreeMap<ConsumerId, Receiver>,
     pulls: Pulls,
     /// The last read, kept for when more credit comes.
@@ -143,7 +150,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(Setup { name, mut dispatcher, table, log, reads, clock, persist }: Setup) -> Self {
+    pub fn new(Setup { name, mut dispatcher, table, log, reads, clock, persist, archived }: Setup) -> Self {
         let time = clock.time();
         dispatcher.set_time(time.clone());
         dispatcher.set_home(log.origin.region.clone());
@@ -155,6 +162,7 @@ impl Subscription {
             reads,
             clock,
             persist,
+            archived,
             receivers: BTreeMap::new(),
             pulls: Pulls::default(),
             page: None,
@@ -257,7 +265,7 @@ impl Subscription {
                 dispatcher.tick(self.log.range().end, &self.log.origin, now);
                 self.detach_stalled(now);
                 self.pulls.lose_patience(now);
-                self.log_archived(cx);
+                self.report_archived(cx);
             }
             SubscriptionMsg::Deadline => {
                 self.alarm.rang();
@@ -300,15 +308,19 @@ impl Subscription {
         }
     }
 
-    fn log_archived(&mut self, cx: &Cx<Self>) {
+    fn report_archived(&mut self, cx: &Cx<Self>) {
         let archived = self.dispatcher.take_archived();
-        if let Some((first, last)) = archived.first().zip(archived.last()) {
-            tracing::warn!(
-                "{:?} has archived {} messages from offset {first} to {last}, which reached share.delivery.count.limit",
-                cx.address(),
-                archived.len()
-            );
+        if archived.is_empty() {
+            return;
         }
+        self.archived.fetch_add(archived.len(), Relaxed);
+        let ranges = archived.ranges().take(LOGGED_RANGES_MAX).map(|range| range.start..=range.end - 1);
+        tracing::warn!(
+            "{:?} has archived {} messages that reached share.delivery.count.limit, at the offsets {:?}",
+            cx.address(),
+            archived.len(),
+            Vec::from_iter(ranges)
+        );
     }
 
     /// Gives each member of a share group that pulls a turn at the credit, and returns when to look at the others again.
@@ -385,6 +397,7 @@ impl Subscription {
                 self.read_lately_bytes += page.bytes;
                 (self.page, self.reading) = (Some(page), false);
                 self.read_backoff.reset();
+                self.pulls.note_read();
             }
             Err(error) => {
                 tracing::warn!("{:?} cannot read, and will try again: {error}", cx.address());

@@ -5,7 +5,6 @@ import os
 import subprocess
 import threading
 import time
-import urllib.request
 from collections import Counter
 
 import confluent_kafka as ck
@@ -13,7 +12,7 @@ import kafka
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, TopicPartition
 from groups_wire import commit, describe, fetch
 from kafka.protocol.consumer import OffsetDeleteRequest
-from support import PATIENCE_S, Case, eventually, geminga, kcat, numbered, report, settings
+from support import PATIENCE_S, Case, eventually, geminga, get, kcat, numbered, report, settings
 
 BRISK = {"heartbeat_interval_ms": 100, "fetch_wait_max_ms": 50}
 
@@ -318,10 +317,6 @@ class Commits(Case):
         self.assertEqual(admin.list_group_offsets(self.group), {self.group: {}})
 
     def test_the_lag_shows_wherever_subscriptions_do(self):
-        def get(path):
-            with urllib.request.urlopen(os.environ["HTTP_URL"] + path, timeout=PATIENCE_S) as reply:
-                return reply.read().decode()
-
         commit(self.broker, self.group, self.topic, {0: 12})
         [listed] = report("subscription", "list", self.topic)
         self.assertEqual((listed["name"], listed["kind"], listed["backlog"]), (self.group, "group", 8))

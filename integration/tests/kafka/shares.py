@@ -8,7 +8,7 @@ import confluent_kafka as ck
 from confluent_kafka import AcknowledgeType
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ConfigSource
 from groups import Load, refused
-from support import PATIENCE_S, Case, eventually, geminga, numbered, report, settings
+from support import PATIENCE_S, Case, eventually, geminga, get, numbered, report, settings
 
 
 def configure(case, group, admin=None, **configs):
@@ -49,7 +49,7 @@ class Shares(Case):
         """Takes messages until it has had `count`, and waits until its verdicts are stored."""
         got, deadline = [], time.monotonic() + PATIENCE_S
         while len(got) < count:
-            self.assertLess(time.monotonic(), deadline, f"only {counted(got)} came, of {count}")
+            self.assertLess(time.monotonic(), deadline, f"only {len(got)} came, of {count}")
             for message in member.poll(0.1):
                 self.assertIsNone(message.error())
                 member.acknowledge(message, verdict(message))
@@ -134,6 +134,9 @@ class Members(Shares):
         got = self.work(self.sharer(), 5, lambda message: verdicts[int(message.value())])
         self.assertCountEqual(counted(got), [(0, 1), (1, 1), (2, 1), (1, 2), (1, 3)])
         self.assertEqual(self.lag(), 0)
+        archived = 'geminga_messages_archived_total{region="us"} 1\n'
+        eventually("it was counted", lambda: archived in get("/metrics"))
+        self.assertRegex(get("/metrics"), 'memory_used_bytes{region="us",share="groups"} [1-9]')
 
     def test_a_new_group_starts_at_the_end_and_the_command_line_moves_and_deletes_it(self):
         configure(self, self.topic, share_auto_offset_reset=None)

@@ -2,10 +2,12 @@
 
 import itertools
 import os
+import time
 
 from groups import Load
 from groups_wire import coordinator
-from share_frames import ACCEPT, RELEASE, starts
+from kafka.protocol.admin import DescribeLogDirsRequest
+from share_frames import ACCEPT, RELEASE, ShareSession, acquired, call, starts, topic_id
 from shares import Shares, Worker, configure, progress
 from shares_wire import ShareCase, first_time
 from support import PATIENCE_S, ask, eventually, geminga, report
@@ -27,8 +29,48 @@ class Restart(ShareCase):
         self.assertEqual(one.fetch().lock_ms, 60_000)
 
 
+class Outages(Shares):
+    def test_a_partition_will_not_load_and_then_the_store_goes(self):
+        geminga("namespace", "update", "public/default", "--replicas", "1")
+        configure(self, "group", share_auto_offset_reset="earliest")
+        geminga("produce", "stuck", stdin=b"9\n")
+        stuck = topic_id(self.wire(), "stuck")
+        ask("lose the only copy")
+        geminga("produce", "well", stdin=b"0\n")
+        wire = self.wire()
+        well = topic_id(wire, "well")
+
+        def fetch(epoch, topics):
+            limits = (0, 1, 1 << 20, 500, 500, False, False)
+            return call(wire, "fetch", "group", "member", epoch, *limits, topics, [])
+
+        began, epochs = time.monotonic(), itertools.count(1)
+        got = acquired(fetch(0, [(it, [(0, [])]) for it in (stuck, well)]))
+        for _ in range(5):
+            got += [
+                it.acquired
+                for topic in fetch(next(epochs), []).topics
+                for it in topic.partitions
+                if not it.code
+            ]
+        self.assertEqual(got, first_time([0]))
+        self.assertLess(time.monotonic() - began, 9, "a load is given up after 10 s")
+        [directory] = wire.call(DescribeLogDirsRequest(topics=None), 4).results
+        self.assertEqual([it.name for it in directory.topics], ["well"])
+
+        successor = ShareSession(self.wire(), "group", "well", "successor")
+        ask("kill etcd")
+        wire.close()
+        eventually(
+            "another member got the message",
+            lambda: any(
+                it.acquired for topic in successor.fetch(wait_ms=500).topics for it in topic.partitions
+            ),
+        )
+
+
 class Cluster(Shares):
-    def test_the_coordinator_and_owner_of_some_partitions_is_killed(self):
+    def test_the_coordinator_and_owner_of_some_partitions_is_restarted_and_killed(self):
         other, admin, wire = os.environ["OTHER_KAFKA_URL"], self.admin(), self.wire()
         eventually("both brokers were known", lambda: len(admin.list_topics(timeout=PATIENCE_S).brokers) == 2)
         self.topic = next(
@@ -46,8 +88,9 @@ class Cluster(Shares):
             return {it["id"] for it in report("group", "describe", self.topic)["members"]}
 
         before = members()
-        ask("kill the other broker")
-        progress(workers)
+        for step in ("stop", "start", "kill"):
+            ask(f"{step} the other broker")
+            progress(workers)
         sent = load.finish()
         eventually("all was acknowledged", lambda: self.lag() == 0)
         self.assertEqual(members(), before)

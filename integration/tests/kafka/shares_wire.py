@@ -53,14 +53,24 @@ class Sessions(ShareCase):
         self.assertEqual(one.fetch().code, 122)
         self.assertEqual(starts(self.broker, self.group)[self.topic, 0], (2, 0))
 
-    def test_a_lost_connection_counts_as_a_delivery_and_a_close_does_not(self):
+    def test_neither_a_close_nor_a_lost_connection_counts_as_a_delivery(self):
         self.publish([0])
         first, second, third = (self.session(name) for name in "abc")
         self.assertEqual((first.acquire(), second.acquire()), ([(0, 1)], []))
         self.assertEqual(first.acquire(epoch=-1), [])
         self.assertEqual(second.acquire(), [(0, 1)])
         second.wire.close()
-        self.assertEqual(third.acquire(wait_ms=LONG_MS), [(0, 2)])
+        self.assertEqual(third.acquire(wait_ms=LONG_MS), [(0, 1)])
+
+    def test_a_last_delivery_is_alone_in_its_reply(self):
+        configure(self, self.group, share_delivery_count_limit="2")
+        self.publish([0, 1], partition=1)
+        one = self.session()
+        self.assertEqual(one.acquire({0: [], 1: []}), first_time([0, 1]))
+        self.assertEqual(one.acknowledge((0, 1, [RELEASE]), partition=1), 0)
+        self.publish([2])
+        self.publish([3], partition=1)
+        self.assertEqual([one.acquire() for _ in range(4)], [[(2, 1)], [(0, 2)], [(1, 2)], [(3, 1)]])
 
     def test_partitions_take_turns_and_a_forgotten_one_takes_acknowledgements(self):
         for number in range(6):
@@ -203,7 +213,7 @@ class Administration(ShareCase):
         self.assertEqual(self.session().acquire(), first_time([2, 3, 4]))
         self.assertEqual(self.delete(self.topic, "missing"), {self.topic: 0, "missing": 3})
         self.assertEqual(starts(self.broker, self.group), {})
-        self.assertEqual(self.session().acquire(), first_time(range(5)))
+        self.assertEqual(self.session("new").acquire(), first_time(range(5)))
         [deleted] = self.broker.call(DeleteGroupsRequest(groups_names=[self.group]), 2).results
         self.assertEqual((deleted.error_code, self.listed("share"), self.described().code), (0, [], 69))
 

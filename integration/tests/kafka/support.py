@@ -6,6 +6,7 @@ import struct
 import subprocess
 import time
 import unittest
+import urllib.request
 
 import confluent_kafka as ck
 from common import PATIENCE_S, ask, eventually, geminga, numbered, report  # noqa: F401
@@ -73,6 +74,11 @@ def settings(conf):
         for name, value in conf.items()
     }
     return {"bootstrap.servers": os.environ["KAFKA_URL"], "log_level": 3} | named
+
+
+def get(path):
+    with urllib.request.urlopen(os.environ["HTTP_URL"] + path, timeout=PATIENCE_S) as reply:
+        return reply.read().decode()
 
 
 class Case(unittest.TestCase):

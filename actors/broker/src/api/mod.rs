@@ -292,6 +292,11 @@ impl Broker {
         &self.shared.budget
     }
 
+    /// How much of the budget's share for groups is in use.
+    pub fn group_bytes(&self) -> usize {
+        self.shared.group_bytes.load(Ordering::Relaxed)
+    }
+
     /// Finds a topic's partitions and their brokers. With `create`, a missing topic is made if policy allows.
     pub async fn lookup(&self, name: &TopicName, create: bool) -> Result<Route> {
         let catalog = self.catalog();

@@ -14,7 +14,7 @@ use crate::partition::{Attachable, PartitionMsg};
 use crate::pulls::Pull;
 use crate::subscription::SubscriptionMsg;
 
-/// A member of a share group, attached to one partition. Dropping it releases what it holds, as a delivery that failed.
+/// A member of a share group, attached to one partition. Dropping it releases what it holds, which is no delivery.
 pub struct ShareMember(Consumer);
 
 impl ShareMember {
@@ -47,7 +47,7 @@ impl ShareMember {
         self.0.ask(move |id, reply| SubscriptionMsg::Judge(id, verdicts, reply))
     }
 
-    /// Detaches. What it holds is released, and that is not counted as a delivery.
+    /// Detaches, and waits until what it held is free for other members.
     pub async fn close(self) -> Result<()> {
         self.0.close().await
     }
@@ -81,7 +81,9 @@ impl PartitionHandle {
             unacked_max: None,
             compacted: false,
         };
-        Consumer::attach(self.clone(), found, options, Conventions::default()).await.map(ShareMember)
+        // As in Kafka. A member that is killed again and again would otherwise have its messages archived.
+        let conventions = Conventions { counts_only_nacks: true, ..Conventions::default() };
+        Consumer::attach(self.clone(), found, options, conventions).await.map(ShareMember)
     }
 
     async fn find_share_group(

@@ -58,6 +58,8 @@ pub struct Traffic {
     pub publishes: Latencies,
     /// How many failed, for each reason that any did.
     pub refusals: Vec<(ErrorCode, u64)>,
+    /// How many messages share groups have given up on.
+    pub archived: u64,
 }
 
 impl Traffic {
@@ -86,6 +88,7 @@ pub(crate) struct Meters {
     other: Arc<Counters>,
     publishes: Latency,
     refusals: Mutex<Vec<(ErrorCode, u64)>>,
+    pub archived: Arc<AtomicU64>,
 }
 
 impl Meters {
@@ -120,6 +123,7 @@ impl Meters {
             other,
             publishes: self.publishes.read(),
             refusals: self.refusals.lock().clone(),
+            archived: self.archived.load(Relaxed),
         }
     }
 }

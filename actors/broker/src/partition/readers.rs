@@ -55,6 +55,7 @@ impl ReaderActors {
             log: served.log.clone(),
             reads,
             clock: served.shared.services.env.clock.clone(),
+            archived: served.shared.traffic.archived.clone(),
             persist: Box::new(|_, waiters| {
                 for waiter in waiters {
                     waiter.answer(Ok(()));

@@ -136,6 +136,7 @@ impl SubscriptionActors {
             log: served.log.clone(),
             reads: served.shared.budget.reads.clone(),
             clock: served.shared.services.env.clock.clone(),
+            archived: served.shared.traffic.archived.clone(),
             persist: Box::new(move |changes, waiters| {
                 partition.send(PartitionMsg::Persist(id, changes, waiters))
             }),

@@ -182,7 +182,8 @@ impl Dispatcher {
 
     fn offer_in_turn(&mut self, page: &Page, entry: &Arc<Entry>, mut offsets: OffsetSet, now: Timestamp) {
         while let Some(id) = self.consumers.next_with_room(self.unacked_max).filter(|_| !offsets.is_empty()) {
-            let part = offsets.lowest(self.consumers.all[&id].room(self.unacked_max));
+            let mut part = offsets.lowest(self.consumers.all[&id].room(self.unacked_max));
+            self.set_last_delivery_apart(id, &mut part);
             offsets -= &part;
             self.consumers.served(id);
             self.send(id, page, entry, part, now);

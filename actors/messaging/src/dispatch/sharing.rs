@@ -3,6 +3,8 @@
 //! Its members pull. Each has credit only during an **acquisition**, so a message is locked when it is handed over and
 //! never waits in an outbox. A lock is an ack time-out that only its renewal extends. A message that has come back
 //! as often as the group allows is **archived**: done, in every region, though no member has accepted it.
+//! So its last delivery is an acquisition by itself. Otherwise a message that makes its member hang would take along all
+//! that were fetched with it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -22,6 +24,13 @@ pub struct ShareRules {
     pub deliveries_max: u32,
     /// How many messages all members may hold together.
     pub locks_max: u32,
+}
+
+impl ShareRules {
+    /// Whether a message that has come back this often goes out alone.
+    pub fn is_last_delivery(&self, redeliveries: u32) -> bool {
+        redeliveries > 0 && redeliveries.saturating_add(1) >= self.deliveries_max
+    }
 }
 
 impl From<&GroupConfigs> for ShareRules {
@@ -99,6 +108,19 @@ impl Dispatcher {
             member.message_credit = messages as i64;
             member.byte_credit = acquire.bytes.into();
         }
+    }
+
+    /// Cuts what a member is about to acquire at the first last delivery, and then ends its credit.
+    pub(super) fn set_last_delivery_apart(&mut self, id: ConsumerId, offsets: &mut OffsetSet) {
+        let Some((sharing, member)) = self.sharing.as_ref().zip(self.consumers.all.get_mut(&id)) else {
+            return;
+        };
+        let parts = self.cursor.by_redeliveries(offsets.clone()).into_iter();
+        let last_deliveries = parts.filter(|(returns, _)| sharing.rules.is_last_delivery(*returns));
+        let Some(at) = last_deliveries.filter_map(|(_, part)| part.first()).min() else { return };
+        let is_alone = offsets.first() == Some(at) && !member.has_deliveries();
+        offsets.remove_range(at + u64::from(is_alone)..Offset::MAX);
+        member.message_credit = 0;
     }
 
     /// Takes its credit back, and returns what it has acquired.

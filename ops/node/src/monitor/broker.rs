@@ -30,7 +30,7 @@ const USUAL_REFUSALS: [ErrorCode; 7] = [
 ];
 
 pub(super) fn traffic(broker: &Broker, metrics: &mut Metrics) {
-    let Traffic { total, topics, other, publishes, refusals } = broker.traffic();
+    let Traffic { total, topics, other, publishes, refusals, archived } = broker.traffic();
     let other = (other != Volume::default()).then_some((OTHER, &other));
     for (name, help, count) in COUNTS {
         metrics.counter(&format!("{name}_total"), help).add([], count(&total));
@@ -45,6 +45,9 @@ pub(super) fn traffic(broker: &Broker, metrics: &mut Metrics) {
     for (reason, count) in BTreeMap::from_iter(refusals.map(|(code, count)| (format!("{code:?}"), count))) {
         family.add([("reason", &reason.to_lowercase())], count);
     }
+    metrics
+        .counter("messages_archived_total", "Messages that share groups have given up on")
+        .add([], archived);
     metrics.gauge("partitions_loaded", "Partitions that serve").add([], broker.serving().len() as u64);
 }
 

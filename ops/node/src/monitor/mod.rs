@@ -116,7 +116,7 @@ impl Parts {
         }
         crate::problems::measure(&self.problems, &mut metrics);
         process::actors(&self.tree, &mut metrics);
-        process::memory(&self.budget, &mut metrics);
+        process::memory(&self.budget, broker.as_ref().map_or(0, Broker::group_bytes), &mut metrics);
         self.telemetry.report(&mut metrics);
         metrics
     }

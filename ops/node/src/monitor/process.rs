@@ -25,7 +25,7 @@ pub(super) fn actors(tree: &ActorTree, metrics: &mut Metrics) {
     failures.into_iter().for_each(|(kind, count)| family.add([("kind", kind)], count));
 }
 
-pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
+pub(super) fn memory(budget: &Budget, groups_used: usize, metrics: &mut Metrics) {
     let Budget {
         publish,
         replication_in,
@@ -37,7 +37,7 @@ pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
         compaction,
         control,
         cache_bytes: _,
-        group_bytes: _,
+        group_bytes,
     } = budget;
     let shares = [
         ("publish", publish),
@@ -50,10 +50,12 @@ pub(super) fn memory(budget: &Budget, metrics: &mut Metrics) {
         ("compaction", compaction),
         ("control", control),
     ];
+    let mut shares = Vec::from(shares.map(|(name, share)| (name, share.size(), share.used())));
+    shares.push(("groups", *group_bytes, groups_used));
     let family = metrics.gauge("memory_budget_bytes", "The size of a share of the memory budget");
-    shares.iter().for_each(|(name, share)| family.add([("share", name)], share.size() as u64));
+    shares.iter().for_each(|(name, size, _)| family.add([("share", name)], *size as u64));
     let family = metrics.gauge("memory_used_bytes", "How much of the share is in use");
-    shares.iter().for_each(|(name, share)| family.add([("share", name)], share.used() as u64));
+    shares.iter().for_each(|(name, _, used)| family.add([("share", name)], *used as u64));
 }
 
 pub(super) async fn storage(node: &LocalNode, metrics: &mut Metrics) {

@@ -92,7 +92,7 @@ impl Group<'_> {
         store.confirm().await?;
         let (name, hours) = (&self.id.name, idle.as_secs() / 3600);
         for (topic, positions) in topics.iter().zip(positions) {
-            tracing::info!(
+            tracing::warn!(
                 "group {name} has not been used for {hours} hours, so its commits in {} expire. As PARTITION=OFFSET they \
                  were: {positions}",
                 topic.name

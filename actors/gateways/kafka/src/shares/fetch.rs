@@ -33,6 +33,8 @@ const BY_RECORD: i8 = 1;
 const RECORDS_MAX: u32 = 50_000;
 /// The wait of a fetch that has an error to tell. Clients ask again at once, so it is not zero.
 const ERROR_WAIT_MAX: Duration = Duration::from_millis(100);
+/// After this long, a fetch leaves the partitions that it has not asked to the next.
+const FILLING_TIME: Duration = Duration::from_secs(2);
 /// Its batches are as in this version of Fetch.
 const FETCH_VERSION: i16 = 12;
 
@@ -174,9 +176,11 @@ impl<'a> Reply<'a> {
 
     /// Gives each partition a turn until the reply is full. The next fetch goes on where this one stops.
     async fn fill(&mut self, share: &mut ShareSession) {
+        let deadline = Instant::now() + FILLING_TIME;
         for place in share.in_turn() {
             if self.records >= self.records_wanted
                 || self.filler.room() == 0
+                || Instant::now() >= deadline
                 || !self.take_turn(share, place).await
             {
                 return;
@@ -202,7 +206,8 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Acquires from one partition. It is false if that has to be read first, and the reply should go without it.
+    /// Acquires from one partition. It is false if the reply should go as it is, and the next begin with this partition:
+    /// that has to be read first, or has a message that must go alone.
     async fn take_turn(&mut self, share: &mut ShareSession, place: Place) -> bool {
         let Some(member) = share.member(place) else { return true };
         let (had, is_patient) = (self.records, !self.has_records());
@@ -214,7 +219,19 @@ impl<'a> Reply<'a> {
         };
         let added = match member.acquire(acquire, is_patient).await {
             Ok(None) if !is_patient => return false,
-            Ok(deliveries) => self.add(member, place, Acquired::of(deliveries.unwrap_or_default())).await,
+            Ok(deliveries) => {
+                let deliveries = deliveries.unwrap_or_default();
+                if let [only] = &deliveries[..]
+                    && self.rules.is_last_delivery(only.redeliveries)
+                {
+                    if had > 0 {
+                        member.give_back(only.wanted.clone());
+                        return false;
+                    }
+                    self.records_wanted = 1;
+                }
+                self.add(member, place, Acquired::of(deliveries)).await
+            }
             Err(error) => Err(error),
         };
         if self.records > had {

@@ -4,6 +4,7 @@
 //! The session attaches it to the group's subscription in each partition, which has all the rules of delivery.
 
 mod acknowledge;
+mod attachments;
 mod fetch;
 pub(crate) mod members;
 pub(crate) mod offsets;

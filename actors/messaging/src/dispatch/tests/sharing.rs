@@ -108,11 +108,28 @@ fn a_message_is_archived_as_an_ack_once_it_has_come_back_for_the_last_time() {
     rig.judge(0, &[(0..1, Release)]).unwrap();
     rig.restart_sharing();
     assert_eq!(rig.acquire(1, 1), [(0, 2)]);
-    rig.dispatcher.detach(ConsumerId(1), false);
+    rig.wait(1600);
     assert_eq!(rig.acquire(0, 1), [(0, 3)]);
     rig.wait(1600);
     assert_eq!(rig.dispatcher.take_changes().pop(), Some(CursorChange::Acked((0..1).into())));
     assert_eq!((rig.has_available(), rig.dispatcher.take_archived()), (false, (0..1).into()));
+}
+
+#[test]
+fn a_message_that_makes_its_member_hang_takes_no_other_into_the_archive() {
+    let mut rig = Rig::sharing();
+    (0..2).for_each(|_| rig.publish(&[0; 3]));
+    let mut accepted = Vec::new();
+    while rig.has_available() {
+        let got = Vec::from_iter(rig.acquire(0, 100).into_iter().map(|(offset, _)| offset));
+        if got.contains(&2) {
+            rig.wait(1600);
+        } else {
+            rig.judge(0, &Vec::from_iter(got.iter().map(|at| (*at..at + 1, Done)))).unwrap();
+            accepted.extend(got);
+        }
+    }
+    assert_eq!((accepted, rig.dispatcher.take_archived()), (vec![0, 1, 3, 4, 5], (2..3).into()));
 }
 
 #[test]
@@ -161,7 +178,9 @@ proptest! {
                     let is_open = |at: &Offset| !done.contains(at) && !held.contains_key(at);
                     let open = (0..rig.index.log().end()).filter(is_open);
                     let room = (count as usize).min(RULES.locks_max as usize - held.len());
-                    let due: Vec<_> = open.take(room).map(|at| (at, returns.get(&at).unwrap_or(&0) + 1)).collect();
+                    let mut due: Vec<_> = open.take(room).map(|at| (at, returns.get(&at).unwrap_or(&0) + 1)).collect();
+                    let last_delivery = due.iter().position(|(_, count)| *count == RULES.deliveries_max);
+                    due.truncate(last_delivery.map_or(room, |rank| rank.max(1)));
                     prop_assert_eq!(rig.has_available(), !due.is_empty());
                     prop_assert_eq!(&rig.acquire(id, count), &due);
                     held.extend(due.iter().map(|(at, _)| (*at, (id, rig.now + RULES.lock_time))));
