@@ -15,6 +15,8 @@ use tokio::task::JoinSet;
 use super::greeted;
 
 const BUDGET_BYTES: u64 = 256 << 20;
+/// More than a release build's code takes in memory. That of the unoptimised one under test is several times as large.
+const CODE_BYTES: u64 = 48 << 20;
 const MESSAGE_BYTES: usize = 256 << 10;
 /// Each producer can hold all of its messages in flight at once, and together they are two budgets.
 const PRODUCERS: usize = 11;
@@ -22,9 +24,13 @@ const MESSAGES_EACH: usize = 192;
 
 #[track_caller]
 fn assert_within_budget(server: &Server) {
-    let peak = server.process().memory("VmHWM");
-    eprintln!("peak: {} MiB", peak >> 20);
-    assert!(peak < BUDGET_BYTES, "the server's resident memory peaked at {} MiB", peak >> 20);
+    let data = server.process().memory("VmHWM") - server.process().memory("RssFile");
+    eprintln!("peak: {} MiB beside the code", data >> 20);
+    assert!(
+        data + CODE_BYTES < BUDGET_BYTES,
+        "beside its code, the server's memory peaked at {} MiB",
+        data >> 20
+    );
 }
 
 /// Sends everything, each producer on a connection of its own. It calls `opened` before the first send,
