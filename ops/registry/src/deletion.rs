@@ -63,8 +63,8 @@ async fn remove(draft: &mut Draft, name: &str, doomed: &[Version], is_permanent:
             draft.registry.referrers(name, version).await?.into_iter().find(stays)
         {
             return Err(Code::Referenced.because(format!(
-                "One or more references exist to version {} of {name}: delete version {} of {subject} first",
-                version.number, referrer.number
+                "One or more references exist to version {} of {name}: delete version {} of {subject} first{}",
+                version.number, referrer.number, if is_permanent { ", with permanent=true" } else { "" }
             )));
         }
     }

@@ -34,6 +34,8 @@ const NAME_BYTES_MAX: usize = 1024;
 pub(crate) struct Avro {
     root: Schema,
     named: HashMap<Name, Schema>,
+    /// Whether a default of the wrong type counts as none. Pulsar's Java client gives topics such schemas, and reads by them.
+    checks_defaults: bool,
 }
 
 impl Avro {
@@ -58,7 +60,7 @@ impl Avro {
         let Schema::Record(record) = &mut all.root else { return Err("it is no schema".into()) };
         all.root = record.fields.pop().ok_or("it is no schema")?.schema;
         all.named.retain(|name, _| name.name() != LINKED);
-        Ok(all)
+        Ok(Self { checks_defaults: true, ..all })
     }
 
     /// Whether a value is one string of bytes.
@@ -80,7 +82,7 @@ impl Avro {
         let resolved = ResolvedSchema::new(&root).map_err(|error| error.to_string())?;
         let named =
             resolved.get_names().iter().map(|(name, schema)| (name.clone(), (*schema).clone())).collect();
-        Ok(Self { root, named })
+        Ok(Self { root, named, checks_defaults: false })
     }
 
     /// The type itself, if this only names one.

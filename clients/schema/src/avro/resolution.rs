@@ -46,6 +46,21 @@ impl Avro {
         Ok(())
     }
 
+    /// Whether a default is the kind of JSON that its type takes.
+    fn fits(&self, schema: &Schema, default: &Value) -> bool {
+        match self.follow(schema) {
+            Schema::Union(union) => union.variants().iter().any(|branch| self.fits(branch, default)),
+            Schema::Null => default.is_null(),
+            Schema::Boolean => default.is_boolean(),
+            Schema::Int | Schema::Long => default.is_i64(),
+            // Java takes "NaN" and the infinities as text.
+            Schema::Float | Schema::Double => default.is_number() || default.is_string(),
+            Schema::Array(_) => default.is_array(),
+            Schema::Map(_) | Schema::Record(_) => default.is_object(),
+            _ => default.is_string(),
+        }
+    }
+
     /// Compares two types' outermost level, and adds what is inside them to `due`.
     fn compare<'a>(
         &'a self,
@@ -76,11 +91,12 @@ impl Avro {
                         Some(found) => {
                             due.push((&field.schema, &found.schema, Some((record.name.name(), &field.name))))
                         }
-                        None if default_of(field).is_some() => {}
+                        None if default_of(field)
+                            .is_some_and(|it| !self.checks_defaults || self.fits(&field.schema, it)) => {}
                         None => {
                             let (field, record) = (&field.name, record.name.name());
                             return Err(format!(
-                                "field {field} of {record} was not written, and has no default"
+                                "field {field} of {record} was not written, and has no default of its type"
                             ));
                         }
                     }

@@ -35,6 +35,21 @@ fn a_renamed_record_needs_an_alias() {
 }
 
 #[test]
+fn a_default_of_the_wrong_type_does_not_stand_in_for_a_field() {
+    let with = |fields| linked(Format::Avro, json!({"type": "record", "name": "R", "fields": fields}));
+    for (kind, default, refusal) in [
+        (json!("int"), json!("x"), "no default of its type"),
+        (json!("string"), json!(null), "no default of its type"),
+        (json!(["string", "null"]), json!(null), ""),
+    ] {
+        expect(
+            with(json!([{"name": "n", "type": kind, "default": default}])).can_read(&with(json!([]))),
+            refusal,
+        );
+    }
+}
+
+#[test]
 fn spellings_of_one_schema_have_one_text() {
     let canonical =
         |text: &str, normalize| Linked::canonical(&sources(Format::Avro, text, &[]), normalize).unwrap();
