@@ -56,6 +56,8 @@ class Commands(Case):
         self.assertIn("--topic", refused("group", "reset", group, "--to", "0"))
         unknown = ["--topic", topics[0], "--topic", "other", "--to", "earliest"]
         self.assertIn("no commits in", refused("group", "reset", group, *unknown))
+        past = ["--topic", topics[1], "--to", "1798750000000"]
+        self.assertIn("past the end", refused("group", "reset", group, *past))
         self.assertEqual(offsets(), [3, 2])
 
         geminga("namespace", "create", "public/other")

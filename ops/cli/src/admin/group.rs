@@ -96,7 +96,7 @@ async fn reset(
         _ => {}
     }
     for topic in topics {
-        admin.reset_subscription(topic.as_str(), name.as_str(), to.clone()).await?;
+        super::subscription::reset(admin, &topic, name, to.clone()).await?;
     }
     Ok(())
 }

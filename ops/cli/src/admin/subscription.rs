@@ -1,7 +1,7 @@
 //! `geminga subscription`.
 
-use anyhow::Result;
-use geminga_client::admin::{PartitionBacklog, SubscriptionReport};
+use anyhow::{Result, bail};
+use geminga_client::admin::{Admin, PartitionBacklog, SubscriptionReport};
 use geminga_client::{Position, SubscriptionName, SubscriptionType, TopicName};
 
 use super::Context;
@@ -64,7 +64,7 @@ impl SubscriptionCommand {
                 report(cx.json, &subscription, || describe(&subscription))
             }
             Self::Reset { topic, name, to } => {
-                admin.reset_subscription(topic.as_str(), name.as_str(), to).await?;
+                reset(&admin, &topic, &name, to).await?;
                 cx.done("reset", "subscription", name.as_str())
             }
             Self::Skip { topic, name, count } => {
@@ -95,6 +95,25 @@ pub fn subscription_table(subscriptions: &[SubscriptionReport]) -> String {
         [row.name.to_string(), kind, consumers, row.backlog.to_string(), age, row.delayed.to_string()]
     });
     table(["SUBSCRIPTION", "TYPE", "CONSUMERS", "BACKLOG", "AGE", "DELAYED"], rows)
+}
+
+/// An offset that no partition has reached is a slip, such as a time in milliseconds, and would skip the whole backlog.
+pub(super) async fn reset(
+    admin: &Admin,
+    topic: &TopicName,
+    name: &SubscriptionName,
+    to: Position,
+) -> Result<()> {
+    if let Position::Offset(offset) = to {
+        let partitions = admin.describe_topic(topic.as_str()).await?.partitions;
+        let end = partitions.iter().map(|partition| partition.end_offset).max().unwrap_or(0);
+        if offset > end {
+            bail!(
+                "offset {offset} is past the end of {topic}, which is {end}: give `latest`, or a time such as '1h ago'"
+            );
+        }
+    }
+    Ok(admin.reset_subscription(topic.as_str(), name.as_str(), to).await?)
 }
 
 fn describe(subscription: &SubscriptionReport) -> String {
