@@ -197,6 +197,9 @@ impl Group {
             if self.classic.member_count() > 0 {
                 return Err(GroupError::OtherProtocol);
             }
+            if self.consumer.member_count() == 0 {
+                self.consumer.begin(turn.rng);
+            }
             if heartbeat.who.member.is_empty() {
                 heartbeat.who.member = heartbeat.who.new_id(&heartbeat.client_id, turn.rng);
             }

@@ -218,3 +218,18 @@ fn a_protocol_type_is_short() {
         assert_eq!(answer.try_recv().ok(), refusal);
     }
 }
+
+#[test]
+fn a_member_that_returns_from_another_region_has_to_join_again() {
+    let name = "g".parse().unwrap();
+    let beat = |region: &mut Bench, epoch| {
+        let who = Identity { member: "the same everywhere".into(), instance: None };
+        let (names, rebalance_timeout) = (Some(["a".into()].into()), Some(Duration::from_secs(5)));
+        let heartbeat = Heartbeat { who, epoch, names, rebalance_timeout, ..Heartbeat::default() };
+        region.visit(&name, |group, turn| group.consumer_heartbeat(heartbeat, turn)).map(|beat| beat.epoch)
+    };
+    let (mut us, mut eu) = (Bench::new(1), Bench::new(2));
+    let (in_us, in_eu) = (beat(&mut us, 0).unwrap(), beat(&mut eu, 0).unwrap());
+    assert_eq!(beat(&mut us, in_eu), Err(GroupError::FencedEpoch));
+    assert_eq!(beat(&mut us, in_us), Ok(in_us));
+}

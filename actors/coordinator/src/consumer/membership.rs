@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_protocol::{Result, Timestamp};
+use geminga_runtime::Rng;
 
 use super::member::{Member, Profile};
 use super::{Beat, GroupInfo, Heartbeat, JOIN, LEAVE, MemberInfo, STEP_OUT, State, format};
@@ -21,6 +22,8 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const WAITING_INTERVAL: Duration = Duration::from_millis(200);
 /// The epoch of a group before its first assignment, in which members hold nothing.
 const FIRST_EPOCH: i32 = 1;
+/// How many epochs a group may begin at.
+const FIRST_EPOCHS: u64 = 1 << 30;
 /// How many different subscriptions of a group may have a pattern. Each can come to all the namespace's topics.
 pub(super) const PATTERNS_MAX: usize = 64;
 
@@ -125,6 +128,13 @@ impl Membership {
 
     pub fn bytes(&self) -> usize {
         if self.members.is_empty() { 0 } else { GROUP_BYTES + self.member_bytes + self.topic_bytes }
+    }
+
+    /// Has an empty group begin at a random epoch. A member keeps its id from one region to the next, so one that came back
+    /// with an epoch that is also this region's would go on without asking where the group has got to.
+    pub fn begin(&mut self, rng: &Rng) {
+        self.epoch = FIRST_EPOCH + rng.below(FIRST_EPOCHS) as i32;
+        self.target_epoch = self.epoch;
     }
 
     /// Takes a heartbeat that has passed [`Heartbeat::check`], and has a member id. The group may grow by `room` bytes.

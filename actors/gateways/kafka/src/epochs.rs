@@ -18,11 +18,13 @@
 //! new log after them, it would have answered 80.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use geminga_broker::{PartitionHandle, log_number};
 use geminga_catalog::Topic;
 use geminga_protocol::{Offset, Region, Result, TopicId, keys};
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use crate::errors::{Code, Refusal};
 use crate::session::Session;
@@ -34,6 +36,8 @@ const LEADERS_FROM: i32 = 1 << 30;
 const REGION_HASHES: u32 = 1 << 27;
 /// sarama goes up to version 8 of OffsetFetch. It checks no position, and would commit under that epoch for good.
 const POSITION_EPOCH_VERSION_MIN: i16 = 9;
+/// It is more than the 3 s between a member's heartbeats.
+const REJOINING_TIME: Duration = Duration::from_secs(5);
 const NAMESAKES_MAX: usize = 100_000;
 const STRAYS_MAX: usize = 20_000;
 
@@ -121,6 +125,12 @@ pub(crate) async fn end_of(session: &Session, partition: &PartitionHandle, epoch
     if let Some(end) = partition.parts_from(log_of(session, epoch)) {
         return Ok(end);
     }
+    if !(0..partition.log_number()).contains(&log_of(session, epoch)) {
+        // It comes from another region. If it is a group's member, it learns meanwhile that it has to join again, and goes on
+        // from the group's position. Otherwise it would read from the start until its next heartbeat.
+        let arrived = *session.strays.0.lock().arrived.get_or_insert_with(Instant::now);
+        sleep_until(arrived + REJOINING_TIME).await;
+    }
     insert_bounded(&mut session.strays.0.lock().foreign, (partition.topic().id, partition.index()));
     Ok(partition.readable().start)
 }
@@ -160,6 +170,8 @@ struct StraySets {
     ahead: BTreeSet<TopicId>,
     /// The partitions in which it has been sent to the start.
     foreign: BTreeSet<(TopicId, u32)>,
+    /// When it first asked about another region's epoch.
+    arrived: Option<Instant>,
 }
 
 impl Strays {
