@@ -11,6 +11,7 @@ use geminga_catalog::Topic;
 use geminga_entry::{Entry, KafkaSequence};
 use geminga_messaging::Halt;
 use geminga_protocol::messaging::{OpenProducer, Receipt};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Offset, Origin, Result};
 use geminga_runtime::Credit;
 use parking_lot::Mutex;
@@ -30,13 +31,18 @@ struct Attached {
     partition: PartitionHandle,
     producer: Producer,
     turn: u64,
+    /// The transaction that its last transactional batch was in, with that batch's producer and epoch.
+    transaction: Option<(u64, u16, TransactionId)>,
 }
 
 impl Lane {
     /// A lane that is attached.
     pub async fn attach(partition: PartitionHandle, request: OpenProducer) -> Result<Self> {
         let (producer, _) = partition.open_producer(request).await?;
-        Ok(Self { attached: Some(Attached { partition, producer, turn: 0 }), halt: Arc::default() })
+        Ok(Self {
+            attached: Some(Attached { partition, producer, turn: 0, transaction: None }),
+            halt: Arc::default(),
+        })
     }
 
     /// A lane that could not be attached for this batch.
@@ -47,6 +53,18 @@ impl Lane {
     /// Its partition's topic, while it is attached.
     pub fn topic(&self) -> Option<Arc<Topic>> {
         self.attached.as_ref().map(|attached| attached.partition.topic())
+    }
+
+    /// The transaction that a batch goes on with, if the partition still has that open. Otherwise the coordinator has to say.
+    pub fn transaction_of(&self, batch: KafkaSequence) -> Option<TransactionId> {
+        let Attached { partition, transaction, .. } = self.attached.as_ref()?;
+        let (producer, epoch, id) = (*transaction)?;
+        ((producer, epoch) == (batch.producer, batch.epoch) && partition.is_open(id)).then_some(id)
+    }
+
+    /// Takes in that a batch was refused before it got here, so that those behind it are held back.
+    pub fn halt(&self, batch: Option<KafkaSequence>) {
+        self.halt.lock().get_or_insert(Halt::at(batch));
     }
 
     /// Whether any of its batches waits for its outcome.
@@ -72,9 +90,12 @@ impl Lane {
         entry: impl FnOnce(Origin) -> Entry,
         credit: Credit,
     ) -> Option<(PendingBatch, Option<Pause>)> {
-        let Attached { partition, producer, turn } = self.attached.as_mut()?;
+        let Attached { partition, producer, turn, transaction } = self.attached.as_mut()?;
         let entry = entry(partition.origin().clone());
         let batch = entry.envelope.kafka_sequence;
+        if let Some((batch, id)) = batch.zip(entry.envelope.written_in()) {
+            *transaction = Some((batch.producer, batch.epoch, id));
+        }
         let (published, pause) = producer.publish_and_pause(*turn, entry, credit);
         *turn += 1;
         let pending = PendingBatch {

@@ -18,13 +18,15 @@ mod table_reading;
 mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
-pub use api::{Pause, Producer, RemoteRegions, RemoteSide, ShareMember, Tombstones, log_number};
+pub use api::{
+    Pause, Producer, RemoteRegions, RemoteSide, ShareMember, Tombstones, Transactions, log_number,
+};
 pub use geminga_cluster::{
     Backlog, Backlogs, GroupActivity, GroupPosition, IncarnationWatch, Lineage, LoadStamp, Peers,
     REGION_LEVELS, ShareStanding,
 };
 pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
-pub use geminga_coordinator::{assignment, classic, consumer};
+pub use geminga_coordinator::{assignment, classic, consumer, transactions};
 use geminga_log::moved;
 pub use geminga_log::{Frontier, IdSet, KafkaProducerState, LogId, OffsetSet, Page, Read, Scope, View};
 pub use geminga_messaging::partition::{Published, Replicated};

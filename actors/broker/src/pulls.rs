@@ -96,7 +96,10 @@ impl Pulls {
         now: Timestamp,
     ) -> Option<Timestamp> {
         self.watchers.retain(|(id, reply)| !reply.is_closed() && dispatcher.is_attached(*id));
-        if self.watchers.is_empty() || is_reading || !dispatcher.has_available(log.end(), &log.delayed, now) {
+        if self.watchers.is_empty()
+            || is_reading
+            || !dispatcher.has_available(log.stable(), &log.delayed, now)
+        {
             return None;
         }
         let first = self.watchers.iter().position(|(id, _)| !dispatcher.is_full(*id))?;

@@ -359,7 +359,7 @@ impl Subscription {
         if (self.dispatcher.is_reader() || self.dispatcher.is_share_group()) && !deleted.is_empty() {
             self.dispatcher.skip(deleted.into());
         }
-        let (end, delayed) = (log.end(), &log.delayed);
+        let (end, delayed) = (log.stable(), &log.delayed);
         loop {
             let Some(from) = self.dispatcher.wanted(end, delayed, now) else {
                 // A reader's application may pause for ever, so what it has no credit for is read again.
@@ -446,7 +446,7 @@ impl Subscription {
                 self.dispatcher.kind()
             },
             floor: cursor.next_open(start),
-            backlog: cursor.backlog(start..log.end()),
+            backlog: cursor.backlog(start..log.stable()),
             oldest_unacked: None,
             delayed: self.dispatcher.delayed(&log.delayed),
             dropped_chunks: self.dispatcher.dropped_chunks(),

@@ -71,12 +71,15 @@ pub(crate) fn encode(message: impl Message) -> Bytes {
 }
 
 pub(crate) fn decode<M: Message + Default>(value: &[u8]) -> Result<M> {
-    M::decode(value)
-        .map_err(|error| Error::new(ErrorCode::DAMAGED, format!("a stored group is malformed: {error}")))
+    M::decode(value).map_err(|error| {
+        Error::new(ErrorCode::DAMAGED, format!("a coordinator's stored value is malformed: {error}"))
+    })
 }
 
 /// The refusal of what a later version wrote.
 pub(crate) fn unknown(what: impl std::fmt::Display) -> Error {
-    let message = format!("a stored group has {what}, which this build does not know: upgrade this broker");
+    let message = format!(
+        "a coordinator's stored state has {what}, which this build does not know: upgrade this broker"
+    );
     Error::new(ErrorCode::UNSUPPORTED, message)
 }

@@ -229,6 +229,20 @@ impl Group {
         Ok(is_from_outside)
     }
 
+    /// Likewise for a commit in a transaction. As in Kafka it passes while a generation is being completed, and one that
+    /// names no member passes whoever is in the group.
+    pub fn admit_in_transaction(&mut self, who: &Identity, generation: i32, turn: &Turn) -> Answer<bool> {
+        let is_anonymous = generation < 0 && who.member.is_empty();
+        if is_anonymous && self.member_count() > 0 && !self.consumer.is_sharing() {
+            return Ok(false);
+        }
+        match self.admit_commit(who, generation, turn) {
+            Err(GroupError::Rebalancing) => Ok(false),
+            Err(GroupError::StaleEpoch) => Err(GroupError::IllegalGeneration),
+            other => other,
+        }
+    }
+
     /// Lets something that is no member change the commits of an empty group, which counts as a use.
     pub fn admit_outsider(&mut self, turn: &Turn) -> Answer<()> {
         self.check_open()?;

@@ -2,7 +2,8 @@
 //!
 //! [`Groups`] is all that one internal partition coordinates. A [`Group`] has members of the [`classic`] protocol, who
 //! share the work out themselves, or of the [`consumer`] protocol, for whom the [`assignment`] is made here. Those of a share
-//! group follow that protocol too, and hold their partitions together.
+//! group follow that protocol too, and hold their partitions together. The same partition keeps some of its namespace's
+//! [`transactions`].
 
 #![expect(
     missing_docs,
@@ -19,6 +20,7 @@ mod groups;
 mod member;
 #[cfg(test)]
 mod tests;
+pub mod transactions;
 mod usage;
 
 use geminga_protocol::{NamespaceName, SubscriptionName};

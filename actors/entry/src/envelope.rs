@@ -6,6 +6,7 @@ use geminga_protocol::batch::BatchHeader;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::schema::SchemaVersion;
 use geminga_protocol::trace::TraceContext;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{ClientName, Offset, Origin, Region, Timestamp};
 
 use crate::UnknownTags;
@@ -49,9 +50,18 @@ impl KafkaSequence {
     }
 }
 
+/// What an entry is to a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transactional {
+    /// Its messages count only if the transaction commits.
+    Messages(TransactionId),
+    /// It ends the transaction in its partition. It takes one offset, and has no message.
+    Marker(TransactionId, Outcome),
+}
+
 /// What the broker knows of an entry.
 ///
-/// `offset`, `append_time`, `time_mark`, `returned` and `trace` belong to the region that stores it, and
+/// `offset`, `append_time`, `time_mark`, `returned`, `transaction` and `trace` belong to the region that stores it, and
 /// compaction changes `overruled`, `kept` and `compacted_before`. The rest is the same everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
@@ -111,6 +121,8 @@ pub struct Envelope {
     pub compacted_before: u64,
     /// The version of its topic's schema that its values were written with.
     pub schema: Option<SchemaVersion>,
+    /// Its part in a transaction. Other regions are sent only what is decided, so there it has none.
+    pub transaction: Option<Transactional>,
     /// The span that stored it, if that was sampled.
     pub trace: Option<TraceContext>,
     /// What a later version has added.
@@ -157,6 +169,7 @@ impl Envelope {
             kept: None,
             compacted_before: 0,
             schema: None,
+            transaction: None,
             trace: None,
             unknown_tags: UnknownTags::default(),
         }
@@ -188,9 +201,22 @@ impl Envelope {
         self.origin_time.unwrap_or(self.append_time)
     }
 
-    /// Whether compaction has left none of its messages. It then has no body, and only accounts for its sequences.
+    /// Whether it has no message, and only accounts for its sequences: it was compacted away or aborted, or is a marker.
     pub fn is_emptied(&self) -> bool {
         self.kept.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Whether it ends a transaction.
+    pub fn is_marker(&self) -> bool {
+        matches!(self.transaction, Some(Transactional::Marker(..)))
+    }
+
+    /// The transaction that its messages were written in.
+    pub fn written_in(&self) -> Option<TransactionId> {
+        match self.transaction? {
+            Transactional::Messages(id) => Some(id),
+            Transactional::Marker(..) => None,
+        }
     }
 
     /// Whether `region`, which stores it, got it from a producer and not from another region.

@@ -16,10 +16,11 @@ use bytes::Bytes;
 use geminga_protocol::limits::BATCH_MESSAGES_MAX;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::trace::TraceContext;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::varint::{put, put_bytes, take, take_bytes};
 use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 
-use crate::{Envelope, Format, KafkaSequence};
+use crate::{Envelope, Format, KafkaSequence, Transactional};
 
 const VERSION: u8 = 1;
 
@@ -38,6 +39,9 @@ const RETURNED: u64 = 12;
 const ORIGIN_TIME: u64 = 13;
 const COMPACTED_BEFORE: u64 = 14;
 const OVERRULED: u64 = 15;
+const IN_TRANSACTION: u64 = 32;
+const COMMITS: u64 = 33;
+const ABORTS: u64 = 34;
 
 /// The tags that no reader may pass over.
 const REQUIRED_TAGS: RangeInclusive<u64> = 32..=63;
@@ -136,6 +140,14 @@ pub(crate) fn encode(envelope: &Envelope) -> Bytes {
     if let Some(TraceContext { trace_id, span_id, .. }) = &envelope.trace {
         put_tagged(out, TRACE, |out| out.extend(trace_id.iter().chain(span_id)));
     }
+    if let Some(part) = envelope.transaction {
+        let (tag, id) = match part {
+            Transactional::Messages(id) => (IN_TRANSACTION, id),
+            Transactional::Marker(id, Outcome::Commit) => (COMMITS, id),
+            Transactional::Marker(id, Outcome::Abort) => (ABORTS, id),
+        };
+        put_tagged(out, tag, |out| put(out, id.0));
+    }
     out.extend(&envelope.unknown_tags.0);
     std::mem::take(out).into()
 }
@@ -190,6 +202,7 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
         kept: None,
         compacted_before: 0,
         schema: None,
+        transaction: None,
         trace: None,
         unknown_tags: UnknownTags::default(),
     };
@@ -234,6 +247,13 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
                 let (&trace_id, rest) = value.split_first_chunk()?;
                 envelope.trace =
                     Some(TraceContext { trace_id, span_id: *rest.first_chunk()?, sampled: true });
+            }
+            IN_TRANSACTION => {
+                envelope.transaction = Some(Transactional::Messages(TransactionId(take(value)?)))
+            }
+            COMMITS | ABORTS => {
+                let outcome = if tag == COMMITS { Outcome::Commit } else { Outcome::Abort };
+                envelope.transaction = Some(Transactional::Marker(TransactionId(take(value)?), outcome));
             }
             _ => envelope.unknown_tags.push(tag, value),
         }

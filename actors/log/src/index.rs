@@ -8,7 +8,8 @@ use geminga_protocol::{Offset, Region, Timestamp};
 use geminga_runtime::Time;
 
 use crate::{
-    ChunkSpans, Compacted, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot, Watermarks,
+    ChunkSpans, Compacted, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot,
+    Transactions, Watermarks,
 };
 
 /// How many origins' deletions are remembered beyond the origins that the log knows. Those others have not arrived
@@ -32,6 +33,7 @@ pub struct Checkpoint {
     pub delays: Delays,
     pub out_of_order: OffsetSet,
     pub chunk_spans: ChunkSpans,
+    pub transactions: Transactions,
     pub unsealed: Vec<Segment>,
 }
 
@@ -59,6 +61,7 @@ impl From<Checkpoint> for Index {
             delayed: checkpoint.delays.waiting().into(),
             out_of_order: (&checkpoint.out_of_order).into(),
             chunk_spans: Arc::new(checkpoint.chunk_spans),
+            transactions: Arc::new(checkpoint.transactions),
         };
         Self { log: Arc::new(log), producers: checkpoint.producers, delays: checkpoint.delays }
     }
@@ -77,6 +80,10 @@ impl Index {
 
     pub fn edit_compacted(&mut self) -> &mut Compacted {
         Arc::make_mut(&mut self.edit().compacted)
+    }
+
+    pub fn edit_transactions(&mut self) -> &mut Transactions {
+        Arc::make_mut(&mut self.edit().transactions)
     }
 
     pub fn delays(&self) -> &Delays {
@@ -104,6 +111,9 @@ impl Index {
                 .supersede(&overruled.map(|offset| offset..offset + 1).collect());
         }
         Arc::make_mut(&mut log.origins).insert(envelope.origin.clone(), envelope.origin_end());
+        if let Some(part) = envelope.transaction {
+            Arc::make_mut(&mut log.transactions).add(part, envelope);
+        }
         if log.watermarks.deleted_to >= envelope.offset {
             let first_kept = log.deleted.first_absent(&envelope.origin, envelope.origin_sequence);
             let deleted = (first_kept - envelope.origin_sequence).min(envelope.count.into());
@@ -166,7 +176,8 @@ impl Index {
     /// Forgets what is of no more use, and copies the rest. Which messages were chunks or delayed is remembered from
     /// `out_of_order_from` on.
     pub fn checkpoint(&mut self, out_of_order_from: Offset, time: &Time) -> Checkpoint {
-        self.producers.forget_silent(time);
+        let in_transactions = self.log.transactions.open().values().filter_map(|open| open.kafka_producer);
+        self.producers.forget_silent(&in_transactions.collect(), time);
         let log = Arc::make_mut(&mut self.log);
         let start = log.start();
         if log.deleted.iter().count() > log.origins.len() + UNKNOWN_ORIGINS_DELETIONS_MAX {
@@ -178,6 +189,7 @@ impl Index {
         let (earliest, chain_start) = (log.earliest(), log.chain_start());
         Arc::make_mut(&mut log.chunk_spans).trim(earliest);
         Arc::make_mut(&mut log.compacted).trim(chain_start);
+        Arc::make_mut(&mut log.transactions).trim(chain_start);
         log.out_of_order.remove_below(out_of_order_from);
         let mut out_of_order = log.out_of_order.to_set();
         out_of_order.shrink();
@@ -192,6 +204,7 @@ impl Index {
             delays: self.delays.clone(),
             out_of_order,
             chunk_spans: ChunkSpans::clone(&log.chunk_spans),
+            transactions: Transactions::clone(&log.transactions),
             unsealed: log.segments.iter().filter(|segment| !segment.sealed).cloned().collect(),
         }
     }

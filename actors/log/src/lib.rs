@@ -30,6 +30,7 @@ mod segment;
 mod shared_offsets;
 mod snapshot;
 mod spans;
+mod transactions;
 mod translate;
 
 use geminga_protocol::{Error, ErrorCode};
@@ -52,6 +53,7 @@ pub use self::segment::{Segment, SegmentKind};
 pub use self::shared_offsets::SharedOffsets;
 pub use self::snapshot::{Snapshot, Watermarks};
 pub use self::spans::ChunkSpans;
+pub use self::transactions::{OpenTransaction, Transactions};
 pub use self::translate::Translator;
 
 /// What a caller is told when the partition that it was talking to is no longer loaded here.

@@ -1,6 +1,6 @@
 //! What a partition remembers of its region's producers, so that it stores a resent batch only once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use geminga_entry::Envelope;
@@ -54,7 +54,7 @@ impl ProducerStates {
     /// A message that comes back after a restore leaves its producer's state alone. The producer may have been told
     /// the restored sequence, and used the ones after it for other messages.
     pub(crate) fn add(&mut self, envelope: &Envelope, region: &Region) {
-        if envelope.is_from_a_producer(region) {
+        if envelope.is_from_a_producer(region) && !envelope.is_marker() {
             let state = self.named.entry(envelope.producer.clone()).or_default();
             *state = state.after(envelope);
             if let Some(batch) = envelope.kafka_sequence {
@@ -68,9 +68,12 @@ impl ProducerStates {
         }
     }
 
-    pub(crate) fn forget_silent(&mut self, time: &Time) {
+    /// It keeps the Kafka producers that are `in_transactions`.
+    pub(crate) fn forget_silent(&mut self, in_transactions: &BTreeSet<u64>, time: &Time) {
         forget_silent(&mut self.named, |state| time.age(state.seen), NAME_MEMORY, NAMES_MAX);
+        let kept = Vec::from_iter(in_transactions.iter().filter_map(|id| self.kafka.remove_entry(id)));
         forget_silent(&mut self.kafka, |state| time.age(state.seen), KAFKA_MEMORY, KAFKA_MAX);
+        self.kafka.extend(kept);
     }
 }
 

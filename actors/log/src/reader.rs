@@ -54,7 +54,8 @@ pub struct Page {
     pub credit: Arc<Credit>,
     /// The next [`Read::scope`].
     pub scope: Scope,
-    /// Whether each offset of the span that has no message here was compacted away, and none has expired or is lost.
+    /// Whether each offset of the span that has no message here has none in any region: it was compacted away or aborted,
+    /// or is a marker's. None has expired or is lost.
     pub lacks_only_compacted: bool,
     /// Where its reader's [readable](Snapshot::readable) offsets began after the read. The first entry may begin earlier.
     pub readable_from: Offset,
@@ -104,7 +105,8 @@ pub struct LogReader {
     pub offered: AtomicU64,
     /// Whether some offsets that are kept are known to be lost. Those within a ledger are known once a read has met them.
     has_holes: AtomicBool,
-    end: watch::Sender<Offset>,
+    /// The stable offset, and the end.
+    ends: watch::Sender<(Offset, Offset)>,
     tail: Tail,
     pub ahead: ReadAhead,
     ledgers: LedgerSource,
@@ -123,7 +125,7 @@ impl LogReader {
         Self {
             has_holes: snapshot.has_holes().into(),
             offered: ids::at(&snapshot.origins, &origin).into(),
-            end: watch::Sender::new(snapshot.end()),
+            ends: watch::Sender::new((snapshot.stable(), snapshot.end())),
             snapshot: RwLock::new(snapshot),
             origin,
             tail,
@@ -138,27 +140,27 @@ impl LogReader {
         self.snapshot.read().clone()
     }
 
-    /// The offsets that are kept and committed.
+    /// The offsets that are kept and stable.
     pub fn range(&self) -> Range<Offset> {
         self.snapshot.read().range()
     }
 
-    /// The same, with what is kept for its key.
+    /// The same, with what is kept for its key and what is not stable yet.
     pub fn stored(&self) -> Range<Offset> {
         self.snapshot.read().stored()
     }
 
     /// Gives readers a newer snapshot. `committed` has the entries that it adds to the last.
     pub fn publish(&self, snapshot: Arc<Snapshot>, committed: Vec<Arc<Entry>>) {
-        let end = snapshot.end();
+        let ends = (snapshot.stable(), snapshot.end());
         // The cache comes first, since it is all that a topic has which stores nothing.
         if !committed.is_empty() {
             self.tail.push(committed);
         }
         // The older one is freed after the lock is released.
         let older = std::mem::replace(&mut *self.snapshot.write(), snapshot);
-        if older.end() != end {
-            self.end.send_replace(end);
+        if (older.stable(), older.end()) != ends {
+            self.ends.send_replace(ends);
         }
     }
 
@@ -171,10 +173,12 @@ impl LogReader {
         self.has_holes.load(Ordering::Acquire)
     }
 
-    /// Waits until there is a message at or after `offset`.
-    pub async fn wait_for(&self, offset: Offset) {
+    /// Waits until a scope reaches past `offset`.
+    pub async fn wait_for(&self, offset: Offset, scope: Scope) {
+        let has_passed =
+            |&(stable, end): &(Offset, Offset)| offset < if scope.is_stable() { stable } else { end };
         // The sender is in `self`, so the channel is open.
-        drop(self.end.subscribe().wait_for(|end| *end > offset).await);
+        drop(self.ends.subscribe().wait_for(has_passed).await);
     }
 
     /// Reads under credit from `share`. The span is empty only at the end of the log.
@@ -192,8 +196,7 @@ impl LogReader {
         credit.shrink_to(bytes);
         let log = self.snapshot();
         let readable_from = log.readable(read.scope).start;
-        let lacks_only_compacted =
-            Sieve::new(&log, read.scope).is_active && read.from >= readable_from && !self.has_holes();
+        let lacks_only_compacted = read.from >= readable_from && !self.has_holes();
         let page = Page::new(read.from..next, entries, credit);
         Ok(Page { scope: read.scope, lacks_only_compacted, readable_from, ..page })
     }
@@ -204,12 +207,19 @@ impl LogReader {
             // The marks and the ledgers must be of one moment, since a rewrite takes away both.
             let log = self.snapshot();
             let sieve = Sieve::new(&log, read.scope);
-            let from = sieve.first_shown(read.from.max(log.readable(read.scope).start));
+            let Range { start, end } = log.readable(read.scope);
+            let mut from = sieve.first_shown(read.from.max(start));
+            if matches!(read.scope, Scope::Log | Scope::Table(_)) && from < end {
+                from = log.transactions.aborted().first_absent(from);
+            }
+            if from >= end {
+                return Ok((Vec::new(), from));
+            }
             let segment = log.segment_at(from);
             let mut entries = match segment.filter(|_| log.is_table()) {
-                None => self.tail.read(from..log.end(), read.bytes_max),
+                None => self.tail.read(from..end, read.bytes_max),
                 Some(segment) if segment.kind == SegmentKind::Appended => {
-                    self.tail.read(from..segment.end, read.bytes_max)
+                    self.tail.read(from..segment.end.min(end), read.bytes_max)
                 }
                 // The cache has the entries as they were.
                 Some(_) => Vec::new(),
@@ -226,9 +236,11 @@ impl LogReader {
                     // Retention or compaction removed the ledger during the read.
                     Err(_) => continue,
                 };
-                read.from = segment.end;
+                entries.truncate(entries.partition_point(|entry| entry.envelope.offset < end));
+                read.from = segment.end.min(end);
             }
             read.from = entries.last().map_or(read.from, |last| last.envelope.end());
+            log.transactions.screen(&mut entries, read.scope);
             if sieve.is_active {
                 let sifted = entries.into_iter().filter_map(|entry| sieve.sift(entry).transpose());
                 entries = sifted.collect::<Result<_>>()?;

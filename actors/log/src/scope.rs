@@ -13,7 +13,11 @@ pub enum Scope {
     Log,
     /// The latest message of each key, and then the log.
     Table(View),
-    /// All that is kept, superseded or not. It is what other regions are sent, and what acks are translated by.
+    /// Like [`Self::Log`], with the messages of open and aborted transactions.
+    Uncommitted,
+    /// All that is kept, superseded or not, up to the stable offset. It is what other regions are sent.
+    Decided,
+    /// The same up to the end of the log. It is what acks are translated by.
     Stored,
     /// The same, and what has expired or is deleted but is still in a ledger.
     Ledgers,
@@ -59,6 +63,11 @@ impl View {
 }
 
 impl Scope {
+    /// Whether it ends at the stable offset, and not at the end of the log.
+    pub fn is_stable(self) -> bool {
+        matches!(self, Self::Log | Self::Table(_) | Self::Decided)
+    }
+
     /// That of a reader which may have seen any earlier message.
     pub fn resumed(compacted: bool) -> Self {
         if compacted { Self::Table(View::RESUMED) } else { Self::Log }
@@ -85,10 +94,12 @@ pub(crate) struct Sieve<'a> {
 impl<'a> Sieve<'a> {
     pub fn new(log: &'a Snapshot, scope: Scope) -> Self {
         let (is_for_the_table, superseded_below, tombstones_below) = match scope {
-            Scope::Log if log.is_compacted_in_place => (true, Offset::MAX, 0),
+            Scope::Log | Scope::Uncommitted if log.is_compacted_in_place => (true, Offset::MAX, 0),
             Scope::Table(view) if log.is_compacted_in_place => (true, Offset::MAX, view.tombstones_from),
             Scope::Table(view) => (true, view.end.max(log.start()), view.tombstones_from),
-            Scope::Log | Scope::Stored | Scope::Ledgers => (false, 0, 0),
+            Scope::Log | Scope::Uncommitted | Scope::Decided | Scope::Stored | Scope::Ledgers => {
+                (false, 0, 0)
+            }
         };
         let compacted = &*log.compacted;
         let has_marks = compacted.keeps_from.is_some() || compacted.superseded.first().is_some();

@@ -32,7 +32,7 @@ impl LogReader {
             Position::Earliest => self.snapshot().earliest(),
             Position::Time(time) => self.published_from(*time).await?.max(self.range().start),
             Position::Until(time) => self.published_until(*time).await?,
-            Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.range().end),
+            Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.stored().end),
             Position::Id(id) => {
                 let offset = self.offset_of(&id.origin, id.sequence).await?;
                 offset.filter(|offset| *offset >= self.range().start).ok_or_else(|| {
@@ -58,7 +58,11 @@ impl LogReader {
             let log = self.snapshot();
             let sieve = Sieve::new(&log, scope);
             let start = log.readable(scope).start;
-            let Some(last) = (start..end).rfind(|offset| !sieve.hides(*offset)) else { return Ok(None) };
+            let Some(last) = (start..end)
+                .rfind(|offset| !sieve.hides(*offset) && !log.transactions.aborted().contains(*offset))
+            else {
+                return Ok(None);
+            };
             let Some(entry) = self.entry_up_to(last, &log).await? else { return Ok(None) };
             // A rewrite has taken the marks away that the entry may need.
             if !Arc::ptr_eq(&log.compacted, &self.snapshot().compacted) {
@@ -198,7 +202,7 @@ impl LogReader {
         let log = self.snapshot();
         let mut starts = vec![first];
         // Version 0.1 forgot where a message of its view began that has other entries between its chunks.
-        if scope != Scope::Log && first <= log.start() {
+        if matches!(scope, Scope::Table(_)) && first <= log.start() {
             starts.push(log.earliest());
         }
         for mut from in starts {

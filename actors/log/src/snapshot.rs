@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use geminga_protocol::{Offset, Origin, Timestamp};
 
-use crate::{Chain, ChunkSpans, Compacted, Frontier, IdSet, Scope, Segment, SharedOffsets, ids};
+use crate::{
+    Chain, ChunkSpans, Compacted, Frontier, IdSet, Scope, Segment, SharedOffsets, Transactions, ids,
+};
 
 /// The offsets that bound what may be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +43,7 @@ pub struct Snapshot {
     /// Chunks and delayed messages, which are delivered out of the order of offsets.
     pub out_of_order: SharedOffsets,
     pub chunk_spans: Arc<ChunkSpans>,
+    pub transactions: Arc<Transactions>,
 }
 
 impl Snapshot {
@@ -49,13 +52,19 @@ impl Snapshot {
         self.watermarks.start
     }
 
-    /// The offset after the last message that a reader may get.
+    /// The offset after the last committed entry.
     pub fn end(&self) -> Offset {
         self.watermarks.committed
     }
 
+    /// The offset below which every transaction is decided. It is where consumers stop.
+    pub fn stable(&self) -> Offset {
+        self.transactions.first_open().map_or(self.end(), |first| first.max(self.start()))
+    }
+
+    /// The offsets that retention keeps, and that are stable.
     pub fn range(&self) -> Range<Offset> {
-        self.start()..self.end()
+        self.start()..self.stable()
     }
 
     /// Where the oldest ledger begins. Retention may have moved [`Self::start`] into that ledger.
@@ -91,11 +100,12 @@ impl Snapshot {
 
     /// The offsets that a reader may ask for.
     pub fn readable(&self, scope: Scope) -> Range<Offset> {
-        match scope {
-            Scope::Log => self.range(),
-            Scope::Table(_) | Scope::Stored => self.stored(),
-            Scope::Ledgers => self.chain_start()..self.end(),
-        }
+        let start = match scope {
+            Scope::Log | Scope::Uncommitted => self.start(),
+            Scope::Table(_) | Scope::Decided | Scope::Stored => self.earliest(),
+            Scope::Ledgers => self.chain_start(),
+        };
+        start..if scope.is_stable() { self.stable() } else { self.end() }
     }
 
     /// The offset below which no reader gets anything.

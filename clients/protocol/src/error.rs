@@ -126,4 +126,8 @@ codes! {
     OLD_EPOCH = 21, GiveUp;
     /// The metadata store is out of space or denies the server's role, so the request had no effect.
     METADATA_REFUSED = 22, GiveUp;
+    /// The transaction is not open: it has ended, or has timed out.
+    NOT_OPEN = 23, GiveUp;
+    /// The answer depends on a transaction that is still open.
+    UNDECIDED = 24, GiveUp;
 }

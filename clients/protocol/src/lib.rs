@@ -26,6 +26,7 @@ pub mod registry;
 pub mod rpc;
 pub mod schema;
 pub mod trace;
+pub mod transaction;
 pub mod varint;
 
 pub use backoff::Backoff;

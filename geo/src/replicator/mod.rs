@@ -318,14 +318,16 @@ impl Replicator {
         let wants_read =
             self.shipper.wants_read(&log, |origin, sequence| partition.offset_before(origin, sequence));
         let (from, in_flight) = (self.shipper.next(), self.shipper.in_flight());
+        // Only what is decided is shipped, so a link that is cut holds up no reader in the other region.
+        let is_held = (partition.range().end..log.offsets.end).contains(&from);
         self.step = if let Some((gap, channel)) = self.shipper.gap_to_record().zip(self.channel.as_ref()) {
             Some(self.run(self.record(gap.clone(), channel.clone()), cx))
         } else if self.shipper.block().is_some() {
             (in_flight == 0).then(|| self.run(sleep(LOOK_AGAIN), cx))
-        } else if wants_read {
+        } else if wants_read && !is_held {
             // After a failure, one call shows whether it has passed.
             (self.error.is_none() || in_flight == 0).then(|| self.run(self.read(from, log), cx))
-        } else if from >= log.offsets.end {
+        } else if from >= log.offsets.end || is_held {
             if self.channel.is_some() && in_flight == 0 {
                 self.recovered();
             }
@@ -359,7 +361,7 @@ impl Replicator {
         let (link, partition) = (self.link.clone(), self.partition.clone());
         async move {
             let turn = link.pacer.turn(partition.topic().id).await;
-            let read = Read { from, bytes_max: turn.bytes(), scope: Scope::Stored };
+            let read = Read { from, bytes_max: turn.bytes(), scope: Scope::Decided };
             let page = partition.read(read, Duration::ZERO, &link.credit).await?;
             Ok(Done::Read(page, Box::new(Extent { has_holes: partition.has_holes(), ..log }), turn))
         }

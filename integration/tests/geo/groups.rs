@@ -37,6 +37,7 @@ impl Instance {
             commit: Commit { offset, metadata: region.into() }.into(),
             is_from_outside,
             coordinator: broker.clone(),
+            transaction: None,
         };
         self.peers().at(broker).commit(commit).await.unwrap();
     }
@@ -45,7 +46,8 @@ impl Instance {
     async fn start_member(&self, region: &str) -> Option<i64> {
         let partition = self.first_partition(region).await.unwrap();
         let group = GROUP.parse().unwrap();
-        match self.peers().at(format!("{region}-0:7650")).start(&partition, &group, Some(false)).await {
+        match self.peers().at(format!("{region}-0:7650")).start(&partition, &group, Some(false), false).await
+        {
             Ok(MemberStart::At(commit)) => commit.map(|commit| commit.offset),
             other => panic!("the member was told {other:?}"),
         }
@@ -54,7 +56,7 @@ impl Instance {
     async fn try_position(&self, region: &str) -> Result<Option<i64>> {
         let partition = self.first_partition(region).await?;
         let group = GROUP.parse().unwrap();
-        let commit = self.peers().at(format!("{region}-0:7650")).position(&partition, &group).await?;
+        let commit = self.peers().at(format!("{region}-0:7650")).position(&partition, &group, false).await?;
         Ok(commit.map(|commit| commit.offset))
     }
 

@@ -6,6 +6,7 @@ use geminga_cluster::MemberStart;
 use geminga_messaging::partition::{AckRequest, Committed, MemberStarted, Request};
 use geminga_messaging::state::{SubscriptionId, commit_at, within};
 use geminga_protocol::admin::{Commit, CursorMove};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicName};
 use geminga_runtime::Backoff;
 use tokio::time::{Duration, Instant, timeout_at};
@@ -17,7 +18,7 @@ use crate::partition::Asker;
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
 /// How many partitions one request deals with at a time.
-pub(super) const CALLS_AT_ONCE: usize = 256;
+pub(crate) const CALLS_AT_ONCE: usize = 256;
 /// Workers that commit out of order often go back this far or less. It is not worth a bookmark, which can take
 /// half a ledger's reading.
 const SHORT_STEP: Offset = 10_000;
@@ -79,12 +80,13 @@ impl PartitionHandle {
         group: &SubscriptionName,
         commit: Commit,
         from_outside: bool,
+        transaction: Option<TransactionId>,
     ) -> Result<()> {
         let offer = || {
-            let request = Request::Commit {
-                group: group.clone(),
-                commit: commit.clone(),
-                is_from_outside: from_outside,
+            let (group, commit, is_from_outside) = (group.clone(), commit.clone(), from_outside);
+            let request = match transaction {
+                Some(transaction) => Request::StageCommit { transaction, group, commit, is_from_outside },
+                None => Request::Commit { group, commit, is_from_outside },
             };
             self.request(request, Asker::Committed)
         };
@@ -155,14 +157,14 @@ impl PartitionHandle {
     }
 
     /// Moves a group in every region. A commit that goes back gives the offset that it comes `from`.
-    async fn reset(
+    pub(super) async fn reset(
         &self,
         id: SubscriptionId,
         commit: Commit,
         from: Option<Offset>,
         is_by_member: bool,
     ) -> Result<()> {
-        let offset = within(&commit, self.range().end);
+        let offset = within(&commit, self.high_watermark());
         let undone_from = match from.filter(|from| from.saturating_sub(offset) <= SHORT_STEP) {
             Some(from) => self.translator().frontier_before(offset..from).await?,
             None => self.bookmark(offset).await?,
@@ -186,7 +188,7 @@ impl PartitionHandle {
             CursorMove::Skip(count) => {
                 let (position, log) = (self.position(name).await?.unwrap_or_default(), self.readable());
                 let from = within(&position, log.end).max(log.start);
-                self.commit(name, commit_at(from.saturating_add(count).min(log.end)), true).await
+                self.commit(name, commit_at(from.saturating_add(count).min(log.end)), true, None).await
             }
         }
     }

@@ -45,7 +45,7 @@ impl Copies {
         let offsets = match receipt {
             Receipt::Stored { offset, duplicates, .. } => *offset..offset + u64::from(count - duplicates),
             // Where a duplicate's original lies is not known, so it waits for all that is here.
-            _ => self.partition.range(),
+            _ => self.partition.range().start..self.partition.high_watermark(),
         };
         let may_drop = self.partition.topic().policies.unshipped_action == UnshippedAction::Drop;
         // The original may also be among what was dropped.

@@ -47,7 +47,7 @@ impl PartitionHandle {
 
     /// A group's position as its readers are told it. An offset past the end is of no log.
     pub(super) fn in_log(&self, commit: Commit) -> GroupPosition {
-        let is_in_log = (0..=self.readable().end as i64).contains(&commit.offset);
+        let is_in_log = (0..=self.high_watermark() as i64).contains(&commit.offset);
         GroupPosition { log: is_in_log.then(|| self.log_number()), ..commit.into() }
     }
 }

@@ -3,7 +3,7 @@
 mod acks;
 mod board;
 mod bookmark;
-mod commits;
+pub(crate) mod commits;
 mod consumer;
 mod copies;
 mod deletion;
@@ -21,6 +21,7 @@ mod remote;
 mod remote_side;
 mod share_member;
 mod tombstones;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -55,6 +56,7 @@ pub use self::remote::{Extent, RemoteRegions};
 pub use self::remote_side::RemoteSide;
 pub use self::share_member::ShareMember;
 pub use self::tombstones::Tombstones;
+pub use self::transactions::Transactions;
 use crate::actor::{BrokerActor, BrokerMsg};
 use crate::coordinator::Running;
 use crate::observe::traffic::Meters;
@@ -121,7 +123,7 @@ pub(crate) struct Shared {
     pub loaded: Mutex<BTreeMap<PartitionKey, PartitionHandle>>,
     pub coordinators: Running,
     coordinator_outages: Outages,
-    /// What the members of all their groups hold together.
+    /// What all their groups' members and their transactions hold together.
     pub group_bytes: AtomicUsize,
     actor: OnceLock<Supervised<BrokerMsg>>,
     ids: AtomicU64,

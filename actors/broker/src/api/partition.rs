@@ -134,9 +134,14 @@ impl PartitionHandle {
         &self.0.log.origin
     }
 
-    /// The offsets that are kept and committed.
+    /// The offsets that are kept, up to the first of an open transaction.
     pub fn range(&self) -> Range<Offset> {
         self.0.log.range()
+    }
+
+    /// The offset after the last entry that is committed, whether or not its transaction is decided.
+    pub fn high_watermark(&self) -> Offset {
+        self.0.log.stored().end
     }
 
     /// Waits until this load of the partition is over.
@@ -186,10 +191,10 @@ impl PartitionHandle {
 
     /// Reads under credit from `share`, waiting up to `wait` if there is nothing yet.
     pub async fn read(&self, read: Read, wait: Duration, share: &MemoryPool) -> Result<Page> {
-        if read.from >= self.range().end {
+        if read.from >= self.readable_as(read.scope).end {
             tokio::select! {
                 biased;
-                reached = self.reaches(read.from) => reached.then_some(()).ok_or_else(crate::moved)?,
+                reached = self.reaches(read.from, read.scope) => reached.then_some(()).ok_or_else(crate::moved)?,
                 () = tokio::time::sleep(wait) => return Ok(Page { scope: read.scope, ..Page::new(read.from..read.from, Vec::new(), Credit::default()) }),
             }
         }

@@ -6,9 +6,11 @@ use std::io;
 use async_trait::async_trait;
 use geminga_cluster::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer};
 use geminga_cluster::{ShareStanding, serve_peer};
+use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Socket, handshake};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Offset, Result, SubscriptionName, TopicName};
 use geminga_runtime::server::{Admission, Arrival, during};
 
@@ -35,7 +37,7 @@ impl Broker {
     }
 
     /// The broker that should own a partition now, which may be this one, and what to call the partition there.
-    pub(super) async fn owning_peer(
+    pub(crate) async fn owning_peer(
         &self,
         topic: &TopicName,
         index: u32,
@@ -67,12 +69,26 @@ impl LocalPeer<'_> {
         partition.reserve();
         Ok(partition)
     }
+
+    /// The check comes before the position is read, so that the position has whatever was decided in between.
+    async fn partition_for(
+        &self,
+        wanted: &PartitionRef,
+        group: &SubscriptionName,
+        must_be_decided: bool,
+    ) -> Result<PartitionHandle> {
+        let partition = self.partition(wanted).await?;
+        if must_be_decided {
+            partition.check_decided(group).await?;
+        }
+        Ok(partition)
+    }
 }
 
 #[async_trait]
 impl Peer for LocalPeer<'_> {
     async fn commit(&self, commit: GroupCommit) -> Result<()> {
-        let GroupCommit { partition, group, commit, is_from_outside, coordinator } = commit;
+        let GroupCommit { partition, group, commit, is_from_outside, coordinator, transaction } = commit;
         // A coordinator that is cut off from the store goes on with members that the group has replaced.
         if self.0.group(&partition.topic.namespace(), group.clone()).coordinator()? != coordinator {
             let message = format!("{coordinator} does not coordinate group {group}");
@@ -83,15 +99,16 @@ impl Peer for LocalPeer<'_> {
         if let Some(log) = log {
             partition.check_commit_of(log, offset)?;
         }
-        partition.commit(&group, Commit { offset, metadata }, is_from_outside).await
+        partition.commit(&group, Commit { offset, metadata }, is_from_outside, transaction).await
     }
 
     async fn position(
         &self,
         partition: &PartitionRef,
         group: &SubscriptionName,
+        must_be_decided: bool,
     ) -> Result<Option<GroupPosition>> {
-        let partition = self.partition(partition).await?;
+        let partition = self.partition_for(partition, group, must_be_decided).await?;
         Ok(partition.position(group).await?.map(|commit| partition.in_log(commit)))
     }
 
@@ -112,8 +129,9 @@ impl Peer for LocalPeer<'_> {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
+        must_be_decided: bool,
     ) -> Result<MemberStart> {
-        self.partition(partition).await?.start_member(group, runs_elsewhere).await
+        self.partition_for(partition, group, must_be_decided).await?.start_member(group, runs_elsewhere).await
     }
 
     async fn activity(&self, namespace: &NamespaceName, group: &SubscriptionName) -> Result<GroupActivity> {
@@ -168,5 +186,18 @@ impl Peer for LocalPeer<'_> {
         to: Offset,
     ) -> Result<()> {
         self.partition(partition).await?.move_share_group(group, to).await
+    }
+
+    async fn coordinate(&self, namespace: &NamespaceName, index: u32, call: Call) -> Result<Reply> {
+        self.0.transactions(namespace).call_here(index, call).await
+    }
+
+    async fn end_transaction(
+        &self,
+        partition: &PartitionRef,
+        id: TransactionId,
+        outcome: Outcome,
+    ) -> Result<()> {
+        self.0.partition(partition).await?.end_transaction(id, outcome).await
     }
 }

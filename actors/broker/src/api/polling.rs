@@ -55,12 +55,12 @@ impl PartitionHandle {
         self.0.log.read_chunks_before(last, scope, take).await
     }
 
-    /// Waits until there is a message at or after an offset. It is false if this load of the partition ends first.
-    pub async fn reaches(&self, offset: Offset) -> bool {
+    /// Waits until a scope reaches past an offset. It is false if this load of the partition ends first.
+    pub async fn reaches(&self, offset: Offset, scope: Scope) -> bool {
         let _waiting = Waiting { partition: self, _use: self.0.waiting_readers.enter() };
         tokio::select! {
             biased;
-            () = self.0.log.wait_for(offset) => true,
+            () = self.0.log.wait_for(offset, scope) => true,
             () = self.ended() => false,
         }
     }

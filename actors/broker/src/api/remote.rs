@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use geminga_catalog::Topic;
 use geminga_cluster::GroupActivity;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
-use geminga_log::{Frontier, IdSet, Snapshot, origins};
+use geminga_log::{Frontier, IdSet, Scope, Snapshot, origins};
 use geminga_messaging::partition::Request;
 use geminga_metadata::Metadata;
 use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
@@ -139,9 +139,9 @@ impl PartitionHandle {
         self.0.log.offered.fetch_max(sequence, Ordering::AcqRel);
     }
 
-    /// Waits until there is a message at or after `offset`.
+    /// Waits until there is something to ship at or after `offset`.
     pub async fn grown(&self, offset: Offset) {
-        self.0.log.wait_for(offset).await;
+        self.0.log.wait_for(offset, Scope::Decided).await;
     }
 
     /// About how many bytes there are from an offset on.

@@ -4,28 +4,25 @@
 //! learns what a new coordinator would not know.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use geminga_catalog::CatalogChange;
 use geminga_coordinator::{Answer, Group, Groups, Room, Summary, Turn};
-use geminga_protocol::{Error, Result, SubscriptionName};
+use geminga_protocol::{Result, SubscriptionName};
 use geminga_runtime::{Actor, Address, Cx, Failure, Reply, Time};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
 
 use super::reviews::Reviews;
+use super::store::{Tally, in_time};
 use super::{Store, lookups};
 use crate::alarm::Alarm;
 use crate::users::Use;
 
 /// Changes to the catalog come in bursts, and each look at it is for all groups.
 const CATALOG_PAUSE: Duration = Duration::from_millis(500);
-/// After this long the actor starts again, which drops the requests that their callers have given up.
-const READ_WAIT: Duration = Duration::from_secs(30);
 
 type Visit = Box<dyn FnOnce(&mut Group, &Turn) + Send>;
 
@@ -129,7 +126,7 @@ impl Drop for Deletion {
 }
 
 pub(super) enum GroupsActor {
-    /// With the requests that have come meanwhile, which their connections and [`READ_WAIT`] bound.
+    /// With the requests that have come meanwhile, which their connections and the read's time-out bound.
     Reading {
         store: Store,
         early: Vec<GroupsMsg>,
@@ -142,10 +139,7 @@ impl GroupsActor {
     pub fn start(store: Store, cx: &mut Cx<Self>) -> Self {
         // A member that went on from before would commit offsets that may be other messages' now.
         let reader = store.clone();
-        cx.run(async move {
-            let read = timeout(READ_WAIT, reader.read_of_this_log()).await;
-            GroupsMsg::Read(read.unwrap_or_else(|_| Err(Error::unavailable("its storage does not answer"))))
-        });
+        cx.run(async move { GroupsMsg::Read(in_time(reader.read_of_this_log()).await) });
         let (mut changes, address) = (store.shared().services.catalog.changes(), cx.address().clone());
         cx.spawn(async move {
             loop {
@@ -207,8 +201,7 @@ pub(super) struct Serving {
     is_looking_up: bool,
     reviews: Reviews,
     alarm: Alarm,
-    /// Its part of what all the broker's groups hold.
-    bytes: usize,
+    tally: Tally,
     hold: Option<Use>,
 }
 
@@ -224,7 +217,7 @@ impl Serving {
             reviews: Reviews::start(store.clone(), &time, cx),
             time,
             alarm: Alarm::default(),
-            bytes: 0,
+            tally: Tally::new(&store),
             hold: Some(store.hold()),
             store,
         })
@@ -261,7 +254,7 @@ impl Serving {
             GroupsMsg::ScanDue => self.reviews.scan(&self.groups, &self.time, cx),
             GroupsMsg::Reviewed => self.reviews.finish(&self.time, cx),
         }
-        self.account(self.groups.bytes());
+        self.tally.set(self.groups.bytes());
         Ok(())
     }
 
@@ -309,20 +302,6 @@ impl Serving {
 
     /// One group gets at most a quarter of what all the broker's have.
     fn room(&self) -> Room {
-        let shared = self.store.shared();
-        let all = shared.budget.group_bytes;
-        Room { free: all.saturating_sub(shared.group_bytes.load(Ordering::Relaxed)), group_max: all / 4 }
-    }
-
-    fn account(&mut self, bytes: usize) {
-        let all = &self.store.shared().group_bytes;
-        all.fetch_add(bytes, Ordering::Relaxed);
-        all.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
-    }
-}
-
-impl Drop for Serving {
-    fn drop(&mut self) {
-        self.account(0);
+        Room { free: self.tally.free(), group_max: self.store.shared().budget.group_bytes / 4 }
     }
 }

@@ -10,6 +10,7 @@ mod groups;
 mod lookups;
 mod reviews;
 mod store;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 pub(crate) use self::groups::GroupCoordinator;
 use self::groups::{GroupsActor, GroupsMsg};
 pub(crate) use self::store::{Store, Tenancy};
+use self::transactions::{TransactionCoordinator, TransactionsActor, TransactionsMsg};
 use crate::{Broker, PartitionHandle};
 
 /// Those of one load of an internal partition. One that fails starts again from the store.
@@ -28,17 +30,26 @@ use crate::{Broker, PartitionHandle};
 pub(crate) struct Coordinators {
     partition: PartitionHandle,
     groups: Supervised<GroupsMsg>,
+    transactions: Supervised<TransactionsMsg>,
 }
 
 impl Coordinators {
     fn start<A: Actor>(partition: &PartitionHandle, cx: &mut Cx<A>) -> Self {
         let store = Store::new(partition.clone(), geminga_coordinator::KEY_PREFIX);
         let groups = cx.supervise("groups", move |cx| GroupsActor::start(store.clone(), cx));
-        Self { partition: partition.clone(), groups }
+        let store = Store::new(partition.clone(), geminga_coordinator::transactions::KEY_PREFIX);
+        let transactions =
+            cx.supervise("transactions", move |cx| TransactionsActor::start(store.clone(), cx));
+        Self { partition: partition.clone(), groups, transactions }
     }
 
     fn stop(&self) {
         self.groups.address().stop();
+        self.transactions.address().stop();
+    }
+
+    pub fn transactions(&self) -> TransactionCoordinator {
+        TransactionCoordinator::new(self.transactions.address(), self.partition.clone())
     }
 
     pub fn groups(&self) -> GroupCoordinator {

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_catalog::Topic;
 use geminga_messaging::partition::Request;
-use geminga_protocol::{Result, Timestamp};
+use geminga_protocol::{Error, Result, Timestamp};
 use parking_lot::Mutex;
 
 use crate::PartitionHandle;
@@ -19,6 +21,15 @@ use crate::users::{Use, Users};
 
 /// After a coordinator's prefix, the key that names the log under which its values were written.
 const LOG_KEY: &str = "\tlog";
+
+/// After this long a coordinator starts again, which drops the requests that their callers have given up.
+const READ_WAIT: Duration = Duration::from_secs(30);
+
+/// Bounds a coordinator's first read.
+pub(super) async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+    let read = tokio::time::timeout(READ_WAIT, read).await;
+    read.unwrap_or_else(|_| Err(Error::unavailable("its storage does not answer")))
+}
 
 /// What a partition's coordinators need of it, for it to read in its upkeep.
 #[derive(Default)]
@@ -64,7 +75,7 @@ impl Store {
     }
 
     /// All its keys and values, as of every earlier write.
-    fn read(&self) -> impl Future<Output = Result<Vec<(String, Bytes)>>> + use<> {
+    pub fn read(&self) -> impl Future<Output = Result<Vec<(String, Bytes)>>> + use<> {
         self.partition.request(Request::Values(self.prefix.into()), Asker::Values)
     }
 
@@ -108,5 +119,33 @@ impl Store {
             Some(time) => wakes.insert(self.prefix, time),
             None => wakes.remove(self.prefix),
         };
+    }
+}
+
+/// One coordinator's part of what all the broker's hold in memory. It is given back when this is dropped.
+pub(crate) struct Tally {
+    shared: Arc<Shared>,
+    bytes: usize,
+}
+
+impl Tally {
+    pub fn new(store: &Store) -> Self {
+        Self { shared: store.shared().clone(), bytes: 0 }
+    }
+
+    /// What is left for all of them.
+    pub fn free(&self) -> usize {
+        self.shared.budget.group_bytes.saturating_sub(self.shared.group_bytes.load(Ordering::Relaxed))
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        self.shared.group_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.shared.group_bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.set(0);
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_log::KafkaProducerState;
-use geminga_messaging::partition::{Answer, Committed, MemberStarted, Outline, Published, TakenAcks, Token};
+use geminga_messaging::partition::{
+    Answer, Committed, MemberStarted, Outline, Published, Rewind, TakenAcks, Token,
+};
 use geminga_messaging::state::Generation;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::messaging::{ProducerOpened, Receipt};
@@ -30,6 +32,7 @@ pub(crate) enum Asker {
     Outline(Reply<Result<(Outline, Vec<Address<SubscriptionMsg>>)>>),
     Opened(Reply<Result<ProducerOpened>>),
     Committed(Reply<Result<Committed>>),
+    Ended(Reply<Result<Option<Rewind>>>),
     Position(Reply<Result<Option<Commit>>>),
     MemberStarted(Reply<Result<MemberStarted>>),
     Values(Reply<Result<Vec<(String, Bytes)>>>),
@@ -103,6 +106,7 @@ impl Askers {
             }
             Asker::Opened(reply) => send!(reply, answer, Answer::Opened(opened) => opened),
             Asker::Committed(reply) => send!(reply, answer, Answer::Committed(committed) => committed),
+            Asker::Ended(reply) => send!(reply, answer, Answer::Ended(rewind) => rewind),
             Asker::Position(reply) => send!(reply, answer, Answer::Position(position) => position),
             Asker::MemberStarted(reply) => send!(reply, answer, Answer::MemberStarted(started) => started),
             Asker::Values(reply) => send!(reply, answer, Answer::Values(values) => values),

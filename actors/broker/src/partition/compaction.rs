@@ -129,7 +129,7 @@ pub(super) async fn find_rivals(
         }
     };
     loop {
-        let end = log.range().end;
+        let end = log.stored().end;
         let mut scan = Scan::new(partition, rivals.next..end);
         while let Some(entries) = scan.next().await? {
             for entry in entries {

@@ -355,7 +355,7 @@ impl Driver {
     }
 
     fn count(&self, committed: &[Arc<Entry>]) {
-        for entry in committed {
+        for entry in committed.iter().filter(|entry| !entry.envelope.is_emptied()) {
             let flow =
                 if entry.envelope.origin == *self.handle.origin() { Flow::In } else { Flow::Replicated };
             self.handle.0.counters.add(flow, entry.envelope.count.into(), entry.body.len() as u64);

@@ -83,6 +83,9 @@ impl Jobs {
                     PartitionMsg::Event(Event::RivalsFound(rivals))
                 });
             }
+            Job::CheckTransactions(ids) => {
+                cx.spawn(async move { partition.check_transactions(ids).await });
+            }
             Job::PassDeleted => {
                 cx.spawn(async move {
                     if let Err(error) = partition.pass_deleted().await {

@@ -239,6 +239,8 @@ impl Loader {
 
     /// Completes the index from a ledger that compaction wrote, whose summary says more than its entries do.
     async fn replay_rewritten(&self, segment: &Segment, index: &mut Index) -> Result<()> {
+        // It may have had the markers of earlier messages. Had those been aborted, they would have been rewritten first.
+        index.edit_transactions().forget_open();
         let mut again = Segment::empty(segment.ledger, segment.start);
         let add = |data| {
             let entry = Entry::decode(data)?;

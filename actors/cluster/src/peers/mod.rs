@@ -11,8 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
 
 pub use self::remote::{Peers, RemotePeer};
@@ -20,17 +22,19 @@ pub use self::service::serve_peer;
 
 /// What one broker can ask of another, or of itself. Each call is one try.
 ///
-/// A group's coordinator need not own the group's partitions, which is what all but `list_brokers` are for.
+/// A coordinator need not own the partitions of its groups and transactions, which is what all but `list_brokers` are for.
 #[async_trait]
 pub trait Peer: Send + Sync {
     /// Has a partition's owner store a commit. The answer comes once that is durable.
     async fn commit(&self, commit: GroupCommit) -> Result<()>;
 
-    /// Asks a partition's owner where a group goes on, if it has committed there.
+    /// Asks a partition's owner where a group goes on, if it has committed there. With `must_be_decided` it fails with
+    /// `UNDECIDED` while an open transaction has a commit of the group.
     async fn position(
         &self,
         partition: &PartitionRef,
         group: &SubscriptionName,
+        must_be_decided: bool,
     ) -> Result<Option<GroupPosition>>;
 
     /// Has a partition's owner read the catalog again, so that it takes in that a group was deleted.
@@ -49,6 +53,7 @@ pub trait Peer: Send + Sync {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
+        must_be_decided: bool,
     ) -> Result<MemberStart>;
 
     /// Asks a group's coordinator whether the group is in use.
@@ -95,6 +100,17 @@ pub trait Peer: Send + Sync {
         partition: &PartitionRef,
         group: &SubscriptionName,
         to: Offset,
+    ) -> Result<()>;
+
+    /// Passes a call to the coordinator of an internal partition's transactions.
+    async fn coordinate(&self, namespace: &NamespaceName, index: u32, call: Call) -> Result<Reply>;
+
+    /// Tells a partition's owner how a transaction has ended. The answer comes once that is durable.
+    async fn end_transaction(
+        &self,
+        partition: &PartitionRef,
+        id: TransactionId,
+        outcome: Outcome,
     ) -> Result<()>;
 }
 
@@ -169,6 +185,8 @@ pub struct GroupCommit {
     pub is_from_outside: bool,
     /// The broker that admitted it.
     pub coordinator: String,
+    /// The transaction that it waits for.
+    pub transaction: Option<TransactionId>,
 }
 
 /// The region's brokers, as one of them tells another that cannot reach the metadata store.

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::rpc::{self, Network, Opening, Pool, ServiceId, Tagged, answer, context};
+use geminga_protocol::rpc::{self, Json, Network, Opening, Pool, ServiceId, Tagged, answer, context};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
@@ -61,8 +63,9 @@ impl Peer for RemotePeer<'_> {
         &self,
         partition: &PartitionRef,
         group: &SubscriptionName,
+        must_be_decided: bool,
     ) -> Result<Option<GroupPosition>> {
-        let call = position_call(partition, group);
+        let call = Tagged(wire::PositionCall { must_be_decided, ..position_call(partition, group).0 });
         let Tagged(reply) = answer(self.connection().await?.position(context(), call).await)?;
         Ok(reply.commit.map(Into::into))
     }
@@ -88,8 +91,14 @@ impl Peer for RemotePeer<'_> {
         partition: &PartitionRef,
         group: &SubscriptionName,
         runs_elsewhere: Option<bool>,
+        must_be_decided: bool,
     ) -> Result<MemberStart> {
-        let call = wire::StartCall { partition: partition.into(), group: group.to_string(), runs_elsewhere };
+        let call = wire::StartCall {
+            partition: partition.into(),
+            group: group.to_string(),
+            runs_elsewhere,
+            must_be_decided,
+        };
         let Tagged(reply) = answer(self.connection().await?.start(context(), Tagged(call)).await)?;
         Ok(reply.into())
     }
@@ -159,10 +168,33 @@ impl Peer for RemotePeer<'_> {
         let call = Tagged(wire::MoveCall { partition: partition.into(), group: group.to_string(), to });
         answer(self.connection().await?.move_share_group(context(), call).await).map(drop)
     }
+
+    async fn coordinate(&self, namespace: &NamespaceName, index: u32, call: Call) -> Result<Reply> {
+        let call = Json(wire::CoordinatorCall { namespace: namespace.clone(), index, call });
+        Ok(answer(self.connection().await?.coordinate(context(), call).await)?.0)
+    }
+
+    async fn end_transaction(
+        &self,
+        partition: &PartitionRef,
+        id: TransactionId,
+        outcome: Outcome,
+    ) -> Result<()> {
+        let call = wire::EndCall {
+            partition: partition.into(),
+            transaction: id.0,
+            commits: outcome == Outcome::Commit,
+        };
+        answer(self.connection().await?.end_transaction(context(), Tagged(call)).await).map(drop)
+    }
 }
 
 fn position_call(partition: &PartitionRef, group: &SubscriptionName) -> Tagged<wire::PositionCall> {
-    Tagged(wire::PositionCall { partition: partition.into(), group: group.to_string() })
+    Tagged(wire::PositionCall {
+        partition: partition.into(),
+        group: group.to_string(),
+        must_be_decided: false,
+    })
 }
 
 fn group_call(namespace: &NamespaceName, group: &SubscriptionName) -> Tagged<wire::GroupCall> {

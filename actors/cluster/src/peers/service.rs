@@ -3,17 +3,20 @@
 use std::io;
 
 use futures::FutureExt;
+use geminga_coordinator::transactions::Reply;
 use geminga_protocol::Result;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::rpc::{Json, Socket, Tagged, context};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_runtime::server::{Admission, serve_calls};
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use super::Peer;
 use super::wire::{
-    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, Empty, GroupCall, ListCall, MoveCall,
-    PositionCall, PositionReply, StandingReply, StartCall, StartReply, TopicsReply,
+    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, CoordinatorCall, Empty, EndCall,
+    GroupCall, ListCall, MoveCall, PositionCall, PositionReply, StandingReply, StartCall, StartReply,
+    TopicsReply,
 };
 
 /// Answers another broker's calls from `local` until the connection ends. The caller is known to be a node.
@@ -33,7 +36,8 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
     }
 
     async fn position(self, _: Context, Tagged(call): Tagged<PositionCall>) -> Result<Tagged<PositionReply>> {
-        let commit = self.0.position(&call.partition.try_into()?, &call.group.parse()?).await?;
+        let commit =
+            self.0.position(&call.partition.try_into()?, &call.group.parse()?, call.must_be_decided).await?;
         Ok(Tagged(PositionReply { commit: commit.map(Into::into) }))
     }
 
@@ -52,8 +56,15 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
     }
 
     async fn start(self, _: Context, Tagged(call): Tagged<StartCall>) -> Result<Tagged<StartReply>> {
-        let start =
-            self.0.start(&call.partition.try_into()?, &call.group.parse()?, call.runs_elsewhere).await?;
+        let start = self
+            .0
+            .start(
+                &call.partition.try_into()?,
+                &call.group.parse()?,
+                call.runs_elsewhere,
+                call.must_be_decided,
+            )
+            .await?;
         Ok(Tagged(start.into()))
     }
 
@@ -103,6 +114,16 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
 
     async fn move_share_group(self, _: Context, Tagged(call): Tagged<MoveCall>) -> Result<Tagged<Empty>> {
         self.0.move_share_group(&call.partition.try_into()?, &call.group.parse()?, call.to).await?;
+        Ok(Tagged(Empty {}))
+    }
+
+    async fn coordinate(self, _: Context, Json(call): Json<CoordinatorCall>) -> Result<Json<Reply>> {
+        self.0.coordinate(&call.namespace, call.index, call.call).await.map(Json)
+    }
+
+    async fn end_transaction(self, _: Context, Tagged(call): Tagged<EndCall>) -> Result<Tagged<Empty>> {
+        let outcome = if call.commits { Outcome::Commit } else { Outcome::Abort };
+        self.0.end_transaction(&call.partition.try_into()?, TransactionId(call.transaction), outcome).await?;
         Ok(Tagged(Empty {}))
     }
 }

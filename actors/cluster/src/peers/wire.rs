@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Json, Tagged};
-use geminga_protocol::{Error, Result, TopicId};
+use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::{Error, NamespaceName, Result, TopicId};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use super::{BrokerList, GroupCommit, GroupPosition, MemberStart};
 
@@ -27,6 +30,25 @@ pub(super) trait BrokerService {
     async fn subscribed(call: Tagged<ClientCall>) -> Result<Tagged<TopicsReply>>;
     async fn share_standing(call: Tagged<PositionCall>) -> Result<Tagged<StandingReply>>;
     async fn move_share_group(call: Tagged<MoveCall>) -> Result<Tagged<Empty>>;
+    async fn coordinate(call: Json<CoordinatorCall>) -> Result<Json<Reply>>;
+    async fn end_transaction(call: Tagged<EndCall>) -> Result<Tagged<Empty>>;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct CoordinatorCall {
+    pub namespace: NamespaceName,
+    pub index: u32,
+    pub call: Call,
+}
+
+#[derive(Message)]
+pub(super) struct EndCall {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+    #[prost(fixed64, tag = "2")]
+    pub transaction: u64,
+    #[prost(bool, tag = "3")]
+    pub commits: bool,
 }
 
 #[derive(Message)]
@@ -93,16 +115,21 @@ pub(super) struct CommitCall {
     is_from_outside: bool,
     #[prost(string, tag = "5")]
     coordinator: String,
+    #[prost(fixed64, optional, tag = "6")]
+    transaction: Option<u64>,
 }
 
 impl From<GroupCommit> for CommitCall {
-    fn from(GroupCommit { partition, group, commit, is_from_outside, coordinator }: GroupCommit) -> Self {
+    fn from(
+        GroupCommit { partition, group, commit, is_from_outside, coordinator, transaction }: GroupCommit,
+    ) -> Self {
         Self {
             partition: Partition::from(&partition),
             group: group.to_string(),
             commit: commit.into(),
             is_from_outside,
             coordinator,
+            transaction: transaction.map(|id| id.0),
         }
     }
 }
@@ -111,7 +138,7 @@ impl TryFrom<CommitCall> for GroupCommit {
     type Error = Error;
 
     fn try_from(
-        CommitCall { partition, group, commit, is_from_outside, coordinator }: CommitCall,
+        CommitCall { partition, group, commit, is_from_outside, coordinator, transaction }: CommitCall,
     ) -> Result<Self> {
         Ok(Self {
             partition: partition.try_into()?,
@@ -119,6 +146,7 @@ impl TryFrom<CommitCall> for GroupCommit {
             commit: commit.into(),
             is_from_outside,
             coordinator,
+            transaction: transaction.map(TransactionId),
         })
     }
 }
@@ -130,6 +158,8 @@ pub(super) struct PositionCall {
     pub partition: Partition,
     #[prost(string, tag = "2")]
     pub group: String,
+    #[prost(bool, tag = "3")]
+    pub must_be_decided: bool,
 }
 
 #[derive(Message)]
@@ -198,6 +228,8 @@ pub(super) struct StartCall {
     pub group: String,
     #[prost(bool, optional, tag = "3")]
     pub runs_elsewhere: Option<bool>,
+    #[prost(bool, tag = "4")]
+    pub must_be_decided: bool,
 }
 
 /// A [`MemberStart`].
@@ -302,6 +334,8 @@ mod tests {
             "Subscribed",
             "ShareStanding",
             "MoveShareGroup",
+            "Coordinate",
+            "EndTransaction",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
     }
@@ -314,20 +348,28 @@ mod tests {
             commit: GroupPosition { offset: -2, metadata: "m".into(), log: None },
             is_from_outside: true,
             coordinator: "b:1".into(),
+            transaction: Some(TransactionId(9)),
         };
-        let golden = format!("{PARTITION} 120167 1a05 0803 12016d 2001 2a03623a31");
+        let golden = format!("{PARTITION} 120167 1a05 0803 12016d 2001 2a03623a31 310900000000000000");
         let arrived = pin(CommitCall::from(commit.clone()), &golden);
         assert_eq!(GroupCommit::try_from(arrived).unwrap(), commit);
 
-        let position = PositionCall { partition: Partition::from(&partition()), group: "g".into() };
-        pin(position, &format!("{PARTITION} 120167"));
+        let position = PositionCall {
+            partition: Partition::from(&partition()),
+            group: "g".into(),
+            must_be_decided: true,
+        };
+        pin(position, &format!("{PARTITION} 120167 1801"));
+        let ending = EndCall { partition: Partition::from(&partition()), transaction: 9, commits: true };
+        pin(ending, &format!("{PARTITION} 110900000000000000 1801"));
         pin(ListCall { namespace: "a/b".into(), after: Some("g".into()) }, "0a03612f62 120167");
         let start = StartCall {
             partition: Partition::from(&partition()),
             group: "g".into(),
             runs_elsewhere: Some(false),
+            must_be_decided: true,
         };
-        pin(start, &format!("{PARTITION} 120167 1800"));
+        pin(start, &format!("{PARTITION} 120167 1800 2001"));
         let moving = MoveCall { partition: Partition::from(&partition()), group: "g".into(), to: 4 };
         pin(moving, &format!("{PARTITION} 120167 1804"));
         let client = ClientCall { namespace: "a/b".into(), group: "g".into(), client_id: "c".into() };

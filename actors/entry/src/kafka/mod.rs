@@ -70,7 +70,7 @@ pub struct Body {
 impl Body {
     /// Takes what a producer sent for one partition, and checks it. It is decompressed only if its header does not give
     /// its largest time, which Kafka works out, so that sarama for one sends -1.
-    /// A wrong checksum is `DAMAGED`, and part of a transaction is `UNSUPPORTED`.
+    /// A wrong checksum is `DAMAGED`.
     pub fn receive(bytes: Bytes) -> Result<Self> {
         let mut room = OPENED_BYTES_MAX;
         Self::receive_within(bytes, &mut room)
@@ -88,8 +88,8 @@ impl Body {
         if !front.ends_with(&crc_fast::crc32_iscsi(checked).to_be_bytes()) {
             return Err(Error::new(ErrorCode::DAMAGED, "the batch does not match its checksum"));
         }
-        if body.attributes & TRANSACTIONAL != 0 {
-            return Err(Error::new(ErrorCode::UNSUPPORTED, "the batch is part of a transaction"));
+        if body.is_transactional() && body.kafka_sequence.is_none() {
+            return Err(malformed("it is part of a transaction, and has no producer id"));
         }
         if body.attributes & (APPEND_TIME | CONTROL) != 0 {
             return Err(malformed("it has an attribute that only a broker may set"));
@@ -153,6 +153,11 @@ impl Body {
         let codec = Codec::ALL.get((attributes & CODEC_BITS) as usize);
         let codec = *codec.ok_or_else(|| malformed("its compression is unknown"))?;
         Ok(Self { bytes, attributes, codec, span, count, base_time, min_time: 0, max_time, kafka_sequence })
+    }
+
+    /// Whether its producer sent it in a transaction.
+    pub fn is_transactional(&self) -> bool {
+        self.attributes & TRANSACTIONAL != 0
     }
 
     /// Its size as it is stored.

@@ -163,7 +163,7 @@ fn a_batch_that_lies_is_refused() {
     let good = abc(Codec::None);
     let code = |batch| store(batch).unwrap_err().code();
     assert_eq!(code([&good[..good.len() - 1], &[1]].concat().into()), ErrorCode::DAMAGED);
-    assert_eq!(code(with(&good, 22..23, &[TRANSACTIONAL as u8])), ErrorCode::UNSUPPORTED);
+    assert_eq!(code(with(&good, 22..23, &[TRANSACTIONAL as u8])), ErrorCode::INVALID);
     let two_records = with(&with(&good, 26..27, &[1]), 60..61, &[2]);
     for bad in [
         [&good[..], &good].concat().into(),

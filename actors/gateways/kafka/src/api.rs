@@ -14,6 +14,9 @@ use crate::wire::{Field, Parsed, Reader, Writer};
 /// choose by it which calls to offer.
 pub(crate) const KAFKA_RELEASE: (&str, i16) = ("3.9-IV0", 21);
 
+/// The second of these has clients that know KIP-890's second version use it.
+const FEATURES: [(&str, i16); 2] = [("metadata.version", KAFKA_RELEASE.1), ("transaction.version", 2)];
+
 /// What a warning calls a request: its API's key and its version.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RequestName(pub i16, pub i16);
@@ -93,21 +96,24 @@ pub(crate) fn versions(version: i16) -> Writer {
         let (min_version, max_version) = api.versions().into_inner();
         ServedApi { api_key: *api as i16, min_version, max_version }
     };
-    let (name, (_, level)) = ("metadata.version", KAFKA_RELEASE);
     let response = ApiVersionsResponse {
         error_code,
         api_keys: apis.iter().map(served).collect(),
-        supported_features: vec![SupportedFeature {
-            name: name.into(),
-            min_version: level,
-            max_version: level,
-        }],
+        supported_features: FEATURES
+            .map(|(name, level)| SupportedFeature {
+                name: name.into(),
+                min_version: level,
+                max_version: level,
+            })
+            .into(),
         finalized_features_epoch: 0,
-        finalized_features: vec![FinalizedFeature {
-            name: name.into(),
-            min_version_level: level,
-            max_version_level: level,
-        }],
+        finalized_features: FEATURES
+            .map(|(name, level)| FinalizedFeature {
+                name: name.into(),
+                min_version_level: level,
+                max_version_level: level,
+            })
+            .into(),
         ..Default::default()
     };
     reply(Api::ApiVersions, version, &response)

@@ -6,9 +6,11 @@ use crate::api::{self, Request};
 use crate::messages::Api;
 use crate::session::Session;
 use crate::wire::{Malformed, Writer};
-use crate::{acls, configs, fetch, groups, metadata, offsets, partitions, produce, shares, sign_in, topics};
+use crate::{
+    acls, configs, fetch, groups, metadata, offsets, partitions, shares, sign_in, topics, transactions,
+};
 
-/// Answers any request but a Produce, which [`produce::start`] takes as soon as it is read.
+/// Answers any request but a Produce, which [`crate::produce::start`] takes as soon as it is read.
 pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Writer> {
     let (api, version) = (request.api, request.version);
     macro_rules! call {
@@ -26,7 +28,6 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::DescribeCluster => call!(metadata::describe_cluster),
 
         Api::Produce => return Err(Malformed("it came out of turn").into()),
-        Api::InitProducerId => call!(produce::new_id),
         Api::Fetch => {
             let (response, credit) = fetch::handle(session, request.decode()?).await;
             api::reply(api, version, &response).holding(credit)
@@ -64,6 +65,15 @@ pub(crate) async fn answer(session: &Session, request: Request) -> io::Result<Wr
         Api::OffsetDelete => call!(groups::offsets::delete),
         Api::ConsumerGroupHeartbeat => call!(groups::consumers::heartbeat),
         Api::ConsumerGroupDescribe => call!(groups::consumers::describe),
+
+        Api::InitProducerId => call!(transactions::producers::lease),
+        Api::AddPartitionsToTxn => call!(transactions::producers::add_partitions),
+        Api::AddOffsetsToTxn => call!(transactions::producers::add_offsets),
+        Api::TxnOffsetCommit => call!(groups::offsets::stage),
+        Api::EndTxn => call!(transactions::producers::end, or close),
+        Api::DescribeTransactions => call!(transactions::admin::describe),
+        Api::ListTransactions => call!(transactions::admin::list),
+        Api::WriteTxnMarkers => call!(transactions::admin::abort),
 
         Api::ShareGroupHeartbeat => call!(shares::members::heartbeat),
         Api::ShareGroupDescribe => call!(shares::members::describe),

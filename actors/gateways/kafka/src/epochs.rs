@@ -120,7 +120,7 @@ pub(crate) async fn end_of(session: &Session, partition: &PartitionHandle, epoch
         if !session.broker.is_in_touch() {
             partition.confirm_owner().await?;
         }
-        return Ok(partition.readable().end);
+        return Ok(partition.high_watermark());
     }
     if let Some(end) = partition.parts_from(log_of(session, epoch)) {
         return Ok(end);

@@ -60,8 +60,13 @@ codes! {
     OutOfOrderSequenceNumber = 45,
     DuplicateSequenceNumber = 46,
     InvalidProducerEpoch = 47,
+    InvalidTxnState = 48,
+    InvalidProducerIdMapping = 49,
+    InvalidTransactionTimeout = 50,
+    ConcurrentTransactions = 51,
     TransactionalIdAuthorizationFailed = 53,
     SecurityDisabled = 54,
+    OperationNotAttempted = 55,
     KafkaStorageError = 56,
     SaslAuthenticationFailed = 58,
     NonEmptyGroup = 68,
@@ -76,13 +81,17 @@ codes! {
     NoReassignmentInProgress = 85,
     GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
+    UnstableOffsetCommit = 88,
+    ProducerFenced = 90,
     UnknownTopicId = 100,
+    TransactionalIdNotFound = 105,
     FencedMemberEpoch = 110,
     UnreleasedInstanceId = 111,
     UnsupportedAssignor = 112,
     StaleMemberEpoch = 113,
     MismatchedEndpointType = 114,
     UnsupportedEndpointType = 115,
+    TransactionAbortable = 120,
     InvalidRecordState = 121,
     ShareSessionNotFound = 122,
     InvalidShareSessionEpoch = 123,
@@ -111,12 +120,6 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
-    }
-
-    /// Clients retry most codes until they time out, and give up at once on this one.
-    pub fn no_transactions() -> Self {
-        let message = "Geminga does not support transactions: leave transactional.id out";
-        Self::new(Code::TransactionalIdAuthorizationFailed, message)
     }
 
     /// For an error of the catalog, where what breaks a rule is a config, and no other broker would do better.
@@ -155,6 +158,7 @@ impl From<Error> for Refusal {
                 Code::KafkaStorageError
             }
             ErrorCode::OUT_OF_SEQUENCE => Code::OutOfOrderSequenceNumber,
+            ErrorCode::NOT_OPEN => Code::InvalidTxnState,
             ErrorCode::OLD_EPOCH => Code::InvalidProducerEpoch,
             ErrorCode::FORBIDDEN | ErrorCode::UNAUTHENTICATED => Code::TopicAuthorizationFailed,
             // Every client retries on this code, and knows that nothing was stored. A backlog passes too.

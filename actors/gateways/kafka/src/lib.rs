@@ -25,6 +25,7 @@ mod sign_in;
 pub mod testing;
 mod topic_ids;
 mod topics;
+mod transactions;
 mod wire;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub fn start<A: Actor>(broker: Broker, env: Env, ports: Vec<Port>, cx: &mut Cx<A
         waits,
         repacked,
         namesakes: Arc::default(),
+        connections: Arc::default(),
         shares: Arc::new(shares::ShareSessions::new(2 * broker.budget().control.size())),
         oversized_turn: MemoryPool::new(1),
         broker,
@@ -63,6 +65,7 @@ struct Gateway {
     /// For the batches that have been compressed anew, until they are committed.
     repacked: MemoryPool,
     namesakes: Arc<epochs::Namesakes>,
+    connections: Arc<transactions::Connections>,
     shares: Arc<shares::ShareSessions>,
     /// Held by the one frame in memory that is larger than its connection's share.
     oversized_turn: MemoryPool,

@@ -9,6 +9,7 @@ use geminga_security::Action;
 use crate::api::Request;
 use crate::epochs::{self, NO_EPOCH};
 use crate::errors::{Code, Refusal, code_of};
+use crate::fetch::READ_UNCOMMITTED;
 use crate::messages::records::{
     DeleteRecordsRequest, DeleteRecordsResponse, EpochEnd, EpochEndsOfTopic, ListOffsetsRequest,
     ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, PartitionEpoch,
@@ -31,7 +32,8 @@ pub(crate) async fn list(session: &Session, request: Request<ListOffsetsRequest>
     let mut times = asked.iter().flat_map(|(_, partitions)| partitions).map(|(_, asked)| asked.timestamp);
     let action =
         if times.any(|time| time >= 0 || time == LARGEST_TIME) { Action::Consume } else { Action::Describe };
-    let find = |partition, asked| find(session, request.version, partition, asked);
+    let reads_committed = request.body.isolation_level != READ_UNCOMMITTED;
+    let find = |partition, asked| find(session, request.version, reads_committed, partition, asked);
     let searched =
         map_partitions(session.each_partition(action, asked, find).await, |(partition_index, found)| {
             SearchedPartition { partition_index, error_code: code_of(&found), ..found.unwrap_or_default() }
@@ -43,13 +45,15 @@ pub(crate) async fn list(session: &Session, request: Request<ListOffsetsRequest>
 async fn find(
     session: &Session,
     version: i16,
+    reads_committed: bool,
     partition: PartitionHandle,
     asked: PartitionToSearch,
 ) -> Result<SearchedPartition, Refusal> {
     epochs::check_leader(session, &partition, asked.current_leader_epoch)?;
     let timed = |(offset, time)| (offset, timestamp(time));
     let found = match (asked.timestamp, version) {
-        (LATEST, _) => Some((partition.readable().end, -1)),
+        (LATEST, _) if reads_committed => Some((partition.readable().end, -1)),
+        (LATEST, _) => Some((partition.high_watermark(), -1)),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Some((partition.readable().start, -1)),
         (LARGEST_TIME, 7..) => partition.latest_published().await?.map(timed),
         (LATEST_TIERED, 9..) => None,
@@ -112,7 +116,7 @@ pub(crate) async fn delete(
 
 /// Returns the partition's new start.
 async fn delete_to(partition: PartitionHandle, offset: i64) -> Result<i64, Refusal> {
-    let end = partition.readable().end;
+    let end = partition.high_watermark();
     let offset =
         if offset == LATEST { Some(end) } else { u64::try_from(offset).ok().filter(|it| *it <= end) };
     let offset = offset.ok_or_else(|| Refusal::new(Code::OffsetOutOfRange, format!("it ends at {end}")))?;

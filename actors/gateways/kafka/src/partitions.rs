@@ -93,7 +93,11 @@ pub(crate) async fn producers(
     }
     let asked = asked.into_iter().map(|(name, indexes)| (name, Vec::from_iter(indexes))).collect();
     let list = |partition: PartitionHandle, ()| async move {
-        Ok(partition.kafka_producers().await?.into_iter().map(active).collect())
+        let open = partition.open_transactions().into_iter();
+        let firsts: BTreeMap<_, _> =
+            open.filter_map(|(_, open)| open.kafka_producer.zip(open.offsets.first())).collect();
+        let producers = partition.kafka_producers().await?.into_iter();
+        Ok(producers.map(|(id, state)| active(id, &state, firsts.get(&id).copied())).collect())
     };
     let listed = map_partitions(
         session.each_partition(Action::Consume, asked, list).await,
@@ -108,7 +112,7 @@ pub(crate) async fn producers(
     DescribeProducersResponse { topics, ..Default::default() }
 }
 
-fn active((id, state): (u64, KafkaProducerState)) -> ActiveProducer {
+fn active(id: u64, state: &KafkaProducerState, transaction_from: Option<u64>) -> ActiveProducer {
     // Sequences go round at 2^31.
     let last = state.batches.back().map(|last| (last.sequence + last.count - 1) as i32 & i32::MAX);
     ActiveProducer {
@@ -117,7 +121,7 @@ fn active((id, state): (u64, KafkaProducerState)) -> ActiveProducer {
         last_sequence: last.unwrap_or(-1),
         last_timestamp: timestamp(state.seen),
         coordinator_epoch: -1,
-        current_txn_start_offset: -1,
+        current_txn_start_offset: transaction_from.map_or(-1, |offset| offset as i64),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::epochs::{self, Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
 use crate::shares::OpenedSessions;
+use crate::transactions::Seniority;
 use crate::wire::Topics;
 
 /// Every broker's id is below this. Java's consumer calls its coordinator `i32::MAX - id`, which must be none.
@@ -38,6 +39,7 @@ pub(crate) struct Session {
     pub namesakes: Arc<Namesakes>,
     pub strays: Strays,
     pub shares: OpenedSessions,
+    pub seniority: Seniority,
     pub arrival: Arrival,
     principal: Principal,
 }
@@ -53,7 +55,7 @@ pub(crate) struct Node {
 
 impl Session {
     pub fn new(gateway: Gateway, arrival: &Arrival, principal: Principal, namespace: NamespaceName) -> Self {
-        let Gateway { broker, env, waits, repacked, namesakes, shares, .. } = gateway;
+        let Gateway { broker, env, waits, repacked, namesakes, shares, connections, .. } = gateway;
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
         Self {
@@ -69,6 +71,7 @@ impl Session {
             namesakes,
             strays: Strays::default(),
             shares: OpenedSessions::new(shares),
+            seniority: Seniority::new(connections),
             arrival: arrival.clone(),
             principal,
         }

@@ -3,6 +3,8 @@
 //! Say us writes `k = 1` at 10:00 while the link is down, and eu writes `k = 2` at 10:05. When the link returns, us
 //! stores `2` after `1`, and a reader there ends with `2`. In eu, `1` arrives last, so it is stored as overruled, and a
 //! reader there ends with `2` as well. Only entries that were written since 10:00 can overrule it.
+//!
+//! If us wrote `2` in a transaction that is still open, neither answer is safe, and `1` has to wait.
 
 use std::collections::BTreeSet;
 
@@ -19,6 +21,8 @@ pub struct Rivals {
     /// The offset of the next entry that it needs.
     pub next: Offset,
     latest: LatestByKey,
+    /// The same among the writes of transactions that were not stable when they were read.
+    undecided: LatestByKey,
     writes: Writes,
     /// The only keys that it keeps, once it has been refused the memory for all.
     only: Option<BTreeSet<Key>>,
@@ -33,6 +37,7 @@ impl Rivals {
             since,
             next,
             latest: LatestByKey::default(),
+            undecided: LatestByKey::default(),
             writes: Writes::default(),
             only: None,
             credit: Vec::new(),
@@ -52,17 +57,19 @@ impl Rivals {
         if envelope.write_time() < self.since && envelope.chunk.is_none() {
             return;
         }
-        let place = self.latest.place(envelope);
+        let latest = if envelope.written_in().is_some() { &mut self.undecided } else { &mut self.latest };
+        let place = latest.place(envelope);
         for write in self.writes.of(entry) {
             if write.is_whole && self.only.as_ref().is_none_or(|only| only.contains(&write.key)) {
-                self.latest.offer(write.key, place.at(write.offset));
+                latest.offer(write.key, place.at(write.offset));
             }
         }
     }
 
     /// Asks `take` for the memory that it has come to use. If that is refused, it is of use for `arrivals` alone.
     pub fn pay(&mut self, arrivals: &[Entry], take: impl FnOnce(usize) -> Option<Credit>) {
-        let lacking = LatestByKey::bytes_for(self.latest.places.len()).saturating_sub(self.credit_bytes);
+        let lacking = LatestByKey::bytes_for(self.latest.places.len() + self.undecided.places.len())
+            .saturating_sub(self.credit_bytes);
         if lacking == 0 || self.only.is_some() {
             return;
         }
@@ -72,10 +79,24 @@ impl Rivals {
             return;
         }
         let only: BTreeSet<_> = arrivals.iter().flat_map(keys_of).map(|(key, ..)| key).collect();
-        self.latest.places.retain(|key, _| only.contains(key));
-        self.latest.places.shrink_to_fit();
+        for latest in [&mut self.latest, &mut self.undecided] {
+            latest.places.retain(|key, _| only.contains(key));
+            latest.places.shrink_to_fit();
+        }
         self.only = Some(only);
         self.credit.clear();
+    }
+
+    /// Whether only a transaction's outcome can tell if some message of an entry is overruled.
+    pub fn is_in_doubt(&mut self, arrival: &Entry) -> bool {
+        if self.undecided.places.is_empty() {
+            return false;
+        }
+        let [among_decided, among_undecided] = [&mut self.latest, &mut self.undecided]
+            .map(|latest| latest.place(&arrival.envelope).at(Offset::MAX));
+        keys_of(arrival).any(|(key, ..)| {
+            self.undecided.has_later(key, among_undecided) && !self.latest.has_later(key, among_decided)
+        })
     }
 
     /// The indexes of the messages that are overruled, in an entry that is to follow all that it has taken in.

@@ -5,6 +5,7 @@ use geminga_protocol::{Error, Result, Timestamp};
 
 use super::compacted::Compacted;
 use super::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name};
+use super::transactions::Transactions;
 use crate as log;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -44,6 +45,8 @@ struct LogState {
     lead_ms: u64,
     #[prost(message, optional, tag = "14")]
     compacted: Option<Compacted>,
+    #[prost(message, optional, tag = "15")]
+    transactions: Option<Transactions>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -69,6 +72,8 @@ impl From<&log::Checkpoint> for Checkpoint {
             lead_ms: checkpoint.lead_ms,
             compacted: (checkpoint.compacted != log::Compacted::default())
                 .then(|| (&checkpoint.compacted).into()),
+            transactions: (checkpoint.transactions != log::Transactions::default())
+                .then(|| (&checkpoint.transactions).into()),
             origins: (&checkpoint.origins).into(),
             producers: named.iter().map(|(name, state)| ProducerState::new(name.as_str(), state)).collect(),
             kafka_producers: kafka.iter().map(|(id, state)| KafkaProducerState::new(*id, state)).collect(),
@@ -98,6 +103,7 @@ impl TryFrom<Checkpoint> for log::Checkpoint {
             last_append: Timestamp(state.last_append),
             lead_ms: state.lead_ms,
             compacted: state.compacted.unwrap_or_default().try_into()?,
+            transactions: state.transactions.unwrap_or_default().try_into()?,
             origins: state.origins.try_into()?,
             deleted: state.deleted.unwrap_or_default().try_into()?,
             producers: log::ProducerStates {

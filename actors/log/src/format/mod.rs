@@ -3,6 +3,7 @@
 mod checkpoint;
 mod compacted;
 pub mod tagged;
+mod transactions;
 
 pub use self::checkpoint::Checkpoint;
 pub use self::compacted::Reader;

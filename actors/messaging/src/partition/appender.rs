@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use geminga_entry::Entry;
+use geminga_entry::{Entry, Transactional};
 use geminga_ledger::{EntryData, EntryId, LedgerId};
 use geminga_log::Segment;
 use geminga_log::compaction::Rivals;
 use geminga_protocol::messaging::Receipt;
 use geminga_protocol::trace::TraceContext;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Result};
 
 use super::access::{self, Access};
@@ -31,6 +32,8 @@ pub(super) enum Write {
         is_answered_early: bool,
     },
     Replicate(Token, Vec<Replicated>),
+    /// It is stored only if the transaction has messages here, and no marker yet.
+    Marker(Token, TransactionId, Outcome),
     /// It stores nothing, and waits for an open ledger or is refused as the others are.
     CheckRoom(Token),
     /// A step that goes on once every write before it is committed or refused.
@@ -194,6 +197,14 @@ impl Appender {
                 }
                 Then::Answer(token, Ok(Answer::Published(Published { receipt, original_offset })))
             }
+            Write::Marker(token, id, outcome) if self.is_open(id, cx) => {
+                let mut marker = self.sequencer.mark(id, outcome, cx.origin.clone(), cx.now());
+                self.clock.stamp(&mut marker.envelope, &cx.time);
+                self.append(marker, batch);
+                Then::Resume(Pending::Confirm(token, Answer::Ended(None)))
+            }
+            // An owner that has been replaced, and has not noticed, may lack the transaction's messages.
+            Write::Marker(token, ..) => Then::Resume(Pending::ConfirmOwner(token, Answer::Ended(None))),
             Write::Replicate(token, entries) if self.contests.concern(&entries, &self.clock, cx) => {
                 return self.contests.push((token, entries));
             }
@@ -205,14 +216,28 @@ impl Appender {
         self.placed.push_back(Placed { until: self.appended(), then });
     }
 
+    /// Whether a transaction is open once all that has a place is committed.
+    fn is_open(&self, id: TransactionId, cx: &Context) -> bool {
+        let latest = self.uncommitted.iter().rev().find_map(|entry| match entry.envelope.transaction? {
+            Transactional::Messages(of) => (of == id).then_some(true),
+            Transactional::Marker(of, _) => (of == id).then_some(false),
+        });
+        latest.unwrap_or_else(|| cx.log().transactions.open().contains_key(&id))
+    }
+
     fn place_contested(&mut self, batch: &mut Batch, cx: &mut Context) {
         if let Some((shipments, mut rivals)) = self.contests.take_ready(&self.uncommitted, cx) {
+            let mut is_refused = false;
             for (token, entries) in shipments {
                 let placed = self.place_replicated(entries, Some(&mut rivals), batch, cx);
+                is_refused |= placed.is_err();
                 let then = Then::Answer(token, placed.map(|()| Answer::Done));
                 self.placed.push_back(Placed { until: self.appended(), then });
             }
-            self.contests.keep(rivals);
+            // A transaction that has held a shipment up may be decided by the next try, which then has to read it again.
+            if !is_refused {
+                self.contests.keep(rivals);
+            }
         }
         self.contests.advance(cx);
     }
@@ -226,6 +251,9 @@ impl Appender {
         cx: &Context,
     ) -> Result<()> {
         for Replicated { follows, entry } in entries {
+            if rivals.as_mut().is_some_and(|rivals| rivals.is_in_doubt(&entry)) {
+                return Err(Error::unavailable("an open transaction has written one of its keys later"));
+            }
             let Some(mut entry) = self.sequencer.replicate(entry, follows, cx.now())? else { continue };
             if let Some(rivals) = &mut rivals {
                 entry.envelope.overruled = rivals.overruled(&entry);
@@ -271,7 +299,9 @@ impl Appender {
                     access.halt(producer);
                     cx.answer(token, Err(error.clone()));
                 }
-                Write::Replicate(token, _) | Write::CheckRoom(token) => cx.answer(token, Err(error.clone())),
+                Write::Replicate(token, _) | Write::Marker(token, ..) | Write::CheckRoom(token) => {
+                    cx.answer(token, Err(error.clone()))
+                }
                 Write::Barrier(_) => self.waiting.push_back(write),
             }
         }

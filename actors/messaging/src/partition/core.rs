@@ -18,10 +18,11 @@ use super::producers::{self, Producers};
 use super::refresh::Refresh;
 use super::remotes::Remotes;
 use super::retention::{self, Retention};
+use super::transactions::{self, Transactions};
 use super::ttl::Ttl;
 use super::{
-    Answer, ClientUse, Closing, Committed, Effect, Event, Holder, Holds, LedgerEffect, Outline, Parting,
-    Publication, Reading, Request, Role, Stale, SubscriptionEffect, Token, Upkeep, delays, deletion, groups,
+    Answer, ClientUse, Closing, Effect, Event, Holder, Holds, LedgerEffect, Outline, Parting, Publication,
+    Reading, Request, Role, Stale, SubscriptionEffect, Token, Upkeep, delays, deletion, groups,
     retention_rules, subscriptions,
 };
 use crate::PublishRate;
@@ -72,6 +73,7 @@ pub struct PartitionCore {
     retention: Retention,
     ttl: Ttl,
     compaction: Compaction,
+    transactions: Transactions,
 }
 
 impl PartitionCore {
@@ -92,6 +94,7 @@ impl PartitionCore {
             retention: Retention::default(),
             ttl: Ttl::default(),
             compaction: Compaction::default(),
+            transactions: Transactions::default(),
             cx,
         };
         core.start(loaded.forgotten);
@@ -149,10 +152,15 @@ impl PartitionCore {
     }
 
     /// Takes a producer's batch, and charges `rate` for it. It is answered with [`Answer::Published`].
-    pub fn publish(&mut self, token: Token, publication: Publication, rate: &mut PublishRate) {
+    pub fn publish(&mut self, token: Token, mut publication: Publication, rate: &mut PublishRate) {
         self.is_unsettled = true;
         if self.is_closing() {
             return self.cx.answer(token, Err(moved()));
+        }
+        if let Some(id) = publication.entry.as_ref().ok().and_then(|entry| entry.envelope.written_in())
+            && let Err(error) = self.transactions.admit(id, &self.cx)
+        {
+            publication.entry = Err(error);
         }
         let (producer, is_answered_early) = (publication.producer, publication.is_answered_early);
         match self.producers.admit(publication, rate, &self.remotes, &self.cx) {
@@ -201,11 +209,21 @@ impl PartitionCore {
                 }
             }
             Request::Commit { group, commit, is_from_outside } => {
-                match groups::commit(&group, commit, is_from_outside, &mut self.outboxes, cx) {
-                    Committed::Durable => {
-                        cx.after_durable(Pending::Answer(token, Answer::Committed(Committed::Durable)))
-                    }
-                    unstored => cx.answer(token, Ok(Answer::Committed(unstored))),
+                transactions::overtake(&group, cx);
+                let committed = groups::commit(&group, commit, is_from_outside, &mut self.outboxes, cx);
+                groups::answer(token, Ok(committed), cx);
+            }
+            Request::StageCommit { transaction, group, commit, is_from_outside } => {
+                let staged = self.transactions.stage(transaction, &group, commit, is_from_outside, cx);
+                groups::answer(token, staged, cx);
+            }
+            Request::CheckDecided(group) => {
+                cx.answer(token, transactions::check_decided(&group, cx).map(|()| Answer::Done));
+            }
+            Request::EndTransaction(id, outcome) => {
+                match self.transactions.end(id, outcome, &mut self.outboxes, cx) {
+                    None => self.appender.push(Write::Marker(token, id, outcome)),
+                    rewind => cx.answer(token, Ok(Answer::Ended(rewind))),
                 }
             }
             Request::Position(group) => {
@@ -420,6 +438,7 @@ impl PartitionCore {
             }
             (
                 Pending::Confirm(token, _)
+                | Pending::ConfirmOwner(token, _)
                 | Pending::Describe(token)
                 | Pending::AwaitAcks(token, _)
                 | Pending::FindSubscription(token, _)
@@ -430,6 +449,7 @@ impl PartitionCore {
             ) => cx.answer(token, Err(error)),
 
             (Pending::Confirm(token, answer), Ok(())) => cx.after_durable(Pending::Answer(token, answer)),
+            (Pending::ConfirmOwner(token, answer), Ok(())) => cx.after_probe(Pending::Answer(token, answer)),
             (Pending::ConfirmSeek(token), Ok(())) => cx.after_durable(Pending::AnswerSeek(token)),
             (Pending::AnswerSeek(token), Ok(())) => cx.answer(token, Ok(Answer::Done)),
             (Pending::Describe(token), Ok(())) => {
@@ -583,6 +603,7 @@ impl PartitionCore {
         self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
         self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);
         self.appender.contests.upkeep();
+        self.transactions.upkeep(self.upkeeps, cx);
         self.compaction.upkeep(&upkeep.abandoned, cx);
         self.compact_if_due();
     }
@@ -624,6 +645,7 @@ impl PartitionCore {
         self.retention.hold(&mut holds, cx);
         self.ttl.hold(&mut holds);
         self.compaction.hold(&mut holds, cx);
+        self.transactions.hold(&mut holds, cx);
         holds
     }
 

@@ -10,6 +10,7 @@ use geminga_ledger::{EntryData, EntryId, LedgerId};
 use geminga_log::compaction::Rivals;
 use geminga_log::{OffsetSet, Segment, Snapshot};
 use geminga_protocol::trace::TraceContext;
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
 
 use super::{Answer, Role, Search, Stale, Token, Translation};
@@ -123,6 +124,8 @@ pub enum Job {
     FindRivals(Vec<Entry>, Option<Box<Rivals>>),
     /// Look for deleted messages at the start of the log, and [delete](super::Request::Delete) up to their end.
     PassDeleted,
+    /// Ask the coordinator about these transactions, and [end](super::Request::EndTransaction) those that are not open.
+    CheckTransactions(Vec<TransactionId>),
 }
 
 /// What an operator may want to know.

@@ -10,7 +10,8 @@ use geminga_protocol::{Error, Result, SubscriptionName, Timestamp};
 use super::acks::switchovers::{self, Runs};
 use super::acks::{Outboxes, Rounds, commits};
 use super::context::Context;
-use super::{Committed, MemberStarted};
+use super::pending::Pending;
+use super::{Answer, Committed, MemberStarted, Token};
 use crate::state::{Change, GroupChange, Standing, SubscriptionState, not_below, within};
 
 /// How long after the last sign of life a position waits for messages that were committed in another region.
@@ -55,6 +56,16 @@ pub(super) fn commit(
     cx.record(Change::Group(id, GroupChange::Committed(commit, offset)));
     switchovers::note_reached(id, offset, true, cx);
     Committed::Durable
+}
+
+/// Answers a commit, once it is durable if it was stored.
+pub(super) fn answer(token: Token, committed: Result<Committed>, cx: &mut Context) {
+    match committed {
+        Ok(Committed::Durable) => {
+            cx.after_durable(Pending::Answer(token, Answer::Committed(Committed::Durable)))
+        }
+        unstored => cx.answer(token, unstored.map(Answer::Committed)),
+    }
 }
 
 /// Where a member starts. `runs_elsewhere` is whether the group is running in another region, if that has been asked.

@@ -25,6 +25,8 @@ pub enum Holder {
     Compaction,
     /// No round has seen a message of a table. This alone is no reason to keep it, since a round can end the hold.
     Uncompacted,
+    /// A transaction is open.
+    Transaction,
     Retention,
     Ttl,
     Writes,

@@ -34,6 +34,7 @@ mod sequencer;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod ttl;
 mod write_clock;
 
@@ -49,6 +50,6 @@ pub use self::ledger_slot::Role;
 pub use self::refresh::Stale;
 pub use self::request::{
     AckRequest, Answer, Committed, Deletion, Feed, FindSubscription, MemberStarted, Outline, Publication,
-    Published, Replicated, Request, TakenAcks, Token,
+    Published, Replicated, Request, Rewind, TakenAcks, Token,
 };
 pub use self::ttl::{Expired, Search};

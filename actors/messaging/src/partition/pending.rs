@@ -19,7 +19,9 @@ pub(super) enum Pending {
     AnswerAnyway(Token, Answer),
     /// Wait for the journal too, and then answer.
     Confirm(Token, Answer),
-    /// The same two for a seek, which may still take effect after an error.
+    /// Likewise, and have it write even if nothing has changed, which shows that no other broker has the partition.
+    ConfirmOwner(Token, Answer),
+    /// `Confirm` and `Answer` for a seek, which may still take effect after an error.
     ConfirmSeek(Token),
     AnswerSeek(Token),
 

@@ -9,6 +9,7 @@ use geminga_ledger::LedgerId;
 use geminga_log::{Frontier, IdSet, KafkaProducerState, OffsetSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened, Receipt};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Offset, Result, SubscriptionName};
 
 use super::ProducerId;
@@ -44,6 +45,17 @@ pub enum Request {
         commit: Commit,
         is_from_outside: bool,
     },
+    /// [`Answer::Committed`]. It takes effect only if the transaction commits.
+    StageCommit {
+        transaction: TransactionId,
+        group: SubscriptionName,
+        commit: Commit,
+        is_from_outside: bool,
+    },
+    /// Fails with `UNDECIDED` if a group has a staged commit.
+    CheckDecided(SubscriptionName),
+    /// [`Answer::Ended`], once its marker and its commits are durable. It may be repeated.
+    EndTransaction(TransactionId, Outcome),
     /// [`Answer::Position`].
     Position(SubscriptionName),
     /// [`Answer::MemberStarted`]. A member of a group is about to read. It says whether the group is running in another
@@ -79,6 +91,8 @@ pub enum Answer {
     Opened(ProducerOpened),
     Subscription(Option<SubscriptionId>),
     Committed(Committed),
+    /// With a rewind it has not ended yet. The caller is to make that, and ask again.
+    Ended(Option<Rewind>),
     Position(Option<Commit>),
     MemberStarted(MemberStarted),
     Values(Vec<(String, Bytes)>),
@@ -176,6 +190,15 @@ pub enum Committed {
     Unregistered,
     /// It was not stored, since it goes back from this offset and so has to begin a generation.
     Resets(SubscriptionId, Offset),
+}
+
+/// A transaction's commit that goes back, and so has to begin a generation.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Rewind {
+    pub group: SubscriptionId,
+    pub from: Offset,
+    pub commit: Commit,
+    pub is_by_member: bool,
 }
 
 /// What became of a member's start.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_log::{Index, KafkaProducerState, ProducerState, Restricted};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
 
 /// The partition as it will be once every pending entry is committed.
@@ -109,6 +110,15 @@ impl Sequencer {
             }
             entry
         }))
+    }
+
+    /// Places a transaction's marker. Its time is the ledger's latest, so no search by time lands on it.
+    pub fn mark(&mut self, id: TransactionId, outcome: Outcome, origin: Origin, now: Timestamp) -> Entry {
+        let mut marker = Entry::marker(id, outcome, origin, self.time_mark);
+        marker.envelope.origin_sequence = self.next_of(&marker.envelope.origin);
+        self.restricted.stamp(&mut marker.envelope);
+        self.place(&mut marker.envelope, now);
+        marker
     }
 
     /// Places another region's entry, unless it is here already. The sender vouches that nothing between

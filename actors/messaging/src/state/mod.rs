@@ -6,6 +6,7 @@ pub mod format;
 mod group;
 mod progress;
 mod replicated_acks;
+mod staged;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use geminga_catalog::SubscriptionKind;
 use geminga_log::compaction::ReaderKey;
 use geminga_log::{Checkpoint, Snapshot};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{ClientName, Offset, SubscriptionName};
 
 pub use self::cursor::{Cursor, CursorChange};
@@ -23,6 +25,7 @@ pub use self::durable::{Durable, Replay};
 pub use self::group::{GroupChange, GroupState, Reached, commit_at, not_below, within};
 pub use self::progress::Progress;
 pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
+pub use self::staged::{Staged, StagedCommit};
 pub use self::subscriptions::Subscriptions;
 
 /// The id of a subscription's registration. One that is deleted and made again has another.
@@ -41,6 +44,7 @@ pub struct State {
     pub absent: BTreeSet<String>,
     /// What coordinators keep in an internal partition, by key.
     pub values: BTreeMap<String, Bytes>,
+    pub staged: Staged,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,6 +129,9 @@ pub enum Change {
     ReaderBegan(ReaderKey, Offset),
     /// A key's value, or `None` to delete it.
     Value(String, Option<Bytes>),
+    Staged(StagedCommit),
+    /// A staged commit has taken effect, or never will.
+    Unstaged(TransactionId, SubscriptionId, Outcome),
 }
 
 impl State {
@@ -133,7 +140,14 @@ impl State {
         match change {
             Change::Snapshot(state) => self.clone_from(state),
             Change::Subscribed(id, subscription) => self.subscriptions.insert(*id, subscription.clone()),
-            Change::Unsubscribed(id) => self.subscriptions.remove(*id),
+            Change::Unsubscribed(id) => {
+                self.subscriptions.remove(*id);
+                self.staged.remove_group(*id);
+            }
+            Change::Staged(commit) => self.staged.add(commit.clone()),
+            Change::Unstaged(transaction, group, outcome) => {
+                self.staged.remove(*transaction, *group, *outcome)
+            }
             Change::Cursor(id, change) => {
                 if let Some(subscription) = self.subscriptions.get_mut(id) {
                     subscription.cursor.apply(change);

@@ -23,12 +23,13 @@ use crate::coordinator::GroupCoordinator;
 pub struct Group<'a> {
     broker: &'a Broker,
     id: GroupId,
+    must_be_decided: bool,
 }
 
 impl Broker {
     /// A consumer group.
     pub fn group(&self, namespace: &NamespaceName, name: SubscriptionName) -> Group<'_> {
-        Group { broker: self, id: GroupId { namespace: namespace.clone(), name } }
+        Group { broker: self, id: GroupId { namespace: namespace.clone(), name }, must_be_decided: false }
     }
 
     /// Waits for the coordinator of an internal partition's groups, for as long as that should be this broker.
@@ -49,6 +50,12 @@ impl Broker {
 }
 
 impl Group<'_> {
+    /// With `true`, a position fails with `UNDECIDED` while an open transaction may yet move it.
+    #[must_use]
+    pub fn only_decided(self, must_be_decided: bool) -> Self {
+        Self { must_be_decided, ..self }
+    }
+
     /// The broker that keeps its members. Any broker answers.
     pub fn coordinator(&self) -> Result<String> {
         self.broker.shared.services.cluster.coordinator(&self.id.namespace, self.internal_partition())

@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::SubscriptionKind;
 use geminga_cluster::{GroupCommit, GroupPosition, MemberStart};
 use geminga_coordinator::classic::CONSUMER;
-use geminga_coordinator::{Answer, GroupError, Identity};
+use geminga_coordinator::{Answer, GroupError, Identity, Turn};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -31,6 +32,34 @@ impl Group<'_> {
         let commits: Vec<(TopicName, u32, GroupPosition)> =
             commits.into_iter().map(|(topic, index, commit)| (topic, index, commit.into())).collect();
         let from_outside = self.ask(move |group, turn| group.admit_commit(&who, generation, turn)).await?;
+        Ok(self.store(commits, from_outside, None).await)
+    }
+
+    /// Like [`Self::commit`], for commits that wait for a transaction, which has their partitions.
+    pub async fn stage(
+        &self,
+        who: &Identity,
+        generation: i32,
+        commits: Vec<(TopicName, u32, GroupPosition)>,
+        transaction: TransactionId,
+    ) -> Answer<Vec<Result<()>>> {
+        let who = who.clone();
+        let admit = move |group: &mut geminga_coordinator::Group, turn: &Turn| {
+            group.admit_in_transaction(&who, generation, turn)
+        };
+        let from_outside = self.ask(admit.clone()).await?;
+        let stored = self.store(commits, from_outside, Some(transaction)).await;
+        // Had the member been replaced meanwhile, its successor could have started without seeing these.
+        self.ask(admit).await?;
+        Ok(stored)
+    }
+
+    async fn store(
+        &self,
+        commits: Vec<(TopicName, u32, GroupPosition)>,
+        from_outside: bool,
+        transaction: Option<TransactionId>,
+    ) -> Vec<Result<()>> {
         let deadline = Instant::now() + PATIENCE;
         let store = |(topic, index, commit): (TopicName, u32, GroupPosition)| async move {
             if commit.metadata.len() > METADATA_BYTES_MAX {
@@ -45,12 +74,13 @@ impl Group<'_> {
                     commit: commit.clone(),
                     is_from_outside: from_outside,
                     coordinator: self.broker.address().into(),
+                    transaction,
                 };
                 owner.commit(commit).await
             };
             until(deadline, attempt).await
         };
-        Ok(stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await)
+        stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await
     }
 
     /// Where the group goes on in each of some partitions, if it has committed there. Any broker answers.
@@ -59,7 +89,7 @@ impl Group<'_> {
         let find = |(topic, index): (TopicName, u32)| async move {
             let attempt = || async {
                 let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
-                owner.position(&partition, &self.id.name).await
+                owner.position(&partition, &self.id.name, self.must_be_decided).await
             };
             until(deadline, attempt).await
         };
@@ -79,7 +109,7 @@ impl Group<'_> {
                 let topic = &topic;
                 move || async move {
                     let (owner, partition) = self.broker.owning_peer(topic, index).await?;
-                    owner.start(&partition, &self.id.name, runs_elsewhere).await
+                    owner.start(&partition, &self.id.name, runs_elsewhere, self.must_be_decided).await
                 }
             };
             let known = asked.get().and_then(|runs: &Result<bool>| runs.clone().ok());

@@ -71,16 +71,19 @@ impl<'a> Filler<'a> {
 
     /// The batches of one partition, from the one that holds its offset.
     pub(super) async fn read(&mut self, source: &Source) -> Result<Vec<Placed>, Refusal> {
-        let Source { partition, from, bytes_max, starts_again } = source;
+        let Source { partition, from, bytes_max, starts_again, scope } = source;
         let (from, mut room) = (*from, self.room.min(*bytes_max));
-        if from >= partition.range().end || (room == 0 && self.bytes > 0) {
+        if from >= source.end() || (room == 0 && self.bytes > 0) {
             return Ok(Vec::new());
         }
         if self.bytes == 0 {
             self.cover(self.room).await;
         }
-        let read =
-            Read { from, bytes_max: room, scope: self.session.views.resume(partition, from, *starts_again) };
+        let read = Read {
+            from,
+            bytes_max: room,
+            scope: self.session.views.resume(partition, from, *starts_again).unwrap_or(*scope),
+        };
         let page = partition.read(read, Duration::ZERO, &self.unmetered).await;
         let page = page.map_err(|error| refusal(partition, error))?;
         if page.starts_too_early() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use geminga_broker::PartitionHandle;
+use geminga_broker::{PartitionHandle, Scope};
 use geminga_entry::kafka::Placed;
 use geminga_protocol::Offset;
 use geminga_runtime::Credit;
@@ -33,6 +33,8 @@ const CROWDED_WAIT_MAX: Duration = Duration::from_millis(50);
 /// About what waiting costs in memory for each partition.
 const WAIT_BYTES: usize = 512;
 const STORAGE_ERROR_VERSION_MIN: i16 = 6;
+/// The isolation level of a reader that also gets the messages of open and aborted transactions.
+pub(crate) const READ_UNCOMMITTED: i8 = 0;
 
 /// One partition of a request.
 struct Source {
@@ -41,12 +43,22 @@ struct Source {
     bytes_max: usize,
     /// Whether its reader has come from another log, and so is not empty though it is at the start.
     starts_again: bool,
+    /// What it reads, unless the partition has a view. A view has only what is committed.
+    scope: Scope,
 }
 
-/// The credit is for the batches in the response. With no transactions, both isolation levels read the same.
+impl Source {
+    fn end(&self) -> Offset {
+        self.partition.readable_as(self.scope).end
+    }
+}
+
+/// The credit is for the batches in the response.
+///
+/// A reader of committed messages is sent no others, so the response lists no aborted transactions for it to drop.
 pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) -> (FetchResponse, Credit) {
     let Request { version, body, mut credit, .. } = request;
-    let FetchRequest { max_wait_ms, min_bytes, max_bytes, session_epoch, topics, .. } = body;
+    let FetchRequest { max_wait_ms, min_bytes, max_bytes, isolation_level, session_epoch, topics, .. } = body;
     if session_epoch > 0 {
         return (
             FetchResponse { error_code: Code::FetchSessionIdNotFound, ..Default::default() },
@@ -56,7 +68,9 @@ pub(crate) async fn handle(session: &Session, request: Request<FetchRequest>) ->
     let topics = topics.into_iter().map(|topic| (topic.topic, topic.partitions));
     let asked = map_partitions(topics, |asked| (asked.partition, asked)).collect();
     let topics = session
-        .each_partition(Action::Consume, asked, |partition, asked| source(session, partition, asked))
+        .each_partition(Action::Consume, asked, |partition, asked| {
+            source(session, partition, asked, isolation_level)
+        })
         .await;
     let sources: Option<Vec<_>> = topics
         .iter()
@@ -93,22 +107,26 @@ async fn source(
     session: &Session,
     partition: PartitionHandle,
     asked: PartitionToFetch,
+    isolation_level: i8,
 ) -> Result<Source, Refusal> {
     epochs::check_leader(session, &partition, asked.current_leader_epoch)?;
     let from = u64::try_from(asked.fetch_offset).map_err(|_| out_of_range())?;
     let starts_again = session.strays.starts_again(&partition, from);
-    if from > partition.readable().end {
+    if from > partition.high_watermark() {
         // That answer makes a client start again, so it must not come from an owner that has been replaced.
         Box::pin(partition.confirm_owner()).await?;
     }
     let readable = partition.readable();
     let from = if starts_again { readable.start } else { from };
-    match (readable.start..=readable.end).contains(&from) {
-        true => {
-            Ok(Source { partition, from, bytes_max: asked.partition_max_bytes.max(0) as usize, starts_again })
-        }
-        false => Err(out_of_range()),
+    if !(readable.start..=partition.high_watermark()).contains(&from) {
+        return Err(out_of_range());
     }
+    let scope = if isolation_level == READ_UNCOMMITTED && !partition.has_view() {
+        Scope::Uncommitted
+    } else {
+        Scope::Log
+    };
+    Ok(Source { partition, from, bytes_max: asked.partition_max_bytes.max(0) as usize, starts_again, scope })
 }
 
 fn out_of_range() -> Refusal {
@@ -136,7 +154,7 @@ async fn wait_for_bytes(
 ) {
     // The end is read first, so that what is committed in between is not missed.
     let look = |source: &Source| {
-        let end = source.partition.range().end;
+        let end = source.end();
         let bytes = source.partition.bytes_from(source.from);
         // A reader that has more to get from one partition than it takes at once is behind, and a wait keeps it there.
         let bytes = if bytes > source.bytes_max as u64 { bytes_min } else { bytes };
@@ -148,7 +166,9 @@ async fn wait_for_bytes(
         return;
     }
     let wait = park(session, sources.len(), wait, credit);
-    let growth = |at: usize, end| sources[at].partition.reaches(end).map(move |grew| grew.then_some(at));
+    let growth = |at: usize, end| {
+        sources[at].partition.reaches(end, sources[at].scope).map(move |grew| grew.then_some(at))
+    };
     let mut growing: FuturesUnordered<_> =
         seen.iter().enumerate().map(|(at, (end, _))| growth(at, *end)).collect();
     let enough = async {
@@ -193,7 +213,7 @@ fn fetched(
     let readable = partition.readable();
     FetchedPartition {
         partition_index,
-        high_watermark: readable.end as i64,
+        high_watermark: partition.high_watermark() as i64,
         last_stable_offset: readable.end as i64,
         log_start_offset: readable.start as i64,
         records: Records(batches),

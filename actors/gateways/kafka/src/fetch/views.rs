@@ -17,16 +17,16 @@ const READERS_MAX: usize = 10_000;
 pub(crate) struct Views(Mutex<BTreeMap<(TopicId, u32), (Offset, View)>>);
 
 impl Views {
-    /// What a fetch reads. A reader that `starts_again` has keys from before, which may have been deleted.
-    pub fn resume(&self, partition: &PartitionHandle, from: Offset, starts_again: bool) -> Scope {
+    /// What a fetch reads, if the partition has a view. A reader that `starts_again` has keys from before, which may have been deleted.
+    pub fn resume(&self, partition: &PartitionHandle, from: Offset, starts_again: bool) -> Option<Scope> {
         if !partition.has_view() {
-            return Scope::Log;
+            return None;
         }
-        Scope::Table(match self.0.lock().remove(&key(partition)) {
+        Some(Scope::Table(match self.0.lock().remove(&key(partition)) {
             _ if from == partition.readable().start && !starts_again => View::FRESH,
             Some((next, view)) if next == from => view,
             _ => View::WHOLE,
-        })
+        }))
     }
 
     /// Notes where a fetch ended.

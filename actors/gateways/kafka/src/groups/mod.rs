@@ -13,6 +13,7 @@ use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of, message_of};
 use crate::messages::groups::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 use crate::session::{Node, Session};
+use crate::transactions;
 
 /// FindCoordinator's key types.
 const GROUP_KEY: i8 = 0;
@@ -50,7 +51,7 @@ async fn coordinator(session: &Session, key_type: i8, key: String) -> Coordinato
     };
     let found = match key_type {
         GROUP_KEY => find().await,
-        TRANSACTION_KEY => Err(Refusal::no_transactions()),
+        TRANSACTION_KEY => transactions::find_coordinator(session, &key).await,
         other => Err(Refusal::new(Code::InvalidRequest, format!("there is no coordinator of type {other}"))),
     };
     let (error_code, error_message) = (code_of(&found), message_of(&found));
@@ -111,6 +112,8 @@ fn failure(error: Error) -> Code {
     match error.code() {
         ErrorCode::NOT_FOUND => Code::UnknownTopicOrPartition,
         ErrorCode::FENCED => Code::NotCoordinator,
+        ErrorCode::UNDECIDED => Code::UnstableOffsetCommit,
+        ErrorCode::NOT_OPEN => Code::InvalidTxnState,
         ErrorCode::TOO_LARGE => Code::OffsetMetadataTooLarge,
         // Of the codes that clients retry, this alone does not make them drop their coordinator, and librdkafka
         // repeats an OffsetFetch only for this one.

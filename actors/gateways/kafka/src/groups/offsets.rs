@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,9 @@ use crate::messages::groups::{
     OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest, OffsetFetchResponse, PartitionPosition,
     TopicPositions, WantedGroup,
 };
+use crate::messages::transactions::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use crate::session::Session;
+use crate::transactions::Producer;
 use crate::wire::map_partitions;
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
@@ -62,6 +64,42 @@ pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitReque
     OffsetCommitResponse { topics: with_codes(codes), ..Default::default() }
 }
 
+pub(crate) async fn stage(
+    session: &Session,
+    request: Request<TxnOffsetCommitRequest>,
+) -> TxnOffsetCommitResponse {
+    let Request { version, body, .. } = request;
+    let who = Identity { member: body.member_id, instance: body.group_instance_id };
+    let topics = body.topics.into_iter().map(|topic| (topic.name, topic.partitions));
+    let commits = distinct(map_partitions(topics, |asked| {
+        let metadata = asked.committed_metadata.unwrap_or_default();
+        let log = epochs::log_of_commit(session, asked.committed_leader_epoch);
+        (asked.partition_index, GroupPosition { offset: asked.committed_offset, metadata, log })
+    }));
+
+    let mut codes = filled(&commits, Code::UnknownTopicOrPartition);
+    let commits = resolve(session, commits);
+    let places: Vec<_> = commits.iter().map(|(topic, index, _)| (topic.clone(), *index)).collect();
+    let store = async {
+        let group = open(session, &body.group_id).await?;
+        let producer =
+            Producer::open(session, &body.transactional_id, body.producer_id, body.producer_epoch).await?;
+        let transaction = producer.join_for_commits(&places, version).await?;
+        Ok(group.stage(&who, body.generation_id, commits, transaction).await?)
+    };
+    let code = |stored: geminga_protocol::Result<()>| match stored {
+        Ok(()) => Code::None,
+        // What it has read is of another log, so what it has made of that must not be committed either.
+        Err(error) if error.code() == ErrorCode::OLD_EPOCH => Code::IllegalGeneration,
+        Err(error) => failure(error),
+    };
+    match store.await {
+        Ok(stored) => place(&mut codes, places, stored.into_iter().map(code)),
+        Err(code) => codes = filled(&codes, code),
+    }
+    TxnOffsetCommitResponse { topics: with_codes(codes), ..Default::default() }
+}
+
 pub(crate) async fn delete(session: &Session, request: Request<OffsetDeleteRequest>) -> OffsetDeleteResponse {
     let OffsetDeleteRequest { group_id, topics } = request.body;
     let topics = topics.into_iter().map(|topic| (topic.name, topic.partitions));
@@ -93,11 +131,11 @@ fn with_codes(codes: Partitions<Code>) -> Vec<CommittedTopic> {
 }
 
 pub(crate) async fn fetch(session: &Session, request: Request<OffsetFetchRequest>) -> OffsetFetchResponse {
-    let OffsetFetchRequest { group_id, topics, groups: mut wanted, .. } = request.body;
+    let OffsetFetchRequest { group_id, topics, groups: mut wanted, require_stable } = request.body;
     if request.version < 8 {
         let wanted = WantedGroup { group_id, topics, ..Default::default() };
         let GroupPositions { topics, error_code, .. } =
-            fetch_group(session, wanted, request.version, &request.client_id).await;
+            fetch_group(session, wanted, request.version, &request.client_id, require_stable).await;
         return OffsetFetchResponse { topics, error_code, ..Default::default() };
     }
     // Each is answered once, so that a reply is no larger than the groups are.
@@ -105,7 +143,7 @@ pub(crate) async fn fetch(session: &Session, request: Request<OffsetFetchRequest
     wanted.retain(|group| seen.insert(group.group_id.clone()));
     let mut groups = Vec::new();
     for wanted in wanted {
-        groups.push(fetch_group(session, wanted, request.version, &request.client_id).await);
+        groups.push(fetch_group(session, wanted, request.version, &request.client_id, require_stable).await);
     }
     OffsetFetchResponse { groups, ..Default::default() }
 }
@@ -115,6 +153,7 @@ async fn fetch_group(
     wanted: WantedGroup,
     version: i16,
     client_id: &str,
+    must_be_decided: bool,
 ) -> GroupPositions {
     let WantedGroup { group_id: name, member_id, member_epoch, topics } = wanted;
     let member = member_id.filter(|id| !id.is_empty()).map(|id| (id, member_epoch));
@@ -123,7 +162,7 @@ async fn fetch_group(
         distinct(map_partitions(topics, |index| (index, ())))
     });
     let find = async {
-        let group = open(session, &name).await?;
+        let group = open(session, &name).await?.only_decided(must_be_decided);
         let found = match &wanted {
             Some(wanted) => {
                 let subscribed = group.started_by(client_id, member).await?;

@@ -12,6 +12,7 @@ pub(crate) mod partitions;
 pub(crate) mod records;
 pub(crate) mod shares;
 pub(crate) mod topics;
+pub(crate) mod transactions;
 
 use std::ops::RangeInclusive;
 
@@ -58,9 +59,9 @@ macro_rules! apis {
 
 // The minimums are low because librdkafka before 2.11 turns features on only if it finds certain old versions listed,
 // and sarama before 1.46 sends the versions of whichever Kafka it was told to expect.
-// Produce 12 and InitProducerId 5 belong to the second scheme of transactions. Fetch 13 names topics by id alone.
+// Produce 13 and Fetch 13 name topics by id alone, and AddPartitionsToTxn 4 is for Kafka's own brokers.
 apis! {
-    Produce = 0, 0..=11, flexible 9 => records::{ProduceRequest, ProduceResponse};
+    Produce = 0, 0..=12, flexible 9 => records::{ProduceRequest, ProduceResponse};
     Fetch = 1, 4..=12, flexible 12 => records::{FetchRequest, FetchResponse};
     ListOffsets = 2, 1..=10, flexible 6 => records::{ListOffsetsRequest, ListOffsetsResponse};
     Metadata = 3, 0..=13, flexible 9 => cluster::{MetadataRequest, MetadataResponse};
@@ -78,8 +79,13 @@ apis! {
     CreateTopics = 19, 0..=7, flexible 5 => topics::{CreateTopicsRequest, CreateTopicsResponse};
     DeleteTopics = 20, 0..=6, flexible 4 => topics::{DeleteTopicsRequest, DeleteTopicsResponse};
     DeleteRecords = 21, 0..=2, flexible 2 => records::{DeleteRecordsRequest, DeleteRecordsResponse};
-    InitProducerId = 22, 0..=4, flexible 2 => records::{InitProducerIdRequest, InitProducerIdResponse};
+    InitProducerId = 22, 0..=5, flexible 2 => records::{InitProducerIdRequest, InitProducerIdResponse};
     OffsetForLeaderEpoch = 23, 2..=4, flexible 4 => records::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+    AddPartitionsToTxn = 24, 0..=3, flexible 3 => transactions::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+    AddOffsetsToTxn = 25, 0..=4, flexible 3 => transactions::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+    EndTxn = 26, 0..=5, flexible 3 => transactions::{EndTxnRequest, EndTxnResponse};
+    WriteTxnMarkers = 27, 0..=1, flexible 1 => transactions::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+    TxnOffsetCommit = 28, 0..=5, flexible 3 => transactions::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
     DescribeAcls = 29, 0..=3, flexible 2 => acls::{DescribeAclsRequest, DescribeAclsResponse};
     CreateAcls = 30, 0..=3, flexible 2 => acls::{CreateAclsRequest, CreateAclsResponse};
     DeleteAcls = 31, 0..=3, flexible 2 => acls::{DeleteAclsRequest, DeleteAclsResponse};
@@ -98,6 +104,9 @@ apis! {
     OffsetDelete = 47, 0..=0 => groups::{OffsetDeleteRequest, OffsetDeleteResponse};
     DescribeCluster = 60, 0..=2, flexible 0 => cluster::{DescribeClusterRequest, DescribeClusterResponse};
     DescribeProducers = 61, 0..=0, flexible 0 => partitions::{DescribeProducersRequest, DescribeProducersResponse};
+    DescribeTransactions = 65, 0..=0, flexible 0
+        => transactions::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+    ListTransactions = 66, 0..=1, flexible 0 => transactions::{ListTransactionsRequest, ListTransactionsResponse};
     ConsumerGroupHeartbeat = 68, 0..=1, flexible 0 => groups::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
     ConsumerGroupDescribe = 69, 0..=1, flexible 0 => groups::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
     ShareGroupHeartbeat = 76, 1..=1, flexible 0 => shares::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse};

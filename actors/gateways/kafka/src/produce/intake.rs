@@ -73,7 +73,6 @@ fn unreadable(error: Error) -> Refusal {
     match error.code() {
         ErrorCode::DAMAGED => Refusal::new(Code::CorruptMessage, error.to_string()),
         ErrorCode::INVALID => Refusal::new(Code::InvalidRecord, error.to_string()),
-        ErrorCode::UNSUPPORTED => Refusal::no_transactions(),
         _ => error.into(),
     }
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, Lane, Pause, PendingBatch, StoredAt};
 use geminga_catalog::Topic;
-use geminga_entry::KafkaSequence;
 use geminga_entry::kafka::Body;
+use geminga_entry::{KafkaSequence, Transactional};
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{ClientName, Offset, Result, TopicName};
 use geminga_runtime::Credit;
 use tokio::time::{Instant, timeout_at};
@@ -24,7 +25,7 @@ const ATTACHING_AT_ONCE: usize = 16;
 const IDLE: Duration = Duration::from_secs(60);
 
 /// A topic and a partition's number.
-type Key = (TopicName, i32);
+pub(super) type Key = (TopicName, i32);
 
 pub(crate) struct Producers {
     /// Random, to tell this connection's producers from another's.
@@ -115,11 +116,24 @@ impl Producers {
         self.lanes.get(key)?.lane.topic()
     }
 
+    /// See [`Lane::transaction_of`].
+    pub fn transaction_of(&self, key: &Key, batch: KafkaSequence) -> Option<TransactionId> {
+        self.lanes.get(key)?.lane.transaction_of(batch)
+    }
+
+    /// Holds back the batches behind one that was refused before it got to its partition.
+    pub fn halt(&self, key: &Key, body: &Body) {
+        if let Some(slot) = self.lanes.get(key) {
+            slot.lane.halt(body.kafka_sequence);
+        }
+    }
+
     /// Queues a batch at its partition, with its part of a request's credit.
     pub fn publish(
         &mut self,
         key: &Key,
         body: Body,
+        transaction: Option<TransactionId>,
         append_time: Option<i64>,
         credit: Credit,
     ) -> Result<Pending, Refusal> {
@@ -130,7 +144,12 @@ impl Producers {
             )
         })?;
         let name = slot.name.clone();
-        let queued = name.and_then(|name| slot.lane.publish(|origin| body.into_entry(name, origin), credit));
+        let entry = |name, origin| {
+            let mut entry = body.into_entry(name, origin);
+            entry.envelope.transaction = transaction.map(Transactional::Messages);
+            entry
+        };
+        let queued = name.and_then(|name| slot.lane.publish(|origin| entry(name, origin), credit));
         let Some((batch, pause)) = queued else {
             // Every client retries on this code, and knows that the batch was not stored.
             let held_back = || Refusal::new(Code::NotEnoughReplicas, "an earlier batch was refused");

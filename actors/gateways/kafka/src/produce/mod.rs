@@ -1,6 +1,7 @@
-//! Produce and InitProducerId. Every ack level waits for the commit, since a reply has an offset in it.
+//! Produce. Every ack level waits for the commit, since a reply has an offset in it.
 
 mod intake;
+mod joins;
 mod lanes;
 
 use std::io;
@@ -13,13 +14,13 @@ use geminga_security::Action;
 use tokio::time::Instant;
 
 use self::intake::Intake;
+use self::joins::Joins;
 pub(crate) use self::lanes::Producers;
 use crate::api::{self, Request};
 use crate::errors::{Code, Refusal, code_of, message_of};
 use crate::messages::Api;
 use crate::messages::records::{
-    InitProducerIdRequest, InitProducerIdResponse, PartitionToWrite, ProduceRequest, ProduceResponse,
-    TopicToWrite, WrittenPartition, WrittenTopic,
+    PartitionToWrite, ProduceRequest, ProduceResponse, TopicToWrite, WrittenPartition, WrittenTopic,
 };
 use crate::session::Session;
 use crate::wire::{Parsed, Topics, Writer, map_partitions};
@@ -27,6 +28,7 @@ use crate::wire::{Parsed, Topics, Writer, map_partitions};
 /// Earlier versions carry the message sets of Kafka before 0.11.
 const VERSION_MIN: i16 = 3;
 const STORAGE_ERROR_VERSION_MIN: i16 = 4;
+const ABORTABLE_VERSION_MIN: i16 = 11;
 /// With less, a partition that has to be loaded would refuse the batches that wait for it.
 const TIMEOUT_MIN: Duration = Duration::from_secs(1);
 /// About what a batch takes while it waits for its reply.
@@ -50,7 +52,6 @@ pub(crate) async fn start(
             Code::UnsupportedVersion,
             "it is from before Kafka 0.11: upgrade the client, or its setting",
         )),
-        _ if transactional_id.is_some() => Err(Refusal::no_transactions()),
         -1..=1 => session.may(Action::Produce).await,
         _ => Err(Refusal::new(Code::InvalidRequiredAcks, format!("acks is {acks}, and must be 0, 1 or -1"))),
     };
@@ -77,6 +78,16 @@ pub(crate) async fn start(
         Box::pin(producers.attach(&session.broker, &client_id, wanted, deadline)).await;
     }
 
+    let mut joins = Joins::default();
+    let transactional = topics.iter().flat_map(|(_, batches)| batches).filter_map(|(index, batch)| {
+        let (topic, body) = batch.as_ref().ok().filter(|(_, body)| body.is_transactional())?;
+        Some(((topic.clone(), *index), body.kafka_sequence?))
+    });
+    let transactional = Vec::from_iter(transactional);
+    if !transactional.is_empty() {
+        joins = Box::pin(Joins::find(session, producers, transactional_id, transactional, version)).await;
+    }
+
     let mut pending: Topics<_> = Vec::with_capacity(topics.len());
     for (name, batches) in topics {
         let mut published = Vec::with_capacity(batches.len());
@@ -84,6 +95,7 @@ pub(crate) async fn start(
             let queued = async {
                 let (topic, mut body) = batch?;
                 let key = (topic, index);
+                let transaction = joins.of(&key, &body).inspect_err(|_| producers.halt(&key, &body))?;
                 let mut append_time = None;
                 let mut own_credit = None;
                 // With no topic the lane is not attached, and refuses the batch.
@@ -110,7 +122,7 @@ pub(crate) async fn start(
                 if bytes < frame_bytes / 2 || outgrown_share.is_some() {
                     body.detach();
                 }
-                producers.publish(&key, body, append_time, batch_credit)
+                producers.publish(&key, body, transaction, append_time, batch_credit)
             };
             published.push((index, queued.await));
         }
@@ -170,6 +182,7 @@ fn response(
         let error_code = match code_of(&outcome) {
             // Such a client does not know the code, and would not retry.
             Code::KafkaStorageError if version < STORAGE_ERROR_VERSION_MIN => Code::NotLeaderOrFollower,
+            Code::InvalidTxnState if version >= ABORTABLE_VERSION_MIN => Code::TransactionAbortable,
             code => code,
         };
         let error_message = message_of(&outcome);
@@ -190,24 +203,5 @@ fn response(
             .collect(),
         // Clients that heed it send nothing meanwhile, so their requests do not time out unread.
         throttle_time_ms: throttle.as_millis().try_into().unwrap_or(i32::MAX),
-    }
-}
-
-/// Answers InitProducerId. An id is 63 random bits, so no two brokers or regions need agree on it.
-pub(crate) async fn new_id(
-    session: &Session,
-    request: Request<InitProducerIdRequest>,
-) -> InitProducerIdResponse {
-    let allowed = match request.body.transactional_id {
-        Some(_) => Err(Refusal::no_transactions()),
-        None => session.may(Action::Produce).await,
-    };
-    match allowed.map_err(|refusal| refusal.denied_as(Code::ClusterAuthorizationFailed)) {
-        Ok(()) => {
-            InitProducerIdResponse { producer_id: (session.env.rng.u64() >> 1) as i64, ..Default::default() }
-        }
-        Err(refusal) => {
-            InitProducerIdResponse { error_code: refusal.code, producer_epoch: -1, ..Default::default() }
-        }
     }
 }

@@ -134,7 +134,8 @@ impl Compaction {
             self.waiters.iter().map(|(_, wanted)| *wanted).fold(self.clean_wanted_to, Offset::max);
         let must_seal = rules.must_seal(wanted_to);
         self.is_waiting |= must_seal || rules.awaits_a_seal();
-        self.round_to = rules.round_due_to(wanted_to);
+        // An undecided message supersedes nothing.
+        self.round_to = rules.round_due_to(wanted_to).min(cx.log().stable());
         if !self.continue_round(cx) {
             self.continue_sweep(bounds, cx);
         }
@@ -202,7 +203,8 @@ impl Compaction {
     pub fn marked(&mut self, marks: Result<Box<Marks>>, cx: &mut Context) {
         assert!(matches!(self.step, Step::Marking), "a pass ended that had not begun");
         match marks {
-            Ok(marks) => {
+            Ok(mut marks) => {
+                marks.superseded |= &cx.log().transactions.aborted().within(cx.log().compacted.to..marks.to);
                 let (start, now) = (cx.log().start(), cx.now());
                 cx.index_mut().edit_compacted().add(&marks, start, now);
                 self.record(cx);
@@ -227,6 +229,7 @@ impl Compaction {
             Ok(segment) => {
                 cx.index_mut().edit().segments.replace(segment);
                 cx.index_mut().edit_compacted().forget(&garbage);
+                cx.index_mut().edit_transactions().forget_aborted(&garbage);
                 cx.tell_ledgers(LedgerEffect::Discard(sources));
             }
             Err(error) => {

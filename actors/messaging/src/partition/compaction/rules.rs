@@ -47,13 +47,13 @@ pub(super) struct Rules<'a> {
 pub(super) fn reach_of_a_request(cx: &Context) -> Offset {
     let log = cx.log();
     if !log.is_compacted_in_place {
-        return log.end();
+        return log.stable();
     }
     let filled = log.segments.iter().filter(|segment| segment.entries > 0);
     filled
         .take_while(|segment| has_rested(segment, cx.policies(), &cx.time))
         .last()
-        .map_or(0, |last| last.end)
+        .map_or(0, |last| last.end.min(log.stable()))
 }
 
 fn has_rested(segment: &Segment, policies: &EffectivePolicies, time: &Time) -> bool {

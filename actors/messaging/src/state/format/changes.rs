@@ -5,9 +5,10 @@
 
 use geminga_log::compaction::ReaderKey;
 use geminga_log::format::{Checkpoint, Reader};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Result};
 
-use super::snapshot::{Commit, Epoch, Reached, Remote, State, Subscription};
+use super::snapshot::{Commit, Epoch, Reached, Remote, StagedCommit, State, Subscription};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
 use super::unknown;
 use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
@@ -20,7 +21,7 @@ pub(super) struct Record {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Change {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     kind: Option<Kind>,
 }
 
@@ -52,6 +53,20 @@ enum Kind {
     ReaderBegan(Reader),
     #[prost(message, tag = "13")]
     Value(KeyedValue),
+    #[prost(message, tag = "14")]
+    Staged(StagedCommit),
+    #[prost(message, tag = "15")]
+    Unstaged(Unstaging),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Unstaging {
+    #[prost(fixed64, tag = "1")]
+    transaction: u64,
+    #[prost(uint64, tag = "2")]
+    group: u64,
+    #[prost(bool, tag = "3")]
+    is_committed: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -84,6 +99,12 @@ impl From<&state::Change> for Change {
             ReaderBegan(reader, offset) => {
                 Kind::ReaderBegan(Reader { key: reader.0, tombstones_from: *offset })
             }
+            Staged(commit) => Kind::Staged(commit.into()),
+            Unstaged(transaction, group, outcome) => Kind::Unstaged(Unstaging {
+                transaction: transaction.0,
+                group: group.0,
+                is_committed: *outcome == Outcome::Commit,
+            }),
             Value(key, value) => {
                 Kind::Value(KeyedValue { key: key.clone(), value: value.as_deref().map(Vec::from) })
             }
@@ -111,6 +132,11 @@ impl TryFrom<Change> for state::Change {
             Kind::Start(offset) => Self::Start(offset),
             Kind::ReaderBegan(reader) => Self::ReaderBegan(ReaderKey(reader.key), reader.tombstones_from),
             Kind::Value(KeyedValue { key, value }) => Self::Value(key, value.map(Into::into)),
+            Kind::Staged(commit) => Self::Staged(commit.into()),
+            Kind::Unstaged(Unstaging { transaction, group, is_committed }) => {
+                let outcome = if is_committed { Outcome::Commit } else { Outcome::Abort };
+                Self::Unstaged(TransactionId(transaction), SubscriptionId(group), outcome)
+            }
             Kind::Acks(OfClaims { subscription, step }) => {
                 let step = step.ok_or_else(|| unknown("a kind of change to replicated acks"))?;
                 Self::Acks(name(&subscription)?, step.into_change()?)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, Result, Timestamp, admin};
 
 use super::tagged::{Frontier, Generation, IdSet, Offsets, name};
@@ -22,11 +23,13 @@ pub(super) struct State {
     absent: Vec<String>,
     #[prost(btree_map = "string, bytes", tag = "6")]
     values: BTreeMap<String, Vec<u8>>,
+    #[prost(message, repeated, tag = "7")]
+    staged: Vec<StagedCommit>,
 }
 
 impl From<&state::State> for State {
     fn from(
-        state::State { subscriptions, remotes, epoch, replicated_acks, absent, values }: &state::State,
+        state::State { subscriptions, remotes, epoch, replicated_acks, absent, values, staged }: &state::State,
     ) -> Self {
         Self {
             subscriptions: subscriptions.iter().map(|(id, state)| Subscription::new(*id, state)).collect(),
@@ -38,6 +41,7 @@ impl From<&state::State> for State {
                 .collect(),
             absent: absent.iter().cloned().collect(),
             values: values.iter().map(|(key, value)| (key.clone(), value.to_vec())).collect(),
+            staged: staged.iter().map(Into::into).collect(),
         }
     }
 }
@@ -46,7 +50,7 @@ impl TryFrom<State> for state::State {
     type Error = Error;
 
     fn try_from(
-        State { subscriptions, remotes, epoch, replicated_acks, absent, values }: State,
+        State { subscriptions, remotes, epoch, replicated_acks, absent, values, staged }: State,
     ) -> Result<Self> {
         let subscriptions =
             subscriptions.into_iter().map(|state| Ok((SubscriptionId(state.id), state.try_into()?)));
@@ -60,7 +64,44 @@ impl TryFrom<State> for state::State {
             replicated_acks: replicated_acks.collect::<Result<_>>()?,
             absent: absent.into_iter().collect(),
             values: values.into_iter().map(|(key, value)| (key, value.into())).collect(),
+            staged: state::Staged(staged.into_iter().map(Into::into).collect()),
         })
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct StagedCommit {
+    #[prost(fixed64, tag = "1")]
+    transaction: u64,
+    #[prost(uint64, tag = "2")]
+    group: u64,
+    #[prost(message, required, tag = "3")]
+    commit: Commit,
+    #[prost(bool, tag = "4")]
+    is_from_outside: bool,
+}
+
+impl From<&state::StagedCommit> for StagedCommit {
+    fn from(
+        state::StagedCommit { transaction, group, commit, is_from_outside }: &state::StagedCommit,
+    ) -> Self {
+        Self {
+            transaction: transaction.0,
+            group: group.0,
+            commit: commit.into(),
+            is_from_outside: *is_from_outside,
+        }
+    }
+}
+
+impl From<StagedCommit> for state::StagedCommit {
+    fn from(StagedCommit { transaction, group, commit, is_from_outside }: StagedCommit) -> Self {
+        Self {
+            transaction: TransactionId(transaction),
+            group: SubscriptionId(group),
+            commit: commit.into(),
+            is_from_outside,
+        }
     }
 }
 

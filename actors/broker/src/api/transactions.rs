@@ -1,0 +1,194 @@
+//! A namespace's transactions, from outside their coordinators, and what a partition's owner does for them.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+use geminga_catalog::INTERNAL_PARTITIONS;
+use geminga_cluster::internal_partition;
+use geminga_coordinator::transactions::{Adding, Call, Caller, ProducerInfo, Reply, coordinated_in};
+use geminga_log::OpenTransaction;
+use geminga_messaging::partition::{Request, Rewind};
+use geminga_protocol::transaction::{Outcome, Partitions, TransactionId, TransactionInfo};
+use geminga_protocol::{ClientName, Error, NamespaceName, Result, SubscriptionName};
+use tokio::time::{Instant, timeout};
+
+use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
+use super::{Broker, PartitionHandle};
+use crate::partition::Asker;
+
+/// A check of a partition's open transactions ends before the next begins.
+const CHECK_TIME: Duration = Duration::from_secs(8);
+
+/// From [`Broker::transactions`]. Any broker answers its calls, unless they say otherwise.
+pub struct Transactions<'a> {
+    broker: &'a Broker,
+    namespace: &'a NamespaceName,
+}
+
+impl Broker {
+    /// The transactions of a namespace. One cannot reach into another.
+    pub fn transactions<'a>(&'a self, namespace: &'a NamespaceName) -> Transactions<'a> {
+        Transactions { broker: self, namespace }
+    }
+}
+
+fn index_of(caller: &Caller) -> u32 {
+    match caller {
+        Caller::Producer(name, _) => internal_partition(name.as_str()),
+        Caller::Transaction(id) => coordinated_in(*id),
+    }
+}
+
+fn unexpected(reply: &Reply) -> Error {
+    Error::unavailable(format!("the coordinator's reply {reply:?} answers another call"))
+}
+
+impl Transactions<'_> {
+    /// The broker that keeps a transactional id.
+    pub fn coordinator(&self, name: &ClientName) -> Result<String> {
+        self.broker.shared.services.cluster.coordinator(self.namespace, internal_partition(name.as_str()))
+    }
+
+    /// Makes a call of a Kafka producer. It fails with `NOT_OWNER` on any broker but its coordinator, since a call that
+    /// was passed on could be delayed, and then end the producer's next transaction.
+    pub async fn call_as(&self, name: &ClientName, call: Call) -> Result<Reply> {
+        self.call_here(internal_partition(name.as_str()), call).await
+    }
+
+    pub(super) async fn call_here(&self, index: u32, call: Call) -> Result<Reply> {
+        let call =
+            async { self.broker.coordinators(self.namespace, index).await?.transactions().call(call).await };
+        timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(Error::unavailable("the coordinator is busy")))
+    }
+
+    async fn call(&self, index: u32, call: Call) -> Result<Reply> {
+        let attempt = || async {
+            let coordinator = self.broker.shared.services.cluster.coordinator(self.namespace, index)?;
+            self.broker.peer(&coordinator)?.coordinate(self.namespace, index, call.clone()).await
+        };
+        until(Instant::now() + PATIENCE, attempt).await
+    }
+
+    /// Begins a transaction that has no transactional id.
+    pub async fn begin(&self, timeout_ms: u64) -> Result<TransactionId> {
+        // One that is coordinated here saves its client's calls a hop.
+        let first = self.broker.shared.services.env.rng.below(INTERNAL_PARTITIONS.into()) as u32;
+        let mut indexes = (first..INTERNAL_PARTITIONS).chain(0..first);
+        let index = indexes.find(|index| self.broker.coordinates(self.namespace, *index)).unwrap_or(first);
+        match self.call(index, Call::Begin { timeout_ms }).await? {
+            Reply::Open(id) => Ok(id),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// Names the caller's open transaction, once it is durable that it has these partitions. Nothing may be written
+    /// to a partition in a transaction before that.
+    pub async fn join(
+        &self,
+        caller: Caller,
+        partitions: Partitions,
+        adding: Adding,
+    ) -> Result<TransactionId> {
+        if let Some(foreign) = partitions.keys().find(|topic| topic.namespace() != *self.namespace) {
+            let message = format!(
+                "a transaction of {} cannot reach {foreign}, which is in another namespace",
+                self.namespace
+            );
+            return Err(Error::invalid(message));
+        }
+        match self.call(index_of(&caller), Call::Join { caller, partitions, adding }).await? {
+            Reply::Open(id) => Ok(id),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// Decides a transaction, and waits a short while for its partitions to have that. It may be repeated. A Kafka
+    /// producer's can only be aborted so, which fences the producer.
+    pub async fn end(&self, id: TransactionId, outcome: Outcome) -> Result<()> {
+        let call = Call::End { caller: Caller::Transaction(id), outcome, renews: false };
+        self.call(coordinated_in(id), call).await.map(drop)
+    }
+
+    /// How a transaction ends, unless it is open.
+    async fn outcome(&self, id: TransactionId) -> Result<Option<Outcome>> {
+        match self.call(coordinated_in(id), Call::Outcome(id)).await? {
+            Reply::Outcome(outcome) => Ok(outcome),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// A page of the transactions that have not ended, by coordinator and then by id. An empty one is the end.
+    pub async fn list(&self, mut after: Option<TransactionId>) -> Result<Vec<TransactionInfo>> {
+        // Tools list every namespace, which must not give each a set of ledgers.
+        if !self.broker.catalog().has_internal_topic(self.namespace).await? {
+            return Ok(Vec::new());
+        }
+        for index in after.map_or(0, coordinated_in)..INTERNAL_PARTITIONS {
+            match self.call(index, Call::List { after: after.take() }).await? {
+                Reply::Listed(page) if page.is_empty() => {}
+                Reply::Listed(page) => return Ok(page),
+                other => return Err(unexpected(&other)),
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A transactional id, if it is known. It fails with `NOT_OWNER` on any broker but its coordinator.
+    pub async fn producer(&self, name: &ClientName) -> Result<Option<ProducerInfo>> {
+        Ok(self.producers_in(internal_partition(name.as_str()), Some(name.clone())).await?.pop())
+    }
+
+    /// The transactional ids that this broker coordinates.
+    pub async fn producers_here(&self) -> Result<Vec<ProducerInfo>> {
+        let own = (0..INTERNAL_PARTITIONS).filter(|index| self.broker.coordinates(self.namespace, *index));
+        Ok(try_join_all(own.map(|index| self.producers_in(index, None))).await?.concat())
+    }
+
+    async fn producers_in(&self, index: u32, only: Option<ClientName>) -> Result<Vec<ProducerInfo>> {
+        if !self.broker.catalog().has_internal_topic(self.namespace).await? {
+            return Ok(Vec::new());
+        }
+        self.broker.coordinators(self.namespace, index).await?.transactions().producers(only).await
+    }
+}
+
+impl PartitionHandle {
+    /// The transactions that have messages here, and no marker.
+    pub fn open_transactions(&self) -> Vec<(TransactionId, OpenTransaction)> {
+        self.0.log.snapshot().transactions.open().iter().map(|(id, open)| (*id, open.clone())).collect()
+    }
+
+    /// Whether a transaction is one of those.
+    pub fn is_open(&self, id: TransactionId) -> bool {
+        self.0.log.snapshot().transactions.open().contains_key(&id)
+    }
+
+    pub(super) async fn check_decided(&self, group: &SubscriptionName) -> Result<()> {
+        self.request(Request::CheckDecided(group.clone()), Asker::done).await
+    }
+
+    /// Takes in what a transaction's coordinator has decided, and waits until that is durable.
+    pub(super) async fn end_transaction(&self, id: TransactionId, outcome: Outcome) -> Result<()> {
+        while let Some(Rewind { group, from, commit, is_by_member }) =
+            self.request(Request::EndTransaction(id, outcome), Asker::Ended).await?
+        {
+            self.reset(group, commit, Some(from), is_by_member).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends those of some transactions that their coordinators do not have open.
+    pub async fn check_transactions(&self, ids: Vec<TransactionId>) {
+        let Some(broker) = self.0.shared.broker() else { return };
+        let namespace = self.topic().name.namespace();
+        let transactions = &broker.transactions(&namespace);
+        let check = |id| async move {
+            let Ok(Some(outcome)) = transactions.outcome(id).await else { return };
+            if let Err(error) = self.end_transaction(id, outcome).await {
+                tracing::debug!("transaction {id} will be checked again: {error}");
+            }
+        };
+        drop(timeout(CHECK_TIME, stream::iter(ids).for_each_concurrent(CALLS_AT_ONCE, check)).await);
+    }
+}

@@ -1,0 +1,62 @@
+//! What a checkpoint says of transactions, as it is stored.
+
+use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::{Error, Result, Timestamp};
+
+use super::tagged::Offsets;
+use crate::{self as log, OffsetSet, SharedOffsets};
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Transactions {
+    #[prost(message, repeated, tag = "1")]
+    open: Vec<Open>,
+    #[prost(message, optional, tag = "2")]
+    aborted: Option<Offsets>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Open {
+    #[prost(fixed64, tag = "1")]
+    id: u64,
+    #[prost(message, optional, tag = "2")]
+    offsets: Option<Offsets>,
+    #[prost(uint64, tag = "3")]
+    began: u64,
+    #[prost(fixed64, optional, tag = "4")]
+    kafka_producer: Option<u64>,
+}
+
+fn stored(offsets: &SharedOffsets) -> Option<Offsets> {
+    let mut offsets = offsets.to_set();
+    offsets.shrink();
+    (!offsets.is_empty()).then(|| (&offsets).into())
+}
+
+fn restored(offsets: Option<Offsets>) -> Result<SharedOffsets> {
+    Ok((&offsets.map(OffsetSet::try_from).transpose()?.unwrap_or_default()).into())
+}
+
+impl From<&log::Transactions> for Transactions {
+    fn from(transactions: &log::Transactions) -> Self {
+        let open = transactions.open().iter().map(|(id, open)| Open {
+            id: id.0,
+            offsets: stored(&open.offsets),
+            began: open.began.0,
+            kafka_producer: open.kafka_producer,
+        });
+        Self { open: open.collect(), aborted: stored(transactions.aborted()) }
+    }
+}
+
+impl TryFrom<Transactions> for log::Transactions {
+    type Error = Error;
+
+    fn try_from(Transactions { open, aborted }: Transactions) -> Result<Self> {
+        let open = open.into_iter().map(|Open { id, offsets, began, kafka_producer }| {
+            let open =
+                log::OpenTransaction { offsets: restored(offsets)?, began: Timestamp(began), kafka_producer };
+            Ok((TransactionId(id), open))
+        });
+        Ok(Self::new(open.collect::<Result<_>>()?, restored(aborted)?))
+    }
+}

@@ -1,0 +1,118 @@
+//! What a log's entries say of transactions: which are open, and which messages were aborted.
+//!
+//! A transaction's messages get their offsets as they come, and a **marker** ends it later. Readers stop at the **stable
+//! offset**, which is the first of the oldest open transaction. Say A writes offset 0, a plain producer 1, and B 2. When B's
+//! marker takes 3, readers still get nothing. When A aborts at 4, they get 1 and 2.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use geminga_entry::{Entry, Envelope, Transactional};
+use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::{Offset, Timestamp};
+
+use crate::{OffsetSet, Scope, SharedOffsets};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenTransaction {
+    /// Those of its messages. There is at least one.
+    pub offsets: SharedOffsets,
+    /// When the first was stored.
+    pub began: Timestamp,
+    pub kafka_producer: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Transactions {
+    open: BTreeMap<TransactionId, OpenTransaction>,
+    first_open: Option<Offset>,
+    /// The offsets of the aborted messages that are still in a ledger.
+    aborted: SharedOffsets,
+}
+
+impl Transactions {
+    pub(crate) fn new(open: BTreeMap<TransactionId, OpenTransaction>, aborted: SharedOffsets) -> Self {
+        Self { first_open: first_of(&open), open, aborted }
+    }
+
+    pub fn open(&self) -> &BTreeMap<TransactionId, OpenTransaction> {
+        &self.open
+    }
+
+    pub fn aborted(&self) -> &SharedOffsets {
+        &self.aborted
+    }
+
+    /// The first offset of the oldest open transaction.
+    pub fn first_open(&self) -> Option<Offset> {
+        self.first_open
+    }
+
+    /// Takes in the log's next entry. A marker of a transaction that is not open changes nothing.
+    pub(crate) fn add(&mut self, part: Transactional, envelope: &Envelope) {
+        match part {
+            Transactional::Messages(id) => {
+                let open = self.open.entry(id).or_insert_with(|| OpenTransaction {
+                    offsets: SharedOffsets::default(),
+                    began: envelope.append_time,
+                    kafka_producer: envelope.kafka_sequence.map(|batch| batch.producer),
+                });
+                open.offsets.insert(&(envelope.offset..envelope.end()).into());
+                self.first_open.get_or_insert(envelope.offset);
+            }
+            Transactional::Marker(id, outcome) => {
+                let Some(ended) = self.open.remove(&id) else { return };
+                if outcome == Outcome::Abort {
+                    self.aborted.insert(&ended.offsets.to_set());
+                }
+                if ended.offsets.first() == self.first_open {
+                    self.first_open = first_of(&self.open);
+                }
+            }
+        }
+    }
+
+    /// Takes every open transaction for committed.
+    pub fn forget_open(&mut self) {
+        self.open.clear();
+        self.first_open = None;
+    }
+
+    /// Takes in that these messages have left the ledgers.
+    pub fn forget_aborted(&mut self, removed: &OffsetSet) {
+        self.aborted.remove(removed);
+    }
+
+    pub(crate) fn trim(&mut self, chain_start: Offset) {
+        self.aborted.remove_below(chain_start);
+    }
+
+    /// Makes entries what a scope has of them.
+    ///
+    /// Consumers get no entry that lacks messages. Those who need every id get an aborted entry with none, and a committed
+    /// one as if it had never been in a transaction.
+    pub(crate) fn screen(&self, entries: &mut Vec<Arc<Entry>>, scope: Scope) {
+        let is_aborted =
+            |envelope: &Envelope| envelope.transaction.is_some() && self.aborted.contains(envelope.offset);
+        match scope {
+            Scope::Log | Scope::Table(_) => {
+                entries.retain(|entry| !entry.envelope.is_emptied() && !is_aborted(&entry.envelope));
+            }
+            Scope::Uncommitted => entries.retain(|entry| !entry.envelope.is_emptied()),
+            Scope::Decided | Scope::Stored | Scope::Ledgers => {
+                for entry in entries.iter_mut().filter(|entry| entry.envelope.transaction.is_some()) {
+                    if is_aborted(&entry.envelope) {
+                        *entry = Arc::new(entry.emptied());
+                    } else if self.first_open.is_some_and(|first| first <= entry.envelope.offset) {
+                        continue;
+                    }
+                    Arc::make_mut(entry).envelope.transaction = None;
+                }
+            }
+        }
+    }
+}
+
+fn first_of(open: &BTreeMap<TransactionId, OpenTransaction>) -> Option<Offset> {
+    open.values().filter_map(|open| open.offsets.first()).min()
+}
