@@ -144,6 +144,13 @@ groups:
         annotations:
           summary: "The lag of {{ $labels.region }} leaves some partitions out"
           description: "`geminga geo status` lists what is not counted, and why."
+      - alert: GemingaTransactionOpen
+        expr: max by (region) (geminga_transaction_age_seconds) > 900
+        labels:
+          severity: warning
+        annotations:
+          summary: "A transaction in {{ $labels.region }} has held readers back for over 15 minutes"
+          description: "`geminga transaction list` shows it, and `geminga transaction abort` ends it."
       - alert: GemingaMemoryShareFull
         expr: min_over_time(geminga_memory_used_bytes{share!~"read_ahead|compaction"}[10m]) / geminga_memory_budget_bytes > 0.9
         labels:

@@ -186,3 +186,18 @@ fn an_envelope_keeps_its_bytes() {
         assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
     }
 }
+
+#[test]
+fn a_part_in_a_transaction_keeps_its_tag() {
+    let (mut entry, id) = (entry(&[("k", None)]), TransactionId(9));
+    let plain = entry.encode().head;
+    for (part, tag) in [
+        (Transactional::Messages(id), 32),
+        (Transactional::Marker(id, Outcome::Commit), 33),
+        (Transactional::Marker(id, Outcome::Abort), 34),
+    ] {
+        entry.envelope.transaction = Some(part);
+        assert_eq!(entry.encode().head, [&plain[..], &[tag, 1, 9]].concat());
+        assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
+    }
+}

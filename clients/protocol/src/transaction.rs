@@ -20,7 +20,10 @@ pub const TOPICS_MAX: usize = 1000;
 pub type Partitions = BTreeMap<TopicName, BTreeSet<u32>>;
 
 /// Names one transaction of a namespace. It is random, so no store that is restored gives it out again.
+///
+/// It is sent as its 16 hex digits, since many readers of JSON round so large a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct TransactionId(pub u64);
 
 impl Display for TransactionId {
@@ -37,6 +40,20 @@ impl FromStr for TransactionId {
         number.map(Self).ok_or_else(|| {
             Error::invalid(format!("{text:?} is no transaction's id, which has 16 hex digits"))
         })
+    }
+}
+
+impl From<TransactionId> for String {
+    fn from(id: TransactionId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for TransactionId {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
     }
 }
 

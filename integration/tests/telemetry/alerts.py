@@ -48,6 +48,7 @@ FAULTS = [
     ("ReplicationUnknown", {"geo_status_complete": "0x30"}),
     # A topic with an old gap is deleted, and then another has a smaller one.
     ("ReplicationGap", gaps("9x19 0x4 5x5")),
+    ("TransactionOpen", {"transaction_age_seconds": "0+60x30"}),
     ("MemoryShareFull", {'memory_used_bytes share="a"': "95x30", 'memory_budget_bytes share="a"': "100x30"}),
     ("ActorsRestarting", {'actor_restarts_total kind="partition"': "0+2x30"}),
 ]

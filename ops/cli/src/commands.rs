@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
-use crate::admin::{GroupCommand, TrashCommand};
+use crate::admin::{GroupCommand, TransactionCommand, TrashCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
 use crate::context::{self, ContextCommand};
@@ -54,6 +54,8 @@ pub enum Command {
     Subscription(Group<SubscriptionCommand>),
     /// List, describe, reset and delete Kafka's consumer groups
     Group(Group<GroupCommand>),
+    /// List open transactions, and abort one
+    Transaction(Group<TransactionCommand>),
     /// Manage topics' schemas
     Schema(Group<SchemaCommand>),
     /// Manage namespaces
@@ -99,6 +101,7 @@ impl Command {
             Self::Trash(Group { command, cx }) => command.run(cx).await,
             Self::Subscription(Group { command, cx }) => command.run(cx).await,
             Self::Group(Group { command, cx }) => command.run(cx).await,
+            Self::Transaction(Group { command, cx }) => command.run(cx).await,
             Self::Schema(Group { command, cx }) => command.run(cx).await,
             Self::Namespace(Group { command, cx }) => command.run(cx).await,
             Self::Tenant(Group { command, cx }) => command.run(cx).await,

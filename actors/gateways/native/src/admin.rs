@@ -6,6 +6,7 @@ use geminga_protocol::messaging::{PartitionRef, Position};
 use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::rpc::{Json, Retired};
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
+use geminga_protocol::transaction::{Outcome, TransactionId, TransactionInfo};
 use geminga_protocol::{
     NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName,
 };
@@ -291,6 +292,21 @@ impl Admin for Call<'_> {
 
     async fn delete_group(self, _: Context, namespace: NamespaceName, name: SubscriptionName) -> Result<()> {
         self.caller.may(Consume, &namespace).await?.group(&namespace, name).delete_anywhere().await
+    }
+
+    async fn list_transactions(
+        self,
+        _: Context,
+        namespace: NamespaceName,
+        after: Option<TransactionId>,
+    ) -> Result<Json<Vec<TransactionInfo>>> {
+        let broker = self.caller.may(Describe, &namespace).await?;
+        broker.catalog().describe_namespace(&namespace).await?;
+        broker.transactions(&namespace).list(after).await.map(Json)
+    }
+
+    async fn abort_transaction(self, _: Context, namespace: NamespaceName, id: TransactionId) -> Result<()> {
+        self.caller.may(Action::Admin, &namespace).await?.transactions(&namespace).end(id, Outcome::Abort).await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {

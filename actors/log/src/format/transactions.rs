@@ -60,3 +60,23 @@ impl TryFrom<Transactions> for log::Transactions {
         Ok(Self::new(open.collect::<Result<_>>()?, restored(aborted)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn they_keep_their_bytes() {
+        let (held, aborted) = (SharedOffsets::from(&(4..5).into()), SharedOffsets::from(&(0..2).into()));
+        let [held_bytes, aborted_bytes] = [&held, &aborted].map(|it| stored(it).unwrap().encode_length_delimited_to_vec());
+        let open = log::OpenTransaction { offsets: held, began: Timestamp(2), kafka_producer: Some(3) };
+        let transactions = log::Transactions::new([(TransactionId(1), open)].into(), aborted);
+        let open = [b"\x09\x01\0\0\0\0\0\0\0\x12", &held_bytes[..], b"\x18\x02\x21\x03\0\0\0\0\0\0\0"].concat();
+        let golden = [&[0x0a, open.len() as u8], &open[..], &[0x12], &aborted_bytes[..]].concat();
+        assert_eq!(Transactions::from(&transactions).encode_to_vec(), golden);
+        let read = log::Transactions::try_from(Transactions::decode(&golden[..]).unwrap()).unwrap();
+        assert_eq!((read.first_open(), read), (Some(4), transactions));
+    }
+}

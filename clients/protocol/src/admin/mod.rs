@@ -26,6 +26,7 @@ use crate::messaging::{PartitionRef, Position};
 use crate::policy::{Policies, PolicyChange};
 use crate::rpc::{Json, Retired};
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
+use crate::transaction::{TransactionId, TransactionInfo};
 use crate::{NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName};
 
 #[allow(missing_docs)] // tarpc generates items that cannot be documented.
@@ -196,6 +197,14 @@ mod service {
         ) -> Result<Json<GroupDetails>>;
         /// Deletes a consumer group's commits in every region, or fails with `BUSY` if it has members in this one.
         async fn delete_group(namespace: NamespaceName, name: SubscriptionName) -> Result<()>;
+
+        /// Lists a page of a namespace's transactions that have not ended. An empty one is the end.
+        async fn list_transactions(
+            namespace: NamespaceName,
+            after: Option<TransactionId>,
+        ) -> Result<Json<Vec<TransactionInfo>>>;
+        /// Aborts a transaction and fences its producer, or fails with `NOT_OPEN` if it has been committed.
+        async fn abort_transaction(namespace: NamespaceName, id: TransactionId) -> Result<()>;
     }
 }
 

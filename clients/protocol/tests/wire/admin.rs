@@ -89,6 +89,8 @@ async fn calls_keep_their_bytes() {
         Call::ListGroups { namespace: name("a/b"), after: Some(name("g")) },
         Call::DescribeGroup { namespace: name("a/b"), name: name("g") },
         Call::DeleteGroup { namespace: name("a/b"), name: name("g") },
+        Call::ListTransactions { namespace: name("a/b"), after: Some(name("0000000000000009")) },
+        Call::AbortTransaction { namespace: name("a/b"), id: name("0000000000000009") },
     ];
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },
@@ -137,6 +139,7 @@ async fn replies_keep_their_bytes() {
         Reply::RestoreTopic,
         Reply::PurgeTopic,
         Reply::DeleteGroup,
+        Reply::AbortTransaction,
     ];
     replies.extend(done.map(|reply| reply(Ok(()))));
     assert_pinned(replies, REPLIES).await;

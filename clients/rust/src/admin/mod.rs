@@ -27,6 +27,7 @@ mod recovery;
 mod reports;
 mod rights;
 mod schemas;
+mod transactions;
 mod trash;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use std::sync::Arc;
 pub use geminga_protocol::access::{Grants, Right};
 use geminga_protocol::admin::AdminClient;
 pub use geminga_protocol::admin::TrashedTopic;
+pub use geminga_protocol::transaction::{Outcome, Stage, TransactionId, TransactionInfo};
 pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,

@@ -12,6 +12,7 @@ mod schema;
 mod subscription;
 mod tenant;
 mod topic;
+mod transaction;
 mod trash;
 
 use anyhow::Result;
@@ -21,6 +22,7 @@ use serde::Serialize;
 pub use cluster::ClusterCommand;
 pub use geo::{GeoCommand, RegionCommand};
 pub use group::GroupCommand;
+pub use transaction::TransactionCommand;
 pub use role::RoleCommand;
 pub use schema::SchemaCommand;
 pub use subscription::SubscriptionCommand;

@@ -51,6 +51,14 @@ pub(super) fn traffic(broker: &Broker, metrics: &mut Metrics) {
     metrics.gauge("partitions_loaded", "Partitions that serve").add([], broker.serving().len() as u64);
 }
 
+/// A partition with an open transaction stays loaded, so these miss none.
+pub(super) fn transactions(broker: &Broker, now: Timestamp, metrics: &mut Metrics) {
+    let open = broker.serving().into_iter().flat_map(|partition| partition.open_transactions());
+    let age = open.map(|(_, open)| now.since(open.began)).max().unwrap_or_default();
+    let help = "How long the oldest open transaction has held a partition's readers back";
+    metrics.gauge("transaction_age_seconds", help).add_real([], age.as_secs_f64());
+}
+
 /// Unacked messages, and the age of the oldest in milliseconds.
 #[derive(Clone, Copy, Default)]
 struct Unacked(u64, u64);

@@ -6,3 +6,4 @@ mod model;
 mod region;
 mod rules;
 mod store;
+mod transactions;

@@ -14,6 +14,7 @@ use geminga_log::fixtures::batch;
 use geminga_log::{Cache, LogReader, OffsetSet, ReadAhead, Translator};
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Position};
 use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId};
 use geminga_runtime::{MemoryPool, Time};
 
@@ -112,6 +113,8 @@ pub struct Region {
     pub seen: BTreeMap<Offset, Arc<Entry>>,
     /// What the core last showed of its remote regions.
     pub shown: BTreeMap<String, Progress>,
+    /// The transactions that it has wanted to ask their coordinator about.
+    pub checked: Vec<TransactionId>,
     /// The attached producer, and the turn of its next batch.
     producer: Option<(ProducerId, u64)>,
 }
@@ -143,6 +146,7 @@ impl Region {
             answers: BTreeMap::new(),
             seen: BTreeMap::new(),
             shown: BTreeMap::new(),
+            checked: Vec::new(),
             producer: None,
         };
         region.finish_all();
@@ -151,6 +155,10 @@ impl Region {
 
     pub fn core(&self) -> &PartitionCore {
         &self.running.core
+    }
+
+    pub fn reader(&self) -> &LogReader {
+        &self.running.log
     }
 
     pub fn translator(&self) -> Translator {
@@ -434,6 +442,7 @@ impl Region {
                 running.is_serving = true;
                 running.core.handle(Event::Serving(self.remotes.clone()));
             }
+            Effect::Job(Job::CheckTransactions(ids)) => self.checked.extend(ids),
             Effect::Release(parting) => running.parting = Some(parting),
             Effect::Job(Job::HurryRefresh | Job::Mark(_))
             | Effect::Topic(_)

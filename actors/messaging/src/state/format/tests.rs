@@ -244,6 +244,26 @@ fn values_keep_their_bytes() {
 }
 
 #[test]
+fn staged_commits_keep_their_bytes() {
+    use geminga_protocol::transaction::{Outcome, TransactionId};
+
+    use crate::state::{Staged, StagedCommit, commit_at};
+
+    let (transaction, group) = (TransactionId(1), SubscriptionId(2));
+    let staged = StagedCommit { transaction, group, commit: commit_at(0), is_from_outside: true };
+    let changes = [
+        Change::Snapshot(Box::new(State { staged: Staged(vec![staged.clone()]), ..State::default() })),
+        Change::Staged(staged),
+        Change::Unstaged(transaction, group, Outcome::Commit),
+    ];
+    let golden = b"\x0a\x15\x0a\x13\x1a\0\x3a\x0f\x09\x01\0\0\0\0\0\0\0\x10\x02\x1a\0\x20\x01\
+                   \x0a\x11\x72\x0f\x09\x01\0\0\0\0\0\0\0\x10\x02\x1a\0\x20\x01\
+                   \x0a\x0f\x7a\x0d\x09\x01\0\0\0\0\0\0\0\x10\x02\x18\x01";
+    assert_eq!(encode(&changes)[0].body, golden[..]);
+    assert_eq!(read(2, golden).unwrap(), changes);
+}
+
+#[test]
 fn where_a_reader_began_keeps_its_bytes() {
     let changes = [Change::ReaderBegan(geminga_log::compaction::ReaderKey(1), 2)];
     let golden = b"\x0a\x0d\x62\x0b\x09\x01\0\0\0\0\0\0\0\x10\x02";
