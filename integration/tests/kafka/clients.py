@@ -213,15 +213,6 @@ class Admin(Case):
         self.assertNotIn(self.topic, self.client.list_topics(timeout=PATIENCE_S).topics)
         self.refused("UNKNOWN_TOPIC_OR_PART", self.topic, self.edit("SET", "retention.ms", "1"))
 
-    def test_a_transactional_producer_fails_at_once(self):
-        with self.assertRaises(ck.KafkaException) as caught:
-            self.producer(transactional_id="t", log_level=0).init_transactions(PATIENCE_S)
-        self.assertTrue(caught.exception.args[0].fatal())
-        self.assertIn("does not support transactions", caught.exception.args[0].str())
-        producer = kafka.KafkaProducer(bootstrap_servers=os.environ["KAFKA_URL"], transactional_id="t")
-        self.addCleanup(producer.close)
-        self.assertRaises(kafka.errors.TransactionalIdAuthorizationFailedError, producer.init_transactions)
-
     def test_a_topic_grows_is_cut_and_goes(self):
         self.create()
         producer = self.producer(enable_idempotence=True)

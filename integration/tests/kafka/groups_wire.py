@@ -82,8 +82,7 @@ class Requests(Case):
             self.assertEqual(found, (0, broker.node_id, broker.host, broker.port))
             self.assertEqual(self.broker.call(FindCoordinatorRequest(key=""), version).error_code, 24)
         reply = self.broker.call(FindCoordinatorRequest(key="t", key_type=1), 1)
-        self.assertEqual(reply.error_code, 53)
-        self.assertIn("transactions", reply.error_message)
+        self.assertEqual((reply.error_code, reply.node_id), (0, broker.node_id))
 
     def test_a_members_life(self):
         def start(version):

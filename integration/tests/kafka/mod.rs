@@ -9,6 +9,7 @@ mod java;
 mod oracle;
 mod shares;
 mod streams;
+mod transactions;
 
 use std::process::Command;
 

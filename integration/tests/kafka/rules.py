@@ -68,14 +68,14 @@ class Producing(WireCase):
             (87, repacked(good, 0, lambda records: records[:-1])),
             (87, repacked(untimed(good), 1)),
             (87, repacked(good, 0x20)),
-            (53, repacked(good, 0x10)),
+            (87, repacked(good, 0x10)),
             (10, good + bytes(20 << 20)),
         ]:
             reply = self.broker.call(self.produce_request({0: bad, 1: good}), 7)
             self.assertEqual([it.error_code for it in reply.responses[0].partition_responses], [code, 0])
-        self.assertEqual(
-            [self.produce(good, acks=2)[0], self.produce(good, transactional_id="t")[0]], [21, 53]
-        )
+        self.assertEqual(self.produce(good, acks=2)[0], 21)
+        unknown = repacked(batch([b"a"], 1, 0, 0), 0x10)
+        self.assertEqual(self.produce(unknown, transactional_id="t")[0], 49)
         self.assertEqual([it.high_watermark for it in self.fetch({0: 0, 1: 0})], [0, 18])
 
     def test_bad_frames_cost_only_their_connection(self):

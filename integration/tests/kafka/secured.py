@@ -11,6 +11,7 @@ from kafka.protocol.metadata import ApiVersionsRequest, FindCoordinatorRequest, 
 from kafka.protocol.producer import InitProducerIdRequest
 from share_frames import call as share_call
 from support import PATIENCE_S, geminga, kcat
+from transactions_frames import ABORT, COMMIT, Transactor
 
 TLS_URL, KEYS = os.environ["KAFKA_TLS_URL"], os.environ["KEYS"]
 TLS = {"bootstrap_servers": TLS_URL, "ssl_ca_location": f"{KEYS}/ca.pem"}
@@ -224,6 +225,46 @@ class Secured(WireCase):
                 .error_code,
             ]
             self.assertEqual(codes, [0, 25, 69, 122, 122, 0, 0, 69, 0][:allowed] + [30] * (9 - allowed), role)
+
+    def test_transactions_need_their_rights(self):
+        for role, expected in [
+            ("keeper", [0, 0, 0, 0, 0, 0, 0, 0, 0, 0]),
+            ("writer", [0, 0, 0, 30, 30, 0, 0, 0, 0, 31]),
+            ("reader", [53, 53, 29, 53, 53, 53, 0, 0, 0, 31]),
+            ("stranger", [53, 53, 29, 53, 30, 53, 53, 53, 53, 31]),
+        ]:
+            self.sign_in("token", token(role))
+            one = Transactor(self.broker, self.topic, self.topic)
+            codes = [one.init(), *one.add(0)]
+            # Without a lease, its batch would be refused as malformed.
+            one.id, one.epoch = max(one.id, 0), max(one.epoch, 0)
+            codes += [
+                one.produce(b"a"),
+                one.add_offsets("g"),
+                one.commit_offset("g", 1),
+                one.end(COMMIT),
+                self.broker.call(FindCoordinatorRequest(key=self.topic, key_type=1), 2).error_code,
+                one.describe().error_code,
+                self.broker.call(
+                    admin.ListTransactionsRequest(state_filters=[], producer_id_filters=[]), 0
+                ).error_code,
+                one.force(ABORT),
+            ]
+            self.assertEqual(codes, expected, role)
+
+    def test_a_transactional_id_is_its_own_in_each_namespace(self):
+        geminga("namespace", "create", "public/apart")
+        geminga("topic", "create", f"public/apart/{self.topic}")
+        producers = []
+        for namespace in ("public/default", "public/apart"):
+            self.sign_in(namespace, token("root"))
+            one = Transactor(self.broker, self.topic, self.topic)
+            self.assertEqual((one.init(), one.epoch), (0, 0))
+            one.write(namespace.encode())
+            producers.append((namespace, one))
+        for namespace, one in producers:
+            one.finish(COMMIT)
+            self.assertEqual(geminga("read", f"{namespace}/{self.topic}"), f"{namespace}\n".encode())
 
     def test_every_api_needs_its_right(self):
         denied = {

@@ -108,10 +108,10 @@ class Versions(WireCase):
             given = self.broker.call(InitProducerIdRequest(transactional_id=None), version)
             self.assertEqual((given.error_code, given.producer_epoch, given.producer_id >= 0), (0, 0, True))
             ids.add(given.producer_id)
-            self.assertEqual(
-                self.broker.call(InitProducerIdRequest(transactional_id="t"), version).error_code, 53
-            )
-        self.assertEqual(len(ids), 5)
+            named = InitProducerIdRequest(transactional_id="t", transaction_timeout_ms=1000)
+            given = self.broker.call(named, version)
+            self.assertEqual((given.error_code, given.producer_epoch), (0, version))
+        self.assertEqual(len(ids), 6)
 
     def test_create_and_delete_topics(self):
         new = admin.CreateTopicsRequest.CreatableTopic
