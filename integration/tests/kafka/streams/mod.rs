@@ -1,7 +1,8 @@
-//! Kafka Streams, through the loss of a region and its return.
+//! Kafka Streams, through the loss of a region and its return, and exactly once through the loss of a broker.
 
 use std::path::Path;
 
+use geminga_integration::cluster::{Cluster, Layout};
 use geminga_integration::{Process, Server, skip};
 use geminga_metadata::testing::Etcd;
 
@@ -65,4 +66,27 @@ async fn a_count_loses_nothing_when_a_lost_region_returns_with_what_it_had_not_s
         region.run("topic compact counting-counts-changelog", "").ok();
     }
     assert_eq!(app.count(&us, "fourth", "clicks=1"), "{clicks=1107, early=7, late=3}");
+}
+
+#[tokio::test]
+async fn exactly_once_counts_are_exact_when_the_coordinating_broker_is_killed_under_load() {
+    let java = match Java::find() {
+        Ok(java) => java,
+        Err(why) => return skip("Java and Kafka's jars", &why),
+    };
+    java.compile(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kafka/streams/ExactlyOnce.java")]);
+    let mut cluster = Cluster::start(Layout { storage: 3, ..Layout::default() }).await;
+    for topic in ["words", "counts"] {
+        cluster.run(&format!("topic create {topic} --partitions 4"), "").ok();
+    }
+    let addresses: Vec<_> = cluster.brokers.iter().map(|broker| broker.kafka_address(0)).collect();
+    let mut app = Process::spawn(java.class("ExactlyOnce").arg(addresses.join(",")));
+
+    let asked = app.wait_for_stdout(" now");
+    let coordinator =
+        addresses.iter().position(|address| asked.contains(&format!("please kill {address} now")));
+    cluster.brokers[coordinator.expect("it names one of the brokers")].kill();
+    app.write("done\n");
+    let printed = app.wait().ok();
+    assert!(printed.contains("are exact"), "{printed}");
 }
