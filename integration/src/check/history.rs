@@ -132,6 +132,60 @@ pub enum Event {
     SiteLost { site: String },
     /// The system was healthy, and this did not happen in time.
     Stalled(String),
+    /// A step of a bank. Its history has no others but `Stalled`.
+    Bank(BankEvent),
+}
+
+/// Who reads a bank's topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Auditor {
+    /// Kafka's fetches, at `read_committed`.
+    KafkaReader,
+    /// A native reader.
+    NativeReader,
+    /// A native consumer of a Shared subscription.
+    NativeConsumer,
+    /// A Pulsar consumer of one.
+    PulsarConsumer,
+}
+
+impl Auditor {
+    /// Whether it gets each partition's messages once and in order.
+    pub fn is_reader(self) -> bool {
+        matches!(self, Self::KafkaReader | Self::NativeReader)
+    }
+}
+
+/// One step of a bank. A message's label has its transfer as the producer, and its place in that as the number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)] // Each variant's sentence covers its fields.
+pub enum BankEvent {
+    /// A transfer is about to write a message to each of these partitions. With no teller it is in no transaction.
+    Begun { transfer: u32, teller: Option<u32>, partitions: Vec<u32> },
+    /// A write is confirmed.
+    Placed { label: Label, offset: Offset },
+    /// A producer that has not been replaced is about to ask for a commit. From here on the transfer may take effect.
+    Committing { transfer: u32 },
+    /// A commit is confirmed.
+    Committed { transfer: u32 },
+    /// An abort is confirmed.
+    Aborted { transfer: u32 },
+    /// A teller's group has this position, while the teller has no transaction open. Each transfer commits its own number.
+    Position { teller: u32, offset: Option<Offset> },
+    /// An auditor starts from the oldest message.
+    Opening { client: u32, auditor: Auditor },
+    /// It got a message.
+    Read { client: u32, seen: Sighting },
+    /// It has had all that it ever will.
+    CaughtUp { client: u32 },
+    /// A partition's stable offset and high watermark, once every transaction has had the time to end.
+    Settled { partition: u32, stable: Offset, end: Offset },
+}
+
+impl From<BankEvent> for Event {
+    fn from(event: BankEvent) -> Self {
+        Self::Bank(event)
+    }
 }
 
 /// The record of a run.
@@ -141,7 +195,7 @@ pub struct History(pub Vec<Event>);
 /// How much happened in a run, to show that it tested something.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Sends that were confirmed.
+    /// Sends, or a bank's transfers and deposits, that were confirmed.
     pub confirmed: u64,
     /// Sends that were refused.
     pub refused: u64,
@@ -149,7 +203,7 @@ pub struct Tally {
     pub unknown: u64,
     /// Messages that readers got.
     pub read: u64,
-    /// Messages that consumers got.
+    /// Messages that consumers, or a bank's auditors, got.
     pub delivered: u64,
     /// Those of the confirmed sends that Kafka's protocol gave an offset.
     pub confirmed_by_kafka: u64,
@@ -161,6 +215,10 @@ pub struct Tally {
     pub committed: u64,
     /// Readers whose table was judged.
     pub tables: u64,
+    /// Transactions that were begun.
+    pub transactions: u64,
+    /// Those whose abort was confirmed.
+    pub aborted: u64,
 }
 
 impl History {
@@ -182,6 +240,10 @@ impl History {
                 Event::CaughtUp { .. } => tally.tables += 1,
                 Event::Fetched { .. } => tally.fetched += 1,
                 Event::Committed { .. } => tally.committed += 1,
+                Event::Bank(BankEvent::Begun { teller: Some(_), .. }) => tally.transactions += 1,
+                Event::Bank(BankEvent::Aborted { .. }) => tally.aborted += 1,
+                Event::Bank(BankEvent::Committed { .. }) => tally.confirmed += 1,
+                Event::Bank(BankEvent::Read { .. }) => tally.delivered += 1,
                 _ => {}
             }
         }

@@ -19,7 +19,8 @@ mod verdict;
 mod wire;
 mod workload;
 
-pub use history::{Event, History, Label, Outcome, Reading, Sighting, Tally, Way};
+pub use history::{Auditor, BankEvent, Event, History, Label, Outcome, Reading, Sighting, Tally, Way};
 pub use verdict::{Rule, Violation, verdict};
 pub use wire::Gateways;
-pub use workload::{Compacting, Consuming, Producing, Site, Workload};
+pub use wire::kafka::Scheme;
+pub use workload::{Bank, Compacting, Consuming, Producing, Site, Telling, Workload};

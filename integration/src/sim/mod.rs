@@ -3,6 +3,7 @@
 //! A scenario and a seed fix a run entirely. `docs/testing.md` says what is simulated and how to replay it.
 
 mod aftermath;
+mod bank;
 mod clocks;
 mod faults;
 mod forger;

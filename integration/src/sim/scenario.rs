@@ -9,7 +9,7 @@ use super::faults::Fault;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{Sabotage, aftermath, clocks, layout, mistakes, regions, restores};
+use super::{Sabotage, aftermath, bank, clocks, layout, mistakes, regions, restores};
 use crate::check::{History, Site, Workload};
 
 /// What is simulated.
@@ -33,6 +33,8 @@ pub enum Scenario {
     Failovers,
     /// The regions of `regions`, which all overwrite and delete the keys of one compacted topic.
     Tables,
+    /// One node or a cluster, with transfers in Kafka's transactions that every protocol reads.
+    Bank,
 }
 
 impl fmt::Display for Scenario {
@@ -49,6 +51,9 @@ impl Scenario {
         }
         if self == Self::Mistakes {
             return mistakes::play(world, sabotage);
+        }
+        if self == Self::Bank {
+            return bank::play(world, sabotage);
         }
         let alone = match self {
             Self::Features | Self::Gateways => world.one_in(2),

@@ -1,4 +1,5 @@
 //! The checker, and the simulation that it judges.
 
+mod bank;
 mod rules;
 mod seeds;

@@ -89,6 +89,11 @@ fn when_late_writes_are_not_overruled_the_checker_finds_regions_that_disagree() 
 }
 
 #[test]
+fn transfers_take_effect_whole_or_not_at_all_under_faults() {
+    assert!(assert_clean(Scenario::Bank, 0..3).aborted > 0);
+}
+
+#[test]
 fn an_operators_mistakes_lose_nothing_under_faults() {
     assert_clean(Scenario::Mistakes, 0..4);
 }

@@ -197,6 +197,7 @@ impl<'a> Facts<'a> {
             | Event::Committing { .. }
             | Event::Committed { .. }
             | Event::GroupDraining { .. }
+            | Event::Bank(_)
             | Event::Stalled(_) => {}
         }
     }

@@ -1,5 +1,6 @@
 //! Judges a history. It is a pure function, and knows nothing of what made the faults.
 
+mod bank;
 mod deliveries;
 mod facts;
 mod groups;
@@ -51,6 +52,14 @@ pub enum Rule {
     KeysAgree,
     /// That table has no value that was overwritten or deleted, and lacks no key that was not deleted.
     LatestWins,
+    /// A transaction's messages and its group's position take effect together, or none of them does.
+    Atomic,
+    /// Nobody gets a message of a transaction that is aborted or undecided.
+    OnlyCommitted,
+    /// A producer whose transactional id another has taken cannot commit.
+    Fenced,
+    /// Every transaction ends, so the stable offset reaches the end of its partition.
+    NothingHangs,
     /// A healthy system serves.
     Progress,
 }
@@ -73,23 +82,34 @@ impl fmt::Display for Violation {
 /// The promises that `history` shows to be broken, with a few examples of each.
 pub fn verdict(history: &History) -> Vec<Violation> {
     let mut findings = Findings::default();
-    let facts = Facts::gather(history, &mut findings);
-    messages::check(&facts, &mut findings);
-    deliveries::check(history, &facts, &mut findings);
-    tables::check(&facts, &mut findings);
-    groups::check(history, &facts, &mut findings);
+    let mut of_bank = Vec::new();
     for event in &history.0 {
-        if let Event::Stalled(what) = event {
-            findings.add(Rule::Progress, what.clone());
+        match event {
+            Event::Stalled(what) => findings.add(Rule::Progress, what.clone()),
+            Event::Bank(event) => of_bank.push(event),
+            _ => {}
         }
     }
+    if of_bank.is_empty() {
+        check_workload(history, &mut findings);
+    } else {
+        bank::check(&of_bank, &mut findings);
+    }
+    findings.0
+}
+
+fn check_workload(history: &History, findings: &mut Findings) {
+    let facts = Facts::gather(history, findings);
+    messages::check(&facts, findings);
+    deliveries::check(history, &facts, findings);
+    tables::check(&facts, findings);
+    groups::check(history, &facts, findings);
     if !facts.sends.values().any(|send| !send.confirmed_at.is_empty()) {
         findings.add(Rule::Progress, "no send was ever confirmed".into());
     }
     if facts.final_reads().next().is_none() {
         findings.add(Rule::Progress, "no site was read to its end".into());
     }
-    findings.0
 }
 
 #[derive(Default)]

@@ -6,6 +6,7 @@ use geminga_protocol::{Timestamp, varint};
 
 const MAGIC: u8 = 2;
 const CODEC_BITS: i16 = 7;
+const TRANSACTIONAL: i16 = 1 << 4;
 const CONTROL: i16 = 1 << 5;
 
 #[derive(Clone, Debug, Default)]
@@ -17,13 +18,34 @@ pub struct Record {
 
 /// A batch of an idempotent producer, in its first epoch.
 pub fn encode(producer: i64, sequence: i32, time: Timestamp, records: &[Record]) -> Vec<u8> {
+    encode_with(0, producer, 0, sequence, time, records)
+}
+
+pub fn encode_transactional(
+    producer: i64,
+    epoch: i16,
+    sequence: i32,
+    time: Timestamp,
+    records: &[Record],
+) -> Vec<u8> {
+    encode_with(TRANSACTIONAL, producer, epoch, sequence, time, records)
+}
+
+fn encode_with(
+    attributes: i16,
+    producer: i64,
+    epoch: i16,
+    sequence: i32,
+    time: Timestamp,
+    records: &[Record],
+) -> Vec<u8> {
     let mut checked = Vec::new();
-    checked.put_i16(0);
+    checked.put_i16(attributes);
     checked.put_i32(records.len() as i32 - 1);
     checked.put_u64(time.0);
     checked.put_u64(time.0);
     checked.put_i64(producer);
-    checked.put_i16(0);
+    checked.put_i16(epoch);
     checked.put_i32(sequence);
     checked.put_i32(records.len() as i32);
     for (index, record) in (0..).zip(records) {

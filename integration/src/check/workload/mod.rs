@@ -1,5 +1,6 @@
 //! Clients that keep a topic busy and write down all that they are told.
 
+mod bank;
 mod consumer;
 mod kafka_producer;
 mod member;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use bank::{Bank, Telling};
 pub use consumer::Consuming;
 pub use producer::Producing;
 pub use table::Compacting;
@@ -315,7 +317,8 @@ impl Workload {
 }
 
 impl Shared {
-    fn record(&self, event: Event) {
+    fn record(&self, event: impl Into<Event>) {
+        let event = event.into();
         tracing::trace!(target: "history", "{}: {event:?}", self.topic);
         self.events.lock().push(event);
     }

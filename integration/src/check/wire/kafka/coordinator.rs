@@ -5,12 +5,11 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use geminga_client::Offset;
 
-use super::{Api, Connection, Fields, MEMBER_ID_REQUIRED, Reply};
+use super::{Api, Connection, CoordinatorKind, Fields, MEMBER_ID_REQUIRED, Reply};
 use crate::check::wire::{Gateways, Result};
 
 const OFFSET_COMMIT: Api = Api(8, 7);
 const OFFSET_FETCH: Api = Api(9, 5);
-const FIND_COORDINATOR: Api = Api(10, 2);
 const JOIN_GROUP: Api = Api(11, 5);
 const HEARTBEAT: Api = Api(12, 3);
 const LEAVE_GROUP: Api = Api(13, 1);
@@ -31,12 +30,7 @@ pub struct Membership {
 impl Membership {
     /// Connects to the coordinator.
     pub async fn open(gateways: &Gateways, group: &str, topic: &str) -> Result<Self> {
-        let request = Fields::default().string(group).i8(0);
-        let mut reply = Connection::bootstrap(gateways).await?.call(FIND_COORDINATOR, request).await?;
-        reply.throttle();
-        reply.code()?;
-        let (_message, _node) = (reply.string(), reply.get_i32());
-        let connection = Connection::open(gateways, reply.address()).await?;
+        let connection = Connection::to_coordinator(gateways, group, CoordinatorKind::Group).await?;
         Ok(Self { connection, group: group.into(), topic: topic.into(), id: String::new(), generation: -1 })
     }
 

@@ -1,18 +1,21 @@
-//! Kafka's requests and replies, each at one version.
+//! Kafka's requests and replies, each at one version, or at one for each scheme of transactions.
 
 mod coordinator;
 mod leader;
+mod transactions;
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use geminga_node::Endpoint;
 use geminga_protocol::rpc::Socket;
+use geminga_protocol::varint;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 pub use self::coordinator::Membership;
 pub use self::leader::{Leader, new_producer_id};
+pub use self::transactions::{DelayedEnd, GroupPosition, Scheme, TransactionalProducer};
 use super::{CALL_TIME_MAX, Failure, Gateways, Result};
 
 pub const OFFSET_OUT_OF_RANGE: Failure = Failure::Code(1);
@@ -25,8 +28,14 @@ const MEMBER_ID_REQUIRED: Failure = Failure::Code(79);
 #[derive(Clone, Copy)]
 struct Api(i16, i16);
 
+#[derive(Clone, Copy)]
+enum CoordinatorKind {
+    Group = 0,
+    Transaction = 1,
+}
+
 /// A request's body.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Fields(Vec<u8>);
 
 impl Fields {
@@ -80,6 +89,32 @@ impl Fields {
     fn partition(self, topic: &str, index: u32) -> Self {
         self.i32(1).string(topic).i32(1).i32(index as i32)
     }
+
+    /// Begins a request of a flexible version, whose header ends in tagged fields.
+    fn flexible() -> Self {
+        Self::default().no_tags()
+    }
+
+    fn no_tags(self) -> Self {
+        self.i8(0)
+    }
+
+    fn compact_length(mut self, length: usize) -> Self {
+        varint::put(&mut self.0, length as u64 + 1);
+        self
+    }
+
+    fn compact_bytes(self, bytes: &[u8]) -> Self {
+        self.compact_length(bytes.len()).raw(bytes)
+    }
+
+    fn compact_string(self, text: &str) -> Self {
+        self.compact_bytes(text.as_bytes())
+    }
+
+    fn compact_partition(self, topic: &str, index: u32) -> Self {
+        self.compact_length(1).compact_string(topic).compact_length(1).i32(index as i32)
+    }
 }
 
 /// What a reply has beside numbers.
@@ -118,6 +153,28 @@ trait Reply: Buf + Sized {
     fn partition(&mut self, topic: &str, index: u32) {
         assert_eq!((self.get_i32(), &*self.string(), self.get_i32(), self.get_u32()), (1, topic, 1, index));
     }
+
+    fn no_tags(&mut self) {
+        assert_eq!(self.get_u8(), 0, "the count of tagged fields");
+    }
+
+    /// That of a null is 0.
+    fn compact_length(&mut self) -> usize {
+        let length = self.get_u8();
+        assert!(length < 0x80, "no list or string that the workload reads is long");
+        length.saturating_sub(1).into()
+    }
+
+    fn compact_string(&mut self) -> String {
+        let length = self.compact_length();
+        String::from_utf8(self.copy_to_bytes(length).into()).expect("a string is UTF-8")
+    }
+
+    /// Passes what [`Fields::compact_partition`] wrote.
+    fn compact_partition(&mut self, topic: &str, index: u32) {
+        assert_eq!((self.compact_length(), &*self.compact_string()), (1, topic));
+        assert_eq!((self.compact_length(), self.get_u32()), (1, index));
+    }
 }
 
 impl Reply for Bytes {}
@@ -136,6 +193,16 @@ impl Connection {
 
     async fn bootstrap(gateways: &Gateways) -> Result<Self> {
         Self::open(gateways, gateways.any(Endpoint::Kafka)).await
+    }
+
+    async fn to_coordinator(gateways: &Gateways, key: &str, kind: CoordinatorKind) -> Result<Self> {
+        const FIND_COORDINATOR: Api = Api(10, 2);
+        let request = Fields::default().string(key).i8(kind as i8);
+        let mut reply = Self::bootstrap(gateways).await?.call(FIND_COORDINATOR, request).await?;
+        reply.throttle();
+        reply.code()?;
+        let (_message, _node) = (reply.string(), reply.get_i32());
+        Self::open(gateways, reply.address()).await
     }
 
     /// Whether every request has had its reply, so that the next reply is the next request's.
