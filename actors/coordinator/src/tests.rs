@@ -232,4 +232,9 @@ fn a_member_that_returns_from_another_region_has_to_join_again() {
     let (in_us, in_eu) = (beat(&mut us, 0).unwrap(), beat(&mut eu, 0).unwrap());
     assert_eq!(beat(&mut us, in_eu), Err(GroupError::FencedEpoch));
     assert_eq!(beat(&mut us, in_us), Ok(in_us));
+    assert_eq!(
+        [in_us, in_eu].map(|epoch| epoch.to_be_bytes()[0]),
+        [0, 0],
+        "librdkafka ends the member id there"
+    );
 }

@@ -111,8 +111,8 @@ impl Index {
                 .supersede(&overruled.map(|offset| offset..offset + 1).collect());
         }
         Arc::make_mut(&mut log.origins).insert(envelope.origin.clone(), envelope.origin_end());
-        if let Some(part) = envelope.transaction {
-            Arc::make_mut(&mut log.transactions).add(part, envelope);
+        if envelope.transaction.is_some() || envelope.is_emptied() {
+            Arc::make_mut(&mut log.transactions).add(envelope);
         }
         if log.watermarks.deleted_to >= envelope.offset {
             let first_kept = log.deleted.first_absent(&envelope.origin, envelope.origin_sequence);

@@ -3,6 +3,7 @@
 //! There is no index per entry. Offsets, append times and time marks all rise through a ledger, so a
 //! segment's summary and a few single-entry reads find any of them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,10 @@ impl LogReader {
     pub async fn offset_at(&self, position: &Position) -> Result<Offset> {
         Ok(match position {
             Position::Earliest => self.snapshot().earliest(),
-            Position::Time(time) => self.published_from(*time).await?.max(self.range().start),
+            Position::Time(time) => {
+                let end = self.range().end;
+                self.published_from(*time).await?.unwrap_or(end).max(self.range().start)
+            }
             Position::Until(time) => self.published_until(*time).await?,
             Position::Offset(offset) => (*offset).clamp(self.snapshot().earliest(), self.stored().end),
             Position::Id(id) => {
@@ -109,13 +113,12 @@ impl LogReader {
         Ok(found.await?.map_or(end, |entry| entry.envelope.offset))
     }
 
-    async fn published_from(&self, time: Timestamp) -> Result<Offset> {
-        let end = self.range().end;
+    async fn published_from(&self, time: Timestamp) -> Result<Option<Offset>> {
         let found = self.bisect(|segment| segment.max_time >= time, |envelope| envelope.time_mark >= time);
-        let Some(entry) = found.await? else { return Ok(end) };
+        let Some(entry) = found.await? else { return Ok(None) };
         // A batch that does not open is delivered whole, and its reader reports it.
         let first = entry.first_published(time, 0).ok().flatten();
-        Ok(first.map_or(entry.envelope.offset, |(offset, _)| offset))
+        Ok(Some(first.map_or(entry.envelope.offset, |(offset, _)| offset)))
     }
 
     /// An offset from which on nothing in the log was published before `time`.
@@ -128,18 +131,22 @@ impl LogReader {
         Ok(found.map_or(last.end, |entry| entry.envelope.offset.min(last.end)).max(start))
     }
 
-    /// The offset and publish time of the first whole message from `start` on that was published at or after `time`.
+    /// The offset and publish time of the first whole message at `offsets` that was published at or after `time`.
     ///
     /// Bisection nearly always lands on it. It reads on if what it lands on was deleted, or is a chunk.
     pub async fn first_published(
         &self,
         time: Timestamp,
-        start: Offset,
+        Range { start, end }: Range<Offset>,
     ) -> Result<Option<(Offset, Timestamp)>> {
         let range = self.range();
         let scope = if start < range.start { Scope::Table(View::WHOLE) } else { Scope::Log };
-        let mut read = Read { from: self.published_from(time).await?.max(start), bytes_max: 1, scope };
-        while read.from < range.end {
+        let from = self.published_from(time).await?.unwrap_or(end).max(start);
+        let mut read = Read { from, bytes_max: 1, scope };
+        while read.from < end {
+            if read.from >= range.end {
+                read.scope = Scope::Uncommitted;
+            }
             let (entries, next) = self.read_entries(read).await?;
             for entry in
                 entries.iter().filter(|entry| entry.envelope.chunk.is_none_or(|chunk| chunk.is_last()))

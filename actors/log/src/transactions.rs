@@ -5,6 +5,7 @@
 //! marker takes 3, readers still get nothing. When A aborts at 4, they get 1 and 2.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use geminga_entry::{Entry, Envelope, Transactional};
@@ -12,6 +13,9 @@ use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Offset, Timestamp};
 
 use crate::{OffsetSet, Scope, SharedOffsets};
+
+/// Entries with no message are remembered this many offsets back. In a longer backlog the older ones count as messages.
+const EMPTY_MEMORY: u64 = 1 << 18;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenTransaction {
@@ -28,11 +32,17 @@ pub struct Transactions {
     first_open: Option<Offset>,
     /// The offsets of the aborted messages that are still in a ledger.
     aborted: SharedOffsets,
+    /// The offsets of the latest entries that came with no message: markers, and what another region has left out.
+    empty: SharedOffsets,
 }
 
 impl Transactions {
-    pub(crate) fn new(open: BTreeMap<TransactionId, OpenTransaction>, aborted: SharedOffsets) -> Self {
-        Self { first_open: first_of(&open), open, aborted }
+    pub(crate) fn new(
+        open: BTreeMap<TransactionId, OpenTransaction>,
+        aborted: SharedOffsets,
+        empty: SharedOffsets,
+    ) -> Self {
+        Self { first_open: first_of(&open), open, aborted, empty }
     }
 
     pub fn open(&self) -> &BTreeMap<TransactionId, OpenTransaction> {
@@ -43,13 +53,30 @@ impl Transactions {
         &self.aborted
     }
 
+    pub(crate) fn empty(&self) -> &SharedOffsets {
+        &self.empty
+    }
+
+    /// Those of some offsets at which a consumer gets no message.
+    pub fn hidden_in(&self, offsets: Range<Offset>) -> OffsetSet {
+        let mut hidden = self.aborted.within(offsets.clone());
+        hidden |= &self.empty.within(offsets);
+        hidden
+    }
+
     /// The first offset of the oldest open transaction.
     pub fn first_open(&self) -> Option<Offset> {
         self.first_open
     }
 
     /// Takes in the log's next entry. A marker of a transaction that is not open changes nothing.
-    pub(crate) fn add(&mut self, part: Transactional, envelope: &Envelope) {
+    pub(crate) fn add(&mut self, envelope: &Envelope) {
+        if envelope.is_emptied() {
+            let oldest = envelope.end().saturating_sub(EMPTY_MEMORY);
+            self.empty.insert(&(envelope.offset.max(oldest)..envelope.end()).into());
+            self.empty.remove_below(oldest);
+        }
+        let Some(part) = envelope.transaction else { return };
         match part {
             Transactional::Messages(id) => {
                 let open = self.open.entry(id).or_insert_with(|| OpenTransaction {
@@ -85,6 +112,7 @@ impl Transactions {
 
     pub(crate) fn trim(&mut self, chain_start: Offset) {
         self.aborted.remove_below(chain_start);
+        self.empty.remove_below(chain_start);
     }
 
     /// Makes entries what a scope has of them.

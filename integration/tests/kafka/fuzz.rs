@@ -95,8 +95,8 @@ impl Choices for Dice {
     }
 
     fn is_null(&self, field: &str) -> bool {
-        // A request with a transactional id gets no further.
-        self.0.below(8) < if field == "transactional_id" { 7 } else { 2 }
+        // Most of what a producer can do needs it to have no transactional id.
+        self.0.below(8) < if field == "transactional_id" { 5 } else { 2 }
     }
 
     fn text(&self) -> String {

@@ -5,8 +5,9 @@ import time
 from frames import batch, values
 from groups_wire import commit
 from kafka.protocol import admin
+from kafka.protocol.consumer import ListOffsetsRequest
 from kafka.protocol.metadata import ApiVersionsRequest
-from support import geminga
+from support import eventually, geminga, report
 from transactions_frames import ABORT, COMMIT, TransactionCase, Transactor
 
 
@@ -200,8 +201,8 @@ class Second(TransactionCase):
         one = self.transactor(second=True)
         one.write(b"a")
         one.finish(COMMIT)
-        one.sequences = {0: 1, 1: 1}
-        self.assertEqual([one.produce(b"b", partition=it) for it in (0, 1)], [45, 45])
+        one.sequences = {0: 1}
+        self.assertEqual(one.produce(b"b"), 45)
 
 
 class Offsets(TransactionCase):
@@ -245,6 +246,45 @@ class Administration(TransactionCase):
         )
         ours = [it for it in reply.transaction_states if it.transactional_id.startswith(self.topic)]
         return {it.transactional_id.removeprefix(self.topic): it.transaction_state for it in ours}
+
+    def test_the_command_line_lists_and_aborts_a_transaction(self):
+        one = self.transactor()
+        one.write(b"a")
+        self.produce(batch([b"plain"]))
+        [listed] = [it for it in report("transaction", "list") if it["transactional_id"] == self.topic]
+        self.assertEqual((listed["stage"], self.ends()), ("open", (0, 2)))
+        geminga("transaction", "abort", listed["id"])
+        one.wait_for(ABORT)
+        self.assertEqual((self.stored(), one.end(COMMIT)), ([b"plain"], 90))
+
+    def test_the_largest_timestamp_is_found_while_a_transaction_is_open(self):
+        self.produce(batch([b"plain"]))
+        self.transactor().write(b"undecided")
+        topic = ListOffsetsRequest.ListOffsetsTopic
+        wanted = topic(
+            name=self.topic, partitions=[topic.ListOffsetsPartition(partition_index=0, timestamp=-3)]
+        )
+        request = ListOffsetsRequest(replica_id=-1, isolation_level=1, topics=[wanted])
+        self.assertEqual(self.broker.call(request, 7).topics[0].partitions[0].offset, 0)
+
+    def test_undecided_messages_count_for_no_backlog_quota(self):
+        geminga("subscription", "create", self.topic, "s")
+        geminga("topic", "update", self.topic, "--backlog-size", "1KiB")
+        one = self.transactor()
+        for _ in range(5):
+            one.write(bytes(1000))
+        one.finish(COMMIT)
+        self.assertEqual(len(self.stored()), 5)
+
+    def test_a_commit_reaches_a_topic_that_comes_back_from_the_trash(self):
+        one = self.transactor()
+        one.write(b"a")
+        geminga("topic", "delete", self.topic)
+        one.finish(COMMIT)
+        self.transactor()
+        geminga("trash", "restore", self.topic)
+        eventually("the partition asked for the outcome", lambda: self.ends() == (2, 2))
+        self.assertEqual(self.stored(), [b"a"])
 
     def test_transactions_are_described_and_listed(self):
         empty, busy, done = (self.transactor(it) for it in ("empty", "busy", "done"))

@@ -67,7 +67,7 @@ async fn each_native_call_needs_its_right() {
             ANY_RIGHT => admin.describe_group(space(), s());
             CONSUMERS => admin.delete_group(space(), s());
             ANY_RIGHT => admin.list_transactions(space(), None);
-            ADMINS => admin.abort_transaction(space(), name("0000000000000009"));
+            KEEPERS => admin.abort_transaction(space(), name("0000000000000009"));
             "root" => admin.decommission("none".into(), true);
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();

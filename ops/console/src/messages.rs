@@ -28,7 +28,7 @@ impl Backend {
         from: Option<Offset>,
     ) -> Result<Value> {
         let held = self.client.admin().describe_partition(topic.as_str(), partition).await?;
-        let (start, end) = (held.start_offset, held.end_offset);
+        let (start, end) = (held.start_offset, held.stable_offset.unwrap_or(held.end_offset));
         let from = from.unwrap_or(end.saturating_sub(PAGE_OFFSETS)).clamp(start, end);
         let to = (from + PAGE_OFFSETS).min(end);
         let reader = self.client.reader::<Bytes>(topic.as_str()).partitions([partition]);

@@ -33,6 +33,6 @@ impl PartitionHandle {
                 offset = offset.min(self.0.log.offset_of(origin, wanted).await?.unwrap_or(earliest));
             }
         }
-        Ok(Resumed { offset, end: extent.offsets.end, origin: self.log_id().0.clone() })
+        Ok(Resumed { offset, end: extent.offsets.end.min(self.range().end), origin: self.log_id().0.clone() })
     }
 }

@@ -186,7 +186,9 @@ impl PartitionHandle {
                 self.reset(id, commit_at(self.locate(&position).await?), None, false).await
             }
             CursorMove::Skip(count) => {
-                let (position, log) = (self.position(name).await?.unwrap_or_default(), self.readable());
+                let position = self.position(name).await?.unwrap_or_default();
+                // A group that reads uncommitted messages may be past the stable offset.
+                let log = self.readable().start..self.high_watermark();
                 let from = within(&position, log.end).max(log.start);
                 self.commit(name, commit_at(from.saturating_add(count).min(log.end)), true, None).await
             }

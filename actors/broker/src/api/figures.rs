@@ -54,15 +54,17 @@ impl PartitionHandle {
         self.request(Request::KafkaProducers, Asker::KafkaProducers).await
     }
 
-    /// The offset and publish time of the first readable message that has the latest publish time.
-    pub async fn latest_published(&self) -> Result<Option<(Offset, Timestamp)>> {
+    /// The offset and publish time of the first readable message that has the latest publish time before `end`.
+    pub async fn latest_published(&self, end: Offset) -> Result<Option<(Offset, Timestamp)>> {
         let (start, log) = (self.readable().start, self.0.log.snapshot());
-        let segments =
-            log.segments.iter().map(|segment| (segment.max_time, segment.start.max(start)..segment.end));
+        let segments = log
+            .segments
+            .iter()
+            .map(|segment| (segment.max_time, segment.start.max(start)..segment.end.min(end)));
         let mut segments: Vec<_> = segments.filter(|(_, offsets)| !offsets.is_empty()).collect();
         segments.sort_by_key(|(max_time, _)| Reverse(*max_time));
         let Some((bound, _)) = segments.first() else { return Ok(None) };
-        if let Some(found) = self.first_published(*bound).await? {
+        if let Some(found) = self.first_published(*bound, end).await? {
             return Ok(Some(found));
         }
         // That message is deleted or superseded, so the summaries are only bounds.
@@ -73,7 +75,7 @@ impl PartitionHandle {
             }
         }
         match latest {
-            Some(time) => self.first_published(time).await,
+            Some(time) => self.first_published(time, end).await,
             None => Ok(None),
         }
     }
@@ -87,6 +89,9 @@ impl PartitionHandle {
         let mut read =
             Read { from: offsets.start, bytes_max: SCAN_BYTES, scope: Scope::resumed(self.has_view()) };
         while read.from < offsets.end {
+            if read.from >= self.range().end {
+                read.scope = Scope::Uncommitted;
+            }
             let (entries, next) = self.0.log.read_entries(read).await?;
             for entry in entries {
                 if Some(entry.envelope.max_time) > latest

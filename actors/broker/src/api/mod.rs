@@ -125,6 +125,8 @@ pub(crate) struct Shared {
     coordinator_outages: Outages,
     /// What all their groups' members and their transactions hold together.
     pub group_bytes: AtomicUsize,
+    /// The part of that which is transactions'.
+    pub transaction_bytes: AtomicUsize,
     actor: OnceLock<Supervised<BrokerMsg>>,
     ids: AtomicU64,
 }
@@ -211,6 +213,7 @@ impl Broker {
             coordinator_outages: Outages::default(),
             actor: OnceLock::new(),
             group_bytes: AtomicUsize::new(0),
+            transaction_bytes: AtomicUsize::new(0),
             ids: AtomicU64::new(0),
             guard,
             budget,

@@ -422,6 +422,7 @@ impl PartitionHandle {
             owner: self.0.shared.services.cluster.me.address.clone(),
             start_offset: snapshot.start(),
             end_offset: snapshot.end(),
+            stable_offset: snapshot.transactions.first_open().map(|_| snapshot.stable()),
             bytes: snapshot.bytes_from(0),
             compacted_to: Some(snapshot.compacted.to).filter(|to| *to > 0),
             compacting: outline.is_compacting,

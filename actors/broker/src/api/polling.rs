@@ -65,9 +65,9 @@ impl PartitionHandle {
         }
     }
 
-    /// The offset and publish time of the first readable message that was published at or after a time.
-    pub async fn first_published(&self, time: Timestamp) -> Result<Option<(Offset, Timestamp)>> {
-        self.0.log.first_published(time, self.readable().start).await
+    /// The offset and publish time of the first readable message before `end` that was published at or after a time.
+    pub async fn first_published(&self, time: Timestamp, end: Offset) -> Result<Option<(Offset, Timestamp)>> {
+        self.0.log.first_published(time, self.readable().start..end).await
     }
 
     /// Fails if another broker has taken the partition, and so may have offsets that this one lacks.

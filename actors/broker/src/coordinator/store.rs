@@ -126,11 +126,16 @@ impl Store {
 pub(crate) struct Tally {
     shared: Arc<Shared>,
     bytes: usize,
+    is_of_transactions: bool,
 }
 
 impl Tally {
     pub fn new(store: &Store) -> Self {
-        Self { shared: store.shared().clone(), bytes: 0 }
+        Self { shared: store.shared().clone(), bytes: 0, is_of_transactions: false }
+    }
+
+    pub fn of_transactions(store: &Store) -> Self {
+        Self { shared: store.shared().clone(), bytes: 0, is_of_transactions: true }
     }
 
     /// What is left for all of them.
@@ -139,8 +144,12 @@ impl Tally {
     }
 
     pub fn set(&mut self, bytes: usize) {
-        self.shared.group_bytes.fetch_add(bytes, Ordering::Relaxed);
-        self.shared.group_bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Ordering::Relaxed);
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        let of_transactions = self.is_of_transactions.then_some(&self.shared.transaction_bytes);
+        for total in of_transactions.into_iter().chain([&self.shared.group_bytes]) {
+            total.fetch_add(bytes, Ordering::Relaxed);
+            total.fetch_sub(before, Ordering::Relaxed);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! A transaction changes in memory first. Its caller is answered, and its partitions are told, only once that is stored.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -40,7 +41,10 @@ pub(crate) enum TransactionsMsg {
 
     Read(Result<Vec<(String, Bytes)>>),
     Written(Result<()>),
-    Told(TransactionId),
+    Told {
+        id: TransactionId,
+        has_missed_a_topic: bool,
+    },
     Deadline,
     WriteDue,
 }
@@ -131,7 +135,7 @@ impl TransactionsActor {
             awaiting_end: BTreeMap::new(),
             deadline: Alarm::default(),
             write_delay: Alarm::default(),
-            tally: Tally::new(&store),
+            tally: Tally::of_transactions(&store),
             hold: Some(store.hold()),
             store,
         }
@@ -142,7 +146,7 @@ impl TransactionsActor {
             drop(reply.send(answer));
         }
         for ending in endings {
-            cx.run(tell(self.store.clone(), ending).map(TransactionsMsg::Told));
+            cx.run(tell(self.store.clone(), ending));
         }
     }
 }
@@ -165,12 +169,18 @@ impl Actor for TransactionsActor {
                 .into_iter()
                 .try_for_each(|message| self.handle(message, cx));
         };
-        // A namespace's transactions get half of the share at most.
-        let own_max = shared.budget.group_bytes / 2 / INTERNAL_PARTITIONS as usize;
-        let room = self.tally.free().min(own_max.saturating_sub(transactions.bytes()));
+        // Transactions get half of the groups' share at most, and one internal partition no more than its part of that.
+        let all_max = shared.budget.group_bytes / 2;
+        let all = shared.transaction_bytes.load(Ordering::Relaxed);
+        let own_room = (all_max / INTERNAL_PARTITIONS as usize).saturating_sub(transactions.bytes());
+        let room = self.tally.free().min(own_room).min(all_max.saturating_sub(all));
         let turn = &Turn { time, rng: &shared.services.env.rng, index: self.store.index(), room };
         match message {
             TransactionsMsg::Call(call, reply) => {
+                // Idle ids go faster than new ones come, which leaves room for the broker's other namespaces.
+                if all > all_max / 4 * 3 {
+                    transactions.forget_idlest(time).and_then(|_| transactions.forget_idlest(time));
+                }
                 let answer = transactions.call(call, turn);
                 let aftermath = self.writing.as_mut().filter(|_| !transactions.is_write_due());
                 push_bounded(
@@ -192,7 +202,10 @@ impl Actor for TransactionsActor {
                 let aftermath = self.writing.take().expect("a write is under way");
                 self.carry_out(aftermath, cx);
             }
-            TransactionsMsg::Told(id) => {
+            TransactionsMsg::Told { id, has_missed_a_topic } => {
+                if has_missed_a_topic {
+                    transactions.miss(id, turn);
+                }
                 transactions.finish(id, turn);
                 for waiter in self.awaiting_end.remove(&id).unwrap_or_default() {
                     let _ = waiter.send(());
@@ -247,7 +260,7 @@ fn push_bounded<T>(waiters: &mut Vec<T>, waiter: T, has_gone: impl Fn(&T) -> boo
 }
 
 /// Tells every partition of a transaction how it ends, however long that takes.
-async fn tell(store: Store, Ending { id, outcome, partitions }: Ending) -> TransactionId {
+async fn tell(store: Store, Ending { id, outcome, partitions }: Ending) -> TransactionsMsg {
     let store = &store;
     let tell_one = |(topic, index)| async move {
         let mut backoff = RETRIES;
@@ -258,14 +271,13 @@ async fn tell(store: Store, Ending { id, outcome, partitions }: Ending) -> Trans
                 owner.end_transaction(&partition, id, outcome).await
             };
             match attempt.await {
-                // A topic that comes back from the trash asks for the outcome itself.
                 Err(error) if error.code() != ErrorCode::NOT_FOUND => {
                     tracing::debug!(
                         "partition {index} of {topic} will be told again of transaction {id}: {error}"
                     );
                     backoff.wait().await;
                 }
-                _ => return,
+                told => return told.is_ok(),
             }
         }
     };
@@ -273,6 +285,6 @@ async fn tell(store: Store, Ending { id, outcome, partitions }: Ending) -> Trans
     for (topic, indexes) in partitions {
         each.extend(indexes.into_iter().map(|index| (topic.clone(), index)));
     }
-    stream::iter(each).for_each_concurrent(CALLS_AT_ONCE, tell_one).await;
-    id
+    let told: Vec<bool> = stream::iter(each).map(tell_one).buffer_unordered(CALLS_AT_ONCE).collect().await;
+    TransactionsMsg::Told { id, has_missed_a_topic: told.contains(&false) }
 }

@@ -22,8 +22,9 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const WAITING_INTERVAL: Duration = Duration::from_millis(200);
 /// The epoch of a group before its first assignment, in which members hold nothing.
 const FIRST_EPOCH: i32 = 1;
-/// How many epochs a group may begin at.
-const FIRST_EPOCHS: u64 = 1 << 30;
+/// How many epochs a group may begin at. An epoch's highest byte has to stay zero, since librdkafka reads a reply's member
+/// id up to the next zero byte, and the epoch follows it.
+const FIRST_EPOCHS: u64 = 1 << 20;
 /// How many different subscriptions of a group may have a pattern. Each can come to all the namespace's topics.
 pub(super) const PATTERNS_MAX: usize = 64;
 

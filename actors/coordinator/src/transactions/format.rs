@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `named/<transactional id>` | a Kafka producer, with its latest transaction |
 //! | `unnamed/<transaction's id>` | a transaction that has no transactional id |
+//! | `missed/<transaction's id>` | when a commit was made that has missed a deleted topic |
 
 use std::time::Duration;
 
@@ -72,6 +73,7 @@ pub(super) fn key(key: &Key) -> String {
     match key {
         Key::Named(name) => format!("{KEY_PREFIX}named/{name}"),
         Key::Unnamed(id) => format!("{KEY_PREFIX}unnamed/{id}"),
+        Key::Missed(id) => format!("{KEY_PREFIX}missed/{id}"),
     }
 }
 
@@ -108,6 +110,7 @@ pub(super) fn read(key: &str, value: &[u8]) -> Result<(Key, holder::Holder)> {
     let key = match key.strip_prefix(KEY_PREFIX).and_then(|rest| rest.split_once('/')) {
         Some(("named", name)) => Key::Named(name.parse()?),
         Some(("unnamed", id)) => Key::Unnamed(id.parse()?),
+        Some(("missed", id)) => Key::Missed(id.parse()?),
         _ => return Err(unknown(format_args!("the key {key:?}"))),
     };
     let Holder { lease, previous, timeout_ms, used, transaction } = decode(value)?;

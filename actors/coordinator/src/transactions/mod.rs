@@ -30,6 +30,8 @@ const NAME_MEMORY: Duration = Duration::from_secs(7 * 86_400);
 const NAME_MEMORY_MIN: Duration = Duration::from_secs(600);
 /// How long the outcome of a transaction with no name is kept, for a client that has missed the answer.
 const OUTCOME_MEMORY: Duration = Duration::from_secs(600);
+/// How long a commit is kept that has missed a deleted topic, which asks for it if it comes back from the trash.
+const MISSED_MEMORY: Duration = Duration::from_secs(366 * 86_400);
 /// A page of a listing ends once it is about this large.
 const PAGE_BYTES: usize = 256 << 10;
 /// So many of an id's lowest bits are the number of its internal partition.
@@ -69,6 +71,8 @@ pub struct Ending {
 enum Key {
     Named(ClientName),
     Unnamed(TransactionId),
+    /// It only says that this transaction was committed. Its holder has none.
+    Missed(TransactionId),
 }
 
 /// A holder, with what the indexes have of it.
@@ -134,6 +138,9 @@ impl Transactions {
                 self.edit(&self.key_of(&caller)?, turn, join).map(Reply::Open)
             }
             Call::End { caller, outcome, renews } => self.end(&caller, outcome, renews, turn),
+            Call::Outcome(id) if self.slots.contains_key(&Key::Missed(id)) => {
+                Ok(Reply::Outcome(Some(Outcome::Commit)))
+            }
             Call::Outcome(id) => {
                 Ok(Reply::Outcome(self.stage_of(id).map_or(Some(Outcome::Abort), Stage::outcome)))
             }
@@ -193,16 +200,22 @@ impl Transactions {
     fn add(&mut self, key: Key, holder: Holder, turn: &Turn) -> Result<Lease> {
         let (needed, mut room) = (HOLDER_BYTES + key_bytes(&key), turn.room);
         while room < needed {
-            let may_go = |(_, key): &&(Timestamp, Key)| {
-                matches!(key, Key::Unnamed(_))
-                    || turn.time.age(self.slots[key].holder.used) >= NAME_MEMORY_MIN
-            };
-            let (_, idlest) = self.idle.first().filter(may_go).cloned().ok_or_else(no_room)?;
-            room += self.forget(&idlest);
+            room += self.forget_idlest(turn.time).ok_or_else(no_room)?;
         }
         let lease = holder.lease;
         self.put(key, holder, None, turn.time);
         Ok(lease)
+    }
+
+    /// Forgets the idle holder that would go first, if it may go early. Returns the bytes that this frees.
+    pub fn forget_idlest(&mut self, time: &Time) -> Option<usize> {
+        let (_, idlest) = self.idle.first()?.clone();
+        let may_go = match idlest {
+            Key::Named(_) => time.age(self.slots[&idlest].holder.used) >= NAME_MEMORY_MIN,
+            Key::Unnamed(_) => true,
+            Key::Missed(_) => false,
+        };
+        may_go.then(|| self.forget(&idlest))
     }
 
     /// Changes a holder that is there, and brings the indexes up to date with it.
@@ -249,7 +262,11 @@ impl Transactions {
             }
             _ => when_aged(
                 holder.used,
-                if matches!(key, Key::Named(_)) { NAME_MEMORY } else { OUTCOME_MEMORY },
+                match key {
+                    Key::Named(_) => NAME_MEMORY,
+                    Key::Unnamed(_) => OUTCOME_MEMORY,
+                    Key::Missed(_) => MISSED_MEMORY,
+                },
             ),
         });
         if let Some(deadline) = deadline {
@@ -274,6 +291,16 @@ impl Transactions {
     pub fn finish(&mut self, id: TransactionId, turn: &Turn) {
         let key = self.keys.get(&id).cloned().expect("a transaction is kept until it has ended");
         self.edit(&key, turn, |holder, _| holder.finish());
+    }
+
+    /// Takes in that a topic of an [`Ending`] has been deleted. An unknown transaction counts as aborted, so only a
+    /// commit has to be kept for it.
+    pub fn miss(&mut self, id: TransactionId, turn: &Turn) {
+        if self.stage_of(id) == Some(Stage::Ending(Outcome::Commit))
+            && !self.slots.contains_key(&Key::Missed(id))
+        {
+            self.put(Key::Missed(id), Holder::new(Duration::ZERO, turn), None, turn.time);
+        }
     }
 
     /// The steady time at which [`Self::tick`] next has something to do.
@@ -350,7 +377,7 @@ impl Transactions {
                 timeout_ms: holder.timeout.as_millis() as u64,
                 transaction: describe(key, holder),
             }),
-            Key::Unnamed(_) => None,
+            Key::Unnamed(_) | Key::Missed(_) => None,
         };
         match only {
             Some(name) => Vec::from_iter(self.slots.get_key_value(&Key::Named(name)).and_then(info)),

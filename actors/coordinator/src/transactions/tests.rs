@@ -1,6 +1,7 @@
 use geminga_log::fixtures::seeded;
 use geminga_protocol::transaction::Outcome::{Abort, Commit};
 use geminga_protocol::transaction::PARTITIONS_MAX;
+use geminga_runtime::Rng;
 use proptest::prelude::*;
 
 use super::*;
@@ -51,11 +52,19 @@ impl Bench {
     }
 
     fn lease(&mut self, has: Option<Lease>) -> Result<Lease, ErrorCode> {
-        let Reply::Leased(lease) = self.call(Call::Lease { name: name(), timeout_ms: TIMEOUT_MS, has })? else { panic!() };
+        let Reply::Leased(lease) = self.call(Call::Lease { name: name(), timeout_ms: TIMEOUT_MS, has })?
+        else {
+            panic!()
+        };
         Ok(lease)
     }
 
-    fn join(&mut self, lease: Lease, partitions: Partitions, adding: Adding) -> Result<TransactionId, ErrorCode> {
+    fn join(
+        &mut self,
+        lease: Lease,
+        partitions: Partitions,
+        adding: Adding,
+    ) -> Result<TransactionId, ErrorCode> {
         let caller = Caller::Producer(name(), lease);
         let Reply::Open(id) = self.call(Call::Join { caller, partitions, adding })? else { panic!() };
         Ok(id)
@@ -67,7 +76,9 @@ impl Bench {
 
     fn end(&mut self, lease: Lease, outcome: Outcome, renews: bool) -> Result<Lease, ErrorCode> {
         let caller = Caller::Producer(name(), lease);
-        let Reply::Decided { lease, .. } = self.call(Call::End { caller, outcome, renews })? else { panic!() };
+        let Reply::Decided { lease, .. } = self.call(Call::End { caller, outcome, renews })? else {
+            panic!()
+        };
         Ok(lease)
     }
 
@@ -195,8 +206,12 @@ fn an_idle_id_gives_way_to_a_new_one_and_one_in_use_does_not() {
 #[test]
 fn a_holder_keeps_its_bytes() {
     let lease = Lease { producer: 1, epoch: 3 };
-    let transaction =
-        holder::Transaction { id: TransactionId(6), stage: Stage::Ending(Commit), began: Timestamp(7), partitions: partitions([8]) };
+    let transaction = holder::Transaction {
+        id: TransactionId(6),
+        stage: Stage::Ending(Commit),
+        began: Timestamp(7),
+        partitions: partitions([8]),
+    };
     let holder = Holder {
         lease,
         previous: Some(Lease { epoch: 2, ..lease }),
@@ -264,4 +279,18 @@ proptest! {
             prop_assert_eq!(told.get(id), Some(answered.get(id).unwrap_or(&Abort)));
         }
     }
+}
+
+#[test]
+fn a_commit_that_missed_a_deleted_topic_outlasts_the_next_transaction_and_a_move() {
+    let mut bench = Bench::new();
+    let lease = bench.lease(None).unwrap();
+    let id = bench.begin(lease);
+    bench.end(lease, Commit, false).unwrap();
+    bench.with(|all, turn| all.miss(id, turn));
+    bench.finish();
+    bench.begin(lease);
+    bench.all = Transactions::restore(bench.stored.clone().into_iter().collect(), &bench.time).unwrap();
+    assert_eq!(bench.all.forget_idlest(&bench.time), None);
+    assert!(matches!(bench.call(Call::Outcome(id)), Ok(Reply::Outcome(Some(Commit)))));
 }

@@ -51,13 +51,13 @@ async fn find(
 ) -> Result<SearchedPartition, Refusal> {
     epochs::check_leader(session, &partition, asked.current_leader_epoch)?;
     let timed = |(offset, time)| (offset, timestamp(time));
+    let end = if reads_committed { partition.readable().end } else { partition.high_watermark() };
     let found = match (asked.timestamp, version) {
-        (LATEST, _) if reads_committed => Some((partition.readable().end, -1)),
-        (LATEST, _) => Some((partition.high_watermark(), -1)),
+        (LATEST, _) => Some((end, -1)),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Some((partition.readable().start, -1)),
-        (LARGEST_TIME, 7..) => partition.latest_published().await?.map(timed),
+        (LARGEST_TIME, 7..) => partition.latest_published(end).await?.map(timed),
         (LATEST_TIERED, 9..) => None,
-        (time @ 0.., _) => partition.first_published(Timestamp(time as u64)).await?.map(timed),
+        (time @ 0.., _) => partition.first_published(Timestamp(time as u64), end).await?.map(timed),
         (time, _) => {
             return Err(Refusal::new(
                 Code::UnsupportedVersion,

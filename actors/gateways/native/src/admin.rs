@@ -306,7 +306,12 @@ impl Admin for Call<'_> {
     }
 
     async fn abort_transaction(self, _: Context, namespace: NamespaceName, id: TransactionId) -> Result<()> {
-        self.caller.may(Action::Admin, &namespace).await?.transactions(&namespace).end(id, Outcome::Abort).await
+        self.caller
+            .may(Action::Admin, &namespace)
+            .await?
+            .transactions(&namespace)
+            .end(id, Outcome::Abort)
+            .await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {

@@ -12,6 +12,8 @@ pub(super) struct Transactions {
     open: Vec<Open>,
     #[prost(message, optional, tag = "2")]
     aborted: Option<Offsets>,
+    #[prost(message, optional, tag = "3")]
+    empty: Option<Offsets>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -44,20 +46,24 @@ impl From<&log::Transactions> for Transactions {
             began: open.began.0,
             kafka_producer: open.kafka_producer,
         });
-        Self { open: open.collect(), aborted: stored(transactions.aborted()) }
+        Self {
+            open: open.collect(),
+            aborted: stored(transactions.aborted()),
+            empty: stored(transactions.empty()),
+        }
     }
 }
 
 impl TryFrom<Transactions> for log::Transactions {
     type Error = Error;
 
-    fn try_from(Transactions { open, aborted }: Transactions) -> Result<Self> {
+    fn try_from(Transactions { open, aborted, empty }: Transactions) -> Result<Self> {
         let open = open.into_iter().map(|Open { id, offsets, began, kafka_producer }| {
             let open =
                 log::OpenTransaction { offsets: restored(offsets)?, began: Timestamp(began), kafka_producer };
             Ok((TransactionId(id), open))
         });
-        Ok(Self::new(open.collect::<Result<_>>()?, restored(aborted)?))
+        Ok(Self::new(open.collect::<Result<_>>()?, restored(aborted)?, restored(empty)?))
     }
 }
 
@@ -70,11 +76,16 @@ mod tests {
     #[test]
     fn they_keep_their_bytes() {
         let (held, aborted) = (SharedOffsets::from(&(4..5).into()), SharedOffsets::from(&(0..2).into()));
-        let [held_bytes, aborted_bytes] = [&held, &aborted].map(|it| stored(it).unwrap().encode_length_delimited_to_vec());
+        let [held_bytes, aborted_bytes] =
+            [&held, &aborted].map(|it| stored(it).unwrap().encode_length_delimited_to_vec());
         let open = log::OpenTransaction { offsets: held, began: Timestamp(2), kafka_producer: Some(3) };
-        let transactions = log::Transactions::new([(TransactionId(1), open)].into(), aborted);
-        let open = [b"\x09\x01\0\0\0\0\0\0\0\x12", &held_bytes[..], b"\x18\x02\x21\x03\0\0\0\0\0\0\0"].concat();
-        let golden = [&[0x0a, open.len() as u8], &open[..], &[0x12], &aborted_bytes[..]].concat();
+        let transactions =
+            log::Transactions::new([(TransactionId(1), open)].into(), aborted.clone(), aborted);
+        let open =
+            [b"\x09\x01\0\0\0\0\0\0\0\x12", &held_bytes[..], b"\x18\x02\x21\x03\0\0\0\0\0\0\0"].concat();
+        let golden =
+            [&[0x0a, open.len() as u8], &open[..], &[0x12], &aborted_bytes[..], &[0x1a], &aborted_bytes[..]]
+                .concat();
         assert_eq!(Transactions::from(&transactions).encode_to_vec(), golden);
         let read = log::Transactions::try_from(Transactions::decode(&golden[..]).unwrap()).unwrap();
         assert_eq!((read.first_open(), read), (Some(4), transactions));

@@ -157,8 +157,8 @@ impl PartitionCore {
         if self.is_closing() {
             return self.cx.answer(token, Err(moved()));
         }
-        if let Some(id) = publication.entry.as_ref().ok().and_then(|entry| entry.envelope.written_in())
-            && let Err(error) = self.transactions.admit(id, &self.cx)
+        if let Ok(entry) = &publication.entry
+            && let Err(error) = self.transactions.admit_batch(&entry.envelope, &self.cx)
         {
             publication.entry = Err(error);
         }

@@ -18,7 +18,13 @@ pub(super) fn check(cx: &Context) -> Result<()> {
 
 /// The offset below which the quota takes messages from subscriptions.
 pub(super) fn dropped_to(cx: &Context) -> Offset {
-    exceeded(BacklogAction::DropOldest, cx).map_or(0, |(_, quota)| cx.log().offset_leaving(quota))
+    let Some((_, quota)) = exceeded(BacklogAction::DropOldest, cx) else { return 0 };
+    cx.log().offset_leaving(quota.saturating_add(undecided_bytes(cx))).min(cx.log().stable())
+}
+
+/// What lies past the stable offset counts for no quota, since no consumer can read it yet.
+fn undecided_bytes(cx: &Context) -> u64 {
+    cx.log().transactions.first_open().map_or(0, |first| cx.log().bytes_from(first))
 }
 
 /// If the topic has a quota with this action: a subscription that is over it, and the quota. All messages from a
@@ -29,8 +35,8 @@ fn exceeded(action: BacklogAction, cx: &Context) -> Option<(&SubscriptionName, u
     }
     let quota = cx.policies().backlog_bytes.get()?;
     let is_over = |cursor: &Cursor| {
-        let span = cursor.floor()..cx.log().end();
-        let bytes = cx.log().bytes_from(span.start);
+        let span = cursor.floor()..cx.log().stable();
+        let bytes = cx.log().bytes_from(span.start).saturating_sub(undecided_bytes(cx));
         let messages = u128::from(span.end.saturating_sub(span.start));
         bytes > quota && u128::from(bytes) * u128::from(cursor.backlog(span)) > u128::from(quota) * messages
     };

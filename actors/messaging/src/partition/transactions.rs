@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use geminga_entry::Envelope;
 use geminga_protocol::admin::Commit;
 use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, Timestamp};
@@ -40,8 +41,28 @@ impl Transactions {
         holds.keep_loaded_if(Holder::Transaction, first_open.is_some() || !cx.state().staged.is_empty());
     }
 
-    /// Fails if a transaction cannot write here.
-    pub fn admit(&self, id: TransactionId, cx: &Context) -> Result<()> {
+    /// Fails if a batch's transaction cannot write here, or if it is outside one that its producer has open here.
+    pub fn admit_batch(&self, envelope: &Envelope, cx: &Context) -> Result<()> {
+        if let Some(id) = envelope.written_in() {
+            return self.admit(id, cx);
+        }
+        let Some(batch) = envelope.kafka_sequence else { return Ok(()) };
+        match cx
+            .log()
+            .transactions
+            .open()
+            .iter()
+            .find(|(_, open)| open.kafka_producer == Some(batch.producer))
+        {
+            Some((id, _)) => Err(Error::new(
+                ErrorCode::NOT_OPEN,
+                format!("its producer has transaction {id} open, and it is not in that"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn admit(&self, id: TransactionId, cx: &Context) -> Result<()> {
         if !cx.is_persistent() {
             return Err(Error::invalid("a non-persistent topic takes no part in transactions"));
         }

@@ -99,7 +99,7 @@ impl Ttl {
             open.first()
         };
         let oldest = state.holding().filter_map(|subscription| oldest_at_risk(&subscription.cursor)).min()?;
-        if oldest >= log.end() || log.segment_at(oldest)?.first_append >= cutoff {
+        if oldest >= log.stable() || log.segment_at(oldest)?.first_append >= cutoff {
             return None;
         }
 
@@ -119,7 +119,8 @@ impl Ttl {
         }
         Some(Search {
             cutoff,
-            log_end: log.end(),
+            // No consumer can have read what lies behind an open transaction.
+            log_end: log.stable(),
             spared,
             unjudged,
             due_later: std::mem::take(&mut self.due_later),

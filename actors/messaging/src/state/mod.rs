@@ -78,12 +78,18 @@ impl SubscriptionState {
         let name = self.name.clone();
         let Some(group) = &self.group else {
             let floor = self.cursor.next_open(log.start());
-            return Some(Standing { name, floor, backlog: self.cursor.backlog(log.range()) });
+            let mut hidden = log.transactions.hidden_in(floor.min(log.stable())..log.stable());
+            self.cursor.remove_done(&mut hidden);
+            return Some(Standing { name, floor, backlog: self.cursor.backlog(log.range()) - hidden.len() });
         };
         // It reads a compacted view too, which reaches back before the log.
         let earliest = log.earliest();
         let floor = within(&group.position(&self.cursor, earliest)?, log.end()).max(earliest);
-        Some(Standing { name, floor, backlog: log.end() - floor })
+        Some(Standing {
+            name,
+            floor,
+            backlog: log.end() - floor - log.transactions.hidden_in(floor..log.end()).len(),
+        })
     }
 }
 

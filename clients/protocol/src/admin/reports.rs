@@ -193,6 +193,9 @@ pub struct PartitionInfo {
     pub start_offset: Offset,
     /// The offset after the last committed message.
     pub end_offset: Offset,
+    /// While a transaction is open: the offset at which consumers stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_offset: Option<Offset>,
     /// The size of its entries.
     pub bytes: u64,
     /// The offset up to which there is a compacted view.

@@ -56,5 +56,6 @@ pub fn check_all() -> Vec<String> {
         check(Reply::Upgrade),
         check(Reply::ListGroups),
         check(Reply::DescribeGroup),
+        check(Reply::ListTransactions),
     ]
 }

@@ -35,7 +35,6 @@ use std::sync::Arc;
 pub use geminga_protocol::access::{Grants, Right};
 use geminga_protocol::admin::AdminClient;
 pub use geminga_protocol::admin::TrashedTopic;
-pub use geminga_protocol::transaction::{Outcome, Stage, TransactionId, TransactionInfo};
 pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
@@ -49,6 +48,7 @@ pub use geminga_protocol::policy::UnshippedAction;
 pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;
 pub use geminga_protocol::schema::Compatibility;
+pub use geminga_protocol::transaction::{Outcome, Stage, TransactionId, TransactionInfo};
 use tarpc::client::RpcError;
 
 pub use groups::{GroupPosition, GroupReport};

@@ -125,9 +125,17 @@ impl Scan {
         fetched.deliveries.retain_mut(|delivery| span.narrow(delivery));
         let next = fetched.next.min(end);
         let first = fetched.deliveries.first().map_or(next, |delivery| delivery.wanted[0].start);
-        // In a log that is compacted in place, only what lies before its start has expired.
+        // Only what lies before the log's start has expired. Compaction and transactions leave holes after that.
         let log_start = fetched.view_end.filter(|_| slice.view_end.is_none());
-        let expired_to = log_start.map_or(first, |log_start| log_start.clamp(start, first));
+        let expired_to = match log_start {
+            Some(log_start) => log_start,
+            None if first > start.max(view_end) => {
+                let earliest = locate(&self.topic, slice.partition, Position::Earliest).await;
+                earliest.map_err(|error| self.explain(slice, error))?
+            }
+            None => first,
+        };
+        let expired_to = expired_to.clamp(start, first);
         fetched.deliveries.retain(|delivery| delivery.chunk.is_none_or(|chunk| chunk.is_last()));
         Ok(Page {
             slice: Slice { offsets: start..next, ..slice.clone() },

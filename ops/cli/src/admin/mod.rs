@@ -22,12 +22,12 @@ use serde::Serialize;
 pub use cluster::ClusterCommand;
 pub use geo::{GeoCommand, RegionCommand};
 pub use group::GroupCommand;
-pub use transaction::TransactionCommand;
 pub use role::RoleCommand;
 pub use schema::SchemaCommand;
 pub use subscription::SubscriptionCommand;
 pub use tenant::{NamespaceCommand, TenantCommand};
 pub use topic::TopicCommand;
+pub use transaction::TransactionCommand;
 pub use trash::TrashCommand;
 
 use crate::connect::Connection;

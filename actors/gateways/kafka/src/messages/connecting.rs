@@ -1,5 +1,7 @@
 //! What a client sends first: which versions are served, and who it is.
 
+#![allow(dead_code, reason = "ApiVersions is answered without reading its request")]
+
 use bytes::Bytes;
 
 use crate::errors::Code;

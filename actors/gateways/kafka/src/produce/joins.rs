@@ -10,7 +10,8 @@ use geminga_protocol::transaction::TransactionId;
 use super::lanes::{Key, Producers};
 use crate::errors::{Code, Refusal};
 use crate::session::Session;
-use crate::transactions::Producer;
+use crate::transactions::{Producer, Purpose};
+use crate::wire::{Malformed, Parsed};
 
 /// From this version on, a batch adds its partition to the transaction.
 const ADDING_VERSION_MIN: i16 = 12;
@@ -23,15 +24,16 @@ pub(super) struct Joins {
 }
 
 impl Joins {
-    /// The coordinator is asked once, about the partitions in which the transaction is not open yet.
+    /// The coordinator is asked once, about the partitions in which the transaction is not open yet. It fails, which
+    /// closes the connection, if the producer has given that up.
     pub async fn find(
         session: &Session,
         producers: &Producers,
         transactional_id: Option<String>,
         batches: Vec<(Key, KafkaSequence)>,
         version: i16,
-    ) -> Self {
-        let Some(&(_, first)) = batches.first() else { return Self::default() };
+    ) -> Parsed<Self> {
+        let Some(&(_, first)) = batches.first() else { return Ok(Self::default()) };
         let (mut by_partition, mut unknown) = (BTreeMap::new(), Vec::new());
         // A lane that is not attached refuses its batch for a reason of its own.
         for (key, _) in batches.into_iter().filter(|(key, _)| producers.topic(key).is_some()) {
@@ -52,7 +54,13 @@ impl Joins {
             let joined = join.await.map_err(for_producer);
             by_partition.extend(unknown.into_iter().map(|key| (key, joined.clone())));
         }
-        Self { sender: Some((first.producer, first.epoch)), by_partition }
+        if version < ADDING_VERSION_MIN && by_partition.values().any(Result::is_ok) {
+            if session.seniority.is_given_up_by(Purpose::Producing(first.producer)) {
+                return Err(Malformed("its producer has used a newer connection since"));
+            }
+            session.seniority.note(Purpose::Producing(first.producer));
+        }
+        Ok(Self { sender: Some((first.producer, first.epoch)), by_partition })
     }
 
     /// The transaction that a batch is in, if it is transactional and its lane is attached.

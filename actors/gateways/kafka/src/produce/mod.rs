@@ -85,7 +85,7 @@ pub(crate) async fn start(
     });
     let transactional = Vec::from_iter(transactional);
     if !transactional.is_empty() {
-        joins = Box::pin(Joins::find(session, producers, transactional_id, transactional, version)).await;
+        joins = Box::pin(Joins::find(session, producers, transactional_id, transactional, version)).await?;
     }
 
     let mut pending: Topics<_> = Vec::with_capacity(topics.len());

@@ -137,10 +137,12 @@ pub(crate) async fn abort(
     request: Request<WriteTxnMarkersRequest>,
 ) -> WriteTxnMarkersResponse {
     let mut markers = Vec::new();
-    for MarkerToWrite { producer_id, transaction_result: commits, topics, .. } in request.body.markers {
+    for MarkerToWrite { producer_id, producer_epoch, transaction_result: commits, topics, .. } in
+        request.body.markers
+    {
         let topics = topics.into_iter().map(|topic| (topic.name, topic.partition_indexes));
         let asked = map_partitions(topics, |index| (index, ())).collect();
-        let abort = |partition, ()| abort_in(session, partition, producer_id as u64, commits);
+        let abort = |partition, ()| abort_in(session, partition, producer_id as u64, producer_epoch, commits);
         let done = map_partitions(
             session.each_partition(Action::Admin, asked, abort).await,
             |(partition_index, done)| {
@@ -158,12 +160,16 @@ async fn abort_in(
     session: &Session,
     partition: PartitionHandle,
     producer: u64,
+    epoch: i16,
     commits: bool,
 ) -> Result<(), Refusal> {
     if commits {
         return Err(Refusal::new(Code::InvalidRequest, "only its producer commits a transaction"));
     }
     let open = partition.open_transactions().into_iter();
+    if partition.kafka_producers().await?.get(&producer).is_some_and(|known| known.epoch as i16 != epoch) {
+        return Err(Refusal::new(Code::InvalidProducerEpoch, "the producer has another epoch"));
+    }
     for (id, _) in open.filter(|(_, open)| open.kafka_producer == Some(producer)) {
         match session.broker.transactions(&session.namespace).end(id, Outcome::Abort).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => {

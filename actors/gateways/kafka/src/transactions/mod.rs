@@ -13,7 +13,7 @@ use geminga_protocol::transaction::{Partitions, TransactionId};
 use geminga_protocol::{ClientName, Error, ErrorCode, Remedy, TopicName};
 use geminga_security::Action;
 
-pub(crate) use self::connections::{Connections, Seniority};
+pub(crate) use self::connections::{Connections, Purpose, Seniority};
 use crate::errors::{Code, Refusal};
 use crate::session::{Node, Session};
 

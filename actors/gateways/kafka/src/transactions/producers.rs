@@ -8,7 +8,7 @@ use geminga_protocol::transaction::Outcome;
 use geminga_protocol::{ErrorCode, TopicName};
 use geminga_security::Action;
 
-use super::{Producer, by_topic, refusal, transactional_id};
+use super::{Producer, Purpose, by_topic, refusal, transactional_id};
 use crate::api::{Request, RequestName};
 use crate::errors::{Code, Refusal};
 use crate::groups;
@@ -45,7 +45,7 @@ impl Producer<'_> {
         let Self { session, name, lease } = self;
         let reply =
             session.broker.transactions(&session.namespace).call_as(name, call).await.map_err(refusal)?;
-        session.seniority.note(lease.producer);
+        session.seniority.note(Purpose::Coordinating(lease.producer));
         Ok(reply)
     }
 
@@ -192,7 +192,7 @@ pub(crate) async fn add_offsets(
 pub(crate) async fn end(session: &Session, request: Request<EndTxnRequest>) -> io::Result<EndTxnResponse> {
     let EndTxnRequest { transactional_id, producer_id, producer_epoch, committed } = &request.body;
     let renews = request.version >= RENEWING_VERSION_MIN;
-    if !renews && session.seniority.is_given_up_by(*producer_id as u64) {
+    if !renews && session.seniority.is_given_up_by(Purpose::Coordinating(*producer_id as u64)) {
         return Err(io::Error::other("its producer has used a newer connection since"));
     }
     let end = async {

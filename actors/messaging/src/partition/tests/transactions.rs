@@ -71,7 +71,9 @@ impl Region {
         while from < self.reader().snapshot().readable(scope).end {
             let read = self.reader().read_entries(Read { from, bytes_max: 1000, scope });
             let (entries, next) = read.now_or_never().unwrap().unwrap();
-            assert!(scope != Scope::Decided || entries.iter().all(|entry| entry.envelope.transaction.is_none()));
+            assert!(
+                scope != Scope::Decided || entries.iter().all(|entry| entry.envelope.transaction.is_none())
+            );
             offsets.extend(entries.iter().flat_map(|entry| entry.envelope.offsets_from(from)).flatten());
             from = next;
         }
@@ -100,7 +102,10 @@ fn nothing_of_a_transaction_comes_after_its_end_and_a_repeated_end_stores_nothin
     for id in [A, A, B] {
         region.end(id, Commit);
     }
-    assert_eq!((region.write(Some(B)), region.stage(A, 0)), (Err(ErrorCode::NOT_OPEN), Err(ErrorCode::NOT_OPEN)));
+    assert_eq!(
+        (region.write(Some(B)), region.stage(A, 0)),
+        (Err(ErrorCode::NOT_OPEN), Err(ErrorCode::NOT_OPEN))
+    );
     assert_eq!(region.core().log().range(), 0..2);
 }
 
@@ -140,7 +145,9 @@ fn the_commit_that_was_made_later_wins_whichever_is_decided_later() {
     assert_eq!(region.decided_position(), Ok(Some(2)));
 
     region.stage(TransactionId(3), 3).unwrap();
-    region.ask(Request::Commit { group: subscription_name(), commit: commit_at(4), is_from_outside: false }).unwrap();
+    region
+        .ask(Request::Commit { group: subscription_name(), commit: commit_at(4), is_from_outside: false })
+        .unwrap();
     region.end(TransactionId(3), Commit);
     assert_eq!(region.decided_position(), Ok(Some(4)));
 }
