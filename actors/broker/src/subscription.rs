@@ -446,7 +446,7 @@ impl Subscription {
                 self.dispatcher.kind()
             },
             floor: cursor.next_open(start),
-            backlog: cursor.backlog(start..log.stable()),
+            backlog: cursor.messages_left(start, &log),
             oldest_unacked: None,
             delayed: self.dispatcher.delayed(&log.delayed),
             dropped_chunks: self.dispatcher.dropped_chunks(),

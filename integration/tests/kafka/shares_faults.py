@@ -45,14 +45,12 @@ class Outages(Shares):
             return call(wire, "fetch", "group", "member", epoch, *limits, topics, [])
 
         began, epochs = time.monotonic(), itertools.count(1)
-        got = acquired(fetch(0, [(it, [(0, [])]) for it in (stuck, well)]))
-        for _ in range(5):
-            got += [
-                it.acquired
-                for topic in fetch(next(epochs), []).topics
-                for it in topic.partitions
-                if not it.code
-            ]
+        replies = [fetch(0, [(it, [(0, [])]) for it in (stuck, well)])]
+        replies += [fetch(next(epochs), []) for _ in range(5)]
+        # Any reply may have the error of the partition that will not load.
+        for topic in (topic for reply in replies for topic in reply.topics):
+            topic.partitions = [it for it in topic.partitions if not it.code]
+        got = [message for reply in replies for message in acquired(reply)]
         self.assertEqual(got, first_time([0]))
         self.assertLess(time.monotonic() - began, 9, "a load is given up after 10 s")
         [directory] = wire.call(DescribeLogDirsRequest(topics=None), 4).results

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use geminga_log::OffsetSet;
+use geminga_log::{OffsetSet, Snapshot};
 use geminga_protocol::Offset;
 
 /// A floor, below which everything is done, and the done offsets above it.
@@ -84,6 +84,14 @@ impl Cursor {
     pub fn backlog(&self, range: Range<Offset>) -> u64 {
         let start = range.start.max(self.floor).min(range.end);
         range.end - start - self.above.count_in(start..range.end)
+    }
+
+    /// How many messages from `start` on a consumer could get, and are not done.
+    pub fn messages_left(&self, start: Offset, log: &Snapshot) -> u64 {
+        let range = start.max(self.floor).min(log.stable())..log.stable();
+        let mut hidden = log.transactions.hidden_in(range.clone());
+        self.remove_done(&mut hidden);
+        self.backlog(range) - hidden.len()
     }
 
     pub fn remove_done(&self, offsets: &mut OffsetSet) {

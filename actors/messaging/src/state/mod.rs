@@ -78,9 +78,7 @@ impl SubscriptionState {
         let name = self.name.clone();
         let Some(group) = &self.group else {
             let floor = self.cursor.next_open(log.start());
-            let mut hidden = log.transactions.hidden_in(floor.min(log.stable())..log.stable());
-            self.cursor.remove_done(&mut hidden);
-            return Some(Standing { name, floor, backlog: self.cursor.backlog(log.range()) - hidden.len() });
+            return Some(Standing { name, floor, backlog: self.cursor.messages_left(log.start(), log) });
         };
         // It reads a compacted view too, which reaches back before the log.
         let earliest = log.earliest();
