@@ -168,6 +168,8 @@ pub(crate) struct Strays(Mutex<StraySets>);
 struct StraySets {
     /// The topics for which it knows a higher leader's epoch than ours.
     ahead: BTreeSet<TopicId>,
+    /// Those that its last Metadata gave no epochs.
+    forgotten: BTreeSet<TopicId>,
     /// The partitions in which it has been sent to the start.
     foreign: BTreeSet<(TopicId, u32)>,
     /// When it first asked about another region's epoch.
@@ -177,8 +179,15 @@ struct StraySets {
 impl Strays {
     /// Whether this Metadata is to give a topic no leaders and no epochs. That makes the client forget the epoch that
     /// it knew, for which it would otherwise ignore ours, as when one address has come to lead to another region.
+    ///
+    /// It is never so twice in a row. Java goes on fetching under the old epoch until it has been given a new one.
     pub fn must_forget(&self, topic: TopicId) -> bool {
-        self.0.lock().ahead.remove(&topic)
+        let StraySets { ahead, forgotten, .. } = &mut *self.0.lock();
+        let (is_ahead, has_forgotten) = (ahead.remove(&topic), forgotten.remove(&topic));
+        if is_ahead && !has_forgotten {
+            insert_bounded(forgotten, topic);
+        }
+        is_ahead && !has_forgotten
     }
 
     /// Whether a fetch is that of a reader which has been sent to the start.
@@ -203,4 +212,20 @@ fn insert_bounded<T: Ord>(set: &mut BTreeSet<T>, item: T) {
         set.pop_first();
     }
     set.insert(item);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_keeps_fetching_under_a_higher_epoch_is_told_ours_once_it_has_forgotten_that() {
+        let (strays, topic) = (Strays::default(), TopicId(1));
+        let fetch_and_ask = |()| {
+            strays.0.lock().ahead.insert(topic);
+            strays.must_forget(topic)
+        };
+        assert_eq!([(); 2].map(fetch_and_ask), [true, false]);
+        assert!(!strays.must_forget(topic));
+    }
 }
