@@ -40,7 +40,13 @@ pub struct Turn<'a> {
     pub rng: &'a Rng,
     /// How many bytes it may grow by.
     pub room: usize,
+    /// How many epochs it may begin at.
+    pub(crate) first_epochs: u64,
 }
+
+/// An epoch's highest byte has to stay zero, since librdkafka reads a reply's member id up to the next zero byte, and the
+/// epoch follows it.
+pub(crate) const FIRST_EPOCHS: u64 = 1 << 20;
 
 /// A group in a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -198,7 +204,7 @@ impl Group {
                 return Err(GroupError::OtherProtocol);
             }
             if self.consumer.member_count() == 0 {
-                self.consumer.begin(turn.rng);
+                self.consumer.begin(turn.rng, turn.first_epochs);
             }
             if heartbeat.who.member.is_empty() {
                 heartbeat.who.member = heartbeat.who.new_id(&heartbeat.client_id, turn.rng);

@@ -9,6 +9,7 @@ use geminga_runtime::{Rng, Time};
 
 use crate::assignment::Wanted;
 use crate::format::Part;
+use crate::group::FIRST_EPOCHS;
 use crate::{Change, Group, Summary, Turn, Usage};
 
 /// How many idle groups are remembered before they are known to have commits. Any request can make one.
@@ -73,7 +74,8 @@ impl Groups {
     ) -> T {
         let slot = self.slots.entry(name.clone()).or_default();
         let room = room.free.min(room.group_max.saturating_sub(slot.bytes));
-        let outcome = visit(&mut slot.group, &Turn { time, rng: &self.rng, room });
+        let outcome =
+            visit(&mut slot.group, &Turn { time, first_epochs: FIRST_EPOCHS, rng: &self.rng, room });
         self.end_turn(name, time);
         outcome
     }

@@ -22,9 +22,6 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const WAITING_INTERVAL: Duration = Duration::from_millis(200);
 /// The epoch of a group before its first assignment, in which members hold nothing.
 const FIRST_EPOCH: i32 = 1;
-/// How many epochs a group may begin at. An epoch's highest byte has to stay zero, since librdkafka reads a reply's member
-/// id up to the next zero byte, and the epoch follows it.
-const FIRST_EPOCHS: u64 = 1 << 20;
 /// How many different subscriptions of a group may have a pattern. Each can come to all the namespace's topics.
 pub(super) const PATTERNS_MAX: usize = 64;
 
@@ -133,8 +130,8 @@ impl Membership {
 
     /// Has an empty group begin at a random epoch. A member keeps its id from one region to the next, so one that came back
     /// with an epoch that is also this region's would go on without asking where the group has got to.
-    pub fn begin(&mut self, rng: &Rng) {
-        self.epoch = FIRST_EPOCH + rng.below(FIRST_EPOCHS) as i32;
+    pub fn begin(&mut self, rng: &Rng, choices: u64) {
+        self.epoch = FIRST_EPOCH + rng.below(choices) as i32;
         self.target_epoch = self.epoch;
     }
 

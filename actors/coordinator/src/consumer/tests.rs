@@ -72,7 +72,8 @@ impl Bench {
 
     fn send(&mut self, heartbeat: Heartbeat) -> Answer<Beat> {
         heartbeat.check()?;
-        self.visit(|group, turn| group.consumer_heartbeat(heartbeat, turn))
+        // These tests count epochs from 1.
+        self.visit(|group, turn| group.consumer_heartbeat(heartbeat, &Turn { first_epochs: 1, ..*turn }))
     }
 
     /// The epoch and the partitions that a member is told of.
