@@ -88,6 +88,9 @@ mod service {
 
         /// The schema that one of them stands for. Any broker answers.
         async fn registry_schema(topic: TopicName, id: SchemaId) -> Result<Sources>;
+
+        /// Whether nothing from an offset on has expired, and no part of the log is lost.
+        async fn is_whole_from(partition: PartitionRef, offset: Offset) -> Result<bool>;
     }
 }
 

@@ -49,6 +49,13 @@ pub(crate) async fn locate(topic: &Topic, index: u32, position: Position) -> Res
     topic.at_owner(index, topic.cluster.patience(), Repeat::Safe, call).await
 }
 
+pub(crate) async fn is_whole_from(topic: &Topic, index: u32, offset: Offset) -> Result<bool> {
+    let call = |link: Link<MessagingClient>, partition| async move {
+        answer(link.is_whole_from(context(), partition, offset).await)
+    };
+    topic.at_owner(index, topic.cluster.patience(), Repeat::Safe, call).await
+}
+
 pub(crate) async fn fetch(
     topic: &Topic,
     index: u32,

@@ -100,6 +100,7 @@ async fn each_native_call_needs_its_right() {
             CONSUMERS => messaging.fetch(fetch);
             CONSUMERS => messaging.locate(place(), Position::Latest);
             CONSUMERS => messaging.bookmark(place(), 0);
+            CONSUMERS => messaging.is_whole_from(place(), 0);
             CONSUMERS => messaging.resume(place(), Default::default());
             CONSUMERS => messaging.consumer_schema(t(), TopicId(1), schema());
             PRODUCERS => messaging.producer_schema(t(), TopicId(1), schema());

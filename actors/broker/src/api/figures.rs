@@ -93,7 +93,7 @@ impl PartitionHandle {
                 read.scope = Scope::Uncommitted;
             }
             let (entries, next) = self.0.log.read_entries(read).await?;
-            for entry in entries {
+            for entry in entries.iter().filter(|entry| entry.envelope.offset < offsets.end) {
                 if Some(entry.envelope.max_time) > latest
                     && entry.envelope.chunk.is_none_or(|chunk| chunk.is_last())
                 {

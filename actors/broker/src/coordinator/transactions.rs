@@ -177,11 +177,12 @@ impl Actor for TransactionsActor {
         let turn = &Turn { time, rng: &shared.services.env.rng, index: self.store.index(), room };
         match message {
             TransactionsMsg::Call(call, reply) => {
+                let may_add = matches!(call, Call::Lease { .. } | Call::Begin { .. });
+                let answer = transactions.call(call, turn);
                 // Idle ids go faster than new ones come, which leaves room for the broker's other namespaces.
-                if all > all_max / 4 * 3 {
+                if may_add && all > all_max / 4 * 3 {
                     transactions.forget_idlest(time).and_then(|_| transactions.forget_idlest(time));
                 }
-                let answer = transactions.call(call, turn);
                 let aftermath = self.writing.as_mut().filter(|_| !transactions.is_write_due());
                 push_bounded(
                     &mut aftermath.unwrap_or(&mut self.next).answers,

@@ -209,12 +209,9 @@ impl Transactions {
 
     /// Forgets the idle holder that would go first, if it may go early. Returns the bytes that this frees.
     pub fn forget_idlest(&mut self, time: &Time) -> Option<usize> {
-        let (_, idlest) = self.idle.first()?.clone();
-        let may_go = match idlest {
-            Key::Named(_) => time.age(self.slots[&idlest].holder.used) >= NAME_MEMORY_MIN,
-            Key::Unnamed(_) => true,
-            Key::Missed(_) => false,
-        };
+        let (_, idlest) = self.idle.iter().find(|(_, key)| !matches!(key, Key::Missed(_)))?.clone();
+        let may_go =
+            matches!(idlest, Key::Unnamed(_)) || time.age(self.slots[&idlest].holder.used) >= NAME_MEMORY_MIN;
         may_go.then(|| self.forget(&idlest))
     }
 

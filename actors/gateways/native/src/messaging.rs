@@ -286,6 +286,10 @@ impl Messaging for Call<'_> {
         Ok((partition.bookmark(offset).await?, partition.log_id().0.clone()))
     }
 
+    async fn is_whole_from(self, _: Context, partition: PartitionRef, offset: Offset) -> Result<bool> {
+        Ok(self.session.caller.partition(Consume, &partition).await?.is_whole_from(offset))
+    }
+
     async fn resume(self, _: Context, partition: PartitionRef, bookmark: Frontier) -> Result<Resumed> {
         self.session.caller.partition(Consume, &partition).await?.resume(&bookmark).await
     }

@@ -96,6 +96,7 @@ async fn calls_keep_their_bytes() {
         Call::WriterSchema { topic: topic(), id, version: 1 },
         Call::Bookmark { partition: partition(), offset: 1 },
         Call::Resume { partition: partition(), bookmark: [(origin(), 1)].into() },
+        Call::IsWholeFrom { partition: partition(), offset: 1 },
         Call::RegistryIds { topic: topic() },
         Call::RegistrySchema { topic: topic(), id: 1 },
     ];
@@ -161,6 +162,7 @@ async fn replies_keep_their_bytes() {
         Reply::CloseConsumer(Ok(())),
         Reply::Fetch(Ok(fetched)),
         Reply::Locate(Ok(1)),
+        Reply::IsWholeFrom(Ok(true)),
         Reply::ProducerSchema(Ok(1)),
         Reply::ConsumerSchema(Ok(())),
         Reply::WriterSchema(Ok(schema_info())),

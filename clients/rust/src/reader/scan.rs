@@ -15,7 +15,7 @@ use super::partition::{Found, Plan};
 use super::span::Span;
 use crate::chunks::Caps;
 use crate::cluster::{Cluster, Topic};
-use crate::position::locate;
+use crate::position::{is_whole_from, locate};
 use crate::{Bytes, Error, ErrorCode, Offset, Origin, Position, Result, SchemaInfo, SchemaVersion};
 use crate::{Timestamp, TopicId, TopicName};
 
@@ -125,17 +125,14 @@ impl Scan {
         fetched.deliveries.retain_mut(|delivery| span.narrow(delivery));
         let next = fetched.next.min(end);
         let first = fetched.deliveries.first().map_or(next, |delivery| delivery.wanted[0].start);
-        // Only what lies before the log's start has expired. Compaction and transactions leave holes after that.
+        // In a log that is compacted in place, only what lies before its start has expired.
         let log_start = fetched.view_end.filter(|_| slice.view_end.is_none());
-        let expired_to = match log_start {
-            Some(log_start) => log_start,
-            None if first > start.max(view_end) => {
-                let earliest = locate(&self.topic, slice.partition, Position::Earliest).await;
-                earliest.map_err(|error| self.explain(slice, error))?
-            }
-            None => first,
-        };
-        let expired_to = expired_to.clamp(start, first);
+        let mut expired_to = log_start.map_or(first, |log_start| log_start.clamp(start, first));
+        let gap = start.max(view_end);
+        // Markers and aborted messages leave gaps too.
+        if log_start.is_none() && gap < first && self.is_whole_from(slice, gap).await? {
+            expired_to = start;
+        }
         fetched.deliveries.retain(|delivery| delivery.chunk.is_none_or(|chunk| chunk.is_last()));
         Ok(Page {
             slice: Slice { offsets: start..next, ..slice.clone() },
@@ -178,6 +175,11 @@ impl Scan {
     /// The schema that a [`Delivery`] names.
     pub async fn schema(&self, version: SchemaVersion) -> Result<Arc<SchemaInfo>> {
         self.topic.writer_schema(version).await
+    }
+
+    async fn is_whole_from(&self, slice: &Slice, offset: Offset) -> Result<bool> {
+        let whole = is_whole_from(&self.topic, slice.partition, offset).await;
+        whole.map_err(|error| self.explain(slice, error))
     }
 
     fn plan(&self, compacted: bool) -> Plan {
