@@ -141,8 +141,7 @@ impl PartitionHandle {
 
     /// Whether nothing from an offset on has expired, and no part of the log is lost.
     pub fn is_whole_from(&self, offset: Offset) -> bool {
-        let log = self.0.log.snapshot();
-        offset >= log.start() && !log.has_holes()
+        offset >= self.range().start && !self.has_holes()
     }
 
     /// The offset after the last entry that is committed, whether or not its transaction is decided.

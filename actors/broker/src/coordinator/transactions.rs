@@ -153,7 +153,7 @@ impl TransactionsActor {
 
 impl Actor for TransactionsActor {
     type Msg = TransactionsMsg;
-    const KIND: &'static str = "coordinator";
+    const KIND: &'static str = "transactions";
 
     fn handle(&mut self, message: TransactionsMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
         let shared = self.store.shared().clone();

@@ -85,7 +85,7 @@ pub(crate) async fn stage(
         let producer =
             Producer::open(session, &body.transactional_id, body.producer_id, body.producer_epoch).await?;
         let transaction = producer.join_for_commits(&places, version).await?;
-        Ok(group.stage(&who, body.generation_id, commits, transaction).await?)
+        Ok(group.stage(&who, body.generation_id_or_member_epoch, commits, transaction).await?)
     };
     let code = |stored: geminga_protocol::Result<()>| match stored {
         Ok(()) => Code::None,

@@ -27,7 +27,7 @@ messages! {
         group_id: String,
         producer_id: i64,
         producer_epoch: i16,
-        generation_id: i32 [3..] = -1,
+        generation_id_or_member_epoch: i32 [3..] = -1,
         member_id: String [3..],
         group_instance_id: Option<String> [3..],
         topics: Vec<TopicToStage>,
