@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use host_network::{changing_interfaces, steady_interfaces};
 pub use ports::Ports;
 pub use process::{Ended, Process, geminga, program, use_program};
-pub use python::{passes, python_test};
+pub use python::{passes, python_of, python_test};
 pub use region::TestRegion;
 pub use rustix::process::Signal;
 pub use secured::{Keys, Secured};

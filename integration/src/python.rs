@@ -8,12 +8,15 @@ use crate::Process;
 
 const HOME: &str = env!("CARGO_MANIFEST_DIR");
 
-static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-    let made = Command::new(Path::new(HOME).join("venv")).stderr(Stdio::inherit()).output();
+static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| python_of(None));
+
+/// The interpreter of the tests' environment, or of the one with this name, which is made first if need be.
+pub fn python_of(environment: Option<&str>) -> PathBuf {
+    let made = Command::new(Path::new(HOME).join("venv")).args(environment).stderr(Stdio::inherit()).output();
     let made = made.expect("integration/venv can be run");
     assert!(made.status.success(), "integration/venv could not make the Python environment");
     Path::new(String::from_utf8_lossy(&made.stdout).trim_end()).join("python")
-});
+}
 
 /// Runs a module, class or method of `unittest` from a folder of `integration/tests`. `GEMINGA` names the program.
 pub fn python_test(folder: &str, name: &str) -> Command {

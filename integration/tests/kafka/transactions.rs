@@ -1,7 +1,9 @@
 //! Transactions.
 
+use std::path::Path;
+
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{PATIENCE, Process, passes};
+use geminga_integration::{PATIENCE, Process, passes, python_of};
 
 use super::groups::in_two_regions;
 use super::{on_one_node, python, server};
@@ -58,15 +60,32 @@ fn transactions_outlast_crashes() {
     passes(test);
 }
 
-#[tokio::test]
-async fn a_loop_processes_each_message_exactly_once_though_a_broker_is_killed() {
+/// Runs a class of `transactions_loops`, and kills the coordinator of its transactions when it asks.
+async fn loop_through_a_kill(class: &str, variables: &[(&str, &Path)]) {
     let mut cluster = Cluster::start(Layout { storage: 3, ..Layout::default() }).await;
-    let mut command = python("transactions_faults.Cluster", &cluster.brokers[0]);
-    let mut test = Process::spawn(command.env("OTHER_KAFKA_URL", cluster.brokers[1].kafka_address(0)));
+    let mut command = python(&format!("transactions_loops.{class}"), &cluster.brokers[0]);
+    command.env("OTHER_KAFKA_URL", cluster.brokers[1].kafka_address(0)).envs(variables.iter().copied());
+    let mut test = Process::spawn(&mut command);
     test.wait_for_stdout("please kill the other broker");
     cluster.brokers[1].kill();
     test.write("done\n");
     // It has several more waits, and says which one fails.
     test.allow(2 * PATIENCE);
     passes(test);
+}
+
+#[tokio::test]
+async fn confluent_kafka_processes_each_message_exactly_once_though_a_broker_is_killed() {
+    loop_through_a_kill("ConfluentKafka", &[]).await;
+}
+
+#[tokio::test]
+async fn aiokafka_processes_each_message_exactly_once_though_a_broker_is_killed() {
+    loop_through_a_kill("Aiokafka", &[]).await;
+}
+
+#[tokio::test]
+async fn quix_streams_counts_each_message_exactly_once_though_a_broker_is_killed() {
+    let quix_python = python_of(Some("quix"));
+    loop_through_a_kill("QuixStreams", &[("QUIX_PYTHON", quix_python.as_path())]).await;
 }
