@@ -3,14 +3,16 @@
 import argparse
 import os
 import resource
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import compaction, groups, paths, peers, scale
+from . import compaction, groups, paths, peers, scale, transactions
 from .geminga import Geminga
 from .iggy import Iggy
 from .jetstream import JetStream
+from .kafka import Kafka
 from .results import Line, note
 
 Row = Callable[[int], Iterator[Line]]
@@ -33,6 +35,8 @@ def rows(geminga: Geminga, flags: argparse.Namespace) -> dict[str, Row]:
         found["backlog"] = partial(peers.backlog, geminga, iggy)
     if flags.nats_server:
         found["copies"] = partial(peers.three_copies, geminga, JetStream(flags.nats_server, flags.data_dir))
+    if shutil.which("javac"):
+        found["transactions"] = partial(transactions.transactions, geminga, Kafka(flags.data_dir))
     own: list[Callable[[Geminga, int], Iterator[Line]]] = [
         *(paths.regions, paths.file, paths.gateways, paths.unbatched, paths.partitions),
         *(scale.topics, scale.background, scale.stored, scale.idle, compaction.compaction),

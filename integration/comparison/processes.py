@@ -66,6 +66,7 @@ def started(
             words(command),
             cwd=directory,
             env={**os.environ, **variables},
+            stdin=subprocess.PIPE if piped else None,
             stdout=subprocess.PIPE if piped else log,
             stderr=log,
             text=True,

@@ -16,14 +16,19 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def best(
-    name: str, settings: Sequence[Setting], trial: Callable[[Setting], Figures]
-) -> Callable[[], Figures]:
-    """The trial with the setting under which its `rate` is highest in one run of each."""
+def fastest(name: str, settings: Sequence[Setting], trial: Callable[[Setting], Figures]) -> Setting:
+    """The setting under which the trial's `rate` is highest in one run of each."""
     rates = [trial(setting)["rate"] for setting in settings]
     for setting, rate in zip(settings, rates, strict=True):
         note(f"  {name} tries {setting}: {number(rate)}/s")
-    return partial(trial, settings[rates.index(max(rates))])
+    return settings[rates.index(max(rates))]
+
+
+def best(
+    name: str, settings: Sequence[Setting], trial: Callable[[Setting], Figures]
+) -> Callable[[], Figures]:
+    """The trial with its fastest setting."""
+    return partial(trial, fastest(name, settings, trial))
 
 
 def alternate(rounds: int, trials: Mapping[str, Callable[[], Figures]]) -> dict[str, Series]:
@@ -52,13 +57,13 @@ def cell(values: Sequence[float], unit: str) -> str:
 
 @dataclass
 class Line:
-    """A figure, or with a yardstick the ratio of their medians, and the bound that it is held to."""
+    """A figure, or with a yardstick the ratio of their medians, and any bound that it is held to."""
 
     work: str
     unit: str
     values: Sequence[float]
     at_least: bool
-    bound: float
+    bound: float | None
     yardstick: tuple[str, Sequence[float]] | None = None
 
     HEAD = "| Work | Geminga | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|"
@@ -69,6 +74,8 @@ class Line:
             name, values = self.yardstick
             figure /= statistics.median(values)
             beside, ratio, unit = f"{name}: {cell(values, unit)}", f"{figure:.2f}×", "×"
-        target = f"{'≥' if self.at_least else '≤'} {number(self.bound)}{unit}"
-        met = "yes" if (figure >= self.bound if self.at_least else figure <= self.bound) else "**no**"
+        target, met = "", ""
+        if self.bound is not None:
+            target = f"{'≥' if self.at_least else '≤'} {number(self.bound)}{unit}"
+            met = "yes" if (figure >= self.bound if self.at_least else figure <= self.bound) else "**no**"
         return f"| {self.work} | {cell(self.values, self.unit)} | {beside} | {ratio} | {target} | {met} |"

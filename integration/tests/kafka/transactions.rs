@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{PATIENCE, Process, passes, python_of};
+use geminga_integration::{PATIENCE, Process, passes, python_of, skip};
 
 use super::groups::in_two_regions;
+use super::java::Java;
 use super::{on_one_node, python, server};
 
 #[test]
@@ -88,4 +89,21 @@ async fn aiokafka_processes_each_message_exactly_once_though_a_broker_is_killed(
 async fn quix_streams_counts_each_message_exactly_once_though_a_broker_is_killed() {
     let quix_python = python_of(Some("quix"));
     loop_through_a_kill("QuixStreams", &[("QUIX_PYTHON", quix_python.as_path())]).await;
+}
+
+#[test]
+fn the_benchmark_stores_what_it_counts() {
+    let java = match Java::find() {
+        Ok(java) => java,
+        Err(why) => return skip("Java and Kafka's jars", &why),
+    };
+    java.compile(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("comparison/Publishing.java")]);
+    let server = server();
+    for (work, producers) in [("small", 3), ("plain", 1), ("periodic", 1)] {
+        let run = format!("{} {work} {producers} 150 1\n", server.kafka_address(0));
+        let figures = Process::run(&mut java.class("Publishing"), run).json();
+        let read = server.run(&format!("read {work} --format raw"), "");
+        assert_eq!(read.code, Some(0), "{}", read.stderr);
+        assert_eq!(figures["messages"].as_u64(), Some(read.stdout.len() as u64 / 1024), "{work}: {figures}");
+    }
 }
