@@ -19,7 +19,7 @@ mod users;
 
 pub use api::{AckBatch, AckFeed, Broker, BrokerParts, Consumer, Deliveries, Extent, Group, PartitionHandle};
 pub use api::{
-    Pause, Producer, RemoteRegions, RemoteSide, ShareMember, Tombstones, Transactions, log_number,
+    Membership, Pause, Producer, RemoteRegions, RemoteSide, ShareMember, Tombstones, Transactions, log_number,
 };
 pub use geminga_cluster::{
     Backlog, Backlogs, GroupActivity, GroupPosition, IncarnationWatch, Lineage, LoadStamp, Peers,

@@ -16,6 +16,7 @@ use geminga_messaging::{ConsumerId, Conventions, Dispatcher, Verdict, detached};
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, RECEIVES_MAX, SubscriptionType};
 use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, Timestamp};
 use geminga_runtime::{Actor, Backoff, Clock, Credit, Cx, Failure, MemoryPool, Reply, Time};
 
@@ -73,6 +74,9 @@ pub(crate) enum SubscriptionMsg {
     Refund(ConsumerId, i64),
     Receive(ConsumerId, Reply<Result<Deliveries>>),
     Ack(ConsumerId, Ack, Credit, Reply<Result<()>>),
+    /// An ack that counts only if the transaction commits.
+    StageAck(ConsumerId, TransactionId, Ack, Credit, Reply<Result<()>>),
+    EndTransaction(TransactionId, Outcome),
     Nack(ConsumerId, Vec<Range<Offset>>, Option<Duration>, Reply<Result<()>>),
     NackAll(ConsumerId),
     /// This and the next three are of a share group's member.
@@ -211,6 +215,13 @@ impl Subscription {
                     refused => drop(reply.send(refused)),
                 }
             }
+            SubscriptionMsg::StageAck(id, transaction, ack, credit, reply) => {
+                match dispatcher.stage_ack(id, transaction, ack, &self.log.snapshot(), now) {
+                    Ok(()) => return Some(Waiter::new(reply, credit)),
+                    refused => drop(reply.send(refused)),
+                }
+            }
+            SubscriptionMsg::EndTransaction(id, outcome) => dispatcher.end_transaction(id, outcome),
             SubscriptionMsg::Nack(id, ranges, delay, reply) => {
                 match dispatcher.nack(id, ranges, delay, self.log.range().end, now) {
                     Ok(()) => return Some(Waiter::new(reply, Credit::default())),
@@ -262,14 +273,14 @@ impl Subscription {
                 self.page.take_if(|_| !self.page_used);
                 self.page_used = false;
                 self.read_lately_bytes /= 2;
-                dispatcher.tick(self.log.range().end, &self.log.origin, now);
+                dispatcher.tick(self.log.stored().end, &self.log.origin, now);
                 self.detach_stalled(now);
                 self.pulls.lose_patience(now);
                 self.report_archived(cx);
             }
             SubscriptionMsg::Deadline => {
                 self.alarm.rang();
-                dispatcher.tick(self.log.range().end, &self.log.origin, now);
+                dispatcher.tick(self.log.stored().end, &self.log.origin, now);
             }
             SubscriptionMsg::Read(result) => self.end_read(result, cx),
             SubscriptionMsg::ReadAgain => self.reading = false,
@@ -461,8 +472,9 @@ impl Actor for Subscription {
     const KIND: &'static str = "subscription";
 
     fn handle(&mut self, message: SubscriptionMsg, cx: &mut Cx<Self>) -> Result<(), Failure> {
-        use SubscriptionMsg::{Ack, Flow, Grew, Judge, Receive};
-        let comes_in_bursts = matches!(message, Ack(..) | Flow(..) | Grew | Judge(..) | Receive(..));
+        use SubscriptionMsg::{Ack, Flow, Grew, Judge, Receive, StageAck};
+        let comes_in_bursts =
+            matches!(message, Ack(..) | Flow(..) | Grew | Judge(..) | Receive(..) | StageAck(..));
         let now = self.now();
         let waiter = self.apply(message, now, cx);
         self.waiters.extend(waiter);

@@ -3,6 +3,9 @@
 //! It has an id like any topic, so its partitions are owned, fenced, repaired and recovered like any. It has no
 //! [`Definition`], so it is in no listing, no other region and no trash, and does not keep its namespace from being
 //! deleted. It is made on first use, and goes with the namespace.
+//!
+//! The region has one of its own, under [`NamespaceName::of_region`], for the transactions that may span namespaces. It is
+//! stored by the region's defaults, and is never deleted.
 
 use std::sync::Arc;
 
@@ -59,13 +62,16 @@ impl Catalog {
     pub async fn internal_topic(&self, namespace: &NamespaceName) -> Result<Topic> {
         let (local, scope) = (&self.0.local, Scope::Namespace(namespace.clone()));
         retry_conflicts(format!("the coordinators of {scope}"), || async {
-            let lineage = self.lineage(&scope, Read::Fresh).await?;
+            let lineage = self.internal_lineage(namespace).await?;
             if let Some(id) = id_of(local, namespace).await? {
                 return Ok(Some(self.compose_internal(namespace, id, &lineage)));
             }
             self.check_allowed_here(&TopicName::internal(namespace), &lineage)?;
             let id = TopicId(self.0.env.rng.u64());
-            let is_new = local.metadata.txn().when_exists(&scope.key()).when_absent(&key(namespace));
+            let mut is_new = local.metadata.txn().when_absent(&key(namespace));
+            if !namespace.is_of_region() {
+                is_new = is_new.when_exists(&scope.key());
+            }
             let made = put(namespace, id, is_new.when_absent(&id_key(id))).commit().await?;
             Ok(made.committed().map(|_| self.compose_internal(namespace, id, &lineage)))
         })
@@ -74,8 +80,15 @@ impl Catalog {
 
     /// Whether a namespace has needed its internal topic yet. It fails if there is no such namespace.
     pub async fn has_internal_topic(&self, namespace: &NamespaceName) -> Result<bool> {
-        self.lineage(&Scope::Namespace(namespace.clone()), Read::Fresh).await?;
+        self.internal_lineage(namespace).await?;
         Ok(id_of(&self.0.local, namespace).await?.is_some())
+    }
+
+    async fn internal_lineage(&self, namespace: &NamespaceName) -> Result<Vec<Arc<Definition>>> {
+        if namespace.is_of_region() {
+            return self.ready().await.map(|()| Vec::new());
+        }
+        self.lineage(&Scope::Namespace(namespace.clone()), Read::Fresh).await
     }
 
     /// The ids of the internal topics that a scope's policies apply to, from the store.

@@ -142,7 +142,8 @@ impl Rebuild<'_> {
             return Ok(());
         }
         let (namespace, txn) = (topic.name.namespace(), self.config.metadata.txn());
-        let has_namespace = self.config.get(&Scope::Namespace(namespace.clone())).await?.is_some();
+        let has_namespace = namespace.is_of_region()
+            || self.config.get(&Scope::Namespace(namespace.clone())).await?.is_some();
         commit(match internal::id_of(&self.config, &namespace).await? {
             None if has_namespace => internal::put(&namespace, topic.id, txn),
             Some(known) if is_later_than(known) => {

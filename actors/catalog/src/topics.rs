@@ -151,6 +151,9 @@ impl Catalog {
     async fn topic_if_id(&self, name: &TopicName, id: TopicId, read: Read) -> Result<Option<Topic>> {
         if name.is_internal() {
             let namespace = name.namespace();
+            if namespace.is_of_region() {
+                return Ok(Some(self.compose_internal(&namespace, id, &[])));
+            }
             let lineage = self.local_lineage(&Scope::Namespace(namespace.clone()), read).await?;
             return Ok((lineage.len() == 2).then(|| self.compose_internal(&namespace, id, &lineage)));
         }

@@ -6,7 +6,7 @@ use geminga_protocol::batch::BatchHeader;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::schema::SchemaVersion;
 use geminga_protocol::trace::TraceContext;
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::{Outcome, Portion, TransactionId};
 use geminga_protocol::{ClientName, Offset, Origin, Region, Timestamp};
 
 use crate::UnknownTags;
@@ -57,6 +57,15 @@ pub enum Transactional {
     Messages(TransactionId),
     /// It ends the transaction in its partition. It takes one offset, and has no message.
     Marker(TransactionId, Outcome),
+}
+
+/// What tells another region that an entry is of a committed transaction, so that it can find out if it has all of that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Crossing {
+    /// More of the transaction is to come in this partition, if only its marker.
+    Messages(TransactionId),
+    /// The partition has its whole portion. These come next, and each names the next in turn, round to this one.
+    Marker(TransactionId, Vec<Portion>),
 }
 
 /// What the broker knows of an entry.
@@ -123,6 +132,8 @@ pub struct Envelope {
     pub schema: Option<SchemaVersion>,
     /// Its part in a transaction. Other regions are sent only what is decided, so there it has none.
     pub transaction: Option<Transactional>,
+    /// What they are told instead.
+    pub crossing: Option<Box<Crossing>>,
     /// The span that stored it, if that was sampled.
     pub trace: Option<TraceContext>,
     /// What a later version has added.
@@ -170,6 +181,7 @@ impl Envelope {
             compacted_before: 0,
             schema: None,
             transaction: None,
+            crossing: None,
             trace: None,
             unknown_tags: UnknownTags::default(),
         }

@@ -16,11 +16,11 @@ use bytes::Bytes;
 use geminga_protocol::limits::BATCH_MESSAGES_MAX;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::trace::TraceContext;
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::{Outcome, Portion, TransactionId};
 use geminga_protocol::varint::{put, put_bytes, take, take_bytes};
 use geminga_protocol::{Error, ErrorCode, Origin, Result, Timestamp};
 
-use crate::{Envelope, Format, KafkaSequence, Transactional};
+use crate::{Crossing, Envelope, Format, KafkaSequence, Transactional};
 
 const VERSION: u8 = 1;
 
@@ -39,6 +39,8 @@ const RETURNED: u64 = 12;
 const ORIGIN_TIME: u64 = 13;
 const COMPACTED_BEFORE: u64 = 14;
 const OVERRULED: u64 = 15;
+const CROSSING_MESSAGES: u64 = 16;
+const CROSSING_MARKER: u64 = 17;
 const IN_TRANSACTION: u64 = 32;
 const COMMITS: u64 = 33;
 const ABORTS: u64 = 34;
@@ -140,6 +142,18 @@ pub(crate) fn encode(envelope: &Envelope) -> Bytes {
     if let Some(TraceContext { trace_id, span_id, .. }) = &envelope.trace {
         put_tagged(out, TRACE, |out| out.extend(trace_id.iter().chain(span_id)));
     }
+    match envelope.crossing.as_deref() {
+        None => {}
+        Some(Crossing::Messages(id)) => put_tagged(out, CROSSING_MESSAGES, |out| put(out, id.0)),
+        Some(Crossing::Marker(id, next)) => put_tagged(out, CROSSING_MARKER, |out| {
+            put(out, id.0);
+            for Portion { topic, partition, origin, end } in next {
+                put_bytes(out, topic.as_str().as_bytes());
+                put_bytes(out, origin.region.as_str().as_bytes());
+                put_all(out, [origin.epoch, (*partition).into(), *end]);
+            }
+        }),
+    }
     if let Some(part) = envelope.transaction {
         let (tag, id) = match part {
             Transactional::Messages(id) => (IN_TRANSACTION, id),
@@ -203,6 +217,7 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
         compacted_before: 0,
         schema: None,
         transaction: None,
+        crossing: None,
         trace: None,
         unknown_tags: UnknownTags::default(),
     };
@@ -248,6 +263,13 @@ fn parse(format: Format, input: &mut &[u8]) -> Option<Envelope> {
                 envelope.trace =
                     Some(TraceContext { trace_id, span_id: *rest.first_chunk()?, sampled: true });
             }
+            CROSSING_MESSAGES => {
+                envelope.crossing = Some(Crossing::Messages(TransactionId(take(value)?)).into())
+            }
+            CROSSING_MARKER => {
+                let id = TransactionId(take(value)?);
+                envelope.crossing = Some(Crossing::Marker(id, take_each(value, take_portion)?).into());
+            }
             IN_TRANSACTION => {
                 envelope.transaction = Some(Transactional::Messages(TransactionId(take(value)?)))
             }
@@ -279,6 +301,12 @@ fn take_small<T: TryFrom<u64>>(input: &mut &[u8]) -> Option<T> {
 
 fn take_name<T: FromStr>(input: &mut &[u8]) -> Option<T> {
     str::from_utf8(take_bytes(input)?).ok()?.parse().ok()
+}
+
+fn take_portion(input: &mut &[u8]) -> Option<Portion> {
+    let topic = take_name(input)?;
+    let origin = Origin { region: take_name(input)?, epoch: take(input)? };
+    Some(Portion { topic, origin, partition: take_small(input)?, end: take(input)? })
 }
 
 fn take_each<T>(input: &mut &[u8], take_one: impl Fn(&mut &[u8]) -> Option<T>) -> Option<Vec<T>> {

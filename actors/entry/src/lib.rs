@@ -11,11 +11,11 @@ mod tests;
 mod trace;
 
 use bytes::Bytes;
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::End;
 use geminga_protocol::{EntryData, Origin, Result, Timestamp};
 
 pub use body::MessageKey;
-pub use envelope::{Envelope, Format, KafkaSequence, Transactional};
+pub use envelope::{Crossing, Envelope, Format, KafkaSequence, Transactional};
 pub use format::UnknownTags;
 
 /// What an entry costs in memory apart from its body.
@@ -32,12 +32,13 @@ pub struct Entry {
 
 impl Entry {
     /// The marker that ends a transaction, with no place in a partition yet.
-    pub fn marker(id: TransactionId, outcome: Outcome, origin: Origin, time: Timestamp) -> Self {
+    pub fn marker(End { id, outcome, next }: End, origin: Origin, time: Timestamp) -> Self {
         let producer = "transaction".parse().expect("it is a valid name");
         let envelope = Envelope {
             deduplicated: false,
             kept: Some(Vec::new()),
             transaction: Some(Transactional::Marker(id, outcome)),
+            crossing: (!next.is_empty()).then(|| Crossing::Marker(id, next).into()),
             ..Envelope::new(Format::Native, time, producer, origin)
         };
         Self { envelope, body: Bytes::new() }

@@ -1,5 +1,6 @@
 use geminga_protocol::batch::{Batch, BatchBuilder, BatchHeader, Compression, Draft};
 use geminga_protocol::messaging::Chunk;
+use geminga_protocol::transaction::{Outcome, Portion, TransactionId};
 use geminga_protocol::{ErrorCode, Origin, Timestamp, keys};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -198,6 +199,22 @@ fn a_part_in_a_transaction_keeps_its_tag() {
     ] {
         entry.envelope.transaction = Some(part);
         assert_eq!(entry.encode().head, [&plain[..], &[tag, 1, 9]].concat());
+        assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
+    }
+}
+
+#[test]
+fn what_other_regions_are_told_of_a_transaction_keeps_its_tags() {
+    let (mut entry, id) = (entry(&[("k", None)]), TransactionId(9));
+    let plain = entry.encode().head;
+    let origin = Origin { region: "us".parse().unwrap(), epoch: 3 };
+    let next = Portion { topic: "a/b/c".parse().unwrap(), partition: 4, origin, end: 5 };
+    for (crossing, tagged) in [
+        (Crossing::Messages(id), &b"\x10\x01\x09"[..]),
+        (Crossing::Marker(id, vec![next]), b"\x11\x0d\x09\x05a/b/c\x02us\x03\x04\x05"),
+    ] {
+        entry.envelope.crossing = Some(crossing.into());
+        assert_eq!(entry.encode().head, [&plain[..], tagged].concat());
         assert_eq!(Entry::decode(entry.encode()).unwrap(), entry);
     }
 }

@@ -8,7 +8,7 @@ use geminga_protocol::{Offset, Region, Timestamp};
 use geminga_runtime::Time;
 
 use crate::{
-    ChunkSpans, Compacted, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot,
+    Arrivals, ChunkSpans, Compacted, Delays, Frontier, IdSet, OffsetSet, ProducerStates, Segment, Snapshot,
     Transactions, Watermarks,
 };
 
@@ -34,6 +34,7 @@ pub struct Checkpoint {
     pub out_of_order: OffsetSet,
     pub chunk_spans: ChunkSpans,
     pub transactions: Transactions,
+    pub arrivals: Arrivals,
     pub unsealed: Vec<Segment>,
 }
 
@@ -42,6 +43,7 @@ pub struct Checkpoint {
 pub struct Index {
     log: Arc<Snapshot>,
     pub producers: ProducerStates,
+    pub arrivals: Arrivals,
     /// When to look again at each offset of [`Snapshot::delayed`].
     delays: Delays,
 }
@@ -63,7 +65,12 @@ impl From<Checkpoint> for Index {
             chunk_spans: Arc::new(checkpoint.chunk_spans),
             transactions: Arc::new(checkpoint.transactions),
         };
-        Self { log: Arc::new(log), producers: checkpoint.producers, delays: checkpoint.delays }
+        Self {
+            log: Arc::new(log),
+            producers: checkpoint.producers,
+            arrivals: checkpoint.arrivals,
+            delays: checkpoint.delays,
+        }
     }
 }
 
@@ -101,6 +108,9 @@ impl Index {
     /// Like [`Self::add`], for a caller that sums the entry's segment up itself.
     pub fn add_outside_chain(&mut self, envelope: &Envelope, region: &Region) {
         self.producers.add(envelope, region);
+        if !envelope.is_from_a_producer(region) {
+            self.arrivals.add(envelope);
+        }
         let log = Arc::make_mut(&mut self.log);
         log.watermarks.committed = envelope.end();
         log.last_append = envelope.append_time;
@@ -205,6 +215,7 @@ impl Index {
             out_of_order,
             chunk_spans: ChunkSpans::clone(&log.chunk_spans),
             transactions: Transactions::clone(&log.transactions),
+            arrivals: self.arrivals.clone(),
             unsealed: log.segments.iter().filter(|segment| !segment.sealed).cloned().collect(),
         }
     }

@@ -9,6 +9,7 @@
 )]
 
 mod ahead;
+mod arrivals;
 mod cache;
 mod chain;
 pub mod compaction;
@@ -36,6 +37,7 @@ mod translate;
 use geminga_protocol::{Error, ErrorCode};
 
 pub use self::ahead::ReadAhead;
+pub use self::arrivals::{Arrival, Arrivals};
 pub use self::cache::{Cache, Tail};
 pub use self::chain::{Chain, DataLedger, arrange};
 pub use self::compaction::Compacted;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use geminga_entry::{Entry, Envelope, Transactional};
+use geminga_entry::{Crossing, Entry, Envelope, Transactional};
 use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Offset, Timestamp};
 
@@ -118,7 +118,7 @@ impl Transactions {
     /// Makes entries what a scope has of them.
     ///
     /// Consumers get no entry that lacks messages. Those who need every id get an aborted entry with none, and a committed
-    /// one as if it had never been in a transaction.
+    /// one as if it had never been in a transaction. Only other regions are told that it was, by a [`Crossing`].
     pub(crate) fn screen(&self, entries: &mut Vec<Arc<Entry>>, scope: Scope) {
         let is_aborted =
             |envelope: &Envelope| envelope.transaction.is_some() && self.aborted.contains(envelope.offset);
@@ -133,12 +133,29 @@ impl Transactions {
                         *entry = Arc::new(entry.emptied());
                     } else if self.first_open.is_some_and(|first| first <= entry.envelope.offset) {
                         continue;
+                    } else if scope == Scope::Decided {
+                        mark_crossing(&mut Arc::make_mut(entry).envelope);
                     }
                     Arc::make_mut(entry).envelope.transaction = None;
                 }
             }
         }
+        if scope == Scope::Ledgers {
+            // Compaction may drop the marker that they would announce.
+            for entry in entries.iter_mut().filter(|entry| entry.envelope.crossing.is_some()) {
+                Arc::make_mut(entry).envelope.crossing = None;
+            }
+        }
     }
+}
+
+fn mark_crossing(envelope: &mut Envelope) {
+    let crossing = match envelope.transaction {
+        Some(Transactional::Messages(id)) => Crossing::Messages(id),
+        Some(Transactional::Marker(id, Outcome::Commit)) => Crossing::Marker(id, Vec::new()),
+        _ => return,
+    };
+    envelope.crossing.get_or_insert_with(|| crossing.into());
 }
 
 fn first_of(open: &BTreeMap<TransactionId, OpenTransaction>) -> Option<Offset> {

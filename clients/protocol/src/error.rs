@@ -130,4 +130,6 @@ codes! {
     NOT_OPEN = 23, GiveUp;
     /// The answer depends on a transaction that is still open.
     UNDECIDED = 24, GiveUp;
+    /// The transaction has acked a message that is acked already, or that another has. It has to abort.
+    CONFLICT = 25, GiveUp;
 }

@@ -13,6 +13,7 @@ use crate::registry::{SchemaId, SchemaIds, Sources};
 use crate::rpc::Payload;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
 use crate::trace::Parents;
+use crate::transaction::{Outcome, TransactionId};
 use crate::{ClientName, MessageId, Offset, Origin, Region, Result, SubscriptionName, Timestamp};
 use crate::{TopicId, TopicName};
 
@@ -91,6 +92,28 @@ mod service {
 
         /// Whether nothing from an offset on has expired, and no part of the log is lost.
         async fn is_whole_from(partition: PartitionRef, offset: Offset) -> Result<bool>;
+
+        /// Begins a transaction, which only the caller's role can go on with. Any broker answers.
+        async fn begin_transaction(timeout_ms: u64) -> Result<TransactionId>;
+
+        /// Like [`Messaging::publish`], in a transaction. Whatever their ack level, the batches are answered once they are
+        /// committed in this region. It fails with `NOT_OPEN` once the transaction has ended.
+        async fn publish_in(
+            transaction: TransactionId,
+            handle: Handle,
+            requests: Vec<Publish>,
+        ) -> Result<Vec<Result<Receipt>>>;
+
+        /// Like [`Messaging::ack`], in a transaction. It may be repeated, and fails with `CONFLICT` if a message is acked
+        /// already, or in another transaction.
+        async fn ack_in(transaction: TransactionId, handle: Handle, ack: Ack) -> Result<()>;
+
+        /// Commits or aborts. It may be repeated. It fails with `NOT_OPEN` if the transaction has ended the other way, and
+        /// with `NOT_FOUND` once it is forgotten. Any broker answers.
+        async fn end_transaction(transaction: TransactionId, outcome: Outcome) -> Result<()>;
+
+        /// Waits until what a transaction has committed in a partition is in as many regions as its batches asked for.
+        async fn await_copies(request: AwaitCopies) -> Result<()>;
     }
 }
 
@@ -253,6 +276,31 @@ pub enum Receipt {
     Duplicate,
     /// Put in order but not known to be stored: an ack level below `All`, or a non-persistent topic.
     Accepted,
+}
+
+impl Receipt {
+    /// The offsets that a batch of `count` messages was given, if they are known.
+    pub fn offsets(&self, count: u32) -> Option<Range<Offset>> {
+        match self {
+            Self::Stored { offset, duplicates, .. } => {
+                Some(*offset..offset + u64::from(count.saturating_sub(*duplicates)))
+            }
+            Self::Duplicate | Self::Accepted => None,
+        }
+    }
+}
+
+/// Batches of a committed transaction that are to be in several regions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwaitCopies {
+    /// Where they are.
+    pub partition: PartitionRef,
+    /// Their [`Publish::acks`].
+    pub acks: Acks,
+    /// Their [`Publish::regions`].
+    pub regions: Option<Vec<Region>>,
+    /// Offsets that include theirs. With `None` it waits for all that the partition has.
+    pub offsets: Option<Range<Offset>>,
 }
 
 /// A place to start reading.

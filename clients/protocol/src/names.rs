@@ -13,6 +13,8 @@ const NON_PERSISTENT: &str = "non-persistent://";
 const PERSISTENT: &str = "persistent://";
 /// Follows a namespace in the name of its internal topic. No name that a client gives can have a `$`.
 const INTERNAL: &str = "/$coordinators";
+/// Stands for the whole region, where a namespace's name would be.
+const REGION: &str = "$/region";
 
 /// Parses a name where it lies. Every delivery and receipt has names, and `try_from` would copy each twice.
 struct Parser<T>(PhantomData<T>);
@@ -122,6 +124,24 @@ impl NamespaceName {
         Self("public/default".into())
     }
 
+    /// What owns the internal topic of the coordinators that belong to no namespace. No request can have its name.
+    #[doc(hidden)]
+    pub fn of_region() -> Self {
+        Self(REGION.into())
+    }
+
+    /// Whether it is [`NamespaceName::of_region`].
+    #[doc(hidden)]
+    pub fn is_of_region(&self) -> bool {
+        &*self.0 == REGION
+    }
+
+    /// Parses a name that a server has stored or sent to another, which may be the region's.
+    #[doc(hidden)]
+    pub fn parse_stored(text: &str) -> Result<Self> {
+        if text == REGION { Ok(Self::of_region()) } else { text.parse() }
+    }
+
     /// The tenant that owns the namespace.
     pub fn tenant(&self) -> TenantName {
         TenantName(self.0.split_once('/').map_or(&*self.0, |(tenant, _)| tenant).into())
@@ -145,7 +165,7 @@ impl TopicName {
     #[doc(hidden)]
     pub fn parse_stored(text: &str) -> Result<Self> {
         match text.strip_suffix(INTERNAL) {
-            Some(namespace) => Ok(Self::internal(&namespace.parse()?)),
+            Some(namespace) => Ok(Self::internal(&NamespaceName::parse_stored(namespace)?)),
             None => text.parse(),
         }
     }

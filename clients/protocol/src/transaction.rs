@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Timestamp, TopicName};
+use crate::{Error, Origin, Result, Timestamp, TopicName};
 
 /// The longest that a transaction may stay open. It is what Flink asks for by default.
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
@@ -65,6 +65,34 @@ pub enum Outcome {
     Commit,
     /// None of it does.
     Abort,
+}
+
+/// What a partition is told when a transaction ends.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub id: TransactionId,
+    pub outcome: Outcome,
+    /// The portions that other regions are to look for, once they have this partition's.
+    pub next: Vec<Portion>,
+}
+
+impl End {
+    /// One that names no other partition.
+    pub fn new(id: TransactionId, outcome: Outcome) -> Self {
+        Self { id, outcome, next: Vec::new() }
+    }
+}
+
+/// What a transaction has written to one partition, by where that ends.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Portion {
+    pub topic: TopicName,
+    pub partition: u32,
+    pub origin: Origin,
+    /// The origin's sequence after its last message.
+    pub end: u64,
 }
 
 /// How far a transaction has got.

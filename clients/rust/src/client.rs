@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Settings, TlsSettings};
 use crate::registry::{Parse, Registry};
 use crate::tasks::FOREVER;
 use crate::{Codec, ConsumerBuilder, InDoubt, Move, ProducerBuilder, ReaderBuilder};
-use crate::{Region, Result, Secret, Table, Timestamp, TopicName};
+use crate::{Region, Result, Secret, Table, Timestamp, TopicName, TransactionBuilder};
 
 /// The port of an address that names none.
 pub const DEFAULT_PORT: u16 = 7650;
@@ -84,6 +84,11 @@ impl Client {
     /// Loads the latest value of each key of a topic, and keeps it up to date. The topic must exist.
     pub async fn table<T: Codec>(&self, topic: &str) -> Result<Table<T>> {
         Table::open(self.cluster.clone(), topic).await
+    }
+
+    /// Starts on a [`Transaction`](crate::Transaction), in which sends and acks take effect together or not at all.
+    pub fn transaction(&self) -> TransactionBuilder {
+        TransactionBuilder::new(self.cluster.clone())
     }
 
     /// The region in use, for a client that has a [standby](ClientBuilder::standby) and has heard from it.

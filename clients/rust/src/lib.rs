@@ -24,6 +24,7 @@
 //! | consume through a subscription, with acks | [`Client::consumer`], [`Client::pattern_consumer`] |
 //! | read with no subscription | [`Client::reader`] |
 //! | keep the latest value of each key | [`Client::table`] |
+//! | publish and ack all or nothing | [`Client::transaction`] |
 //! | go on in another region when one fails | [`ClientBuilder::standby`] |
 //! | manage topics, subscriptions and the cluster | [`Client::admin`] |
 //!
@@ -50,6 +51,7 @@ mod schemas;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 pub use bytes::Bytes;
 pub use geminga_protocol::access::Secret;
@@ -71,6 +73,7 @@ pub use producer::{Confirmation, Outgoing, Producer, ProducerBuilder, Routing, S
 #[doc(hidden)]
 pub use reader::scan;
 pub use reader::{Reader, ReaderBuilder, Table};
+pub use transaction::{Transaction, TransactionBuilder};
 
 /// The sizes that clients and servers agree on.
 pub mod limits {

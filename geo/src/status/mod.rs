@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use geminga_broker::Broker;
 use geminga_catalog::{ChoreKind, Topic};
-use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, TopicLag, TrashedTopic};
+use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, PartlyShipped, TopicLag, TrashedTopic};
 use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Region, Result, TopicId, TopicName};
 use tokio::time::timeout;
@@ -23,6 +23,7 @@ use crate::wire::StatusScope;
 /// How long a report waits for another broker or for the region's store.
 const ANSWER_WAIT: Duration = Duration::from_secs(4);
 const GAPS_LISTED_MAX: usize = 1000;
+const TRANSACTIONS_LISTED_MAX: usize = 1000;
 
 type Rows = BTreeMap<Region, BTreeMap<TopicName, TopicLag>>;
 
@@ -50,7 +51,9 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
         unreachable.extend(share.unreachable);
         reported.extend(share.partitions);
         status.gaps.extend(share.gaps);
+        status.partly_shipped.extend(share.partly_shipped);
     }
+    keep_latest(&mut status.partly_shipped);
     status.unknown.extend(stored.unknown(&reported));
     status.trashed.clone_from(&stored.trashed);
     for Missed { latest, earlier } in stored.gaps {
@@ -150,6 +153,11 @@ async fn ask_others(
 async fn soon<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Error::unavailable(format!("no answer came within {ANSWER_WAIT:?}"));
     timeout(ANSWER_WAIT, work).await.map_err(late)?
+}
+
+fn keep_latest(transactions: &mut Vec<PartlyShipped>) {
+    transactions.sort_by_key(|partial| (partial.written, partial.transaction));
+    transactions.drain(..transactions.len().saturating_sub(TRANSACTIONS_LISTED_MAX));
 }
 
 fn level(topic: &TopicName) -> TopicLag {

@@ -18,6 +18,7 @@ pub(crate) async fn own(geo: &Shared, broker: &Broker) -> Result<GeoStatus> {
     let mut status = status(geo, broker, None).await?;
     status.gaps.clear();
     status.trashed.clear();
+    status.partly_shipped.clear();
     if geo.global.is_reachable() {
         status.global_store_mark = soon(geo.global.twins().mark()).await.ok();
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
-use geminga_protocol::admin::{GapInfo, Lag, TopicLag};
+use geminga_protocol::admin::{GapInfo, Lag, PartlyShipped, TopicLag};
 use geminga_protocol::{Origin, Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
-use super::{Rows, add};
+use super::{Rows, add, keep_latest};
 use crate::gaps;
 use crate::geo::Shared;
 use crate::replicator::Blockers;
@@ -27,6 +27,8 @@ pub(crate) struct BrokerStatus {
     pub rows: Rows,
     /// The gaps that are not recorded yet.
     pub gaps: Vec<GapInfo>,
+    /// Of the regions that are lost, as far as it can tell.
+    pub partly_shipped: Vec<PartlyShipped>,
 }
 
 pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicName>) -> BrokerStatus {
@@ -38,13 +40,20 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
         };
         share.unreachable.extend(failure.map(|failure| (region.clone(), failure)));
     }
-    let mut rows = Vec::new();
+    let is_lost = |region: &Region| share.unreachable.contains_key(region) || geo.is_retired(region);
+    let regions = Vec::from_iter(geo.regions.borrow().keys().cloned());
+    let lost = Vec::from_iter(regions.into_iter().filter(is_lost));
+    let (mut rows, mut arrivals) = (Vec::new(), Vec::new());
     for partition in broker.serving() {
         let (of, index) = (partition.topic(), partition.index());
         if topic.is_some_and(|topic| *topic != of.name) {
             continue;
         }
         share.partitions.push((of.id, index));
+        if of.policies.regions.iter().any(|region| lost.contains(region)) {
+            let partition = partition.clone();
+            arrivals.push(async move { partition.partly_arrived().await.unwrap_or_default() });
+        }
         for region in geo.peers(&of) {
             let blockers =
                 links.get(&region).and_then(|link| link.hindrances.lock().get(&(of.id, index)).cloned());
@@ -53,7 +62,11 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
             rows.push(row(geo, partition.clone(), region, blockers));
         }
     }
-    let rows: Vec<_> = stream::iter(rows).buffered(READS_AT_ONCE).collect().await;
+    let rows = stream::iter(rows).buffered(READS_AT_ONCE).collect::<Vec<_>>();
+    let (rows, arrivals) = futures::join!(rows, stream::iter(arrivals).buffered(READS_AT_ONCE).concat());
+    share.partly_shipped = arrivals;
+    share.partly_shipped.retain(|partial| lost.contains(&partial.region));
+    keep_latest(&mut share.partly_shipped);
     rows.into_iter().for_each(|(region, row)| add(&mut share.rows, region, row));
     share
 }

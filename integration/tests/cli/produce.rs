@@ -179,3 +179,26 @@ fn progress_is_drawn_on_a_terminal_only() {
     producer.wait_for_stderr("1 confirmed");
     producer.wait().ok();
 }
+
+#[test]
+fn a_transaction_publishes_all_of_its_input_or_none() {
+    let server = server();
+    server.run("topic create t --partitions 3", "").ok();
+    let (rows, command) =
+        ("{\"id\":1}\n{\"id\":2}\n", "produce t --transaction --format jsonl --key-field id");
+    server.run(command, format!("{rows}{{broken\n")).fails(1, &["line 3", "nothing was published"]);
+
+    let mut interrupted = Process::spawn(&mut server.client(command));
+    interrupted.write(rows);
+    while server.run("transaction list --json", "").json() == json!([]) {
+        assert_eq!(interrupted.stderr(), "");
+    }
+    interrupted.signal(Signal::INT);
+    interrupted.wait_for_stderr("nothing was published");
+    interrupted.wait().fails(1, &["interrupted"]);
+
+    assert_eq!(server.run(&format!("{command} --json"), rows).json()["messages"], 2);
+    server.run("read t --follow --count 2", "").ok();
+    assert_eq!(server.run("read t", "").ok().lines().count(), 2);
+    server.run(&format!("{command} --transaction-timeout 2h"), rows).fails(1, &["time-out"]);
+}

@@ -2,6 +2,8 @@
 
 #![allow(dead_code)] // Each has a `main`.
 
+#[path = "../../../clients/rust/examples/exactly_once.rs"]
+mod exactly_once;
 #[path = "../../../clients/rust/examples/import.rs"]
 mod import;
 #[path = "../../../clients/rust/examples/orders.rs"]
@@ -25,8 +27,11 @@ async fn the_examples_run_twice() {
         within(work_queue::run(&client)).await.unwrap();
         within(prices::run(&client)).await.unwrap();
         within(import::run(&client)).await.unwrap();
+        within(exactly_once::run(&client)).await.unwrap();
     }
-    for (topic, count) in [("example-orders", 6), ("example-rows", 1000), ("example-prices", 8)] {
+    for (topic, count) in
+        [("example-orders", 6), ("example-rows", 1000), ("example-prices", 8), ("example-invoices", 6)]
+    {
         assert_eq!(
             read_to_end(&mut client.reader::<Bytes>(topic).open().await.unwrap()).await.len(),
             count,

@@ -6,6 +6,7 @@ mod consuming;
 mod examples;
 mod producing;
 mod reading;
+mod transactions;
 mod wire;
 
 use geminga_client::admin::Policies;

@@ -18,6 +18,7 @@ mod regions;
 mod restore;
 mod runbook;
 mod status;
+mod transactions;
 mod trash;
 mod unheard;
 pub mod wan;

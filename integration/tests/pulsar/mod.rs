@@ -4,6 +4,7 @@ mod crossing;
 #[macro_use]
 mod frames;
 mod other_clients;
+mod transactions;
 mod wire;
 
 use std::process::Command;

@@ -45,7 +45,7 @@ async fn sends_are_answered_in_order_and_a_bad_one_fails_alone() {
 
     assert_eq!(expect!(wire, SendReceipt).highest_sequence_id, Some(9));
     assert_eq!(expect!(wire, SendError).error, 9);
-    assert!(expect!(wire, SendError).message.contains("transactions"));
+    assert!(expect!(wire, SendError).message.contains("transaction"));
     let last = expect!(wire, SendReceipt);
     assert_eq!((last.sequence_id, last.message_id.unwrap().entry), (3, 1));
 }
@@ -62,19 +62,6 @@ async fn a_body_reaches_its_consumer_byte_for_byte() {
     wire.subscribe(Subscribe::default()).await;
     wire.flow(1).await;
     assert_eq!(wire.next().await.unwrap().body, sent);
-}
-
-#[tokio::test]
-async fn transactions_are_refused_by_name() {
-    let region = TestRegion::start().await;
-    let mut wire = Wire::to(&region).await;
-    let topic = "persistent://pulsar/system/transaction_coordinator_assign".into();
-    wire.send(Command::Partitions(Partitions { topic, ..Default::default() })).await;
-    assert!(expect!(wire, PartitionsResponse).message().contains("transactions"));
-    wire.send(Command::ConnectCoordinator(Request::default())).await;
-    assert!(expect!(wire, ConnectCoordinatorResponse).message.contains("transactions"));
-    wire.send(Command::NewTxn(Request::default())).await;
-    assert!(expect!(wire, NewTxnResponse).message.contains("transactions"));
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use geminga_integration::{Keys, Secured, eventually, within};
 use geminga_protocol::TopicId;
 use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::{AdminClient, CursorMove, GeoChange};
-use geminga_protocol::messaging::{Fetch, MessagingClient, PartitionRef};
+use geminga_protocol::messaging::{AwaitCopies, Fetch, MessagingClient, PartitionRef};
 use geminga_protocol::rpc::{self, Connection, Json, Network, ServiceId, Tcp, context};
 use serde_json::{Value, json};
 
@@ -103,6 +103,7 @@ async fn each_native_call_needs_its_right() {
             CONSUMERS => messaging.is_whole_from(place(), 0);
             CONSUMERS => messaging.resume(place(), Default::default());
             CONSUMERS => messaging.consumer_schema(t(), TopicId(1), schema());
+            PRODUCERS => messaging.await_copies(AwaitCopies { partition: place(), acks: Default::default(), regions: None, offsets: None });
             PRODUCERS => messaging.producer_schema(t(), TopicId(1), schema());
             "root owner keeper writer reader" => messaging.lookup(t(), true);
             ANY_RIGHT => messaging.lookup(t(), false);
@@ -125,6 +126,25 @@ async fn each_native_call_needs_its_right() {
 }
 
 #[tokio::test]
+async fn only_the_role_that_began_a_transaction_can_go_on_with_it() {
+    let secured = Secured::start("serve --region us");
+    let (writer, keeper) = (secured.client("writer").await, secured.client("keeper").await);
+    let transaction = writer.transaction().begin().await.unwrap();
+    let (own, other) =
+        (writer.producer::<String>("t").open().await, keeper.producer::<String>("t").open().await);
+    within(own.unwrap().message("own").transaction(&transaction).send().await.unwrap()).await.unwrap();
+
+    let shown = Credentials::token(secured.keys.token("keeper"));
+    let link: Connection<MessagingClient> =
+        rpc::connect_as(&Tcp, &secured.server.url(), ServiceId::MESSAGING, &shown).await.unwrap();
+    let commit =
+        link.end_transaction(context(), transaction.id(), geminga_protocol::transaction::Outcome::Commit);
+    fails_with(ErrorCode::NOT_FOUND, commit.await.unwrap());
+    let foreign = other.unwrap().message("foreign").transaction(&transaction).send().await.unwrap();
+    assert_eq!(within(foreign).await.unwrap_err().reason().code(), ErrorCode::NOT_OPEN);
+}
+
+#[tokio::test]
 async fn each_pulsar_command_and_admin_route_needs_its_right() {
     let secured = Secured::start("serve --region us");
     secured.run("root", "namespace update public/default --auto-create false", "").ok();
@@ -137,6 +157,22 @@ async fn each_pulsar_command_and_admin_route_needs_its_right() {
             Command::Topics(commands::Topics { namespace: "public/default".into(), ..Default::default() }),
         ),
         (ANY_RIGHT, Command::GetSchema(commands::GetSchema { topic: topic(), ..Default::default() })),
+        (
+            PRODUCERS,
+            Command::AddPartitions(commands::AddPartitions {
+                txn_least: Some(16),
+                topics: vec![topic()],
+                ..Default::default()
+            }),
+        ),
+        (
+            CONSUMERS,
+            Command::AddSubscriptions(commands::AddSubscriptions {
+                txn_least: Some(16),
+                subscriptions: vec![commands::Subscription { topic: topic(), subscription: "s".into() }],
+                ..Default::default()
+            }),
+        ),
         (PRODUCERS, Command::AddSchema(commands::AddSchema { topic: topic(), ..Default::default() })),
         (
             "root owner keeper writer reader",

@@ -9,6 +9,7 @@ use geminga_log::Scope;
 use geminga_messaging::{ConsumerId, Conventions, Dispatched, detached};
 use geminga_protocol::admin::SubscriptionInfo;
 use geminga_protocol::messaging::{Ack, ConsumerOptions, SubscriptionType};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::{Credit, Reply};
 
@@ -147,6 +148,24 @@ impl Consumer {
     /// Acknowledges messages, and waits until that is durable. `credit` is held until then.
     pub fn ack(&self, ack: Ack, credit: Credit) -> impl Future<Output = Result<()>> + use<> {
         self.ask(|id, reply| SubscriptionMsg::Ack(id, ack, credit, reply))
+    }
+
+    /// Like [`Consumer::ack`], in a transaction that the partition [has joined](super::Membership::join).
+    pub fn ack_in(
+        &self,
+        transaction: TransactionId,
+        ack: Ack,
+        credit: Credit,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let is_durable = !self.subscription.is_of_a_reader;
+        let staged = is_durable.then(|| {
+            self.ask(move |id, reply| SubscriptionMsg::StageAck(id, transaction, ack, credit, reply))
+        });
+        async {
+            staged
+                .ok_or_else(|| Error::invalid("only a durable subscription takes acks in a transaction"))?
+                .await
+        }
     }
 
     /// Asks for messages again, after `delay` or else the consumer's back-off.

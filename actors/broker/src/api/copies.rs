@@ -1,8 +1,10 @@
 //! The remote regions that a publish at `regions:N` waits for.
 
-use geminga_protocol::messaging::{Acks, Publish, Receipt};
+use std::ops::Range;
+
+use geminga_protocol::messaging::{Acks, AwaitCopies};
 use geminga_protocol::policy::UnshippedAction;
-use geminga_protocol::{Error, ErrorCode, Region, Result};
+use geminga_protocol::{Error, ErrorCode, Offset, Region, Result};
 
 use super::producer::outcome_unknown;
 use crate::{PartitionHandle, Progress};
@@ -15,10 +17,14 @@ pub(super) struct Copies {
 }
 
 impl Copies {
-    pub fn wanted(partition: &PartitionHandle, request: &Publish) -> Result<Option<Self>> {
-        let Acks::Regions(regions @ 2..) = request.acks else { return Ok(None) };
+    pub fn wanted(
+        partition: &PartitionHandle,
+        acks: Acks,
+        among: &Option<Vec<Region>>,
+    ) -> Result<Option<Self>> {
+        let Acks::Regions(regions @ 2..) = acks else { return Ok(None) };
         let needed = usize::from(regions) - 1;
-        let copies = Self { partition: partition.clone(), needed, among: request.regions.clone() };
+        let copies = Self { partition: partition.clone(), needed, among: among.clone() };
         let possible = copies.count(|_| true);
         if possible < needed {
             return Err(Error::invalid(format!(
@@ -40,17 +46,16 @@ impl Copies {
         remotes.iter().filter(|(name, progress)| is_shipped && is_named(name) && test(progress)).count()
     }
 
-    /// Waits for a batch of `count` messages that is committed here.
-    pub async fn wait(&self, receipt: &Receipt, count: u32) -> Result<()> {
-        let offsets = match receipt {
-            Receipt::Stored { offset, duplicates, .. } => *offset..offset + u64::from(count - duplicates),
-            // Where a duplicate's original lies is not known, so it waits for all that is here.
-            _ => self.partition.range().start..self.partition.high_watermark(),
-        };
+    /// Waits for messages that are committed here. Where a duplicate's original lies is not known, so with `None` it waits
+    /// for all that is here.
+    pub async fn wait(&self, known: Option<Range<Offset>>) -> Result<()> {
         let may_drop = self.partition.topic().policies.unshipped_action == UnshippedAction::Drop;
-        // The original may also be among what was dropped.
-        let earliest = if may_drop && !matches!(receipt, Receipt::Stored { .. }) { 0 } else { offsets.start };
-        let gets = |progress: &Progress| progress.lost_below <= earliest;
+        let offsets = known.unwrap_or_else(|| {
+            // The original may also be among what was dropped.
+            let earliest = if may_drop { 0 } else { self.partition.range().start };
+            earliest..self.partition.high_watermark()
+        });
+        let gets = |progress: &Progress| progress.lost_below <= offsets.start;
         let mut changes = self.partition.0.remotes.progress.subscribe();
         while self.count(|progress| gets(progress) && progress.offset >= offsets.end) < self.needed {
             if self.count(gets) < self.needed {
@@ -64,5 +69,19 @@ impl Copies {
             }
         }
         Ok(())
+    }
+}
+
+impl PartitionHandle {
+    /// Waits until enough regions have what a transaction has committed here.
+    pub async fn await_copies(&self, request: AwaitCopies) -> Result<()> {
+        let AwaitCopies { acks, regions, offsets, .. } = request;
+        if offsets.as_ref().is_some_and(|offsets| offsets.end > self.high_watermark()) {
+            return Err(Error::invalid("the offsets are past the end of the partition"));
+        }
+        match Copies::wanted(self, acks, &regions)? {
+            Some(copies) => copies.wait(offsets).await,
+            None => Ok(()),
+        }
     }
 }

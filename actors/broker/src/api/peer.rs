@@ -10,8 +10,10 @@ use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Socket, handshake};
-use geminga_protocol::transaction::{Outcome, TransactionId};
-use geminga_protocol::{Error, ErrorCode, NamespaceName, Offset, Result, SubscriptionName, TopicName};
+use geminga_protocol::transaction::{End, Portion, TransactionId};
+use geminga_protocol::{
+    Error, ErrorCode, NamespaceName, Offset, Origin, Result, SubscriptionName, TopicName,
+};
 use geminga_runtime::server::{Admission, Arrival, during};
 
 use super::{Broker, PartitionHandle};
@@ -192,12 +194,15 @@ impl Peer for LocalPeer<'_> {
         self.0.transactions(namespace).call_here(index, call).await
     }
 
-    async fn end_transaction(
-        &self,
-        partition: &PartitionRef,
-        id: TransactionId,
-        outcome: Outcome,
-    ) -> Result<()> {
-        self.0.partition(partition).await?.end_transaction(id, outcome).await
+    async fn end_transaction(&self, partition: &PartitionRef, end: End) -> Result<()> {
+        self.0.partition(partition).await?.end_transaction(end).await
+    }
+
+    async fn portion(&self, partition: &PartitionRef, id: TransactionId) -> Result<Option<Portion>> {
+        self.0.partition(partition).await?.portion(id).await
+    }
+
+    async fn reached(&self, partition: &PartitionRef, origin: &Origin) -> Result<u64> {
+        Ok(self.0.partition(partition).await?.reached(origin))
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{FutureExt, TryFutureExt};
-use geminga_entry::{Entry, Envelope};
+use geminga_entry::{Entry, Envelope, Transactional};
 use geminga_messaging::partition::{Event, ProducerId, Publication, Published, Request};
 use geminga_protocol::limits::{CHUNKS_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::{Acks, OpenProducer, ProducerOpened, Publish, Receipt};
 use geminga_protocol::trace::Parents;
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{ClientName, Error, ErrorCode, Result, Timestamp, batch};
 use geminga_runtime::Credit;
 use tokio::sync::oneshot;
@@ -50,9 +51,13 @@ impl Producer {
 
     /// Stores batches, and answers for each. They are queued by the call itself, so calls may be pipelined.
     /// `credit` is held until the last is committed, whatever its ack level.
+    ///
+    /// The partition [has to have joined](super::Membership::join) the `transaction`. Its batches are answered once they are
+    /// committed here, since they cross to other regions only after it.
     pub fn publish(
         &self,
         mut requests: Vec<Publish>,
+        transaction: Option<TransactionId>,
         credit: Credit,
     ) -> impl Future<Output = Vec<Result<Receipt>>> + use<> {
         if requests.len() > 1 {
@@ -62,7 +67,7 @@ impl Producer {
         let credit = Arc::new(credit);
         let waits_for_regions = requests.iter().any(|request| matches!(request.acks, Acks::Regions(_)));
         let (publications, answers): (_, Vec<_>) =
-            requests.into_iter().map(|request| self.prepare(request, credit.clone())).unzip();
+            requests.into_iter().map(|request| self.prepare(request, transaction, credit.clone())).unzip();
         self.partition.0.address.send(PartitionMsg::Publish(publications));
         async move {
             // One after another, each duplicate would wait for what came while the one before it waited.
@@ -81,13 +86,16 @@ impl Producer {
     fn prepare(
         &self,
         mut request: Publish,
+        transaction: Option<TransactionId>,
         credit: Arc<Credit>,
     ) -> ((Publication, Asker), impl Future<Output = Result<Receipt>> + use<>) {
-        let (turn, early) = (request.turn, matches!(request.acks, Acks::None | Acks::Leader));
-        let copies = Copies::wanted(&self.partition, &request);
+        let turn = request.turn;
+        let early = matches!(request.acks, Acks::None | Acks::Leader) && transaction.is_none();
+        let copies = Copies::wanted(&self.partition, request.acks, &request.regions);
         let traces = std::mem::take(&mut request.traces);
-        let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request));
-        let terms = Terms { early, is_paid_for: false, copies: copies.ok().flatten(), traces };
+        let entry = copies.as_ref().map_err(Error::clone).and_then(|_| self.entry(request, transaction));
+        let copies = copies.ok().flatten().filter(|_| transaction.is_none());
+        let terms = Terms { early, is_paid_for: false, copies, traces };
         let (publication, answer) = self.publication(turn, entry, terms, credit);
         (publication, answer.map_ok(|published| published.receipt))
     }
@@ -106,7 +114,7 @@ impl Producer {
             let published: Published = answer.await.map_err(|_| outcome_unknown())??;
             if let Some(copies) = copies {
                 // Unboxed, this rare wait would be most of every publish's future.
-                Box::pin(copies.wait(&published.receipt, count)).await?;
+                Box::pin(copies.wait(published.receipt.offsets(count))).await?;
             }
             Ok(published)
         };
@@ -138,11 +146,20 @@ impl Producer {
         (answer, pause)
     }
 
-    fn entry(&self, request: Publish) -> Result<Entry> {
+    fn entry(&self, request: Publish, transaction: Option<TransactionId>) -> Result<Entry> {
         let Publish { deliver_at, chunk, regions, schema, batch: body, .. } = request;
         let header = batch::check(&body.0)?;
         let envelope = Envelope::native(&header, self.name.clone(), self.partition.origin().clone());
-        checked(Entry { envelope: Envelope { deliver_at, chunk, regions, schema, ..envelope }, body: body.0 })
+        let transaction = transaction.map(Transactional::Messages);
+        checked(Entry {
+            envelope: Envelope { deliver_at, chunk, regions, schema, transaction, ..envelope },
+            body: body.0,
+        })
+    }
+
+    /// The load of the partition that it is attached to.
+    pub fn partition(&self) -> &PartitionHandle {
+        &self.partition
     }
 
     /// Detaches. With `forget`, the name will not send again, so its state is dropped.

@@ -6,11 +6,13 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use geminga_catalog::INTERNAL_PARTITIONS;
 use geminga_cluster::internal_partition;
-use geminga_coordinator::transactions::{Adding, Call, Caller, ProducerInfo, Reply, coordinated_in};
+use geminga_coordinator::transactions::{
+    Adding, Call, Caller, ProducerInfo, Reply, TopicIds, coordinated_in, is_unnamed,
+};
 use geminga_log::OpenTransaction;
 use geminga_messaging::partition::{Request, Rewind};
-use geminga_protocol::transaction::{Outcome, Partitions, TransactionId, TransactionInfo};
-use geminga_protocol::{ClientName, Error, NamespaceName, Result, SubscriptionName};
+use geminga_protocol::transaction::{End, Outcome, Partitions, TransactionId, TransactionInfo};
+use geminga_protocol::{ClientName, Error, ErrorCode, NamespaceName, Result, SubscriptionName};
 use tokio::time::{Instant, timeout};
 
 use super::commits::{CALLS_AT_ONCE, PATIENCE, until};
@@ -23,20 +25,31 @@ const CHECK_TIME: Duration = Duration::from_secs(8);
 /// From [`Broker::transactions`]. Any broker answers its calls, unless they say otherwise.
 pub struct Transactions<'a> {
     broker: &'a Broker,
-    namespace: &'a NamespaceName,
+    /// Whose internal topic has the coordinators.
+    namespace: NamespaceName,
 }
 
 impl Broker {
-    /// The transactions of a namespace. One cannot reach into another.
-    pub fn transactions<'a>(&'a self, namespace: &'a NamespaceName) -> Transactions<'a> {
-        Transactions { broker: self, namespace }
+    /// The transactions of a namespace. Those of its transactional ids cannot reach into another.
+    pub fn transactions(&self, namespace: &NamespaceName) -> Transactions<'_> {
+        Transactions { broker: self, namespace: namespace.clone() }
+    }
+
+    /// The coordinators of a transaction that has a partition in a namespace.
+    fn coordinating(&self, id: TransactionId, namespace: &NamespaceName) -> Transactions<'_> {
+        if is_unnamed(id) { self.unnamed() } else { self.transactions(namespace) }
+    }
+
+    /// The coordinators of the transactions that have no transactional id.
+    pub(super) fn unnamed(&self) -> Transactions<'_> {
+        self.transactions(&NamespaceName::of_region())
     }
 }
 
 fn index_of(caller: &Caller) -> u32 {
     match caller {
         Caller::Producer(name, _) => internal_partition(name.as_str()),
-        Caller::Transaction(id) => coordinated_in(*id),
+        Caller::Client(id, _) | Caller::Operator(id, _) => coordinated_in(*id),
     }
 }
 
@@ -47,7 +60,7 @@ fn unexpected(reply: &Reply) -> Error {
 impl Transactions<'_> {
     /// The broker that keeps a transactional id.
     pub fn coordinator(&self, name: &ClientName) -> Result<String> {
-        self.broker.shared.services.cluster.coordinator(self.namespace, internal_partition(name.as_str()))
+        self.broker.shared.services.cluster.coordinator(&self.namespace, internal_partition(name.as_str()))
     }
 
     /// Makes a call of a Kafka producer. It fails with `NOT_OWNER` on any broker but its coordinator, since a call that
@@ -58,25 +71,24 @@ impl Transactions<'_> {
 
     pub(super) async fn call_here(&self, index: u32, call: Call) -> Result<Reply> {
         let call =
-            async { self.broker.coordinators(self.namespace, index).await?.transactions().call(call).await };
+            async { self.broker.coordinators(&self.namespace, index).await?.transactions().call(call).await };
         timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(Error::unavailable("the coordinator is busy")))
     }
 
     async fn call(&self, index: u32, call: Call) -> Result<Reply> {
         let attempt = || async {
-            let coordinator = self.broker.shared.services.cluster.coordinator(self.namespace, index)?;
-            self.broker.peer(&coordinator)?.coordinate(self.namespace, index, call.clone()).await
+            let coordinator = self.broker.shared.services.cluster.coordinator(&self.namespace, index)?;
+            self.broker.peer(&coordinator)?.coordinate(&self.namespace, index, call.clone()).await
         };
         until(Instant::now() + PATIENCE, attempt).await
     }
 
-    /// Begins a transaction that has no transactional id.
-    pub async fn begin(&self, timeout_ms: u64) -> Result<TransactionId> {
+    pub(super) async fn begin(&self, timeout_ms: u64, role: String) -> Result<TransactionId> {
         // One that is coordinated here saves its client's calls a hop.
         let first = self.broker.shared.services.env.rng.below(INTERNAL_PARTITIONS.into()) as u32;
         let mut indexes = (first..INTERNAL_PARTITIONS).chain(0..first);
-        let index = indexes.find(|index| self.broker.coordinates(self.namespace, *index)).unwrap_or(first);
-        match self.call(index, Call::Begin { timeout_ms }).await? {
+        let index = indexes.find(|index| self.broker.coordinates(&self.namespace, *index)).unwrap_or(first);
+        match self.call(index, Call::Begin { timeout_ms, role }).await? {
             Reply::Open(id) => Ok(id),
             other => Err(unexpected(&other)),
         }
@@ -90,24 +102,42 @@ impl Transactions<'_> {
         partitions: Partitions,
         adding: Adding,
     ) -> Result<TransactionId> {
-        if let Some(foreign) = partitions.keys().find(|topic| topic.namespace() != *self.namespace) {
-            let message = format!(
-                "a transaction of {} cannot reach {foreign}, which is in another namespace",
-                self.namespace
-            );
-            return Err(Error::invalid(message));
-        }
-        match self.call(index_of(&caller), Call::Join { caller, partitions, adding }).await? {
+        match self.call(index_of(&caller), self.joining(caller, partitions, adding).await?).await? {
             Reply::Open(id) => Ok(id),
             other => Err(unexpected(&other)),
         }
     }
 
-    /// Decides a transaction, and waits a short while for its partitions to have that. It may be repeated. A Kafka
-    /// producer's can only be aborted so, which fences the producer.
-    pub async fn end(&self, id: TransactionId, outcome: Outcome) -> Result<()> {
-        let call = Call::End { caller: Caller::Transaction(id), outcome, renews: false };
-        self.call(coordinated_in(id), call).await.map(drop)
+    /// The call that [`Self::join`] makes.
+    pub async fn joining(&self, caller: Caller, partitions: Partitions, adding: Adding) -> Result<Call> {
+        let mut topic_ids = TopicIds::new();
+        for name in partitions.keys() {
+            if !self.namespace.is_of_region() && name.namespace() != self.namespace {
+                let message = format!(
+                    "a transaction of {} cannot reach {name}, which is in another namespace",
+                    self.namespace
+                );
+                return Err(Error::invalid(message));
+            }
+            match self.broker.catalog().topic(name).await {
+                Ok(topic) => drop(topic_ids.insert(topic.name, topic.id)),
+                // The write that follows is refused, and says why.
+                Err(error) if error.code() == ErrorCode::NOT_FOUND => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Call::Join { caller, partitions, topic_ids, adding })
+    }
+
+    /// Decides a transaction, and waits a short while for its partitions to have that. It may be repeated.
+    pub(super) async fn end(&self, caller: Caller, outcome: Outcome) -> Result<()> {
+        self.call(index_of(&caller), Call::End { caller, outcome, renews: false }).await.map(drop)
+    }
+
+    /// Aborts any transaction that has a partition in the namespace, and fences its producer if that is Kafka's.
+    pub async fn abort(&self, id: TransactionId) -> Result<()> {
+        let operator = Caller::Operator(id, self.namespace.clone());
+        self.broker.coordinating(id, &self.namespace).end(operator, Outcome::Abort).await
     }
 
     /// How a transaction ends, unless it is open.
@@ -118,14 +148,30 @@ impl Transactions<'_> {
         }
     }
 
-    /// A page of the transactions that have not ended, by coordinator and then by id. An empty one is the end.
-    pub async fn list(&self, mut after: Option<TransactionId>) -> Result<Vec<TransactionInfo>> {
+    /// A page of the transactions that have not ended, and have a transactional id or a partition in the namespace. They
+    /// are in order by coordinator and then by id. An empty page is the end.
+    pub async fn list(&self, after: Option<TransactionId>) -> Result<Vec<TransactionInfo>> {
+        let unnamed_after = after.filter(|id| is_unnamed(*id));
+        if unnamed_after.is_none() {
+            let page = self.list_for(&self.namespace, after).await?;
+            if !page.is_empty() {
+                return Ok(page);
+            }
+        }
+        self.broker.unnamed().list_for(&self.namespace, unnamed_after).await
+    }
+
+    async fn list_for(
+        &self,
+        namespace: &NamespaceName,
+        mut after: Option<TransactionId>,
+    ) -> Result<Vec<TransactionInfo>> {
         // Tools list every namespace, which must not give each a set of ledgers.
-        if !self.broker.catalog().has_internal_topic(self.namespace).await? {
+        if !self.broker.catalog().has_internal_topic(&self.namespace).await? {
             return Ok(Vec::new());
         }
         for index in after.map_or(0, coordinated_in)..INTERNAL_PARTITIONS {
-            match self.call(index, Call::List { after: after.take() }).await? {
+            match self.call(index, Call::List { namespace: namespace.clone(), after: after.take() }).await? {
                 Reply::Listed(page) if page.is_empty() => {}
                 Reply::Listed(page) => return Ok(page),
                 other => return Err(unexpected(&other)),
@@ -141,15 +187,15 @@ impl Transactions<'_> {
 
     /// The transactional ids that this broker coordinates.
     pub async fn producers_here(&self) -> Result<Vec<ProducerInfo>> {
-        let own = (0..INTERNAL_PARTITIONS).filter(|index| self.broker.coordinates(self.namespace, *index));
+        let own = (0..INTERNAL_PARTITIONS).filter(|index| self.broker.coordinates(&self.namespace, *index));
         Ok(try_join_all(own.map(|index| self.producers_in(index, None))).await?.concat())
     }
 
     async fn producers_in(&self, index: u32, only: Option<ClientName>) -> Result<Vec<ProducerInfo>> {
-        if !self.broker.catalog().has_internal_topic(self.namespace).await? {
+        if !self.broker.catalog().has_internal_topic(&self.namespace).await? {
             return Ok(Vec::new());
         }
-        self.broker.coordinators(self.namespace, index).await?.transactions().producers(only).await
+        self.broker.coordinators(&self.namespace, index).await?.transactions().producers(only).await
     }
 }
 
@@ -169,9 +215,9 @@ impl PartitionHandle {
     }
 
     /// Takes in what a transaction's coordinator has decided, and waits until that is durable.
-    pub(super) async fn end_transaction(&self, id: TransactionId, outcome: Outcome) -> Result<()> {
+    pub(super) async fn end_transaction(&self, end: End) -> Result<()> {
         while let Some(Rewind { group, from, commit, is_by_member }) =
-            self.request(Request::EndTransaction(id, outcome), Asker::Ended).await?
+            self.request(Request::EndTransaction(end.clone()), Asker::Ended).await?
         {
             self.reset(group, commit, Some(from), is_by_member).await?;
         }
@@ -180,12 +226,11 @@ impl PartitionHandle {
 
     /// Ends those of some transactions that their coordinators do not have open.
     pub async fn check_transactions(&self, ids: Vec<TransactionId>) {
-        let Some(broker) = self.0.shared.broker() else { return };
-        let namespace = self.topic().name.namespace();
-        let transactions = &broker.transactions(&namespace);
+        let Some(broker) = &self.0.shared.broker() else { return };
+        let namespace = &self.topic().name.namespace();
         let check = |id| async move {
-            let Ok(Some(outcome)) = transactions.outcome(id).await else { return };
-            if let Err(error) = self.end_transaction(id, outcome).await {
+            let Ok(Some(outcome)) = broker.coordinating(id, namespace).outcome(id).await else { return };
+            if let Err(error) = self.end_transaction(End::new(id, outcome)).await {
                 tracing::debug!("transaction {id} will be checked again: {error}");
             }
         };

@@ -10,6 +10,7 @@ mod groups;
 mod lookups;
 mod reviews;
 mod store;
+mod telling;
 mod transactions;
 
 use std::collections::BTreeMap;

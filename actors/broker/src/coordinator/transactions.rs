@@ -7,21 +7,21 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream};
+use futures::FutureExt;
 use geminga_catalog::INTERNAL_PARTITIONS;
 use geminga_coordinator::transactions::{
     Call, Ending, ProducerInfo, Refusal, Reply as Answer, Transactions, Turn,
 };
 use geminga_protocol::transaction::{Stage, TransactionId};
-use geminga_protocol::{ClientName, ErrorCode, Result};
-use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, Reply};
+use geminga_protocol::{ClientName, Result};
+use geminga_runtime::{Actor, Address, Cx, Failure, Reply};
 use tokio::time::timeout;
 
 use super::Store;
 use super::store::{Tally, in_time};
+use super::telling::tell;
 use crate::PartitionHandle;
 use crate::alarm::Alarm;
-use crate::api::commits::CALLS_AT_ONCE;
 use crate::users::Use;
 
 /// How long the answer to a decision waits for the partitions. It nearly always gets them, so that whoever has
@@ -29,7 +29,6 @@ use crate::users::Use;
 const ENDING_WAIT: Duration = Duration::from_secs(1);
 /// How long changes wait that no answer depends on.
 const WRITE_DELAY: Duration = Duration::from_secs(1);
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
 type Verdict = Result<Answer, Refusal>;
 
@@ -146,7 +145,9 @@ impl TransactionsActor {
             drop(reply.send(answer));
         }
         for ending in endings {
-            cx.run(tell(self.store.clone(), ending));
+            let id = ending.id;
+            let told = tell(self.store.shared().clone(), ending);
+            cx.run(told.map(move |has_missed_a_topic| TransactionsMsg::Told { id, has_missed_a_topic }));
         }
     }
 }
@@ -258,34 +259,4 @@ fn push_bounded<T>(waiters: &mut Vec<T>, waiter: T, has_gone: impl Fn(&T) -> boo
         waiters.retain(|waiter| !has_gone(waiter));
     }
     waiters.push(waiter);
-}
-
-/// Tells every partition of a transaction how it ends, however long that takes.
-async fn tell(store: Store, Ending { id, outcome, partitions }: Ending) -> TransactionsMsg {
-    let store = &store;
-    let tell_one = |(topic, index)| async move {
-        let mut backoff = RETRIES;
-        loop {
-            let attempt = async {
-                let broker = store.shared().broker().ok_or_else(crate::moved)?;
-                let (owner, partition) = broker.owning_peer(&topic, index).await?;
-                owner.end_transaction(&partition, id, outcome).await
-            };
-            match attempt.await {
-                Err(error) if error.code() != ErrorCode::NOT_FOUND => {
-                    tracing::debug!(
-                        "partition {index} of {topic} will be told again of transaction {id}: {error}"
-                    );
-                    backoff.wait().await;
-                }
-                told => return told.is_ok(),
-            }
-        }
-    };
-    let mut each = Vec::new();
-    for (topic, indexes) in partitions {
-        each.extend(indexes.into_iter().map(|index| (topic.clone(), index)));
-    }
-    let told: Vec<bool> = stream::iter(each).map(tell_one).buffer_unordered(CALLS_AT_ONCE).collect().await;
-    TransactionsMsg::Told { id, has_missed_a_topic: told.contains(&false) }
 }

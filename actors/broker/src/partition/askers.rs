@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_log::KafkaProducerState;
+use geminga_log::{Arrival, KafkaProducerState};
 use geminga_messaging::partition::{
     Answer, Committed, MemberStarted, Outline, Published, Rewind, TakenAcks, Token,
 };
@@ -33,6 +33,7 @@ pub(crate) enum Asker {
     Opened(Reply<Result<ProducerOpened>>),
     Committed(Reply<Result<Committed>>),
     Ended(Reply<Result<Option<Rewind>>>),
+    Arrivals(Reply<Result<Vec<Arrival>>>),
     Position(Reply<Result<Option<Commit>>>),
     MemberStarted(Reply<Result<MemberStarted>>),
     Values(Reply<Result<Vec<(String, Bytes)>>>),
@@ -107,6 +108,7 @@ impl Askers {
             Asker::Opened(reply) => send!(reply, answer, Answer::Opened(opened) => opened),
             Asker::Committed(reply) => send!(reply, answer, Answer::Committed(committed) => committed),
             Asker::Ended(reply) => send!(reply, answer, Answer::Ended(rewind) => rewind),
+            Asker::Arrivals(reply) => send!(reply, answer, Answer::Arrivals(all) => all),
             Asker::Position(reply) => send!(reply, answer, Answer::Position(position) => position),
             Asker::MemberStarted(reply) => send!(reply, answer, Answer::MemberStarted(started) => started),
             Asker::Values(reply) => send!(reply, answer, Answer::Values(values) => values),

@@ -86,6 +86,9 @@ impl Jobs {
             Job::CheckTransactions(ids) => {
                 cx.spawn(async move { partition.check_transactions(ids).await });
             }
+            Job::CheckArrivals => {
+                cx.spawn(async move { drop(partition.partly_arrived().await) });
+            }
             Job::PassDeleted => {
                 cx.spawn(async move {
                     if let Err(error) = partition.pass_deleted().await {

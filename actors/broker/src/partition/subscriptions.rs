@@ -104,6 +104,11 @@ impl SubscriptionActors {
                     child.address.send(SubscriptionMsg::AckedElsewhere(done));
                 }
             }
+            SubscriptionEffect::EndTransaction(id, transaction, outcome) => {
+                if let Some(child) = self.children.get(&id) {
+                    child.address.send(SubscriptionMsg::EndTransaction(transaction, outcome));
+                }
+            }
             SubscriptionEffect::Move(updates) => self.move_cursors(updates, cx),
             SubscriptionEffect::Grew => {
                 for child in self.children.values().filter(|child| child.users.any()) {

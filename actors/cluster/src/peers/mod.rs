@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{Commit, GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
-use geminga_protocol::transaction::{Outcome, TransactionId};
-use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
+use geminga_protocol::transaction::{End, Portion, TransactionId};
+use geminga_protocol::{NamespaceName, Offset, Origin, Result, SubscriptionName};
 
 pub use self::remote::{Peers, RemotePeer};
 pub use self::service::serve_peer;
@@ -106,12 +106,13 @@ pub trait Peer: Send + Sync {
     async fn coordinate(&self, namespace: &NamespaceName, index: u32, call: Call) -> Result<Reply>;
 
     /// Tells a partition's owner how a transaction has ended. The answer comes once that is durable.
-    async fn end_transaction(
-        &self,
-        partition: &PartitionRef,
-        id: TransactionId,
-        outcome: Outcome,
-    ) -> Result<()>;
+    async fn end_transaction(&self, partition: &PartitionRef, end: End) -> Result<()>;
+
+    /// What a transaction has written to a partition, unless that is nothing or has its marker already.
+    async fn portion(&self, partition: &PartitionRef, id: TransactionId) -> Result<Option<Portion>>;
+
+    /// The sequence at which an origin goes on in a partition.
+    async fn reached(&self, partition: &PartitionRef, origin: &Origin) -> Result<u64>;
 }
 
 /// Where a share group stands in a partition.

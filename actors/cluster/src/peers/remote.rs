@@ -9,8 +9,8 @@ use geminga_protocol::access::Credentials;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Json, Network, Opening, Pool, ServiceId, Tagged, answer, context};
-use geminga_protocol::transaction::{Outcome, TransactionId};
-use geminga_protocol::{NamespaceName, Offset, Result, SubscriptionName};
+use geminga_protocol::transaction::{End, Portion, TransactionId};
+use geminga_protocol::{NamespaceName, Offset, Origin, Result, SubscriptionName};
 
 use super::wire::{self, BrokerServiceClient};
 use super::{BrokerList, GroupActivity, GroupCommit, GroupPosition, MemberStart, Peer, ShareStanding};
@@ -170,22 +170,23 @@ impl Peer for RemotePeer<'_> {
     }
 
     async fn coordinate(&self, namespace: &NamespaceName, index: u32, call: Call) -> Result<Reply> {
-        let call = Json(wire::CoordinatorCall { namespace: namespace.clone(), index, call });
+        let call = Json(wire::CoordinatorCall { namespace: namespace.to_string(), index, call });
         Ok(answer(self.connection().await?.coordinate(context(), call).await)?.0)
     }
 
-    async fn end_transaction(
-        &self,
-        partition: &PartitionRef,
-        id: TransactionId,
-        outcome: Outcome,
-    ) -> Result<()> {
-        let call = wire::EndCall {
-            partition: partition.into(),
-            transaction: id.0,
-            commits: outcome == Outcome::Commit,
-        };
-        answer(self.connection().await?.end_transaction(context(), Tagged(call)).await).map(drop)
+    async fn end_transaction(&self, partition: &PartitionRef, end: End) -> Result<()> {
+        let call = Json(wire::PartitionCall { partition: partition.clone(), about: end });
+        answer(self.connection().await?.end_transaction(context(), call).await).map(drop)
+    }
+
+    async fn portion(&self, partition: &PartitionRef, id: TransactionId) -> Result<Option<Portion>> {
+        let call = Json(wire::PartitionCall { partition: partition.clone(), about: id });
+        Ok(answer(self.connection().await?.portion(context(), call).await)?.0)
+    }
+
+    async fn reached(&self, partition: &PartitionRef, origin: &Origin) -> Result<u64> {
+        let call = Json(wire::PartitionCall { partition: partition.clone(), about: origin.clone() });
+        Ok(answer(self.connection().await?.reached(context(), call).await)?.0)
     }
 }
 

@@ -4,18 +4,18 @@ use std::io;
 
 use futures::FutureExt;
 use geminga_coordinator::transactions::Reply;
-use geminga_protocol::Result;
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::rpc::{Json, Socket, Tagged, context};
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::{End, Portion, TransactionId};
+use geminga_protocol::{NamespaceName, Origin, Result};
 use geminga_runtime::server::{Admission, serve_calls};
 use tarpc::context::Context;
 use tarpc::server::Serve;
 
 use super::Peer;
 use super::wire::{
-    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, CoordinatorCall, Empty, EndCall,
-    GroupCall, ListCall, MoveCall, PositionCall, PositionReply, StandingReply, StartCall, StartReply,
+    ActivityReply, BrokerService, BrokersReply, ClientCall, CommitCall, CoordinatorCall, Empty, GroupCall,
+    ListCall, MoveCall, PartitionCall, PositionCall, PositionReply, StandingReply, StartCall, StartReply,
     TopicsReply,
 };
 
@@ -118,12 +118,30 @@ impl<P: Peer> BrokerService for Calls<'_, P> {
     }
 
     async fn coordinate(self, _: Context, Json(call): Json<CoordinatorCall>) -> Result<Json<Reply>> {
-        self.0.coordinate(&call.namespace, call.index, call.call).await.map(Json)
+        self.0
+            .coordinate(&NamespaceName::parse_stored(&call.namespace)?, call.index, call.call)
+            .await
+            .map(Json)
     }
 
-    async fn end_transaction(self, _: Context, Tagged(call): Tagged<EndCall>) -> Result<Tagged<Empty>> {
-        let outcome = if call.commits { Outcome::Commit } else { Outcome::Abort };
-        self.0.end_transaction(&call.partition.try_into()?, TransactionId(call.transaction), outcome).await?;
+    async fn end_transaction(
+        self,
+        _: Context,
+        Json(call): Json<PartitionCall<End>>,
+    ) -> Result<Tagged<Empty>> {
+        self.0.end_transaction(&call.partition, call.about).await?;
         Ok(Tagged(Empty {}))
+    }
+
+    async fn portion(
+        self,
+        _: Context,
+        Json(call): Json<PartitionCall<TransactionId>>,
+    ) -> Result<Json<Option<Portion>>> {
+        self.0.portion(&call.partition, call.about).await.map(Json)
+    }
+
+    async fn reached(self, _: Context, Json(call): Json<PartitionCall<Origin>>) -> Result<Json<u64>> {
+        self.0.reached(&call.partition, &call.about).await.map(Json)
     }
 }

@@ -6,8 +6,8 @@ use geminga_coordinator::transactions::{Call, Reply};
 use geminga_protocol::admin::{GroupDetails, GroupSummary};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{Json, Tagged};
-use geminga_protocol::transaction::TransactionId;
-use geminga_protocol::{Error, NamespaceName, Result, TopicId};
+use geminga_protocol::transaction::{End, Portion, TransactionId};
+use geminga_protocol::{Error, Origin, Result, TopicId};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -31,24 +31,23 @@ pub(super) trait BrokerService {
     async fn share_standing(call: Tagged<PositionCall>) -> Result<Tagged<StandingReply>>;
     async fn move_share_group(call: Tagged<MoveCall>) -> Result<Tagged<Empty>>;
     async fn coordinate(call: Json<CoordinatorCall>) -> Result<Json<Reply>>;
-    async fn end_transaction(call: Tagged<EndCall>) -> Result<Tagged<Empty>>;
+    async fn end_transaction(call: Json<PartitionCall<End>>) -> Result<Tagged<Empty>>;
+    async fn portion(call: Json<PartitionCall<TransactionId>>) -> Result<Json<Option<Portion>>>;
+    async fn reached(call: Json<PartitionCall<Origin>>) -> Result<Json<u64>>;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct CoordinatorCall {
-    pub namespace: NamespaceName,
+    /// It may be the region's.
+    pub namespace: String,
     pub index: u32,
     pub call: Call,
 }
 
-#[derive(Message)]
-pub(super) struct EndCall {
-    #[prost(message, required, tag = "1")]
-    pub partition: Partition,
-    #[prost(fixed64, tag = "2")]
-    pub transaction: u64,
-    #[prost(bool, tag = "3")]
-    pub commits: bool,
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct PartitionCall<T> {
+    pub partition: PartitionRef,
+    pub about: T,
 }
 
 #[derive(Message)]
@@ -336,6 +335,8 @@ mod tests {
             "MoveShareGroup",
             "Coordinate",
             "EndTransaction",
+            "Portion",
+            "Reached",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<BrokerServiceRequest>(), golden);
     }
@@ -360,8 +361,6 @@ mod tests {
             must_be_decided: true,
         };
         pin(position, &format!("{PARTITION} 120167 1801"));
-        let ending = EndCall { partition: Partition::from(&partition()), transaction: 9, commits: true };
-        pin(ending, &format!("{PARTITION} 110900000000000000 1801"));
         pin(ListCall { namespace: "a/b".into(), after: Some("g".into()) }, "0a03612f62 120167");
         let start = StartCall {
             partition: Partition::from(&partition()),

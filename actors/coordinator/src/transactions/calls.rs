@@ -1,7 +1,9 @@
 //! What is asked of the coordinator of transactions, and what it answers. Brokers send these to each other as JSON.
 
+use std::collections::BTreeMap;
+
 use geminga_protocol::transaction::{Outcome, Partitions, TransactionId, TransactionInfo};
-use geminga_protocol::{ClientName, Error};
+use geminga_protocol::{ClientName, Error, NamespaceName, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
 /// A Kafka producer's id and epoch.
@@ -16,8 +18,14 @@ pub struct Lease {
 pub enum Caller {
     /// That of a Kafka producer with this transactional id, which does not number its transactions.
     Producer(ClientName, Lease),
-    Transaction(TransactionId),
+    /// One that has no transactional id, and the role that began it.
+    Client(TransactionId, String),
+    /// Any that has a partition in the namespace. An operator can only abort it.
+    Operator(TransactionId, NamespaceName),
 }
+
+/// Which topics had their names when they joined a transaction.
+pub type TopicIds = BTreeMap<TopicName, TopicId>;
 
 /// What a join may add to a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,16 +42,16 @@ pub enum Call {
     /// [`Reply::Leased`]. It fences whoever has the transactional id, and aborts what that has open. A producer that only
     /// wants a new epoch says what it `has`.
     Lease { name: ClientName, timeout_ms: u64, has: Option<Lease> },
-    /// [`Reply::Open`]. It begins a transaction that has no transactional id.
-    Begin { timeout_ms: u64 },
+    /// [`Reply::Open`]. It begins a transaction that has no transactional id, and that only this role can go on with.
+    Begin { timeout_ms: u64, role: String },
     /// [`Reply::Open`], once the transaction is known to have these partitions.
-    Join { caller: Caller, partitions: Partitions, adding: Adding },
+    Join { caller: Caller, partitions: Partitions, topic_ids: TopicIds, adding: Adding },
     /// [`Reply::Decided`]. With `renews`, a producer gets a new epoch, as in KIP-890's second version.
     End { caller: Caller, outcome: Outcome, renews: bool },
     /// [`Reply::Outcome`]. A transaction that is not known can never commit.
     Outcome(TransactionId),
-    /// [`Reply::Listed`]: a page of the transactions that have not ended, in the order of their ids.
-    List { after: Option<TransactionId> },
+    /// [`Reply::Listed`]: a page of the transactions that have not ended, in the order of their ids, as a namespace sees them.
+    List { namespace: NamespaceName, after: Option<TransactionId> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,10 +9,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_protocol::transaction::{Outcome, Stage, TransactionId};
-use geminga_protocol::{Result, Timestamp};
+use geminga_protocol::transaction::{Outcome, Partitions, Stage, TransactionId};
+use geminga_protocol::{Result, Timestamp, TopicId, TopicName};
 
-use super::{Key, Lease, holder};
+use super::{Key, Lease, TopicIds, holder};
 use crate::format::{decode, encode, unknown};
 
 /// What the keys of all transactions begin with.
@@ -39,6 +39,8 @@ struct Holder {
     used: u64,
     #[prost(message, optional, tag = "5")]
     transaction: Option<Transaction>,
+    #[prost(string, tag = "6")]
+    role: String,
 }
 
 #[derive(prost::Message)]
@@ -67,6 +69,8 @@ struct Topic {
     name: String,
     #[prost(uint32, repeated, tag = "2")]
     partitions: Vec<u32>,
+    #[prost(fixed64, optional, tag = "3")]
+    id: Option<u64>,
 }
 
 pub(super) fn key(key: &Key) -> String {
@@ -93,6 +97,7 @@ pub(super) fn value(holder: &holder::Holder) -> Bytes {
                 .map(|(name, indexes)| Topic {
                     name: name.to_string(),
                     partitions: indexes.iter().copied().collect(),
+                    id: transaction.topic_ids.get(name).map(|id| id.0),
                 })
                 .collect(),
         }
@@ -102,6 +107,7 @@ pub(super) fn value(holder: &holder::Holder) -> Bytes {
         previous: holder.previous.map(lease),
         timeout_ms: holder.timeout.as_millis() as u64,
         used: holder.used.0,
+        role: holder.role.clone(),
         transaction,
     })
 }
@@ -113,13 +119,14 @@ pub(super) fn read(key: &str, value: &[u8]) -> Result<(Key, holder::Holder)> {
         Some(("missed", id)) => Key::Missed(id.parse()?),
         _ => return Err(unknown(format_args!("the key {key:?}"))),
     };
-    let Holder { lease, previous, timeout_ms, used, transaction } = decode(value)?;
+    let Holder { lease, previous, timeout_ms, used, transaction, role } = decode(value)?;
     let holder = holder::Holder {
         lease: read_lease(lease)?,
         previous: previous.map(read_lease).transpose()?,
         timeout: Duration::from_millis(timeout_ms),
         transaction: transaction.map(read_transaction).transpose()?,
         used: Timestamp(used),
+        role,
         has_changed: false,
     };
     Ok((key, holder))
@@ -131,12 +138,17 @@ fn read_lease(StoredLease { producer, epoch }: StoredLease) -> Result<Lease> {
 
 fn read_transaction(Transaction { id, stage, began, topics }: Transaction) -> Result<holder::Transaction> {
     let known = (1..).zip(STAGES).find(|(number, _)| *number == stage);
-    let partitions =
-        topics.into_iter().map(|topic| Ok((topic.name.parse()?, topic.partitions.into_iter().collect())));
+    let (mut partitions, mut topic_ids) = (Partitions::new(), TopicIds::new());
+    for topic in topics {
+        let name: TopicName = topic.name.parse()?;
+        topic_ids.extend(topic.id.map(|id| (name.clone(), TopicId(id))));
+        partitions.insert(name, topic.partitions.into_iter().collect());
+    }
     Ok(holder::Transaction {
         id: TransactionId(id),
         stage: known.ok_or_else(|| unknown(format_args!("a transaction at stage {stage}")))?.1,
         began: Timestamp(began),
-        partitions: partitions.collect::<Result<_>>()?,
+        partitions,
+        topic_ids,
     })
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use geminga_protocol::transaction::{Outcome, PARTITIONS_MAX, Partitions, Stage, TOPICS_MAX, TransactionId};
 use geminga_protocol::{Error, ErrorCode, Timestamp};
 
-use super::{Adding, Lease, Refusal, Turn};
+use super::{Adding, Lease, Refusal, TopicIds, Turn};
 
 /// Kafka's epochs have 15 bits. A producer that has got to this one gets a new id.
 const EPOCH_MAX: u16 = i16::MAX as u16 - 1;
 /// About what a holder takes in memory, with its indexes and its stored copy, and what each topic and partition adds.
 pub(super) const HOLDER_BYTES: usize = 512;
-const TOPIC_BYTES: usize = 128;
+const TOPIC_BYTES: usize = 160;
 const PARTITION_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,7 @@ pub(super) struct Transaction {
     pub began: Timestamp,
     /// It has none once it has ended.
     pub partitions: Partitions,
+    pub topic_ids: TopicIds,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,8 @@ pub(super) struct Holder {
     /// The lease before, if its own producer asked for this one, and may ask again for want of the answer.
     pub previous: Option<Lease>,
     pub timeout: Duration,
+    /// Who began it, if it has no transactional id. It is empty where there is no authentication.
+    pub role: String,
     pub transaction: Option<Transaction>,
     /// When it last changed.
     pub used: Timestamp,
@@ -41,7 +44,15 @@ pub(super) struct Holder {
 impl Holder {
     pub fn new(timeout: Duration, turn: &Turn) -> Self {
         let (lease, used) = (new_lease(turn), turn.time.now());
-        Self { lease, previous: None, timeout, transaction: None, used, has_changed: true }
+        Self {
+            lease,
+            previous: None,
+            timeout,
+            role: String::new(),
+            transaction: None,
+            used,
+            has_changed: true,
+        }
     }
 
     pub fn stage(&self) -> Option<Stage> {
@@ -54,7 +65,9 @@ impl Holder {
     }
 
     pub fn bytes(&self) -> usize {
-        HOLDER_BYTES + self.transaction.as_ref().map_or(0, |transaction| bytes_of(&transaction.partitions))
+        HOLDER_BYTES
+            + self.role.len()
+            + self.transaction.as_ref().map_or(0, |transaction| bytes_of(&transaction.partitions))
     }
 
     pub fn check(&self, lease: Lease) -> Result<(), Refusal> {
@@ -106,7 +119,13 @@ impl Holder {
 
     pub fn begin(&mut self, id: TransactionId, turn: &Turn) {
         let began = turn.time.now();
-        self.transaction = Some(Transaction { id, stage: Stage::Open, began, partitions: Partitions::new() });
+        self.transaction = Some(Transaction {
+            id,
+            stage: Stage::Open,
+            began,
+            partitions: Partitions::new(),
+            topic_ids: TopicIds::new(),
+        });
         self.has_changed = true;
     }
 
@@ -114,6 +133,7 @@ impl Holder {
     pub fn join(
         &mut self,
         mut partitions: Partitions,
+        topic_ids: &TopicIds,
         adding: Adding,
         turn: &Turn,
     ) -> Result<TransactionId, Refusal> {
@@ -135,10 +155,13 @@ impl Holder {
             check_room(had, &partitions, turn.room)?;
         }
         if open.is_none() {
-            self.begin(turn.new_id(), turn);
+            self.begin(turn.new_id(false), turn);
         }
         let transaction = self.transaction.as_mut().expect("it is open");
         for (topic, indexes) in partitions {
+            if let Some(id) = topic_ids.get(&topic) {
+                transaction.topic_ids.entry(topic.clone()).or_insert(*id);
+            }
             transaction.partitions.entry(topic).or_default().extend(indexes);
             self.has_changed = true;
         }
@@ -200,6 +223,7 @@ impl Holder {
         {
             transaction.stage = Stage::Ended(outcome);
             transaction.partitions.clear();
+            transaction.topic_ids.clear();
             self.has_changed = true;
         }
     }

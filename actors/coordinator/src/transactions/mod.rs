@@ -17,10 +17,10 @@ use bytes::Bytes;
 use geminga_protocol::transaction::{
     Outcome, Partitions, Stage, TIMEOUT_MAX, TransactionId, TransactionInfo,
 };
-use geminga_protocol::{ClientName, Error, ErrorCode, Result, Timestamp};
+use geminga_protocol::{ClientName, Error, ErrorCode, NamespaceName, Result, Timestamp};
 use geminga_runtime::{Rng, Time};
 
-pub use self::calls::{Adding, Call, Caller, Lease, ProducerInfo, Refusal, Reply};
+pub use self::calls::{Adding, Call, Caller, Lease, ProducerInfo, Refusal, Reply, TopicIds};
 pub use self::format::KEY_PREFIX;
 use self::holder::{HOLDER_BYTES, Holder, no_room};
 use crate::Change;
@@ -36,10 +36,20 @@ const MISSED_MEMORY: Duration = Duration::from_secs(366 * 86_400);
 const PAGE_BYTES: usize = 256 << 10;
 /// So many of an id's lowest bits are the number of its internal partition.
 const INDEX_BITS: u32 = 4;
+/// The next says that it has no transactional id.
+const UNNAMED_BIT: u64 = 1 << INDEX_BITS;
+/// The most open transactions of one role in one internal partition, so that it leaves room for the others.
+const OPEN_FOR_ROLE_MAX: usize = 512;
 
 /// The internal partition that coordinates a transaction.
 pub fn coordinated_in(id: TransactionId) -> u32 {
     (id.0 % (1 << INDEX_BITS)) as u32
+}
+
+/// Whether a transaction has no transactional id. Then it names no namespace as it begins, and so the region's own internal
+/// topic coordinates it.
+pub fn is_unnamed(id: TransactionId) -> bool {
+    id.0 & UNNAMED_BIT != 0
 }
 
 /// What a call has to go by.
@@ -53,9 +63,11 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    fn new_id(&self) -> TransactionId {
+    fn new_id(&self, is_unnamed: bool) -> TransactionId {
         assert!(self.index < 1 << INDEX_BITS, "an id has no room for partition {}", self.index);
-        TransactionId(self.rng.u64() << INDEX_BITS | u64::from(self.index))
+        let kind = if is_unnamed { UNNAMED_BIT } else { 0 };
+        // Pulsar's Java client takes a negative id for none.
+        TransactionId((self.rng.u64() << (INDEX_BITS + 2) >> 1) | kind | u64::from(self.index))
     }
 }
 
@@ -65,6 +77,7 @@ pub struct Ending {
     pub id: TransactionId,
     pub outcome: Outcome,
     pub partitions: Partitions,
+    pub topic_ids: TopicIds,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,21 +132,22 @@ impl Transactions {
                 };
                 Ok(Reply::Leased(lease))
             }
-            Call::Begin { timeout_ms } => {
-                let (mut holder, id) = (Holder::new(checked_timeout(timeout_ms)?, turn), turn.new_id());
+            Call::Begin { timeout_ms, role } => {
+                self.check_room_for(&role)?;
+                let mut holder = Holder { role, ..Holder::new(checked_timeout(timeout_ms)?, turn) };
+                let id = turn.new_id(true);
                 holder.begin(id, turn);
                 self.add(Key::Unnamed(id), holder, turn)?;
                 Ok(Reply::Open(id))
             }
-            Call::Join { caller, partitions, adding } => {
-                let join = |holder: &mut Holder, turn: &Turn| match &caller {
-                    Caller::Producer(_, lease) => {
-                        holder.check(*lease).and_then(|()| holder.join(partitions, adding, turn))
-                    }
-                    Caller::Transaction(_) if adding == Adding::Nothing => {
-                        holder.join(partitions, adding, turn)
-                    }
-                    Caller::Transaction(_) => holder.join(partitions, Adding::Partitions, turn),
+            Call::Join { caller, partitions, topic_ids, adding } => {
+                let join = |holder: &mut Holder, turn: &Turn| {
+                    let adding = match &caller {
+                        Caller::Producer(_, lease) => holder.check(*lease).map(|()| adding)?,
+                        _ if adding == Adding::Nothing => adding,
+                        _ => Adding::Partitions,
+                    };
+                    holder.join(partitions, &topic_ids, adding, turn)
                 };
                 self.edit(&self.key_of(&caller)?, turn, join).map(Reply::Open)
             }
@@ -144,8 +158,18 @@ impl Transactions {
             Call::Outcome(id) => {
                 Ok(Reply::Outcome(self.stage_of(id).map_or(Some(Outcome::Abort), Stage::outcome)))
             }
-            Call::List { after } => Ok(Reply::Listed(self.list(after))),
+            Call::List { namespace, after } => Ok(Reply::Listed(self.list(&namespace, after))),
         }
+    }
+
+    fn check_room_for(&self, role: &str) -> Result<()> {
+        let has_open = |(_, key): &&(Timestamp, Key)| self.slots[key].holder.role == role;
+        if role.is_empty() || self.open.iter().filter(has_open).count() < OPEN_FOR_ROLE_MAX {
+            return Ok(());
+        }
+        let message =
+            format!("role {role} has {OPEN_FOR_ROLE_MAX} transactions open at this coordinator: end some");
+        Err(Error::new(ErrorCode::QUOTA_EXCEEDED, message))
     }
 
     fn end(
@@ -160,16 +184,15 @@ impl Transactions {
             match (caller, &key) {
                 (Caller::Producer(_, lease), _) if renews => holder.end_and_renew(*lease, outcome, turn)?,
                 (Caller::Producer(_, lease), _) => holder.check(*lease).and_then(|()| holder.end(outcome))?,
-                (Caller::Transaction(_), Key::Named(name)) if outcome == Outcome::Commit => {
-                    return Err(Error::invalid(format!(
-                        "only the producer {name} can commit its transaction"
-                    ))
-                    .into());
+                (Caller::Operator(..), _) if outcome == Outcome::Commit => {
+                    return Err(
+                        Error::invalid("only the client that began a transaction can commit it").into()
+                    );
                 }
-                (Caller::Transaction(_), Key::Named(_)) if holder.stage() == Some(Stage::Open) => {
+                (Caller::Operator(..), Key::Named(_)) if holder.stage() == Some(Stage::Open) => {
                     holder.force_abort(turn)
                 }
-                (Caller::Transaction(_), _) => holder.end(outcome)?,
+                (Caller::Client(..) | Caller::Operator(..), _) => holder.end(outcome)?,
             }
             let ending =
                 holder.transaction.as_ref().filter(|_| !holder.is_idle()).map(|transaction| transaction.id);
@@ -182,12 +205,19 @@ impl Transactions {
         let unknown = |what| {
             Error::new(ErrorCode::NOT_FOUND, format!("{what} is not known: it may have ended long ago"))
         };
+        let by_id = |id: &TransactionId, is_the_callers: &dyn Fn(&Key, &Holder) -> bool| {
+            let key = self.keys.get(id).filter(|key| is_the_callers(key, &self.slots[*key].holder));
+            key.cloned().ok_or_else(|| unknown(format!("transaction {id}")))
+        };
         match caller {
             Caller::Producer(name, _) => Some(Key::Named(name.clone()))
                 .filter(|key| self.slots.contains_key(key))
                 .ok_or_else(|| unknown(format!("the transactional id {name}"))),
-            Caller::Transaction(id) => {
-                self.keys.get(id).cloned().ok_or_else(|| unknown(format!("transaction {id}")))
+            Caller::Client(id, role) => {
+                by_id(id, &|key, holder| matches!(key, Key::Unnamed(_)) && holder.role == *role)
+            }
+            Caller::Operator(id, namespace) => {
+                by_id(id, &|key, holder| holder.is_idle() || describe_to(namespace, key, holder).is_some())
             }
         }
     }
@@ -253,8 +283,11 @@ impl Transactions {
         let when_aged = |stamp, age: Duration| Some(time.steady() + age.saturating_sub(time.age(stamp)));
         let deadline = kept.unwrap_or_else(|| match &holder.transaction {
             Some(open) if open.stage == Stage::Open => when_aged(open.began, holder.timeout),
-            Some(holder::Transaction { id, stage: Stage::Ending(outcome), partitions, .. }) => {
-                self.endings.push(Ending { id: *id, outcome: *outcome, partitions: partitions.clone() });
+            Some(holder::Transaction {
+                id, stage: Stage::Ending(outcome), partitions, topic_ids, ..
+            }) => {
+                let (partitions, topic_ids) = (partitions.clone(), topic_ids.clone());
+                self.endings.push(Ending { id: *id, outcome: *outcome, partitions, topic_ids });
                 None
             }
             _ => when_aged(
@@ -349,14 +382,15 @@ impl Transactions {
         std::mem::take(&mut self.endings)
     }
 
-    fn list(&self, after: Option<TransactionId>) -> Vec<TransactionInfo> {
+    fn list(&self, namespace: &NamespaceName, after: Option<TransactionId>) -> Vec<TransactionInfo> {
         let later = self
             .keys
             .range((after.map_or(Unbounded, Excluded), Unbounded))
             .map(|(_, key)| (key, &self.slots[key]));
         let (mut page, mut bytes) = (Vec::new(), 0);
         for (key, slot) in later.filter(|(_, slot)| !slot.holder.is_idle()) {
-            page.extend(describe(key, &slot.holder));
+            let Some(info) = describe_to(namespace, key, &slot.holder) else { continue };
+            page.push(info);
             bytes += slot.bytes;
             if bytes >= PAGE_BYTES {
                 break;
@@ -383,8 +417,15 @@ impl Transactions {
     }
 }
 
+/// One that has no transactional id may span namespaces, and each sees only its own part.
+fn describe_to(namespace: &NamespaceName, key: &Key, holder: &Holder) -> Option<TransactionInfo> {
+    let mut info = describe(key, holder)?;
+    info.partitions.retain(|topic, _| topic.namespace() == *namespace);
+    (matches!(key, Key::Named(_)) || !info.partitions.is_empty()).then_some(info)
+}
+
 fn describe(key: &Key, holder: &Holder) -> Option<TransactionInfo> {
-    let holder::Transaction { id, stage, began, partitions } = holder.transaction.clone()?;
+    let holder::Transaction { id, stage, began, partitions, .. } = holder.transaction.clone()?;
     let transactional_id = if let Key::Named(name) = key { Some(name.to_string()) } else { None };
     Some(TransactionInfo {
         id,

@@ -25,6 +25,10 @@ fn partitions(indexes: impl IntoIterator<Item = u32>) -> Partitions {
     [("t".parse().unwrap(), indexes.into_iter().collect())].into()
 }
 
+fn topic_ids() -> TopicIds {
+    [("t".parse().unwrap(), geminga_protocol::TopicId(9))].into()
+}
+
 impl Bench {
     fn new() -> Self {
         let (all, stored) = Default::default();
@@ -66,7 +70,10 @@ impl Bench {
         adding: Adding,
     ) -> Result<TransactionId, ErrorCode> {
         let caller = Caller::Producer(name(), lease);
-        let Reply::Open(id) = self.call(Call::Join { caller, partitions, adding })? else { panic!() };
+        let Reply::Open(id) = self.call(Call::Join { caller, partitions, topic_ids: topic_ids(), adding })?
+        else {
+            panic!()
+        };
         Ok(id)
     }
 
@@ -161,7 +168,10 @@ fn a_time_out_counts_from_the_beginning_through_joins_and_moves() {
     bench.wait(TIMEOUT_MS / 2 - 1);
     assert_eq!(bench.call(Call::Outcome(id)), Ok(Reply::Outcome(None)));
     bench.wait(1);
-    assert_eq!(bench.all.take_endings(), [Ending { id, outcome: Abort, partitions: partitions([0, 1]) }]);
+    assert_eq!(
+        bench.all.take_endings(),
+        [Ending { id, outcome: Abort, partitions: partitions([0, 1]), topic_ids: topic_ids() }]
+    );
     assert_eq!(bench.end(lease, Commit, false), Err(ErrorCode::FENCED));
 }
 
@@ -182,11 +192,26 @@ fn an_operator_aborts_a_producers_transaction_and_cannot_commit_it() {
     let mut bench = Bench::new();
     let lease = bench.lease(None).unwrap();
     let id = bench.begin(lease);
-    let end = |outcome| Call::End { caller: Caller::Transaction(id), outcome, renews: false };
+    let end = |outcome| Call::End {
+        caller: Caller::Operator(id, NamespaceName::public_default()),
+        outcome,
+        renews: false,
+    };
     assert_eq!(bench.call(end(Commit)), Err(ErrorCode::INVALID));
     assert!(bench.call(end(Abort)).is_ok() && bench.call(end(Abort)).is_ok());
     bench.finish();
     assert_eq!(bench.join(lease, partitions([0]), Adding::Anything), Err(ErrorCode::FENCED));
+}
+
+#[test]
+fn a_role_is_refused_more_than_its_share_and_the_others_are_not() {
+    let mut bench = Bench::new();
+    let mut begin = |role: &str| bench.call(Call::Begin { timeout_ms: TIMEOUT_MS, role: role.into() });
+    for _ in 0..OPEN_FOR_ROLE_MAX {
+        let Ok(Reply::Open(id)) = begin("greedy") else { panic!() };
+        assert!(is_unnamed(id) && coordinated_in(id) == 5 && i64::try_from(id.0).is_ok(), "{id}");
+    }
+    assert_eq!((begin("greedy"), begin("other").is_ok()), (Err(ErrorCode::QUOTA_EXCEEDED), true));
 }
 
 #[test]
@@ -211,6 +236,7 @@ fn a_holder_keeps_its_bytes() {
         stage: Stage::Ending(Commit),
         began: Timestamp(7),
         partitions: partitions([8]),
+        topic_ids: topic_ids(),
     };
     let holder = Holder {
         lease,
@@ -218,10 +244,13 @@ fn a_holder_keeps_its_bytes() {
         timeout: Duration::from_millis(4),
         transaction: Some(transaction),
         used: Timestamp(5),
+        role: "r".into(),
         has_changed: false,
     };
-    let golden = b"\x0a\x0b\x09\x01\0\0\0\0\0\0\0\x10\x03\x12\x0b\x09\x01\0\0\0\0\0\0\0\x10\x02\x18\x04\x20\x05\
-                   \x2a\x24\x09\x06\0\0\0\0\0\0\0\x10\x02\x18\x07\x22\x15\x0a\x10public/default/t\x12\x01\x08";
+    let golden =
+        b"\x0a\x0b\x09\x01\0\0\0\0\0\0\0\x10\x03\x12\x0b\x09\x01\0\0\0\0\0\0\0\x10\x02\x18\x04\x20\x05\
+                   \x2a\x2d\x09\x06\0\0\0\0\0\0\0\x10\x02\x18\x07\x22\x1e\x0a\x10public/default/t\x12\x01\x08\
+                   \x19\x09\0\0\0\0\0\0\0\x32\x01r";
     assert_eq!(format::value(&holder), golden[..]);
     for (key, text) in [
         (Key::Named(name()), "transactions/named/app"),
@@ -264,7 +293,7 @@ proptest! {
                     }
                 }
                 5 => {
-                    for Ending { id, outcome, partitions: all } in bench.all.take_endings() {
+                    for Ending { id, outcome, partitions: all, .. } in bench.all.take_endings() {
                         prop_assert_eq!(all, partitions(joined[&id].iter().copied()));
                         prop_assert_eq!(*told.entry(id).or_insert(outcome), outcome);
                         bench.with(|all, turn| all.finish(id, turn));

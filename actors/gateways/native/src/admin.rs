@@ -6,7 +6,7 @@ use geminga_protocol::messaging::{PartitionRef, Position};
 use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::rpc::{Json, Retired};
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
-use geminga_protocol::transaction::{Outcome, TransactionId, TransactionInfo};
+use geminga_protocol::transaction::{TransactionId, TransactionInfo};
 use geminga_protocol::{
     NamespaceName, Region, Result, RoleName, SubscriptionName, TenantName, TopicId, TopicName,
 };
@@ -306,12 +306,7 @@ impl Admin for Call<'_> {
     }
 
     async fn abort_transaction(self, _: Context, namespace: NamespaceName, id: TransactionId) -> Result<()> {
-        self.caller
-            .may(Action::Admin, &namespace)
-            .await?
-            .transactions(&namespace)
-            .end(id, Outcome::Abort)
-            .await
+        self.caller.may(Action::Admin, &namespace).await?.transactions(&namespace).abort(id).await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {

@@ -5,16 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_broker::{Consumer, Conventions, Dispatched, Producer, Read, Scope};
+use geminga_broker::{Consumer, Conventions, Dispatched, Membership, Producer, Read, Scope};
 use geminga_protocol::messaging::*;
 use geminga_protocol::registry::{SchemaId, SchemaIds, Sources};
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, TopicId, TopicName};
 use geminga_runtime::{Credit, MemoryPool, Reply};
 use geminga_security::Action::{Consume, Describe, Produce};
+use geminga_security::Resource;
 use parking_lot::Mutex;
 use tarpc::context::Context;
+use tokio::sync::{Mutex as FairMutex, OwnedMutexGuard};
+use tokio::task::unconstrained;
 
 use crate::caller::Caller;
 use crate::views;
@@ -43,7 +47,9 @@ impl<'a> Session<'a> {
         let bulky = matches!(
             request,
             MessagingRequest::Publish { .. }
+                | MessagingRequest::PublishIn { .. }
                 | MessagingRequest::Ack { .. }
+                | MessagingRequest::AckIn { .. }
                 | MessagingRequest::ProducerSchema { .. }
                 | MessagingRequest::ConsumerSchema { .. }
         );
@@ -54,7 +60,7 @@ impl<'a> Session<'a> {
 enum Slot<T> {
     /// Dropping this gives the attachment up.
     Attaching(#[expect(dead_code, reason = "it acts by being dropped")] Reply<()>),
-    Attached(T),
+    Attached(T, Arc<FairMutex<Membership>>),
 }
 
 struct Handles<T>(Mutex<BTreeMap<Handle, Slot<T>>>);
@@ -82,20 +88,30 @@ impl<T> Handles<T> {
         let mut slots = self.0.lock();
         slots.remove(&handle);
         let (attached, answer) = attached?;
-        slots.insert(handle, Slot::Attached(attached));
+        slots.insert(handle, Slot::Attached(attached, Arc::default()));
         Ok(answer)
     }
 
     fn with<R>(&self, handle: Handle, call: impl FnOnce(&T) -> R) -> Result<R> {
         match self.0.lock().get(&handle) {
-            Some(Slot::Attached(attached)) => Ok(call(attached)),
+            Some(Slot::Attached(attached, _)) => Ok(call(attached)),
             _ => Err(unknown(handle)),
         }
     }
 
+    /// Waits for the handle's earlier calls, one of which may be waiting for a transaction's coordinator.
+    async fn turn(&self, handle: Handle) -> Result<OwnedMutexGuard<Membership>> {
+        let membership = match self.0.lock().get(&handle) {
+            Some(Slot::Attached(_, membership)) => membership.clone(),
+            _ => return Err(unknown(handle)),
+        };
+        // A call that was made to yield would not yet have its place in the queue.
+        Ok(unconstrained(membership.lock_owned()).await)
+    }
+
     fn take(&self, handle: Handle) -> Option<T> {
         match self.0.lock().remove(&handle)? {
-            Slot::Attached(attached) => Some(attached),
+            Slot::Attached(attached, _) => Some(attached),
             Slot::Attaching(_) => None,
         }
     }
@@ -109,6 +125,29 @@ fn unknown(handle: Handle) -> Error {
 pub(crate) struct Call<'a> {
     session: &'a Session<'a>,
     credit: Credit,
+}
+
+impl Call<'_> {
+    async fn store(
+        self,
+        transaction: Option<TransactionId>,
+        handle: Handle,
+        requests: Vec<Publish>,
+    ) -> Result<Vec<Result<Receipt>>> {
+        if requests.len() > PUBLISHES_MAX {
+            return Err(Error::invalid(format!("a call publishes at most {PUBLISHES_MAX} batches")));
+        }
+        let Session { producers, caller, .. } = self.session;
+        let mut membership = producers.turn(handle).await?;
+        if let Some(id) = transaction {
+            let partition = producers.with(handle, |producer| producer.partition().clone())?;
+            membership.join(id, &partition, &caller.principal).await?;
+        }
+        let stored =
+            producers.with(handle, |producer| producer.publish(requests, transaction, self.credit))?;
+        drop(membership);
+        Ok(stored.await)
+    }
 }
 
 impl Messaging for Call<'_> {
@@ -134,10 +173,7 @@ impl Messaging for Call<'_> {
         handle: Handle,
         requests: Vec<Publish>,
     ) -> Result<Vec<Result<Receipt>>> {
-        if requests.len() > PUBLISHES_MAX {
-            return Err(Error::invalid(format!("a call publishes at most {PUBLISHES_MAX} batches")));
-        }
-        Ok(self.session.producers.with(handle, |producer| producer.publish(requests, self.credit))?.await)
+        self.store(None, handle, requests).await
     }
 
     async fn close_producer(self, _: Context, handle: Handle, forget: bool) -> Result<()> {
@@ -300,6 +336,43 @@ impl Messaging for Call<'_> {
 
     async fn registry_schema(self, _: Context, topic: TopicName, id: SchemaId) -> Result<Sources> {
         self.session.caller.may(Describe, &topic).await?.catalog().registry_sources(&topic, id).await
+    }
+
+    async fn begin_transaction(self, _: Context, timeout_ms: u64) -> Result<TransactionId> {
+        let caller = self.session.caller;
+        caller.may(Describe, Resource::Region).await?.begin_transaction(timeout_ms, &caller.principal).await
+    }
+
+    async fn publish_in(
+        self,
+        _: Context,
+        transaction: TransactionId,
+        handle: Handle,
+        requests: Vec<Publish>,
+    ) -> Result<Vec<Result<Receipt>>> {
+        self.store(Some(transaction), handle, requests).await
+    }
+
+    async fn ack_in(self, _: Context, transaction: TransactionId, handle: Handle, ack: Ack) -> Result<()> {
+        let Session { consumers, caller, .. } = self.session;
+        let mut membership = consumers.turn(handle).await?;
+        let partition = consumers.with(handle, |consumer| consumer.partition().clone())?;
+        membership.join(transaction, &partition, &caller.principal).await?;
+        drop(membership);
+        consumers.with(handle, |consumer| consumer.ack_in(transaction, ack, self.credit))?.await
+    }
+
+    async fn end_transaction(self, _: Context, transaction: TransactionId, outcome: Outcome) -> Result<()> {
+        let caller = self.session.caller;
+        caller
+            .may(Describe, Resource::Region)
+            .await?
+            .end_transaction(transaction, outcome, &caller.principal)
+            .await
+    }
+
+    async fn await_copies(self, _: Context, request: AwaitCopies) -> Result<()> {
+        self.session.caller.partition(Produce, &request.partition).await?.await_copies(request).await
     }
 }
 

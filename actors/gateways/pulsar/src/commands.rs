@@ -106,10 +106,10 @@ messages! {
         3 request_id: u64 [uint64, required],
         4 name: Option<String> [string, optional],
         7 schema: Option<Schema> [message, optional],
+        8 reconnections: Option<u64> [uint64, optional],
         9 user_provided_name: Option<bool> [bool, optional, default = "true"],
         10 access_mode: Option<i32> [int32, optional],
         11 topic_epoch: Option<u64> [uint64, optional],
-        12 txn_enabled: Option<bool> [bool, optional],
         13 initial_subscription: Option<String> [string, optional],
     }
     ProducerSuccess {
@@ -180,6 +180,8 @@ messages! {
     }
     AckResponse {
         1 consumer_id: u64 [uint64, required],
+        2 txn_least: Option<u64> [uint64, optional],
+        3 txn_most: Option<u64> [uint64, optional],
         4 error: Option<i32> [int32, optional],
         5 message: Option<String> [string, optional],
         6 request_id: Option<u64> [uint64, optional],
@@ -260,10 +262,49 @@ messages! {
         3 message: Option<String> [string, optional],
         4 version: Option<Bytes> [bytes = "bytes", optional],
     }
+
+    ConnectCoordinator {
+        1 request_id: u64 [uint64, required],
+        2 coordinator: u64 [uint64, required],
+    }
+    ConnectCoordinatorResponse {
+        1 request_id: u64 [uint64, required],
+        2 error: Option<i32> [int32, optional],
+        3 message: Option<String> [string, optional],
+    }
+    NewTxn {
+        1 request_id: u64 [uint64, required],
+        2 timeout_ms: Option<u64> [uint64, optional],
+        4 scalable: Option<bool> [bool, optional],
+    }
+    AddPartitions {
+        1 request_id: u64 [uint64, required],
+        2 txn_least: Option<u64> [uint64, optional],
+        3 txn_most: Option<u64> [uint64, optional],
+        4 topics: Vec<String> [string, repeated],
+    }
+    AddSubscriptions {
+        1 request_id: u64 [uint64, required],
+        2 txn_least: Option<u64> [uint64, optional],
+        3 txn_most: Option<u64> [uint64, optional],
+        4 subscriptions: Vec<Subscription> [message, repeated],
+    }
+    Subscription {
+        1 topic: String [string, required],
+        2 subscription: String [string, required],
+    }
+    EndTxn {
+        1 request_id: u64 [uint64, required],
+        2 txn_least: Option<u64> [uint64, optional],
+        3 txn_most: Option<u64> [uint64, optional],
+        4 action: Option<i32> [int32, optional],
+    }
     TxnResponse {
         1 request_id: u64 [uint64, required],
-        4 error: i32 [int32, required],
-        5 message: String [string, required],
+        2 txn_least: Option<u64> [uint64, optional],
+        3 txn_most: Option<u64> [uint64, optional],
+        4 error: Option<i32> [int32, optional],
+        5 message: Option<String> [string, optional],
     }
 }
 
@@ -383,10 +424,16 @@ commands! {
     38 AckResponse(AckResponse),
     39 AddSchema(AddSchema),
     40 AddSchemaResponse(AddSchemaResponse),
-    50 NewTxn(Request),
+    50 NewTxn(NewTxn),
     51 NewTxnResponse(TxnResponse),
-    62 ConnectCoordinator(Request),
-    63 ConnectCoordinatorResponse(Failure),
+    52 AddPartitions(AddPartitions),
+    53 AddPartitionsResponse(TxnResponse),
+    54 AddSubscriptions(AddSubscriptions),
+    55 AddSubscriptionsResponse(TxnResponse),
+    56 EndTxn(EndTxn),
+    57 EndTxnResponse(TxnResponse),
+    62 ConnectCoordinator(ConnectCoordinator),
+    63 ConnectCoordinatorResponse(ConnectCoordinatorResponse),
     64 WatchTopics(Request),
 }
 

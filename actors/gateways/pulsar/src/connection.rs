@@ -20,13 +20,13 @@ use tokio::time::timeout;
 
 use crate::brake::Brake;
 use crate::caller::{Caller, credentials};
-use crate::commands::{Command, Connected, Empty, Failure, FeatureFlags, TxnResponse};
-use crate::errors::{AUTHENTICATION, LookupErrors, Refusal, no_transactions};
+use crate::commands::{Command, Connected, Empty, FeatureFlags};
+use crate::errors::{AUTHENTICATION, LookupErrors, Refusal};
 use crate::frame::{self, Frame, Reader};
 use crate::holders::Liveness;
 use crate::inbox::{Inbox, Inlet, answer_unattached};
 use crate::outbox::Outbox;
-use crate::{Gateway, consumer, producer, renewal, schemas, topics};
+use crate::{Gateway, consumer, producer, renewal, schemas, topics, transactions};
 
 const PROTOCOL_VERSION: i32 = 21;
 /// The most producers and consumers on one connection.
@@ -229,7 +229,6 @@ impl Connection {
     /// Deals with a command that is not for a producer or consumer that exists.
     async fn answer(&mut self, command: Command, credit: Credit) -> io::Result<()> {
         let (link, caller) = (self.link.clone(), self.link.caller.clone());
-        let Refusal { code: error, message } = no_transactions().into();
         match command {
             Command::Ping(_) => link.outbox.send(Command::Pong(Empty {})).await,
             Command::Pong(_) => {}
@@ -266,14 +265,15 @@ impl Connection {
             Command::Topics(request) => self.spawn(credit, topics::list(caller, request)),
             Command::GetSchema(request) => self.spawn(credit, schemas::get(caller, request)),
             Command::AddSchema(request) => self.spawn(credit, schemas::add(caller, request)),
-            Command::ConnectCoordinator(request) => {
-                let failure = Failure { request_id: request.request_id, error, message };
-                link.outbox.send(Command::ConnectCoordinatorResponse(failure)).await;
+            Command::ConnectCoordinator(request) => link.outbox.send(transactions::connect(&request)).await,
+            Command::NewTxn(request) => self.spawn(credit, transactions::begin(caller, request)),
+            Command::AddPartitions(request) => {
+                self.spawn(credit, transactions::add_partitions(caller, request))
             }
-            Command::NewTxn(request) => {
-                let failure = TxnResponse { request_id: request.request_id, error, message };
-                link.outbox.send(Command::NewTxnResponse(failure)).await;
+            Command::AddSubscriptions(request) => {
+                self.spawn(credit, transactions::add_subscriptions(caller, request))
             }
+            Command::EndTxn(request) => self.spawn(credit, transactions::end(caller, request)),
             Command::WatchTopics(request) => {
                 let error = Error::new(ErrorCode::UNSUPPORTED, "topic lists cannot be watched: poll them");
                 link.outbox.send(Refusal::from(error).answer(request.request_id)).await;

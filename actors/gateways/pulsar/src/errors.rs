@@ -18,8 +18,13 @@ const TOPIC_NOT_FOUND: i32 = 11;
 pub(crate) const PRODUCER_BUSY: i32 = 16;
 const INCOMPATIBLE_SCHEMA: i32 = 18;
 pub(crate) const CONSUMER_ASSIGN: i32 = 19;
+/// The only code on which Java's client asks a transaction's coordinator again.
+pub(crate) const COORDINATOR_NOT_FOUND: i32 = 20;
+pub(crate) const INVALID_TXN_STATUS: i32 = 21;
 /// The code that every client takes as final.
-const NOT_ALLOWED: i32 = 22;
+pub(crate) const NOT_ALLOWED: i32 = 22;
+const TRANSACTION_CONFLICT: i32 = 23;
+pub(crate) const TRANSACTION_NOT_FOUND: i32 = 24;
 pub(crate) const PRODUCER_FENCED: i32 = 25;
 
 /// An error as a Pulsar client is told it.
@@ -61,6 +66,7 @@ impl From<Error> for Refusal {
             | ErrorCode::METADATA_REFUSED
             | ErrorCode::DAMAGED => PERSISTENCE,
             ErrorCode::INCOMPATIBLE_SCHEMA => INCOMPATIBLE_SCHEMA,
+            ErrorCode::CONFLICT => TRANSACTION_CONFLICT,
             _ => NOT_ALLOWED,
         };
         Self::new(code, &error)
@@ -92,8 +98,4 @@ impl LookupErrors {
         let (code, message) = fields(result);
         (code.map(|code| if code == NOT_READY { self.try_again } else { code }), message)
     }
-}
-
-pub(crate) fn no_transactions() -> Error {
-    Error::new(ErrorCode::UNSUPPORTED, "Geminga does not support transactions: turn them off in the client")
 }

@@ -114,6 +114,8 @@ pub(crate) async fn answer_unattached(outbox: &Outbox, command: Command) {
         Command::Ack(ack) if ack.request_id.is_some() => Command::AckResponse(AckResponse {
             consumer_id: ack.consumer_id,
             request_id: ack.request_id,
+            txn_least: ack.txn_least,
+            txn_most: ack.txn_most,
             error,
             message,
         }),

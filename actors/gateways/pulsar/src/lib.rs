@@ -20,6 +20,7 @@ mod producer;
 mod renewal;
 mod schemas;
 mod topics;
+mod transactions;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! One producer on one partition: its sends go to the broker as they come, and are answered in that order.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -7,24 +8,27 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
-use geminga_broker::{PartitionHandle, Published};
+use geminga_broker::{Membership, PartitionHandle, Published};
 use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
 use geminga_entry::pulsar::Body;
+use geminga_entry::{Entry, Transactional};
 use geminga_protocol::messaging::{AccessMode, OpenProducer, Position, Receipt};
-use geminga_protocol::{ClientName, Error, ErrorCode, Result};
+use geminga_protocol::transaction::{self, TransactionId};
+use geminga_protocol::{ClientName, Error, ErrorCode, Remedy, Result};
 use geminga_runtime::Credit;
 use geminga_security::Action;
 use tokio::time::timeout;
 
 use crate::brake::Brake;
+use crate::caller::Caller;
 use crate::commands::{self, Close, Command, MessageId, ProducerSuccess, Publish, SendError, SendReceipt};
 use crate::connection::Link;
-use crate::errors::{self, Refusal, no_transactions};
+use crate::errors::{self, Refusal};
 use crate::frame::Frame;
 use crate::holders::{Hold, Place, take_place};
 use crate::inbox::Inbox;
-use crate::schemas;
 use crate::topics::Name;
+use crate::{schemas, transactions};
 
 /// After this long, a producer that waits for exclusive access is told so, which stops its time-out.
 const WAITING_NOTICE: Duration = Duration::from_millis(250);
@@ -48,6 +52,11 @@ struct Producer {
     /// What it owes the publish rate. It holds the connection's brake.
     pause: Option<BoxFuture<'static, ()>>,
     brake: Brake,
+    membership: Membership,
+    /// The transactions in which a send may be the repeat of one that is stored, with no deduplication to tell.
+    in_doubt: BTreeSet<TransactionId>,
+    /// Whether a send has ended the attachment, so that no later one may be stored ahead of its repeat.
+    is_halted: bool,
     _hold: Hold,
 }
 
@@ -73,10 +82,10 @@ pub(crate) async fn run(
         }
         tokio::select! {
             biased;
-            frame = inbox.next(), if closing.is_none() && producer.pause.is_none() => match frame? {
+            frame = inbox.next(), if closing.is_none() && producer.pause.is_none() && !producer.is_halted => match frame? {
                 (Frame { command: Command::Send(send), body, credit }, braking) => {
                     inbox.set_paced(producer.has_a_rate());
-                    producer.send(send, body, credit);
+                    producer.send(send, body, credit, &link.caller).await;
                     drop(braking);
                 }
                 (Frame { command: Command::CloseProducer(close), .. }, _) => closing = Some(close.request_id),
@@ -86,7 +95,7 @@ pub(crate) async fn run(
                 Outcome::Stored(id) => link.outbox.send(receipt(&send, id)).await,
                 Outcome::Refused(refusal) => link.outbox.send(send_error(&send, refusal)).await,
                 Outcome::Halted(error) => {
-                    if matches!(error.code(), ErrorCode::INVALID | ErrorCode::TOO_LARGE) {
+                    if matches!(error.code(), ErrorCode::INVALID | ErrorCode::TOO_LARGE | ErrorCode::NOT_OPEN) {
                         link.outbox.send(send_error(&send, error.clone().into())).await;
                     }
                     break Some(error);
@@ -115,9 +124,6 @@ impl Producer {
         had_no_room: bool,
     ) -> Result<(Self, ProducerSuccess), Refusal> {
         let gateway = &link.gateway;
-        if request.txn_enabled() {
-            return Err(no_transactions().into());
-        }
         let access = match request.access_mode() {
             0 => AccessMode::Shared,
             1 => AccessMode::Exclusive,
@@ -190,8 +196,16 @@ impl Producer {
             ready: Some(true),
             ..success
         };
+        let is_back = request.reconnections() > 0 || (is_nameless(request) && !request.name().is_empty());
+        let mut in_doubt = BTreeSet::new();
+        if is_back && !topic.policies.deduplication {
+            in_doubt.extend(partition.open_transactions().into_iter().map(|(id, _)| id));
+        }
         Ok((
             Self {
+                membership: Membership::default(),
+                in_doubt,
+                is_halted: false,
                 attached,
                 partition,
                 name,
@@ -210,18 +224,26 @@ impl Producer {
         policies.publish_messages_per_s.get().is_some() || policies.publish_bytes_per_s.get().is_some()
     }
 
-    fn send(&mut self, send: Publish, body: Bytes, credit: Credit) {
-        let entry = match Body::receive(body) {
-            _ if send.txn_least.is_some() || send.txn_most.is_some() => {
-                Err(Outcome::Refused(no_transactions().into()))
-            }
+    async fn send(&mut self, send: Publish, body: Bytes, credit: Credit, caller: &Caller) {
+        let mut entry = match Body::receive(body) {
             Err(error) if error.code() == ErrorCode::DAMAGED => {
                 Err(Outcome::Refused(Refusal::new(errors::CHECKSUM, &error)))
             }
             // A marker is a note from one Pulsar broker to another, and no application's message.
             Ok(body) if body.metadata.marker_type.is_some() => Err(Outcome::Stored(MessageId::none())),
-            body => body.and_then(|body| self.entry(body)).map_err(|error| Outcome::Refused(error.into())),
+            body => {
+                body.and_then(|body| self.entry(body, &send)).map_err(|error| Outcome::Refused(error.into()))
+            }
         };
+        if let Some(id) = entry.as_ref().ok().and_then(|entry| entry.envelope.written_in())
+            && let Err(error) = Box::pin(self.join(id, caller)).await
+        {
+            self.is_halted = error.remedy() == Remedy::Retry;
+            entry = Err(match self.is_halted {
+                true => Outcome::Halted(error),
+                false => Outcome::Refused(Refusal::new(errors::NOT_ALLOWED, &error)),
+            });
+        }
         self.pending.push_back(match entry {
             Ok(entry) => {
                 let (stored, pause) = self.attached.publish_and_pause(self.turn, entry, credit);
@@ -237,9 +259,25 @@ impl Producer {
         });
     }
 
-    fn entry(&self, body: Body) -> Result<geminga_entry::Entry> {
+    async fn join(&mut self, id: TransactionId, caller: &Caller) -> Result<()> {
+        if !self.in_doubt.contains(&id) {
+            return self.membership.join(id, &self.partition, &caller.principal).await;
+        }
+        let broker = caller.may(Action::Produce, &self.partition.topic().name).await?;
+        broker.end_transaction(id, transaction::Outcome::Abort, &caller.principal).await?;
+        Err(Error::invalid(format!(
+            "transaction {id} is aborted, since its producer has reconnected and might store a message twice: \
+             with the policy --deduplication it could go on"
+        )))
+    }
+
+    fn entry(&self, body: Body, send: &Publish) -> Result<Entry> {
         let deduplicate = self.partition.topic().policies.deduplication;
-        body.into_entry(self.name.clone(), self.partition.origin().clone(), deduplicate)
+        let mut entry = body.into_entry(self.name.clone(), self.partition.origin().clone(), deduplicate)?;
+        // Go's client names the transaction only in the command.
+        entry.envelope.transaction =
+            transactions::named(send.txn_most, send.txn_least)?.map(Transactional::Messages);
+        Ok(entry)
     }
 }
 

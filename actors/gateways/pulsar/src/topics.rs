@@ -5,13 +5,16 @@ use geminga_catalog::Topic;
 use geminga_catalog::pulsar::{full_name, partition_names, split_name};
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicName};
-use geminga_security::Action;
+use geminga_security::{Action, Resource};
 
 use crate::caller::Caller;
 use crate::commands::{
     Command, Lookup, LookupResponse, Partitions, PartitionsResponse, Topics, TopicsResponse,
 };
-use crate::errors::{LookupErrors, Refusal, no_transactions};
+use crate::errors::{LookupErrors, Refusal};
+
+/// Clients take its partitions for the transactions' coordinators. It is no topic here.
+const COORDINATORS: &str = "pulsar/system/transaction_coordinator_assign";
 
 /// A topic, or one partition of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,10 +31,11 @@ pub(crate) struct Urls {
 
 impl Name {
     pub fn parse(text: &str) -> Result<Self> {
-        if text.contains("pulsar/system/transaction_coordinator_assign") {
-            return Err(no_transactions());
-        }
         split_name(text).map(|(topic, partition)| Self { topic, partition })
+    }
+
+    fn is_of_coordinators(&self) -> bool {
+        self.topic.as_str() == COORDINATORS
     }
 
     /// The topic and the partition that a producer or consumer of this name attaches to. A client that knew the
@@ -49,37 +53,41 @@ impl Name {
 
     /// Where it is served. A topic that does not exist yet is served from here until it does.
     pub async fn urls(&self, caller: &Caller, listener: Option<&str>) -> Result<Urls> {
-        let broker = caller.may(Action::Describe, &self.topic).await?;
+        let resource = if self.is_of_coordinators() { Resource::Region } else { Resource::from(&self.topic) };
+        let broker = caller.may(Action::Describe, resource).await?;
         if let Some(listener) = listener.filter(|name| !name.is_empty()) {
             let message =
                 format!("there is no advertised listener {listener:?}: leave the listener name out");
             return Err(Error::invalid(message));
         }
+        let owner =
+            if self.is_of_coordinators() { broker.address().to_owned() } else { self.owner(broker).await? };
+        let url =
+            |scheme, name| broker.listener_of(&owner, name).map(|address| format!("{scheme}://{address}"));
+        match (url("pulsar", "pulsar"), url("pulsar+ssl", "pulsar-tls")) {
+            (None, None) => Err(self.portless("pulsar")),
+            (plain, tls) => Ok(Urls { plain, tls }),
+        }
+    }
+
+    async fn owner(&self, broker: &Broker) -> Result<String> {
         let index = self.partition.unwrap_or(0) as usize;
         let mut route = broker.lookup(&self.topic, false).await;
         if route.as_ref().is_ok_and(|route| index >= route.owners.len()) {
             broker.catalog().topic_fresh(&self.topic).await?;
             route = broker.lookup(&self.topic, false).await;
         }
-        let owner = match route {
-            Ok(route) => route
-                .owners
-                .get(index)
-                .map(|owner| route.brokers[*owner as usize].clone())
-                .ok_or_else(|| {
+        match route {
+            Ok(route) => {
+                route.owners.get(index).map(|owner| route.brokers[*owner as usize].clone()).ok_or_else(|| {
                     Error::new(ErrorCode::NOT_FOUND, format!("topic {} has no partition {index}", self.topic))
-                })?,
+                })
+            }
             Err(error) if error.code() == ErrorCode::NOT_FOUND && self.partition.is_none() => {
                 broker.catalog().describe_namespace(&self.topic.namespace()).await?;
-                broker.address().to_owned()
+                Ok(broker.address().to_owned())
             }
-            Err(error) => return Err(error),
-        };
-        let url =
-            |scheme, name| broker.listener_of(&owner, name).map(|address| format!("{scheme}://{address}"));
-        match (url("pulsar", "pulsar"), url("pulsar+ssl", "pulsar-tls")) {
-            (None, None) => Err(self.portless("pulsar")),
-            (plain, tls) => Ok(Urls { plain, tls }),
+            Err(error) => Err(error),
         }
     }
 
@@ -89,6 +97,9 @@ impl Name {
 
     /// How many partitions a client fans out to: 0 for a topic that is used as it is.
     async fn partitions(&self, caller: &Caller, create: bool) -> Result<u32> {
+        if self.is_of_coordinators() {
+            return Ok(self.partition.is_none().into());
+        }
         let catalog = caller.may(Action::Describe, &self.topic).await?.catalog();
         let topic = match catalog.topic(&self.topic).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND && create && self.partition.is_none() => {

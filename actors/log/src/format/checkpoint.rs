@@ -5,7 +5,7 @@ use geminga_protocol::{Error, Result, Timestamp};
 
 use super::compacted::Compacted;
 use super::tagged::{Frontier, IdSet, Offsets, Origin, malformed, name};
-use super::transactions::Transactions;
+use super::transactions::{Arrival, Transactions};
 use crate as log;
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -47,6 +47,8 @@ struct LogState {
     compacted: Option<Compacted>,
     #[prost(message, optional, tag = "15")]
     transactions: Option<Transactions>,
+    #[prost(message, repeated, tag = "16")]
+    arrivals: Vec<Arrival>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -74,6 +76,7 @@ impl From<&log::Checkpoint> for Checkpoint {
                 .then(|| (&checkpoint.compacted).into()),
             transactions: (checkpoint.transactions != log::Transactions::default())
                 .then(|| (&checkpoint.transactions).into()),
+            arrivals: checkpoint.arrivals.0.iter().map(Into::into).collect(),
             origins: (&checkpoint.origins).into(),
             producers: named.iter().map(|(name, state)| ProducerState::new(name.as_str(), state)).collect(),
             kafka_producers: kafka.iter().map(|(id, state)| KafkaProducerState::new(*id, state)).collect(),
@@ -104,6 +107,9 @@ impl TryFrom<Checkpoint> for log::Checkpoint {
             lead_ms: state.lead_ms,
             compacted: state.compacted.unwrap_or_default().try_into()?,
             transactions: state.transactions.unwrap_or_default().try_into()?,
+            arrivals: log::Arrivals(
+                state.arrivals.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
+            ),
             origins: state.origins.try_into()?,
             deleted: state.deleted.unwrap_or_default().try_into()?,
             producers: log::ProducerStates {

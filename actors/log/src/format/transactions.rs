@@ -1,9 +1,9 @@
 //! What a checkpoint says of transactions, as it is stored.
 
-use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::transaction::{self, TransactionId};
 use geminga_protocol::{Error, Result, Timestamp};
 
-use super::tagged::Offsets;
+use super::tagged::{Offsets, Origin, name};
 use crate::{self as log, OffsetSet, SharedOffsets};
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -64,6 +64,61 @@ impl TryFrom<Transactions> for log::Transactions {
             Ok((TransactionId(id), open))
         });
         Ok(Self::new(open.collect::<Result<_>>()?, restored(aborted)?, restored(empty)?))
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Arrival {
+    #[prost(fixed64, tag = "1")]
+    transaction: u64,
+    #[prost(string, tag = "2")]
+    region: String,
+    #[prost(uint64, tag = "3")]
+    written: u64,
+    /// There is none until its marker has arrived. One whose marker names none is not kept.
+    #[prost(message, repeated, tag = "4")]
+    next: Vec<Portion>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Portion {
+    #[prost(string, tag = "1")]
+    topic: String,
+    #[prost(uint32, tag = "2")]
+    partition: u32,
+    #[prost(message, required, tag = "3")]
+    origin: Origin,
+    #[prost(uint64, tag = "4")]
+    end: u64,
+}
+
+impl From<&log::Arrival> for Arrival {
+    fn from(log::Arrival { transaction, region, written, next }: &log::Arrival) -> Self {
+        let next = next.iter().flatten().map(|transaction::Portion { topic, partition, origin, end }| {
+            Portion { topic: topic.to_string(), partition: *partition, origin: origin.into(), end: *end }
+        });
+        Self {
+            transaction: transaction.0,
+            region: region.to_string(),
+            written: written.0,
+            next: next.collect(),
+        }
+    }
+}
+
+impl TryFrom<Arrival> for log::Arrival {
+    type Error = Error;
+
+    fn try_from(Arrival { transaction, region, written, next }: Arrival) -> Result<Self> {
+        let next = next.into_iter().map(|Portion { topic, partition, origin, end }| {
+            Ok(transaction::Portion { topic: name(&topic)?, partition, origin: origin.try_into()?, end })
+        });
+        Ok(Self {
+            transaction: TransactionId(transaction),
+            region: name(&region)?,
+            written: Timestamp(written),
+            next: Some(next.collect::<Result<Vec<_>>>()?).filter(|next| !next.is_empty()),
+        })
     }
 }
 

@@ -103,6 +103,13 @@ impl Chunks {
         offsets.ranges().flat_map(|range| self.by_offset.range(range)).map(|(_, message)| *message).collect()
     }
 
+    /// Widens `offsets` to whole messages.
+    pub fn widen(&self, offsets: &mut OffsetSet) {
+        for id in self.touched(offsets) {
+            *offsets |= &self.messages[&id].offsets;
+        }
+    }
+
     /// Widens `offsets` to whole messages, and forgets those messages.
     pub fn finish(&mut self, offsets: &mut OffsetSet) {
         for id in self.touched(offsets) {

@@ -34,11 +34,14 @@ impl Dispatcher {
             let room = self.consumers.is_active(*id) && consumer.room(self.unacked_max) > 0;
             any_room |= room || self.chunks.is_incomplete_at(*id);
             while let Some((offset, slot)) = self.keys.next_ready(*id).filter(|_| room) {
-                if !self.cursor.is_done(offset) {
+                if self.cursor.is_done(offset) {
+                    self.keys.unpark_below(slot, self.cursor.next_open(offset));
+                } else if self.is_undecided(offset) {
+                    self.keys.await_decision(slot);
+                } else {
                     lowest = lowest.min(offset);
                     break;
                 }
-                self.keys.unpark_below(slot, self.cursor.next_open(offset));
             }
         }
         if any_room {
@@ -51,6 +54,9 @@ impl Dispatcher {
     pub(super) fn next_unplaced(&mut self, end: Offset, delayed: &SharedOffsets) -> Offset {
         while let Some(first) = self.replay.first() {
             if !self.cursor.is_done(first) {
+                if self.consumers.active.is_some() && self.is_undecided(first) {
+                    return end;
+                }
                 // With no room, reading goes on only to find the rest of a chunked message.
                 if self.consumers.next_with_room(self.unacked_max).is_some() {
                     return first;
@@ -127,7 +133,10 @@ impl Dispatcher {
             None if self.kind() == Some(SubscriptionType::KeyShared) => {
                 self.offer_by_key(page, entry, at, &unplaced, now)
             }
-            None => self.offer_in_turn(page, entry, unplaced, now),
+            None => {
+                self.withhold_undecided(&mut unplaced);
+                self.offer_in_turn(page, entry, unplaced, now)
+            }
         }
     }
 
@@ -207,7 +216,8 @@ impl Dispatcher {
             if !parked && !unplaced.contains(offset) {
                 continue;
             }
-            let part = self.keys.destination(slot, offset).map(|id| {
+            let destination = self.keys.destination(slot, offset).filter(|_| !self.is_undecided(offset));
+            let part = destination.map(|id| {
                 (
                     id,
                     parts.entry(id).or_insert_with(|| {

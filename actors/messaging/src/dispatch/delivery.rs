@@ -23,6 +23,8 @@ pub struct Conventions {
     pub turns_replication_on: bool,
     /// A consumer whose key slots another has is refused with `ALREADY_EXISTS`, and not with `BUSY`.
     pub tells_slot_conflicts_apart: bool,
+    /// An ack in a transaction is never sent again, so a second one means that its message was processed twice.
+    pub sends_transactions_acks_once: bool,
 }
 
 /// An entry on its way to a consumer.

@@ -27,6 +27,8 @@ struct Slot {
     parked: OffsetSet,
     /// Until when it waits for a nacked message.
     paused: Option<Timestamp>,
+    /// Whether it waits for a transaction that has acked its next message.
+    is_undecided: bool,
     /// Where it stands in [`KeyOrder::ready`].
     listed: Option<(ConsumerId, Offset)>,
 }
@@ -43,6 +45,8 @@ pub(super) struct KeyOrder {
     /// The first parked offset of each slot that waits for nothing but its owner's credit.
     ready: BTreeSet<(ConsumerId, Offset, u16)>,
     pauses: BTreeSet<(Timestamp, u16)>,
+    /// The slots that may be waiting for a transaction.
+    undecided: BTreeSet<u16>,
     parked: u64,
     parked_slots: usize,
 }
@@ -185,6 +189,19 @@ impl KeyOrder {
         });
     }
 
+    /// Keeps a slot's parked messages back until [`Self::note_decision`].
+    pub fn await_decision(&mut self, slot: u16) {
+        self.undecided.insert(slot);
+        self.change(slot, |state| state.is_undecided = true);
+    }
+
+    /// Takes in that some transaction has ended. A slot that waits for another will be found to do so again.
+    pub fn note_decision(&mut self) {
+        for slot in std::mem::take(&mut self.undecided) {
+            self.change(slot, |state| state.is_undecided = false);
+        }
+    }
+
     pub fn next_resume(&self) -> Option<Timestamp> {
         self.pauses.first().map(|(until, _)| *until)
     }
@@ -241,6 +258,6 @@ fn owner_of(slot: u16, ends: &[u16], owners: &[(u16, ConsumerId)]) -> Option<Con
 
 impl Slot {
     fn is_open_to(&self, owner: ConsumerId) -> bool {
-        self.paused.is_none() && self.holder.is_none_or(|(holder, _)| holder == owner)
+        self.paused.is_none() && !self.is_undecided && self.holder.is_none_or(|(holder, _)| holder == owner)
     }
 }

@@ -3,7 +3,7 @@
 //! An offset that is not done is in exactly one place: unread (from `read_next` on), due to be read again
 //! (`replay`), waiting for a time (`sleeping`, `scheduled`, or the log's delays), parked behind its key, following the
 //! first chunk of its message, or held by a consumer. Only `held` is cleaned when an offset becomes done;
-//! the other places drop it when it comes up.
+//! the other places drop it when it comes up. One that an open [transaction](transactions) has acked may be nowhere.
 //!
 //! Every `now` here is the steady time, which no wall clock can step.
 
@@ -17,7 +17,9 @@ mod settle;
 mod sharing;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -26,6 +28,7 @@ use geminga_log::{OffsetSet, SharedOffsets};
 use geminga_protocol::admin::ConsumerInfo;
 use geminga_protocol::messaging::{ConsumerOptions, SubscriptionType};
 use geminga_protocol::policy::EffectivePolicies;
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, ErrorCode, Offset, Region, Result, Timestamp};
 use geminga_runtime::Time;
 
@@ -98,6 +101,8 @@ pub struct Dispatcher {
     chunks: Chunks,
     /// The chunks and delayed messages that were read and are not done.
     out_of_order: OffsetSet,
+    /// The open transactions that have acked cumulatively.
+    cumulative: BTreeSet<TransactionId>,
     rate: RateLimit,
     takeover: Takeover,
     unacked_max: Option<u64>,

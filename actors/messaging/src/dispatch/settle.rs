@@ -16,13 +16,24 @@ use crate::state::CursorChange;
 impl Dispatcher {
     /// Applies an ack. It need not be of what the consumer holds: it may be resent after a reconnection.
     pub fn ack(&mut self, id: ConsumerId, ack: Ack, log: &Snapshot, now: Timestamp) -> Result<()> {
+        let is_cumulative = matches!(ack, Ack::Cumulative(_));
+        let mut offsets = self.covered_by(id, ack, log)?;
+        if is_cumulative {
+            // They come again if their transaction aborts.
+            offsets -= self.cursor.undecided().all();
+        }
+        self.consumers.all.entry(id).and_modify(|consumer| consumer.worked_on(&offsets, now));
+        self.finish(offsets, Some(id), CursorChange::Acked);
+        Ok(())
+    }
+
+    /// The offsets from the floor on that a consumer's ack is of.
+    pub(super) fn covered_by(&self, id: ConsumerId, ack: Ack, log: &Snapshot) -> Result<OffsetSet> {
         let consumer = self.consumer(id)?;
-        let offsets = match ack {
-            Ack::Individual(ranges) => self.checked(ranges, log.end())?,
+        match ack {
+            Ack::Individual(ranges) => self.checked(ranges, log.end()),
             Ack::Cumulative(_) if is_shared(consumer.options.kind) => {
-                return Err(Error::invalid(
-                    "a Shared or Key_Shared consumer acks each message, not cumulatively",
-                ));
+                Err(Error::invalid("a Shared or Key_Shared consumer acks each message, not cumulatively"))
             }
             Ack::Cumulative(last) => {
                 let mut offsets = self.checked([0..last.saturating_add(1)].into(), log.end())?;
@@ -39,12 +50,9 @@ impl Dispatcher {
                 unseen -= &consumer.held_ahead_of(last);
                 offsets -= &unseen;
                 offsets -= &self.chunks.not_ended_within(&offsets);
-                offsets
+                Ok(offsets)
             }
-        };
-        self.consumers.all.entry(id).and_modify(|consumer| consumer.worked_on(&offsets, now));
-        self.finish(offsets, Some(id), CursorChange::Acked);
-        Ok(())
+        }
     }
 
     /// Sends held messages again after `delay`, or else after the consumer's back-off.
@@ -82,7 +90,7 @@ impl Dispatcher {
         self.keys.make_room(self.cursor.floor());
     }
 
-    /// Takes in delayed messages that the log's delays have let go of.
+    /// Takes in messages that may have been passed over, and can go now, such as those that the log's delays have let go of.
     pub fn wake(&mut self, opened: &OffsetSet) {
         let mut offsets = opened.clone();
         offsets.remove_range(self.read_next..Offset::MAX);
@@ -94,7 +102,7 @@ impl Dispatcher {
         self.replay |= &offsets;
     }
 
-    /// Acts on every deadline up to `now`. `end` is the end of the log, and `home` its own origin.
+    /// Acts on every deadline up to `now`. `end` is the end of the log, open transactions included, and `home` its own origin.
     pub fn tick(&mut self, end: Offset, home: &Origin, now: Timestamp) {
         self.time.advance_to(now);
         self.replay |= &self.sleeping.open(now);
@@ -179,7 +187,7 @@ impl Dispatcher {
         self.record(change(offsets));
     }
 
-    fn consumer(&self, id: ConsumerId) -> Result<&Consumer> {
+    pub(super) fn consumer(&self, id: ConsumerId) -> Result<&Consumer> {
         self.consumers.all.get(&id).ok_or_else(super::detached)
     }
 

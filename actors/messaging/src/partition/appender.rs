@@ -9,7 +9,7 @@ use geminga_log::Segment;
 use geminga_log::compaction::Rivals;
 use geminga_protocol::messaging::Receipt;
 use geminga_protocol::trace::TraceContext;
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::{End, TransactionId};
 use geminga_protocol::{Error, Result};
 
 use super::access::{self, Access};
@@ -33,7 +33,7 @@ pub(super) enum Write {
     },
     Replicate(Token, Vec<Replicated>),
     /// It is stored only if the transaction has messages here, and no marker yet.
-    Marker(Token, TransactionId, Outcome),
+    Marker(Token, End),
     /// It stores nothing, and waits for an open ledger or is refused as the others are.
     CheckRoom(Token),
     /// A step that goes on once every write before it is committed or refused.
@@ -170,14 +170,17 @@ impl Appender {
             Write::Publish { token, producer, entry, is_answered_early } => {
                 let count = entry.envelope.count;
                 let original_offset = self.sequencer.original_offset(&entry.envelope, cx.index());
-                let placed = match self.sequencer.publish(*entry, cx.index(), cx.now()) {
-                    Ok(placed) => placed,
-                    Err(error) => {
-                        cx.answer(token, Err(error));
-                        self.refuse_producer(producer, access, cx);
-                        return;
-                    }
-                };
+                let is_first_of_transaction =
+                    entry.envelope.written_in().is_some_and(|id| !self.is_open(id, cx));
+                let placed =
+                    match self.sequencer.publish(*entry, is_first_of_transaction, cx.index(), cx.now()) {
+                        Ok(placed) => placed,
+                        Err(error) => {
+                            cx.answer(token, Err(error));
+                            self.refuse_producer(producer, access, cx);
+                            return;
+                        }
+                    };
                 let receipt = match placed.as_ref().map(|entry| &entry.envelope) {
                     _ if is_answered_early || !cx.is_persistent() => Receipt::Accepted,
                     None => Receipt::Duplicate,
@@ -197,8 +200,8 @@ impl Appender {
                 }
                 Then::Answer(token, Ok(Answer::Published(Published { receipt, original_offset })))
             }
-            Write::Marker(token, id, outcome) if self.is_open(id, cx) => {
-                let mut marker = self.sequencer.mark(id, outcome, cx.origin.clone(), cx.now());
+            Write::Marker(token, end) if self.is_open(end.id, cx) => {
+                let mut marker = self.sequencer.mark(end, cx.origin.clone(), cx.now());
                 self.clock.stamp(&mut marker.envelope, &cx.time);
                 self.append(marker, batch);
                 Then::Resume(Pending::Confirm(token, Answer::Ended(None)))

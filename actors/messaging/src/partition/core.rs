@@ -220,9 +220,10 @@ impl PartitionCore {
             Request::CheckDecided(group) => {
                 cx.answer(token, transactions::check_decided(&group, cx).map(|()| Answer::Done));
             }
-            Request::EndTransaction(id, outcome) => {
-                match self.transactions.end(id, outcome, &mut self.outboxes, cx) {
-                    None => self.appender.push(Write::Marker(token, id, outcome)),
+            Request::Arrivals => cx.answer(token, Ok(Answer::Arrivals(cx.index().arrivals.to_vec()))),
+            Request::EndTransaction(end) => {
+                match self.transactions.end(end.id, end.outcome, &mut self.outboxes, cx) {
+                    None => self.appender.push(Write::Marker(token, end)),
                     rewind => cx.answer(token, Ok(Answer::Ended(rewind))),
                 }
             }
@@ -322,10 +323,11 @@ impl PartitionCore {
             Event::CloseProducer(id) => self.producers.close(id, cx),
             Event::CursorChanged(id, changes) => {
                 for change in changes {
-                    if matches!(change, CursorChange::Acked(_)) && cx.state().replicated(id).is_some() {
-                        self.outboxes.note_untranslated(cx);
+                    let staged_in = if let CursorChange::Staged(of, _) = change { Some(of) } else { None };
+                    subscriptions::change_cursor(id, change, &mut self.outboxes, cx);
+                    if let Some(transaction) = staged_in {
+                        self.transactions.note_staged_acks(transaction, &mut self.outboxes, cx);
                     }
-                    cx.record(Change::Cursor(id, change));
                 }
             }
             Event::Remotes(names) => self.adopt_remotes(names),
@@ -356,6 +358,7 @@ impl PartitionCore {
             Event::CleanWanted(offset) => self.compaction.want_cleaned_to(offset),
             Event::KeepKeys => compaction::keep_keys(cx),
             Event::ReaderBegan(reader, offset) => cx.record(Change::ReaderBegan(reader, offset)),
+            Event::Arrived(transactions) => cx.index_mut().arrivals.forget(&transactions),
             Event::HandOver => self.close(Closing::HandOver),
         }
     }

@@ -10,7 +10,7 @@ use geminga_ledger::{EntryData, EntryId, LedgerId};
 use geminga_log::compaction::Rivals;
 use geminga_log::{OffsetSet, Segment, Snapshot};
 use geminga_protocol::trace::TraceContext;
-use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
 
 use super::{Answer, Role, Search, Stale, Token, Translation};
@@ -77,6 +77,8 @@ pub enum SubscriptionEffect {
     AckedElsewhere(SubscriptionId, OffsetSet),
     /// Wait until each change is durable: [`super::Event::CursorsMoved`].
     Move(Vec<CursorUpdate>),
+    /// A transaction that has acks on it has ended.
+    EndTransaction(SubscriptionId, TransactionId, Outcome),
     /// The log has grown. This and the rest are for all subscriptions.
     Grew,
     SkipTo(Offset),
@@ -126,6 +128,8 @@ pub enum Job {
     PassDeleted,
     /// Ask the coordinator about these transactions, and [end](super::Request::EndTransaction) those that are not open.
     CheckTransactions(Vec<TransactionId>),
+    /// Ask other partitions about the [arrivals](super::Request::Arrivals): [`super::Event::Arrived`].
+    CheckArrivals,
 }
 
 /// What an operator may want to know.

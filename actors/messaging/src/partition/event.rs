@@ -7,6 +7,7 @@ use geminga_catalog::{Ended, Registration, Topic};
 use geminga_ledger::LedgerId;
 use geminga_log::Segment;
 use geminga_log::compaction::{Marks, ReaderKey, Rivals};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Offset, Origin, Result, SubscriptionName, Timestamp};
 
 use super::{Expired, Feed, ProducerId, Role, Stale, Token, Translation};
@@ -55,6 +56,8 @@ pub enum Event {
     CleanWanted(Offset),
     /// Another region is sending messages that it keeps only as the latest of their keys.
     KeepKeys,
+    /// The partitions that come next in these transactions of other regions have their portions.
+    Arrived(BTreeSet<TransactionId>),
     /// A reader has begun the table, and needs tombstones from this offset on.
     ReaderBegan(ReaderKey, Offset),
     /// Another broker is to load it, or this one again.
@@ -91,6 +94,7 @@ impl Event {
             | Self::RivalsFound(_)
             | Self::CleanWanted(_)
             | Self::KeepKeys
+            | Self::Arrived(_)
             | Self::HandOver => false,
         }
     }

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use geminga_catalog::{Registration, Topic};
 use geminga_entry::Entry;
 use geminga_ledger::LedgerId;
-use geminga_log::{Frontier, IdSet, KafkaProducerState, OffsetSet};
+use geminga_log::{Arrival, Frontier, IdSet, KafkaProducerState, OffsetSet};
 use geminga_protocol::admin::{Commit, ProducerInfo, SubscriptionInfo};
 use geminga_protocol::messaging::{OpenProducer, ProducerOpened, Receipt};
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::{End, TransactionId};
 use geminga_protocol::{Offset, Result, SubscriptionName};
 
 use super::ProducerId;
@@ -55,7 +55,9 @@ pub enum Request {
     /// Fails with `UNDECIDED` if a group has a staged commit.
     CheckDecided(SubscriptionName),
     /// [`Answer::Ended`], once its marker and its commits are durable. It may be repeated.
-    EndTransaction(TransactionId, Outcome),
+    EndTransaction(End),
+    /// [`Answer::Arrivals`].
+    Arrivals,
     /// [`Answer::Position`].
     Position(SubscriptionName),
     /// [`Answer::MemberStarted`]. A member of a group is about to read. It says whether the group is running in another
@@ -93,6 +95,7 @@ pub enum Answer {
     Committed(Committed),
     /// With a rewind it has not ended yet. The caller is to make that, and ask again.
     Ended(Option<Rewind>),
+    Arrivals(Vec<Arrival>),
     Position(Option<Commit>),
     MemberStarted(MemberStarted),
     Values(Vec<(String, Bytes)>),

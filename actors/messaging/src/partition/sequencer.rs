@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_log::{Index, KafkaProducerState, ProducerState, Restricted};
-use geminga_protocol::transaction::{Outcome, TransactionId};
+use geminga_protocol::transaction::End;
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
 
 /// The partition as it will be once every pending entry is committed.
@@ -64,7 +64,13 @@ impl Sequencer {
     }
 
     /// Places what is new in a local producer's entry, if anything is.
-    pub fn publish(&mut self, entry: Entry, committed: &Index, now: Timestamp) -> Result<Option<Entry>> {
+    pub fn publish(
+        &mut self,
+        entry: Entry,
+        is_first_of_transaction: bool,
+        committed: &Index,
+        now: Timestamp,
+    ) -> Result<Option<Entry>> {
         let envelope = &entry.envelope;
         if let Some(batch) = envelope.kafka_sequence
             && let Some(kafka) = self.kafka_producer(batch.producer, committed)
@@ -78,6 +84,13 @@ impl Sequencer {
             .or_else(|| committed.producers.named.get(&envelope.producer));
         let state = state.copied().unwrap_or_default();
         let stored_to = state.sequence.filter(|_| envelope.deduplicated);
+        // It repeats nothing of its own transaction, and the one that used its sequence may have aborted.
+        if is_first_of_transaction && stored_to >= Some(envelope.first_sequence) {
+            return Err(Error::invalid(format!(
+                "sequence {} has been used before: a transaction needs new ones, even after an abort",
+                envelope.first_sequence
+            )));
+        }
         if stored_to >= Some(envelope.last_sequence) {
             return Ok(None);
         }
@@ -113,8 +126,8 @@ impl Sequencer {
     }
 
     /// Places a transaction's marker. Its time is the ledger's latest, so no search by time lands on it.
-    pub fn mark(&mut self, id: TransactionId, outcome: Outcome, origin: Origin, now: Timestamp) -> Entry {
-        let mut marker = Entry::marker(id, outcome, origin, self.time_mark);
+    pub fn mark(&mut self, end: End, origin: Origin, now: Timestamp) -> Entry {
+        let mut marker = Entry::marker(end, origin, self.time_mark);
         marker.envelope.origin_sequence = self.next_of(&marker.envelope.origin);
         self.restricted.stamp(&mut marker.envelope);
         self.place(&mut marker.envelope, now);

@@ -7,7 +7,7 @@ use geminga_catalog::{Registration, SubscriptionKind};
 use super::acks::{Outboxes, Rounds, generations};
 use super::context::Context;
 use super::{FindSubscription, NewSubscription, Reading, SubscriptionEffect};
-use crate::state::{Change, Cursor, GroupState, SubscriptionId, SubscriptionState};
+use crate::state::{Change, Cursor, CursorChange, GroupState, SubscriptionId, SubscriptionState};
 
 /// Brings the cursors in line with the catalog's registrations.
 pub(super) fn reconcile(reading: Reading, outboxes: &mut Outboxes, rounds: &mut Rounds, cx: &mut Context) {
@@ -81,6 +81,19 @@ pub(super) fn start(id: SubscriptionId, cx: &mut Context) {
     if !cx.state().is_group(id) {
         cx.tell_subscriptions(SubscriptionEffect::Start(id));
     }
+}
+
+/// Changes the partition's copy of a cursor.
+pub(super) fn change_cursor(
+    id: SubscriptionId,
+    change: CursorChange,
+    outboxes: &mut Outboxes,
+    cx: &mut Context,
+) {
+    if matches!(change, CursorChange::Acked(_)) && cx.state().replicated(id).is_some() {
+        outboxes.note_untranslated(cx);
+    }
+    cx.record(Change::Cursor(id, change));
 }
 
 fn add(id: SubscriptionId, state: SubscriptionState, cx: &mut Context) {

@@ -1,10 +1,10 @@
-//! A partition's part in transactions: it takes their messages and commits, and then their outcomes.
+//! A partition's part in transactions: it takes their messages, commits and acks, and then their outcomes.
 //!
 //! A writer first has the coordinator name its open transaction, and may be slow to use that name. So the partition
 //! remembers which transactions have ended lately, and refuses what comes late. Should something still slip in, the
 //! partition asks the coordinator about whatever stays open, so no transaction can hang.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use geminga_entry::Envelope;
@@ -15,8 +15,8 @@ use geminga_protocol::{Error, ErrorCode, Result, SubscriptionName, Timestamp};
 use super::acks::Outboxes;
 use super::context::Context;
 use super::holds::{Holder, Holds};
-use super::{Committed, Job, Rewind, groups};
-use crate::state::{Change, StagedCommit, SubscriptionId};
+use super::{Committed, Job, Rewind, SubscriptionEffect, groups, subscriptions};
+use crate::state::{Change, CursorChange, StagedCommit, SubscriptionId};
 
 /// It is far longer than a writer waits for the coordinator.
 const ENDED_MEMORY: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ const STAGED_MAX: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Transactions {
-    ended: BTreeSet<TransactionId>,
+    ended: BTreeMap<TransactionId, Outcome>,
     /// The same, each with when it ended.
     endings: VecDeque<(Timestamp, TransactionId)>,
     /// Those that were open at the last check.
@@ -38,7 +38,8 @@ impl Transactions {
         if let Some(first) = first_open {
             holds.keep_from(Holder::Transaction, first);
         }
-        holds.keep_loaded_if(Holder::Transaction, first_open.is_some() || !cx.state().staged.is_empty());
+        let is_waiting = first_open.is_some() || with_staged(cx).next().is_some();
+        holds.keep_loaded_if(Holder::Transaction, is_waiting || !cx.index().arrivals.is_empty());
     }
 
     /// Fails if a batch's transaction cannot write here, or if it is outside one that its producer has open here.
@@ -66,7 +67,7 @@ impl Transactions {
         if !cx.is_persistent() {
             return Err(Error::invalid("a non-persistent topic takes no part in transactions"));
         }
-        if self.ended.contains(&id) {
+        if self.ended.contains_key(&id) {
             return Err(Error::new(ErrorCode::NOT_OPEN, format!("transaction {id} has ended")));
         }
         Ok(())
@@ -92,7 +93,14 @@ impl Transactions {
         Ok(Committed::Durable)
     }
 
-    /// Lets nothing more of a transaction in, and settles its commits. It stops at one that moves its group back.
+    /// Takes in that a subscription has staged acks. It may have done so just after it was told of their transaction's end.
+    pub fn note_staged_acks(&self, id: TransactionId, outboxes: &mut Outboxes, cx: &mut Context) {
+        if let Some(outcome) = self.ended.get(&id) {
+            settle_acks(id, *outcome, outboxes, cx);
+        }
+    }
+
+    /// Lets nothing more of a transaction in, and settles its acks and commits. It stops at one that moves its group back.
     pub fn end(
         &mut self,
         id: TransactionId,
@@ -100,9 +108,10 @@ impl Transactions {
         outboxes: &mut Outboxes,
         cx: &mut Context,
     ) -> Option<Rewind> {
-        if self.ended.insert(id) {
+        if self.ended.insert(id, outcome).is_none() {
             self.endings.push_back((cx.time.steady(), id));
         }
+        settle_acks(id, outcome, outboxes, cx);
         let own = Vec::from_iter(cx.state().staged.iter().filter(|staged| staged.transaction == id).cloned());
         for StagedCommit { group, commit, is_from_outside, .. } in own {
             if outcome == Outcome::Commit {
@@ -126,13 +135,39 @@ impl Transactions {
         if !upkeeps.is_multiple_of(CHECK_EVERY_UPKEEPS) {
             return;
         }
-        let staged = cx.state().staged.iter().map(|staged| staged.transaction);
-        let open: BTreeSet<_> = cx.log().transactions.open().keys().copied().chain(staged).collect();
+        if !cx.index().arrivals.is_empty() {
+            let time = cx.time.clone();
+            cx.index_mut().arrivals.forget_old(&time);
+            cx.start(Job::CheckArrivals);
+        }
+        let open: BTreeSet<_> = cx.log().transactions.open().keys().copied().chain(with_staged(cx)).collect();
         let lingering = Vec::from_iter(open.intersection(&self.seen_open).copied());
         self.seen_open = open;
         if !lingering.is_empty() {
             cx.start(Job::CheckTransactions(lingering));
         }
+    }
+}
+
+/// The transactions that have a commit or acks here.
+fn with_staged(cx: &Context) -> impl Iterator<Item = TransactionId> {
+    let cursors = cx.state().subscriptions.values().map(|subscription| &subscription.cursor);
+    let with_acks = cursors.flat_map(|cursor| cursor.undecided().by_transaction().keys().copied());
+    cx.state().staged.iter().map(|staged| staged.transaction).chain(with_acks)
+}
+
+/// The partition's copies of the cursors change at once, so that the end is durable without a word from their actors.
+/// Those then make the same change to their own, and a repeat changes nothing.
+fn settle_acks(transaction: TransactionId, outcome: Outcome, outboxes: &mut Outboxes, cx: &mut Context) {
+    let staged = cx.state().subscriptions.iter().filter_map(|(id, subscription)| {
+        Some((*id, subscription.cursor.undecided().by_transaction().get(&transaction)?.clone()))
+    });
+    for (id, offsets) in Vec::from_iter(staged) {
+        if outcome == Outcome::Commit {
+            subscriptions::change_cursor(id, CursorChange::Acked(offsets), outboxes, cx);
+        }
+        subscriptions::change_cursor(id, CursorChange::Unstaged(transaction), outboxes, cx);
+        cx.tell_subscriptions(SubscriptionEffect::EndTransaction(id, transaction, outcome));
     }
 }
 

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use geminga_log::{OffsetSet, Snapshot};
 use geminga_protocol::Offset;
+use geminga_protocol::transaction::TransactionId;
+
+use super::UndecidedAcks;
 
 /// A floor, below which everything is done, and the done offsets above it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Cursor {
     pub(super) seeks: u64,
     /// From this offset on, all that is done was acked. Below it lie its start, its seeks and what it has skipped.
     pub(super) acked_from: Offset,
+    /// A seek drops them, as it undoes any other ack.
+    pub(super) undecided: UndecidedAcks,
 }
 
 /// A step in a cursor's life, which the state ledger holds.
@@ -33,6 +38,10 @@ pub enum CursorChange {
     AckedElsewhere(OffsetSet),
     /// The seek just before has this stamp: see [`Cursor::seeks`].
     Stamped(u64),
+    /// These are acked if the transaction commits.
+    Staged(TransactionId, OffsetSet),
+    /// The transaction has ended. If it has committed, its acks are in the change before.
+    Unstaged(TransactionId),
 }
 
 impl Cursor {
@@ -62,6 +71,10 @@ impl Cursor {
     /// replicated seek has the same one in every region.
     pub fn seeks(&self) -> u64 {
         self.seeks
+    }
+
+    pub fn undecided(&self) -> &UndecidedAcks {
+        &self.undecided
     }
 
     pub fn is_done(&self, offset: Offset) -> bool {
@@ -146,6 +159,8 @@ impl Cursor {
                 *self = Self { seeks: self.seeks.saturating_add(1), ..Self::at(*offset) }
             }
             CursorChange::Stamped(stamp) => self.seeks = self.seeks.max(*stamp),
+            CursorChange::Staged(transaction, offsets) => self.undecided.add(*transaction, offsets),
+            CursorChange::Unstaged(transaction) => self.undecided.remove(*transaction),
         }
     }
 

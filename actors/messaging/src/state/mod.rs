@@ -10,6 +10,7 @@ mod staged;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod undecided;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +28,7 @@ pub use self::progress::Progress;
 pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
 pub use self::staged::{Staged, StagedCommit};
 pub use self::subscriptions::Subscriptions;
+pub use self::undecided::UndecidedAcks;
 
 /// The id of a subscription's registration. One that is deleted and made again has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

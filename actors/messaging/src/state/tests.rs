@@ -16,6 +16,12 @@ fn change() -> impl Strategy<Value = CursorChange> {
     prop_oneof![
         6 => offsets.clone().prop_map(CursorChange::Acked),
         1 => offsets.clone().prop_map(CursorChange::Skipped),
+        1 => (0..2u64, offsets.clone()).prop_map(|(id, offsets)| {
+            // No offset is in two transactions.
+            let own = offsets.iter().filter(|offset| offset % 2 == id).map(|offset| offset..offset + 1);
+            CursorChange::Staged(TransactionId(id), own.collect())
+        }),
+        1 => (0..2u64).prop_map(|id| CursorChange::Unstaged(TransactionId(id))),
         3 => offsets.prop_map(CursorChange::Redelivered),
         1 => (BASE..BASE + 200).prop_map(CursorChange::Sought),
     ]
@@ -55,7 +61,7 @@ proptest! {
                 }
                 CursorChange::Redelivered(offsets) => offsets.iter().for_each(|at| *counts.entry(at).or_default() += 1),
                 CursorChange::Sought(offset) => (done, counts) = ((BASE..*offset).collect(), BTreeMap::new()),
-                CursorChange::Stamped(_) => {}
+                CursorChange::Stamped(_) | CursorChange::Staged(..) | CursorChange::Unstaged(_) => {}
             }
             let open: Vec<_> = window.clone().filter(|offset| !done.contains(offset)).collect();
             prop_assert_eq!(cursor.floor(), open[0]);

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{LossInfo, ProblemInfo, TrashedTopic};
+use crate::transaction::TransactionId;
 use crate::{Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
@@ -31,6 +32,10 @@ pub struct GeoStatus {
     /// What the region has lost with storage nodes that were given up.
     #[serde(default)]
     pub losses: Vec<LossInfo>,
+    /// The latest transactions, oldest first, of which this region has only a part, from regions that it cannot reach or
+    /// that are retired.
+    #[serde(default)]
+    pub partly_shipped: Vec<PartlyShipped>,
     /// What tells the region's global store from a copy of it. Only other regions are given it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,6 +56,7 @@ impl GeoStatus {
             trashed: Vec::new(),
             problems: Vec::new(),
             losses: Vec::new(),
+            partly_shipped: Vec::new(),
             global_store_mark: None,
         }
     }
@@ -205,4 +211,20 @@ pub struct GapInfo {
     pub messages: u64,
     /// When that region confirmed that it lacks them. Until then, it may have the first few.
     pub recorded: Option<Timestamp>,
+}
+
+/// A transaction that another region has committed, and that has not arrived whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
+pub struct PartlyShipped {
+    /// Its id.
+    pub transaction: TransactionId,
+    /// Where it was committed.
+    pub region: Region,
+    /// About when that region stored it.
+    pub written: Timestamp,
+    /// The topic of a partition that is not known to have all its messages of the transaction. Others may lack theirs too.
+    pub topic: TopicName,
+    /// That partition.
+    pub partition: u32,
 }

@@ -6,6 +6,7 @@ use geminga_protocol::registry::{Format, SchemaIds, Sources};
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::SchemaKind;
 use geminga_protocol::trace::TraceContext;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, ErrorCode, MessageId, Timestamp, TopicId};
 
 use super::{assert_pinned, name, origin, partition, schema, schema_info, topic, unpinned};
@@ -97,6 +98,19 @@ async fn calls_keep_their_bytes() {
         Call::Bookmark { partition: partition(), offset: 1 },
         Call::Resume { partition: partition(), bookmark: [(origin(), 1)].into() },
         Call::IsWholeFrom { partition: partition(), offset: 1 },
+        Call::BeginTransaction { timeout_ms: 1 },
+        Call::PublishIn { transaction: TransactionId(9), handle, requests: vec![publish(Acks::All)] },
+        Call::AckIn { transaction: TransactionId(9), handle, ack: Ack::Cumulative(1) },
+        Call::EndTransaction { transaction: TransactionId(9), outcome: Outcome::Commit },
+        Call::EndTransaction { transaction: TransactionId(9), outcome: Outcome::Abort },
+        Call::AwaitCopies {
+            request: AwaitCopies {
+                partition: partition(),
+                acks: Acks::Regions(2),
+                regions: Some(vec![name("eu")]),
+                offsets: Some(3..4),
+            },
+        },
         Call::RegistryIds { topic: topic() },
         Call::RegistrySchema { topic: topic(), id: 1 },
     ];
@@ -163,6 +177,11 @@ async fn replies_keep_their_bytes() {
         Reply::Fetch(Ok(fetched)),
         Reply::Locate(Ok(1)),
         Reply::IsWholeFrom(Ok(true)),
+        Reply::BeginTransaction(Ok(TransactionId(9))),
+        Reply::PublishIn(Ok(vec![Ok(Receipt::Duplicate)])),
+        Reply::AckIn(Ok(())),
+        Reply::EndTransaction(Ok(())),
+        Reply::AwaitCopies(Ok(())),
         Reply::ProducerSchema(Ok(1)),
         Reply::ConsumerSchema(Ok(())),
         Reply::WriterSchema(Ok(schema_info())),

@@ -39,7 +39,9 @@ pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
-pub use geminga_protocol::admin::{GapInfo, GeoStatus, Lag, LinkState, LinkStatus, RegionStatus, TopicLag};
+pub use geminga_protocol::admin::{
+    GapInfo, GeoStatus, Lag, LinkState, LinkStatus, PartlyShipped, RegionStatus, TopicLag,
+};
 pub use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
 pub use geminga_protocol::admin::{HealthReport, LevelChange, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};

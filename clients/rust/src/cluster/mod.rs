@@ -119,7 +119,8 @@ impl Cluster {
         self.ask_during(self.stay(), call).await
     }
 
-    async fn ask_during<S: Service, T, F>(
+    /// Like [`Self::ask_any`], and fails once the client has left the region of a stay.
+    pub async fn ask_during<S: Service, T, F>(
         &self,
         stay: RegionSession,
         call: impl Fn(Link<S>) -> F,

@@ -64,7 +64,7 @@ impl<T> Delivery<T> {
     }
 
     #[inline]
-    fn receipt(&self) -> &Receipt {
+    pub(super) fn receipt(&self) -> &Receipt {
         self.0.receipt().expect("a consumer gives every batch a receipt")
     }
 }

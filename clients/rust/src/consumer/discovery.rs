@@ -66,7 +66,8 @@ pub(super) async fn attach(
     let position = Resolved::new(topic, start).await?.for_topic();
     let start = &Start { during: matches!(position, Position::Offset(_)).then_some(stay), position };
     let attach_to = |index| async move {
-        let source = Arc::new(Source::new(topic.clone(), index, shared.consumer.kind));
+        let source =
+            Arc::new(Source::new(topic.clone(), index, shared.subscription.clone(), shared.consumer.kind));
         Attachment::new(shared, &source, start, shared.cluster.patience())
             .await
             .map(|attached| (source, attached))

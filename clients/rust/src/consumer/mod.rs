@@ -17,6 +17,7 @@ mod session;
 mod source;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -38,6 +39,7 @@ pub use delivery::Delivery;
 use inbox::{Held, Inbox, Prefetch};
 pub(crate) use source::Receipt;
 use source::Source;
+pub(crate) use transaction::TransactionAcks;
 
 use crate::chunks::Assembler;
 use crate::cluster::Cluster;

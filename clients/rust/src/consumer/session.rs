@@ -15,13 +15,14 @@ use super::attachment::Attachment;
 use super::credit::Load;
 use super::inbox::Held;
 use super::source::Receipt;
+use super::transaction::Staging;
 use super::{ChunkOverflow, Shared};
 use crate::chunks::Step;
 use crate::cluster::HANDOVER;
 use crate::landmark::Landmark;
 use crate::message::Arrival;
 use crate::tasks::sleep_until;
-use crate::{Result, SubscriptionType};
+use crate::{Error, ErrorCode, Remedy, Result, SubscriptionType};
 
 /// With two waiting, the broker has one to answer while the other's answer is on its way.
 const RECEIVES: usize = 2;
@@ -135,9 +136,13 @@ impl<'a> Session<'a> {
         let nacks: Vec<_> = std::iter::from_fn(|| state.acks.next_nack()).take(room).collect();
         let (held, closing, settled) = (state.held, state.closing, state.acks.is_settled());
         let awaiting_confirmation = std::mem::take(&mut state.awaiting_confirmation);
+        let (stagings, valid_from) = (std::mem::take(&mut state.stagings), state.sought.max(state.moved));
         drop(state);
 
         self.send_acks(acks);
+        for staging in stagings {
+            self.stage(staging, valid_from);
+        }
         if !awaiting_confirmation.is_empty() {
             self.calls.push(self.attachment.start(|link, handle| async move {
                 let answer = link.flow(context(), handle, 0, 0).await;
@@ -176,6 +181,27 @@ impl<'a> Session<'a> {
                 self.attachment.start(|link, handle| async move { link.ack(context(), handle, ack).await }),
             );
         }
+    }
+
+    /// The offsets of a generation before `valid_from` are void.
+    fn stage(&mut self, Staging { transaction, generation, ack, reply }: Staging, valid_from: u64) {
+        if generation < valid_from {
+            let message =
+                "the subscription was sought, or the client changed region, since the message was delivered";
+            return drop(reply.send(Err(Error::new(ErrorCode::CONFLICT, message))));
+        }
+        let staged = self
+            .attachment
+            .start(|link, handle| async move { link.ack_in(context(), transaction, handle, ack).await });
+        let tell = |staged: Result<()>| match staged {
+            Err(error) if error.remedy() == Remedy::Retry => Err(error),
+            // A refusal concerns the transaction, and not the attachment.
+            staged => {
+                drop(reply.send(staged));
+                Ok(())
+            }
+        };
+        self.calls.push(staged.map(tell).boxed());
     }
 
     fn grant(&mut self, held: Load) {

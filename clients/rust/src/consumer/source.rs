@@ -11,13 +11,15 @@ use tokio::time::{Instant, timeout_at};
 use super::ack_history::{AckHistory, Acked};
 use super::acks::AckBook;
 use super::credit::Load;
+use super::transaction::Staging;
 use crate::cluster::Topic;
 use crate::tasks::{after, until};
-use crate::{Error, ErrorCode, Message, Offset, Result, SubscriptionType};
+use crate::{Error, ErrorCode, Message, Offset, Result, SubscriptionName, SubscriptionType};
 
 pub(super) struct Source {
     pub topic: Arc<Topic>,
     pub partition: u32,
+    pub subscription: SubscriptionName,
     pub kind: SubscriptionType,
     pub state: Mutex<State>,
     /// Rises, under the lock, whenever what was delivered so far is to be delivered again.
@@ -35,6 +37,8 @@ pub(super) struct Source {
 #[derive(Default)]
 pub(super) struct State {
     pub acks: AckBook,
+    /// Each has a transaction waiting for it.
+    pub stagings: Vec<Staging>,
     /// What is prefetched and not yet handed out.
     pub held: Load,
     /// The generation that the last seek began. Acks of earlier ones are void.
@@ -57,12 +61,28 @@ pub(super) struct State {
 }
 
 impl Source {
-    pub fn new(topic: Arc<Topic>, partition: u32, kind: SubscriptionType) -> Self {
+    pub fn new(
+        topic: Arc<Topic>,
+        partition: u32,
+        subscription: SubscriptionName,
+        kind: SubscriptionType,
+    ) -> Self {
         let state =
             State { history: topic.cluster.has_standby().then(AckHistory::default), ..State::default() }
                 .into();
         let (generation, shadow_end, has_moved, wake, progress) = Default::default();
-        Self { topic, partition, kind, state, generation, shadow_end, has_moved, wake, progress }
+        Self {
+            topic,
+            partition,
+            subscription,
+            kind,
+            state,
+            generation,
+            shadow_end,
+            has_moved,
+            wake,
+            progress,
+        }
     }
 
     #[inline]

@@ -8,9 +8,11 @@ use geminga_protocol::batch::{BatchBuilder, Draft, HEADER_BYTES};
 use geminga_protocol::limits::{CHUNKS_MAX, ENTRY_BYTES_MAX, MESSAGE_BYTES_MAX};
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::trace::{Parents, TraceContext};
+use geminga_protocol::transaction::TransactionId;
 use tokio::time::Instant;
 
 use super::outcome::{Confirmation, Slot};
+use super::transaction::Tag;
 use crate::{Error, ErrorCode, Region, Result, Timestamp};
 
 /// What a batch costs in memory apart from its buffer.
@@ -56,6 +58,7 @@ pub(super) struct Parcel<'a> {
     pub deliver_at: Option<Timestamp>,
     pub regions: Option<&'a [Region]>,
     pub trace: Option<TraceContext>,
+    pub transaction: Option<&'a Arc<Tag>>,
 }
 
 /// What is owed when a batch ends.
@@ -66,6 +69,18 @@ pub(super) struct Ticket {
     pub messages: u32,
     pub last_sequence: u64,
     pub memory_bytes: usize,
+    pub transaction: Option<Arc<Tag>>,
+}
+
+impl Ticket {
+    pub fn transaction_id(&self) -> Option<TransactionId> {
+        self.transaction.as_ref().map(|tag| tag.id)
+    }
+
+    /// Whether it is in a transaction that can no longer commit.
+    pub fn is_void(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|tag| tag.is_over())
+    }
 }
 
 /// A batch that has not been sent.
@@ -84,6 +99,7 @@ struct Open {
     builder: BatchBuilder,
     regions: Option<Vec<Region>>,
     traces: Parents,
+    transaction: Option<Arc<Tag>>,
     slot: Arc<Slot>,
     capacity: usize,
     last_sequence: u64,
@@ -161,7 +177,7 @@ impl Batcher {
         &mut self,
         draft: &mut Draft<'_>,
         size: usize,
-        Parcel { regions, trace, .. }: &Parcel<'_>,
+        Parcel { regions, trace, transaction, .. }: &Parcel<'_>,
         ambient: &impl Ambient,
     ) -> Pushed {
         let Batching { bytes: bytes_max, messages: messages_max, .. } = self.batching;
@@ -169,6 +185,7 @@ impl Batcher {
             open.builder.bytes() + size <= bytes_max
                 && draft.sequence > open.last_sequence
                 && open.regions.as_deref() == *regions
+                && open.transaction.as_ref().map(Arc::as_ptr) == transaction.map(Arc::as_ptr)
         };
         let mut news = !self.open.as_ref().is_some_and(fits);
         let mut memory_bytes = 0;
@@ -183,6 +200,7 @@ impl Batcher {
                 builder: BatchBuilder::with_capacity(capacity),
                 regions: regions.map(<[Region]>::to_vec),
                 traces: Parents::default(),
+                transaction: transaction.cloned(),
                 slot: Slot::new(self.partition),
                 capacity,
                 last_sequence: 0,
@@ -237,6 +255,7 @@ impl Batcher {
                 messages: is_last.into(),
                 last_sequence: draft.sequence,
                 memory_bytes: BATCH_OVERHEAD_BYTES + capacity,
+                transaction: parcel.transaction.cloned(),
             };
             memory_bytes += ticket.memory_bytes;
             self.begun += 1;
@@ -254,13 +273,15 @@ impl Batcher {
 
     /// Closes the open batch, so that it goes without lingering. Returns whether there was one.
     pub fn seal(&mut self) -> bool {
-        let Some(Open { builder, regions, traces, slot, capacity, last_sequence, .. }) = self.open.take()
+        let Some(Open { builder, regions, traces, transaction, slot, capacity, last_sequence, .. }) =
+            self.open.take()
         else {
             return false;
         };
         self.capacity_hint = (builder.bytes() + builder.bytes() / 4).min(self.batching.bytes);
         let memory_bytes = BATCH_OVERHEAD_BYTES + capacity;
-        let ticket = Ticket { slot: Some(slot), messages: builder.count(), last_sequence, memory_bytes };
+        let ticket =
+            Ticket { slot: Some(slot), messages: builder.count(), last_sequence, memory_bytes, transaction };
         self.sealed.push_back(Unsent { builder, deliver_at: None, chunk: None, regions, traces, ticket });
         true
     }

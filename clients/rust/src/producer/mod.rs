@@ -14,6 +14,7 @@ mod routing;
 mod sender;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -31,6 +32,7 @@ pub use outcome::{Confirmation, SendError, Sent};
 pub use outgoing::Outgoing;
 use queue::{Admitted, Queue};
 pub use routing::Routing;
+pub(crate) use transaction::TransactionSends;
 
 use crate::cluster::{Cluster, Topic};
 use crate::tasks::{Task, until};

@@ -127,6 +127,23 @@ impl<T> Outbox<T> {
         self.broken.as_ref().filter(|_| self.answered == self.sent)
     }
 
+    /// The batch that the attachment has stalled at, if it was refused with this code.
+    pub fn refused_with(&self, code: ErrorCode) -> Option<&T> {
+        self.stalled()
+            .filter(|error| error.code() == code)
+            .and(self.batches.front())
+            .map(|batch| &batch.ticket)
+    }
+
+    /// Gives up on the first few batches once it has stalled, and has the others go on with the next attachment.
+    pub fn withdraw(&mut self, is_unwanted: impl Fn(&T) -> bool) -> Vec<T> {
+        (self.sent, self.answered) = (0, 0);
+        self.broken = self.broken.take().map(|error| Error::new(ErrorCode::DETACHED, error.to_string()));
+        std::iter::from_fn(|| self.batches.pop_front_if(|batch| is_unwanted(&batch.ticket)))
+            .map(|batch| batch.ticket)
+            .collect()
+    }
+
     /// Starts over on a new attachment.
     pub fn attached(&mut self) {
         (self.sent, self.answered, self.turn, self.broken) = (0, 0, 0, None);

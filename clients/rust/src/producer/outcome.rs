@@ -109,6 +109,12 @@ impl Confirmation {
         Self { tells: false, ..Self::new(self.slot.clone(), self.index) }
     }
 
+    /// Another way to the outcome of a batch that this message has begun.
+    #[inline]
+    pub(super) fn of_new_batch(&self) -> Option<Self> {
+        (self.index == 0).then(|| Self::new(self.slot.clone(), 0))
+    }
+
     /// The partition that the message goes to.
     pub fn partition(&self) -> u32 {
         self.slot.partition

@@ -8,7 +8,7 @@ use geminga_protocol::batch::Draft;
 
 use super::batcher::Parcel;
 use super::{Confirmation, Producer, SendError};
-use crate::{Codec, Error, Region, Result, Timestamp, TraceContext};
+use crate::{Codec, Error, Region, Result, Timestamp, TraceContext, Transaction};
 
 /// A message being put together, from [`Producer::message`]. Only headers and regions allocate.
 #[must_use = "a message does nothing until `send`"]
@@ -19,6 +19,7 @@ pub struct Outgoing<'a, T: Codec> {
     headers: Vec<(String, Option<Bytes>)>,
     partition: Option<u32>,
     regions: Option<Result<Vec<Region>>>,
+    transaction: Option<&'a Transaction>,
 }
 
 impl<'a, T: Codec> Outgoing<'a, T> {
@@ -31,6 +32,7 @@ impl<'a, T: Codec> Outgoing<'a, T> {
             headers: Vec::new(),
             partition: None,
             regions: None,
+            transaction: None,
         }
     }
 
@@ -109,6 +111,14 @@ impl<'a, T: Codec> Outgoing<'a, T> {
         self
     }
 
+    /// Makes the message count only if the transaction commits. Its [`Confirmation`] then says only that it is stored in
+    /// this region, and need not be awaited, since the commit does that.
+    pub fn transaction(mut self, transaction: &'a Transaction) -> Self {
+        self.transaction = Some(transaction);
+        self.parcel.transaction = Some(&transaction.sends.tag);
+        self
+    }
+
     /// Queues the message, as [`Producer::send`] does.
     #[inline]
     pub async fn send(self) -> Result<Confirmation, SendError> {
@@ -117,10 +127,20 @@ impl<'a, T: Codec> Outgoing<'a, T> {
             let advice = "a sequence deduplicates only under a name: open the producer with one";
             return Err(SendError::Refused(Error::invalid(advice)));
         }
+        if self.parcel.sequence.is_some() && self.transaction.is_some() {
+            let advice = "a message in a transaction takes no sequence, since an abort would use that up";
+            return Err(SendError::Refused(Error::invalid(advice)));
+        }
         let regions = self.regions.transpose().map_err(SendError::Refused)?;
         let value = self.value.map(T::encode).transpose().map_err(SendError::Refused)?;
         let draft = Draft { headers: &self.headers, value: value.as_deref(), ..self.parcel.draft };
-        shared.send(self.partition, &Parcel { draft, regions: regions.as_deref(), ..self.parcel }).await
+        let confirmation = shared
+            .send(self.partition, &Parcel { draft, regions: regions.as_deref(), ..self.parcel })
+            .await?;
+        if let Some(transaction) = self.transaction {
+            transaction.sends.add(shared, regions, &confirmation);
+        }
+        Ok(confirmation)
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::batcher::{Ambient, Batcher, Parcel, Ticket};
 use super::outcome::{Confirmation, Told};
-use crate::{Error, Result, SendError};
+use crate::{Error, ErrorCode, Result, SendError};
 
 /// A task that only sends lets the others run after this many bytes.
 const BREATH_BYTES: usize = 256 << 10;
@@ -185,6 +185,17 @@ impl Queue {
             }
             lane.stopped = Some((error.clone(), told.clone()));
             slot.fill(Err((outcome, told.clone())));
+        }
+    }
+
+    /// Ends a batch whose transaction can no longer commit. That is no failure of the producer, which goes on.
+    pub fn void(&mut self, partition: u32, ticket: Ticket) {
+        self.lanes[partition as usize].settled += 1;
+        self.batches -= 1;
+        self.memory_bytes -= ticket.memory_bytes;
+        if let Some(slot) = ticket.slot {
+            let error = Error::new(ErrorCode::NOT_OPEN, "the transaction was aborted, or has timed out");
+            slot.fill(Err((SendError::Refused(error), Told::default())));
         }
     }
 

@@ -12,6 +12,7 @@ use geminga_protocol::messaging::{
     Handle, Instance, MessagingClient, OpenProducer, PUBLISHES_MAX, ProducerOpened, Publish, Receipt,
 };
 use geminga_protocol::rpc::{self, Payload, context};
+use geminga_protocol::transaction::TransactionId;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -135,6 +136,13 @@ impl Sender {
         let exclusive = self.shared.options.access != AccessMode::Shared;
         loop {
             let now = Instant::now();
+            if let Some(Ticket { transaction: Some(tag), .. }) = self.outbox.refused_with(ErrorCode::NOT_OPEN)
+            {
+                tag.note_over();
+                for ticket in self.outbox.withdraw(Ticket::is_void) {
+                    self.void(ticket);
+                }
+            }
             if let Some(error) = self.outbox.verdict(now) {
                 self.fail(&error);
             }
@@ -204,7 +212,13 @@ impl Sender {
             let Some(unsent) = batcher.pop(load, now) else { return Some(batcher.due(load)) };
             drop(queue);
             let Unsent { builder, deliver_at, chunk, regions, traces, ticket } = unsent;
+            // Batches end in order, which is what a flush goes by.
+            if ticket.is_void() && self.outbox.is_empty() {
+                self.void(ticket);
+                continue;
+            }
             let acks = match self.shared.options.acks {
+                Acks::None | Acks::Leader if ticket.transaction.is_some() => Acks::All,
                 // A chunk is not kept once it is answered, and the later ones are useless without it.
                 Acks::None | Acks::Leader if chunk.is_some_and(|chunk| !chunk.is_last()) => Acks::All,
                 acks => acks,
@@ -221,13 +235,18 @@ impl Sender {
 
     fn transmit(&mut self, now: Instant) {
         let (mut requests, mut bytes, calls) = (Vec::new(), 0, self.answers.len());
+        // The batches of one call are all in the same transaction, or in none.
+        let mut transaction = None;
         while let Some((request, ticket)) = self.outbox.transmit() {
             if let (Acks::None, Some(slot)) = (request.acks, &ticket.slot) {
                 slot.fill(Ok(Receipt::Accepted));
             }
             bytes += request.batch.0.len();
-            if !requests.is_empty() && (bytes > CALL_BYTES || requests.len() == PUBLISHES_MAX) {
-                self.call(std::mem::take(&mut requests), now);
+            let earlier = std::mem::replace(&mut transaction, ticket.transaction_id());
+            if !requests.is_empty()
+                && (bytes > CALL_BYTES || requests.len() == PUBLISHES_MAX || earlier != transaction)
+            {
+                self.call(std::mem::take(&mut requests), earlier, now);
                 bytes = request.batch.0.len();
             }
             requests.push(request);
@@ -239,14 +258,18 @@ impl Sender {
             if is_small && self.shared.options.batching.messages == 1 {
                 self.hold.begin(now);
             }
-            self.call(requests, now);
+            self.call(requests, transaction, now);
         }
     }
 
-    fn call(&mut self, requests: Vec<Publish>, now: Instant) {
+    fn call(&mut self, requests: Vec<Publish>, transaction: Option<TransactionId>, now: Instant) {
         let (link, handle, count) = (self.attachment.link.clone(), self.attachment.handle, requests.len());
         let call = async move {
-            match answer(link.publish(context(), handle, requests).await) {
+            let answers = match transaction {
+                Some(id) => link.publish_in(context(), id, handle, requests).await,
+                None => link.publish(context(), handle, requests).await,
+            };
+            match answer(answers) {
                 Ok(answers) if answers.len() == count => answers,
                 Ok(_) => vec![Err(Error::new(ErrorCode::OUTCOME_UNKNOWN, "the broker miscounted")); count],
                 Err(error) => vec![Err(error); count],
@@ -325,6 +348,12 @@ impl Sender {
         if ticket.slot.is_some() {
             self.spent_sequence = self.spent_sequence.max(Some(ticket.last_sequence));
         }
+    }
+
+    fn void(&mut self, ticket: Ticket) {
+        self.spend(&ticket);
+        self.shared.queue.lock().void(self.partition, ticket);
+        self.shared.progress.notify_waiters();
     }
 
     fn fail(&mut self, error: &Error) {

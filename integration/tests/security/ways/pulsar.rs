@@ -54,6 +54,9 @@ impl Wire {
             Command::PartitionsResponse(response) => response.error,
             Command::GetSchemaResponse(response) => response.error,
             Command::AddSchemaResponse(response) => response.error,
+            Command::AddPartitionsResponse(response) | Command::AddSubscriptionsResponse(response) => {
+                response.error
+            }
             Command::Success(_) | Command::ProducerSuccess(_) | Command::TopicsResponse(_) => None,
             other => panic!("{other:?}"),
         }

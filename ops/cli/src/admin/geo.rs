@@ -120,6 +120,10 @@ fn describe(status: &GeoStatus) -> String {
         let (count, recorded) = (gap.messages.to_string(), gap.recorded.map_or("not yet".into(), show_time));
         [gap.topic.to_string(), gap.region.to_string(), count, gap.first.clone(), gap.last.clone(), recorded]
     });
+    let partly_shipped = status.partly_shipped.iter().map(|partial| {
+        let (id, region) = (partial.transaction.to_string(), partial.region.to_string());
+        [id, region, show_time(partial.written), partial.topic.to_string(), partial.partition.to_string()]
+    });
     let global = match status.global_store_reachable {
         Some(true) => "reachable",
         Some(false) => "unreachable: configuration cannot change",
@@ -140,6 +144,10 @@ fn describe(status: &GeoStatus) -> String {
         table(["LINK TO", "STATE", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "LIMIT", "STUCK"], links),
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),
+        table(
+            ["PARTLY SHIPPED TRANSACTION", "FROM", "WRITTEN", "INCOMPLETE IN", "PARTITION"],
+            partly_shipped,
+        ),
         super::trash::heard_late(&status.trashed),
         super::give_up::loss_table(&status.losses),
         status.problems.iter().map(|problem| format!("Problem: {}\n", printable(&problem.message))).collect(),

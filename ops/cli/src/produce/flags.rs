@@ -25,6 +25,12 @@ pub struct Produce {
     /// Print the count as JSON on stdout
     #[arg(long)]
     pub json: bool,
+    /// Publish all of the input or none of it. The topic's readers wait meanwhile
+    #[arg(long, conflicts_with = "first_sequence")]
+    pub transaction: bool,
+    /// Abort the transaction if it is still open after this long, up to 1h
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration, requires = "transaction")]
+    pub transaction_timeout: Duration,
     #[command(flatten)]
     pub input: InputFlags,
     #[command(flatten)]

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use geminga_client::{Bytes, Client, Producer, Routing, Schema, TraceContext};
+use geminga_client::{Bytes, Client, Producer, Routing, Schema, TraceContext, Transaction};
 use geminga_runtime::trace::Tracer;
 use indicatif::ProgressBar;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{RwLock, oneshot};
 
 pub use flags::{ACCESS_MODES, Produce};
 use flags::{MessageFlags, Spread};
@@ -38,11 +38,17 @@ impl Produce {
             schema.as_ref().map(|schema| Encoder::new(schema, options.format == Format::Raw)).transpose()?;
         let producer = Arc::new(self.open_producer(&client, schema).await?);
         let (mut interrupted, numbered) = (first_stop()?, self.message.first_sequence.is_some());
+        let mut transaction = None;
+        if self.transaction {
+            let begun = client.transaction().timeout(self.transaction_timeout).begin().await?;
+            transaction = Some(Arc::new(RwLock::new(Some(begun))));
+        }
         let bar = progress(bytes, "{binary_bytes} read, {binary_bytes_per_sec}, {msg}");
 
         let (sends, confirmations) = Sends::start(tracer, self.topic.clone(), &self.message.headers).unzip();
         let feed = Feed {
             producer: producer.clone(),
+            transaction: transaction.clone(),
             flags: self.message,
             encoder,
             sends,
@@ -71,7 +77,11 @@ impl Produce {
             };
             stop.store(true, Ordering::Relaxed);
             // A failed send comes first: it concerns an earlier message than whatever stopped the reading.
-            producer.flush().await.context("some messages failed").and(fed)
+            let sent = producer.flush().await.context("some messages failed").and(fed);
+            match &transaction {
+                Some(shared) => end(shared.write().await.take().expect("it is ended once"), sent).await,
+                None => sent,
+            }
         };
         let result = tokio::select! {
             biased;
@@ -89,6 +99,9 @@ impl Produce {
         }
         let messages = plural(confirmed, "message");
         if let Err(error) = result {
+            if transaction.is_some() {
+                return Err(error);
+            }
             bail!("{error:#} ({messages} {} confirmed)", if confirmed == 1 { "was" } else { "were" });
         }
         if !self.json {
@@ -155,6 +168,15 @@ impl Produce {
     }
 }
 
+/// Commits if all of the input was sent, and aborts if not.
+async fn end(transaction: Transaction, sent: Result<()>) -> Result<()> {
+    let Err(error) = sent else { return Ok(transaction.commit().await?) };
+    if let Err(error) = transaction.abort().await {
+        note(format!("note: the topic's readers wait until the transaction has timed out: {error}"));
+    }
+    bail!("{error:#} (nothing was published)")
+}
+
 async fn show_confirmed(bar: &ProgressBar, producer: &Producer) -> std::convert::Infallible {
     while !bar.is_hidden() {
         bar.set_message(format!("{} confirmed", producer.confirmed()));
@@ -166,6 +188,8 @@ async fn show_confirmed(bar: &ProgressBar, producer: &Producer) -> std::convert:
 /// The reading thread's work.
 struct Feed {
     producer: Arc<Producer>,
+    /// It is taken away to be ended, which cannot wait for a read of stdin.
+    transaction: Option<Arc<RwLock<Option<Transaction>>>>,
     flags: MessageFlags,
     encoder: Option<Encoder>,
     sends: Option<Sends>,
@@ -229,7 +253,19 @@ impl Feed {
             message =
                 message.sequence(first.checked_add(index).context("the sequence has run out of numbers")?);
         }
-        let confirmation = message.send().await?;
+        let confirmation = match &self.transaction {
+            Some(shared) => {
+                let transaction = shared.read().await;
+                let transaction = transaction.as_ref().context("the transaction has ended")?;
+                let confirmation = message.transaction(transaction).send().await?;
+                // Once it has timed out, the rest of the input would be sent for nothing.
+                if !transaction.is_open() {
+                    bail!("the transaction was aborted, or has timed out: see --transaction-timeout");
+                }
+                confirmation
+            }
+            None => message.send().await?,
+        };
         if let Some((sends, span)) = traced {
             sends.queued(span, &confirmation);
         }

@@ -171,7 +171,7 @@ async fn abort_in(
         return Err(Refusal::new(Code::InvalidProducerEpoch, "the producer has another epoch"));
     }
     for (id, _) in open.filter(|(_, open)| open.kafka_producer == Some(producer)) {
-        match session.broker.transactions(&session.namespace).end(id, Outcome::Abort).await {
+        match session.broker.transactions(&session.namespace).abort(id).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => {
                 partition.check_transactions(vec![id]).await
             }

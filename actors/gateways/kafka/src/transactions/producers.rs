@@ -50,13 +50,9 @@ impl Producer<'_> {
     }
 
     async fn add(&self, places: &[(TopicName, u32)]) -> Result<(), Refusal> {
-        self.call(Call::Join {
-            caller: self.caller(),
-            partitions: by_topic(places),
-            adding: Adding::Anything,
-        })
-        .await
-        .map(drop)
+        let transactions = self.session.broker.transactions(&self.session.namespace);
+        let call = transactions.joining(self.caller(), by_topic(places), Adding::Anything).await;
+        self.call(call.map_err(refusal)?).await.map(drop)
     }
 }
 

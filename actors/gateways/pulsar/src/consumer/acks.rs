@@ -7,18 +7,26 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use geminga_protocol::limits::ACK_RANGES_MAX;
 use geminga_protocol::messaging::Ack;
-use geminga_protocol::{Offset, Result};
+use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::{Error, Offset, Result};
 use geminga_runtime::Credit;
 
 use super::Consumer;
 use super::outgoing::is_split;
 use crate::commands::{self, AckResponse, Command, Redeliver};
-use crate::errors::{self, no_transactions};
+use crate::{errors, transactions};
 
 impl Consumer {
     pub(super) async fn ack(&mut self, ack: commands::Ack, mut credit: Credit) {
-        let acks = match self.translate(&ack).await {
-            Ok(acks) => acks,
+        let prepare = async {
+            let transaction = transactions::named(ack.txn_most, ack.txn_least)?;
+            if let Some(id) = transaction {
+                self.join(id, &ack).await?;
+            }
+            Ok((self.translate(&ack, transaction.is_some()).await?, transaction))
+        };
+        let (acks, transaction) = match prepare.await {
+            Ok(prepared) => prepared,
             Err(error) => return self.answer(&ack, credit, std::future::ready(Err(error)).boxed()),
         };
         let mut durable = Vec::new();
@@ -26,29 +34,48 @@ impl Consumer {
             // An answer holds the credit if there is one. Otherwise the broker does.
             let credit =
                 if ack.request_id.is_none() { std::mem::take(&mut credit) } else { Credit::default() };
-            durable.push(self.attached.ack(step, credit));
+            durable.push(match transaction {
+                Some(id) => self.attached.ack_in(id, step, credit).left_future(),
+                None => self.attached.ack(step, credit).right_future(),
+            });
         }
         self.answer(&ack, credit, try_join_all(durable).map(|all| all.map(drop)).boxed());
     }
 
+    async fn join(&mut self, id: TransactionId, ack: &commands::Ack) -> Result<()> {
+        if ack.cumulative && ack.message_ids.len() != 1 {
+            return Err(Error::invalid("a cumulative ack in a transaction names one message"));
+        }
+        self.membership.join(id, self.attached.partition(), &self.link.caller.principal).await
+    }
+
     fn answer(&mut self, ack: &commands::Ack, credit: Credit, result: BoxFuture<'static, Result<()>>) {
         let (consumer_id, request_id @ Some(_)) = (self.id, ack.request_id) else { return };
+        let commands::Ack { txn_least, txn_most, .. } = *ack;
         let answer = move |result| {
             drop(credit);
             let (error, message) = errors::fields(&result);
-            Command::AckResponse(AckResponse { consumer_id, request_id, error, message })
+            Command::AckResponse(AckResponse { consumer_id, request_id, txn_least, txn_most, error, message })
         };
         self.answers.push(result.map(answer).boxed());
     }
 
-    async fn translate(&mut self, ack: &commands::Ack) -> Result<Vec<Ack>> {
-        if ack.txn_least.is_some() || ack.txn_most.is_some() {
-            return Err(no_transactions());
-        }
+    async fn translate(&mut self, ack: &commands::Ack, is_in_transaction: bool) -> Result<Vec<Ack>> {
         let (mut acks, mut ranges) = (Vec::new(), geminga_broker::OffsetSet::default());
         for id in &ack.message_ids {
-            let Some(offset) = id.offset(self.ids.ledger) else { continue };
-            let Some(span) = self.span(offset).await? else { continue };
+            let span = match id.offset(self.ids.ledger) {
+                Some(offset) => self.span(offset).await?,
+                None => None,
+            };
+            let Some(span) = span else {
+                if is_in_transaction {
+                    return Err(Error::invalid(format!(
+                        "the topic has no message {}:{}",
+                        id.ledger, id.entry
+                    )));
+                }
+                continue;
+            };
             let acked = self.sent.acked(span.clone(), &id.ack_set);
             let is_whole = id.ack_set.iter().all(|word| *word == 0);
             if ack.cumulative {
@@ -62,8 +89,8 @@ impl Consumer {
                 self.sent.forget(span);
             }
         }
-        // A cumulative ack that the broker will refuse must have no effect.
-        if !(ack.cumulative && self.is_shared()) {
+        // A cumulative ack that the broker will refuse must have no effect. In a transaction it covers its own message.
+        if !(ack.cumulative && (self.is_shared() || is_in_transaction)) {
             let ranges: Vec<_> = ranges.ranges().collect();
             acks.extend(ranges.chunks(ACK_RANGES_MAX).map(|ranges| Ack::Individual(ranges.to_vec())));
         }

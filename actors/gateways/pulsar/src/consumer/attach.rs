@@ -29,6 +29,7 @@ const CONVENTIONS: Conventions = Conventions {
     subscribes_by_partition: true,
     turns_replication_on: true,
     tells_slot_conflicts_apart: true,
+    sends_transactions_acks_once: true,
 };
 
 pub(super) async fn attach(link: &Link, request: &commands::Subscribe) -> Result<Consumer, Refusal> {

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use geminga_broker::{Deliveries, PartitionHandle};
+use geminga_broker::{Deliveries, Membership, PartitionHandle};
 use geminga_protocol::messaging::{Ack, Subscribe, SubscriptionType};
 use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Credit;
@@ -85,6 +85,7 @@ struct Consumer {
     totals: Totals,
     /// The answers to acks that wait to be durable. Each holds credit.
     answers: FuturesUnordered<BoxFuture<'static, Command>>,
+    membership: Membership,
     _hold: Option<Hold>,
 }
 
@@ -145,6 +146,7 @@ impl Consumer {
             chunk_permits: 0,
             masked_batch: None,
             reader_start: None,
+            membership: Membership::default(),
             _hold: None,
             link,
             ids,

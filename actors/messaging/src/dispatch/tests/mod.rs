@@ -3,6 +3,7 @@
 mod model;
 mod rules;
 mod sharing;
+mod transactions;
 
 use std::sync::Arc;
 

@@ -31,6 +31,7 @@ impl Committing {
     fn send(&mut self, epoch: u16, sequence: u32, count: usize) -> Result<bool, ErrorCode> {
         let placed = Sequencer::new(&self.0, origin("us").region).publish(
             numbered(7, epoch, sequence, count),
+            false,
             &self.0,
             NOW,
         );
@@ -139,7 +140,7 @@ proptest! {
                 1 => (sequencer, pending, next) = (Sequencer::new(&index, origin("us").region), Vec::new(), stored.len()),
                 _ => {
                     let batch = next.saturating_sub(if step == 2 { back } else { 0 });
-                    let placed = sequencer.publish(numbered(7, 0, sequence(batch), 3), &index, NOW).unwrap();
+                    let placed = sequencer.publish(numbered(7, 0, sequence(batch), 3), false, &index, NOW).unwrap();
                     prop_assert_eq!(placed.is_some(), batch == next);
                     next += usize::from(placed.is_some());
                     pending.extend(placed);

@@ -14,7 +14,7 @@ use geminga_log::fixtures::batch;
 use geminga_log::{Cache, LogReader, OffsetSet, ReadAhead, Translator};
 use geminga_protocol::messaging::{AccessMode, Instance, OpenProducer, PartitionRef, Position};
 use geminga_protocol::policy::EffectivePolicies;
-use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId};
 use geminga_runtime::{MemoryPool, Time};
 
@@ -309,6 +309,13 @@ impl Region {
         token
     }
 
+    /// The same in a transaction.
+    pub fn stage_ack(&mut self, transaction: TransactionId, offset: Offset) {
+        let changes =
+            self.change_cursor(vec![CursorChange::Staged(transaction, (offset..offset + 1).into())]);
+        self.send(Sent::Changes(changes, None));
+    }
+
     fn change_cursor(&mut self, changes: Vec<CursorChange>) -> Vec<CursorChange> {
         for change in &changes {
             self.running.cursor.as_mut().unwrap().apply(change);
@@ -476,6 +483,13 @@ impl Region {
                 }
                 let changes = self.change_cursor(changes);
                 self.send(Sent::Moved(changes));
+            }
+            SubscriptionEffect::EndTransaction(_, transaction, outcome) => {
+                let staged = self.cursor().undecided().by_transaction().get(&transaction).cloned();
+                let acked = staged.filter(|_| outcome == Outcome::Commit).map(CursorChange::Acked);
+                let changes = self
+                    .change_cursor(acked.into_iter().chain([CursorChange::Unstaged(transaction)]).collect());
+                self.send(Sent::Changes(changes, None));
             }
             SubscriptionEffect::Grew => {}
             other => panic!("nothing here should cause {other:?}"),

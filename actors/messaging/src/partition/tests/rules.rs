@@ -37,7 +37,7 @@ proptest! {
                 1 => (sequencer, pending, next) = (Sequencer::new(&index, origin("us").region), Vec::new(), index.log().end()),
                 _ => {
                     let first = next.saturating_sub(back);
-                    let placed = sequencer.publish(batch(first, &[1; 4][..count]), &index, NOW).unwrap();
+                    let placed = sequencer.publish(batch(first, &[1; 4][..count]), false, &index, NOW).unwrap();
                     let new = (first + count as u64).saturating_sub(next);
                     prop_assert_eq!(placed.as_ref().map_or(0, |entry| entry.envelope.count.into()), new);
                     next += new;
@@ -67,7 +67,10 @@ fn only_the_last_chunk_completes_a_sequence() {
     let mut send = |message, index| {
         let mut entry = batch(5, &[1]);
         entry.envelope.chunk = Some(Chunk { message, index, count: 2, total_bytes: 10 });
-        sequencer.publish(entry, &committed, NOW).map(|placed| placed.is_some()).map_err(|error| error.code())
+        sequencer
+            .publish(entry, false, &committed, NOW)
+            .map(|placed| placed.is_some())
+            .map_err(|error| error.code())
     };
     assert_eq!(send(1, 1), Err(ErrorCode::INVALID));
     assert_eq!([send(1, 0), send(1, 0)], [Ok(true), Ok(false)]);

@@ -9,7 +9,7 @@ use geminga_log::fixtures::{batch, seeded};
 use geminga_log::{Read, Scope};
 use geminga_protocol::policy::EffectivePolicies;
 use geminga_protocol::transaction::Outcome::{self, Abort, Commit};
-use geminga_protocol::transaction::TransactionId;
+use geminga_protocol::transaction::{End, TransactionId};
 use geminga_protocol::{ErrorCode, NamespaceName, Offset};
 use proptest::prelude::*;
 
@@ -49,7 +49,9 @@ impl Region {
     }
 
     fn end(&mut self, id: TransactionId, outcome: Outcome) -> Option<Rewind> {
-        let Ok(Answer::Ended(rewind)) = self.ask(Request::EndTransaction(id, outcome)) else { panic!() };
+        let Ok(Answer::Ended(rewind)) = self.ask(Request::EndTransaction(End::new(id, outcome))) else {
+            panic!()
+        };
         rewind
     }
 
@@ -161,6 +163,53 @@ fn a_commit_that_goes_back_stays_staged_until_its_caller_has_moved_the_group() {
     region.stage(B, 0).unwrap();
     let rewind = Rewind { group: SUBSCRIPTION, from: 1, commit: commit_at(0), is_by_member: true };
     assert_eq!((region.end(B, Commit), region.decided_position()), (Some(rewind), Err(ErrorCode::UNDECIDED)));
+}
+
+#[test]
+fn a_staged_ack_outlasts_a_crash_keeps_the_partition_loaded_and_counts_only_if_its_transaction_commits() {
+    let mut region = Region::with(registration(), "us", &[], EffectivePolicies::default());
+    for (transaction, offset) in [(A, 0), (B, 1)] {
+        region.write(None).unwrap();
+        region.stage_ack(transaction, offset);
+    }
+    region.finish_all();
+    region.crash(false);
+    region.finish_all();
+    assert!(region.core().holds().keeping_loaded().contains(&Holder::Transaction));
+    for _ in 0..20 {
+        region.upkeep(Upkeep::default());
+    }
+    assert_eq!(region.checked, [A, B]);
+    region.end(A, Commit);
+    region.end(B, Abort);
+    let stored = region.stored().state.subscriptions[&SUBSCRIPTION].cursor.clone();
+    assert_eq!((stored.floor(), stored.undecided().all().len()), (1, 0));
+    assert_eq!(&stored, region.cursor());
+}
+
+#[test]
+fn an_ack_that_is_staged_after_its_transaction_has_ended_does_not_linger() {
+    let mut region = Region::with(registration(), "us", &[], EffectivePolicies::default());
+    region.write(None).unwrap();
+    region.end(A, Abort);
+    region.stage_ack(A, 0);
+    region.finish_all();
+    assert_eq!((region.cursor().floor(), region.cursor().undecided().all().len()), (0, 0));
+}
+
+#[test]
+fn a_sequence_that_an_aborted_transaction_has_used_is_refused_and_not_dropped() {
+    let mut region = with_group();
+    region.attach_producer();
+    let write = |region: &mut Region, transaction| {
+        let mut entry = batch(0, &[0]);
+        entry.envelope.transaction = Some(Transactional::Messages(transaction));
+        let token = region.publish_entry(entry);
+        region.await_answer(token).map(drop)
+    };
+    assert_eq!([write(&mut region, A), write(&mut region, A)], [Ok(()); 2]);
+    region.end(A, Abort);
+    assert_eq!((write(&mut region, B), region.core().log().end()), (Err(ErrorCode::INVALID), 2));
 }
 
 proptest! {

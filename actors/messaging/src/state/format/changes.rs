@@ -8,7 +8,7 @@ use geminga_log::format::{Checkpoint, Reader};
 use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Result};
 
-use super::snapshot::{Commit, Epoch, Reached, Remote, StagedCommit, State, Subscription};
+use super::snapshot::{Commit, Epoch, Reached, Remote, StagedAcks, StagedCommit, State, Subscription};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
 use super::unknown;
 use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
@@ -153,7 +153,7 @@ impl TryFrom<Change> for state::Change {
 struct OfCursor {
     #[prost(uint64, tag = "1")]
     subscription: u64,
-    #[prost(oneof = "CursorStep", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "CursorStep", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
     step: Option<CursorStep>,
 }
 
@@ -171,6 +171,10 @@ enum CursorStep {
     AckedElsewhere(Offsets),
     #[prost(uint64, tag = "7")]
     Stamped(u64),
+    #[prost(message, tag = "8")]
+    Staged(StagedAcks),
+    #[prost(fixed64, tag = "9")]
+    Unstaged(u64),
 }
 
 impl From<&CursorChange> for CursorStep {
@@ -182,6 +186,10 @@ impl From<&CursorChange> for CursorStep {
             CursorChange::Sought(offset) => Self::Sought(*offset),
             CursorChange::AckedElsewhere(offsets) => Self::AckedElsewhere(offsets.into()),
             CursorChange::Stamped(stamp) => Self::Stamped(*stamp),
+            CursorChange::Staged(transaction, offsets) => {
+                Self::Staged(StagedAcks { transaction: transaction.0, offsets: offsets.into() })
+            }
+            CursorChange::Unstaged(transaction) => Self::Unstaged(transaction.0),
         }
     }
 }
@@ -197,6 +205,10 @@ impl TryFrom<CursorStep> for CursorChange {
             CursorStep::Sought(offset) => Self::Sought(offset),
             CursorStep::AckedElsewhere(offsets) => Self::AckedElsewhere(offsets.try_into()?),
             CursorStep::Stamped(stamp) => Self::Stamped(stamp),
+            CursorStep::Staged(StagedAcks { transaction, offsets }) => {
+                Self::Staged(TransactionId(transaction), offsets.try_into()?)
+            }
+            CursorStep::Unstaged(transaction) => Self::Unstaged(TransactionId(transaction)),
         })
     }
 }

@@ -162,6 +162,16 @@ struct Cursor {
     /// If it is absent, it is the floor.
     #[prost(uint64, optional, tag = "5")]
     acked_from: Option<u64>,
+    #[prost(message, repeated, tag = "6")]
+    undecided: Vec<StagedAcks>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct StagedAcks {
+    #[prost(fixed64, tag = "1")]
+    pub transaction: u64,
+    #[prost(message, required, tag = "2")]
+    pub offsets: Offsets,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -173,18 +183,35 @@ struct Redeliveries {
 }
 
 impl From<&state::Cursor> for Cursor {
-    fn from(state::Cursor { floor, above, redeliveries, seeks, acked_from }: &state::Cursor) -> Self {
+    fn from(
+        state::Cursor { floor, above, redeliveries, seeks, acked_from, undecided }: &state::Cursor,
+    ) -> Self {
         let levels =
             redeliveries.iter().map(|(&count, offsets)| Redeliveries { count, offsets: offsets.into() });
         let acked_from = (acked_from != floor).then_some(*acked_from);
-        Self { floor: *floor, above: above.into(), redeliveries: levels.collect(), seeks: *seeks, acked_from }
+        let staged = undecided.by_transaction().iter();
+        let staged = staged.map(|(id, offsets)| StagedAcks { transaction: id.0, offsets: offsets.into() });
+        Self {
+            floor: *floor,
+            above: above.into(),
+            redeliveries: levels.collect(),
+            seeks: *seeks,
+            acked_from,
+            undecided: staged.collect(),
+        }
     }
 }
 
 impl TryFrom<Cursor> for state::Cursor {
     type Error = Error;
 
-    fn try_from(Cursor { floor, above, redeliveries, seeks, acked_from }: Cursor) -> Result<Self> {
+    fn try_from(
+        Cursor { floor, above, redeliveries, seeks, acked_from, undecided: staged }: Cursor,
+    ) -> Result<Self> {
+        let mut undecided = state::UndecidedAcks::default();
+        for StagedAcks { transaction, offsets } in staged {
+            undecided.add(TransactionId(transaction), &offsets.try_into()?);
+        }
         let levels = redeliveries.into_iter().map(|level| Ok((level.count, level.offsets.try_into()?)));
         let redeliveries = levels.collect::<Result<_>>()?;
         Ok(Self {
@@ -193,6 +220,7 @@ impl TryFrom<Cursor> for state::Cursor {
             redeliveries,
             seeks,
             acked_from: acked_from.unwrap_or(floor),
+            undecided,
         })
     }
 }

@@ -334,6 +334,27 @@ fn a_cursor_keeps_where_its_acks_begin() {
 }
 
 #[test]
+fn acks_in_a_transaction_keep_their_bytes() {
+    let (id, acked) = (geminga_protocol::transaction::TransactionId(9), offsets(&[7..8]));
+    let set = tagged::Offsets::from(&acked).encode_length_delimited_to_vec();
+    let staged = [b"\x09\x09\0\0\0\0\0\0\0\x12", &set[..]].concat();
+    let field = |key: u8| [&[key, staged.len() as u8], &staged[..]].concat();
+    let mut state = subscription("s", None);
+    state.cursor = Cursor::default();
+    state.cursor.apply(&CursorChange::Staged(id, acked.clone()));
+    for (change, end) in [
+        (Change::Cursor(SubscriptionId(1), CursorChange::Staged(id, acked)), field(0x42)),
+        (Change::Cursor(SubscriptionId(1), CursorChange::Unstaged(id)), b"\x49\x09\0\0\0\0\0\0\0".to_vec()),
+        (Change::Subscribed(SubscriptionId(1), state), field(0x32)),
+    ] {
+        let changes = [change];
+        let record = encode(&changes).swap_remove(0).body;
+        assert!(record.ends_with(&end), "{record:x?}");
+        assert_eq!(read(2, &record).unwrap(), changes);
+    }
+}
+
+#[test]
 fn a_switchover_a_split_and_how_far_a_group_has_got_keep_their_bytes() {
     let continued = |cause| {
         let generation = Generation { cause, ..Generation::default() };

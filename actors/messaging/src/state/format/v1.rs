@@ -292,7 +292,7 @@ impl From<Subscription> for state::SubscriptionState {
         Subscription { name, replicated, floor, above, redeliveries, seeks, group }: Subscription,
     ) -> Self {
         let redeliveries = each(redeliveries);
-        let cursor = state::Cursor { floor, above: above.0, redeliveries, seeks, acked_from: floor };
+        let cursor = state::Cursor { above: above.0, redeliveries, seeks, ..state::Cursor::at(floor) };
         let group = group.map(|Group { commit, covered_to, is_overtaken }| state::GroupState {
             commit,
             covered_to,
