@@ -16,7 +16,7 @@
 //! | `namesake-sweep` | [`NamesakeSweep`] | a region's |
 //! | `initialized` | [`Initialized`] | a region's |
 //! | `ids/<topic id>` | [`Named`] | a region's |
-//! | `internal/<namespace>` | [`InternalTopic`] | a region's |
+//! | `internal/<namespace>`, `internal/$/region` | [`InternalTopic`] | a region's |
 //! | `chores/...` | [`ChoreKind`] | a region's |
 //! | `subscriptions/<topic id>/<name>` | [`Registration`] | a region's |
 //! | `unsubscribed/<topic id>/<name>` | [`Ended`] | a region's |

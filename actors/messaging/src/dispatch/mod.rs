@@ -3,7 +3,7 @@
 //! An offset that is not done is in exactly one place: unread (from `read_next` on), due to be read again
 //! (`replay`), waiting for a time (`sleeping`, `scheduled`, or the log's delays), parked behind its key, following the
 //! first chunk of its message, or held by a consumer. Only `held` is cleaned when an offset becomes done;
-//! the other places drop it when it comes up. One that an open [transaction](transactions) has acked may be nowhere.
+//! the other places drop it when it comes up. One that an open transaction has acked may be nowhere.
 //!
 //! Every `now` here is the steady time, which no wall clock can step.
 
