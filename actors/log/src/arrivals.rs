@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use geminga_entry::{Crossing, Envelope};
 use geminga_protocol::transaction::{Portion, TransactionId};
-use geminga_protocol::{Region, Timestamp};
+use geminga_protocol::{Region, Timestamp, TopicName};
 use geminga_runtime::Time;
 
-/// Only the latest are kept. A partition that lacks its portion of an older one lacks that of later ones too.
+/// How many are kept that have their marker. As many again may be waiting for theirs.
 const ARRIVALS_MAX: usize = 256;
 const MEMORY: Duration = Duration::from_secs(7 * 86_400);
 
@@ -49,17 +49,35 @@ impl Arrivals {
             Some(Crossing::Marker(id, next)) => (*id, Some(next.clone())),
         };
         let known = self.0.iter().rposition(|arrival| arrival.transaction == transaction);
-        match (known, next) {
-            (known, Some(next)) if next.is_empty() => drop(known.and_then(|place| self.0.remove(place))),
-            (Some(place), next) => self.0[place].next = next,
-            (None, next) => {
-                if self.0.len() == ARRIVALS_MAX {
-                    self.0.pop_front();
+        let place = known.unwrap_or_else(|| {
+            let (region, written) = (envelope.origin.region.clone(), envelope.write_time());
+            self.0.push_back(Arrival { transaction, region, written, next: None });
+            self.0.len() - 1
+        });
+        match next {
+            Some(next) if next.is_empty() => drop(self.0.remove(place)),
+            Some(next) => {
+                self.0[place].next = Some(next);
+                if self.0.len() > ARRIVALS_MAX {
+                    self.make_room_for(place);
                 }
-                let (region, written) = (envelope.origin.region.clone(), envelope.write_time());
-                self.0.push_back(Arrival { transaction, region, written, next });
             }
+            None => drop(self.0.drain(..self.0.len().saturating_sub(2 * ARRIVALS_MAX))),
         }
+    }
+
+    /// A partition that lacks its portion of one transaction lacks that of the later ones too. So the one to forget is
+    /// the oldest that points to the same partitions, if there is one.
+    fn make_room_for(&mut self, place: usize) {
+        fn partitions(arrival: &Arrival) -> impl Iterator<Item = (&TopicName, u32, &Region)> {
+            arrival
+                .next
+                .iter()
+                .flatten()
+                .map(|portion| (&portion.topic, portion.partition, &portion.origin.region))
+        }
+        let alike = self.0.range(..place).position(|older| partitions(older).eq(partitions(&self.0[place])));
+        self.0.remove(alike.unwrap_or(0));
     }
 
     pub fn forget(&mut self, transactions: &BTreeSet<TransactionId>) {
@@ -68,5 +86,30 @@ impl Arrivals {
 
     pub fn forget_old(&mut self, time: &Time) {
         self.0.retain(|arrival| time.age(arrival.written) < MEMORY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{batch, origin};
+
+    #[test]
+    fn a_busy_partition_does_not_crowd_out_the_only_word_of_a_stuck_one() {
+        let (mut arrivals, mut envelope) = (Arrivals::default(), batch(0, &[0]).envelope);
+        for number in 0..3 * ARRIVALS_MAX as u64 {
+            let next = Portion {
+                topic: "t".parse().unwrap(),
+                partition: (number > 0).into(),
+                origin: origin("us"),
+                end: 1,
+            };
+            let id = TransactionId(number);
+            for crossing in [Crossing::Messages(id), Crossing::Marker(id, vec![next])] {
+                envelope.crossing = Some(crossing.into());
+                arrivals.add(&envelope);
+            }
+        }
+        assert_eq!((arrivals.0.len(), arrivals.0[0].transaction), (ARRIVALS_MAX, TransactionId(0)));
     }
 }

@@ -1,6 +1,7 @@
 //! Transactions on the wire, as Java's and Go's clients use them.
 
 use geminga_client::admin::Policies;
+use geminga_entry::pulsar::Parts;
 use geminga_entry::pulsar::metadata::MessageMetadata;
 use geminga_gateway_pulsar::commands::*;
 use geminga_integration::TestRegion;
@@ -40,11 +41,9 @@ impl Wire {
         answer.error
     }
 
-    /// Attaches a producer that says that it has been attached before.
-    async fn reopen_producer(&mut self) {
+    async fn open_named_producer(&mut self) {
         let (topic, name) = ("t".into(), Some("p".into()));
-        self.send(Command::Producer(Producer { topic, name, reconnections: Some(1), ..Default::default() }))
-            .await;
+        self.send(Command::Producer(Producer { topic, name, ..Default::default() })).await;
         expect!(self, ProducerSuccess);
     }
 }
@@ -140,21 +139,71 @@ async fn a_send_that_is_repeated_after_a_reconnection_is_never_committed_twice()
         policies.deduplication = Some(deduplicates);
         region.client().await.admin().create_topic("t", None, policies).await.unwrap();
         let mut wire = Wire::to(&region).await;
-        wire.reopen_producer().await;
+        wire.open_named_producer().await;
         let id = wire.begin().await;
         wire.publish_in(id, 0).await;
         expect!(wire, SendReceipt);
 
         region.restart_abruptly().await;
         let mut wire = Wire::to(&region).await;
-        wire.reopen_producer().await;
+        wire.open_named_producer().await;
         wire.publish_in(id, 0).await;
-        if deduplicates {
-            assert_eq!(expect!(wire, SendReceipt).message_id.unwrap().entry, -1);
-            assert_eq!(wire.end(id, COMMIT).await, None);
-        } else {
-            assert!(expect!(wire, SendError).message.contains("--deduplication"));
-            assert_eq!(wire.end(id, COMMIT).await, INVALID_TXN_STATUS);
+        wire.publish_in(id, 1).await;
+        for entry in [-1, 1] {
+            assert_eq!(expect!(wire, SendReceipt).message_id.unwrap().entry, entry);
+        }
+        assert_eq!(wire.end(id, COMMIT).await, None);
+    }
+}
+
+/// Java: `ConsumerImpl.doTransactionAcknowledgeForResponse` clears only the message's own bit.
+#[tokio::test]
+async fn an_abort_within_a_batch_neither_loses_nor_repeats_the_rest() {
+    for aborted_index in [0, 1] {
+        let region = TestRegion::start().await;
+        let (mut wire, mut coordinator) = (Wire::to(&region).await, Wire::to(&region).await);
+        wire.open_producer().await;
+        let batch = MessageMetadata { num_messages_in_batch: Some(4), ..Default::default() };
+        wire.publish(
+            Publish::default(),
+            &Parts::new(&batch, b"\0\0\0\x02\x18\x01x".repeat(4).into()).joined(),
+        )
+        .await;
+        expect!(wire, SendReceipt);
+        wire.subscribe(Subscribe { kind: SHARED, ..Default::default() }).await;
+        wire.flow(9).await;
+        let batch = expect!(wire, Message).message_id;
+        let within = |index: u32| MessageId { ack_set: vec![0b1111 ^ (1 << index)], ..batch.clone() };
+
+        let aborted = coordinator.begin().await;
+        assert_eq!(
+            [wire.ack_in(aborted, &within(aborted_index)).await, coordinator.end(aborted, ABORT).await],
+            [None; 2]
+        );
+        let again = expect!(wire, Message).message_id;
+        let committed = coordinator.begin().await;
+        for id in [if aborted_index == 0 { within(0) } else { again }, within(2)] {
+            assert_eq!(wire.ack_in(committed, &id).await, None);
+        }
+        assert_eq!(coordinator.end(committed, COMMIT).await, None);
+
+        let next = coordinator.begin().await;
+        for index in 0..4 {
+            let is_committed = [aborted_index, 2].contains(&index);
+            assert_eq!(wire.ack_in(next, &within(index)).await, CONFLICT.filter(|_| is_committed), "{index}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_transaction_that_only_acks_has_an_age() {
+    let region = TestRegion::start().await;
+    let mut wire = Wire::to(&region).await;
+    wire.store(1).await;
+    wire.subscribe(Subscribe::default()).await;
+    wire.flow(1).await;
+    let (message, broker) = (expect!(wire, Message).message_id, region.node().broker().unwrap());
+    let id = wire.begin().await;
+    assert_eq!((broker.oldest_transaction().await, wire.ack_in(id, &message).await), (None, None));
+    assert!(broker.oldest_transaction().await.is_some());
 }

@@ -53,7 +53,7 @@ impl Broker {
 }
 
 /// Repeats a try that may go better, until a deadline.
-pub(super) async fn until<T, F: Future<Output = Result<T>>>(
+pub(crate) async fn until<T, F: Future<Output = Result<T>>>(
     deadline: Instant,
     attempt: impl Fn() -> F,
 ) -> Result<T> {

@@ -14,17 +14,23 @@ mod telling;
 mod transactions;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use futures::future::join_all;
 use geminga_cluster::records::PartitionKey;
-use geminga_protocol::{NamespaceName, Result};
+use geminga_protocol::{NamespaceName, Result, Timestamp};
 use geminga_runtime::{Actor, Cx, Supervised};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 pub(crate) use self::groups::GroupCoordinator;
 use self::groups::{GroupsActor, GroupsMsg};
 pub(crate) use self::store::{Store, Tenancy};
 use self::transactions::{TransactionCoordinator, TransactionsActor, TransactionsMsg};
 use crate::{Broker, PartitionHandle};
+
+/// How long a report waits for a coordinator that is still loading.
+const ANSWER_WAIT: Duration = Duration::from_millis(500);
 
 /// Those of one load of an internal partition. One that fails starts again from the store.
 #[derive(Clone)]
@@ -90,6 +96,17 @@ fn place(partition: &PartitionHandle) -> (NamespaceName, u32) {
 }
 
 impl Broker {
+    /// When the oldest transaction began that is open in one of its partitions or coordinators. Both stay loaded meanwhile.
+    ///
+    /// Only a coordinator knows the age of one that has just acks or offsets, and only a partition of one that is decided.
+    pub async fn oldest_transaction(&self) -> Option<Timestamp> {
+        let running =
+            Vec::from_iter(self.shared.coordinators.0.lock().values().map(Coordinators::transactions));
+        let coordinated = join_all(running.iter().map(|it| timeout(ANSWER_WAIT, it.oldest_open()))).await;
+        let written = self.serving().into_iter().flat_map(|partition| partition.open_transactions());
+        coordinated.into_iter().flatten().flatten().chain(written.map(|(_, open)| open.began)).min()
+    }
+
     /// Whether this broker should run the coordinators of an internal partition.
     pub(crate) fn coordinates(&self, namespace: &NamespaceName, index: u32) -> bool {
         self.shared

@@ -9,14 +9,14 @@ use geminga_coordinator::transactions::Ending;
 use geminga_protocol::transaction::{End, Outcome, Portion, TransactionId};
 use geminga_protocol::{ErrorCode, TopicId, TopicName};
 use geminga_runtime::Backoff;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
 use crate::api::Shared;
-use crate::api::commits::CALLS_AT_ONCE;
+use crate::api::commits::{CALLS_AT_ONCE, until};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
-/// How long the other partitions' readers wait for one that does not say what its portion is.
-const PORTION_WAIT: Duration = Duration::from_secs(1);
+/// How long the other partitions' readers wait for one that does not say what its portion is. A move takes less.
+const PORTION_WAIT: Duration = Duration::from_secs(10);
 
 type Place = (TopicName, u32);
 
@@ -72,16 +72,17 @@ async fn next_in_rings(
     places: &[Place],
 ) -> BTreeMap<Place, BTreeSet<Portion>> {
     let Some(broker) = &shared.broker().filter(|_| places.len() > 1) else { return BTreeMap::new() };
+    let deadline = Instant::now() + PORTION_WAIT;
     let find = |(name, index): Place| async move {
-        let found = async {
-            let remotes = shared.remotes.names(&broker.catalog().topic(&name).await.ok()?);
+        let attempt = || async {
+            let remotes = shared.remotes.names(&broker.catalog().topic(&name).await?);
             if remotes.is_empty() {
-                return None;
+                return Ok(None);
             }
-            let (owner, partition) = broker.owning_peer(&name, index).await.ok()?;
-            Some((remotes, owner.portion(&partition, id).await.ok()??))
+            let (owner, partition) = broker.owning_peer(&name, index).await?;
+            Ok(owner.portion(&partition, id).await?.map(|portion| (remotes, portion)))
         };
-        timeout(PORTION_WAIT, found).await.ok().flatten()
+        until(deadline, attempt).await.ok().flatten()
     };
     let found: Vec<_> = stream::iter(places.to_vec()).map(find).buffered(CALLS_AT_ONCE).collect().await;
     let mut rings = BTreeMap::<&String, Vec<&Portion>>::new();

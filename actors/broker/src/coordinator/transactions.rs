@@ -13,7 +13,7 @@ use geminga_coordinator::transactions::{
     Call, Ending, ProducerInfo, Refusal, Reply as Answer, Transactions, Turn,
 };
 use geminga_protocol::transaction::{Stage, TransactionId};
-use geminga_protocol::{ClientName, Result};
+use geminga_protocol::{ClientName, Result, Timestamp};
 use geminga_runtime::{Actor, Address, Cx, Failure, Reply};
 use tokio::time::timeout;
 
@@ -37,6 +37,7 @@ pub(crate) enum TransactionsMsg {
     /// Answered once a transaction is not ending.
     AwaitEnded(TransactionId, Reply<()>),
     Producers(Option<ClientName>, Reply<Vec<ProducerInfo>>),
+    OldestOpen(Reply<Option<Timestamp>>),
 
     Read(Result<Vec<(String, Bytes)>>),
     Written(Result<()>),
@@ -90,6 +91,10 @@ impl TransactionCoordinator {
 
     async fn ended(&self, id: TransactionId) {
         self.address.ask(|reply| TransactionsMsg::AwaitEnded(id, reply)).await;
+    }
+
+    pub async fn oldest_open(&self) -> Option<Timestamp> {
+        self.address.ask(TransactionsMsg::OldestOpen).await.flatten()
     }
 
     pub async fn producers(&self, only: Option<ClientName>) -> Result<Vec<ProducerInfo>> {
@@ -198,6 +203,7 @@ impl Actor for TransactionsActor {
                 _ => _ = reply.send(()),
             },
             TransactionsMsg::Producers(only, reply) => drop(reply.send(transactions.producers(only))),
+            TransactionsMsg::OldestOpen(reply) => _ = reply.send(transactions.oldest_open()),
             TransactionsMsg::Read(_) => unreachable!("the store is read once"),
             TransactionsMsg::Written(written) => {
                 written?;

@@ -70,6 +70,13 @@ impl Holder {
             + self.transaction.as_ref().map_or(0, |transaction| bytes_of(&transaction.partitions))
     }
 
+    /// What some partitions would add to that.
+    pub fn bytes_to_add(&self, partitions: &Partitions) -> usize {
+        self.transaction
+            .as_ref()
+            .map_or(0, |transaction| bytes_of(&without(partitions.clone(), &transaction.partitions)))
+    }
+
     pub fn check(&self, lease: Lease) -> Result<(), Refusal> {
         if lease.producer != self.lease.producer {
             let message = format!("producer {} does not have the transactional id", lease.producer);
@@ -132,7 +139,7 @@ impl Holder {
     /// It adds all the partitions or none.
     pub fn join(
         &mut self,
-        mut partitions: Partitions,
+        partitions: Partitions,
         topic_ids: &TopicIds,
         adding: Adding,
         turn: &Turn,
@@ -144,10 +151,7 @@ impl Holder {
             None if adding == Adding::Anything => self.check_not_ending().map(|()| &none)?,
             None => return Err(not_open("the transaction has ended, or has not begun")),
         };
-        partitions.retain(|topic, indexes| {
-            indexes.retain(|index| had.get(topic).is_none_or(|had| !had.contains(index)));
-            !indexes.is_empty()
-        });
+        let partitions = without(partitions, had);
         if !partitions.is_empty() {
             if adding == Adding::Nothing {
                 return Err(not_open("the partition has not been added to the transaction"));
@@ -232,6 +236,14 @@ impl Holder {
 /// An id is 63 random bits, like that of any other Kafka producer.
 fn new_lease(turn: &Turn) -> Lease {
     Lease { producer: turn.rng.u64() >> 1, epoch: 0 }
+}
+
+fn without(mut partitions: Partitions, had: &Partitions) -> Partitions {
+    partitions.retain(|topic, indexes| {
+        indexes.retain(|index| had.get(topic).is_none_or(|had| !had.contains(index)));
+        !indexes.is_empty()
+    });
+    partitions
 }
 
 fn bytes_of(partitions: &Partitions) -> usize {

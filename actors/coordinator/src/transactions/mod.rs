@@ -38,8 +38,8 @@ const PAGE_BYTES: usize = 256 << 10;
 const INDEX_BITS: u32 = 4;
 /// The next says that it has no transactional id.
 const UNNAMED_BIT: u64 = 1 << INDEX_BITS;
-/// The most open transactions of one role in one internal partition, so that it leaves room for the others.
-const OPEN_FOR_ROLE_MAX: usize = 512;
+/// One role's transactions take at most one part in so many of a coordinator's memory, which leaves room for the others.
+const ROLE_PARTS: usize = 4;
 
 /// The internal partition that coordinates a transaction.
 pub fn coordinated_in(id: TransactionId) -> u32 {
@@ -104,6 +104,8 @@ pub struct Transactions {
     open: BTreeSet<(Timestamp, Key)>,
     idle: BTreeSet<(Timestamp, Key)>,
     bytes: usize,
+    /// Of those, what each role's open and ending transactions take.
+    role_bytes: BTreeMap<String, usize>,
     unstored: BTreeSet<Key>,
     /// Whether some answer depends on what is unstored. That a transaction has ended can wait for a later write.
     is_write_due: bool,
@@ -133,7 +135,7 @@ impl Transactions {
                 Ok(Reply::Leased(lease))
             }
             Call::Begin { timeout_ms, role } => {
-                self.check_room_for(&role)?;
+                self.check_room_for(&role, HOLDER_BYTES, turn)?;
                 let mut holder = Holder { role, ..Holder::new(checked_timeout(timeout_ms)?, turn) };
                 let id = turn.new_id(true);
                 holder.begin(id, turn);
@@ -141,6 +143,9 @@ impl Transactions {
                 Ok(Reply::Open(id))
             }
             Call::Join { caller, partitions, topic_ids, adding } => {
+                let key = self.key_of(&caller)?;
+                let holder = &self.slots[&key].holder;
+                self.check_room_for(&holder.role, holder.bytes_to_add(&partitions), turn)?;
                 let join = |holder: &mut Holder, turn: &Turn| {
                     let adding = match &caller {
                         Caller::Producer(_, lease) => holder.check(*lease).map(|()| adding)?,
@@ -149,7 +154,7 @@ impl Transactions {
                     };
                     holder.join(partitions, &topic_ids, adding, turn)
                 };
-                self.edit(&self.key_of(&caller)?, turn, join).map(Reply::Open)
+                self.edit(&key, turn, join).map(Reply::Open)
             }
             Call::End { caller, outcome, renews } => self.end(&caller, outcome, renews, turn),
             Call::Outcome(id) if self.slots.contains_key(&Key::Missed(id)) => {
@@ -162,13 +167,14 @@ impl Transactions {
         }
     }
 
-    fn check_room_for(&self, role: &str) -> Result<()> {
-        let has_open = |(_, key): &&(Timestamp, Key)| self.slots[key].holder.role == role;
-        if role.is_empty() || self.open.iter().filter(has_open).count() < OPEN_FOR_ROLE_MAX {
+    fn check_room_for(&self, role: &str, more_bytes: usize, turn: &Turn) -> Result<()> {
+        let (has, share) = (self.role_bytes.get(role).unwrap_or(&0), (self.bytes + turn.room) / ROLE_PARTS);
+        if role.is_empty() || more_bytes == 0 || has + more_bytes <= share {
             return Ok(());
         }
-        let message =
-            format!("role {role} has {OPEN_FOR_ROLE_MAX} transactions open at this coordinator: end some");
+        let message = format!(
+            "role {role} has its share of the coordinator's room for transactions: end some, or raise the broker's --memory-budget"
+        );
         Err(Error::new(ErrorCode::QUOTA_EXCEEDED, message))
     }
 
@@ -270,6 +276,12 @@ impl Transactions {
             timed.remove(&(deadline, key.clone()));
         }
         self.bytes -= slot.bytes;
+        if let Some(bytes) = self.role_bytes.get_mut(&slot.holder.role).filter(|_| !slot.holder.is_idle()) {
+            *bytes -= slot.bytes;
+            if *bytes == 0 {
+                self.role_bytes.remove(&slot.holder.role);
+            }
+        }
         slot
     }
 
@@ -308,6 +320,9 @@ impl Transactions {
         }
         let bytes = holder.bytes() + key_bytes(&key);
         self.bytes += bytes;
+        if !holder.role.is_empty() && !holder.is_idle() {
+            *self.role_bytes.entry(holder.role.clone()).or_default() += bytes;
+        }
         self.slots.insert(key, Slot { holder, bytes, deadline });
     }
 
@@ -353,6 +368,12 @@ impl Transactions {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// When the oldest open transaction began, among those that have a partition.
+    pub fn oldest_open(&self) -> Option<Timestamp> {
+        let open = self.open.iter().filter_map(|(_, key)| self.slots[key].holder.transaction.as_ref());
+        open.filter(|open| !open.partitions.is_empty()).map(|open| open.began).min()
     }
 
     /// Whether a transaction is open or ending.

@@ -206,12 +206,29 @@ fn an_operator_aborts_a_producers_transaction_and_cannot_commit_it() {
 #[test]
 fn a_role_is_refused_more_than_its_share_and_the_others_are_not() {
     let mut bench = Bench::new();
-    let mut begin = |role: &str| bench.call(Call::Begin { timeout_ms: TIMEOUT_MS, role: role.into() });
-    for _ in 0..OPEN_FOR_ROLE_MAX {
-        let Ok(Reply::Open(id)) = begin("greedy") else { panic!() };
-        assert!(is_unnamed(id) && coordinated_in(id) == 5 && i64::try_from(id.0).is_ok(), "{id}");
-    }
-    assert_eq!((begin("greedy"), begin("other").is_ok()), (Err(ErrorCode::QUOTA_EXCEEDED), true));
+    bench.bytes_max = ROLE_PARTS * (2 * HOLDER_BYTES + 100);
+    let begin =
+        |bench: &mut Bench, role: &str| bench.call(Call::Begin { timeout_ms: TIMEOUT_MS, role: role.into() });
+    let [Ok(Reply::Open(id)), Ok(_), Err(ErrorCode::QUOTA_EXCEEDED)] =
+        [(); 3].map(|()| begin(&mut bench, "greedy"))
+    else {
+        panic!()
+    };
+    assert!(is_unnamed(id) && coordinated_in(id) == 5 && i64::try_from(id.0).is_ok(), "{id}");
+    let caller = Caller::Client(id, "greedy".into());
+    let join = Call::Join {
+        caller: caller.clone(),
+        partitions: partitions(0..9),
+        topic_ids: topic_ids(),
+        adding: Adding::Partitions,
+    };
+    assert_eq!(
+        (bench.call(join), begin(&mut bench, "other").is_ok()),
+        (Err(ErrorCode::QUOTA_EXCEEDED), true)
+    );
+    bench.call(Call::End { caller, outcome: Abort, renews: false }).unwrap();
+    bench.finish();
+    assert!(begin(&mut bench, "greedy").is_ok());
 }
 
 #[test]

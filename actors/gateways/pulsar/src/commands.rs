@@ -106,7 +106,6 @@ messages! {
         3 request_id: u64 [uint64, required],
         4 name: Option<String> [string, optional],
         7 schema: Option<Schema> [message, optional],
-        8 reconnections: Option<u64> [uint64, optional],
         9 user_provided_name: Option<bool> [bool, optional, default = "true"],
         10 access_mode: Option<i32> [int32, optional],
         11 topic_epoch: Option<u64> [uint64, optional],

@@ -18,6 +18,7 @@ mod inbox;
 mod outbox;
 mod producer;
 mod renewal;
+mod resends;
 mod schemas;
 mod topics;
 mod transactions;

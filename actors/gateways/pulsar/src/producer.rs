@@ -1,6 +1,5 @@
 //! One producer on one partition: its sends go to the broker as they come, and are answered in that order.
 
-use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -13,20 +12,20 @@ use geminga_catalog::pulsar::{client_name, ledger, subscription_name};
 use geminga_entry::pulsar::Body;
 use geminga_entry::{Entry, Transactional};
 use geminga_protocol::messaging::{AccessMode, OpenProducer, Position, Receipt};
-use geminga_protocol::transaction::{self, TransactionId};
+use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{ClientName, Error, ErrorCode, Remedy, Result};
 use geminga_runtime::Credit;
 use geminga_security::Action;
 use tokio::time::timeout;
 
 use crate::brake::Brake;
-use crate::caller::Caller;
 use crate::commands::{self, Close, Command, MessageId, ProducerSuccess, Publish, SendError, SendReceipt};
 use crate::connection::Link;
 use crate::errors::{self, Refusal};
 use crate::frame::Frame;
 use crate::holders::{Hold, Place, take_place};
 use crate::inbox::Inbox;
+use crate::resends::Resends;
 use crate::topics::Name;
 use crate::{schemas, transactions};
 
@@ -53,8 +52,7 @@ struct Producer {
     pause: Option<BoxFuture<'static, ()>>,
     brake: Brake,
     membership: Membership,
-    /// The transactions in which a send may be the repeat of one that is stored, with no deduplication to tell.
-    in_doubt: BTreeSet<TransactionId>,
+    resends: Resends,
     /// Whether a send has ended the attachment, so that no later one may be stored ahead of its repeat.
     is_halted: bool,
     _hold: Hold,
@@ -85,7 +83,7 @@ pub(crate) async fn run(
             frame = inbox.next(), if closing.is_none() && producer.pause.is_none() && !producer.is_halted => match frame? {
                 (Frame { command: Command::Send(send), body, credit }, braking) => {
                     inbox.set_paced(producer.has_a_rate());
-                    producer.send(send, body, credit, &link.caller).await;
+                    producer.send(send, body, credit, &link).await;
                     drop(braking);
                 }
                 (Frame { command: Command::CloseProducer(close), .. }, _) => closing = Some(close.request_id),
@@ -196,15 +194,10 @@ impl Producer {
             ready: Some(true),
             ..success
         };
-        let is_back = request.reconnections() > 0 || (is_nameless(request) && !request.name().is_empty());
-        let mut in_doubt = BTreeSet::new();
-        if is_back && !topic.policies.deduplication {
-            in_doubt.extend(partition.open_transactions().into_iter().map(|(id, _)| id));
-        }
         Ok((
             Self {
                 membership: Membership::default(),
-                in_doubt,
+                resends: Resends::new(&partition),
                 is_halted: false,
                 attached,
                 partition,
@@ -224,7 +217,7 @@ impl Producer {
         policies.publish_messages_per_s.get().is_some() || policies.publish_bytes_per_s.get().is_some()
     }
 
-    async fn send(&mut self, send: Publish, body: Bytes, credit: Credit, caller: &Caller) {
+    async fn send(&mut self, send: Publish, body: Bytes, credit: Credit, link: &Link) {
         let mut entry = match Body::receive(body) {
             Err(error) if error.code() == ErrorCode::DAMAGED => {
                 Err(Outcome::Refused(Refusal::new(errors::CHECKSUM, &error)))
@@ -235,14 +228,11 @@ impl Producer {
                 body.and_then(|body| self.entry(body, &send)).map_err(|error| Outcome::Refused(error.into()))
             }
         };
-        if let Some(id) = entry.as_ref().ok().and_then(|entry| entry.envelope.written_in())
-            && let Err(error) = Box::pin(self.join(id, caller)).await
+        if let Ok(ready) = &entry
+            && let Some(id) = ready.envelope.written_in()
+            && let Some(outcome) = Box::pin(self.admit(id, ready, link)).await
         {
-            self.is_halted = error.remedy() == Remedy::Retry;
-            entry = Err(match self.is_halted {
-                true => Outcome::Halted(error),
-                false => Outcome::Refused(Refusal::new(errors::NOT_ALLOWED, &error)),
-            });
+            entry = Err(outcome);
         }
         self.pending.push_back(match entry {
             Ok(entry) => {
@@ -259,16 +249,21 @@ impl Producer {
         });
     }
 
-    async fn join(&mut self, id: TransactionId, caller: &Caller) -> Result<()> {
-        if !self.in_doubt.contains(&id) {
-            return self.membership.join(id, &self.partition, &caller.principal).await;
+    /// How a send in a transaction ends, if it is not to be stored.
+    async fn admit(&mut self, id: TransactionId, entry: &Entry, link: &Link) -> Option<Outcome> {
+        let is_repeat = async {
+            self.membership.join(id, &self.partition, &link.caller.principal).await?;
+            self.resends.is_repeat(entry, &self.partition, &link.reads).await
+        };
+        match is_repeat.await {
+            Ok(false) => None,
+            Ok(true) => Some(Outcome::Stored(MessageId::none())),
+            Err(error) if error.remedy() == Remedy::Retry => {
+                self.is_halted = true;
+                Some(Outcome::Halted(error))
+            }
+            Err(error) => Some(Outcome::Refused(Refusal::new(errors::NOT_ALLOWED, &error))),
         }
-        let broker = caller.may(Action::Produce, &self.partition.topic().name).await?;
-        broker.end_transaction(id, transaction::Outcome::Abort, &caller.principal).await?;
-        Err(Error::invalid(format!(
-            "transaction {id} is aborted, since its producer has reconnected and might store a message twice: \
-             with the policy --deduplication it could go on"
-        )))
     }
 
     fn entry(&self, body: Body, send: &Publish) -> Result<Entry> {

@@ -3,9 +3,12 @@
 //! Clients are told of one coordinator, and that it is the broker which they asked. That passes each command on to the real
 //! one, so no client has to follow a coordinator that moves. An id's upper half is thus always 0.
 
+use std::time::Duration;
+
 use geminga_protocol::transaction::{Outcome, Partitions, TransactionId};
-use geminga_protocol::{Error, ErrorCode, Remedy, Result};
+use geminga_protocol::{Backoff, Error, ErrorCode, Remedy, Result};
 use geminga_security::{Action, Resource};
+use tokio::time::Instant;
 
 use crate::caller::Caller;
 use crate::commands::{
@@ -17,6 +20,20 @@ use crate::topics::Name;
 
 /// Pulsar's.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
+/// How long a command waits for a coordinator that is moving. Clients wait 30 s, and Go's does not ask again.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+    loop {
+        match attempt().await {
+            Err(error) if error.remedy() == Remedy::Retry && Instant::now() < deadline => {
+                backoff.wait().await
+            }
+            result => return result,
+        }
+    }
+}
 
 /// The transaction that a command names. An absent half is 0, and with neither it names none.
 pub(crate) fn named(most: Option<u64>, least: Option<u64>) -> Result<Option<TransactionId>> {
@@ -48,11 +65,8 @@ pub(crate) async fn begin(caller: Caller, request: NewTxn) -> Command {
             ));
         }
         let timeout_ms = request.timeout_ms.filter(|ms| *ms > 0).unwrap_or(DEFAULT_TIMEOUT_MS);
-        caller
-            .may(Action::Describe, Resource::Region)
-            .await?
-            .begin_transaction(timeout_ms, &caller.principal)
-            .await
+        let broker = caller.may(Action::Describe, Resource::Region).await?;
+        patiently(|| broker.begin_transaction(timeout_ms, &caller.principal)).await
     };
     let begun = begin.await;
     let least = begun.as_ref().map_or(0, |id| id.0);
@@ -85,11 +99,8 @@ async fn add(caller: &Caller, id: TransactionId, topics: Vec<String>, action: Ac
             _ => {}
         }
     }
-    caller
-        .may(Action::Describe, Resource::Region)
-        .await?
-        .join_transaction(id, partitions, &caller.principal)
-        .await
+    let broker = caller.may(Action::Describe, Resource::Region).await?;
+    patiently(|| broker.join_transaction(id, partitions.clone(), &caller.principal)).await
 }
 
 pub(crate) async fn end(caller: Caller, request: EndTxn) -> Command {
@@ -101,7 +112,8 @@ pub(crate) async fn end(caller: Caller, request: EndTxn) -> Command {
             other => return Err(Error::invalid(format!("transaction action {other} is unknown"))),
         };
         let broker = caller.may(Action::Describe, Resource::Region).await?;
-        broker.end_transaction(required(txn_most, txn_least)?, outcome, &caller.principal).await
+        let id = required(txn_most, txn_least)?;
+        patiently(|| broker.end_transaction(id, outcome, &caller.principal)).await
     };
     Command::EndTxnResponse(response(request_id, txn_most, txn_least, end.await))
 }

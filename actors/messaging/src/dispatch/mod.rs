@@ -19,7 +19,7 @@ mod sharing;
 mod tests;
 mod transactions;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub(crate) use self::due::held_until;
 use self::keys::KeyOrder;
 use self::sharing::Sharing;
 pub use self::sharing::{Acquire, ShareRules, Verdict};
+use self::transactions::Acking;
 use crate::attachment::replaced_by;
 use crate::rate::RateLimit;
 use crate::state::{Cursor, CursorChange};
@@ -101,8 +102,7 @@ pub struct Dispatcher {
     chunks: Chunks,
     /// The chunks and delayed messages that were read and are not done.
     out_of_order: OffsetSet,
-    /// The open transactions that have acked cumulatively.
-    cumulative: BTreeSet<TransactionId>,
+    acking: BTreeMap<TransactionId, Acking>,
     rate: RateLimit,
     takeover: Takeover,
     unacked_max: Option<u64>,
@@ -256,6 +256,7 @@ impl Dispatcher {
     pub fn seek(&mut self, offset: Offset, stamp: u64) {
         self.consumers = Consumers::default();
         self.rewind();
+        self.acking.clear();
         self.record(CursorChange::Sought(offset));
         self.record(CursorChange::Stamped(stamp));
     }

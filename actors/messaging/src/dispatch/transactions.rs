@@ -16,6 +16,14 @@ use crate::state::CursorChange;
 /// The most open transactions with acks on one subscription in one partition.
 const TRANSACTIONS_MAX: usize = 4096;
 
+/// How an open transaction has acked. It matters only to attached consumers, and so is not stored.
+#[derive(Default)]
+pub(super) struct Acking {
+    is_cumulative: bool,
+    /// The chunks that are staged only since another of their message is. Some clients go on to ack each.
+    unnamed_chunks: OffsetSet,
+}
+
 impl Dispatcher {
     /// Takes an ack that counts only if its transaction commits. It takes all of its messages or none.
     pub fn stage_ack(
@@ -35,13 +43,18 @@ impl Dispatcher {
             Ack::Cumulative(last) => (*last..last + 1).into(),
         };
         offsets |= &named;
+        let covered = offsets.clone();
         self.chunks.widen(&mut offsets);
         self.cursor.remove_done(&mut offsets);
         self.check_conflicts(id, transaction, &named, &offsets)?;
 
-        if matches!(ack, Ack::Cumulative(_)) {
-            self.cumulative.insert(transaction);
-        }
+        let mut other_chunks = offsets.clone();
+        other_chunks -= &covered;
+        other_chunks -= self.cursor.undecided().all();
+        let acking = self.acking.entry(transaction).or_default();
+        acking.is_cumulative |= matches!(ack, Ack::Cumulative(_));
+        acking.unnamed_chunks -= &named;
+        acking.unnamed_chunks |= &other_chunks;
         self.consumers.all.entry(id).and_modify(|consumer| consumer.worked_on(&offsets, now));
         self.record(CursorChange::Staged(transaction, offsets));
         Ok(())
@@ -65,7 +78,11 @@ impl Dispatcher {
         match undecided.by_transaction().get(&transaction) {
             Some(own) => {
                 let is_no_repeat = self.consumer(id)?.conventions.sends_transactions_acks_once;
-                if let Some(offset) = (named & own).first().filter(|_| is_no_repeat) {
+                let mut again = named & own;
+                if let Some(acking) = self.acking.get(&transaction) {
+                    again -= &acking.unnamed_chunks;
+                }
+                if let Some(offset) = again.first().filter(|_| is_no_repeat) {
                     return Err(conflict(format!("it has acked the message at offset {offset} before")));
                 }
                 taken -= own;
@@ -86,7 +103,7 @@ impl Dispatcher {
     ///
     /// A consumer that has acked cumulatively keeps them until it asks, since it must first drop what it has prefetched.
     pub fn end_transaction(&mut self, transaction: TransactionId, outcome: Outcome) {
-        let was_cumulative = self.cumulative.remove(&transaction);
+        let was_cumulative = self.acking.remove(&transaction).is_some_and(|acking| acking.is_cumulative);
         let Some(offsets) = self.cursor.undecided().by_transaction().get(&transaction).cloned() else {
             return;
         };

@@ -145,7 +145,7 @@ fn describe(status: &GeoStatus) -> String {
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),
         table(
-            ["PARTLY SHIPPED TRANSACTION", "FROM", "WRITTEN", "INCOMPLETE IN", "PARTITION"],
+            ["PARTLY SHIPPED TRANSACTION", "FROM", "WRITTEN", "MAY LACK SOME IN", "PARTITION"],
             partly_shipped,
         ),
         super::trash::heard_late(&status.trashed),

@@ -51,11 +51,9 @@ pub(super) fn traffic(broker: &Broker, metrics: &mut Metrics) {
     metrics.gauge("partitions_loaded", "Partitions that serve").add([], broker.serving().len() as u64);
 }
 
-/// A partition with an open transaction stays loaded, so these miss none.
-pub(super) fn transactions(broker: &Broker, now: Timestamp, metrics: &mut Metrics) {
-    let open = broker.serving().into_iter().flat_map(|partition| partition.open_transactions());
-    let age = open.map(|(_, open)| now.since(open.began)).max().unwrap_or_default();
-    let help = "How long the oldest open transaction has held a partition's readers back";
+pub(super) fn transactions(oldest: Option<Timestamp>, now: Timestamp, metrics: &mut Metrics) {
+    let age = oldest.map(|began| now.since(began)).unwrap_or_default();
+    let help = "How long the oldest open transaction has been open";
     metrics.gauge("transaction_age_seconds", help).add_real([], age.as_secs_f64());
 }
 

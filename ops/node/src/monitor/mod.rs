@@ -110,7 +110,7 @@ impl Parts {
         }
         if let Some(broker) = &broker {
             broker::traffic(broker, &mut metrics);
-            broker::transactions(broker, self.clock.now(), &mut metrics);
+            broker::transactions(broker.oldest_transaction().await, self.clock.now(), &mut metrics);
         }
         if let Some(storage) = &storage {
             process::storage(storage, &mut metrics).await;

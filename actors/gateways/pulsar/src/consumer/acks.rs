@@ -76,17 +76,24 @@ impl Consumer {
                 }
                 continue;
             };
-            let acked = self.sent.acked(span.clone(), &id.ack_set);
+            let acked = match is_in_transaction && !ack.cumulative {
+                true => self.sent.acked_exactly(span.clone(), &id.ack_set)?,
+                false => self.sent.acked(span.clone(), &id.ack_set),
+            };
             let is_whole = id.ack_set.iter().all(|word| *word == 0);
             if ack.cumulative {
-                let end =
-                    acked.first().filter(|run| run.start == span.start).map_or(span.start, |run| run.end);
+                // A transaction's leaves nothing out, or the rest of the transaction would commit without that.
+                let end = match acked.last() {
+                    Some(last) if is_in_transaction => last + 1,
+                    _ => acked.first_absent(span.start),
+                };
                 acks.extend(end.checked_sub(1).map(Ack::Cumulative));
-                self.sent.forget(0..span.start);
+                self.sent.forget_below(span.start);
             }
-            acked.into_iter().for_each(|run| ranges.insert_range(run));
+            self.sent.give_back(&acked);
+            ranges |= &acked;
             if is_whole {
-                self.sent.forget(span);
+                self.sent.forget_id(span);
             }
         }
         // A cumulative ack that the broker will refuse must have no effect. In a transaction it covers its own message.
@@ -119,6 +126,7 @@ impl Consumer {
                 let Some(offset) = id.offset(self.ids.ledger) else { continue };
                 spans.extend(self.span(offset).await?);
             }
+            self.sent.give_back(&spans.iter().cloned().collect());
             drop(self.attached.nack(spans, Some(Duration::ZERO)));
             return Ok(());
         }
@@ -126,6 +134,7 @@ impl Consumer {
         self.epoch = request.epoch.or(self.epoch);
         self.feed = None;
         self.queue.clear();
+        self.sent.give_all_back();
         self.request.consumer.instance.attempt = self.link.gateway.next_attempt();
         self.attached.rewind(self.request.consumer.clone()).await?;
         self.attached.flow(self.permits.clamp(0, u32::MAX.into()) as u32, u32::MAX);

@@ -5,6 +5,7 @@ mod attach;
 mod outgoing;
 mod requests;
 mod returns;
+mod sent;
 mod start;
 
 use std::collections::VecDeque;
@@ -17,9 +18,10 @@ use geminga_protocol::messaging::{Ack, Subscribe, SubscriptionType};
 use geminga_protocol::{Offset, Result, Timestamp};
 use geminga_runtime::Credit;
 
-use self::outgoing::{Outgoing, Sent};
+use self::outgoing::Outgoing;
 use self::returns::Return;
 pub(crate) use self::returns::Returns;
+use self::sent::Sent;
 use crate::commands::{self, ActiveChange, Close, Command, Message, MessageId};
 use crate::connection::Link;
 use crate::errors::{CONSUMER_BUSY, Refusal};

@@ -1,4 +1,4 @@
-//! The form in which an entry goes to a Pulsar consumer, and what each id that it was sent stands for.
+//! The form in which an entry goes to a Pulsar consumer.
 //!
 //! | Entry | Goes as | With the id |
 //! |---|---|---|
@@ -18,9 +18,6 @@ use geminga_entry::pulsar::{Parts, Singles};
 use geminga_entry::{Entry, Format};
 use geminga_protocol::{Offset, Region};
 use geminga_runtime::Credit;
-
-/// How far back ids are remembered for a consumer that does not ack.
-const SENT_OFFSETS: u64 = 1 << 22;
 
 /// Whether an entry's messages always go one by one, whichever of them are wanted.
 ///
@@ -141,83 +138,5 @@ impl Outgoing {
         self.wanted.last_mut()?.start += 1;
         self.wanted.pop_if(|range| range.is_empty());
         Some(Piece { span: first..first + 1, withheld: OffsetSet::default(), earlier_chunks, body })
-    }
-}
-
-/// The ids that a consumer was sent and has not acked, as a few compressed sets. It spares acks a read of the log.
-#[derive(Default)]
-pub(super) struct Sent {
-    ids: OffsetSet,
-    /// The offsets that went under the id of an earlier one.
-    followers: OffsetSet,
-    withheld: OffsetSet,
-    end: Offset,
-}
-
-impl Sent {
-    pub fn note(&mut self, piece: &Piece) {
-        if piece.span.start < self.end {
-            self.forget(piece.span.clone());
-        } else if piece.span.end / SENT_OFFSETS > self.end / SENT_OFFSETS {
-            self.forget(0..piece.span.start.saturating_sub(SENT_OFFSETS));
-        }
-        self.end = self.end.max(piece.span.end);
-        self.ids.insert(piece.span.start);
-        self.followers.insert_range(piece.span.start + 1..piece.span.end);
-        self.withheld |= &piece.withheld;
-    }
-
-    /// The offsets of the body that went under an id.
-    pub fn span(&self, id: Offset) -> Option<Range<Offset>> {
-        self.ids.contains(id).then(|| id..self.followers.first_absent(id + 1))
-    }
-
-    /// The offsets of a span that an `ack_set` says are done: those with a 0, or all if it is empty.
-    pub fn acked(&self, span: Range<Offset>, ack_set: &[i64]) -> Vec<Range<Offset>> {
-        if ack_set.is_empty() && self.withheld.is_empty() {
-            return vec![span];
-        }
-        let is_done = |index: usize| ack_set.get(index / 64).is_none_or(|word| word >> (index % 64) & 1 == 0);
-        let mut runs: Vec<Range<Offset>> = Vec::new();
-        for (_, offset) in
-            span.enumerate().filter(|(index, offset)| is_done(*index) && !self.withheld.contains(*offset))
-        {
-            match runs.last_mut().filter(|run| run.end == offset) {
-                Some(run) => run.end += 1,
-                None => runs.push(offset..offset + 1),
-            }
-        }
-        runs
-    }
-
-    pub fn forget(&mut self, offsets: Range<Offset>) {
-        for set in [&mut self.ids, &mut self.followers, &mut self.withheld] {
-            set.remove_range(offsets.clone());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn piece(span: Range<Offset>, withheld: Range<Offset>) -> Piece {
-        Piece { span, withheld: withheld.into(), earlier_chunks: Vec::new(), body: Parts::default() }
-    }
-
-    #[test]
-    fn a_one_in_a_mask_is_a_message_still_to_deliver() {
-        assert_eq!(piece(100..170, 101..165).ack_set(), [1, 0b11_1110]);
-        assert!(piece(100..170, 0..0).ack_set().is_empty());
-        assert_eq!(Sent::default().acked(100..170, &[1, 0b11_1110]), [101..165]);
-        assert_eq!(Sent::default().acked(100..170, &[-1]), [164..170]);
-    }
-
-    #[test]
-    fn an_ack_covers_only_what_went_under_its_id() {
-        let mut sent = Sent::default();
-        [piece(0..3, 0..0), piece(3..8, 5..7), piece(8..9, 0..0)].iter().for_each(|piece| sent.note(piece));
-        assert_eq!([0, 1, 3, 8].map(|id| sent.span(id)), [Some(0..3), None, Some(3..8), Some(8..9)]);
-        assert_eq!(sent.acked(3..8, &[]), [3..5, 7..8]);
     }
 }

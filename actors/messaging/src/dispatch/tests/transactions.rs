@@ -1,5 +1,7 @@
 //! Acks in transactions.
 
+use std::collections::BTreeSet;
+
 use geminga_log::fixtures::seeded;
 use geminga_protocol::messaging::Chunk;
 use geminga_protocol::messaging::SubscriptionType::{Exclusive, Failover, KeyShared, Shared};
@@ -103,12 +105,16 @@ fn no_cumulative_ack_takes_what_another_transaction_has() {
 #[test]
 fn an_ack_of_one_chunk_stages_its_whole_message() {
     let mut rig = Rig::new();
-    rig.attach(options(0, Shared), 9);
+    let conventions = Conventions { sends_transactions_acks_once: true, ..Conventions::default() };
+    rig.attach_with(options(0, Shared), conventions, 9);
     for index in 0..2 {
         rig.publish_with(&[0], |envelope| {
             envelope.chunk = Some(Chunk { message: 7, index, count: 2, total_bytes: 9 })
         });
     }
+    assert_eq!(rig.offsets(0), [0, 1]);
+    assert_eq!([0, 1, 1].map(|chunk| rig.stage(0, B, one(chunk))), [Ok(()), Ok(()), CONFLICT]);
+    rig.dispatcher.end_transaction(B, Abort);
     assert_eq!(rig.offsets(0), [0, 1]);
     rig.stage(0, A, one(1)).unwrap();
     rig.restart();
