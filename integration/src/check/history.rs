@@ -143,9 +143,9 @@ pub enum Auditor {
     KafkaReader,
     /// A native reader.
     NativeReader,
-    /// A native consumer of a Shared subscription.
+    /// The native consumers of a subscription.
     NativeConsumer,
-    /// A Pulsar consumer of one.
+    /// A Pulsar consumer of a Shared subscription.
     PulsarConsumer,
 }
 
@@ -168,6 +168,8 @@ pub enum BankEvent {
     Committing { transfer: u32 },
     /// A commit is confirmed.
     Committed { transfer: u32 },
+    /// A commit is answered with an error which says that the transfer will never take effect.
+    Refused { transfer: u32 },
     /// An abort is confirmed.
     Aborted { transfer: u32 },
     /// A teller's group has this position, while the teller has no transaction open. Each transfer commits its own number.
@@ -180,6 +182,16 @@ pub enum BankEvent {
     CaughtUp { client: u32 },
     /// A partition's stable offset and high watermark, once every transaction has had the time to end.
     Settled { partition: u32, stable: Offset, end: Offset },
+    /// A clerk is about to ask for the commit of a filing: the acks of some messages, and a receipt for each.
+    Filing { filing: u32 },
+    /// That commit is confirmed.
+    Filed { filing: u32 },
+    /// It is refused for good. With `conflict`, that is because one of its messages had another ack.
+    NotFiled { filing: u32, conflict: bool },
+    /// The last reader of the receipts got one. What is damaged in it is `None`.
+    Receipt { filing: Option<u32>, input: Option<Label> },
+    /// There are no more receipts, and the clerks had this backlog when they had had the time to file everything.
+    ClerksDone { backlog: u64 },
 }
 
 impl From<BankEvent> for Event {
@@ -197,7 +209,7 @@ pub struct History(pub Vec<Event>);
 pub struct Tally {
     /// Sends, or a bank's transfers and deposits, that were confirmed.
     pub confirmed: u64,
-    /// Sends that were refused.
+    /// Sends, or the commits of a bank's transfers, that were refused.
     pub refused: u64,
     /// Sends whose outcome is unknown.
     pub unknown: u64,
@@ -219,6 +231,10 @@ pub struct Tally {
     pub transactions: u64,
     /// Those whose abort was confirmed.
     pub aborted: u64,
+    /// The receipts that a bank's clerks committed.
+    pub receipts: u64,
+    /// Their commits that were refused for a conflict.
+    pub conflicts: u64,
 }
 
 impl History {
@@ -243,6 +259,9 @@ impl History {
                 Event::Bank(BankEvent::Begun { teller: Some(_), .. }) => tally.transactions += 1,
                 Event::Bank(BankEvent::Aborted { .. }) => tally.aborted += 1,
                 Event::Bank(BankEvent::Committed { .. }) => tally.confirmed += 1,
+                Event::Bank(BankEvent::Refused { .. }) => tally.refused += 1,
+                Event::Bank(BankEvent::Receipt { .. }) => tally.receipts += 1,
+                Event::Bank(BankEvent::NotFiled { conflict: true, .. }) => tally.conflicts += 1,
                 Event::Bank(BankEvent::Read { .. }) => tally.delivered += 1,
                 _ => {}
             }

@@ -23,4 +23,6 @@ pub use history::{Auditor, BankEvent, Event, History, Label, Outcome, Reading, S
 pub use verdict::{Rule, Violation, verdict};
 pub use wire::Gateways;
 pub use wire::kafka::Scheme;
-pub use workload::{Bank, Compacting, Consuming, Producing, Site, Telling, Workload};
+pub use workload::{
+    Bank, Clerking, Compacting, Consuming, KafkaTelling, Loose, Producing, Site, Telling, Workload,
+};

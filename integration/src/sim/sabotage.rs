@@ -42,6 +42,10 @@ pub enum Sabotage {
     FalseAcks,
     /// Under `tables`, the topic loses its policies, so no region knows to overrule a write that arrives late.
     NoOverruling,
+    /// Under `bank`, the clerks ack outside their transactions.
+    LooseAcks,
+    /// Under `bank`, they send their receipts outside them.
+    LooseReceipts,
 }
 
 impl Sabotage {
@@ -61,6 +65,8 @@ impl Sabotage {
                 | Self::NoDeletions
                 | Self::NoMark
                 | Self::NoOverruling
+                | Self::LooseAcks
+                | Self::LooseReceipts
                 | Self::NoStoreCheck
                 | Self::NoWitness => {}
             }
@@ -71,6 +77,7 @@ impl Sabotage {
             Self::NoTrash | Self::NoDeletions | Self::NoMark => vec![Fault::Kill],
             Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness | Self::NoVouching => vec![Fault::Resets],
             Self::NoAcks | Self::FalseAcks | Self::NoOverruling => vec![Fault::LinkCut],
+            Self::LooseAcks | Self::LooseReceipts => vec![Fault::Kill],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

@@ -33,7 +33,7 @@ pub enum Scenario {
     Failovers,
     /// The regions of `regions`, which all overwrite and delete the keys of one compacted topic.
     Tables,
-    /// One node or a cluster, with transfers in Kafka's transactions that every protocol reads.
+    /// One node or a cluster, with transfers in every protocol's transactions, and exactly-once processors of them.
     Bank,
 }
 

@@ -59,6 +59,23 @@ impl Script {
         self.audit(Auditor::KafkaReader, messages)
     }
 
+    /// Transfer 1 alone takes effect, and a clerk asks to commit filings 10 and 11.
+    fn filing() -> Self {
+        Self::new()
+            .ends_with(&[])
+            .then(BankEvent::Filing { filing: 10 })
+            .then(BankEvent::Filing { filing: 11 })
+    }
+
+    /// Each receipt has a filing, and a leg of transfer 1.
+    fn receipts(mut self, receipts: &[(u32, u64)], backlog: u64) -> Self {
+        for &(filing, leg) in receipts {
+            let input = Some(Label { producer: 1, number: leg });
+            self.0.push(BankEvent::Receipt { filing: Some(filing), input });
+        }
+        self.then(BankEvent::ClerksDone { backlog })
+    }
+
     #[track_caller]
     fn breaks(self, rules: &[Rule]) {
         let found = verdict(&History(self.0.into_iter().map(Event::Bank).collect()));
@@ -138,6 +155,32 @@ fn the_stable_offset_must_reach_the_end() {
     let settled = |stable| Script::new().then(BankEvent::Settled { partition: 0, stable, end: 4 });
     settled(4).ends_with(&[]).breaks(&[]);
     settled(2).ends_with(&[]).breaks(&[Rule::NothingHangs]);
+}
+
+#[test]
+fn a_commit_that_was_refused_may_not_take_effect_before_or_after() {
+    let refused = || BankEvent::Refused { transfer: 2 };
+    Script::new().committing().then(refused()).ends_with(&[]).breaks(&[]);
+    Script::new().committing().then(refused()).ends_with(&[DEBIT, CREDIT]).breaks(&[Rule::OnlyCommitted]);
+    Script::new().committing().ends_with(&[DEBIT, CREDIT]).then(refused()).breaks(&[Rule::OnlyCommitted]);
+}
+
+#[test]
+fn each_message_has_exactly_one_receipt_and_the_clerks_leave_no_backlog() {
+    Script::filing().receipts(&[(10, 0), (11, 1)], 0).breaks(&[]);
+    Script::filing().receipts(&[(10, 0)], 0).breaks(&[Rule::Processed]);
+    Script::filing().receipts(&[(10, 0), (11, 1)], 1).breaks(&[Rule::Processed]);
+    Script::filing().receipts(&[(10, 0), (10, 1), (11, 1)], 0).breaks(&[Rule::ProcessedOnce]);
+    Script::filing().receipts(&[(10, 0), (10, 1), (10, 2)], 0).breaks(&[Rule::Genuine]);
+}
+
+#[test]
+fn a_filing_has_receipts_if_it_was_confirmed_and_none_if_it_was_refused_or_aborted() {
+    let refused = BankEvent::NotFiled { filing: 11, conflict: true };
+    Script::filing().then(refused).receipts(&[(10, 0), (11, 1)], 0).breaks(&[Rule::OnlyCommitted]);
+    Script::filing().receipts(&[(10, 0), (12, 1)], 0).breaks(&[Rule::OnlyCommitted]);
+    let confirmed = Script::filing().then(BankEvent::Filed { filing: 11 });
+    confirmed.receipts(&[(10, 0), (10, 1)], 0).breaks(&[Rule::Kept]);
 }
 
 #[test]

@@ -89,8 +89,19 @@ fn when_late_writes_are_not_overruled_the_checker_finds_regions_that_disagree() 
 }
 
 #[test]
-fn transfers_take_effect_whole_or_not_at_all_under_faults() {
-    assert!(assert_clean(Scenario::Bank, 0..3).aborted > 0);
+fn transfers_take_effect_whole_or_not_at_all_and_are_processed_once_under_faults() {
+    let tally = assert_clean(Scenario::Bank, 0..3);
+    assert!(![tally.aborted, tally.receipts, tally.conflicts].contains(&0), "{tally:?}");
+}
+
+#[test]
+fn when_acks_are_outside_the_transaction_the_checker_finds_messages_with_no_receipt() {
+    assert!(breaks_all(Scenario::Bank, Sabotage::LooseAcks, &[Rule::Processed]));
+}
+
+#[test]
+fn when_receipts_are_outside_the_transaction_the_checker_finds_messages_with_two() {
+    assert!(breaks_all(Scenario::Bank, Sabotage::LooseReceipts, &[Rule::ProcessedOnce, Rule::OnlyCommitted]));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use geminga_client::Offset;
 
-use super::{Findings, Rule};
+use super::{Findings, Rule, receipts};
 use crate::check::{Auditor, BankEvent, Label, Sighting};
 
 /// A partition and an offset.
@@ -28,6 +28,10 @@ struct Transfer<'a> {
 impl Transfer<'_> {
     fn took_effect(&self) -> bool {
         self.is_confirmed || self.is_seen
+    }
+
+    fn labels(&self, number: u32) -> impl Iterator<Item = Label> {
+        (0..self.partitions.len() as u64).map(move |leg| Label { producer: number, number: leg })
     }
 }
 
@@ -75,6 +79,9 @@ pub fn check(events: &[&BankEvent], findings: &mut Findings) {
             books.check_position(step, *teller, *offset, findings);
         }
     }
+    let effective = books.transfers.iter().filter(|(_, transfer)| transfer.took_effect());
+    let inputs = effective.flat_map(|(number, transfer)| transfer.labels(*number)).collect();
+    receipts::check(events, &inputs, findings);
     if !books.transfers.values().any(|transfer| transfer.teller.is_some() && transfer.is_confirmed) {
         findings.add(Rule::Progress, "no transfer was ever committed".into());
     }
@@ -108,6 +115,11 @@ impl<'a> Books<'a> {
                 findings
                     .add(Rule::Fenced, format!("a producer that was replaced committed transfer {transfer}"));
             }
+            BankEvent::Refused { transfer } if self.transfer(transfer).is_seen => {
+                let detail = format!("transfer {transfer} was seen, and then its commit was refused");
+                findings.add(Rule::OnlyCommitted, detail);
+            }
+            BankEvent::Refused { transfer } => self.transfer(transfer).may_commit = false,
             BankEvent::Opening { client, auditor } => {
                 let audit =
                     Audit { auditor, places: Vec::new(), labels: BTreeSet::new(), is_complete: false };
@@ -120,7 +132,7 @@ impl<'a> Books<'a> {
                     format!("partition {partition} ends at {end}, and its stable offset stays {stable}");
                 findings.add(Rule::NothingHangs, detail);
             }
-            BankEvent::Settled { .. } | BankEvent::Aborted { .. } | BankEvent::Position { .. } => {}
+            _ => {}
         }
     }
 
@@ -180,9 +192,8 @@ impl<'a> Books<'a> {
 
     fn check_completeness(&self, who: &str, audit: &Audit, findings: &mut Findings) {
         for (number, transfer) in self.transfers.iter().filter(|(_, transfer)| transfer.took_effect()) {
-            let labels =
-                (0..transfer.partitions.len() as u64).map(|leg| Label { producer: *number, number: leg });
-            let missing: Vec<_> = labels.filter(|label| !audit.labels.contains(label)).collect();
+            let missing: Vec<_> =
+                transfer.labels(*number).filter(|label| !audit.labels.contains(label)).collect();
             if missing.len() == transfer.partitions.len() {
                 let how = if transfer.is_confirmed { "confirmed" } else { "seen" };
                 findings.add(Rule::Kept, format!("transfer {number} was {how}, and {who} has none of it"));
@@ -204,6 +215,6 @@ impl<'a> Books<'a> {
     }
 }
 
-fn name(label: Label) -> String {
+pub fn name(label: Label) -> String {
     format!("message {} of transfer {}", label.number, label.producer)
 }

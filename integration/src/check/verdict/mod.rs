@@ -5,6 +5,7 @@ mod deliveries;
 mod facts;
 mod groups;
 mod messages;
+mod receipts;
 mod tables;
 
 use std::fmt;
@@ -60,6 +61,10 @@ pub enum Rule {
     Fenced,
     /// Every transaction ends, so the stable offset reaches the end of its partition.
     NothingHangs,
+    /// Exactly-once processors leave no message without its result, and no backlog.
+    Processed,
+    /// They give no message two results.
+    ProcessedOnce,
     /// A healthy system serves.
     Progress,
 }

@@ -2,7 +2,9 @@
 
 use bytes::{Buf, Bytes};
 use geminga_entry::pulsar::Body;
-use geminga_gateway_pulsar::commands::{Command, Connect, Empty, Lookup, Subscribe};
+use geminga_gateway_pulsar::commands::{
+    Command, Connect, Empty, Lookup, MessageId, Producer, Publish, Subscribe,
+};
 use geminga_gateway_pulsar::frame::{Frame, Reader, encode};
 use geminga_node::Endpoint;
 use geminga_protocol::rpc::Socket;
@@ -24,17 +26,49 @@ pub struct Connection {
 impl Connection {
     /// Looks a partition up, and subscribes at its owner.
     pub async fn subscribe(gateways: &Gateways, request: Subscribe) -> Result<Self> {
-        let mut any = Self::open(gateways, &gateways.any(Endpoint::Pulsar)).await?;
-        let lookup = Lookup { topic: request.topic.clone(), ..Lookup::default() };
-        let url = match any.call(Command::Lookup(lookup)).await? {
-            Command::LookupResponse(found) if found.error.is_none() => found.url().to_owned(),
-            other => return Err(unexpected(&other)),
-        };
-        let mut owner = Self::open(gateways, url.trim_start_matches("pulsar://")).await?;
+        let mut owner = Self::to_owner(gateways, &request.topic).await?;
         match owner.call(Command::Subscribe(request)).await? {
             Command::Success(_) => Ok(owner),
             other => Err(unexpected(&other)),
         }
+    }
+
+    /// Looks a partition up, and opens a new producer at its owner.
+    pub async fn produce(gateways: &Gateways, topic: String) -> Result<Self> {
+        let mut owner = Self::to_owner(gateways, &topic).await?;
+        match owner.call(Command::Producer(Producer { topic, ..Producer::default() })).await? {
+            Command::ProducerSuccess(_) => Ok(owner),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    pub async fn to_any(gateways: &Gateways) -> Result<Self> {
+        Self::open(gateways, &gateways.any(Endpoint::Pulsar)).await
+    }
+
+    async fn to_owner(gateways: &Gateways, topic: &str) -> Result<Self> {
+        let mut any = Self::to_any(gateways).await?;
+        let lookup = Lookup { topic: topic.into(), ..Lookup::default() };
+        let url = match any.call(Command::Lookup(lookup)).await? {
+            Command::LookupResponse(found) if found.error.is_none() => found.url().to_owned(),
+            other => return Err(unexpected(&other)),
+        };
+        Self::open(gateways, url.trim_start_matches("pulsar://")).await
+    }
+
+    /// Sends a message, and waits for its receipt.
+    pub async fn publish(&mut self, request: Publish, body: &[u8]) -> Result<MessageId> {
+        let frame = [&encode(&Command::Send(request), body.len()), body].concat();
+        timeout(CALL_TIME_MAX, self.sink.write_all(&frame)).await??;
+        match self.answer().await? {
+            Command::SendReceipt(receipt) => Ok(receipt.message_id.expect("a receipt has an id")),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    pub async fn call(&mut self, command: Command) -> Result<Command> {
+        self.send(command).await?;
+        self.answer().await
     }
 
     pub async fn send(&mut self, command: Command) -> Result<()> {
@@ -66,8 +100,7 @@ impl Connection {
     }
 
     /// It waits longer than a broker does for a consumer whose place another wants.
-    async fn call(&mut self, command: Command) -> Result<Command> {
-        self.send(command).await?;
+    async fn answer(&mut self) -> Result<Command> {
         let answer = self.next(Instant::now() + 2 * CALL_TIME_MAX).await?;
         answer.map(|frame| frame.command).ok_or_else(|| Failure::Other("no answer".into()))
     }
@@ -77,7 +110,7 @@ pub fn unexpected(command: &Command) -> Failure {
     Failure::Other(format!("the broker said {command:?}"))
 }
 
-/// The value of a message that stands alone, as all do that no Pulsar producer wrote. `None` if it is damaged.
+/// The value of a message that stands alone, as all do but those of a Pulsar producer's batch. `None` if it is damaged.
 pub fn value(mut body: Bytes) -> Option<Bytes> {
     Body::receive(body.clone()).ok()?;
     body.advance(CHECKSUM_BYTES);

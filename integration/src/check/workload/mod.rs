@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use bank::{Bank, Telling};
+pub use bank::{Bank, Clerking, KafkaTelling, Loose, Telling};
 pub use consumer::Consuming;
 pub use producer::Producing;
 pub use table::Compacting;

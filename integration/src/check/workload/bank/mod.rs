@@ -1,18 +1,25 @@
-//! A load of transactions. Tellers make transfers, each a debit in one partition and a credit in another, and auditors
-//! read them by every protocol.
+//! A load of transactions. Tellers make transfers, each a debit in one partition and a credit in another, auditors
+//! read them by every protocol, and clerks process each message exactly once.
 
 mod auditors;
-mod teller;
+mod clerks;
+mod kafka_teller;
+mod native_teller;
+mod pulsar_teller;
+mod transfer;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use geminga_client::admin::Policies;
 use geminga_client::{Position, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-pub use self::teller::Telling;
+pub use self::clerks::{Clerking, Loose};
+pub use self::kafka_teller::KafkaTelling;
+pub use self::transfer::Telling;
 use super::{PATIENCE, PAUSE, PULSAR_SILENCE, Site, Workload};
 use crate::check::wire::kafka::Leader;
 use crate::check::{Auditor, BankEvent, Event, History, Label};
@@ -25,7 +32,9 @@ pub struct Bank {
     /// Its tasks are those that write.
     load: Workload,
     partitions: u32,
-    tellers: u32,
+    /// The tellers that have a group.
+    kafka_tellers: Vec<u32>,
+    clerks: JoinSet<()>,
     auditors: JoinSet<()>,
     consumers: Vec<u32>,
 }
@@ -35,21 +44,54 @@ impl Bank {
     pub fn new(topic: &str, partitions: u32, seed: u64) -> Self {
         assert!(partitions >= 2, "a transfer takes two partitions");
         let load = Workload::new(topic, seed);
-        Self { load, partitions, tellers: 0, auditors: JoinSet::new(), consumers: Vec::new() }
+        let (kafka_tellers, clerks, auditors, consumers) = Default::default();
+        Self { load, partitions, kafka_tellers, clerks, auditors, consumers }
     }
 
     /// Adds a Kafka producer with a transactional id and a group of its own.
-    pub fn add_teller(&mut self, site: &Site, telling: Telling) {
+    pub fn add_kafka_teller(&mut self, site: &Site, telling: Telling, kafka: KafkaTelling) {
         let worker = self.load.hire(site, true);
         let shared = self.load.shared.clone();
-        self.load.tasks.spawn(teller::run(shared, worker, self.tellers, self.partitions, telling));
-        self.tellers += 1;
+        let number = shared.new_id();
+        self.load.tasks.spawn(kafka_teller::run(shared, worker, number, self.partitions, telling, kafka));
+        self.kafka_tellers.push(number);
+    }
+
+    /// Adds a teller that uses the typed client.
+    pub fn add_native_teller(&mut self, site: &Site, telling: Telling) {
+        let worker = self.load.hire(site, true);
+        let shared = self.load.shared.clone();
+        let number = shared.new_id();
+        self.load.tasks.spawn(native_teller::run(shared, worker, number, self.partitions, telling));
+    }
+
+    /// Adds a teller that uses Pulsar's protocol.
+    pub fn add_pulsar_teller(&mut self, site: &Site, telling: Telling) {
+        let worker = self.load.hire(site, true);
+        let shared = self.load.shared.clone();
+        let number = shared.new_id();
+        self.load.tasks.spawn(pulsar_teller::run(shared, worker, number, self.partitions, telling));
+    }
+
+    /// Creates the clerks' subscription and the topic of their receipts, and adds a clerk at each site. Do so once.
+    pub async fn add_clerks(&mut self, sites: &[Site], clerking: Clerking) -> Result<()> {
+        let shared = &self.load.shared;
+        let admin = sites[0].client.admin();
+        let receipts = clerks::receipts_topic(shared);
+        admin.create_topic(&receipts, Some(clerks::RECEIPT_PARTITIONS), Policies::default()).await?;
+        admin.create_subscription(&shared.topic, clerks::SUBSCRIPTION, Position::Earliest, true).await?;
+        let client = shared.new_id();
+        shared.record(BankEvent::Opening { client, auditor: Auditor::NativeConsumer });
+        for site in sites {
+            self.clerks.spawn(clerks::run(shared.clone(), site.clone(), client, clerking.clone()));
+        }
+        Ok(())
     }
 
     /// Adds a Kafka producer that writes to a partition in no transaction, between the tellers' messages.
     pub fn add_depositor(&mut self, site: &Site, partition: u32, pause: Duration) {
         let worker = self.load.hire(site, true);
-        self.load.tasks.spawn(teller::deposit(self.load.shared.clone(), worker, partition, pause));
+        self.load.tasks.spawn(kafka_teller::deposit(self.load.shared.clone(), worker, partition, pause));
     }
 
     /// Adds one who reads the whole topic. Do so before anything is written.
@@ -94,8 +136,8 @@ impl Bank {
         }
         std::mem::take(&mut self.load.tasks).join_all().await;
         sleep(SETTLING).await;
-        if is_serving {
-            self.examine(site).await;
+        if is_serving && self.examine(site).await.is_some() && !self.clerks.is_empty() {
+            self.examine_clerks(site).await;
         }
         History(std::mem::take(&mut *self.load.shared.events.lock()))
     }
@@ -105,8 +147,8 @@ impl Bank {
         for partition in 0..self.partitions {
             self.await_stability(site, partition).await?;
         }
-        for teller in 0..self.tellers {
-            let fetch = async || teller::group(shared, site, teller, self.partitions).fetch().await;
+        for &teller in &self.kafka_tellers {
+            let fetch = async || kafka_teller::group(shared, site, teller, self.partitions).fetch().await;
             let offset = shared.insist("a teller's group has a stable position", fetch).await?;
             shared.record(BankEvent::Position { teller, offset });
         }
@@ -121,6 +163,25 @@ impl Bank {
             }
             shared.record(BankEvent::CaughtUp { client });
         }
+        Some(())
+    }
+
+    /// Gives the clerks the time to file all that is left, stops them, and reads their receipts.
+    async fn examine_clerks(&mut self, site: &Site) -> Option<()> {
+        let shared = &*self.load.shared;
+        let deadline = Instant::now() + PATIENCE;
+        let backlog = loop {
+            let describe = async || clerks::backlog(shared, site).await;
+            let backlog = shared.insist("the clerks' subscription is described", describe).await?;
+            if backlog == 0 || Instant::now() >= deadline {
+                break backlog;
+            }
+            sleep(5 * PAUSE).await;
+        };
+        self.clerks.shutdown().await;
+        sleep(SETTLING).await;
+        clerks::read_receipts(shared, site).await?;
+        shared.record(BankEvent::ClerksDone { backlog });
         Some(())
     }
 

@@ -1,4 +1,5 @@
-//! Those who write: tellers, whose transactions end in every way that one can, and depositors, who use none.
+//! Those who write by Kafka's protocol: tellers, whose transactions end in every way that one can, and depositors, who use
+//! none.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,40 +7,22 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::transfer::{self, CREDIT, DEBIT, Telling, Transfer};
 use crate::check::wire::Result;
 use crate::check::wire::kafka::{DelayedEnd, GroupPosition, Leader, TransactionalProducer, new_producer_id};
 use crate::check::wire::records::{self, Record};
-use crate::check::workload::{PAUSE, Shared, Site, Worker, payload};
+use crate::check::workload::{PAUSE, Shared, Site, Worker};
 use crate::check::{BankEvent, Label, Scheme};
 
-const MESSAGE_BYTES_MAX: u64 = 600;
-const DEBIT: usize = 0;
-const CREDIT: usize = 1;
-
-/// How a teller behaves. A field that ends in `_one_in` is off at 0.
+/// What only a Kafka teller does. A field that ends in `_one_in` is off at 0.
 #[derive(Clone, Debug)]
-pub struct Telling {
+pub struct KafkaTelling {
     /// Which requests it makes.
     pub scheme: Scheme,
-    /// How long a transaction may stay open.
-    pub timeout: Duration,
-    /// How long it waits between transfers, on average.
-    pub pause: Duration,
-    /// How often it aborts a transfer.
-    pub abort_one_in: u64,
-    /// How often it stalls between the debit and the credit for longer than the time-out.
-    pub stall_one_in: u64,
-    /// How often a successor takes its transactional id at that point. It then carries on as a zombie.
+    /// How often a successor takes its transactional id between the debit and the credit. It then carries on as a zombie.
     pub replace_one_in: u64,
     /// How often a copy of its EndTxn arrives in the middle of its next transfer.
     pub delay_end_one_in: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Transfer {
-    number: u32,
-    /// The debit's, and the credit's.
-    partitions: [u32; 2],
 }
 
 /// A producer that has been replaced, and the transfer whose credit it has yet to write.
@@ -53,6 +36,7 @@ struct Teller<'a> {
     shared: &'a Shared,
     worker: &'a Worker,
     how: &'a Telling,
+    kafka: &'a KafkaTelling,
     number: u32,
     partitions: u32,
     /// Each transfer moves it to the transfer's own number.
@@ -61,11 +45,19 @@ struct Teller<'a> {
     delayed_end: Option<DelayedEnd>,
 }
 
-pub async fn run(shared: Arc<Shared>, worker: Arc<Worker>, number: u32, partitions: u32, how: Telling) {
+pub async fn run(
+    shared: Arc<Shared>,
+    worker: Arc<Worker>,
+    number: u32,
+    partitions: u32,
+    how: Telling,
+    kafka: KafkaTelling,
+) {
     let mut teller = Teller {
         shared: &shared,
         worker: &worker,
         how: &how,
+        kafka: &kafka,
         number,
         partitions,
         group: group(&shared, &worker.site, number, partitions),
@@ -88,30 +80,28 @@ pub fn group(shared: &Shared, site: &Site, teller: u32, partitions: u32) -> Grou
 impl Teller<'_> {
     /// Runs one producer until it fails or is replaced.
     async fn live(&mut self) -> Result<()> {
-        let Self { shared, worker, how, .. } = *self;
+        let Self { shared, worker, how, kafka, .. } = *self;
         let name = format!("teller-{}", self.number);
         let gateways = worker.site.gateways();
         let mut producer =
-            TransactionalProducer::init(gateways, &shared.topic, &name, how.scheme, how.timeout).await?;
+            TransactionalProducer::init(gateways, &shared.topic, &name, kafka.scheme, how.timeout).await?;
         self.delayed_end = None;
         self.note_position().await?;
         loop {
-            let transfer = self.begin();
+            let transfer = Transfer::begin(shared, self.number, self.partitions);
             producer.add_partition(transfer.partitions[DEBIT]).await?;
             write(shared, &mut producer, transfer, DEBIT).await?;
             producer.add_partition(transfer.partitions[CREDIT]).await?;
             self.let_stragglers_in(&mut producer).await;
-            if shared.one_in(how.replace_one_in) {
+            if shared.one_in(kafka.replace_one_in) {
                 self.zombie = Some(Zombie { producer, transfer });
                 return Ok(());
             }
-            if shared.one_in(how.stall_one_in) {
-                sleep(how.timeout + shared.around(5 * PAUSE)).await;
-            }
+            how.perhaps_stall(shared).await;
             write(shared, &mut producer, transfer, CREDIT).await?;
             producer.stage(&mut self.group, transfer.number.into()).await?;
             self.end(&mut producer, transfer).await?;
-            if shared.one_in(how.delay_end_one_in) {
+            if shared.one_in(kafka.delay_end_one_in) {
                 self.delayed_end = producer.delay_last_end();
             }
             if shared.one_in(4) {
@@ -119,19 +109,6 @@ impl Teller<'_> {
             }
             sleep(shared.around(how.pause)).await;
         }
-    }
-
-    fn begin(&self) -> Transfer {
-        let rng = &self.shared.rng;
-        let from = rng.below(self.partitions.into()) as u32;
-        let to = (from + 1 + rng.below(u64::from(self.partitions) - 1) as u32) % self.partitions;
-        let transfer = self.shared.new_id();
-        self.shared.record(BankEvent::Begun {
-            transfer,
-            teller: Some(self.number),
-            partitions: vec![from, to],
-        });
-        Transfer { number: transfer, partitions: [from, to] }
     }
 
     /// Neither a zombie nor a delayed EndTxn may touch the transaction that is now half written.
@@ -156,8 +133,7 @@ impl Teller<'_> {
         }
         self.shared.record(BankEvent::Committing { transfer: transfer.number });
         producer.commit().await?;
-        self.shared.record(BankEvent::Committed { transfer: transfer.number });
-        self.worker.confirmed.fetch_add(1, Ordering::Relaxed);
+        transfer.note_committed(self.shared, self.worker);
         Ok(())
     }
 
@@ -174,7 +150,7 @@ async fn write(
     transfer: Transfer,
     leg: usize,
 ) -> Result<()> {
-    let label = Label { producer: transfer.number, number: leg as u64 };
+    let label = transfer.label(leg);
     if let Some(offset) = producer.write(transfer.partitions[leg], record(shared, label)).await? {
         shared.record(BankEvent::Placed { label, offset });
     }
@@ -211,6 +187,5 @@ pub async fn deposit(shared: Arc<Shared>, worker: Arc<Worker>, partition: u32, p
 }
 
 fn record(shared: &Shared, label: Label) -> Record {
-    let value = payload::encode(label, shared.rng.below(MESSAGE_BYTES_MAX) as usize);
-    Record { value: Some(value), ..Record::default() }
+    Record { value: Some(transfer::value(shared, label)), ..Record::default() }
 }
