@@ -3,6 +3,7 @@
 mod crossing;
 #[macro_use]
 mod frames;
+mod magnetar;
 mod other_clients;
 mod transactions;
 mod wire;
