@@ -1,6 +1,5 @@
 //! A consumer group's starts and commits at a partition's owner.
 
-use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::Topic;
 use geminga_cluster::MemberStart;
 use geminga_messaging::partition::{AckRequest, Committed, MemberStarted, Request};
@@ -11,12 +10,13 @@ use geminga_protocol::{Error, Offset, Remedy, Result, SubscriptionName, TopicNam
 use geminga_runtime::Backoff;
 use tokio::time::{Duration, Instant, timeout_at};
 
+use super::deadline::{Deadline, for_each};
 use super::{Broker, PartitionHandle};
 use crate::partition::Asker;
 
 /// How long a request keeps trying while a partition moves. Clients wait longer than this for an answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
+pub(super) const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
 /// How many partitions one request deals with at a time.
 pub(crate) const CALLS_AT_ONCE: usize = 256;
 /// Workers that commit out of order often go back this far or less. It is not worth a bookmark, which can take
@@ -38,17 +38,17 @@ impl Broker {
     /// Commits do not read the catalog, so the owners are told: one made after this must not go with the old ones.
     pub(super) async fn delete_commits(&self, topic: &Topic, name: &SubscriptionName) -> Result<()> {
         self.catalog().delete_subscription(&topic.name, name).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let refresh = |index| async move {
             let attempt = || async {
                 let (owner, partition) = self.owning_peer(&topic.name, index).await?;
                 owner.refresh(&partition, name).await
             };
             // An owner that cannot be reached learns of it from the catalog.
-            drop(until(deadline, attempt).await);
-            Ok(())
+            drop(deadline.repeat(attempt).await);
         };
-        stream::iter(0..topic.partitions).map(refresh).buffer_unordered(CALLS_AT_ONCE).try_collect().await
+        for_each((0..topic.partitions).collect(), refresh).await;
+        Ok(())
     }
 }
 

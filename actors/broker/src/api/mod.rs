@@ -6,6 +6,7 @@ mod bookmark;
 pub(crate) mod commits;
 mod consumer;
 mod copies;
+mod deadline;
 mod deletion;
 mod eras;
 mod figures;

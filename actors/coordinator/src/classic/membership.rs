@@ -196,6 +196,11 @@ impl Membership {
         self.members.values().map(|member| member.silence(now)).min()
     }
 
+    /// The present generation, if there are members.
+    pub fn generation(&self) -> Option<i32> {
+        (!self.members.is_empty()).then_some(self.generation)
+    }
+
     pub fn phase(&self) -> Phase {
         self.phase
     }

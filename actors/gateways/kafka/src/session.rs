@@ -13,6 +13,7 @@ use crate::Gateway;
 use crate::epochs::{self, Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
+use crate::groups::Searches;
 use crate::shares::OpenedSessions;
 use crate::transactions::Seniority;
 use crate::wire::Topics;
@@ -38,6 +39,7 @@ pub(crate) struct Session {
     pub first_epoch: i32,
     pub namesakes: Arc<Namesakes>,
     pub strays: Strays,
+    pub searches: Searches,
     pub shares: OpenedSessions,
     pub seniority: Seniority,
     pub arrival: Arrival,
@@ -70,6 +72,7 @@ impl Session {
             views,
             namesakes,
             strays: Strays::default(),
+            searches: Searches::default(),
             shares: OpenedSessions::new(shares),
             seniority: Seniority::new(connections),
             arrival: arrival.clone(),

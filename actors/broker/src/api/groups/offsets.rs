@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::SubscriptionKind;
 use geminga_cluster::{GroupCommit, GroupPosition, MemberStart};
 use geminga_coordinator::classic::CONSUMER;
@@ -10,10 +9,11 @@ use geminga_coordinator::{Answer, GroupError, Identity, Turn};
 use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{Group, elsewhere};
-use crate::api::commits::{CALLS_AT_ONCE, PATIENCE, until};
+use crate::api::commits::{PATIENCE, until};
+use crate::api::deadline::{Deadline, for_each};
 
 /// The longest metadata in a commit.
 const METADATA_BYTES_MAX: usize = 4096;
@@ -31,8 +31,7 @@ impl Group<'_> {
         let who = who.clone();
         let commits: Vec<(TopicName, u32, GroupPosition)> =
             commits.into_iter().map(|(topic, index, commit)| (topic, index, commit.into())).collect();
-        let from_outside = self.ask(move |group, turn| group.admit_commit(&who, generation, turn)).await?;
-        Ok(self.store(commits, from_outside, None).await)
+        self.store(commits, None, move |group, turn| group.admit_commit(&who, generation, turn)).await
     }
 
     /// Like [`Self::commit`], for commits that wait for a transaction, which has their partitions.
@@ -47,20 +46,21 @@ impl Group<'_> {
         let admit = move |group: &mut geminga_coordinator::Group, turn: &Turn| {
             group.admit_in_transaction(&who, generation, turn)
         };
-        let from_outside = self.ask(admit.clone()).await?;
-        let stored = self.store(commits, from_outside, Some(transaction)).await;
+        let stored = self.store(commits, Some(transaction), admit.clone()).await?;
         // Had the member been replaced meanwhile, its successor could have started without seeing these.
         self.ask(admit).await?;
         Ok(stored)
     }
 
+    /// Stores commits that the coordinator will `admit`, which says whether they come from outside the group.
     async fn store(
         &self,
         commits: Vec<(TopicName, u32, GroupPosition)>,
-        from_outside: bool,
         transaction: Option<TransactionId>,
-    ) -> Vec<Result<()>> {
-        let deadline = Instant::now() + PATIENCE;
+        admit: impl FnOnce(&mut geminga_coordinator::Group, &Turn) -> Answer<bool> + Clone + Send + Sync + 'static,
+    ) -> Answer<Vec<Result<()>>> {
+        let from_outside = self.ask(admit.clone()).await?;
+        let deadline = &Deadline::new();
         let store = |(topic, index, commit): (TopicName, u32, GroupPosition)| async move {
             if commit.metadata.len() > METADATA_BYTES_MAX {
                 let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
@@ -78,31 +78,44 @@ impl Group<'_> {
                 };
                 owner.commit(commit).await
             };
-            until(deadline, attempt).await
+            deadline.repeat(attempt).await
         };
-        stream::iter(commits).map(store).buffered(CALLS_AT_ONCE).collect().await
+        // A long commit keeps a classic member's session, whose heartbeats wait behind it, and ends if the member is replaced.
+        let refusal = async {
+            loop {
+                sleep(PATIENCE).await;
+                if let Err(refusal) = self.ask(admit.clone()).await {
+                    return refusal;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            stored = for_each(commits, store) => Ok(stored),
+            refusal = refusal => Err(refusal),
+        }
     }
 
     /// Where the group goes on in each of some partitions, if it has committed there. Any broker answers.
     pub async fn positions(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<GroupPosition>>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let find = |(topic, index): (TopicName, u32)| async move {
             let attempt = || async {
                 let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
                 owner.position(&partition, &self.id.name, self.must_be_decided).await
             };
-            until(deadline, attempt).await
+            deadline.repeat(attempt).await
         };
-        stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
+        for_each(partitions, find).await
     }
 
     /// Like [`Self::positions`], for partitions that its members are about to read. This region switches the group over
     /// there, unless it is still running in another.
     pub async fn start(&self, partitions: Vec<(TopicName, u32)>) -> Vec<Result<Option<GroupPosition>>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| topic.clone()).collect();
         let asked = OnceCell::new();
-        let ask = || elsewhere::runs_elsewhere(self.broker, &self.id, &topics, deadline);
+        let ask = || elsewhere::runs_elsewhere(self.broker, &self.id, &topics, deadline.at());
         let (asked, ask) = (&asked, &ask);
         let start = |(topic, index): (TopicName, u32)| async move {
             let attempt = |runs_elsewhere| {
@@ -113,17 +126,17 @@ impl Group<'_> {
                 }
             };
             let known = asked.get().and_then(|runs: &Result<bool>| runs.clone().ok());
-            let mut started = until(deadline, attempt(known)).await?;
+            let mut started = deadline.repeat(attempt(known)).await?;
             if started == MemberStart::Undecided {
                 let runs_elsewhere = asked.get_or_init(ask).await.clone()?;
-                started = until(deadline, attempt(Some(runs_elsewhere))).await?;
+                started = deadline.repeat(attempt(Some(runs_elsewhere))).await?;
             }
             match started {
                 MemberStart::At(position) => Ok(position),
                 MemberStart::Undecided => Err(Error::unavailable("the partition's owner has not decided")),
             }
         };
-        stream::iter(partitions).map(start).buffered(CALLS_AT_ONCE).collect().await
+        for_each(partitions, start).await
     }
 
     /// The topics in which a client's fetch of commits is a member's [start](Self::start). In others it is a look, such
@@ -145,6 +158,11 @@ impl Group<'_> {
             self.coordinating_peer()?.subscribed(&self.id.namespace, &self.id.name, client_id).await
         };
         Ok(until(Instant::now() + PATIENCE, attempt).await?)
+    }
+
+    /// The generation of its classic members, if it has any and this broker is their coordinator.
+    pub async fn generation(&self) -> Option<i32> {
+        self.ask(|group, _| Ok(group.classic.generation())).await.ok().flatten()
     }
 
     pub(in crate::api) async fn subscribed_here(&self, client_id: &str) -> Result<BTreeSet<String>> {
@@ -197,15 +215,15 @@ impl Group<'_> {
         if positions.into_iter().collect::<Result<Vec<_>>>()?.iter().all(Option::is_none) {
             return self.broker.delete_commits(topic, &self.id.name).await;
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let forget = |index| async move {
             let attempt = || async {
                 let (owner, partition) = self.broker.owning_peer(&topic.name, index).await?;
                 owner.forget(&partition, &self.id.name).await
             };
-            until(deadline, attempt).await
+            deadline.repeat(attempt).await
         };
         let existing = Vec::from_iter(indexes.range(..topic.partitions).copied());
-        stream::iter(existing).map(forget).buffer_unordered(CALLS_AT_ONCE).try_collect().await
+        for_each(existing, forget).await.into_iter().collect()
     }
 }

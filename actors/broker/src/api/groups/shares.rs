@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use geminga_catalog::{GroupConfigs, SubscriptionKind, Topic};
 use geminga_cluster::ShareStanding;
 use geminga_coordinator::{Answer, GroupError};
 use geminga_protocol::{Error, ErrorCode, Offset, Result, SubscriptionName, TopicName};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::Group;
-use crate::api::commits::{CALLS_AT_ONCE, PATIENCE, until};
+use crate::api::deadline::{Deadline, for_each};
 
 /// How long a member that joins waits for the catalog to say which kind its group is.
 const KIND_WAIT: Duration = Duration::from_secs(1);
@@ -57,30 +56,30 @@ impl Group<'_> {
         &self,
         partitions: Vec<(TopicName, u32)>,
     ) -> Vec<Result<Option<ShareStanding>>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let find = |(topic, index): (TopicName, u32)| async move {
             let attempt = || async {
                 let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
                 owner.share_standing(&partition, &self.id.name).await
             };
-            until(deadline, attempt).await
+            deadline.repeat(attempt).await
         };
-        stream::iter(partitions).map(find).buffered(CALLS_AT_ONCE).collect().await
+        for_each(partitions, find).await
     }
 
     /// Moves a share group that has no members, in every region, and says for each partition whether it has.
     pub async fn move_shares(&self, starts: Vec<(TopicName, u32, Offset)>) -> Answer<Vec<Result<()>>> {
         self.topics_as(SubscriptionKind::ShareGroup).await?;
         self.ask(|group, turn| group.admit_outsider(turn)).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = &Deadline::new();
         let seek = |(topic, index, to): (TopicName, u32, Offset)| async move {
             let attempt = || async {
                 let (owner, partition) = self.broker.owning_peer(&topic, index).await?;
                 owner.move_share_group(&partition, &self.id.name, to).await
             };
-            until(deadline, attempt).await
+            deadline.repeat(attempt).await
         };
-        Ok(stream::iter(starts).map(seek).buffered(CALLS_AT_ONCE).collect().await)
+        Ok(for_each(starts, seek).await)
     }
 
     /// Takes a share group that has no members off some topics, in every region, and says for each whether it has.

@@ -26,6 +26,7 @@ pub(crate) async fn heartbeat(
     session: &Session,
     request: Request<ConsumerGroupHeartbeatRequest>,
 ) -> ConsumerGroupHeartbeatResponse {
+    session.searches.expire();
     let body = request.body;
     let heartbeat = Heartbeat {
         who: Identity { member: body.member_id, instance: body.instance_id },

@@ -82,6 +82,7 @@ pub(crate) async fn sync(session: &Session, request: Request<SyncGroupRequest>) 
 }
 
 pub(crate) async fn heartbeat(session: &Session, request: Request<HeartbeatRequest>) -> HeartbeatResponse {
+    session.searches.expire();
     let HeartbeatRequest { group_id, generation_id, member_id, group_instance_id } = request.body;
     let who = Identity { member: member_id, instance: group_instance_id };
     let heard: Result<(), Code> =

@@ -4,11 +4,13 @@ pub(crate) mod admin;
 pub(crate) mod consumers;
 pub(crate) mod members;
 pub(crate) mod offsets;
+mod searches;
 
 use geminga_broker::{Group, GroupError};
 use geminga_protocol::{Error, ErrorCode, Remedy};
 use geminga_security::Action;
 
+pub(crate) use self::searches::Searches;
 use crate::api::Request;
 use crate::errors::{Code, Refusal, code_of, message_of};
 use crate::messages::groups::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};

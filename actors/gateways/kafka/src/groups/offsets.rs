@@ -1,11 +1,13 @@
 //! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use geminga_broker::{Group, GroupError, GroupPosition, Identity};
 use geminga_catalog::SubscriptionKind;
 use geminga_protocol::{ErrorCode, TopicName};
 
+use super::searches::Question;
 use super::{failure, open};
 use crate::api::Request;
 use crate::epochs;
@@ -21,8 +23,14 @@ use crate::transactions::Producer;
 use crate::wire::map_partitions;
 
 /// Something for each partition, by its topic's Kafka name. A partition that is named twice counts once.
-type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
-type Position = Result<Option<GroupPosition>, Code>;
+pub(super) type Partitions<T> = BTreeMap<String, BTreeMap<i32, T>>;
+pub(super) type Position = Result<Option<GroupPosition>, Code>;
+
+/// How long a member of the consumer protocol waits for its positions before it is told to ask again. That is well within
+/// the interval of its heartbeats.
+const MEMBER_WAIT: Duration = Duration::from_secs(1);
+/// The same for a classic member. Its heartbeats have a session to wait, and some of its clients ask only a few times.
+const CLASSIC_MEMBER_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitRequest>) -> OffsetCommitResponse {
     let request_name = request.name();
@@ -42,6 +50,7 @@ pub(crate) async fn commit(session: &Session, request: Request<OffsetCommitReque
         (asked.partition_index, GroupPosition { offset: asked.committed_offset, metadata, log })
     }));
 
+    session.searches.outdate(&name, &commits);
     let mut codes = filled(&commits, Code::UnknownTopicOrPartition);
     let commits = resolve(session, commits);
     let places: Vec<_> = commits.iter().map(|(topic, index, _)| (topic.clone(), *index)).collect();
@@ -162,13 +171,28 @@ async fn fetch_group(
         distinct(map_partitions(topics, |index| (index, ())))
     });
     let find = async {
-        let group = open(session, &name).await?.only_decided(must_be_decided);
+        let group = open(session, &name).await?;
         let found = match &wanted {
             Some(wanted) => {
+                let epoch = member.as_ref().map(|(_, epoch)| *epoch);
                 let subscribed = group.started_by(client_id, member).await?;
-                positions(session, &group, wanted.clone(), &subscribed).await
+                let find = positions(session, &group, must_be_decided, wanted.clone(), &subscribed);
+                match member_wait(&group, epoch, &subscribed).await {
+                    Some((generation, wait)) => {
+                        let question = Question {
+                            group: name.clone(),
+                            generation,
+                            subscribed,
+                            must_be_decided,
+                            wanted: wanted.clone(),
+                        };
+                        let found = session.searches.answer(question, find, wait, &session.waits).await;
+                        found.ok_or(Code::CoordinatorLoadInProgress)?
+                    }
+                    None => find.await,
+                }
             }
-            None => all_positions(session, &group).await?,
+            None => all_positions(session, &group, must_be_decided).await?,
         };
         // Clients retry only if the whole request has failed.
         let is_early =
@@ -196,15 +220,29 @@ async fn fetch_group(
     GroupPositions { group_id: name, topics, error_code }
 }
 
+/// If the client is a member, which has heartbeats to send: its generation or `epoch`, and how long it can wait.
+async fn member_wait(
+    group: &Group<'_>,
+    epoch: Option<i32>,
+    subscribed: &BTreeSet<String>,
+) -> Option<(i32, Duration)> {
+    match epoch {
+        _ if subscribed.is_empty() => None,
+        Some(epoch) => Some((epoch, MEMBER_WAIT)),
+        None => Some((group.generation().await?, CLASSIC_MEMBER_WAIT)),
+    }
+}
+
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.
 ///
 /// In the topics to which its client is `subscribed` the request counts as a member's start, and elsewhere as a look.
-async fn positions(
+fn positions(
     session: &Session,
     group: &Group<'_>,
+    must_be_decided: bool,
     wanted: Partitions<()>,
     subscribed: &BTreeSet<String>,
-) -> Partitions<Position> {
+) -> impl Future<Output = Partitions<Position>> + Send + use<> {
     let mut found = filled(&wanted, Ok(None));
     let (starts, looks): (Vec<_>, Vec<_>) = resolve(session, wanted)
         .into_iter()
@@ -214,13 +252,21 @@ async fn positions(
         Err(Code::UnknownTopicOrPartition) => Ok(None),
         position => position,
     };
-    let (started, seen) = futures::join!(group.start(starts.clone()), group.positions(looks.clone()));
-    place(&mut found, starts, started.into_iter().map(translate));
-    place(&mut found, looks, seen.into_iter().map(translate));
-    found
+    let (broker, namespace, name) = (session.broker.clone(), session.namespace.clone(), group.name().clone());
+    async move {
+        let group = broker.group(&namespace, name).only_decided(must_be_decided);
+        let (started, seen) = futures::join!(group.start(starts.clone()), group.positions(looks.clone()));
+        place(&mut found, starts, started.into_iter().map(translate));
+        place(&mut found, looks, seen.into_iter().map(translate));
+        found
+    }
 }
 
-async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partitions<Position>, Code> {
+async fn all_positions(
+    session: &Session,
+    group: &Group<'_>,
+    must_be_decided: bool,
+) -> Result<Partitions<Position>, Code> {
     let topics = match group.topics_as(SubscriptionKind::ConsumerGroup).await {
         // Lag monitors ask this of every group that is listed.
         Err(GroupError::OtherKind) => Vec::new(),
@@ -230,7 +276,8 @@ async fn all_positions(session: &Session, group: &Group<'_>) -> Result<Partition
         (topic.name.local_name().into(), (0..topic.partitions as i32).map(|index| (index, ())).collect())
     };
     let mut found =
-        positions(session, group, topics.into_iter().map(whole).collect(), &BTreeSet::new()).await;
+        positions(session, group, must_be_decided, topics.into_iter().map(whole).collect(), &BTreeSet::new())
+            .await;
     found.values_mut().for_each(|partitions| partitions.retain(|_, position| *position != Ok(None)));
     found.retain(|_, partitions| !partitions.is_empty());
     Ok(found)
