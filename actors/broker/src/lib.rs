@@ -25,7 +25,7 @@ pub use geminga_cluster::{
     Backlog, Backlogs, GroupActivity, GroupPosition, IncarnationWatch, Lineage, LoadStamp, Peers,
     REGION_LEVELS, ShareStanding,
 };
-pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Summary};
+pub use geminga_coordinator::{Answer, Description, GroupError, Identity, Protocol, Summary};
 pub use geminga_coordinator::{assignment, classic, consumer, transactions};
 use geminga_log::moved;
 pub use geminga_log::{Frontier, IdSet, KafkaProducerState, LogId, OffsetSet, Page, Read, Scope, View};

@@ -271,6 +271,16 @@ impl Group {
         }
     }
 
+    /// Its consumers' protocol, and their generation or the group's epoch. A partition cannot leave a member and come back
+    /// while that stays the same.
+    pub fn generation(&self) -> Option<(Protocol, i32)> {
+        if self.classic.member_count() > 0 {
+            return Some((Protocol::Classic, self.classic.generation()));
+        }
+        let has_consumers = self.consumer.member_count() > 0 && !self.consumer.is_sharing();
+        has_consumers.then_some((Protocol::Consumer, self.consumer.epoch()))
+    }
+
     /// The topics that the members with a client id read, or all of them.
     pub fn subscribed(&self, client_id: Option<&str>) -> BTreeSet<String> {
         let mut topics = self.classic.subscribed(client_id);

@@ -196,9 +196,8 @@ impl Membership {
         self.members.values().map(|member| member.silence(now)).min()
     }
 
-    /// The present generation, if there are members.
-    pub fn generation(&self) -> Option<i32> {
-        (!self.members.is_empty()).then_some(self.generation)
+    pub fn generation(&self) -> i32 {
+        self.generation
     }
 
     pub fn phase(&self) -> Phase {

@@ -400,6 +400,10 @@ impl Membership {
         if member.is_at(epoch) { Ok(()) } else { Err(GroupError::StaleEpoch) }
     }
 
+    pub fn epoch(&self) -> i32 {
+        self.epoch
+    }
+
     /// For how long no member has been heard from, unless all have left or stepped out.
     pub fn silence(&self, now: Timestamp) -> Option<Duration> {
         let present = self.members.values().filter(|member| !member.has_stepped_out());

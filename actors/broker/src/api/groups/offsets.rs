@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use geminga_catalog::SubscriptionKind;
 use geminga_cluster::{GroupCommit, GroupPosition, MemberStart};
 use geminga_coordinator::classic::CONSUMER;
-use geminga_coordinator::{Answer, GroupError, Identity, Turn};
+use geminga_coordinator::{Answer, GroupError, Identity, Protocol, Turn};
 use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use tokio::sync::OnceCell;
@@ -84,8 +84,10 @@ impl Group<'_> {
         let refusal = async {
             loop {
                 sleep(PATIENCE).await;
-                if let Err(refusal) = self.ask(admit.clone()).await {
-                    return refusal;
+                match self.ask(admit.clone()).await {
+                    // The coordinator of an empty group may have been unloaded, and wait its turn behind these partitions.
+                    Ok(_) | Err(GroupError::Unavailable(_)) => {}
+                    Err(refusal) => return refusal,
                 }
             }
         };
@@ -160,9 +162,9 @@ impl Group<'_> {
         Ok(until(Instant::now() + PATIENCE, attempt).await?)
     }
 
-    /// The generation of its classic members, if it has any and this broker is their coordinator.
-    pub async fn generation(&self) -> Option<i32> {
-        self.ask(|group, _| Ok(group.classic.generation())).await.ok().flatten()
+    /// Its consumers' protocol and generation, if it has any and this broker is their coordinator.
+    pub async fn generation(&self) -> Option<(Protocol, i32)> {
+        self.ask(|group, _| Ok(group.generation())).await.ok().flatten()
     }
 
     pub(in crate::api) async fn subscribed_here(&self, client_id: &str) -> Result<BTreeSet<String>> {

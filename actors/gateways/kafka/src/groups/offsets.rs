@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use geminga_broker::{Group, GroupError, GroupPosition, Identity};
+use geminga_broker::{Group, GroupError, GroupPosition, Identity, Protocol};
 use geminga_catalog::SubscriptionKind;
 use geminga_protocol::{ErrorCode, TopicName};
 
@@ -174,10 +174,9 @@ async fn fetch_group(
         let group = open(session, &name).await?;
         let found = match &wanted {
             Some(wanted) => {
-                let epoch = member.as_ref().map(|(_, epoch)| *epoch);
                 let subscribed = group.started_by(client_id, member).await?;
                 let find = positions(session, &group, must_be_decided, wanted.clone(), &subscribed);
-                match member_wait(&group, epoch, &subscribed).await {
+                match member_wait(&group, &subscribed).await {
                     Some((generation, wait)) => {
                         let question = Question {
                             group: name.clone(),
@@ -220,17 +219,15 @@ async fn fetch_group(
     GroupPositions { group_id: name, topics, error_code }
 }
 
-/// If the client is a member, which has heartbeats to send: its generation or `epoch`, and how long it can wait.
-async fn member_wait(
-    group: &Group<'_>,
-    epoch: Option<i32>,
-    subscribed: &BTreeSet<String>,
-) -> Option<(i32, Duration)> {
-    match epoch {
-        _ if subscribed.is_empty() => None,
-        Some(epoch) => Some((epoch, MEMBER_WAIT)),
-        None => Some((group.generation().await?, CLASSIC_MEMBER_WAIT)),
+/// If the client is a member, which has heartbeats to send: the group's generation, and how long the member can wait.
+///
+/// That goes by what the client has `subscribed` to, since librdkafka names no member in its request.
+async fn member_wait(group: &Group<'_>, subscribed: &BTreeSet<String>) -> Option<(i32, Duration)> {
+    if subscribed.is_empty() {
+        return None;
     }
+    let (protocol, generation) = group.generation().await?;
+    Some((generation, if protocol == Protocol::Classic { CLASSIC_MEMBER_WAIT } else { MEMBER_WAIT }))
 }
 
 /// As in Kafka, a partition that does not exist has no commit, and that is no error.

@@ -27,7 +27,7 @@ const PARTITION_BYTES: usize = 256;
 #[derive(PartialEq, Eq)]
 pub(super) struct Question {
     pub group: String,
-    /// The member's epoch, or the group's generation. While it lasts, no other member commits in the member's partitions.
+    /// The group's generation or epoch. While it lasts, no other member commits in the member's partitions.
     pub generation: i32,
     pub subscribed: BTreeSet<String>,
     pub must_be_decided: bool,
