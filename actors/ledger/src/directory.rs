@@ -152,11 +152,16 @@ impl Directory {
         self.standings.lock().1.clone()
     }
 
+    /// How many times the standings have changed.
+    pub fn changes(&self) -> u64 {
+        self.standings.lock().0
+    }
+
     /// Waits until the standings are newer than `seen`, which starts at 0 and is kept up to date.
     pub async fn changed(&self, seen: &mut u64) {
         loop {
             let notified = self.standings_changed.notified();
-            let changes = self.standings.lock().0;
+            let changes = self.changes();
             if std::mem::replace(seen, changes) != changes {
                 return;
             }

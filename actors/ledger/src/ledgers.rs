@@ -217,6 +217,11 @@ impl Ledgers {
         })
     }
 
+    /// A number that rises with each change of the storage nodes, after which a writer may want another ensemble.
+    pub fn node_changes(&self) -> u64 {
+        self.0.directory.changes()
+    }
+
     /// Whether a ledger that has just been [recovered](Self::recover) lacks entries that were written off.
     pub async fn has_losses(&self, id: LedgerId) -> Result<bool, LedgerError> {
         let record = match self.0.records.remembered(id) {

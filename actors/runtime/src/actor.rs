@@ -318,6 +318,20 @@ enum Life<A: Actor> {
     Ended,
 }
 
+impl<A: Actor> Life<A> {
+    fn take(&mut self, mail: Mail<A::Msg>) -> Result<(), Failure> {
+        let Self::Alive(actor, cx) = self else { return Ok(()) };
+        cx.step(|cx| match mail {
+            Mail::Message(message) => {
+                cx.address.unhandled.fetch_sub(1, Ordering::Relaxed);
+                actor.handle(message, cx)
+            }
+            Mail::TaskPanicked => Err("its background work panicked".into()),
+            Mail::InjectedPanic => panic!("injected panic"),
+        })
+    }
+}
+
 struct Driver<A>(std::marker::PhantomData<fn() -> A>);
 
 impl<A: Actor> ractor::Actor for Driver<A> {
@@ -342,28 +356,26 @@ impl<A: Actor> ractor::Actor for Driver<A> {
         Ok(())
     }
 
-    async fn handle(
+    // The message is handled before the future is made, or every actor would keep room for several copies of it.
+    fn handle(
         &self,
         _: ActorRef<Self::Msg>,
         mail: Self::Msg,
         life: &mut Life<A>,
-    ) -> Result<(), Failure> {
-        let Life::Alive(actor, cx) = life else { return Ok(()) };
-        cx.step(|cx| match mail {
-            Mail::Message(message) => {
-                cx.address.unhandled.fetch_sub(1, Ordering::Relaxed);
-                actor.handle(message, cx)
+    ) -> impl Future<Output = Result<(), Failure>> + Send {
+        let handled = life.take(mail);
+        async move {
+            handled?;
+            if let Life::Alive(actor, cx) = life
+                && cx.ends_burst().await
+            {
+                cx.step(|cx| {
+                    actor.settle(cx);
+                    Ok(())
+                })?;
             }
-            Mail::TaskPanicked => Err("its background work panicked".into()),
-            Mail::InjectedPanic => panic!("injected panic"),
-        })?;
-        if cx.ends_burst().await {
-            cx.step(|cx| {
-                actor.settle(cx);
-                Ok(())
-            })?;
+            Ok(())
         }
-        Ok(())
     }
 
     async fn handle_supervisor_evt(

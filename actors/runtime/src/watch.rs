@@ -1,10 +1,13 @@
-//! tokio's `watch` channel, with receivers that wake in the order in which they began to wait.
+//! A channel like tokio's `watch`, with receivers that wake in the order in which they began to wait.
 //!
-//! tokio wakes them in a random order that only its unstable API can seed, so no seed would replay a run.
+//! tokio wakes them in a random order that only its unstable API can seed, so no seed would replay a run. Its channel is also
+//! several times as large, and each partition has five.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use tokio::sync::{Notify, watch};
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::Notify;
 
 /// Every sender is gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,37 +20,48 @@ pub fn channel<T>(value: T) -> (Sender<T>, Receiver<T>) {
     (sender, receiver)
 }
 
-/// Holds the latest value. Each method does what tokio's of that name does.
-#[derive(Debug, Default)]
-pub struct Sender<T> {
-    value: watch::Sender<T>,
-    /// Dropped after `value`, so that whoever it wakes finds the channel closed.
-    bell: Bell,
+#[derive(Debug)]
+struct Channel<T> {
+    value: RwLock<T>,
+    /// How often the value has changed. It rises under the write lock.
+    version: AtomicU64,
+    senders: AtomicUsize,
+    bell: Notify,
 }
 
-#[derive(Clone, Debug, Default)]
-struct Bell(Arc<Notify>);
+impl<T> Channel<T> {
+    fn version(&self) -> u64 {
+        self.version.load(Ordering::SeqCst)
+    }
 
-impl Drop for Bell {
-    fn drop(&mut self) {
-        self.0.notify_waiters();
+    fn check_open(&self) -> Result<(), Closed> {
+        if self.senders.load(Ordering::SeqCst) == 0 { Err(Closed) } else { Ok(()) }
     }
 }
+
+/// Holds the latest value. Each method does what tokio's of that name does.
+#[derive(Debug)]
+pub struct Sender<T>(Arc<Channel<T>>);
 
 impl<T> Sender<T> {
     /// A channel with no receiver yet.
     pub fn new(value: T) -> Self {
-        Self { value: watch::Sender::new(value), bell: Bell::default() }
+        Self(Arc::new(Channel {
+            value: RwLock::new(value),
+            version: 0.into(),
+            senders: 1.into(),
+            bell: Notify::new(),
+        }))
     }
 
     /// A receiver that has seen the present value.
     pub fn subscribe(&self) -> Receiver<T> {
-        Receiver { value: self.value.subscribe(), bell: self.bell.0.clone() }
+        Receiver { channel: self.0.clone(), seen: self.0.version() }
     }
 
     /// The present value, under a read lock.
-    pub fn borrow(&self) -> watch::Ref<'_, T> {
-        self.value.borrow()
+    pub fn borrow(&self) -> RwLockReadGuard<'_, T> {
+        self.0.value.read()
     }
 
     /// Sets the value, and returns the one before.
@@ -58,56 +72,80 @@ impl<T> Sender<T> {
 
     /// Changes the value.
     pub fn send_modify(&self, change: impl FnOnce(&mut T)) {
-        self.value.send_modify(change);
-        self.bell.0.notify_waiters();
+        self.send_if_modified(|value| {
+            change(value);
+            true
+        });
     }
 
     /// Changes the value, and tells the receivers only if `change` returns true.
     pub fn send_if_modified(&self, change: impl FnOnce(&mut T) -> bool) -> bool {
-        let modified = self.value.send_if_modified(change);
+        let mut value = self.0.value.write();
+        let modified = change(&mut value);
         if modified {
-            self.bell.0.notify_waiters();
+            self.0.version.fetch_add(1, Ordering::SeqCst);
+            drop(value);
+            self.0.bell.notify_waiters();
         }
         modified
     }
 }
 
+impl<T: Default> Default for Sender<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), bell: self.bell.clone() }
+        self.0.senders.fetch_add(1, Ordering::SeqCst);
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Drop for Sender<T> {
+    fn drop(&mut self) {
+        if self.0.senders.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.0.bell.notify_waiters();
+        }
     }
 }
 
 /// Follows the latest value. Each method does what tokio's of that name does.
 #[derive(Debug)]
 pub struct Receiver<T> {
-    value: watch::Receiver<T>,
-    bell: Arc<Notify>,
+    channel: Arc<Channel<T>>,
+    /// The version that it saw last.
+    seen: u64,
 }
 
 impl<T> Receiver<T> {
     /// The present value, under a read lock.
-    pub fn borrow(&self) -> watch::Ref<'_, T> {
-        self.value.borrow()
+    pub fn borrow(&self) -> RwLockReadGuard<'_, T> {
+        self.channel.value.read()
     }
 
     /// The same, and it counts as seen.
-    pub fn borrow_and_update(&mut self) -> watch::Ref<'_, T> {
-        self.value.borrow_and_update()
+    pub fn borrow_and_update(&mut self) -> RwLockReadGuard<'_, T> {
+        let value = self.channel.value.read();
+        self.seen = self.channel.version();
+        value
     }
 
     /// Whether the present value is unseen.
     pub fn has_changed(&self) -> Result<bool, Closed> {
-        self.value.has_changed().map_err(|_| Closed)
+        self.channel.check_open().map(|()| self.channel.version() != self.seen)
     }
 
     /// Waits for an unseen value, and counts it as seen. A sender's last value comes before `Closed`.
     pub async fn changed(&mut self) -> Result<(), Closed> {
         tokio::task::coop::consume_budget().await;
         loop {
-            let rung = self.bell.notified();
-            let open = self.has_changed();
-            if self.value.borrow_and_update().has_changed() {
+            let rung = self.channel.bell.notified();
+            let open = self.channel.check_open();
+            let version = self.channel.version();
+            if std::mem::replace(&mut self.seen, version) != version {
                 return Ok(());
             }
             open?;
@@ -120,7 +158,8 @@ impl<T> Receiver<T> {
     where
         T: Clone,
     {
-        self.value.mark_changed();
+        // The present value now counts as unseen.
+        self.seen = self.seen.wrapping_sub(1);
         loop {
             self.changed().await?;
             let value = self.borrow_and_update();
@@ -133,7 +172,7 @@ impl<T> Receiver<T> {
 
 impl<T> Clone for Receiver<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), bell: self.bell.clone() }
+        Self { channel: self.channel.clone(), seen: self.seen }
     }
 }
 
@@ -166,5 +205,21 @@ mod tests {
         sender.send_replace(2);
         drop(sender);
         assert_eq!(waiting.await.unwrap(), (Ok(2), Err(Closed)));
+    }
+
+    #[tokio::test]
+    async fn a_value_is_seen_once_and_the_channel_closes_with_its_last_sender() {
+        let (sender, mut receiver) = channel(0);
+        let other = sender.clone();
+        drop(sender);
+        assert!(!other.send_if_modified(|_| false));
+        assert_eq!(receiver.has_changed(), Ok(false));
+        other.send_replace(1);
+        assert_eq!((receiver.has_changed(), other.subscribe().has_changed()), (Ok(true), Ok(false)));
+        assert_eq!(*receiver.borrow_and_update(), 1);
+        assert_eq!(receiver.has_changed(), Ok(false));
+        assert_eq!(receiver.wait_for(|it| *it == 1).await, Ok(1));
+        drop(other);
+        assert_eq!(receiver.has_changed(), Err(Closed));
     }
 }

@@ -146,9 +146,7 @@ impl Driver {
             }
             PartitionMsg::OpenReader(reader, reply) => drop(reply.send(Ok(self.readers.open(*reader, cx)))),
             PartitionMsg::Standings(reply) => drop(reply.send(self.core.standings())),
-            PartitionMsg::Ledger(id, entries, reply) => {
-                drop(reply.send(self.storage.actors.borrow(id, entries, cx)))
-            }
+            PartitionMsg::Ledger(id, entries, reply) => drop(reply.send(self.storage.lend(id, entries, cx))),
 
             // Its subscriptions have been stopped, and dropping their waiters tells those that they are detached.
             PartitionMsg::Persist(..) if self.core.is_closing() => {}
@@ -276,7 +274,7 @@ impl Driver {
         let served = &self.handle.0;
         self.subscriptions.tell_all(|| SubscriptionMsg::Upkeep);
         self.readers.upkeep();
-        self.storage.actors.upkeep();
+        self.storage.upkeep(cx);
         served.log.ahead.upkeep();
         self.askers.shrink();
         // A reader touches the partition as its wait ends, so the waits are looked at first.
@@ -406,7 +404,7 @@ impl Driver {
         }
     }
 
-    fn release(&self, Parting { closing, standings, next_sequence, is_unchecked }: Parting, cx: &mut Cx) {
+    fn release(&mut self, Parting { closing, standings, next_sequence, is_unchecked }: Parting, cx: &mut Cx) {
         let wake = match closing {
             Closing::HandOver => Some(AWAKE),
             Closing::Idle { wake } => wake,
@@ -416,7 +414,7 @@ impl Driver {
             origin: self.handle.origin().clone(),
             next_sequence,
         });
-        let (closes, owned, handle) = (self.storage.close(), self.owned.clone(), self.handle.clone());
+        let (closes, owned, handle) = (self.storage.close(cx), self.owned.clone(), self.handle.clone());
         cx.run(async move {
             closes.await;
             let backlogs = handle.backlogs(standings, Instant::now()).await.for_record();

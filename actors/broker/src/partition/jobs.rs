@@ -43,7 +43,10 @@ impl Jobs {
                         _ = hurried => None,
                         turn = partition.0.shared.refreshes.acquire() => turn.ok(),
                     };
-                    PartitionMsg::Refreshed(refresh::read(&owned, &partition.0.log, stale, &known).await)
+                    // All of a broker's partitions may wait for a turn at once, and need no room for the reading until then.
+                    PartitionMsg::Refreshed(
+                        Box::pin(refresh::read(&owned, &partition.0.log, stale, &known)).await,
+                    )
                 });
             }
             Job::HurryRefresh => self.unhurried = None,

@@ -30,6 +30,8 @@ pub(crate) struct LaneId {
 struct Lane {
     id: LaneId,
     answers: mpsc::Sender<Answer<()>>,
+    /// How many answers the writer has yet to get.
+    owed: usize,
     _task: Task,
 }
 
@@ -50,13 +52,24 @@ impl Lanes {
                     writer.send(WriterMsg::Answered(id, answer.await).into());
                 }
             });
-            Lane { id, answers, _task: Task(task) }
+            Lane { id, answers, owed: 0, _task: Task(task) }
         });
         assert!(lane.answers.try_send(answer).is_ok(), "the quorum bounds the runs in flight");
+        lane.owed += 1;
     }
 
-    pub fn is_current(&self, id: LaneId) -> bool {
-        self.lanes.get(&id.node).is_some_and(|lane| lane.id == id)
+    /// Counts an answer, and says whether it is of its node's present spell.
+    pub fn take_answer(&mut self, id: LaneId) -> bool {
+        let Some(lane) = self.lanes.get_mut(&id.node).filter(|lane| lane.id == id) else { return false };
+        lane.owed -= 1;
+        true
+    }
+
+    /// Frees all lanes if none owes an answer. A broker may have thousands of writers that are idle.
+    pub fn close_if_idle(&mut self) {
+        if self.lanes.values().all(|lane| lane.owed == 0) {
+            self.lanes.clear();
+        }
     }
 
     pub fn retain(&mut self, nodes: &[NodeId]) {

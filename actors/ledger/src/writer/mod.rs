@@ -161,8 +161,12 @@ impl Writer {
             // What has been confirmed counts before anything that may change the ensemble or end the ledger.
             self.commit(now);
         }
+        if let WriterMsg::Answered(lane, _) = &message
+            && !self.lanes.take_answer(*lane)
+        {
+            return None;
+        }
         let result = match message {
-            WriterMsg::Answered(lane, _) if !self.lanes.is_current(lane) => return None,
             WriterMsg::Answered(lane, Ok(())) => {
                 self.quorum.answered(lane.node, Ok(()), now);
                 cx.settle_soon();
@@ -171,6 +175,7 @@ impl Writer {
             WriterMsg::Answered(lane, Err(error)) => self.refused(lane.node, error, now),
             WriterMsg::Timer => {
                 self.timer = None;
+                self.lanes.close_if_idle();
                 Ok(())
             }
             WriterMsg::NodesChanged => Ok(()),

@@ -168,6 +168,12 @@ impl Context {
         self.effects.pop_front()
     }
 
+    /// Gives up the room of queues that are empty, as those of an idle partition stay.
+    pub fn shrink_queues(&mut self) {
+        self.due.shrink_to_fit();
+        self.effects.shrink_to_fit();
+    }
+
     fn publish(&mut self) {
         let log = self.durable.index.log();
         if Arc::ptr_eq(log, &self.published) {

@@ -515,7 +515,9 @@ impl PartitionCore {
     fn reconcile(&mut self, reading: Reading) {
         // The remote regions come first, since they are owed word of the subscriptions' changes.
         if matches!(self.phase, Phase::Starting(_)) || *self.cx.topic != reading.topic {
-            self.cx.topic = Arc::new(reading.topic.clone());
+            if *self.cx.topic != reading.topic {
+                self.cx.topic = Arc::new(reading.topic.clone());
+            }
             self.cx.emit(Effect::Topic(self.cx.topic.clone()));
             compaction::adopt_policies(&mut self.cx);
             self.adopt_remotes(reading.remotes.clone());
@@ -552,6 +554,7 @@ impl PartitionCore {
 
     fn upkeep(&mut self, upkeep: &Upkeep) {
         self.upkeeps += 1;
+        self.cx.shrink_queues();
         self.producers.access.tick(self.cx.time.steady());
         delays::open(&mut self.cx);
         if self.upkeeps.is_multiple_of(CHECKPOINT_EVERY_UPKEEPS) {

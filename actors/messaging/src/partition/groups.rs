@@ -113,7 +113,7 @@ pub(super) fn position(
     if is_local && group.is_overtaken {
         switchovers::split(id, outboxes, cx);
     }
-    let SubscriptionState { cursor, group: Some(group), .. } = &cx.state().subscriptions[&id] else {
+    let SubscriptionState { cursor, group: Some(group), .. } = &*cx.state().subscriptions[&id] else {
         panic!("a split made a group into a subscription")
     };
     let log = cx.log();

@@ -40,8 +40,8 @@ pub struct State {
     pub subscriptions: Subscriptions,
     pub remotes: BTreeMap<String, Progress>,
     pub epoch: Epoch,
-    /// By name, because acks may come before their subscription, and a tombstone outlives it.
-    pub replicated_acks: BTreeMap<SubscriptionName, ReplicatedAcks>,
+    /// By name, because acks may come before their subscription, and a tombstone outlives it. In boxes, as those are.
+    pub replicated_acks: BTreeMap<SubscriptionName, Box<ReplicatedAcks>>,
     /// Former remote regions. One that returns still has its messages, and lacks the acks made meanwhile.
     pub absent: BTreeSet<String>,
     /// What coordinators keep in an internal partition, by key.
@@ -207,7 +207,7 @@ impl State {
     /// A subscription's name and its acks as ids, if it is replicated.
     pub fn replicated(&self, id: SubscriptionId) -> Option<(&SubscriptionName, &ReplicatedAcks)> {
         let subscription = self.subscriptions.get(&id).filter(|subscription| subscription.replicated)?;
-        self.replicated_acks.get_key_value(&subscription.name)
+        self.replicated_acks.get_key_value(&subscription.name).map(|(name, acks)| (name, &**acks))
     }
 
     pub fn has_had_remotes(&self) -> bool {
@@ -221,7 +221,7 @@ impl State {
 
     /// The subscriptions that keep what they have not finished. A group does not.
     pub fn holding(&self) -> impl Iterator<Item = &SubscriptionState> {
-        self.subscriptions.values().filter(|subscription| !subscription.kind().is_group())
+        self.subscriptions.values().map(Box::as_ref).filter(|subscription| !subscription.kind().is_group())
     }
 
     pub fn named(&self, name: &SubscriptionName) -> Option<(SubscriptionId, &SubscriptionState)> {

@@ -247,7 +247,7 @@ impl Rounds {
             return;
         }
         let is_group = update.generation.is_of_consumer_group();
-        let news = ReplicatedAcks::news(cx.state().replicated_acks.get(&name), update);
+        let news = ReplicatedAcks::news(cx.state().replicated_acks.get(&name).map(Box::as_ref), update);
         if news.is_empty() {
             return;
         }
@@ -334,7 +334,7 @@ impl Rounds {
 /// Whether an update tells of a creation or a deletion that the partition has not heard of.
 fn is_made_or_deleted(update: &AckUpdate, cx: &Context) -> bool {
     let existence = |generation: &Generation| (generation.deletions, generation.alive);
-    let known = cx.state().replicated_acks.get(&update.subscription);
+    let known = cx.state().replicated_acks.get(&update.subscription).map(Box::as_ref);
     known.is_none_or(|known| existence(&known.generation) < existence(&update.generation))
 }
 

@@ -38,7 +38,7 @@ impl Unsettled {
     }
 
     fn look_at(&mut self, name: &SubscriptionName, state: &State) {
-        let known = state.replicated_acks.get(name);
+        let known = state.replicated_acks.get(name).map(Box::as_ref);
         include(&mut self.untranslated, name, known.is_some_and(|known| !known.untranslated.is_empty()));
         include(&mut self.waiting, name, known.is_some_and(|known| known.is_waiting()));
     }

@@ -55,8 +55,9 @@ impl TryFrom<State> for state::State {
         let subscriptions =
             subscriptions.into_iter().map(|state| Ok((SubscriptionId(state.id), state.try_into()?)));
         let remotes = remotes.into_iter().filter_map(|remote| Some((remote.name, remote.progress?.into())));
-        let replicated_acks =
-            replicated_acks.into_iter().map(|acks| Ok((name(&acks.subscription)?, acks.try_into()?)));
+        let replicated_acks = replicated_acks
+            .into_iter()
+            .map(|acks| Ok((name(&acks.subscription)?, Box::new(acks.try_into()?))));
         Ok(Self {
             subscriptions: subscriptions.collect::<Result<_>>()?,
             remotes: remotes.collect(),

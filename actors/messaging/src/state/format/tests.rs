@@ -108,7 +108,11 @@ fn state() -> State {
         subscriptions: subscriptions.into_iter().map(|(id, state)| (SubscriptionId(id), state)).collect(),
         remotes: [("ap".into(), Progress::default()), ("eu".into(), progress())].into(),
         epoch: Epoch { number: 4, grant: Grant::Held },
-        replicated_acks: [("g".parse().unwrap(), acks(true)), ("s".parse().unwrap(), acks(false))].into(),
+        replicated_acks: [
+            ("g".parse().unwrap(), acks(true).into()),
+            ("s".parse().unwrap(), acks(false).into()),
+        ]
+        .into(),
         absent: ["sa".into()].into(),
         ..Default::default()
     }

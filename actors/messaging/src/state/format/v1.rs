@@ -280,7 +280,11 @@ impl From<State> for state::State {
             subscriptions: subscriptions.collect(),
             remotes: each(old.remotes),
             epoch: old.epoch.into(),
-            replicated_acks: each(old.replicated_acks),
+            replicated_acks: old
+                .replicated_acks
+                .into_iter()
+                .map(|(name, acks)| (name, Box::new(acks.into())))
+                .collect(),
             absent: old.absent,
             ..Self::default()
         }
