@@ -65,6 +65,42 @@ fn commits_are_stored_listed_reset_and_deleted() {
 }
 
 #[test]
+fn a_group_starts_on_many_partitions_and_goes_on_from_its_commits_after_a_crash() {
+    let mut server = server();
+    let mut test = Process::spawn(&mut python("groups_wide.Restart", &server));
+    test.wait_for_stdout("please restart the server");
+    server.restart();
+    test.write("done\n");
+    passes(test);
+}
+
+#[test]
+fn a_group_takes_so_little_memory_for_each_partition_that_10000_fit_the_default_budget() {
+    let server = Server::prepare("serve --region us --unload-after 10m");
+    // Huge pages, and freed ones that the allocator keeps, would blur what a few partitions take.
+    let process =
+        Process::spawn(server.command().envs([("MIMALLOC_ALLOW_THP", "0"), ("MIMALLOC_PURGE_DELAY", "0")]));
+    process.wait_for_stdout(" is ready");
+    let mut command = python("groups_wide.Memory", &server);
+    let test = Process::spawn(command.env("SERVER_PID", process.id().to_string()));
+    test.allow(2 * PATIENCE);
+    eprintln!("{}", passes(test));
+}
+
+#[tokio::test]
+async fn a_member_has_its_heartbeats_answered_while_its_positions_are_slow_to_come() {
+    let layout = Layout { brokers: 1, storage: 1, flags: "--default-replicas 1", ..Layout::default() };
+    let cluster = Cluster::start(layout).await;
+    let mut test = Process::spawn(&mut python("groups_wide.Slow", &cluster.brokers[0]));
+    for (request, signal) in [("freeze", Signal::STOP), ("thaw", Signal::CONT)] {
+        test.wait_for_stdout(&format!("please {request} the storage node"));
+        cluster.storage[0].process().signal(signal);
+        test.write("done\n");
+    }
+    passes(test);
+}
+
+#[test]
 fn commits_outlast_a_crash() {
     let mut server = server();
     let mut test = Process::spawn(&mut python("groups_faults.Restart", &server));

@@ -1,4 +1,4 @@
-"""The requests of share groups, which kafka-python lacks, built by hand."""
+"""The requests of share groups and the `consumer` protocol, which kafka-python lacks, built by hand."""
 
 import io
 import struct
@@ -27,6 +27,7 @@ FETCHED = {"ack_code": "h", "ack_message": str, "leader": LEADER, "records": byt
 MEMBER = {"id": str, "rack": str, "epoch": "i", "client": str, "host": str, "topics": [str]}
 MEMBER |= {"assignment": {"topics": [{"id": ID, "name": str, "partitions": ["i"]}]}}
 GROUP = {"name": str, "state": str, "epoch": "i", "target_epoch": "i", "assignor": str, "members": [MEMBER]}
+BEAT = TOP | {"member": str, "epoch": "i", "interval_ms": "i", "assignment": Maybe(topics=[BY_ID])}
 START = {"index": "i", "start": "q", "leader_epoch": "i", "lag": "q"} | ERROR
 
 
@@ -44,7 +45,14 @@ CALLS = {
         76,
         1,
         SESSION | {"rack": str, "topics": [str]},
-        TOP | {"member": str, "epoch": "i", "interval_ms": "i", "assignment": Maybe(topics=[BY_ID])},
+        BEAT,
+    ),
+    "consumer_heartbeat": (
+        68,
+        0,
+        SESSION
+        | {"instance": str, "rack": str, "wait_ms": "i", "topics": [str], "assignor": str, "owned": [BY_ID]},
+        BEAT,
     ),
     "describe": (
         77,
