@@ -6,20 +6,34 @@
 use futures::{StreamExt, stream};
 use geminga_protocol::{Error, Remedy, Result};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Duration, Instant, sleep_until};
 
 use super::commits::{CALLS_AT_ONCE, PATIENCE, RETRIES};
 
-/// It is [`PATIENCE`] after the request began, or after the last answer.
-pub(super) struct Deadline(Mutex<Instant>);
+/// It outlasts the takeover of a dead broker's partitions. librdkafka fails a commit that it is told to repeat.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(12);
+
+/// It is its patience after the request began, or after the last answer.
+pub(super) struct Deadline {
+    at: Mutex<Instant>,
+    patience: Duration,
+}
 
 impl Deadline {
     pub fn new() -> Self {
-        Self(Mutex::new(Instant::now() + PATIENCE))
+        Self::with(PATIENCE)
+    }
+
+    pub fn of_commit() -> Self {
+        Self::with(COMMIT_PATIENCE)
+    }
+
+    fn with(patience: Duration) -> Self {
+        Self { at: Mutex::new(Instant::now() + patience), patience }
     }
 
     pub fn at(&self) -> Instant {
-        *self.0.lock()
+        *self.at.lock()
     }
 
     fn has_passed(&self) -> bool {
@@ -45,7 +59,7 @@ impl Deadline {
             match tried {
                 Err(error) if error.remedy() == Remedy::Retry => last = Some(error),
                 answer => {
-                    *self.0.lock() = Instant::now() + PATIENCE;
+                    *self.at.lock() = Instant::now() + self.patience;
                     return answer;
                 }
             }
@@ -71,7 +85,7 @@ pub(super) async fn for_each<T, F: Future>(partitions: Vec<T>, call: impl Fn(T) 
 mod tests {
     use std::future::pending;
 
-    use tokio::time::{Duration, sleep};
+    use tokio::time::sleep;
 
     use super::*;
 

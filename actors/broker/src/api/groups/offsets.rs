@@ -60,7 +60,7 @@ impl Group<'_> {
         admit: impl FnOnce(&mut geminga_coordinator::Group, &Turn) -> Answer<bool> + Clone + Send + Sync + 'static,
     ) -> Answer<Vec<Result<()>>> {
         let from_outside = self.ask(admit.clone()).await?;
-        let deadline = &Deadline::new();
+        let deadline = &Deadline::of_commit();
         let store = |(topic, index, commit): (TopicName, u32, GroupPosition)| async move {
             if commit.metadata.len() > METADATA_BYTES_MAX {
                 let message = format!("a commit's metadata is over {METADATA_BYTES_MAX} bytes");
