@@ -115,5 +115,7 @@ async fn a_kafka_consumer_and_an_export_pass_over_what_was_given_up() {
     assert_eq!(consumed.ok(), format!("{kept}e\n"));
     let file = cluster.brokers[0].directory().join("t.parquet");
     let export = cluster.run(&format!("export t --output {}", file.display()), "");
-    assert!(export.code == Some(0) && export.stderr.contains("expired"), "{}", export.stderr);
+    // An export begins at the first message that is left, so it has no gap if the node had the first ledger too.
+    let has_gap = kept.starts_with('a');
+    assert_eq!((export.code, export.stderr.contains("expired")), (Some(0), has_gap), "{}", export.stderr);
 }
