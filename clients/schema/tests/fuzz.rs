@@ -291,6 +291,14 @@ fn no_schema_or_value_panics_and_a_spelling_means_what_was_sent() {
 }
 
 #[test]
+fn a_descriptor_of_an_unknown_syntax_is_refused_by_name() {
+    // Its one field is `syntax: "editions"`.
+    let given = Sources { format: Format::Protobuf, text: "YghlZGl0aW9ucw==".into(), referenced: Vec::new() };
+    let refusal = Linked::canonical(&given, false).unwrap_err().to_string();
+    assert!(refusal.contains("its syntax is editions"), "{refusal}");
+}
+
+#[test]
 #[ignore = "run by integration/fuzz"]
 #[expect(clippy::disallowed_methods, reason = "it has no runtime, and runs for real time")]
 fn for_a_while() {

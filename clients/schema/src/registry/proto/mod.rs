@@ -117,6 +117,10 @@ impl Linker<'_> {
             Some(bytes) => FileDescriptorProto::decode(&**bytes).map_err(|error| error.to_string())?,
             None => parse(name, text)?,
         };
+        // The linker panics as it reports this.
+        if let Some(syntax) = file.syntax.as_deref().filter(|syntax| !["proto2", "proto3"].contains(syntax)) {
+            return Err(format!("its syntax is {syntax:.40}, and only proto2 and proto3 are taken"));
+        }
         self.limits.admit(&file, encoded.is_none())?;
         self.open.push(name.into());
         for import in &file.dependency {
