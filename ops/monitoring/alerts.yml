@@ -149,7 +149,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "A transaction in {{ $labels.region }} has held readers back for over 15 minutes"
+          summary: "A transaction in {{ $labels.region }} has been open for over 15 minutes"
           description: "`geminga transaction list` shows it, and `geminga transaction abort` ends it."
       - alert: GemingaMemoryShareFull
         expr: min_over_time(geminga_memory_used_bytes{share!~"read_ahead|compaction"}[10m]) / geminga_memory_budget_bytes > 0.9
