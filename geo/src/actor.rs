@@ -8,10 +8,10 @@ use geminga_broker::{Broker, PartitionHandle};
 use geminga_protocol::{Region, Result};
 use geminga_runtime::{Actor, Address, Backoff, Cx, Failure, ProblemKind, Severity};
 
-use crate::gaps;
 use crate::geo::Shared;
 use crate::link::{LinkActor, LinkMsg};
 use crate::sole::Seat;
+use crate::{gaps, home};
 
 const RETIRED: ProblemKind = ProblemKind { name: "region-retired", severity: Severity::Warning };
 
@@ -90,7 +90,7 @@ async fn take_part(geo: Arc<Shared>, broker: Broker) {
     let is_ours = |name: &str| broker.has_member(name);
     let follow = async {
         geo.sole.cleared().await;
-        geo.global.run().await;
+        futures::join!(geo.global.run(), home::run(&geo, &broker));
     };
     futures::join!(
         geo.sole.run(seat, is_ours),

@@ -2,10 +2,11 @@
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use geminga_broker::transactions::{Call, Reply};
 use geminga_broker::{Broker, GroupActivity, PartitionHandle, RemoteRegions};
-use geminga_catalog::Topic;
+use geminga_catalog::{Catalog, Topic};
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
+use geminga_protocol::admin::{GeoChange, GeoStatus, HomeStatus, RegionStatus};
 use geminga_protocol::{Error, NamespaceName, Region, Result, SubscriptionName, TopicName};
 use tokio::sync::OnceCell;
 
@@ -42,6 +43,10 @@ impl Alone {
     }
 }
 
+fn alone() -> Error {
+    Error::invalid("this region stands alone: start it with --global-etcd")
+}
+
 impl RemoteRegions for Alone {
     fn check_known(&self) -> BoxFuture<'_, Result<()>> {
         self.check().boxed()
@@ -52,6 +57,28 @@ impl RemoteRegions for Alone {
     }
 
     fn attach(&self, _: &PartitionHandle) {}
+
+    fn keep_level(&self, _: &Catalog, _: &PartitionHandle, _: &Region) -> BoxFuture<'static, ()> {
+        ready(()).boxed()
+    }
+
+    fn wake_home<'a>(&'a self, _: &'a PartitionHandle) -> BoxFuture<'a, Result<()>> {
+        ready(Err(alone())).boxed()
+    }
+
+    fn coordinate<'a>(
+        &'a self,
+        _: &'a Region,
+        _: &'a NamespaceName,
+        _: u32,
+        _: Call,
+    ) -> BoxFuture<'a, Result<Reply>> {
+        ready(Err(alone())).boxed()
+    }
+
+    fn homes(&self) -> Vec<HomeStatus> {
+        Vec::new()
+    }
 
     fn regions(&self, _: &Broker) -> Vec<RegionStatus> {
         vec![RegionStatus { name: self.region.clone(), retired: false, peers: Vec::new() }]
@@ -83,8 +110,8 @@ impl RemoteRegions for Alone {
         ready(false).boxed()
     }
 
-    fn change(&self, _: GeoChange) -> BoxFuture<'_, Result<()>> {
-        ready(Err(Error::invalid("this region stands alone: start it with --global-etcd"))).boxed()
+    fn change<'a>(&'a self, _: &'a Broker, _: GeoChange) -> BoxFuture<'a, Result<()>> {
+        ready(Err(alone())).boxed()
     }
 
     fn catch_up<'a>(&'a self, _: &'a Metadata) -> BoxFuture<'a, Result<()>> {

@@ -1,11 +1,13 @@
 //! What operators change. A link's settings are this region's, and retirement is the whole instance's.
 
+use geminga_broker::Broker;
 use geminga_protocol::admin::GeoChange;
 use geminga_protocol::{Error, ErrorCode, Region, Result};
 
 use crate::geo::Shared;
+use crate::home;
 
-pub(crate) async fn change(geo: &Shared, change: GeoChange) -> Result<()> {
+pub(crate) async fn change(geo: &Shared, broker: &Broker, change: GeoChange) -> Result<()> {
     match change {
         GeoChange::Pause { region, paused } => {
             geo.records.update(other(geo, &region)?, |link| link.paused = paused).await
@@ -24,6 +26,12 @@ pub(crate) async fn change(geo: &Shared, change: GeoChange) -> Result<()> {
         }
         GeoChange::Retire { region, retired: true } => geo.global.retire(other(geo, &region)?, true).await,
         GeoChange::Retire { region, retired: false } => geo.global.retire(known(geo, &region)?, false).await,
+        GeoChange::Home { namespace, settings } => {
+            home::control::configure(geo, broker, &namespace, settings).await
+        }
+        GeoChange::Switch { namespace, to, accept_loss } => {
+            home::control::switch(geo, &namespace, known(geo, &to)?, accept_loss).await
+        }
         _ => Err(Error::new(ErrorCode::UNSUPPORTED, "this broker does not know that change: upgrade it")),
     }
 }

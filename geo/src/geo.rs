@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use geminga_broker::{Broker, GroupActivity, Lineage, PartitionHandle, RemoteRegions};
-use geminga_catalog::Topic;
+use geminga_broker::transactions::{Call, Reply};
+use geminga_broker::{Broker, GroupActivity, Homes, Lineage, PartitionHandle, RemoteRegions};
+use geminga_catalog::{Catalog, Topic};
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
-use geminga_protocol::rpc::{Listener, Tagged, context};
+use geminga_protocol::admin::{GeoChange, GeoStatus, HomeStatus, RegionStatus};
+use geminga_protocol::rpc::{Json, Listener, Tagged, context};
 use geminga_protocol::{Error, NamespaceName, Region, Result, SubscriptionName, TopicName};
 use geminga_runtime::server::{Acceptor, ServeConnection};
 use geminga_runtime::{Actor, Budget, Cx, Env, MemoryPool, Supervised, watch};
@@ -17,13 +18,17 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::actor::{GeoActor, GeoMsg};
+use crate::home::beats::Beats;
+use crate::home::shipper::Shipper;
+use crate::home::wire::{Coordinate, Task, Tend};
 use crate::link::Link;
-use crate::link::connections::{Connections, answer};
+use crate::link::bond::Gathering;
+use crate::link::connections::{Connections, answer, promptly};
 use crate::records::Records;
 use crate::sole::Sole;
 use crate::wire;
 use crate::witness::Witness;
-use crate::{Global, RegionInfo, Regions, control, service, status};
+use crate::{Global, RegionInfo, Regions, control, home, service, status};
 
 /// What replication is made of.
 pub struct GeoParts {
@@ -54,6 +59,9 @@ pub(crate) struct Shared {
     pub regions: watch::Receiver<Regions>,
     pub records: Records,
     pub lineage: Arc<Lineage>,
+    pub homes: Arc<Homes>,
+    pub beats: Beats,
+    pub bonds: Gathering,
     pub witness: Witness,
     pub sole: Sole,
     /// Told when this broker has recorded a gap.
@@ -76,6 +84,9 @@ impl Geo {
             witness: Witness::new(records.metadata.clone()),
             sole: Sole::new(),
             gap_recorded: Notify::new(),
+            homes: Arc::new(Homes::new(&metadata, region.clone(), lineage.clone())),
+            beats: Beats::new(global.store()),
+            bonds: Gathering::default(),
             records,
             lineage,
             outgoing: budget.replication_out.clone(),
@@ -120,6 +131,11 @@ impl Geo {
         &self.0.lineage
     }
 
+    /// The namespaces that have a home, for the broker.
+    pub fn homes(&self) -> &Arc<Homes> {
+        &self.0.homes
+    }
+
     /// Waits until another copy of this region has had the time to object to this one.
     pub async fn cleared(&self) {
         self.0.sole.cleared().await;
@@ -144,10 +160,13 @@ impl Shared {
         self.regions.borrow().get(region).is_some_and(|info| info.retired)
     }
 
-    /// The other regions that this one exchanges a topic with, or will once the topic is no longer provisional.
+    /// The other regions that this one exchanges a topic with, or will once the topic is no longer provisional. With a home
+    /// there are none, since that is another way to replicate.
     pub fn peers(&self, topic: &Topic) -> Vec<Region> {
         let regions = &topic.policies.regions;
-        let takes_part = topic.name.is_persistent() && regions.contains(&self.region);
+        let takes_part = topic.name.is_persistent()
+            && regions.contains(&self.region)
+            && self.homes.look_at(&topic.name.namespace(), |_| ()).is_none();
         let is_peer = |region: &&Region| takes_part && **region != self.region && !self.is_retired(region);
         regions.iter().filter(is_peer).cloned().collect()
     }
@@ -155,6 +174,12 @@ impl Shared {
     pub fn link(&self, region: &Region) -> Result<Arc<Link>> {
         let link = self.links.lock().get(region).cloned();
         link.ok_or_else(|| Error::unavailable(format!("there is no link to {region} yet")))
+    }
+
+    /// Where a broker of this region accepts links.
+    pub fn peer_address(&self, broker: &str) -> Result<String> {
+        let unknown = || Error::unavailable(format!("broker {broker} has no peer address yet"));
+        self.global.brokers().remove(broker).ok_or_else(unknown)
     }
 
     /// Has each link look at a partition again.
@@ -176,6 +201,43 @@ impl RemoteRegions for Geo {
 
     fn attach(&self, partition: &PartitionHandle) {
         self.0.reconsider(partition);
+    }
+
+    fn keep_level(
+        &self,
+        catalog: &Catalog,
+        partition: &PartitionHandle,
+        standby: &Region,
+    ) -> BoxFuture<'static, ()> {
+        let (geo, catalog) = (self.0.clone(), catalog.clone());
+        Shipper { geo, catalog, partition: partition.clone(), standby: standby.clone() }.run().boxed()
+    }
+
+    fn wake_home<'a>(&'a self, partition: &'a PartitionHandle) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let topic = partition.topic().name.clone();
+            let Some(home) = self.0.homes.elsewhere(&topic.namespace()) else { return Ok(()) };
+            let call = Tend { topic, index: partition.index(), task: Task::CatchUp(self.0.region.clone()) };
+            promptly(self.0.link(&home)?.control(&self.0).await?.tend(context(), Json(call))).await.map(drop)
+        })
+    }
+
+    fn coordinate<'a>(
+        &'a self,
+        region: &'a Region,
+        namespace: &'a NamespaceName,
+        index: u32,
+        call: Call,
+    ) -> BoxFuture<'a, Result<Reply>> {
+        Box::pin(async move {
+            let call = Coordinate { namespace: namespace.to_string(), index, call };
+            let peer = self.0.link(region)?.control(&self.0).await?;
+            Ok(promptly(peer.coordinate(context(), Json(call))).await?.0)
+        })
+    }
+
+    fn homes(&self) -> Vec<HomeStatus> {
+        home::status::all(&self.0)
     }
 
     fn regions(&self, _: &Broker) -> Vec<RegionStatus> {
@@ -215,8 +277,8 @@ impl RemoteRegions for Geo {
         })
     }
 
-    fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>> {
-        control::change(&self.0, change).boxed()
+    fn change<'a>(&'a self, broker: &'a Broker, change: GeoChange) -> BoxFuture<'a, Result<()>> {
+        control::change(&self.0, broker, change).boxed()
     }
 
     fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>> {

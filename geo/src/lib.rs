@@ -3,6 +3,8 @@
 //! ```text
 //! geo ── link (one per remote region) ── replicator (one per partition)
 //! ```
+//! A namespace that has a home is replicated in another way, by [`home`], over the same links.
+//!
 //! A replicator reads a partition for one of its remote regions, and calls the peer service of the broker that owns
 //! the same partition in the other region. The broker knows nothing of this crate.
 
@@ -13,6 +15,7 @@ mod gaps;
 mod geo;
 mod global;
 mod greeting;
+mod home;
 mod link;
 mod records;
 mod replicator;

@@ -4,13 +4,14 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use geminga_broker::transactions::Reply;
 use geminga_broker::{Broker, PartitionHandle, Replicated, tagged};
 use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_protocol::admin::GeoStatus;
 use geminga_protocol::messaging::PartitionRef;
 use geminga_protocol::rpc::{self, Json, Payload, ServiceId, Socket, Tagged, handshake};
-use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId, TopicName};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicId, TopicName};
 use geminga_runtime::Credit;
 use geminga_runtime::clock::TaggedReading;
 use geminga_runtime::server::{Admission, Arrival, serve_calls};
@@ -20,6 +21,8 @@ use tarpc::server::Serve;
 use tokio::time::timeout;
 
 use crate::geo::Shared;
+use crate::home::receiver::Receiver;
+use crate::home::{beats, control, levelling, wire as home};
 use crate::replicator::note::{Holdings, Note, divergence};
 use crate::replicator::shipper::Gap;
 use crate::status::outline;
@@ -38,9 +41,14 @@ pub(crate) async fn serve(
     mut socket: Box<dyn Socket>,
     arrival: Arrival,
 ) -> io::Result<()> {
-    handshake::answer(&mut socket, &[ServiceId::LINK]).await?;
+    let agreed = handshake::answer(&mut socket, &[ServiceId::LINK, ServiceId::STRAND]).await?;
     // A port that has TLS lets only nodes get this far.
     arrival.admit();
+    if agreed.service == ServiceId::STRAND {
+        let Some(bond) = geo.bonds.join(socket).await? else { return Ok(()) };
+        socket = bond;
+        timeout(handshake::TIMEOUT, handshake::answer(&mut socket, &[ServiceId::LINK])).await??;
+    }
     let control = broker.budget().control.clone();
     let admission = Admission { payloads: geo.incoming.clone(), replies: control.clone(), control };
     let (geo, broker, caller, context) = (&*geo, &broker, &OnceLock::new(), rpc::context());
@@ -79,6 +87,10 @@ impl Call<'_> {
     fn caller(&self) -> Result<&Region> {
         let caller = self.caller.get().ok_or_else(|| Error::invalid("a peer must say hello first"))?;
         Ok(&caller.region)
+    }
+
+    fn receiver(&self) -> Result<Receiver<'_>> {
+        Ok(Receiver { geo: self.geo, broker: self.broker, caller: self.caller()? })
     }
 
     /// Checks that the caller and this region both replicate this incarnation of the topic.
@@ -181,9 +193,10 @@ impl Peer for Call<'_> {
         let route = self.broker.lookup(&name, false).await?;
         let owner = route.owners.get(index as usize).map(|owner| &route.brokers[*owner as usize]);
         if let Some(owner) = owner.filter(|owner| *owner != self.broker.address()) {
-            let unknown = || Error::unavailable(format!("broker {owner} has no peer address yet"));
-            let address = self.geo.global.brokers().remove(owner).ok_or_else(unknown)?;
-            return Ok(Tagged(Opened { elsewhere: Some(address), ..Opened::default() }));
+            return Ok(Tagged(Opened {
+                elsewhere: Some(self.geo.peer_address(owner)?),
+                ..Opened::default()
+            }));
         }
         let partition =
             self.broker.partition(&PartitionRef { topic: name, topic_id: topic.id, index }).await?;
@@ -308,5 +321,59 @@ impl Peer for Call<'_> {
         let partition = self.loaded_partition(&tagged::required(removed.target, "target")?).await?;
         self.check_same_ids(&partition)?;
         partition.tombstones().supersede(removed.ids.unwrap_or_default().try_into()?).await.map(|()| DONE)
+    }
+
+    async fn beat(self, _: Context, Json(beat): Json<home::Beat>) -> Result<Json<home::Pulse>> {
+        self.caller()?;
+        beats::answer(self.geo, self.broker, beat).await.map(Json)
+    }
+
+    async fn meet(
+        self,
+        _: Context,
+        Json(subject): Json<home::Subject>,
+        Tagged(meet): Tagged<home::Meet>,
+    ) -> Result<Json<home::Met>> {
+        Box::pin(self.receiver()?.meet(subject, meet)).await.map(Json)
+    }
+
+    async fn cut(self, _: Context, Tagged(cut): Tagged<home::Cut>) -> Result<Tagged<Empty>> {
+        self.receiver()?.cut(cut).await.map(|()| DONE)
+    }
+
+    async fn follow(
+        mut self,
+        _: Context,
+        Tagged(follow): Tagged<home::Follow>,
+        payloads: Vec<(Payload, Payload)>,
+    ) -> Result<Tagged<Empty>> {
+        let credit = std::mem::take(&mut self.credit);
+        self.receiver()?.follow(follow, payloads, credit).await.map(|()| DONE)
+    }
+
+    async fn register(self, _: Context, Json(register): Json<home::Register>) -> Result<Tagged<Empty>> {
+        Box::pin(self.receiver()?.register(register)).await.map(|()| DONE)
+    }
+
+    async fn versions(self, _: Context, Json(subject): Json<home::Subject>) -> Result<Json<home::Versions>> {
+        Box::pin(self.receiver()?.versions(subject)).await.map(Json)
+    }
+
+    async fn tend(self, _: Context, Json(tend): Json<home::Tend>) -> Result<Json<bool>> {
+        match *self.caller()? == self.geo.region {
+            true => Box::pin(levelling::tend_here(self.geo, self.broker, tend)).await.map(Json),
+            false => Box::pin(levelling::tend(self.geo, self.broker, tend)).await.map(Json),
+        }
+    }
+
+    async fn inspect(self, _: Context, Json(call): Json<home::Inspect>) -> Result<Json<home::Inspected>> {
+        self.caller()?;
+        Box::pin(control::inspect(self.geo, self.broker, call)).await.map(Json)
+    }
+
+    async fn coordinate(self, _: Context, Json(call): Json<home::Coordinate>) -> Result<Json<Reply>> {
+        self.caller()?;
+        let coordinators = self.broker.transactions(&NamespaceName::parse_stored(&call.namespace)?);
+        Box::pin(coordinators.call_in_region(call.index, call.call)).await.map(Json)
     }
 }

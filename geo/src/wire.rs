@@ -2,6 +2,7 @@
 //!
 //! Its arguments and answers are tagged, so a field can be added. A new call is a new method at the end.
 
+use geminga_broker::transactions::Reply;
 use geminga_broker::{LoadStamp, LogId, tagged};
 use geminga_metadata::Revision;
 use geminga_protocol::Result;
@@ -10,6 +11,7 @@ use geminga_protocol::rpc::{Json, Payload, Tagged};
 use geminga_runtime::clock::TaggedReading;
 use prost::Message;
 
+use crate::home::wire as home;
 use crate::replicator::note::Holdings;
 use crate::status::share::BrokerStatus;
 
@@ -45,6 +47,27 @@ pub(crate) trait Peer {
     async fn removed(removed: Tagged<Removed>) -> Result<Tagged<Empty>>;
     /// Answers once the caller has confirmed the acks that it lacked when it asked.
     async fn await_acks(target: Tagged<Target>) -> Result<Tagged<Empty>>;
+
+    // The rest are for namespaces that have a home.
+    /// Says that this region is alive, and which brokers it has.
+    async fn beat(beat: Json<home::Beat>) -> Result<Json<home::Pulse>>;
+    /// Loads a standby's partition, compares it with the home's, and begins a session.
+    async fn meet(subject: Json<home::Subject>, meet: Tagged<home::Meet>) -> Result<Json<home::Met>>;
+    /// Has it give up what the home lacks, which ends the session.
+    async fn cut(cut: Tagged<home::Cut>) -> Result<Tagged<Empty>>;
+    /// Stores entries or a part of a record, in the order of the calls. The answer comes once that is durable.
+    async fn follow(follow: Tagged<home::Follow>, payloads: Vec<(Payload, Payload)>)
+    -> Result<Tagged<Empty>>;
+    /// Keeps copies of registrations.
+    async fn register(register: Json<home::Register>) -> Result<Tagged<Empty>>;
+    /// Tells the versions of a topic's partitions, and loads none.
+    async fn versions(subject: Json<home::Subject>) -> Result<Json<home::Versions>>;
+    /// Has a partition's owner do a task.
+    async fn tend(tend: Json<home::Tend>) -> Result<Json<bool>>;
+    /// Fails if this region stands in the way of giving a namespace a home.
+    async fn inspect(inspect: Json<home::Inspect>) -> Result<Json<home::Inspected>>;
+    /// Passes a call on to a coordinator of transactions.
+    async fn coordinate(call: Json<home::Coordinate>) -> Result<Json<Reply>>;
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -47,6 +47,7 @@ impl BrokerActor {
         cx.spawn(shared.services.cluster.session.run());
         cx.spawn(shared.services.cluster.members.run());
         cx.spawn(shared.services.lineage.run());
+        cx.spawn(shared.services.cluster.homes.run());
         cx.spawn(cut_off::follow_peers(shared.services.clone()));
         PartitionProblems::clear_all(&shared.services.env.problems);
         let (catalog, mut changes) = (shared.services.catalog.clone(), shared.services.catalog.changes());
@@ -62,6 +63,7 @@ impl BrokerActor {
         let (mut members, mut session) =
             (shared.services.cluster.members.watch(), shared.services.cluster.session.watch());
         let mut incarnations = shared.services.lineage.watch();
+        let mut homes = shared.services.cluster.homes.watch();
         let address = cx.address().clone();
         cx.spawn(async move {
             let mut reconcile = tokio::time::interval(RECONCILE_EVERY);
@@ -72,6 +74,7 @@ impl BrokerActor {
                     Ok(()) = members.changed() => BrokerMsg::MembersChanged,
                     // Either way, each partition looks whether it is still this broker's to serve as it is.
                     () = incarnations.changed() => BrokerMsg::MembersChanged,
+                    () = homes.changed() => BrokerMsg::MembersChanged,
                     Ok(()) = session.changed() => BrokerMsg::SessionChanged(*session.borrow()),
                     _ = reconcile.tick() => BrokerMsg::CatalogChanged(CatalogChange::Anything),
                     change @ (Ok(_) | Err(RecvError::Lagged(_))) = changes.recv() => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_cluster::records::{PartitionKey, WAKE};
-use geminga_cluster::{do_chores, trash};
+use geminga_cluster::{Post, do_chores, trash};
 use geminga_protocol::{Result, Timestamp};
 use geminga_runtime::{Actor, Address, Cx, Failure};
 
@@ -92,6 +92,7 @@ async fn wake(shared: &Shared, broker: &Address<BrokerMsg>, key: PartitionKey) -
     }
     if let Some(topic) = shared.services.catalog.topic_by_id(key.topic).await?
         && shared.services.cluster.is_mine(&topic, key.index)
+        && shared.services.cluster.homes.post(&topic.name.namespace()) != Post::Suspended
     {
         // Waiting paces the round. A partition that fails to load keeps trying by itself.
         drop(crate::api::load(broker, topic, key).await);

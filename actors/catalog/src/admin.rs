@@ -70,6 +70,7 @@ impl Catalog {
     pub async fn describe_namespace(&self, name: &NamespaceName) -> Result<NamespaceInfo> {
         let lineage = self.lineage(&Scope::Namespace(name.clone()), Read::Fresh).await?;
         Ok(NamespaceInfo {
+            home: None,
             name: name.clone(),
             policies: lineage[1].policies.clone(),
             effective: self.effective(&lineage),

@@ -233,6 +233,7 @@ impl Catalog {
                         return Ok(Some(()));
                     }
                     rules::check(scope, &self.0.defaults, &above, old, &new)?;
+                    config.check_home_keeps_all(scope, old, &new).await?;
                     self.check_regions_exist(&rules::named_regions(old, &new)).await?;
                     self.note_edit(config, scope, old, &mut new).await?;
                     config.put(scope, stored.as_ref(), &new)

@@ -91,6 +91,7 @@ impl Catalog {
             if begins {
                 let id = self.0.env.rng.u64();
                 let imported = Registration {
+                    copied: None,
                     id,
                     start: Position::Earliest,
                     partitions: 0,

@@ -161,6 +161,7 @@ impl Rebuild<'_> {
         let old = self.entry(topic.id).await?;
         let definition = self.definition(topic, old.as_ref().map(|old| &old.value.definition)).await?;
         let mut entry = Trashed {
+            set_aside: None,
             topic: topic.name.clone(),
             id: topic.id,
             incarnation: definition.incarnation().unwrap_or(topic.id),
@@ -209,6 +210,7 @@ impl Rebuild<'_> {
             None => {}
         }
         let registration = Registration {
+            copied: None,
             id: subscribed.id,
             // That is for a partition that has no cursor of it.
             start: Position::Earliest,

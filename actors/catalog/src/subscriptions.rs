@@ -86,6 +86,7 @@ impl Catalog {
         start: Position,
         replicated: bool,
     ) -> Result<Registration> {
+        self.check_is_home(&topic.namespace()).await?;
         let topic = match self.topic_fresh(topic).await {
             Err(error) if error.code() == ErrorCode::NOT_FOUND => self.topic_or_create(topic).await?,
             found => found?,
@@ -125,6 +126,7 @@ impl Catalog {
         name: &SubscriptionName,
         partition: Option<u32>,
     ) -> Result<bool> {
+        self.check_is_home(&topic.namespace()).await?;
         let (local, info) = (&self.0.local, self.describe_topic(topic).await?);
         let key = format!("{}{name}", prefix(info.id));
         let missing = || {
@@ -221,6 +223,7 @@ impl Catalog {
                 other_starts: BTreeMap::new(),
                 created,
                 group: matches!(holder, Holder::Group(_)).then(|| topic.name.namespace()),
+                copied: None,
                 is_share_group: holder == Holder::Group(SubscriptionKind::ShareGroup),
             };
             if let Holder::Partition(index) = holder {

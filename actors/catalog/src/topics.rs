@@ -36,6 +36,11 @@ impl Topic {
         u128::from(self.incarnation.unwrap_or(self.id).0) << 64 | u128::from(Self::name_hash(&self.name))
     }
 
+    /// Whether a client may mean it by an id. One whose namespace has a home is known by its incarnation.
+    pub fn is_known_as(&self, id: TopicId) -> bool {
+        self.id == id || self.incarnation == Some(id)
+    }
+
     /// With it, a list of names is enough to find the topic of a [`Topic::uuid`].
     pub fn name_hash(name: &TopicName) -> u64 {
         keys::partition_for(name.local_name().as_bytes(), u32::MAX).into()
@@ -93,7 +98,7 @@ impl Catalog {
 
     /// Fails with `NOT_FOUND` unless a name still belongs to the topic with this id.
     pub async fn check_topic_id(&self, name: &TopicName, id: TopicId) -> Result<()> {
-        if self.topic(name).await?.id == id || self.topic_fresh(name).await?.id == id {
+        if self.topic(name).await?.is_known_as(id) || self.topic_fresh(name).await?.is_known_as(id) {
             return Ok(());
         }
         let message = format!("topic {name} was deleted, and its name is now another topic's");

@@ -10,9 +10,9 @@ use geminga_protocol::messaging::Route;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, TopicId};
 use parking_lot::Mutex;
 
-use crate::BrokerList;
 use crate::assignment;
 use crate::records::{MEMBERS, Member, Owner};
+use crate::{BrokerList, Brokers, Homes};
 
 /// How many topics' assignments are kept.
 const ASSIGNMENTS_MAX: usize = 1024;
@@ -21,6 +21,7 @@ pub struct Cluster {
     pub me: Owner,
     pub session: Session,
     pub members: View<Member>,
+    pub homes: Arc<Homes>,
     listeners: BTreeMap<String, String>,
     zone: Option<String>,
     draining: AtomicBool,
@@ -30,11 +31,9 @@ pub struct Cluster {
     pub(crate) told_by_peer: Mutex<Option<BTreeMap<String, BTreeMap<String, String>>>>,
 }
 
-#[derive(Default)]
-struct Assignments {
-    brokers: Vec<String>,
-    owners: BTreeMap<(TopicId, u32), Arc<[u32]>>,
-}
+/// By a topic's seed and its count of partitions: the brokers that they were shared among, and each one's owner. A standby
+/// has two, of its own brokers and of its home's.
+type Assignments = BTreeMap<(TopicId, u32), Vec<(Vec<String>, Arc<[u32]>)>>;
 
 impl Cluster {
     pub fn join(
@@ -42,12 +41,14 @@ impl Cluster {
         me: Owner,
         listeners: BTreeMap<String, String>,
         zone: Option<String>,
+        homes: Arc<Homes>,
     ) -> Self {
         let (session, members) = (Session::new(metadata.clone()), View::new(metadata.clone(), MEMBERS));
         let cluster = Self {
             me,
             session,
             members,
+            homes,
             listeners,
             zone,
             draining: false.into(),
@@ -69,13 +70,16 @@ impl Cluster {
     }
 
     fn announce(&self) {
-        let member = Member {
+        self.session.hold(&format!("{MEMBERS}{}", self.me.address), &self.own_member());
+    }
+
+    fn own_member(&self) -> Member {
+        Member {
             boot_id: self.me.boot_id,
             draining: self.is_draining(),
             listeners: self.listeners.clone(),
             zone: self.zone.clone(),
-        };
-        self.session.hold(&format!("{MEMBERS}{}", self.me.address), &member);
+        }
     }
 
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
@@ -116,6 +120,15 @@ impl Cluster {
         brokers
     }
 
+    /// What other regions are told, so that they can send clients here.
+    pub fn list_for_standbys(&self) -> Brokers {
+        let member = |broker: String| {
+            let listed = self.members.current().get(&broker).map(|stored| stored.value.clone());
+            listed.or_else(|| (broker == self.me.address).then(|| self.own_member())).map(|it| (broker, it))
+        };
+        Arc::new(self.brokers().into_iter().filter_map(member).collect())
+    }
+
     /// What a broker that is cut off from the store is told.
     pub fn list_for_peer(&self) -> BrokerList {
         if !self.is_in_touch() || !self.members.is_loaded() {
@@ -131,22 +144,54 @@ impl Cluster {
         let seed = if topic.name.is_internal() {
             assignment::internal_seed(&topic.name.namespace())
         } else {
-            topic.id
+            self.homes.id_of(topic)
         };
         self.assign(seed, topic.partitions, brokers)
     }
 
     fn assign(&self, seed: TopicId, partitions: u32, brokers: &[String]) -> Arc<[u32]> {
         let mut kept = self.assignments.lock();
-        if kept.brokers != brokers || kept.owners.len() >= ASSIGNMENTS_MAX {
-            *kept = Assignments { brokers: brokers.to_vec(), owners: BTreeMap::new() };
+        if kept.len() >= ASSIGNMENTS_MAX {
+            kept.clear();
         }
-        let assign = || assignment::assign(seed, partitions, brokers).into();
-        kept.owners.entry((seed, partitions)).or_insert_with(assign).clone()
+        let latest = kept.entry((seed, partitions)).or_default();
+        if let Some((_, owners)) = latest.iter().find(|(among, _)| among == brokers) {
+            return owners.clone();
+        }
+        let owners: Arc<[u32]> = assignment::assign(seed, partitions, brokers).into();
+        latest.insert(0, (brokers.to_vec(), owners.clone()));
+        latest.truncate(2);
+        owners
     }
 
-    /// Says who owns each partition. `serves` tells whether one is serving on this broker.
+    /// Says who serves each partition's clients, in whichever region. `serves` is as for [`Self::route_here`].
     pub fn route(&self, topic: &Topic, serves: impl Fn(u32) -> bool) -> Result<Route> {
+        let Some(brokers) = self.brokers_of_home(&topic.name.namespace())? else {
+            return self.route_here(topic, serves);
+        };
+        let (topic_id, owners) = (self.homes.id_of(topic), self.owners(topic, &brokers).to_vec());
+        Ok(Route { topic_id, brokers, owners, answered_by: Some(Route::ANOTHER_REGION) })
+    }
+
+    /// The brokers of a namespace's home, if that is another region.
+    fn brokers_of_home(&self, namespace: &NamespaceName) -> Result<Option<Vec<String>>> {
+        if self.homes.is_doubted(namespace) {
+            return Err(Error::unavailable(format!(
+                "this region is cut off, and cannot tell whether it is still the home of {namespace}: connect to another"
+            )));
+        }
+        let Some(home) = self.homes.elsewhere(namespace) else { return Ok(None) };
+        let brokers = self.homes.brokers_of(&home);
+        if brokers.is_empty() {
+            return Err(Error::unavailable(format!(
+                "{namespace} has its home in {home}, which has not been heard from"
+            )));
+        }
+        Ok(Some(brokers))
+    }
+
+    /// Says who owns each partition in this region. `serves` tells whether one is serving on this broker.
+    pub fn route_here(&self, topic: &Topic, serves: impl Fn(u32) -> bool) -> Result<Route> {
         let mut brokers = self.brokers();
         // Cut off from the store, it can load nothing, and does not see that others have taken its share.
         if !self.is_in_touch() && brokers.len() > 1 {
@@ -162,7 +207,8 @@ impl Cluster {
         }
         let answered_by =
             brokers.iter().position(|address| *address == self.me.address).map(|index| index as u32);
-        Ok(Route { topic_id: topic.id, owners: self.owners(topic, &brokers).to_vec(), brokers, answered_by })
+        let topic_id = self.homes.id_of(topic);
+        Ok(Route { topic_id, owners: self.owners(topic, &brokers).to_vec(), brokers, answered_by })
     }
 
     /// Whether this broker should own a partition.
@@ -181,9 +227,9 @@ impl Cluster {
         Ok(brokers[owner as usize].clone())
     }
 
-    /// The broker that should own one of a namespace's internal partitions, and so run its coordinators.
+    /// The broker that should run the coordinators of one of a namespace's internal partitions, in whichever region.
     pub fn coordinator(&self, namespace: &NamespaceName, index: u32) -> Result<String> {
-        let brokers = self.known_brokers()?;
+        let brokers = self.brokers_of_home(namespace)?.map_or_else(|| self.known_brokers(), Ok)?;
         let owners = self.assign(assignment::internal_seed(namespace), INTERNAL_PARTITIONS, &brokers);
         Ok(brokers[owners[index as usize] as usize].clone())
     }

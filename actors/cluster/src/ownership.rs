@@ -6,9 +6,9 @@ use std::time::Duration;
 use geminga_catalog::Topic;
 use geminga_ledger::{LedgerClass, LedgerError, LedgerHandle, LedgerId, LedgerSpec, OpenLedger};
 use geminga_log::origins::new_origin;
-use geminga_log::{Frontier, LogId, ids, moved};
+use geminga_log::{CopyVersion, Frontier, LogId, Segment, ids, moved};
 use geminga_metadata::{Condition, Outcome, Revision, Txn};
-use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp};
+use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, Timestamp, TopicId};
 use geminga_runtime::Backoff;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -45,6 +45,7 @@ pub struct Leaving {
     pub resume: Option<Resume>,
     pub unchecked: bool,
     pub bytes: u64,
+    pub version: Option<CopyVersion>,
 }
 
 /// When a deleted ledger's bytes leave the storage nodes' files.
@@ -134,6 +135,7 @@ impl OwnedPartition {
                         .map(|before| EarlierLog { era: before.log_era, end: None }),
                 },
                 bytes: None,
+                version: None,
             };
             let wake = Wake { broker: Some(cluster.me.address.clone()) };
             let txn = txn.put(&key.owner_key(), &ownership).put(&key.wake_key(AWAKE), &wake);
@@ -269,6 +271,19 @@ impl OwnedPartition {
         txn.commit_retrying().await?.committed().map(drop).ok_or_else(moved)
     }
 
+    /// Commits `txn` with what makes a sealed ledger the only one of the same partition of another topic. False if
+    /// another write got in first.
+    pub async fn give_away(&self, segment: Segment, topic: TopicId, txn: Txn) -> Result<bool> {
+        let (ledger, to) = (segment.ledger, PartitionKey { topic, ..self.key });
+        let link = to.link_key(self.positions.lock().of(ledger), ledger);
+        let own = self.txn().delete(&self.link_key(ledger)).put(&link, &ChainEntry::Data(Some(segment)));
+        if own.and(txn).commit().await? == Outcome::Conflict {
+            return if self.is_owner().await? { Ok(false) } else { Err(moved()) };
+        }
+        self.positions.lock().remove(ledger);
+        Ok(true)
+    }
+
     /// Deletes ledgers in order. It waits while the store is away.
     pub async fn delete(&self, ledgers: Vec<LedgerId>, removal: Removal) -> Result<()> {
         let mut backoff = Backoff::default();
@@ -290,7 +305,8 @@ impl OwnedPartition {
     }
 
     /// Gives the partition up.
-    pub async fn release(&self, Leaving { wake, backlogs, resume, unchecked, bytes }: Leaving) -> Result<()> {
+    pub async fn release(&self, leaving: Leaving) -> Result<()> {
+        let Leaving { wake, backlogs, resume, unchecked, bytes, version } = leaving;
         let leaving = || match &backlogs {
             Some(backlogs) => self.txn().put(&self.key.backlog_key(), backlogs),
             None => self.txn().delete(&self.key.backlog_key()),
@@ -304,6 +320,7 @@ impl OwnedPartition {
             resume: resume.clone(),
             unchecked,
             bytes: Some(bytes),
+            version,
             ..self.ownership.clone()
         };
         if wake != Some(AWAKE) {

@@ -11,9 +11,9 @@
 use std::collections::BTreeMap;
 
 use geminga_ledger::LedgerId;
-use geminga_log::LogId;
 use geminga_log::Segment;
 use geminga_log::compaction::Rewrite;
+use geminga_log::{CopyVersion, LogId};
 use geminga_metadata::Record;
 use geminga_protocol::{Offset, Origin, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
@@ -143,6 +143,9 @@ pub struct Ownership {
     /// The size of its messages, if it was given up in good order.
     #[serde(default)]
     pub bytes: Option<u64>,
+    /// Likewise the version of its copy, if its namespace has a home.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<CopyVersion>,
 }
 
 /// A log that a partition had before its present one.

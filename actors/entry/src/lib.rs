@@ -44,6 +44,18 @@ impl Entry {
         Self { envelope, body: Bytes::new() }
     }
 
+    /// One that takes some offsets and has no message, with no place in a partition yet.
+    pub fn filler(count: u32, origin: Origin, time: Timestamp) -> Self {
+        let producer = "gap".parse().expect("it is a valid name");
+        let envelope = Envelope {
+            count,
+            deduplicated: false,
+            kept: Some(Vec::new()),
+            ..Envelope::new(Format::Native, time, producer, origin)
+        };
+        Self { envelope, body: Bytes::new() }
+    }
+
     /// The form that ledgers store and links ship. The body is shared, not copied.
     pub fn encode(&self) -> EntryData {
         EntryData { head: format::encode(&self.envelope), body: self.body.clone() }

@@ -64,6 +64,7 @@ impl From<Checkpoint> for Index {
             out_of_order: (&checkpoint.out_of_order).into(),
             chunk_spans: Arc::new(checkpoint.chunk_spans),
             transactions: Arc::new(checkpoint.transactions),
+            confirmed_to: None,
         };
         Self {
             log: Arc::new(log),
@@ -181,6 +182,36 @@ impl Index {
         let gone_to = log.segments.iter().take_while(is_gone).last().map_or(0, |segment| segment.end);
         delete_to(&mut log.watermarks, gone_to.max(earliest));
         has_new_ids
+    }
+
+    /// Drops the segments from an offset on, which must be where one begins, and returns them. The rest of the index may
+    /// still speak of their entries, until [`Self::adopt`].
+    pub fn cut(&mut self, end: Offset) -> Vec<Segment> {
+        let log = self.edit();
+        let (kept, dropped): (Vec<_>, _) = log.segments.iter().cloned().partition(|it| it.start < end);
+        log.segments = kept.into_iter().collect();
+        let Watermarks { start, deleted_to, committed } = log.watermarks;
+        log.watermarks = Watermarks {
+            start: start.min(end),
+            deleted_to: deleted_to.min(end),
+            committed: committed.min(end),
+        };
+        Arc::make_mut(&mut log.transactions).cut(end);
+        dropped
+    }
+
+    /// Takes what the entries amount to from a copy of the same log that ends at the same offset. It keeps what depends
+    /// on its own ledgers: the chain, what compaction has found, and which of their messages are aborted.
+    pub fn adopt(&mut self, checkpoint: Checkpoint) {
+        assert_eq!(checkpoint.watermarks.committed, self.log.end(), "a checkpoint is of another end");
+        let own = std::mem::replace(self, checkpoint.into()).log;
+        let log = self.edit();
+        log.watermarks = own.watermarks;
+        log.segments = own.segments.clone();
+        log.compacted = own.compacted.clone();
+        log.is_compacted_in_place = own.is_compacted_in_place;
+        log.transactions = own.transactions.clone();
+        log.confirmed_to = own.confirmed_to;
     }
 
     /// Forgets what is of no more use, and copies the rest. Which messages were chunks or delayed is remembered from

@@ -33,6 +33,7 @@ mod snapshot;
 mod spans;
 mod transactions;
 mod translate;
+mod version;
 
 use geminga_protocol::{Error, ErrorCode};
 
@@ -57,6 +58,7 @@ pub use self::snapshot::{Snapshot, Watermarks};
 pub use self::spans::ChunkSpans;
 pub use self::transactions::{OpenTransaction, Transactions};
 pub use self::translate::Translator;
+pub use self::version::CopyVersion;
 
 /// What a caller is told when the partition that it was talking to is no longer loaded here.
 pub fn moved() -> Error {

@@ -21,6 +21,8 @@ pub enum Scope {
     Stored,
     /// The same, and what has expired or is deleted but is still in a ledger.
     Ledgers,
+    /// Like [`Self::Stored`], with the markers of transactions. It is what a standby is sent.
+    Copy,
 }
 
 /// A reader's table. It is fixed at the first read, so the reader gets every change from then on.
@@ -97,9 +99,12 @@ impl<'a> Sieve<'a> {
             Scope::Log | Scope::Uncommitted if log.is_compacted_in_place => (true, Offset::MAX, 0),
             Scope::Table(view) if log.is_compacted_in_place => (true, Offset::MAX, view.tombstones_from),
             Scope::Table(view) => (true, view.end.max(log.start()), view.tombstones_from),
-            Scope::Log | Scope::Uncommitted | Scope::Decided | Scope::Stored | Scope::Ledgers => {
-                (false, 0, 0)
-            }
+            Scope::Log
+            | Scope::Uncommitted
+            | Scope::Decided
+            | Scope::Stored
+            | Scope::Ledgers
+            | Scope::Copy => (false, 0, 0),
         };
         let compacted = &*log.compacted;
         let has_marks = compacted.keeps_from.is_some() || compacted.superseded.first().is_some();

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use geminga_protocol::{Offset, Origin, Timestamp};
 
 use crate::{
-    Chain, ChunkSpans, Compacted, Frontier, IdSet, Scope, Segment, SharedOffsets, Transactions, ids,
+    Chain, ChunkSpans, Compacted, Frontier, IdSet, Scope, Segment, SegmentKind, SharedOffsets, Transactions,
+    ids,
 };
 
 /// The offsets that bound what may be read.
@@ -44,6 +45,9 @@ pub struct Snapshot {
     pub out_of_order: SharedOffsets,
     pub chunk_spans: Arc<ChunkSpans>,
     pub transactions: Arc<Transactions>,
+    /// In a standby, the offset below which its home has said that every region in sync has the log. What follows may
+    /// yet be cut off. It is not stored.
+    pub confirmed_to: Option<Offset>,
 }
 
 impl Snapshot {
@@ -59,7 +63,8 @@ impl Snapshot {
 
     /// The offset below which every transaction is decided. It is where consumers stop.
     pub fn stable(&self) -> Offset {
-        self.transactions.first_open().map_or(self.end(), |first| first.max(self.start()))
+        let undecided = self.transactions.first_open().into_iter().chain(self.confirmed_to).min();
+        undecided.map_or(self.end(), |first| first.max(self.start()).min(self.end()))
     }
 
     /// The offsets that retention keeps, and that are stable.
@@ -102,7 +107,7 @@ impl Snapshot {
     pub fn readable(&self, scope: Scope) -> Range<Offset> {
         let start = match scope {
             Scope::Log | Scope::Uncommitted => self.start(),
-            Scope::Table(_) | Scope::Decided | Scope::Stored => self.earliest(),
+            Scope::Table(_) | Scope::Decided | Scope::Stored | Scope::Copy => self.earliest(),
             Scope::Ledgers => self.chain_start(),
         };
         start..if scope.is_stable() { self.stable() } else { self.end() }
@@ -149,6 +154,11 @@ impl Snapshot {
         let starts = self.segments.iter().map(|segment| segment.start).chain([self.end()]);
         ends.zip(starts).any(|(end, start)| end < start)
             || self.segments.iter().any(|segment| segment.has_losses)
+    }
+
+    /// Where the last segment ends that compaction has written.
+    pub fn rewritten_to(&self) -> Offset {
+        self.segments.iter().rfind(|segment| segment.kind != SegmentKind::Appended).map_or(0, |last| last.end)
     }
 
     /// The segment that holds an offset, or else the next.

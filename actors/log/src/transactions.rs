@@ -110,6 +110,16 @@ impl Transactions {
         self.aborted.remove(removed);
     }
 
+    /// Forgets the entries from an offset on. A transaction keeps an outcome that one of them gave it.
+    pub(crate) fn cut(&mut self, end: Offset) {
+        let below = |offsets: &SharedOffsets| SharedOffsets::from(&offsets.within(0..end));
+        self.open.retain(|_, open| {
+            open.offsets = below(&open.offsets);
+            open.offsets.first().is_some()
+        });
+        *self = Self::new(std::mem::take(&mut self.open), below(&self.aborted), below(&self.empty));
+    }
+
     pub(crate) fn trim(&mut self, chain_start: Offset) {
         self.aborted.remove_below(chain_start);
         self.empty.remove_below(chain_start);
@@ -127,8 +137,12 @@ impl Transactions {
                 entries.retain(|entry| !entry.envelope.is_emptied() && !is_aborted(&entry.envelope));
             }
             Scope::Uncommitted => entries.retain(|entry| !entry.envelope.is_emptied()),
-            Scope::Decided | Scope::Stored | Scope::Ledgers => {
-                for entry in entries.iter_mut().filter(|entry| entry.envelope.transaction.is_some()) {
+            Scope::Decided | Scope::Stored | Scope::Ledgers | Scope::Copy => {
+                // A standby may have been sent a transaction's first messages while it was open.
+                let stays = |envelope: &Envelope| {
+                    envelope.transaction.is_none() || (scope == Scope::Copy && envelope.is_marker())
+                };
+                for entry in entries.iter_mut().filter(|entry| !stays(&entry.envelope)) {
                     if is_aborted(&entry.envelope) {
                         *entry = Arc::new(entry.emptied());
                     } else if self.first_open.is_some_and(|first| first <= entry.envelope.offset) {

@@ -101,6 +101,14 @@ impl Txn {
         self.op(key, Op::Delete)
     }
 
+    /// Takes in the conditions and writes of another that has not been sent, and may have another scope.
+    pub fn and(mut self, other: Self) -> Self {
+        self.transaction.conditions.extend(other.transaction.conditions);
+        self.transaction.ops.extend(other.transaction.ops);
+        self.carriers.extend(other.carriers);
+        self
+    }
+
     pub(crate) fn put_encoded(self, key: &str, value: Bytes, lease: LeaseId) -> Self {
         self.op(key, Op::Put(value, Some(lease)))
     }

@@ -202,7 +202,10 @@ async fn wake_with_no_owner(metadata: &Metadata, key: PartitionKey) -> Result<()
         txn = txn
             .when_at(&key.owner_key(), stored.revision)
             .delete(&key.wake_key(stored.value.wake.unwrap_or(AWAKE)));
-        txn = txn.put(&key.owner_key(), &Ownership { owner: None, wake: Some(AWAKE), ..stored.value });
+        txn = txn.put(
+            &key.owner_key(),
+            &Ownership { owner: None, wake: Some(AWAKE), version: None, ..stored.value },
+        );
     }
     let outcome = txn.put(&key.wake_key(AWAKE), &Wake::default()).commit().await?;
     outcome.committed().map(drop).ok_or_else(|| Error::unavailable("another recovery has taken over"))

@@ -132,4 +132,6 @@ codes! {
     UNDECIDED = 24, GiveUp;
     /// The transaction has acked a message that is acked already, or that another has. It has to abort.
     CONFLICT = 25, GiveUp;
+    /// Only the namespace's home can do that, and this region is a standby.
+    NOT_HOME = 26, GiveUp;
 }

@@ -14,7 +14,9 @@ use crate::rpc::Payload;
 use crate::schema::{Schema, SchemaInfo, SchemaVersion};
 use crate::trace::Parents;
 use crate::transaction::{Outcome, TransactionId};
-use crate::{ClientName, MessageId, Offset, Origin, Region, Result, SubscriptionName, Timestamp};
+use crate::{
+    ClientName, MessageId, NamespaceName, Offset, Origin, Region, Result, SubscriptionName, Timestamp,
+};
 use crate::{TopicId, TopicName};
 
 pub use service::*;
@@ -114,6 +116,12 @@ mod service {
 
         /// Waits until what a transaction has committed in a partition is in as many regions as its batches asked for.
         async fn await_copies(request: AwaitCopies) -> Result<()>;
+
+        /// Like `lookup`, for a caller that only fetches. A standby names its own brokers, where `lookup` names its home's.
+        async fn lookup_for_reading(topic: TopicName) -> Result<Route>;
+
+        /// The brokers of a namespace's home, for a call that has failed with `NOT_HOME`.
+        async fn home_brokers(namespace: NamespaceName) -> Result<Vec<String>>;
     }
 }
 
@@ -146,8 +154,14 @@ pub struct Route {
     pub brokers: Vec<String>,
     /// For each partition, its owner's index in `brokers`.
     pub owners: Vec<u32>,
-    /// The index in `brokers` of the broker that answered, which the client can already reach.
+    /// The index in `brokers` of the broker that answered, which the client can already reach. It is
+    /// [`Route::ANOTHER_REGION`] if they are those of the topic's home, and the one that answered is a standby's.
     pub answered_by: Option<u32>,
+}
+
+impl Route {
+    /// An index that no broker has.
+    pub const ANOTHER_REGION: u32 = u32::MAX;
 }
 
 /// Who else may publish to a topic while a producer does.

@@ -21,6 +21,7 @@ use geminga_runtime::{Env, ProblemKind, Severity};
 
 use super::exchange::{Exchange, Joined, committed};
 use super::{merge, tombstones, v1};
+use crate::home;
 
 const SCOPES_AT_ONCE: usize = 16;
 /// A deletion that is older than this when it arrives is reported as heard late.
@@ -288,6 +289,12 @@ impl Mirror {
     }
 
     async fn step_parent(&self, scope: &Scope, ours: &Stored, theirs: &Stored) -> Result<bool> {
+        // A region that had the namespace before its home would take writes for it.
+        if let Scope::Namespace(namespace) = scope
+            && value(ours) != value(theirs)
+        {
+            home::records::reconcile(&self.local, &self.global, namespace).await?;
+        }
         // In this order, a deletion that the reads of the definitions saw cannot be missed.
         let our_stone = self.local.tombstone(scope).await?;
         let their_stone = self.global.tombstone(scope).await?;

@@ -103,6 +103,11 @@ impl Global {
         &self.0.global
     }
 
+    /// The region's configuration, and the instance's.
+    pub(crate) fn configs(&self) -> (&Config, &Config) {
+        (&self.0.mirror.local, &self.0.mirror.global)
+    }
+
     /// Whether the global store answered when it was last asked.
     pub fn is_reachable(&self) -> bool {
         self.0.is_reachable()

@@ -73,7 +73,7 @@ impl Twins {
         }
     }
 
-    pub(super) fn check_changeable(&self) -> Result<()> {
+    pub(crate) fn check_changeable(&self) -> Result<()> {
         match self.apart.lock().values().next() {
             Some(message) => Err(Error::new(ErrorCode::METADATA_REFUSED, message.clone())),
             None => Ok(()),

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tarpc::client::RpcError;
 use tokio::time::{Instant, timeout};
 
+use super::bond::Bonding;
 use crate::geo::Shared;
 use crate::wire::{Hello, PeerClient};
 
@@ -18,7 +19,8 @@ const ANSWER_WAIT: Duration = Duration::from_secs(15);
 
 pub(crate) type Peer = Arc<Connection<PeerClient>>;
 
-/// Each has a connection of its own, so that an ack never waits behind entries.
+/// Each has a connection of its own, so that an ack never waits behind entries. That of entries is a
+/// [bond](super::bond).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Control,
@@ -57,7 +59,7 @@ impl Connections {
         match &*slot {
             Some((Ok(peer), _)) if !peer.is_closed() => Ok(peer.clone()),
             Some((Err(error), ended)) if *ended > asked => Err(error.clone()),
-            _ => slot.insert((self.connect(geo, address).await, Instant::now())).0.clone(),
+            _ => slot.insert((self.connect(geo, address, lane).await, Instant::now())).0.clone(),
         }
     }
 
@@ -70,7 +72,7 @@ impl Connections {
         slots.entry((address.into(), lane)).or_default().clone()
     }
 
-    async fn connect(&self, geo: &Shared, address: &str) -> Result<Peer> {
+    async fn connect(&self, geo: &Shared, address: &str, lane: Lane) -> Result<Peer> {
         geo.sole.cleared().await;
         let hello = Hello {
             from: geo.region.to_string(),
@@ -78,7 +80,11 @@ impl Connections {
             incarnation: geo.lineage.incarnation().await?,
             witnessed: geo.witness.latest(&self.region).await?.map(Into::into),
         };
-        let peer: Connection<PeerClient> = rpc::connect(&*geo.env.network, address, ServiceId::LINK)
+        let network = match lane {
+            Lane::Control => geo.env.network.clone(),
+            Lane::Data => Arc::new(Bonding(geo.env.network.clone(), geo.env.rng.u64())),
+        };
+        let peer: Connection<PeerClient> = rpc::connect(&*network, address, ServiceId::LINK)
             .await
             .map_err(|error| Error::unavailable(format!("cannot reach {address}: {error}")))?;
         let Tagged(welcome) = promptly(peer.hello(context(), Tagged(hello))).await.map_err(|error| {

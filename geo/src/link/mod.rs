@@ -1,5 +1,6 @@
 //! The link actor: it keeps in touch with one other region, and is the parent of the replicators to it.
 
+pub(crate) mod bond;
 pub(crate) mod connections;
 mod pacer;
 
@@ -69,10 +70,7 @@ pub(crate) struct Meeting {
 impl Link {
     /// Waits until the region can be reached, then finds its copy of a partition and compares the two.
     pub async fn open(&self, geo: &Shared, partition: &PartitionHandle) -> Result<Meeting> {
-        let mut contact = self.contact.subscribe();
-        // The sender is in `self`, so the wait cannot fail.
-        drop(contact.wait_for(Result::is_ok).await);
-        let mut address = contact.borrow().clone()?;
+        let mut address = self.contact().await?;
         let topic = partition.topic();
         let provisional = || Error::unavailable("the global store has not adopted the topic yet");
         let incarnation = topic.incarnation.ok_or_else(provisional)?.0;
@@ -101,6 +99,19 @@ impl Link {
             return Ok(Meeting { channel: Channel { target, control, data }, remote });
         }
         Err(Error::unavailable(format!("the brokers of {} do not agree yet on an owner", self.region)))
+    }
+
+    /// Waits until the region can be reached, and says where.
+    pub async fn contact(&self) -> Result<String> {
+        let mut contact = self.contact.subscribe();
+        // The sender is in `self`, so the wait cannot fail.
+        drop(contact.wait_for(Result::is_ok).await);
+        contact.borrow().clone()
+    }
+
+    /// A connection to one of the region's brokers.
+    pub async fn connection(&self, geo: &Shared, address: &str, lane: Lane) -> Result<Peer> {
+        self.connections.get(geo, address, lane).await
     }
 
     /// The connection to the broker that it is in touch with, or at once why there is none.

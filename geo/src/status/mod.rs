@@ -9,7 +9,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use geminga_broker::Broker;
 use geminga_catalog::{ChoreKind, Topic};
-use geminga_protocol::admin::{GeoStatus, Lag, LinkState, LinkStatus, PartlyShipped, TopicLag, TrashedTopic};
+use geminga_protocol::admin::{
+    GeoStatus, Lag, LinkState, LinkStatus, PartlyShipped, SetAside, TopicLag, TrashedTopic,
+};
 use geminga_protocol::rpc::{Tagged, context};
 use geminga_protocol::{Error, Region, Result, TopicId, TopicName};
 use tokio::time::timeout;
@@ -17,6 +19,7 @@ use tokio::time::timeout;
 use self::share::{BrokerStatus, share};
 use crate::gaps::{self, Missed};
 use crate::geo::Shared;
+use crate::home;
 use crate::link::connections::{Lane, answer};
 use crate::wire::StatusScope;
 
@@ -56,6 +59,12 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
     keep_latest(&mut status.partly_shipped);
     status.unknown.extend(stored.unknown(&reported));
     status.trashed.clone_from(&stored.trashed);
+    status.homes = home::status::all(geo);
+    status.set_aside.clone_from(&stored.set_aside);
+    if let Some(name) = &name {
+        status.homes.retain(|home| home.namespace == name.namespace());
+        status.set_aside.retain(|aside| aside.topic == *name);
+    }
     for Missed { latest, earlier } in stored.gaps {
         let Some(first) = latest.first() else { continue };
         let gap_messages = earlier + latest.iter().map(|gap| gap.messages).sum::<u64>();
@@ -92,6 +101,7 @@ struct Stored {
     waking: bool,
     /// The topics that were deleted while the region was out of touch.
     trashed: Vec<TrashedTopic>,
+    set_aside: Vec<SetAside>,
 }
 
 impl Stored {
@@ -115,7 +125,8 @@ impl Stored {
         // Rights on one topic say nothing about those that had its name.
         let mut trashed = if only.is_none() { catalog.trash().reports().await? } else { Vec::new() };
         trashed.retain(|topic| topic.heard_late);
-        Ok(Self { gaps: gaps::list(geo, catalog, only).await?, awake, waking, trashed })
+        let set_aside = catalog.trash().set_aside().await?;
+        Ok(Self { gaps: gaps::list(geo, catalog, only).await?, awake, waking, trashed, set_aside })
     }
 
     fn unknown(&self, reported: &BTreeSet<(TopicId, u32)>) -> Vec<String> {

@@ -19,6 +19,8 @@ pub(crate) async fn own(geo: &Shared, broker: &Broker) -> Result<GeoStatus> {
     status.gaps.clear();
     status.trashed.clear();
     status.partly_shipped.clear();
+    status.homes.clear();
+    status.set_aside.clear();
     if geo.global.is_reachable() {
         status.global_store_mark = soon(geo.global.twins().mark()).await.ok();
     }

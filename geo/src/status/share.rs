@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
+use geminga_catalog::Home;
 use geminga_protocol::admin::{GapInfo, Lag, PartlyShipped, TopicLag};
 use geminga_protocol::{Origin, Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
@@ -54,12 +55,17 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
             let partition = partition.clone();
             arrivals.push(async move { partition.partly_arrived().await.unwrap_or_default() });
         }
+        let standbys = |home: &Home| Vec::from_iter(home.standbys().cloned());
+        let standbys = geo.homes.look_at(&of.name.namespace(), standbys).filter(|_| !partition.is_standby());
+        for region in standbys.into_iter().flatten().filter(|_| of.name.is_persistent()) {
+            rows.push(standby_row(geo, partition.clone(), region).boxed());
+        }
         for region in geo.peers(&of) {
             let blockers =
                 links.get(&region).and_then(|link| link.hindrances.lock().get(&(of.id, index)).cloned());
             let blockers = blockers.unwrap_or_default();
             share.gaps.extend(blockers.gap.iter().map(|gap| gaps::describe(&partition, &region, gap)));
-            rows.push(row(geo, partition.clone(), region, blockers));
+            rows.push(row(geo, partition.clone(), region, blockers).boxed());
         }
     }
     let rows = stream::iter(rows).buffered(READS_AT_ONCE).collect::<Vec<_>>();
@@ -69,6 +75,20 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
     keep_latest(&mut share.partly_shipped);
     rows.into_iter().for_each(|(region, row)| add(&mut share.rows, region, row));
     share
+}
+
+/// What a standby that is not being sent to has is not known, so all of the log counts.
+async fn standby_row(geo: &Shared, partition: PartitionHandle, region: Region) -> (Region, TopicLag) {
+    let (progress, offsets) = (partition.standby(&region), partition.extent().offsets);
+    let from = progress.lacks_from().unwrap_or(0).clamp(offsets.start, offsets.end);
+    let mut lag = Lag { messages: offsets.end - from, bytes: partition.bytes_from(from), ..Lag::default() };
+    if lag.messages > 0 {
+        let age = |time: Timestamp| (geo.env.clock.now().since(time).as_millis() as u64).max(1);
+        lag.oldest_ms = partition.stored_at(from).await.map_or(0, age);
+    } else {
+        lag.ack_lag_ms = (!progress.is_level()).into();
+    }
+    (region, TopicLag { topic: partition.topic().name.clone(), lag, stuck: None, refuses_producers: false })
 }
 
 /// It is worked out from the partition, so it is right even while no replicator runs.

@@ -10,6 +10,9 @@ use geminga_protocol::varint;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const HANDSHAKE_BYTES: usize = 9;
+/// Where that names the service. Any other connection is part of a bond, which carries only entries.
+const SERVICE_AT: usize = 4;
+const LINK_SERVICE: u8 = 4;
 /// The place of `ack` in the service between regions.
 const ACK_METHOD: u64 = 4;
 /// The field of that call's argument that has each subscription's update.
@@ -68,6 +71,9 @@ async fn relay_requests(
     let mut handshake = [0; HANDSHAKE_BYTES];
     source.read_exact(&mut handshake).await?;
     sink.write_all(&handshake).await?;
+    if handshake[SERVICE_AT] != LINK_SERVICE {
+        return tokio::io::copy(&mut source, &mut sink).await.map(drop);
+    }
     loop {
         let mut head = vec![0; source.read_u32().await? as usize];
         let mut payloads = vec![0; source.read_u32().await? as usize];

@@ -199,8 +199,12 @@ impl Instance {
     }
 
     pub fn client_builder(&self, region: &str) -> ClientBuilder {
+        self.client_at(&format!("{region}-0:7650"))
+    }
+
+    pub fn client_at(&self, addresses: &str) -> ClientBuilder {
         let clock = self.env.clock.clone();
-        let builder = Client::builder(&format!("{region}-0:7650")).network(self.env.network.clone());
+        let builder = Client::builder(addresses).network(self.env.network.clone());
         builder.seed(self.env.rng.u64()).clock(move || clock.now())
     }
 

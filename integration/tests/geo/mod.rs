@@ -11,6 +11,7 @@ mod global_store;
 mod group_expiry;
 mod group_growth;
 mod groups;
+mod homes;
 mod instance;
 mod messages;
 mod program;

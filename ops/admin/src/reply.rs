@@ -32,7 +32,7 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.code() {
-            ErrorCode::INVALID => StatusCode::PRECONDITION_FAILED,
+            ErrorCode::INVALID | ErrorCode::NOT_HOME => StatusCode::PRECONDITION_FAILED,
             ErrorCode::NOT_FOUND => StatusCode::NOT_FOUND,
             ErrorCode::ALREADY_EXISTS | ErrorCode::BUSY | ErrorCode::INCOMPATIBLE_SCHEMA => {
                 StatusCode::CONFLICT

@@ -104,8 +104,8 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 }
 
 /// Labelled values, a line each.
-pub fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
-    table(["", ""], fields.map(|(label, value)| [label.to_owned(), value]))
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(["", ""], fields.into_iter().map(|(label, value)| [label.to_owned(), value]))
 }
 
 /// `a,b,c`.

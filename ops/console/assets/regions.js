@@ -8,6 +8,9 @@ import { count, short, size, span } from "./format.js";
  * @typedef {{messages: number, bytes: number, oldest_ms: number, ack_lag_ms: number, gap_messages: number}} Lag
  * @typedef {Lag & {region: string, state: string, stuck: string | null, topics: (Lag & {topic: string})[]}} Link
  * @typedef {{name: string, retired: boolean, links: Link[], problems: string[], answered: boolean}} Region
+ * @typedef {{from: string, at: number, cause: string}} Failover
+ * @typedef {{namespace: string, home: string, term: number, in_sync: string[], last_failover: Failover | null,
+ *   unprotected: string | null}} Home
  * @typedef {[x: number, y: number]} Point
  */
 
@@ -100,11 +103,47 @@ function nameAt(name, [x, y]) {
 }
 
 /**
+ * What a region is to the namespaces that have a home, as a label beside its circle.
+ * @param {string} name
+ * @param {Home[]} homes
+ * @param {Point} middle
+ */
+function posts(name, homes, [x, y]) {
+  const own = homes.filter(({ home }) => home === name);
+  const backed = homes.filter(({ home, in_sync }) => home !== name && in_sync.includes(name));
+  const some = (/** @type {Home[]} */ list) => list.length === 1 ? list[0].namespace : `${list.length} namespaces`;
+  const isExposed = own.some(({ unprotected }) => unprotected);
+  const parts = [
+    own.length > 0 && `home of ${some(own)}${isExposed ? ", unprotected" : ""}`,
+    backed.length > 0 && `in sync for ${some(backed)}`,
+  ].filter(Boolean);
+  // The top region has the links below it and the edge above it, so its label is at its side.
+  const where = y < RADIUS * 2 ? { x: x + RADIUS + 12, y: y - 18, class: "post aside" } : { x, y: y + RADIUS + 18, class: "post" };
+  return parts.length > 0 ? svg("text", { ...where, class: `${where.class} ${isExposed ? "exposed" : ""}` }, parts.join(" · ")) : null;
+}
+
+/** @param {Home[]} homes */
+function homesCard(homes) {
+  const rows = homes.map(({ namespace, home, term, in_sync, last_failover: last, unprotected }) => [
+    namespace,
+    home,
+    count(term),
+    in_sync.join(", "),
+    last && `from ${last.from}, ${new Date(last.at).toLocaleString()} (${last.cause})`,
+    badge(unprotected ? "unprotected" : "protected", unprotected ? "warn" : "good"),
+    unprotected,
+  ]);
+  const headings = ["Namespace", "Home", "#Term", "In sync", "Last failover", "State", "Why"];
+  return card("Namespaces that have a home", table(headings, rows, ""));
+}
+
+/**
  * @param {string} here
  * @param {Region[]} all
+ * @param {Home[]} homes
  * @param {(Link & {from: string})[]} ways The first is drawn on top.
  */
-function picture(here, all, ways) {
+function picture(here, all, homes, ways) {
   const places = new Map(all.map((region, index) => [region.name, place(index, all.length)]));
   const arrows = ways.toReversed().map((way) => {
     const [from, to] = [places.get(way.from), places.get(way.region)];
@@ -120,6 +159,7 @@ function picture(here, all, ways) {
       svg("circle", { cx: x, cy: y, r: RADIUS }),
       nameAt(name, [x, y - (caption ? 7 : 0)]),
       svg("text", { class: "caption", x, y: y + 16 }, caption),
+      posts(name, homes, [x, y]),
     );
   });
   const label = { role: "img", "aria-label": "The regions and their links" };
@@ -131,8 +171,8 @@ function picture(here, all, ways) {
 export function regions() {
   return {
     async load() {
-      /** @type {{here: string, regions: Region[]}} */
-      const { here, regions } = await ask("regions");
+      /** @type {{here: string, regions: Region[], homes: Home[]}} */
+      const { here, regions, homes } = await ask("regions");
       const ways = worstFirst(
         regions.flatMap(({ name, links }) => links.map((way) => ({ from: name, ...way }))),
       );
@@ -161,7 +201,8 @@ export function regions() {
       const headings = ["Link", "State", "#Messages", "#Bytes", "#Oldest", "#Ack lag", "#Gaps", "Held up by"];
       return [
         html("h1", {}, "Regions"),
-        card("", picture(here, regions, ways), ...problems),
+        card("", picture(here, regions, homes, ways), ...problems),
+        homes.length > 0 && homesCard(homes),
         card("Not yet confirmed by the other region", table(headings, links, "This region stands alone.")),
         behind.length > 0 &&
         card(

@@ -37,6 +37,8 @@ impl Backend {
             Report { region, answered, links, problems }
         };
         let regions = join_all(self.broker.remotes().regions(&self.broker).into_iter().map(report)).await;
-        Ok(json!({"here": self.broker.catalog().region(), "regions": regions}))
+        Ok(
+            json!({"here": self.broker.catalog().region(), "regions": regions, "homes": self.broker.remotes().homes()}),
+        )
     }
 }

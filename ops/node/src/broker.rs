@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use geminga_broker::{Broker, BrokerParts, Lineage, Peers};
+use geminga_broker::{Broker, BrokerParts, Homes, Lineage, Peers};
 use geminga_catalog::Catalog;
 use geminga_client::Client;
 use geminga_geo::{Alone, Geo, GeoParts, Global};
@@ -56,6 +56,10 @@ impl BrokerRole {
         let ledgers = Ledgers::new(metadata.clone(), env.clone(), ledger_config);
         let repaired = ledgers.clone();
         cx.supervise("ledgers", move |cx| Repairer::start(repaired.clone(), cx));
+        let lineage = match &geo {
+            Some(geo) => geo.lineage().clone(),
+            None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone(), env.clock.clone())),
+        };
         let parts = BrokerParts {
             address: listeners.broker_name().unwrap_or_default().into(),
             listeners: listeners
@@ -68,10 +72,11 @@ impl BrokerRole {
                 Some(geo) => geo.global().catalog(config.defaults),
                 None => Catalog::new(metadata.clone(), env.clone(), config.region.clone(), config.defaults),
             },
-            lineage: match &geo {
-                Some(geo) => geo.lineage().clone(),
-                None => Arc::new(Lineage::new(metadata.clone(), env.rng.clone(), env.clock.clone())),
+            homes: match &geo {
+                Some(geo) => geo.homes().clone(),
+                None => Arc::new(Homes::new(&metadata, config.region.clone(), lineage.clone())),
             },
+            lineage,
             remotes: match &geo {
                 Some(geo) => Arc::new(geo.clone()),
                 None => Arc::new(Alone::new(metadata.clone(), config.region.clone())),

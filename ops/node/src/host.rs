@@ -8,16 +8,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::{join_all, select_all, try_join_all};
+use futures::StreamExt;
+use futures::future::{join_all, try_join_all};
+use futures::stream::FuturesUnordered;
 use geminga_metadata::{EmbeddedStore, EtcdStore, Metadata};
 use geminga_protocol::policy::Policies;
 use geminga_protocol::{ErrorCode, NamespaceName, Region};
 use geminga_runtime::{Budget, Env};
 use geminga_security::{Security, Store};
 use geminga_storage::NodeRecord;
+use tokio::time::sleep;
 
 use crate::delay::Delayed;
 use crate::directory::DataDir;
+use crate::switches::{LOOK_EVERY, RegionSwitch};
 use crate::{Disk, Node, NodeConfig, NodeError, Resources, Role};
 
 const STORAGE: &str = "storage";
@@ -30,6 +34,14 @@ pub(crate) const REGION_PORT_STEP: usize = 10;
 pub struct Host {
     nodes: Vec<Node>,
     directories: Vec<DataDir>,
+    /// The regions of `dev`, which can be stopped and started again.
+    switchable: Vec<Switchable>,
+}
+
+struct Switchable {
+    switch: RegionSwitch,
+    config: NodeConfig,
+    resources: Resources,
 }
 
 impl Host {
@@ -64,7 +76,7 @@ impl Host {
         let directory = config.role.has_storage().then(|| DataDir::open(directory, &command)).transpose()?;
         let global = global(global_etcd, &config.security).await?;
         let node = Node::start(config, resources(metadata, global, directory.as_ref())).await?;
-        Ok(Self { nodes: vec![node], directories: directory.into_iter().collect() })
+        Ok(Self { nodes: vec![node], directories: directory.into_iter().collect(), switchable: Vec::new() })
     }
 
     /// The settings of each of `dev`'s regions, which share `config`'s memory and disk space evenly.
@@ -88,11 +100,14 @@ impl Host {
     /// Starts an instance with a single-node region for each name.
     pub async fn dev(config: NodeConfig, regions: &[Region], directory: &Path) -> Result<Self, NodeError> {
         let configs = Self::share(config, regions)?;
-        let mut host = Self { nodes: Vec::new(), directories: vec![DataDir::open(directory, DEV)?] };
+        let mut host = Self { directories: vec![DataDir::open(directory, DEV)?], ..Self::default() };
         let global = Metadata::new(EmbeddedStore::open(directory).map_err(NodeError::new)?);
         for config in configs {
-            let directory = DataDir::open(&directory.join("regions").join(config.region.as_str()), DEV)?;
-            host.start_embedded(config, directory, Some(global.clone())).await?;
+            let switch = RegionSwitch::of(directory, &config.region);
+            let directory = DataDir::open(switch.directory(), DEV)?;
+            switch.reset()?;
+            let (config, resources) = host.start_embedded(config, directory, Some(global.clone())).await?;
+            host.switchable.push(Switchable { switch, config, resources });
         }
         host.ready().await?;
         host.replicate_default_namespace(regions, &global).await.map_err(NodeError::new)?;
@@ -121,12 +136,13 @@ impl Host {
         try_join_all(globals()).await.map(drop)
     }
 
+    /// Returns what the node was made of.
     async fn start_embedded(
         &mut self,
         config: NodeConfig,
         directory: DataDir,
         global: Option<Metadata>,
-    ) -> Result<(), NodeError> {
+    ) -> Result<(NodeConfig, Resources), NodeError> {
         let metadata = Metadata::new(EmbeddedStore::open(directory.path()).map_err(NodeError::new)?);
         let log = directory.path().join(STORAGE);
         if has_no_files(&log)
@@ -144,9 +160,9 @@ impl Host {
         if let Some(one_way) = config.link_delay {
             resources.env.network = Arc::new(Delayed { network: resources.env.network, one_way });
         }
-        self.nodes.push(Node::start(config, resources).await?);
+        self.nodes.push(Node::start(config.clone(), resources.clone()).await?);
         self.directories.push(directory);
-        Ok(())
+        Ok((config, resources))
     }
 
     /// The nodes, in the order of their regions.
@@ -159,9 +175,47 @@ impl Host {
         try_join_all(self.nodes.iter().map(Node::ready)).await.map(drop)
     }
 
-    /// Waits until a node ends by itself, which only a fault at the top of its tree makes it do.
-    pub async fn failed(&self) -> NodeError {
-        select_all(self.nodes.iter().map(|node| Box::pin(node.failed()))).await.0
+    /// Waits until a node ends by itself, which only a fault at the top of its tree makes it do. Meanwhile it stops and starts
+    /// the regions of `dev` as their [switches](RegionSwitch) say.
+    pub async fn failed(&mut self) -> NodeError {
+        loop {
+            let mut failures: FuturesUnordered<_> = self.nodes.iter().map(Node::failed).collect();
+            let turned = async {
+                while self.turned().is_none() {
+                    sleep(LOOK_EVERY).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                Some(error) = failures.next() => return error,
+                () = turned, if !self.switchable.is_empty() => drop(failures),
+            }
+            if let Err(error) = self.follow_switch().await {
+                return error;
+            }
+        }
+    }
+
+    /// A region that is not as its switch says.
+    fn turned(&self) -> Option<usize> {
+        let is_on = |region: &Region| self.nodes.iter().any(|node| node.region() == region);
+        self.switchable.iter().position(|it| it.switch.is_wanted_on() != is_on(&it.config.region))
+    }
+
+    async fn follow_switch(&mut self) -> Result<(), NodeError> {
+        let Some(turned) = self.turned() else { return Ok(()) };
+        let Switchable { switch, config, resources } = &self.switchable[turned];
+        if let Some(running) = self.nodes.iter().position(|node| *node.region() == config.region) {
+            self.nodes.remove(running).shutdown().await?;
+            tracing::info!("region {} is stopped", config.region);
+            return switch.report(false);
+        }
+        let env = Env { network: resources.env.network.clone(), ..Env::real() };
+        let node = Node::start(config.clone(), Resources { env, ..resources.clone() }).await?;
+        node.ready().await?;
+        self.nodes.push(node);
+        tracing::info!("region {} is ready", config.region);
+        switch.report(true)
     }
 
     /// Shuts every node down at once.

@@ -19,12 +19,14 @@ mod ports;
 mod problems;
 mod refusal;
 mod root;
+mod switches;
 mod web;
 
 pub use config::{Disk, NodeConfig, Resources, Role};
 pub use host::Host;
 pub use node::Node;
 pub use ports::{Endpoint, Ports};
+pub use switches::RegionSwitch;
 
 /// Why a node cannot start, or did not stop cleanly, in one line that says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

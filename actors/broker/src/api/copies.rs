@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use geminga_catalog::Home;
+use geminga_messaging::partition::home::Duty;
 use geminga_protocol::messaging::{Acks, AwaitCopies};
 use geminga_protocol::policy::UnshippedAction;
 use geminga_protocol::{Error, ErrorCode, Offset, Region, Result};
@@ -22,10 +26,16 @@ impl Copies {
         acks: Acks,
         among: &Option<Vec<Region>>,
     ) -> Result<Option<Self>> {
+        if among.is_some() && partition.0.duty == Duty::Home {
+            return Err(Error::invalid(format!(
+                "{} has a home, so every message goes to all its regions: name none",
+                partition.topic().name.namespace()
+            )));
+        }
         let Acks::Regions(regions @ 2..) = acks else { return Ok(None) };
         let needed = usize::from(regions) - 1;
         let copies = Self { partition: partition.clone(), needed, among: among.clone() };
-        let possible = copies.count(|_| true);
+        let possible = copies.standbys().map_or_else(|| copies.count(|_| true), |standbys| standbys.len());
         if possible < needed {
             return Err(Error::invalid(format!(
                 "acks regions:{regions} cannot be met: this message of {} goes to {} region(s)",
@@ -34,6 +44,25 @@ impl Copies {
             )));
         }
         Ok(Some(copies))
+    }
+
+    /// The partition's standbys, if it is a home.
+    fn standbys(&self) -> Option<Vec<Region>> {
+        let homes = &self.partition.0.shared.services.cluster.homes;
+        let of_home = |home: &Home| home.standbys().cloned().collect();
+        homes
+            .look_at(&self.partition.topic().name.namespace(), of_home)
+            .filter(|_| self.partition.0.duty == Duty::Home)
+    }
+
+    async fn wait_for_standbys(&self, standbys: &[Region], end: Offset) -> Result<()> {
+        let reaches = async |region| self.partition.standby(region).reaches(end).await;
+        let enough = standbys.iter().map(reaches).collect::<FuturesUnordered<_>>().take(self.needed).count();
+        tokio::select! {
+            biased;
+            count = enough => if count == self.needed { Ok(()) } else { Err(outcome_unknown()) },
+            () = self.partition.ended() => Err(outcome_unknown()),
+        }
     }
 
     /// How many of the remote regions that get the batch pass a test. The others pass over it without getting it.
@@ -49,6 +78,10 @@ impl Copies {
     /// Waits for messages that are committed here. Where a duplicate's original lies is not known, so with `None` it waits
     /// for all that is here.
     pub async fn wait(&self, known: Option<Range<Offset>>) -> Result<()> {
+        if let Some(standbys) = self.standbys() {
+            let end = known.map_or(self.partition.high_watermark(), |offsets| offsets.end);
+            return Box::pin(self.wait_for_standbys(&standbys, end)).await;
+        }
         let may_drop = self.partition.topic().policies.unshipped_action == UnshippedAction::Drop;
         let offsets = known.unwrap_or_else(|| {
             // The original may also be among what was dropped.

@@ -3,7 +3,8 @@
 //! A log's **number** is the region's era when it began (see [`crate::Lineage`]), plus the count of the topics that had
 //! its topic's name before. So within a region, each log under one name and index has a higher one than the last.
 
-use geminga_cluster::GroupPosition;
+use geminga_catalog::Home;
+use geminga_cluster::{GroupPosition, Post};
 use geminga_protocol::admin::Commit;
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 
@@ -22,19 +23,30 @@ impl Broker {
 }
 
 impl PartitionHandle {
-    /// The region's era. It fails if this load is of an incarnation that is over, and is about to get a new log.
-    pub fn era(&self) -> Result<u32> {
-        self.0.shared.services.lineage.era_of(self.0.stamp.incarnation).ok_or_else(crate::moved)
+    /// The number of a log that would begin now. It fails if this load is of an incarnation or a term that is over.
+    pub fn next_log_number(&self) -> Result<i64> {
+        let services = &self.0.shared.services;
+        let number = match self.0.post {
+            Post::Home { term, .. } => {
+                let era = |home: &Home| (home.term == term).then(|| home.era().into());
+                services.cluster.homes.look_at(&self.topic().name.namespace(), era).flatten()
+            }
+            _ => services
+                .lineage
+                .era_of(self.0.stamp.incarnation)
+                .map(|era| log_number(self.earlier_namesakes(), era)),
+        };
+        number.ok_or_else(crate::moved)
     }
 
     /// The number of its log.
     pub fn log_number(&self) -> i64 {
-        log_number(self.0.earlier_namesakes, self.0.log_era)
+        self.0.names.number
     }
 
     /// The offset at which its log parts from the one before it, if that had this number and the offset is known.
     pub fn parts_from(&self, log: i64) -> Option<Offset> {
-        self.0.earlier_log.filter(|earlier| log_number(self.0.earlier_namesakes, earlier.era) == log)?.end
+        self.0.names.earlier.filter(|(earlier, _)| *earlier == log).map(|(_, end)| end)
     }
 
     /// Fails with `OLD_EPOCH` unless an offset of the log with this number means the same in its own.

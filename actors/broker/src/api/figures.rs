@@ -22,7 +22,7 @@ impl Broker {
     ///
     /// An idle one stays unloaded if it recorded its size. One that will not load is left out, as Kafka does an offline replica.
     pub async fn sizes_of_own_partitions(&self, topic: &Topic) -> Result<Vec<(u32, u64)>> {
-        let route = self.shared.services.cluster.route(topic, |_| true)?;
+        let route = self.shared.services.cluster.route_here(topic, |_| true)?;
         let own = (0..).zip(route.owners).filter(|(_, owner)| Some(*owner) == route.answered_by);
         let own: Vec<_> = own.map(|(index, _)| (index, self.serving_partition(topic.id, index))).collect();
         let mut recorded = BTreeMap::new();

@@ -12,6 +12,7 @@ mod eras;
 mod figures;
 mod groups;
 pub(crate) mod health;
+mod homes;
 mod partition;
 mod pause;
 mod peer;
@@ -26,20 +27,22 @@ mod tombstones;
 mod transactions;
 mod unnamed;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use geminga_catalog::{Catalog, Topic};
+use geminga_catalog::{Catalog, Home, Topic};
 use geminga_cluster::records::{Owner, PartitionKey};
-use geminga_cluster::{Cluster, IdleBacklogs, LevelKeeper, Lineage, Peers, RegionServices, Timekeeper};
+use geminga_cluster::{
+    Brokers, Cluster, Homes, IdleBacklogs, LevelKeeper, Lineage, Peers, RegionServices, Timekeeper,
+};
 use geminga_ledger::Ledgers;
 use geminga_log::Cache;
 use geminga_metadata::Metadata;
 use geminga_protocol::limits::PARTITIONS_MAX;
 use geminga_protocol::messaging::{PartitionRef, Route};
-use geminga_protocol::{Error, ErrorCode, Result, Timestamp, TopicName};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Result, Timestamp, TopicName};
 use geminga_runtime::{Actor, Address, Budget, Cx, Env, Supervised};
 use geminga_security::Guard;
 use parking_lot::Mutex;
@@ -52,6 +55,7 @@ pub use self::consumer::{Consumer, Deliveries};
 pub use self::eras::log_number;
 pub use self::groups::Group;
 use self::groups::Outages;
+pub use self::homes::{RegionCopies, Shippable, StandbyFeed, StandbyProgress, StandbySide};
 pub use self::partition::PartitionHandle;
 pub use self::pause::Pause;
 pub use self::producer::Producer;
@@ -96,6 +100,8 @@ pub struct BrokerParts {
     pub catalog: Catalog,
     /// The region's incarnation. The broker keeps it up to date.
     pub lineage: Arc<Lineage>,
+    /// The namespaces that have a home. The broker keeps it up to date with the region's store.
+    pub homes: Arc<Homes>,
     /// The node's guard, for gateways to call. It is given the catalog.
     pub guard: Guard,
     /// The way to the region's ledgers.
@@ -184,6 +190,7 @@ impl Broker {
             global,
             catalog,
             lineage,
+            homes,
             guard,
             ledgers,
             budget,
@@ -194,7 +201,7 @@ impl Broker {
         guard.attach(&catalog);
         let me = Owner { address: address.clone(), boot_id: env.rng.u64() };
         let services = RegionServices {
-            cluster: Cluster::join(&metadata, me, listeners, zone),
+            cluster: Cluster::join(&metadata, me, listeners, zone, homes),
             levels: LevelKeeper::new(&metadata, global),
             timekeeper: Timekeeper::new(&env.clock),
             idle_backlogs: IdleBacklogs::default(),
@@ -239,6 +246,7 @@ impl Broker {
         self.shared.services.timekeeper.checked().await;
         while self.shared.services.cluster.members.refresh().await.is_err()
             || self.shared.services.catalog.ready().await.is_err()
+            || self.homes().refresh().await.is_err()
             || self.shared.services.lineage.incarnation().await.is_err()
         {
             backoff.wait().await;
@@ -266,6 +274,38 @@ impl Broker {
         self.shared.services.cluster.brokers()
     }
 
+    /// The brokers that a namespace's clients may need: this region's, and with a home those of all its regions.
+    pub fn brokers_for(&self, namespace: &NamespaceName) -> Vec<String> {
+        let regions = self.homes().look_at(namespace, |home| home.regions.clone()).unwrap_or_default();
+        let others = regions.iter().flat_map(|region| self.homes().brokers_of(region));
+        BTreeSet::from_iter(self.brokers().into_iter().chain(others)).into_iter().collect()
+    }
+
+    /// This region's brokers, for other regions to send clients to.
+    pub fn members(&self) -> Brokers {
+        self.shared.services.cluster.list_for_standbys()
+    }
+
+    /// Whether this is the one broker that does the region's chores.
+    pub fn is_first(&self) -> bool {
+        self.shared.services.cluster.is_first()
+    }
+
+    /// The namespaces that have a home.
+    pub fn homes(&self) -> &Homes {
+        &self.shared.services.cluster.homes
+    }
+
+    /// A namespace's home, if it has one.
+    pub fn home_of(&self, namespace: &NamespaceName) -> Option<Home> {
+        self.homes().of(namespace)
+    }
+
+    /// Whether this region serves a namespace's clients: it has no home, or has it here.
+    pub fn is_home(&self, namespace: &NamespaceName) -> bool {
+        self.homes().check_serves(namespace).is_ok()
+    }
+
     /// Whether this broker, or a live one of its region, has that address.
     pub fn has_member(&self, address: &str) -> bool {
         address == self.address() || self.shared.services.cluster.members.current().contains_key(address)
@@ -273,12 +313,13 @@ impl Broker {
 
     /// The `host:port` that a broker of a [`Route`] advertises for a listener, such as `pulsar`, if it has that.
     pub fn listener_of(&self, broker: &str, listener: &str) -> Option<String> {
-        self.shared.services.cluster.listener_of(broker, listener)
+        let in_another_region = || self.homes().member(broker)?.listeners.remove(listener);
+        self.shared.services.cluster.listener_of(broker, listener).or_else(in_another_region)
     }
 
     /// The rack or zone of a broker of a [`Route`], if it has one.
     pub fn zone_of(&self, broker: &str) -> Option<String> {
-        self.shared.services.cluster.zone_of(broker)
+        self.shared.services.cluster.zone_of(broker).or_else(|| self.homes().member(broker)?.zone)
     }
 
     /// The region's catalog.
@@ -314,16 +355,22 @@ impl Broker {
         self.shared.services.cluster.route(&topic, serves)
     }
 
-    /// A partition that this broker should own, loaded if need be.
+    /// A partition whose clients this broker should serve, loaded if need be.
     pub async fn partition(&self, wanted: &PartitionRef) -> Result<PartitionHandle> {
-        let covers = |topic: &Topic| topic.id == wanted.topic_id && wanted.index < topic.partitions;
+        self.homes().check_serves(&wanted.topic.namespace())?;
+        let partition = self.find_partition(wanted).await?;
+        if partition.is_standby() { Err(crate::moved()) } else { Ok(partition) }
+    }
+
+    async fn find_partition(&self, wanted: &PartitionRef) -> Result<PartitionHandle> {
+        let covers = |topic: &Topic| topic.is_known_as(wanted.topic_id) && wanted.index < topic.partitions;
         let mut topic = self.catalog().topic(&wanted.topic).await?;
         if !covers(&topic) {
             // The broker that answered the lookup may have heard of a change first.
             topic = self.catalog().topic_fresh(&wanted.topic).await?;
         }
         if !covers(&topic) {
-            let message = match topic.id == wanted.topic_id {
+            let message = match topic.is_known_as(wanted.topic_id) {
                 true => format!("topic {} has no partition {}", topic.name, wanted.index),
                 false => format!("topic {} was deleted, and its name is now another topic's", topic.name),
             };
@@ -346,7 +393,8 @@ impl Broker {
 
     /// Like [`Self::partition`], for a topic that the caller has just looked up.
     pub async fn partition_of(&self, topic: &Topic, index: u32) -> Result<PartitionHandle> {
-        match self.serving_partition(topic.id, index).filter(|partition| *partition.topic() == *topic) {
+        let serving = self.serving_partition(topic.id, index);
+        match serving.filter(|partition| *partition.topic() == *topic && !partition.is_standby()) {
             Some(partition) => {
                 partition.touch();
                 Ok(partition)

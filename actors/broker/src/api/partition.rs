@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_catalog::{Join, Registration, Topic};
-use geminga_cluster::records::EarlierLog;
-use geminga_cluster::{LoadStamp, OwnedPartition};
+use geminga_cluster::{LoadStamp, OwnedPartition, Post};
 use geminga_entry::Entry;
-use geminga_log::{LogId, LogReader, Page, Read, Scope, Translator};
-use geminga_messaging::partition::{AckRequest, Event, Replicated, Request};
+use geminga_log::{LogReader, Page, Read, Scope, Translator};
+use geminga_messaging::partition::home::{Duty, Stored};
+use geminga_messaging::partition::{AckRequest, Event, Loaded, Replicated, Request};
 use geminga_messaging::state::SubscriptionId;
 use geminga_messaging::{Conventions, PublishRate};
 use geminga_protocol::admin::{CursorMove, LedgerInfo, PartitionInfo};
@@ -21,10 +22,11 @@ use geminga_runtime::{Address, Credit, MemoryPool, Reply, watch};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
+use super::homes::Outbound;
 use super::{Consumer, Producer, RemoteBoard, Shared};
 use crate::coordinator::Tenancy;
 use crate::observe::traffic::Counters;
-use crate::partition::{Asker, Attachable, NewReader, PartitionMsg};
+use crate::partition::{Asker, Attachable, LogNames, NewReader, PartitionMsg};
 use crate::subscription::SubscriptionMsg;
 use crate::users::Users;
 
@@ -37,10 +39,15 @@ pub(crate) struct Served {
     pub index: u32,
     pub address: Address<PartitionMsg>,
     pub log: Arc<LogReader>,
-    pub log_id: LogId,
-    pub log_era: u32,
-    pub earlier_log: Option<EarlierLog>,
-    pub earlier_namesakes: u64,
+    pub names: LogNames,
+    /// What the region was to its namespace as it was loaded, and what it does because of that.
+    pub post: Post,
+    pub duty: Duty,
+    /// In a home, what its standbys are to be sent.
+    pub outbound: watch::Sender<Outbound>,
+    /// In a standby, whether its copy is whole and is of the log in `names`, and whether it has become another.
+    pub is_whole: AtomicBool,
+    pub has_other_log: AtomicBool,
     pub stamp: LoadStamp,
     /// Whether it was new or not given up in good order, and had not met every remote region since, when it was loaded.
     pub may_be_restored: bool,
@@ -73,19 +80,26 @@ impl PartitionHandle {
     pub(crate) fn new(
         shared: Arc<Shared>,
         owned: &OwnedPartition,
-        topic: Arc<Topic>,
+        loaded: &Loaded,
         log: LogReader,
-        earlier_namesakes: u64,
+        post: Post,
+        names: LogNames,
         address: Address<PartitionMsg>,
     ) -> Self {
+        let topic = loaded.topic.clone();
+        let (step, confirmed_to) =
+            loaded.durable.state.shared.as_ref().map_or((0, 0), |it| (it.step, it.confirmed_to));
+        let outbound = Outbound::new(Stored { end: log.stored().end, step }, confirmed_to);
         Self(Arc::new(Served {
             index: owned.key.index,
             address,
             log: Arc::new(log),
-            log_id: owned.ownership.log.clone(),
-            log_era: owned.ownership.log_era,
-            earlier_log: owned.ownership.earlier_log,
-            earlier_namesakes,
+            names,
+            post,
+            duty: loaded.duty,
+            outbound: watch::Sender::new(outbound),
+            is_whole: false.into(),
+            has_other_log: false.into(),
             stamp: owned.stamp,
             may_be_restored: owned.ownership.unchecked,
             partition_count: watch::Sender::new(topic.partitions),
@@ -245,9 +259,9 @@ impl PartitionHandle {
         self.request(Request::CheckRoom, Asker::done).await
     }
 
-    /// How many topics had its topic's name before, in this region.
+    /// How many topics had its topic's name before, in this region or in the home that began its log.
     pub fn earlier_namesakes(&self) -> u64 {
-        self.0.earlier_namesakes
+        self.0.names.earlier_namesakes
     }
 
     /// Attaches a consumer, creating its subscription if that is new.
@@ -447,6 +461,18 @@ impl PartitionHandle {
         let reaches = |(of, held): &(Origin, Range<u64>)| of == origin && held.end > sequence;
         let first = log.segments.iter().find(|segment| segment.origins.iter().any(reaches));
         first.map_or(log.end(), |segment| segment.start)
+    }
+
+    /// Stores an outside log's entries at the offsets that they name, and no messages at the others below `end`. Those that
+    /// are here already are dropped. It is queued by the call itself, and ends once they are committed.
+    pub fn import(
+        &self,
+        entries: Vec<Entry>,
+        end: Offset,
+        credit: Credit,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        self.touch();
+        self.request(Request::Import(entries, end), |reply| Asker::Done(reply, credit))
     }
 
     /// Stores other regions' entries, in order, dropping those that are here already. It is queued by the

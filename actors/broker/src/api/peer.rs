@@ -48,9 +48,17 @@ impl Broker {
         if index >= topic.partitions {
             topic = self.catalog().topic_fresh(&topic.name).await?;
         }
+        self.check_is_home(&topic.name.namespace())?;
         let owner = self.shared.services.cluster.owner(&topic, index)?;
-        let partition = PartitionRef { topic: topic.name, topic_id: topic.id, index };
+        let partition = PartitionRef { topic_id: self.homes().id_of(&topic), topic: topic.name, index };
         Ok((self.peer(&owner)?, partition))
+    }
+
+    /// Fails for good in a standby, whose brokers cannot do the home's work and do not call the home's.
+    pub(super) fn check_is_home(&self, namespace: &NamespaceName) -> Result<()> {
+        self.homes()
+            .elsewhere(namespace)
+            .map_or(Ok(()), |home| Err(geminga_catalog::not_home(namespace, &home)))
     }
 
     /// A broker of the region, which may be this one.

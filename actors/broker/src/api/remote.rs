@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use geminga_catalog::Topic;
+use geminga_catalog::{Catalog, Topic};
 use geminga_cluster::GroupActivity;
 use geminga_cluster::records::{AWAKE, PartitionKey, Wake, wake_prefix};
+use geminga_coordinator::transactions::{Call, Reply};
 use geminga_log::{Frontier, IdSet, Scope, Snapshot, origins};
 use geminga_messaging::partition::Request;
 use geminga_metadata::Metadata;
-use geminga_protocol::admin::{GeoChange, GeoStatus, RegionStatus};
+use geminga_protocol::admin::{GeoChange, GeoStatus, HomeStatus, RegionStatus};
 use geminga_protocol::{
-    NamespaceName, Offset, Origin, Result, SubscriptionName, Timestamp, TopicId, TopicName,
+    NamespaceName, Offset, Origin, Region, Result, SubscriptionName, Timestamp, TopicId, TopicName,
 };
 
 use super::{Broker, PartitionHandle, RemoteSide, Tombstones};
@@ -38,6 +39,29 @@ pub trait RemoteRegions: Send + Sync + 'static {
     /// A partition has begun to serve on this broker, or its topic has changed. This must not block.
     fn attach(&self, partition: &PartitionHandle);
 
+    /// Keeps a standby level with a home partition, for as long as it is polled.
+    fn keep_level(
+        &self,
+        catalog: &Catalog,
+        partition: &PartitionHandle,
+        standby: &Region,
+    ) -> BoxFuture<'static, ()>;
+
+    /// Has the home of a standby partition load its own, and bring this one level.
+    fn wake_home<'a>(&'a self, partition: &'a PartitionHandle) -> BoxFuture<'a, Result<()>>;
+
+    /// Makes a call of a coordinator of transactions in another region.
+    fn coordinate<'a>(
+        &'a self,
+        region: &'a Region,
+        namespace: &'a NamespaceName,
+        index: u32,
+        call: Call,
+    ) -> BoxFuture<'a, Result<Reply>>;
+
+    /// The namespaces that have a home, in order.
+    fn homes(&self) -> Vec<HomeStatus>;
+
     /// The instance's regions, in order.
     fn regions(&self, broker: &Broker) -> Vec<RegionStatus>;
 
@@ -58,7 +82,7 @@ pub trait RemoteRegions: Send + Sync + 'static {
     fn await_missed_acks<'a>(&'a self, partition: &'a PartitionHandle) -> BoxFuture<'a, bool>;
 
     /// Does what an operator asks.
-    fn change(&self, change: GeoChange) -> BoxFuture<'_, Result<()>>;
+    fn change<'a>(&'a self, broker: &'a Broker, change: GeoChange) -> BoxFuture<'a, Result<()>>;
 
     /// Brings the configuration in a store that is being recovered up to date with the instance's.
     fn catch_up<'a>(&'a self, store: &'a Metadata) -> BoxFuture<'a, Result<()>>;
@@ -175,7 +199,7 @@ impl PartitionHandle {
 
     /// What its offsets belong to.
     pub fn log_id(&self) -> &LogId {
-        &self.0.log_id
+        &self.0.names.id
     }
 
     /// When it was loaded.

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use geminga_catalog::INTERNAL_PARTITIONS;
 use geminga_cluster::internal_partition;
 use geminga_coordinator::transactions::{
-    Adding, Call, Caller, ProducerInfo, Reply, TopicIds, coordinated_in, is_unnamed,
+    Adding, Call, Caller, ProducerInfo, Reply, TopicIds, coordinated_in, is_unnamed, spans_a_home,
 };
 use geminga_log::OpenTransaction;
 use geminga_messaging::partition::{Request, Rewind};
@@ -35,9 +35,26 @@ impl Broker {
         Transactions { broker: self, namespace: namespace.clone() }
     }
 
-    /// The coordinators of a transaction that has a partition in a namespace.
-    fn coordinating(&self, id: TransactionId, namespace: &NamespaceName) -> Transactions<'_> {
-        if is_unnamed(id) { self.unnamed() } else { self.transactions(namespace) }
+    /// The coordinators that may have a transaction with a partition in a namespace. The region's has one that began before the
+    /// namespace was given a home.
+    fn coordinating(&self, id: TransactionId, namespace: &NamespaceName) -> Vec<Transactions<'_>> {
+        match (is_unnamed(id), self.home_of(namespace)) {
+            (false, _) => vec![self.transactions(namespace)],
+            (true, None) => vec![self.unnamed()],
+            (true, Some(_)) => vec![self.transactions(namespace), self.unnamed()],
+        }
+    }
+
+    /// How a transaction ends, unless it is open. A coordinator that does not have it says that it is aborted.
+    async fn outcome(&self, id: TransactionId, namespace: &NamespaceName) -> Result<Option<Outcome>> {
+        for coordinators in self.coordinating(id, namespace) {
+            match coordinators.call(coordinated_in(id), Call::Outcome(id)).await? {
+                Reply::Outcome(Some(Outcome::Abort)) => {}
+                Reply::Outcome(outcome) => return Ok(outcome),
+                other => return Err(unexpected(&other)),
+            }
+        }
+        Ok(Some(Outcome::Abort))
     }
 
     /// The coordinators of the transactions that have no transactional id.
@@ -53,7 +70,7 @@ fn index_of(caller: &Caller) -> u32 {
     }
 }
 
-fn unexpected(reply: &Reply) -> Error {
+pub(super) fn unexpected(reply: &Reply) -> Error {
     Error::unavailable(format!("the coordinator's reply {reply:?} answers another call"))
 }
 
@@ -75,10 +92,24 @@ impl Transactions<'_> {
         timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(Error::unavailable("the coordinator is busy")))
     }
 
-    async fn call(&self, index: u32, call: Call) -> Result<Reply> {
+    /// Makes one try at a call that another region has passed on.
+    pub async fn call_in_region(&self, index: u32, call: Call) -> Result<Reply> {
+        self.broker.homes().check_serves(&self.namespace)?;
+        if index >= INTERNAL_PARTITIONS {
+            return Err(Error::invalid(format!("there is no coordinator {index}")));
+        }
+        let coordinator = self.broker.shared.services.cluster.coordinator(&self.namespace, index)?;
+        self.broker.peer(&coordinator)?.coordinate(&self.namespace, index, call).await
+    }
+
+    pub(super) async fn call(&self, index: u32, call: Call) -> Result<Reply> {
         let attempt = || async {
-            let coordinator = self.broker.shared.services.cluster.coordinator(&self.namespace, index)?;
-            self.broker.peer(&coordinator)?.coordinate(&self.namespace, index, call.clone()).await
+            match self.broker.homes().elsewhere(&self.namespace) {
+                Some(home) => {
+                    self.broker.remotes().coordinate(&home, &self.namespace, index, call.clone()).await
+                }
+                None => self.call_in_region(index, call.clone()).await,
+            }
         };
         until(Instant::now() + PATIENCE, attempt).await
     }
@@ -104,6 +135,7 @@ impl Transactions<'_> {
     ) -> Result<TransactionId> {
         match self.call(index_of(&caller), self.joining(caller, partitions, adding).await?).await? {
             Reply::Open(id) => Ok(id),
+            Reply::HandedOver { to, .. } => Err(spans_a_home(&to)),
             other => Err(unexpected(&other)),
         }
     }
@@ -120,7 +152,7 @@ impl Transactions<'_> {
                 return Err(Error::invalid(message));
             }
             match self.broker.catalog().topic(name).await {
-                Ok(topic) => drop(topic_ids.insert(topic.name, topic.id)),
+                Ok(topic) => drop(topic_ids.insert(name.clone(), self.broker.homes().id_of(&topic))),
                 // The write that follows is refused, and says why.
                 Err(error) if error.code() == ErrorCode::NOT_FOUND => {}
                 Err(error) => return Err(error),
@@ -130,27 +162,30 @@ impl Transactions<'_> {
     }
 
     /// Decides a transaction, and waits a short while for its partitions to have that. It may be repeated.
-    pub(super) async fn end(&self, caller: Caller, outcome: Outcome) -> Result<()> {
-        self.call(index_of(&caller), Call::End { caller, outcome, renews: false }).await.map(drop)
+    pub(super) async fn end(&self, caller: Caller, outcome: Outcome) -> Result<Reply> {
+        self.call(index_of(&caller), Call::End { caller, outcome, renews: false }).await
     }
 
     /// Aborts any transaction that has a partition in the namespace, and fences its producer if that is Kafka's.
     pub async fn abort(&self, id: TransactionId) -> Result<()> {
         let operator = Caller::Operator(id, self.namespace.clone());
-        self.broker.coordinating(id, &self.namespace).end(operator, Outcome::Abort).await
-    }
-
-    /// How a transaction ends, unless it is open.
-    async fn outcome(&self, id: TransactionId) -> Result<Option<Outcome>> {
-        match self.call(coordinated_in(id), Call::Outcome(id)).await? {
-            Reply::Outcome(outcome) => Ok(outcome),
-            other => Err(unexpected(&other)),
+        let mut ended = Ok(());
+        for coordinators in self.broker.coordinating(id, &self.namespace) {
+            ended = coordinators.end(operator.clone(), Outcome::Abort).await.map(drop);
+            if !ended.as_ref().is_err_and(|error| error.code() == ErrorCode::NOT_FOUND) {
+                break;
+            }
         }
+        ended
     }
 
     /// A page of the transactions that have not ended, and have a transactional id or a partition in the namespace. They
     /// are in order by coordinator and then by id. An empty page is the end.
     pub async fn list(&self, after: Option<TransactionId>) -> Result<Vec<TransactionInfo>> {
+        // With a home, its own coordinators have those without a transactional id too.
+        if self.broker.home_of(&self.namespace).is_some() {
+            return self.list_for(&self.namespace, after).await;
+        }
         let unnamed_after = after.filter(|id| is_unnamed(*id));
         if unnamed_after.is_none() {
             let page = self.list_for(&self.namespace, after).await?;
@@ -229,7 +264,7 @@ impl PartitionHandle {
         let Some(broker) = &self.0.shared.broker() else { return };
         let namespace = &self.topic().name.namespace();
         let check = |id| async move {
-            let Ok(Some(outcome)) = broker.coordinating(id, namespace).outcome(id).await else { return };
+            let Ok(Some(outcome)) = broker.outcome(id, namespace).await else { return };
             if let Err(error) = self.end_transaction(End::new(id, outcome)).await {
                 tracing::debug!("transaction {id} will be checked again: {error}");
             }

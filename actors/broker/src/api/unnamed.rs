@@ -1,14 +1,16 @@
-//! Transactions that have no transactional id: those of Pulsar's clients and of ours. They may span namespaces.
+//! Transactions that have no transactional id: those of Pulsar's clients and of ours. They may span namespaces
+//! that have no home.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use geminga_coordinator::transactions::{Adding, Caller};
+use geminga_coordinator::transactions::{Adding, Caller, Reply, spans_a_home};
 use geminga_protocol::transaction::{Outcome, Partitions, TransactionId};
-use geminga_protocol::{Error, ErrorCode, Result};
+use geminga_protocol::{Error, ErrorCode, Result, TopicName};
 use geminga_security::Principal;
 use tokio::time::Instant;
 
+use super::homes::handing;
 use super::{Broker, PartitionHandle};
 
 /// For how long a producer or consumer goes by the coordinator's word. Its partition remembers for far longer which
@@ -47,7 +49,15 @@ impl Broker {
                 "{topic} stores nothing, so it takes no part in transactions"
             )));
         }
-        let joined = self.unnamed().join(caller(id, principal), partitions, Adding::Partitions).await;
+        let namespaces = BTreeSet::from_iter(partitions.keys().map(TopicName::namespace));
+        let caller = caller(id, principal);
+        let joined = match namespaces.iter().find(|namespace| self.home_of(namespace).is_some()) {
+            None => self.unnamed().join(caller, partitions, Adding::Partitions).await,
+            Some(with_home) if namespaces.len() > 1 => Err(spans_a_home(with_home)),
+            Some(namespace) => {
+                Box::pin(handing::join(self, namespace, id, principal.role(), partitions)).await
+            }
+        };
         joined.map(drop).map_err(unknown_as_not_open)
     }
 
@@ -59,7 +69,14 @@ impl Broker {
         outcome: Outcome,
         principal: &Principal,
     ) -> Result<()> {
-        self.unnamed().end(caller(id, principal), outcome).await
+        let caller = caller(id, principal);
+        match self.unnamed().end(caller.clone(), outcome).await {
+            Ok(Reply::HandedOver { to, .. }) => self.transactions(&to).end(caller, outcome).await.map(drop),
+            Err(unknown) if unknown.code() == ErrorCode::NOT_FOUND => {
+                Box::pin(handing::end_in_any_home(self, caller, outcome)).await.unwrap_or(Err(unknown))
+            }
+            ended => ended.map(drop),
+        }
     }
 }
 

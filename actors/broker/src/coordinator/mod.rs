@@ -109,11 +109,8 @@ impl Broker {
 
     /// Whether this broker should run the coordinators of an internal partition.
     pub(crate) fn coordinates(&self, namespace: &NamespaceName, index: u32) -> bool {
-        self.shared
-            .services
-            .cluster
-            .coordinator(namespace, index)
-            .is_ok_and(|broker| broker == self.address())
+        let coordinator = self.shared.services.cluster.coordinator(namespace, index);
+        self.is_home(namespace) && coordinator.is_ok_and(|broker| broker == self.address())
     }
 
     /// Those of an internal partition that this broker should own, which is made and loaded if need be.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_log::{Arrival, KafkaProducerState};
+use geminga_messaging::partition::home::{Meeting, Record};
 use geminga_messaging::partition::{
     Answer, Committed, MemberStarted, Outline, Published, Rewind, TakenAcks, Token,
 };
@@ -40,6 +41,8 @@ pub(crate) enum Asker {
     Acks(Reply<Result<TakenAcks>>),
     Generations(Reply<Result<BTreeMap<SubscriptionName, Generation>>>),
     KafkaProducers(Reply<Result<BTreeMap<u64, KafkaProducerState>>>),
+    Copy(Reply<Result<Box<Record>>>),
+    Met(Reply<Result<Meeting>>),
 }
 
 impl Asker {
@@ -115,6 +118,8 @@ impl Askers {
             Asker::Acks(reply) => send!(reply, answer, Answer::Acks(taken) => taken),
             Asker::Generations(reply) => send!(reply, answer, Answer::Generations(all) => all),
             Asker::KafkaProducers(reply) => send!(reply, answer, Answer::KafkaProducers(all) => all),
+            Asker::Copy(reply) => send!(reply, answer, Answer::Copy(record) => record),
+            Asker::Met(reply) => send!(reply, answer, Answer::Met(meeting) => *meeting),
         }
     }
 

@@ -1,15 +1,18 @@
 //! Feeds a loaded partition's core with its actor's messages, and carries out the effects.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
+use geminga_catalog::Home;
 use geminga_cluster::records::{AWAKE, Resume};
-use geminga_cluster::{Leaving, OwnedPartition};
+use geminga_cluster::{Leaving, OwnedPartition, Post};
 use geminga_entry::Entry;
 use geminga_ledger::{LedgerError, LedgerEvent, LedgerId, OpenLedger};
 use geminga_log::{LogReader, ReadAhead};
 use geminga_messaging::PartitionCore;
+use geminga_messaging::partition::home::Duty;
 use geminga_messaging::partition::{
     ClientUse, Closing, Effect, Event, FindSubscription, LedgerEffect, Notice, Parting, Request, Role,
     SubscriptionEffect, Upkeep,
@@ -25,9 +28,11 @@ use super::ledgers::LedgerActors;
 use super::load::Found;
 use super::readers::ReaderActors;
 use super::refresh::Refreshed;
+use super::set_aside::set_aside;
+use super::shippers::Shippers;
 use super::storage::Storage;
 use super::subscriptions::SubscriptionActors;
-use super::{Cx, PartitionMsg};
+use super::{Cx, PartitionMsg, post};
 use crate::PartitionHandle;
 use crate::alarm::Alarm;
 use crate::api::Shared;
@@ -50,6 +55,7 @@ pub(super) struct Driver {
     subscriptions: SubscriptionActors,
     readers: ReaderActors,
     jobs: Jobs,
+    shippers: Shippers,
     /// The ledger that a running compaction writes.
     compacting_into: Option<LedgerId>,
     delay_alarm: Alarm,
@@ -64,7 +70,7 @@ impl Driver {
         problems: PartitionProblems,
         cx: &mut Cx,
     ) -> Self {
-        let Found { owned, loaded, earlier_namesakes, garbage } = found;
+        let Found { owned, loaded, post, names, garbage } = found;
         let lender = cx.address().clone();
         let log = LogReader::new(
             loaded.durable.index.log().clone(),
@@ -75,9 +81,8 @@ impl Driver {
                 lender.ask(move |reply| PartitionMsg::Ledger(id, entries, reply)).boxed()
             }),
         );
-        let topic = loaded.topic.clone();
         let handle =
-            PartitionHandle::new(shared.clone(), &owned, topic, log, earlier_namesakes, cx.address().clone());
+            PartitionHandle::new(shared.clone(), &owned, &loaded, log, post, names, cx.address().clone());
         let mut driver = Self {
             core: PartitionCore::new(loaded, shared.services.env.clock.time()),
             askers: Askers::default(),
@@ -85,6 +90,7 @@ impl Driver {
             subscriptions: SubscriptionActors::new(handle.clone()),
             readers: ReaderActors::new(handle.clone()),
             jobs: Jobs::new(handle.clone(), owned.clone()),
+            shippers: Shippers::default(),
             compacting_into: None,
             delay_alarm: Alarm::default(),
             shared,
@@ -95,6 +101,7 @@ impl Driver {
         if !garbage.is_empty() {
             driver.carry_out(Effect::Ledger(LedgerEffect::Discard(garbage)), cx);
         }
+        driver.follow_home(cx);
         driver.settle(cx);
         driver
     }
@@ -128,11 +135,28 @@ impl Driver {
                     self.core.publish(self.askers.add(asker), publication, &mut rate);
                 }
             }
+            // Its ledgers are being closed.
+            PartitionMsg::Request(Request::Copy(_), _) if self.shippers.have_ended() => {}
             PartitionMsg::Request(request, asker) => self.request(request, asker),
             PartitionMsg::Event(event) => self.core.handle(event),
 
             PartitionMsg::Ready(topic, reply) => self.request(Request::Ready(topic), Asker::Handle(reply)),
-            PartitionMsg::MembersChanged => self.hand_over_if_due(),
+            PartitionMsg::MembersChanged => {
+                self.follow_home(cx);
+                self.hand_over_if_due();
+            }
+            PartitionMsg::StandbysReported => {
+                let reports = self.handle.0.outbound.borrow().reports();
+                self.core.handle(Event::Standbys(reports));
+            }
+            PartitionMsg::IsOwner(reply) => {
+                let owned = self.owned.clone();
+                cx.spawn(async move { drop(reply.send(owned.is_owner().await)) });
+            }
+            PartitionMsg::SetAside(offsets, offer, reply) => {
+                let (handle, owned) = (self.handle.clone(), self.owned.clone());
+                cx.spawn(async move { drop(reply.send(set_aside(&handle, &owned, offsets, &offer).await)) });
+            }
             PartitionMsg::RemotesChanged => self.core.handle(Event::Remotes(self.remote_names())),
             PartitionMsg::Subscription(name, registration, reply) => {
                 let spare_id = SubscriptionId(self.shared.next_id());
@@ -183,6 +207,7 @@ impl Driver {
             PartitionMsg::Refreshed(_)
             | PartitionMsg::Trimmed(_)
             | PartitionMsg::WriteCompacted(..)
+            | PartitionMsg::WriteAside(..)
             | PartitionMsg::Upkeep
                 if self.core.is_closing() => {}
             PartitionMsg::Refreshed(refreshed) => self.refreshed(refreshed, cx)?,
@@ -196,11 +221,10 @@ impl Driver {
             }
             PartitionMsg::WriteCompacted(ledger, progress, reply) => {
                 self.compacting_into = Some(ledger.id());
-                let on_event = move |event| match event {
-                    LedgerEvent::Committed(entries) => drop(progress.send_replace(Ok(entries))),
-                    LedgerEvent::Failed(error) => drop(progress.send_replace(Err(error.into()))),
-                };
-                drop(reply.send(self.storage.actors.writer(ledger, on_event, cx)));
+                drop(reply.send(self.storage.actors.reporting_writer(ledger, progress, cx)));
+            }
+            PartitionMsg::WriteAside(ledger, progress, reply) => {
+                drop(reply.send(self.storage.actors.reporting_writer(ledger, progress, cx)));
             }
             PartitionMsg::Rewritten(segment) => {
                 if let Ok(segment) = &segment {
@@ -257,8 +281,28 @@ impl Driver {
         };
         self.core.refreshed(reading)?;
         self.carry_out_effects(cx);
+        self.follow_home(cx);
         self.hand_over_if_due();
         Ok(())
+    }
+
+    /// Takes in the namespace's home record. Another post needs another load.
+    fn follow_home(&mut self, cx: &mut Cx) {
+        let (homes, namespace) = (&self.shared.services.cluster.homes, self.core.topic().name.namespace());
+        // Both are of one record, or else another look follows.
+        let (home, post) = (homes.of(&namespace), homes.post(&namespace));
+        let is_in_office = |home: &Home| self.handle.0.post == Post::Home { id: home.id, term: home.term };
+        if self.handle.0.duty == Duty::Home {
+            let Some(home) = home.filter(is_in_office).filter(|_| !homes.is_doubted(&namespace)) else {
+                // What it has in flight can never be confirmed, and its clients must find the new home.
+                return cx.address().stop();
+            };
+            self.core.handle(Event::Awaited(post::awaited(&home)));
+            self.shippers.follow(&home, &self.handle, cx);
+        }
+        if post != self.handle.0.post {
+            self.core.handle(Event::HandOver);
+        }
     }
 
     fn hand_over_if_due(&mut self) {
@@ -304,6 +348,12 @@ impl Driver {
         while let Some(effect) = self.core.poll_effect() {
             self.carry_out(effect, cx);
         }
+        let served = &self.handle.0;
+        if served.duty == Duty::Standby {
+            let log = self.core.shared_log().map(|shared| &shared.log);
+            served.has_other_log.store(log.is_some_and(|log| *log != served.names.id), Ordering::Release);
+            served.is_whole.store(log == Some(&served.names.id), Ordering::Release);
+        }
     }
 
     fn carry_out(&mut self, effect: Effect, cx: &mut Cx) {
@@ -315,7 +365,14 @@ impl Driver {
             Effect::Accepted(token) => self.askers.accept(token),
             Effect::Publish(snapshot, committed) => {
                 self.count(&committed);
+                let end = snapshot.end();
                 served.log.publish(snapshot, committed);
+                if served.duty == Duty::Home {
+                    served.outbound.send_if_modified(|outbound| {
+                        outbound.note_committed(end);
+                        false
+                    });
+                }
             }
             Effect::Ledger(effect) => self.storage.carry_out(effect, self.core.topic(), cx),
             Effect::Subscription(effect) => {
@@ -334,6 +391,7 @@ impl Driver {
             }
             Effect::Remotes(progress) => served.remotes.show(progress),
             Effect::Replicate => self.shared.remotes.attach(&self.handle),
+            Effect::Outgoing(outgoing) => served.outbound.send_modify(|outbound| outbound.add(outgoing)),
             Effect::ExpiryWanted(offset) => served.remotes.want_expiry(offset),
             Effect::CleanWanted(offset) => served.remotes.want_cleaned(offset),
             Effect::WakeForDelays(deadline) => {
@@ -383,7 +441,7 @@ impl Driver {
     /// What this causes joins the effects that are being carried out.
     fn serve(&mut self, cx: &mut Cx) {
         self.problems.loaded();
-        if self.core.topic().name.is_internal() {
+        if self.core.topic().name.is_internal() && self.handle.0.duty != Duty::Standby {
             self.shared.coordinators.start(&self.handle, cx);
         }
         self.shared.serving.lock().insert(self.owned.key, self.handle.clone());
@@ -404,7 +462,9 @@ impl Driver {
         }
     }
 
-    fn release(&mut self, Parting { closing, standings, next_sequence, is_unchecked }: Parting, cx: &mut Cx) {
+    fn release(&mut self, parting: Parting, cx: &mut Cx) {
+        let Parting { closing, standings, next_sequence, is_unchecked, version } = parting;
+        self.shippers.end();
         let wake = match closing {
             Closing::HandOver => Some(AWAKE),
             Closing::Idle { wake } => wake,
@@ -427,6 +487,7 @@ impl Driver {
                         resume,
                         unchecked: is_unchecked,
                         bytes: handle.bytes_from(0),
+                        version,
                     })
                     .await,
             );

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use geminga_ledger::{Ledger, LedgerEvent, LedgerHandle, LedgerId, Ledgers, OpenLedger};
 use geminga_runtime::{Cx, Exit};
 
+use super::compaction::Progress;
 use super::{PartitionActor, PartitionMsg};
 
 /// An actor that only reads is stopped after this many upkeeps in which nobody borrowed it.
@@ -39,6 +40,20 @@ impl LedgerActors {
         );
         self.children.insert(id, Child { handle: handle.clone(), idle_upkeeps: None });
         handle
+    }
+
+    /// A writer for a job, which follows it by `progress`.
+    pub fn reporting_writer(
+        &mut self,
+        open: OpenLedger,
+        progress: Progress,
+        cx: &mut Cx<PartitionActor>,
+    ) -> LedgerHandle {
+        let on_event = move |event| match event {
+            LedgerEvent::Committed(entries) => drop(progress.send_replace(Ok(entries))),
+            LedgerEvent::Failed(error) => drop(progress.send_replace(Err(error.into()))),
+        };
+        self.writer(open, on_event, cx)
     }
 
     /// The actor of a ledger, started as a reader if it has none.

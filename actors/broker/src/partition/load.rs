@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use geminga_cluster::OwnedPartition;
 use geminga_cluster::records::{ChainEntry, PartitionKey};
+use geminga_cluster::{OwnedPartition, Post};
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerError, LedgerId};
 use geminga_log::{DataLedger, Index, Segment, SegmentKind, arrange};
 use geminga_messaging::partition::Loaded;
-use geminga_messaging::state::{Durable, Replay};
+use geminga_messaging::partition::home::Duty;
+use geminga_messaging::state::{Cut, Durable, Replay};
 use geminga_protocol::{Error, ErrorCode, Offset, Result};
 use geminga_runtime::Address;
 use tokio::time::timeout;
 
 use super::PartitionMsg;
 use super::old_view::OldView;
+use super::post::{self, LogNames, Posting};
 use super::salvage::{self, Salvage};
 use crate::api::Shared;
 
@@ -29,7 +31,8 @@ const OFFSETS_PER_LOAD_BITS: u32 = 40;
 pub(crate) struct Found {
     pub(super) owned: OwnedPartition,
     pub(super) loaded: Loaded,
-    pub(super) earlier_namesakes: u64,
+    pub(super) post: Post,
+    pub(super) names: LogNames,
     /// The ledgers that hold nothing of use.
     pub(super) garbage: Vec<LedgerId>,
 }
@@ -37,6 +40,7 @@ pub(crate) struct Found {
 pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<PartitionMsg>) -> Result<Found> {
     shared.remotes.check_known().await?;
     let (owned, topic) = OwnedPartition::acquire(shared.services.clone(), key).await?;
+    let posting = Posting::read(&shared.services.cluster.homes, &topic).await?;
     let turn = shared.loads.acquire().await;
     let mut ledgers = SortedLedgers::sort(owned.links().await?);
 
@@ -52,8 +56,9 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
     };
     drop(recovery);
 
-    let mut loader = Loader { owned, actor, salvage: Salvage::default() };
+    let mut loader = Loader { owned, actor, duty: posting.duty, salvage: Salvage::default() };
     let mut durable = loader.read_state(&ledgers.state).await?;
+    let has_left_a_home = posting.leave_former_home(&topic, &mut durable)?;
     if !topic.name.is_persistent() {
         skip_to((loader.owned.ownership.loads % (1 << 22)) << OFFSETS_PER_LOAD_BITS, &mut durable.index);
     }
@@ -64,31 +69,38 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
     note_rewrites(&mut durable.index);
 
     let Loader { mut owned, salvage, .. } = loader;
-    if salvage.is_needed() {
+    let restarts = durable.state.repair.as_ref().is_some_and(|it| matches!(it.cut, Some(Cut::Restart(_))));
+    let has_losses = salvage.is_needed() && !restarts;
+    post::cut(&owned, &topic, &mut durable).await?;
+    // A copy that is promoted before it is whole has a state that is of another end than its log's.
+    if has_losses || has_left_a_home || (durable.state.repair.is_some() && posting.duty != Duty::Standby) {
         salvage.finish(&mut durable);
         owned.begin_new_log().await?;
     }
     owned.note_end(durable.index.log().end()).await?;
     let catalog = &shared.services.catalog;
     let mut forgotten = None;
-    if salvage.state_is_lost {
+    if salvage.state_is_lost && posting.duty != Duty::Standby {
         let registered = catalog.registrations(key.topic).await?;
         let mut reading = salvage::forgotten(&topic, key.index, registered, &durable);
         reading.remotes = shared.remotes.names(&topic);
         forgotten = Some(reading);
     }
-    let earlier_namesakes = catalog.earlier_namesakes(&topic).await?;
+    let own = LogNames::own(&owned, catalog.earlier_namesakes(&topic).await?);
+    let names = posting.take_up(&owned, &topic, own, has_losses, &mut durable);
     let loaded = Loaded {
         topic: Arc::new(topic),
         origin: owned.origin(&durable.index.log().origins),
         durable,
-        producer_scope: owned.ownership.first_log().0.clone(),
+        producer_scope: names.producer_scope.clone(),
         may_be_restored: owned.ownership.unchecked,
         // An emptied ledger is the evidence of a loss or a compaction, until a new snapshot has taken that in.
         superseded: [ledgers.state, emptied].concat(),
         forgotten,
+        duty: posting.duty,
+        awaited: posting.awaited(),
     };
-    Ok(Found { owned, loaded, earlier_namesakes, garbage: ledgers.garbage })
+    Ok(Found { owned, loaded, post: posting.post, names, garbage: ledgers.garbage })
 }
 
 /// Makes a log hold nothing below an offset.
@@ -148,6 +160,7 @@ impl SortedLedgers {
 struct Loader {
     owned: OwnedPartition,
     actor: Address<PartitionMsg>,
+    duty: Duty,
     salvage: Salvage,
 }
 
@@ -290,7 +303,8 @@ impl Loader {
         }
         segment.add(entry);
         if entry.envelope.offset >= index.log().end() {
-            index.add_outside_chain(&entry.envelope, self.owned.services.catalog.region());
+            let region = self.duty.region_of_producers(self.owned.services.catalog.region(), &entry.envelope);
+            index.add_outside_chain(&entry.envelope, region);
         }
     }
 

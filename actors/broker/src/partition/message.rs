@@ -1,11 +1,14 @@
 //! What a partition's actor receives.
 
+use std::ops::Range;
+
 use geminga_catalog::{Registration, Topic};
 use geminga_ledger::{LedgerError, LedgerEvent, LedgerHandle, LedgerId, OpenLedger};
 use geminga_log::{Segment, Translator};
+use geminga_messaging::partition::home::Offer;
 use geminga_messaging::partition::{Event, Publication, Request, Role, Translation};
 use geminga_messaging::state::{CursorChange, Standing, SubscriptionId};
-use geminga_protocol::{Result, SubscriptionName};
+use geminga_protocol::{Offset, Result, SubscriptionName};
 use geminga_runtime::{Exit, Reply};
 
 use super::askers::Asker;
@@ -26,6 +29,7 @@ pub(crate) enum PartitionMsg {
     // From the broker and from handles.
     /// Answers once the partition is serving, and has taken in this version of its topic or a later one.
     Ready(Box<Topic>, Reply<Result<PartitionHandle>>),
+    /// The brokers, the region's incarnation or a namespace's home may have changed.
     MembersChanged,
     /// The topic's remote regions may have changed.
     RemotesChanged,
@@ -36,6 +40,12 @@ pub(crate) enum PartitionMsg {
     Standings(Reply<Vec<Standing>>),
     /// Lends the actor of one of its ledgers, which has this many entries unless it is being written.
     Ledger(LedgerId, u64, Reply<LedgerHandle>),
+
+    /// A home's standbys have stored more, or fewer are being sent to.
+    StandbysReported,
+    /// Answered from the metadata store.
+    IsOwner(Reply<Result<bool>>),
+    SetAside(Range<Offset>, Box<Offer>, Reply<Result<()>>),
 
     // From its children.
     Persist(SubscriptionId, Vec<CursorChange>, Vec<Waiter>),
@@ -53,6 +63,7 @@ pub(crate) enum PartitionMsg {
     Trimmed(Result<()>),
     Translated(Box<Translator>, Result<Vec<Translation>>),
     WriteCompacted(OpenLedger, Progress, Reply<LedgerHandle>),
+    WriteAside(OpenLedger, Progress, Reply<LedgerHandle>),
     Rewritten(Result<Segment>),
     Upkeep,
     DelaysDue,
@@ -62,6 +73,12 @@ pub(crate) enum PartitionMsg {
 impl PartitionMsg {
     /// Whether what it causes can wait for the messages behind it, and share their write.
     pub fn comes_in_bursts(&self) -> bool {
-        matches!(self, Self::Publish(_) | Self::Persist(..))
+        matches!(
+            self,
+            Self::Publish(_)
+                | Self::Persist(..)
+                | Self::StandbysReported
+                | Self::Request(Request::Follow(_), _)
+        )
     }
 }

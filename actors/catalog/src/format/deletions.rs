@@ -1,6 +1,7 @@
 //! The records of what was deleted.
 
 use geminga_metadata::Record;
+use geminga_protocol::admin::SetAsidePart;
 use geminga_protocol::policy::{Limit, Policies};
 use geminga_protocol::{Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
@@ -127,6 +128,18 @@ pub struct Trashed {
     pub seen: Option<Timestamp>,
     /// What it takes up, once that has been measured.
     pub size: Option<TrashedSize>,
+    /// If it was never a topic, where its messages were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<SetAsideFrom>,
+}
+
+/// Where messages were until a standby gave them up, since its new home had not got them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetAsideFrom {
+    /// Their topic.
+    pub topic: TopicName,
+    /// What each of its partitions gave up.
+    pub partitions: Vec<SetAsidePart>,
 }
 
 impl Trashed {

@@ -6,6 +6,7 @@
 //! | `schemas/<topic id>/<version>-<fingerprint>` | [`StoredSchema`] | the same |
 //! | `deletions/<topic's key>\t<incarnation>` | [`Deletion`] | the same |
 //! | `tombstones/<scope's key>` | [`Tombstone`] | the same |
+//! | `homes/<namespace>` | [`Home`] | the same |
 //! | `registries/<namespace>/<incarnation>` | [`registry::Totals`] | each, of its own copy |
 //! | `registry/<namespace>/<incarnation>/subjects/<name>` | [`registry::Subject`] | the global one, and each region's copy |
 //! | `registry/.../schemas/<guid>` | [`registry::Schema`] | the same |
@@ -24,6 +25,7 @@
 
 mod config;
 mod deletions;
+mod home;
 mod initialized;
 pub(crate) mod registry;
 mod subscriptions;
@@ -32,8 +34,9 @@ mod tests;
 
 pub use self::config::{Ancestry, ChoreKind, Definition, History, Shape};
 pub(crate) use self::config::{Edit, InternalTopic, Named, StoredSchema};
-pub use self::deletions::{Deletion, Fate, Incarnation, Tombstone, Trashed, TrashedSize};
+pub use self::deletions::{Deletion, Fate, Incarnation, SetAsideFrom, Tombstone, Trashed, TrashedSize};
 pub(crate) use self::deletions::{LastNamesake, NamesakeSweep};
+pub use self::home::Home;
 pub(crate) use self::initialized::Initialized;
 pub(crate) use self::subscriptions::Indexed;
 pub use self::subscriptions::{Ended, Registration};

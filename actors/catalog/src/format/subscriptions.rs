@@ -37,6 +37,9 @@ pub struct Registration {
     /// Whether that is a share group.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_share_group: bool,
+    /// If it was copied from a home, that home's term and the revision that it had there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied: Option<(u64, u64)>,
 }
 
 impl Record for Registration {

@@ -126,6 +126,7 @@ impl<'a> Bin<'a> {
                 order: config.version().await?.map_or(0, |version| version.0),
                 seen: None,
                 size: None,
+                set_aside: None,
             };
             self.inherit(&mut entry).await?;
             txn = txn.put(&Self::key(&entry), &entry).put(TRASH_VERSION, &());
@@ -167,6 +168,17 @@ impl<'a> Bin<'a> {
     pub(crate) fn replace(&self, old: Option<&Versioned<Trashed>>, new: &Trashed) -> Txn {
         let txn = old.into_iter().fold(self.0.metadata.txn(), |txn, old| self.take_out(txn, old));
         txn.put(&Self::key(new), new).put(TRASH_VERSION, &())
+    }
+
+    /// A transaction that puts an entry where the store has `old`, or nothing.
+    pub(super) fn rewrite(&self, old: Option<&Versioned<Trashed>>, new: &Trashed) -> Txn {
+        let key = Self::key(new);
+        self.0
+            .metadata
+            .txn()
+            .when_at(&key, old.map(|old| old.revision))
+            .put(&key, new)
+            .put(TRASH_VERSION, &())
     }
 
     /// A transaction that makes an entry the live topic `name`, with its data, if there is none of that name.

@@ -4,6 +4,7 @@
 //! trash time. Restoring makes a new incarnation that says which it continues, and each region that still has
 //! that one's data gives it to the new one.
 
+mod aside;
 mod bin;
 mod deletions;
 mod restore;
@@ -15,6 +16,7 @@ use geminga_metadata::{Condition, Versioned, retry_conflicts};
 use geminga_protocol::admin::TrashedTopic;
 use geminga_protocol::{Error, ErrorCode, Result, TopicId, TopicName};
 
+pub use self::aside::Aside;
 pub use self::bin::Bin;
 pub use self::deletions::{Deletions, Hearing};
 use crate::catalog::Read;

@@ -21,6 +21,14 @@ pub(super) async fn restore(trash: Trash<'_>, selection: &Selection, name: &Topi
             let message = format!("{scope} exists: restore under another name, with --as");
             return Err(Error::new(ErrorCode::ALREADY_EXISTS, message));
         }
+        // No other region has it, so a home elsewhere would have it set aside again.
+        if entry.value.set_aside.is_some() && catalog.check_is_home(&name.namespace()).await.is_err() {
+            return Err(Error::invalid(format!(
+                "only this region has {}, and {} has its home elsewhere: restore it --as a topic of another namespace",
+                entry.value.topic,
+                name.namespace()
+            )));
+        }
         if name.namespace() == entry.value.topic.namespace() {
             restore_parents(catalog, config, &entry.value).await?;
         }

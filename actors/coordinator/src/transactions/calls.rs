@@ -44,6 +44,11 @@ pub enum Call {
     Lease { name: ClientName, timeout_ms: u64, has: Option<Lease> },
     /// [`Reply::Open`]. It begins a transaction that has no transactional id, and that only this role can go on with.
     Begin { timeout_ms: u64, role: String },
+    /// [`Reply::HandedOver`]. It gives up a transaction that has no transactional id and no partition yet, for the coordinator
+    /// of a namespace that has a home. That one's decision is kept in every region. It may be repeated.
+    HandOver { id: TransactionId, role: String, to: NamespaceName },
+    /// [`Reply::Open`]. It takes over a transaction that was handed over, unless it has already.
+    Adopt { id: TransactionId, role: String, timeout_ms: u64 },
     /// [`Reply::Open`], once the transaction is known to have these partitions.
     Join { caller: Caller, partitions: Partitions, topic_ids: TopicIds, adding: Adding },
     /// [`Reply::Decided`]. With `renews`, a producer gets a new epoch, as in KIP-890's second version.
@@ -66,6 +71,11 @@ pub enum Reply {
     /// It is `None` while the transaction is open.
     Outcome(Option<Outcome>),
     Listed(Vec<TransactionInfo>),
+    /// Another namespace's coordinator has the transaction, which has this long left. It also answers a client's join or end.
+    HandedOver {
+        to: NamespaceName,
+        left_ms: u64,
+    },
 }
 
 /// Why a call has no reply.

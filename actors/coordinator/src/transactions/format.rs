@@ -41,6 +41,8 @@ struct Holder {
     transaction: Option<Transaction>,
     #[prost(string, tag = "6")]
     role: String,
+    #[prost(string, optional, tag = "7")]
+    handed_to: Option<String>,
 }
 
 #[derive(prost::Message)]
@@ -108,6 +110,7 @@ pub(super) fn value(holder: &holder::Holder) -> Bytes {
         timeout_ms: holder.timeout.as_millis() as u64,
         used: holder.used.0,
         role: holder.role.clone(),
+        handed_to: holder.handed_to.as_ref().map(ToString::to_string),
         transaction,
     })
 }
@@ -119,7 +122,7 @@ pub(super) fn read(key: &str, value: &[u8]) -> Result<(Key, holder::Holder)> {
         Some(("missed", id)) => Key::Missed(id.parse()?),
         _ => return Err(unknown(format_args!("the key {key:?}"))),
     };
-    let Holder { lease, previous, timeout_ms, used, transaction, role } = decode(value)?;
+    let Holder { lease, previous, timeout_ms, used, transaction, role, handed_to } = decode(value)?;
     let holder = holder::Holder {
         lease: read_lease(lease)?,
         previous: previous.map(read_lease).transpose()?,
@@ -127,6 +130,7 @@ pub(super) fn read(key: &str, value: &[u8]) -> Result<(Key, holder::Holder)> {
         transaction: transaction.map(read_transaction).transpose()?,
         used: Timestamp(used),
         role,
+        handed_to: handed_to.map(|namespace| namespace.parse()).transpose()?,
         has_changed: false,
     };
     Ok((key, holder))

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use geminga_protocol::transaction::{Outcome, PARTITIONS_MAX, Partitions, Stage, TOPICS_MAX, TransactionId};
-use geminga_protocol::{Error, ErrorCode, Timestamp};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Timestamp};
 
-use super::{Adding, Lease, Refusal, TopicIds, Turn};
+use super::{Adding, Lease, Refusal, Reply, TopicIds, Turn, spans_a_home};
 
 /// Kafka's epochs have 15 bits. A producer that has got to this one gets a new id.
 const EPOCH_MAX: u16 = i16::MAX as u16 - 1;
@@ -35,6 +35,8 @@ pub(super) struct Holder {
     /// Who began it, if it has no transactional id. It is empty where there is no authentication.
     pub role: String,
     pub transaction: Option<Transaction>,
+    /// The namespace whose coordinator has taken the transaction over. Here it then counts as aborted.
+    pub handed_to: Option<NamespaceName>,
     /// When it last changed.
     pub used: Timestamp,
     /// Whether it has changed since this was last cleared.
@@ -50,6 +52,7 @@ impl Holder {
             timeout,
             role: String::new(),
             transaction: None,
+            handed_to: None,
             used,
             has_changed: true,
         }
@@ -134,6 +137,28 @@ impl Holder {
             topic_ids: TopicIds::new(),
         });
         self.has_changed = true;
+    }
+
+    /// Gives up the transaction, unless it has done so already.
+    pub fn hand_over(&mut self, to: NamespaceName) -> Result<(), Refusal> {
+        match &mut self.transaction {
+            _ if self.handed_to.is_some() => return Ok(()),
+            Some(open) if open.stage == Stage::Open && open.partitions.is_empty() => {
+                open.stage = Stage::Ended(Outcome::Abort);
+            }
+            Some(open) if open.stage == Stage::Open => return Err(spans_a_home(&to).into()),
+            _ => return Err(not_open("the transaction has ended")),
+        }
+        self.handed_to = Some(to);
+        self.has_changed = true;
+        Ok(())
+    }
+
+    /// The reply that says where its transaction has gone, if it has.
+    pub fn whereabouts(&self, turn: &Turn) -> Option<Reply> {
+        let (to, transaction) = self.handed_to.clone().zip(self.transaction.as_ref())?;
+        let left = self.timeout.saturating_sub(turn.time.age(transaction.began));
+        Some(Reply::HandedOver { to, left_ms: left.as_millis() as u64 })
     }
 
     /// It adds all the partitions or none.

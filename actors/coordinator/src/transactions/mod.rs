@@ -47,9 +47,16 @@ pub fn coordinated_in(id: TransactionId) -> u32 {
 }
 
 /// Whether a transaction has no transactional id. Then it names no namespace as it begins, and so the region's own internal
-/// topic coordinates it.
+/// topic coordinates it, unless it is [handed over](Call::HandOver).
 pub fn is_unnamed(id: TransactionId) -> bool {
     id.0 & UNNAMED_BIT != 0
+}
+
+/// The refusal of a transaction that would be partly in a namespace that has a home. Only that part would fail over.
+pub fn spans_a_home(namespace: &NamespaceName) -> Error {
+    Error::invalid(format!(
+        "{namespace} has a home, so a transaction that reaches into it can reach into no other namespace"
+    ))
 }
 
 /// What a call has to go by.
@@ -125,6 +132,12 @@ impl Transactions {
     /// A reply is not to be given before all that has changed is stored.
     pub fn call(&mut self, call: Call, turn: &Turn) -> Result<Reply, Refusal> {
         self.tick(turn);
+        if let Call::Join { caller: caller @ Caller::Client(..), .. }
+        | Call::End { caller: caller @ Caller::Client(..), .. } = &call
+            && let Some(elsewhere) = self.slots[&self.key_of(caller)?].holder.whereabouts(turn)
+        {
+            return Ok(elsewhere);
+        }
         match call {
             Call::Lease { name, timeout_ms, has } => {
                 let (key, timeout) = (Key::Named(name), checked_timeout(timeout_ms)?);
@@ -134,14 +147,14 @@ impl Transactions {
                 };
                 Ok(Reply::Leased(lease))
             }
-            Call::Begin { timeout_ms, role } => {
-                self.check_room_for(&role, HOLDER_BYTES, turn)?;
-                let mut holder = Holder { role, ..Holder::new(checked_timeout(timeout_ms)?, turn) };
-                let id = turn.new_id(true);
-                holder.begin(id, turn);
-                self.add(Key::Unnamed(id), holder, turn)?;
-                Ok(Reply::Open(id))
+            Call::Begin { timeout_ms, role } => self.begin(turn.new_id(true), role, timeout_ms, turn),
+            Call::HandOver { id, role, to } => {
+                let key = self.key_of(&Caller::Client(id, role))?;
+                self.edit(&key, turn, |holder, _| holder.hand_over(to))?;
+                Ok(self.slots[&key].holder.whereabouts(turn).expect("it has been handed over"))
             }
+            Call::Adopt { id, .. } if self.keys.contains_key(&id) => Ok(Reply::Open(id)),
+            Call::Adopt { id, role, timeout_ms } => self.begin(id, role, timeout_ms, turn),
             Call::Join { caller, partitions, topic_ids, adding } => {
                 let key = self.key_of(&caller)?;
                 let holder = &self.slots[&key].holder;
@@ -165,6 +178,20 @@ impl Transactions {
             }
             Call::List { namespace, after } => Ok(Reply::Listed(self.list(&namespace, after))),
         }
+    }
+
+    fn begin(
+        &mut self,
+        id: TransactionId,
+        role: String,
+        timeout_ms: u64,
+        turn: &Turn,
+    ) -> Result<Reply, Refusal> {
+        self.check_room_for(&role, HOLDER_BYTES, turn)?;
+        let mut holder = Holder { role, ..Holder::new(checked_timeout(timeout_ms)?, turn) };
+        holder.begin(id, turn);
+        self.add(Key::Unnamed(id), holder, turn)?;
+        Ok(Reply::Open(id))
     }
 
     fn check_room_for(&self, role: &str, more_bytes: usize, turn: &Turn) -> Result<()> {
@@ -290,7 +317,9 @@ impl Transactions {
         if std::mem::take(&mut holder.has_changed) {
             holder.used = time.now();
             self.unstored.insert(key.clone());
-            self.is_write_due |= kept.is_some() || !matches!(holder.stage(), Some(Stage::Ended(_)));
+            let has_only_finished =
+                matches!(holder.stage(), Some(Stage::Ended(_))) && holder.handed_to.is_none();
+            self.is_write_due |= kept.is_some() || !has_only_finished;
         }
         let when_aged = |stamp, age: Duration| Some(time.steady() + age.saturating_sub(time.age(stamp)));
         let deadline = kept.unwrap_or_else(|| match &holder.transaction {

@@ -256,6 +256,7 @@ fn a_holder_keeps_its_bytes() {
         topic_ids: topic_ids(),
     };
     let holder = Holder {
+        handed_to: None,
         lease,
         previous: Some(Lease { epoch: 2, ..lease }),
         timeout: Duration::from_millis(4),

@@ -16,12 +16,15 @@
 //! us's ends. eu has never had that epoch, and cannot tell which of its messages the consumer lacks. It answers with
 //! its first offset, and the consumer reads again from there. Had us come back with only 80 of the messages and begun a
 //! new log after them, it would have answered 80.
+//!
+//! A namespace that has a home has one log in all regions, under the hash of its first home. Its leader's epoch rises with the
+//! term. So after a failover a consumer asks where its log's epoch ends, is told the log's end, and stays where it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use geminga_broker::{PartitionHandle, log_number};
-use geminga_catalog::Topic;
+use geminga_catalog::{Home, Topic};
 use geminga_protocol::{Offset, Region, Result, TopicId, keys};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -42,16 +45,16 @@ const NAMESAKES_MAX: usize = 100_000;
 const STRAYS_MAX: usize = 20_000;
 
 /// The epoch of a region's log number 0.
-pub(crate) fn first_of(region: &Region) -> i32 {
+fn first_of(region: &Region) -> i32 {
     LOGS_FROM + keys::partition_for(region.as_str().as_bytes(), REGION_HASHES) as i32
 }
 
 fn epoch_of(session: &Session, log: i64) -> i32 {
-    (i64::from(session.first_epoch) + log).min(i64::from(LEADERS_FROM) - 1) as i32
+    (i64::from(first_of(&session.cluster())) + log).min(i64::from(LEADERS_FROM) - 1) as i32
 }
 
 fn log_of(session: &Session, epoch: i32) -> i64 {
-    i64::from(epoch) - i64::from(session.first_epoch)
+    i64::from(epoch) - i64::from(first_of(&session.cluster()))
 }
 
 /// The epoch of a partition's batches.
@@ -75,6 +78,9 @@ pub(crate) fn log_of_commit(session: &Session, epoch: i32) -> Option<i64> {
 /// The epoch that Metadata gives each partition of a topic. There is none if that takes a store which is away.
 pub(crate) async fn of_leader(session: &Session, topic: &Topic) -> i32 {
     let broker = &session.broker;
+    if let Some(era) = broker.homes().look_at(&session.namespace, Home::era) {
+        return LEADERS_FROM + epoch_of(session, era.into());
+    }
     let Ok(era) = broker.era().await else { return NO_EPOCH };
     let Ok(incarnation) = broker.catalog().local_incarnation(topic).await else { return NO_EPOCH };
     let as_of = CountedIn { incarnation, era };
@@ -100,8 +106,7 @@ pub(crate) fn check_leader(
     if known <= 0 {
         return Ok(());
     }
-    let present =
-        LEADERS_FROM + epoch_of(session, log_number(partition.earlier_namesakes(), partition.era()?));
+    let present = LEADERS_FROM + epoch_of(session, partition.next_log_number()?);
     if known == present {
         return Ok(());
     }

@@ -29,6 +29,10 @@ pub(crate) async fn handle(
     session: &Session,
     request: Request<MetadataRequest>,
 ) -> io::Result<MetadataResponse> {
+    // Clients would go on asking a broker that answers, whatever it says. This sends them to the others that they know.
+    if session.broker.homes().is_doubted(&session.namespace) {
+        return Err(io::Error::other("this region is cut off, and may no longer be the namespace's home"));
+    }
     let MetadataRequest { topics, allow_auto_topic_creation, .. } = request.body;
     let wanted = topics.filter(|topics| request.version > 0 || !topics.is_empty());
     let is_listing = wanted.is_none();
@@ -110,7 +114,7 @@ pub(crate) async fn describe_cluster(
 }
 
 fn cluster_id(session: &Session) -> String {
-    format!("geminga-{}", session.broker.catalog().region())
+    format!("geminga-{}", session.cluster())
 }
 
 /// Every broker serves the admin calls, and this one is known to be alive.

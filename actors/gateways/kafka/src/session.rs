@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
-use geminga_protocol::{Error, ErrorCode, NamespaceName, TopicName, keys};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, TopicName, keys};
 use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
 
 use crate::Gateway;
-use crate::epochs::{self, Namesakes, Strays};
+use crate::epochs::{Namesakes, Strays};
 use crate::errors::{Code, Refusal};
 use crate::fetch::Views;
 use crate::groups::Searches;
@@ -35,8 +35,6 @@ pub(crate) struct Session {
     /// For the batches that have been compressed anew, on all connections.
     pub repacked: MemoryPool,
     pub views: Views,
-    /// The lowest leader epoch of this region's.
-    pub first_epoch: i32,
     pub namesakes: Arc<Namesakes>,
     pub strays: Strays,
     pub searches: Searches,
@@ -61,7 +59,6 @@ impl Session {
         let peer_host = split_address(arrival.peer()).map_or(arrival.peer(), |(host, _)| host).into();
         let (reads, views) = (broker.budget().reads.part(2), Views::default());
         Self {
-            first_epoch: epochs::first_of(broker.catalog().region()),
             broker,
             env,
             namespace,
@@ -149,9 +146,15 @@ impl Session {
         topics.buffered(TOPICS_AT_ONCE).collect().await
     }
 
+    /// The region that the client's cluster id and epochs are of. With a home, that stays the same wherever the home goes.
+    pub fn cluster(&self) -> Region {
+        let first_home = self.broker.homes().look_at(&self.namespace, |home| home.first_region.clone());
+        first_home.unwrap_or_else(|| self.broker.catalog().region().clone())
+    }
+
     /// The brokers that the client can reach.
     pub fn nodes(&self) -> Vec<Node> {
-        self.broker.brokers().iter().filter_map(|broker| self.node(broker)).collect()
+        self.broker.brokers_for(&self.namespace).iter().filter_map(|broker| self.node(broker)).collect()
     }
 
     /// The broker that has this native address, if it has the listener that the client came in on.

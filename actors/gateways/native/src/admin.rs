@@ -40,7 +40,8 @@ impl Admin for Call<'_> {
     }
 
     async fn change_geo(self, _: Context, change: Json<GeoChange>) -> Result<()> {
-        self.caller.may(Action::Admin, Resource::Region).await?.remotes().change(change.0).await
+        let broker = self.caller.may(Action::Admin, Resource::Region).await?;
+        broker.remotes().change(broker, change.0).await
     }
 
     async fn check_health(self, _: Context) -> Result<Region> {
@@ -156,7 +157,9 @@ impl Admin for Call<'_> {
     }
 
     async fn describe_namespace(self, _: Context, name: NamespaceName) -> Result<Json<NamespaceInfo>> {
-        self.caller.may(Describe, &name).await?.catalog().describe_namespace(&name).await.map(Json)
+        let broker = self.caller.may(Describe, &name).await?;
+        let home = broker.remotes().homes().into_iter().find(|home| home.namespace == name);
+        Ok(Json(NamespaceInfo { home, ..broker.catalog().describe_namespace(&name).await? }))
     }
 
     async fn list_namespaces(

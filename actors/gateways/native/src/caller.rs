@@ -42,4 +42,9 @@ impl Caller {
         }
         Ok(route)
     }
+
+    /// A partition that the caller may consume from, which may be a standby's copy.
+    pub async fn partition_for_reading(&self, wanted: &PartitionRef) -> Result<PartitionHandle> {
+        self.may(Action::Consume, &wanted.topic).await?.copies().partition_for_reading(wanted).await
+    }
 }

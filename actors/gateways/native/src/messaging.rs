@@ -11,7 +11,7 @@ use geminga_protocol::registry::{SchemaId, SchemaIds, Sources};
 use geminga_protocol::rpc::Payload;
 use geminga_protocol::schema::{Schema, SchemaInfo, SchemaVersion};
 use geminga_protocol::transaction::{Outcome, TransactionId};
-use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result, TopicId, TopicName};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Offset, Origin, Result, TopicId, TopicName};
 use geminga_runtime::{Credit, MemoryPool, Reply};
 use geminga_security::Action::{Consume, Describe, Produce};
 use geminga_security::Resource;
@@ -155,6 +155,18 @@ impl Messaging for Call<'_> {
         self.session.caller.lookup(&topic, create).await
     }
 
+    async fn lookup_for_reading(self, _: Context, topic: TopicName) -> Result<Route> {
+        self.session.caller.may(Describe, &topic).await?.copies().lookup_for_reading(&topic).await
+    }
+
+    async fn home_brokers(self, _: Context, namespace: NamespaceName) -> Result<Vec<String>> {
+        let broker = self.session.caller.may(Describe, &namespace).await?;
+        Ok(broker
+            .homes()
+            .elsewhere(&namespace)
+            .map_or_else(|| broker.brokers(), |home| broker.homes().brokers_of(&home)))
+    }
+
     async fn open_producer(
         self,
         _: Context,
@@ -237,7 +249,7 @@ impl Messaging for Call<'_> {
 
     async fn fetch(self, _: Context, request: Fetch) -> Result<Fetched> {
         let Fetch { partition, from, bytes_max, wait_ms, compacted, origin: expected } = request;
-        let partition = self.session.caller.partition(Consume, &partition).await?;
+        let partition = self.session.caller.partition_for_reading(&partition).await?;
         let origin = partition.log_id().0.clone();
         if expected.as_ref().is_some_and(|expected| *expected != origin) {
             return Ok(Fetched {
@@ -279,7 +291,7 @@ impl Messaging for Call<'_> {
     }
 
     async fn locate(self, _: Context, partition: PartitionRef, position: Position) -> Result<Offset> {
-        self.session.caller.partition(Consume, &partition).await?.offset_at(&position).await
+        self.session.caller.partition_for_reading(&partition).await?.offset_at(&position).await
     }
 
     async fn producer_schema(
@@ -318,16 +330,16 @@ impl Messaging for Call<'_> {
         partition: PartitionRef,
         offset: Offset,
     ) -> Result<(Frontier, Origin)> {
-        let partition = self.session.caller.partition(Consume, &partition).await?;
+        let partition = self.session.caller.partition_for_reading(&partition).await?;
         Ok((partition.bookmark(offset).await?, partition.log_id().0.clone()))
     }
 
     async fn is_whole_from(self, _: Context, partition: PartitionRef, offset: Offset) -> Result<bool> {
-        Ok(self.session.caller.partition(Consume, &partition).await?.is_whole_from(offset))
+        Ok(self.session.caller.partition_for_reading(&partition).await?.is_whole_from(offset))
     }
 
     async fn resume(self, _: Context, partition: PartitionRef, bookmark: Frontier) -> Result<Resumed> {
-        self.session.caller.partition(Consume, &partition).await?.resume(&bookmark).await
+        self.session.caller.partition_for_reading(&partition).await?.resume(&bookmark).await
     }
 
     async fn registry_ids(self, _: Context, topic: TopicName) -> Result<SchemaIds> {

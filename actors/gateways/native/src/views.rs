@@ -22,6 +22,8 @@ pub(crate) fn number(scope: Scope) -> Option<Offset> {
         Scope::Table(View::RESUMED) => Some(Fetch::VIEW_RESUMED),
         Scope::Table(View { end, tombstones_from }) if tombstones_from < end => Some(end + WITH_TOMBSTONES),
         Scope::Table(View { end, .. }) => Some(end),
-        Scope::Log | Scope::Uncommitted | Scope::Decided | Scope::Stored | Scope::Ledgers => None,
+        Scope::Log | Scope::Uncommitted | Scope::Decided | Scope::Stored | Scope::Ledgers | Scope::Copy => {
+            None
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The way of an entry: sequenced, appended to the open ledger, committed, answered.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use geminga_entry::{Entry, Transactional};
@@ -10,12 +11,13 @@ use geminga_log::compaction::Rivals;
 use geminga_protocol::messaging::Receipt;
 use geminga_protocol::trace::TraceContext;
 use geminga_protocol::transaction::{End, TransactionId};
-use geminga_protocol::{Error, Result};
+use geminga_protocol::{Error, Offset, Result};
 
 use super::access::{self, Access};
 use super::contests::Contests;
 use super::context::Context;
 use super::holds::{Holder, Holds};
+use super::home::{Duty, Outgoing};
 use super::ledger_slot::{LedgerSlot, Role};
 use super::pending::Pending;
 use super::sequencer::Sequencer;
@@ -32,6 +34,17 @@ pub(super) enum Write {
         is_answered_early: bool,
     },
     Replicate(Token, Vec<Replicated>),
+    /// A home's entries, which are all that it has at these offsets.
+    Copy {
+        token: Token,
+        offsets: Range<Offset>,
+        entries: Vec<Entry>,
+    },
+    Import {
+        token: Token,
+        entries: Vec<Entry>,
+        end: Offset,
+    },
     /// It is stored only if the transaction has messages here, and no marker yet.
     Marker(Token, End),
     /// It stores nothing, and waits for an open ledger or is refused as the others are.
@@ -71,7 +84,9 @@ pub(super) struct Appender {
     placed: VecDeque<Placed>,
     /// The entries that have a place, and that the log has not been given.
     uncommitted: VecDeque<Arc<Entry>>,
-    /// How many entries the open ledger has committed.
+    /// How many entries the open ledger has stored, and how many of those are committed. In a home, the rest wait for
+    /// its standbys.
+    stored: u64,
     committed: u64,
 }
 
@@ -85,6 +100,7 @@ impl Appender {
             waiting: VecDeque::new(),
             placed: VecDeque::new(),
             uncommitted: VecDeque::new(),
+            stored: 0,
             committed: 0,
         }
     }
@@ -156,6 +172,7 @@ impl Appender {
             replaced.map(|_| cx.log().segments.back().cloned().expect("an open ledger has a segment"));
         let next = Segment::empty(self.ledger().expect("a ledger was just opened"), cx.log().end());
         cx.index_mut().edit().segments.push_back(next);
+        self.stored = 0;
         self.committed = 0;
         self.sequencer.start_ledger();
         if let Some(summary) = summary {
@@ -208,6 +225,14 @@ impl Appender {
             }
             // An owner that has been replaced, and has not noticed, may lack the transaction's messages.
             Write::Marker(token, ..) => Then::Resume(Pending::ConfirmOwner(token, Answer::Ended(None))),
+            Write::Copy { token, offsets, entries } => {
+                let placed = self.sequencer.copy(offsets, entries, &cx.origin);
+                Then::Answer(token, placed.map(|placed| self.append_all(placed, batch)))
+            }
+            Write::Import { token, entries, end } => {
+                let placed = self.sequencer.import(entries, end, &cx.origin, cx.now());
+                Then::Answer(token, placed.map(|placed| self.append_all(placed, batch)))
+            }
             Write::Replicate(token, entries) if self.contests.concern(&entries, &self.clock, cx) => {
                 return self.contests.push((token, entries));
             }
@@ -268,6 +293,13 @@ impl Appender {
         Ok(())
     }
 
+    fn append_all(&mut self, entries: Vec<Entry>, batch: &mut Batch) -> Answer {
+        for entry in entries {
+            self.append(entry, batch);
+        }
+        Answer::Done
+    }
+
     fn append(&mut self, entry: Entry, batch: &mut Batch) {
         if let Some(open) = &mut self.slot.open {
             if let Some(trace) = entry.envelope.trace {
@@ -302,9 +334,11 @@ impl Appender {
                     access.halt(producer);
                     cx.answer(token, Err(error.clone()));
                 }
-                Write::Replicate(token, _) | Write::Marker(token, ..) | Write::CheckRoom(token) => {
-                    cx.answer(token, Err(error.clone()))
-                }
+                Write::Replicate(token, _)
+                | Write::Copy { token, .. }
+                | Write::Import { token, .. }
+                | Write::Marker(token, ..)
+                | Write::CheckRoom(token) => cx.answer(token, Err(error.clone())),
                 Write::Barrier(_) => self.waiting.push_back(write),
             }
         }
@@ -321,15 +355,22 @@ impl Appender {
     }
 
     /// Takes in that the open ledger has committed this many entries.
-    pub fn ledger_committed(&mut self, entries: u64) {
+    pub fn ledger_committed(&mut self, entries: u64, cx: &mut Context) {
         assert!(entries <= self.appended(), "a ledger committed {entries} of {} entries", self.appended());
-        self.committed = self.committed.max(entries);
+        if cx.duty == Duty::Home && entries > self.stored {
+            let new = (self.stored - self.committed) as usize..(entries - self.committed) as usize;
+            cx.emit(Effect::Outgoing(Outgoing::Entries(self.uncommitted.range(new).cloned().collect())));
+        }
+        self.stored = self.stored.max(entries);
     }
 
-    /// Takes the entries that the log is to get. For a topic that stores nothing, those are all that have a place.
-    pub fn take_committed(&mut self) -> Vec<Arc<Entry>> {
-        let in_flight = (self.appended() - self.committed) as usize;
-        self.uncommitted.drain(..self.uncommitted.len() - in_flight).collect()
+    /// Takes the entries that the log is to get: those that are stored, and end at or before an offset. For a topic that
+    /// stores nothing, those are all that have a place.
+    pub fn take_committed(&mut self, end: Offset) -> Vec<Arc<Entry>> {
+        let stored = self.uncommitted.len() - (self.appended() - self.stored) as usize;
+        let count = self.uncommitted.partition_point(|entry| entry.envelope.end() <= end).min(stored);
+        self.committed = self.stored.min(self.committed + count as u64);
+        self.uncommitted.drain(..count).collect()
     }
 
     /// Takes in that the log has the entries of [`Self::take_committed`], and answers the writes that are done.

@@ -11,6 +11,7 @@ use geminga_protocol::{Origin, Result, Timestamp};
 use geminga_runtime::Time;
 
 use super::acks::Unsettled;
+use super::home::Duty;
 use super::pending::Pending;
 use super::{Answer, Effect, Job, LedgerEffect, SubscriptionEffect, Token};
 use crate::state::{Change, Durable, State};
@@ -29,6 +30,7 @@ pub(super) struct Context {
     pub topic: Arc<Topic>,
     /// The origin of what is published here during this load.
     pub origin: Origin,
+    pub duty: Duty,
     pub time: Time,
     /// As it will be once the journal has written what it has been given.
     durable: Durable,
@@ -43,10 +45,11 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub fn new(topic: Arc<Topic>, origin: Origin, durable: Durable, time: Time) -> Self {
+    pub fn new(topic: Arc<Topic>, origin: Origin, duty: Duty, durable: Durable, time: Time) -> Self {
         Self {
             topic,
             origin,
+            duty,
             time,
             published: durable.index.log().clone(),
             unsettled: Unsettled::of(&durable.state),
@@ -100,7 +103,8 @@ impl Context {
 
     /// Adds a committed entry to the log.
     pub fn commit(&mut self, entry: Arc<Entry>) {
-        self.durable.index.add(&entry, &self.origin.region);
+        let region = self.duty.region_of_producers(&self.origin.region, &entry.envelope);
+        self.durable.index.add(&entry, region);
         self.unpublished.push(entry);
     }
 

@@ -1,10 +1,11 @@
 //! Routes requests and events to a partition's parts, and moves them all on until nothing more can be done.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_catalog::Topic;
 use geminga_ledger::LedgerId;
-use geminga_log::{Snapshot, ids, moved};
+use geminga_log::{CopyVersion, Snapshot, ids, moved};
 use geminga_protocol::{Error, ErrorCode, Origin, Result};
 use geminga_runtime::Time;
 
@@ -12,6 +13,7 @@ use super::acks::{Outboxes, Pruning, Rounds};
 use super::appender::{Appender, Write};
 use super::compaction::{self, Bounds, Compaction};
 use super::context::Context;
+use super::home::{Awaited, Duty, Following, Standbys};
 use super::journal::Journal;
 use super::pending::Pending;
 use super::producers::{self, Producers};
@@ -26,11 +28,15 @@ use super::{
     retention_rules, subscriptions,
 };
 use crate::PublishRate;
-use crate::state::{Change, CursorChange, Durable, GroupChange, Standing, SubscriptionId, SubscriptionState};
+use crate::state::{
+    Change, CursorChange, Durable, GroupChange, SharedLog, Standing, SubscriptionId, SubscriptionState,
+};
 
 const CHECKPOINT_EVERY_UPKEEPS: u64 = 30;
 /// How many upkeeps a partition that no client has used stays loaded for.
 const WOKEN_UPKEEPS: u64 = 3;
+/// Retention is its home's work, so a standby wakes for it only in case it has become the home meanwhile.
+const STANDBY_REST_MIN: Duration = Duration::from_secs(600);
 
 /// What a load has found.
 pub struct Loaded {
@@ -46,6 +52,9 @@ pub struct Loaded {
     pub superseded: Vec<LedgerId>,
     /// The subscriptions to add, if state was lost.
     pub forgotten: Option<Reading>,
+    pub duty: Duty,
+    /// Whom it waits for, if it is a home.
+    pub awaited: Awaited,
 }
 
 enum Phase {
@@ -74,11 +83,13 @@ pub struct PartitionCore {
     ttl: Ttl,
     compaction: Compaction,
     transactions: Transactions,
+    standbys: Standbys,
+    following: Following,
 }
 
 impl PartitionCore {
     pub fn new(loaded: Loaded, time: Time) -> Self {
-        let cx = Context::new(loaded.topic, loaded.origin, loaded.durable, time);
+        let cx = Context::new(loaded.topic, loaded.origin, loaded.duty, loaded.durable, time);
         let mut core = Self {
             phase: Phase::Starting(Vec::new()),
             upkeeps: 0,
@@ -95,6 +106,8 @@ impl PartitionCore {
             ttl: Ttl::default(),
             compaction: Compaction::default(),
             transactions: Transactions::default(),
+            standbys: Standbys::new(loaded.awaited, &cx),
+            following: Following::default(),
             cx,
         };
         core.start(loaded.forgotten);
@@ -108,8 +121,10 @@ impl PartitionCore {
         for summary in unsealed {
             cx.tell_ledgers(LedgerEffect::Seal(summary));
         }
-        for id in Vec::from_iter(cx.state().subscriptions.keys().copied()) {
-            subscriptions::start(id, cx);
+        if cx.duty != Duty::Standby {
+            for id in Vec::from_iter(cx.state().subscriptions.keys().copied()) {
+                subscriptions::start(id, cx);
+            }
         }
         // Both ledgers open now, so that an outage of the metadata store finds them open.
         if cx.is_persistent() {
@@ -141,6 +156,11 @@ impl PartitionCore {
         self.cx.state().subscriptions.get(&id)
     }
 
+    /// The log that its copy is of, if its namespace has a home and the copy is whole.
+    pub fn shared_log(&self) -> Option<&SharedLog> {
+        self.cx.state().shared.as_deref().filter(|_| self.cx.state().repair.is_none())
+    }
+
     /// Where each subscription stands, by the partition's copy of its cursor.
     pub fn standings(&self) -> Vec<Standing> {
         self.cx.state().subscriptions.values().filter_map(|state| state.standing(self.cx.log())).collect()
@@ -154,11 +174,14 @@ impl PartitionCore {
     /// Takes a producer's batch, and charges `rate` for it. It is answered with [`Answer::Published`].
     pub fn publish(&mut self, token: Token, mut publication: Publication, rate: &mut PublishRate) {
         self.is_unsettled = true;
-        if self.is_closing() {
+        if self.is_closing() || self.cx.duty == Duty::Standby {
             return self.cx.answer(token, Err(moved()));
         }
         if let Ok(entry) = &publication.entry
-            && let Err(error) = self.transactions.admit_batch(&entry.envelope, &self.cx)
+            && let Err(error) = self
+                .standbys
+                .check_enough(&self.cx)
+                .and(self.transactions.admit_batch(&entry.envelope, &self.cx))
         {
             publication.entry = Err(error);
         }
@@ -171,7 +194,8 @@ impl PartitionCore {
 
     pub fn request(&mut self, token: Token, request: Request) {
         self.is_unsettled = true;
-        if self.is_closing() {
+        // A home that is closing may have to bring a standby level first.
+        if (self.is_closing() && !matches!(request, Request::Copy(_))) || !request.is_for(self.cx.duty) {
             return self.cx.answer(token, Err(moved()));
         }
         let cx = &mut self.cx;
@@ -280,6 +304,11 @@ impl PartitionCore {
                 Ok(()) => cx.after_durable(done),
                 Err(error) => cx.answer(token, Err(error)),
             },
+            Request::Import(entries, end) => self.appender.push(Write::Import { token, entries, end }),
+            Request::Copy(with_index) => self.standbys.copy(token, with_index, cx),
+            Request::Meet(offer) => self.following.meet(token, offer, &mut self.appender, cx),
+            Request::Cut(session) => self.following.cut(token, session, cx),
+            Request::Follow(shipment) => self.following.take(token, *shipment, &mut self.appender, cx),
         }
     }
 
@@ -309,9 +338,9 @@ impl PartitionCore {
             Event::LedgerCreated(Role::State, created) => self.journal.ledger_created(created, cx),
             Event::LedgerCommitted(ledger, entries) => {
                 if self.appender.ledger() == Some(ledger) {
-                    self.appender.ledger_committed(entries);
+                    self.appender.ledger_committed(entries, cx);
                 } else if self.journal.ledger() == Some(ledger) {
-                    self.journal.ledger_committed(entries, cx);
+                    self.journal.ledger_committed(entries, &mut self.standbys, cx);
                 }
             }
             Event::LedgerSealed(ledger) => {
@@ -319,6 +348,8 @@ impl PartitionCore {
                 self.compact_if_due();
             }
             Event::Reports(reports) => self.remotes.take_reports(reports),
+            Event::Awaited(awaited) => self.standbys.await_these(awaited),
+            Event::Standbys(stored) => self.standbys.take_reports(stored),
             Event::RetireProducer(id) => self.producers.retire(id, &mut self.appender),
             Event::CloseProducer(id) => self.producers.close(id, cx),
             Event::CursorChanged(id, changes) => {
@@ -357,6 +388,8 @@ impl PartitionCore {
             Event::RivalsFound(rivals) => self.appender.contests.found(rivals, cx),
             Event::CleanWanted(offset) => self.compaction.want_cleaned_to(offset),
             Event::KeepKeys => compaction::keep_keys(cx),
+            // A standby's state is its home's.
+            Event::ReaderBegan(..) if cx.duty == Duty::Standby => {}
             Event::ReaderBegan(reader, offset) => cx.record(Change::ReaderBegan(reader, offset)),
             Event::Arrived(transactions) => cx.index_mut().arrivals.forget(&transactions),
             Event::HandOver => self.close(Closing::HandOver),
@@ -378,7 +411,8 @@ impl PartitionCore {
             while let Some((step, outcome)) = self.cx.next_due() {
                 self.resume(step, outcome);
             }
-            if !self.is_closing() {
+            let decides = !self.is_closing() && self.cx.duty != Duty::Standby;
+            if decides {
                 self.producers.advance(&mut self.appender, &mut self.cx);
             }
             // The first lets a full ledger be left. The second is for writes that need no ledger, such as barriers.
@@ -387,13 +421,16 @@ impl PartitionCore {
             self.commit_writes();
             if !self.is_closing() {
                 self.refresh.advance(&mut self.cx);
+            }
+            if decides {
                 self.rounds.advance(&mut self.outboxes, &mut self.cx);
                 self.outboxes.advance(&mut self.cx);
             }
             self.remotes.advance(&mut self.outboxes, &mut self.cx);
             if !self.cx.has_due() {
-                self.journal.advance(&mut self.cx);
+                self.journal.advance(&mut self.standbys, &mut self.cx);
             }
+            self.standbys.advance(&mut self.cx);
             if !self.cx.has_due() {
                 self.is_unsettled = false;
                 return;
@@ -404,7 +441,7 @@ impl PartitionCore {
     /// Makes what the data ledger has committed readable, and answers its writers.
     fn commit_writes(&mut self) {
         let cx = &mut self.cx;
-        let entries = self.appender.take_committed();
+        let entries = self.appender.take_committed(self.standbys.may_commit_to());
         if let Some(first) = entries.first() {
             self.rounds.note_arrivals(&entries, cx);
             for entry in &entries {
@@ -447,7 +484,9 @@ impl PartitionCore {
                 | Pending::FindSubscription(token, _)
                 | Pending::Position(token, _)
                 | Pending::StartMember(token, ..)
-                | Pending::GrantProducer { token, .. },
+                | Pending::GrantProducer { token, .. }
+                | Pending::Compare { token, .. }
+                | Pending::Apply { token, .. },
                 Err(error),
             ) => cx.answer(token, Err(error)),
 
@@ -484,6 +523,12 @@ impl PartitionCore {
                 let opened = self.producers.grant(&name, epoch, cx);
                 cx.after_durable(Pending::Answer(token, Answer::Opened(opened)));
             }
+            (Pending::Compare { token, session, offer }, Ok(())) => {
+                self.following.compare(token, session, &offer, cx);
+            }
+            (Pending::Apply { token, head, changes }, Ok(())) => {
+                self.following.apply(token, head, changes, cx)
+            }
             (Pending::RetireProducer(name), _) => {
                 if cx.index().producers.named.contains_key(&name) {
                     cx.record(Change::ProducerRetired(name));
@@ -501,6 +546,8 @@ impl PartitionCore {
             (Pending::DeleteBelow(start), Ok(())) => self.retention.delete_below(start, cx),
             (Pending::DeleteBelow(_), Err(_)) => self.retention.end_trim(),
             (Pending::RecordSubscriptions, _) => cx.after_durable(Pending::Serve),
+            // A home has yet to find out whether its standbys have all that it has loaded.
+            (Pending::Serve, Err(_)) if cx.duty == Duty::Home => self.close(Closing::HandOver),
             // With no state ledger it still serves readers, and refuses whatever would have to be written.
             (Pending::Serve, _) => cx.emit(Effect::Serve),
             (Pending::LastCheckpoint(closing), _) => {
@@ -522,12 +569,17 @@ impl PartitionCore {
             compaction::adopt_policies(&mut self.cx);
             self.adopt_remotes(reading.remotes.clone());
         }
-        subscriptions::reconcile(reading, &mut self.outboxes, &mut self.rounds, &mut self.cx);
+        if self.cx.duty != Duty::Standby {
+            subscriptions::reconcile(reading, &mut self.outboxes, &mut self.rounds, &mut self.cx);
+        }
     }
 
     fn adopt_remotes(&mut self, mut names: Vec<String>) {
         let cx = &mut self.cx;
-        if !cx.is_persistent() {
+        if cx.duty == Duty::Standby {
+            return;
+        }
+        if !cx.is_persistent() || cx.duty == Duty::Home {
             names.clear();
         }
         self.outboxes.adopt(&names, cx);
@@ -580,9 +632,14 @@ impl PartitionCore {
         let holds = self.holds_with(upkeep);
         if !upkeep.is_cut_off && holds.keeping_loaded().is_empty() {
             let (log, policies) = (self.cx.log(), self.cx.policies());
-            let wake = retention_rules::wake_time(log, policies, holds.unread_from(log.end()), &self.cx.time);
+            let mut wake =
+                retention_rules::wake_time(log, policies, holds.unread_from(log.end()), &self.cx.time);
+            if self.cx.duty == Duty::Standby {
+                wake = wake.map(|wake| wake.max(self.cx.now() + STANDBY_REST_MIN));
+            }
             let wake = wake.into_iter().chain(compaction::wake_time(self.bounds(), &self.cx));
             let wake = wake.chain(upkeep.coordinator_wake).min();
+            self.standbys.await_all();
             self.close(Closing::Idle { wake });
         }
     }
@@ -592,6 +649,20 @@ impl PartitionCore {
         if !self.compaction.is_running() {
             retention::restamp(&mut self.cx);
         }
+        if self.cx.duty == Duty::Standby {
+            self.following.upkeep();
+        } else {
+            self.expire_and_check();
+        }
+        let cx = &mut self.cx;
+        self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
+        self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);
+        self.compaction.upkeep(&upkeep.abandoned, cx);
+        self.compact_if_due();
+    }
+
+    /// The part of that which a standby leaves to its home.
+    fn expire_and_check(&mut self) {
         self.ttl.expire(&mut self.cx);
 
         let needed_from = self.holds().needed_from(self.cx.log().end());
@@ -606,12 +677,8 @@ impl PartitionCore {
         self.pruning.upkeep(&self.outboxes, cx);
         self.rounds.forget_failure();
         self.remotes.forget_origins(cx);
-        self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
-        self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);
         self.appender.contests.upkeep();
         self.transactions.upkeep(self.upkeeps, cx);
-        self.compaction.upkeep(&upkeep.abandoned, cx);
-        self.compact_if_due();
     }
 
     /// Compaction starts only once every hold is known. It and retention take turns at changing the chain.
@@ -652,6 +719,8 @@ impl PartitionCore {
         self.ttl.hold(&mut holds);
         self.compaction.hold(&mut holds, cx);
         self.transactions.hold(&mut holds, cx);
+        self.standbys.hold(&mut holds, cx);
+        self.following.hold(&mut holds);
         holds
     }
 
@@ -688,8 +757,14 @@ impl PartitionCore {
         let parting = Parting {
             closing,
             standings: if closing == Closing::HandOver { Vec::new() } else { self.standings() },
-            next_sequence: self.appender.is_resumable().then_some(next_sequence),
+            next_sequence: (self.appender.is_resumable() && self.cx.duty != Duty::Standby)
+                .then_some(next_sequence),
             is_unchecked: self.remotes.is_unchecked(),
+            version: self.shared_log().map(|shared| CopyVersion {
+                writer: shared.writer,
+                step: shared.step,
+                end: self.cx.log().end(),
+            }),
         };
         self.cx.emit(Effect::Release(Box::new(parting)));
     }

@@ -8,11 +8,12 @@ use geminga_catalog::Topic;
 use geminga_entry::Entry;
 use geminga_ledger::{EntryData, EntryId, LedgerId};
 use geminga_log::compaction::Rivals;
-use geminga_log::{OffsetSet, Segment, Snapshot};
+use geminga_log::{CopyVersion, OffsetSet, Segment, Snapshot};
 use geminga_protocol::trace::TraceContext;
 use geminga_protocol::transaction::{Outcome, TransactionId};
 use geminga_protocol::{Error, Offset, Result, SubscriptionName, Timestamp};
 
+use super::home::Outgoing;
 use super::{Answer, Role, Search, Stale, Token, Translation};
 use crate::state::{Generation, Progress, Standing, SubscriptionId};
 
@@ -33,6 +34,8 @@ pub enum Effect {
     Remotes(BTreeMap<String, Progress>),
     /// Have a replicator run for each remote region.
     Replicate,
+    /// For a home's standbys.
+    Outgoing(Outgoing),
     /// Retention would remove what is below this offset, once the remote regions' subscriptions are known.
     ExpiryWanted(Offset),
     /// Tombstones below this offset would expire, once the remote regions have removed what they delete.
@@ -168,4 +171,6 @@ pub struct Parting {
     pub next_sequence: Option<u64>,
     /// Whether some remote region has yet to say if the partition has lost anything.
     pub is_unchecked: bool,
+    /// That of its copy, if the namespace has a home and the copy is whole.
+    pub version: Option<CopyVersion>,
 }

@@ -8,8 +8,9 @@ use geminga_ledger::LedgerId;
 use geminga_log::Segment;
 use geminga_log::compaction::{Marks, ReaderKey, Rivals};
 use geminga_protocol::transaction::TransactionId;
-use geminga_protocol::{Offset, Origin, Result, SubscriptionName, Timestamp};
+use geminga_protocol::{Offset, Origin, Region, Result, SubscriptionName, Timestamp};
 
+use super::home::{Awaited, Stored};
 use super::{Expired, Feed, ProducerId, Role, Stale, Token, Translation};
 use crate::state::{CursorChange, SubscriptionId};
 
@@ -33,6 +34,11 @@ pub enum Event {
     Registered(Result<BTreeMap<SubscriptionName, Ended>>),
     Translated(Result<Vec<Translation>>),
     CursorsMoved(Result<()>),
+
+    /// Which standbys a home waits for, which may have changed.
+    Awaited(Awaited),
+    /// What each standby has that the home is in touch with.
+    Standbys(BTreeMap<Region, Stored>),
 
     LedgerCreated(Role, Result<LedgerId>),
     /// A ledger has committed this many entries.
@@ -73,6 +79,8 @@ impl Event {
             | Self::LedgerCommitted(..)
             | Self::LedgerSealed(_)
             | Self::ReaderBegan(..)
+            | Self::Awaited(_)
+            | Self::Standbys(_)
             | Self::Reports(_) => true,
             Self::RetireProducer(_)
             | Self::CloseProducer(_)

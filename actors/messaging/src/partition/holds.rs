@@ -22,6 +22,8 @@ pub enum Holder {
     Unheard,
     /// A remote region lacks an ack, or a cursor lacks one of theirs.
     Acks,
+    /// It is a standby, and its home is sending to it.
+    Home,
     Compaction,
     /// No round has seen a message of a table. This alone is no reason to keep it, since a round can end the hold.
     Uncompacted,

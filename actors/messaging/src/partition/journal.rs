@@ -7,8 +7,9 @@ use geminga_ledger::LedgerId;
 use geminga_log::Checkpoint;
 use geminga_protocol::Result;
 
-use super::context::Context;
+use super::context::{Context, Unwritten};
 use super::holds::{Holder, Holds};
+use super::home::Standbys;
 use super::ledger_slot::{LedgerSlot, Role};
 use super::pending::Pending;
 use super::{LedgerEffect, ttl};
@@ -107,19 +108,19 @@ impl Journal {
     }
 
     /// Takes in that the open ledger has committed this many entries.
-    pub fn ledger_committed(&mut self, entries: u64, cx: &mut Context) {
+    pub fn ledger_committed(&mut self, entries: u64, standbys: &mut Standbys, cx: &mut Context) {
         if self.slot.open.as_ref().is_some_and(|open| entries < open.entries) {
             return;
         }
         let Some(waiters) = self.in_flight.take() else { return };
-        cx.resume(waiters, &Ok(()));
+        standbys.stored_here(waiters, cx);
         if !self.superseded.is_empty() {
             cx.tell_ledgers(LedgerEffect::Delete(std::mem::take(&mut self.superseded)));
         }
     }
 
     /// Writes the next record, if there is one and the last is committed.
-    pub fn advance(&mut self, cx: &mut Context) {
+    pub fn advance(&mut self, standbys: &mut Standbys, cx: &mut Context) {
         if !cx.is_persistent() {
             let unwritten = std::mem::take(&mut cx.unwritten);
             if unwritten.wants_checkpoint {
@@ -130,9 +131,9 @@ impl Journal {
         } else if self.in_flight.is_none() {
             if self.slot.has_successor() {
                 self.superseded.extend(self.slot.switch(cx));
-                self.write_snapshot(cx);
+                self.write_snapshot(standbys, cx);
             } else if self.slot.open.is_some() {
-                self.write_changes(cx);
+                self.write_changes(standbys, cx);
             } else {
                 // The snapshot of the first ledger will have them.
                 cx.unwritten.changes.clear();
@@ -144,27 +145,35 @@ impl Journal {
         }
     }
 
-    fn write_snapshot(&mut self, cx: &mut Context) {
-        let waiters = std::mem::take(&mut cx.unwritten).waiters;
+    fn write_snapshot(&mut self, standbys: &mut Standbys, cx: &mut Context) {
+        standbys.number_record(cx);
+        let Unwritten { mut changes, waiters, .. } = std::mem::take(&mut cx.unwritten);
         let snapshot = Change::Snapshot(Box::new(cx.shrunk_state()));
         let checkpoint = Change::Checkpoint(Box::new(self.take_checkpoint(cx)));
-        self.snapshot_bytes = self.append(&[snapshot, checkpoint], waiters, cx);
+        let record = [snapshot, checkpoint];
+        self.snapshot_bytes = self.append(&record, waiters, cx);
         self.checkpoint_bytes = self.snapshot_bytes;
+        // A standby has the state before it already.
+        let [_, checkpoint] = record;
+        changes.push(checkpoint);
+        standbys.note_record(changes, cx);
     }
 
-    fn write_changes(&mut self, cx: &mut Context) {
+    fn write_changes(&mut self, standbys: &mut Standbys, cx: &mut Context) {
+        let Unwritten { changes, wants_checkpoint, wants_probe, waiters } = &mut cx.unwritten;
+        if changes.is_empty() && !*wants_checkpoint && !*wants_probe {
+            return standbys.stored_here(std::mem::take(waiters), cx);
+        }
+        standbys.number_record(cx);
         let mut unwritten = std::mem::take(&mut cx.unwritten);
         if unwritten.wants_checkpoint {
             unwritten.changes.push(Change::Checkpoint(Box::new(self.take_checkpoint(cx))));
-        }
-        if unwritten.changes.is_empty() && !unwritten.wants_probe {
-            cx.resume(unwritten.waiters, &Ok(()));
-            return;
         }
         let bytes = self.append(&unwritten.changes, unwritten.waiters, cx);
         if unwritten.wants_checkpoint {
             self.checkpoint_bytes = bytes;
         }
+        standbys.note_record(unwritten.changes, cx);
         let bytes_max = LEDGER_BYTES_MIN.max(AMPLIFICATION * self.snapshot_bytes);
         if self.slot.open.as_ref().is_some_and(|open| open.bytes > bytes_max) {
             self.create_successor(cx);

@@ -20,6 +20,7 @@ mod effect;
 mod event;
 mod groups;
 mod holds;
+pub mod home;
 mod journal;
 mod ledger_slot;
 mod pending;

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use geminga_catalog::Ended;
 use geminga_protocol::{ClientName, Offset, Result, SubscriptionName};
 
+use super::home::{Head, Offer};
 use super::{Answer, Closing, Token};
+use crate::state::Change;
 
 /// A part keeps it until the wait is over, and then hands it back with the outcome of the wait.
 ///
@@ -43,6 +45,18 @@ pub(super) enum Pending {
     DeleteBelow(Offset),
     /// Go on with a compaction whose marks are now in a checkpoint.
     Compact,
+
+    /// A standby's steps, once the entries that came before them are committed.
+    Compare {
+        token: Token,
+        session: u64,
+        offer: Box<Offer>,
+    },
+    Apply {
+        token: Token,
+        head: Head,
+        changes: Vec<Change>,
+    },
 
     /// Starting: make the subscriptions durable, and then serve.
     RecordSubscriptions,

@@ -178,7 +178,9 @@ impl Remotes {
     /// checkpoint makes that durable for the log. Until then they come back at a load, which does no harm.
     pub fn forget_origins(&self, cx: &mut Context) {
         let log = cx.log();
-        if !cx.state().absent.is_empty() && log.origins.len() < ORIGINS_KEPT_FOR_ABSENT_MAX {
+        // A standby that returns finds by the origins where its log parts from the home's.
+        let has_absent = !cx.state().absent.is_empty() || cx.state().shared.is_some();
+        if has_absent && log.origins.len() < ORIGINS_KEPT_FOR_ABSENT_MAX {
             return;
         }
         let mut forgotten = origins::forgettable(log, &cx.origin);
@@ -199,7 +201,7 @@ impl Remotes {
 }
 
 /// The lowest offset that the quota lets a remote region keep from retention.
-fn within_quota(cx: &Context) -> Offset {
+pub(super) fn within_quota(cx: &Context) -> Offset {
     let Some(quota) = cx.policies().unshipped_bytes.get() else { return 0 };
     let log = cx.log();
     let unwanted_to = retention_rules::unwanted_to(log, cx.policies(), &cx.time);

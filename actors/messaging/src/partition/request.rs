@@ -13,6 +13,7 @@ use geminga_protocol::transaction::{End, TransactionId};
 use geminga_protocol::{Offset, Result, SubscriptionName};
 
 use super::ProducerId;
+use super::home::{Duty, Meeting, Offer, Record, Shipment};
 use crate::state::{AckUpdate, Generation, SubscriptionId};
 
 /// Stands for one caller that waits. The core answers each token once, unless the partition ends first.
@@ -83,6 +84,28 @@ pub enum Request {
     /// Another region has compacted these messages away. Answered once it is durable that they are superseded.
     Supersede(OffsetSet),
     Delete(Deletion),
+    /// Stores the entries of an outside log at the offsets that they name, and no messages at the others below an end.
+    Import(Vec<Entry>, Offset),
+
+    /// [`Answer::Copy`]: a home's state for a standby, and with `true` its checkpoint too.
+    Copy(bool),
+    /// [`Answer::Met`]. This and the rest are for a standby.
+    Meet(Box<Offer>),
+    /// Answered once the cut that this session found to be needed is durable. The partition must then be loaded again.
+    Cut(u64),
+    Follow(Box<Shipment>),
+}
+
+impl Request {
+    /// Whether a partition takes it in this duty.
+    pub(super) fn is_for(&self, duty: Duty) -> bool {
+        match self {
+            Self::Ready(_) | Self::Probe | Self::Sync | Self::Describe => true,
+            Self::Copy(_) => duty == Duty::Home,
+            Self::Meet(_) | Self::Cut(_) | Self::Follow(_) => duty == Duty::Standby,
+            _ => duty != Duty::Standby,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -102,6 +125,8 @@ pub enum Answer {
     Acks(TakenAcks),
     Generations(BTreeMap<SubscriptionName, Generation>),
     KafkaProducers(BTreeMap<u64, KafkaProducerState>),
+    Copy(Box<Record>),
+    Met(Box<Meeting>),
 }
 
 /// One batch of a producer.

@@ -1,11 +1,16 @@
 //! Gives entries their place in a partition, once each.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use geminga_entry::{Entry, Envelope};
 use geminga_log::{Index, KafkaProducerState, ProducerState, Restricted};
 use geminga_protocol::transaction::End;
 use geminga_protocol::{ClientName, Error, ErrorCode, Offset, Origin, Region, Result, Timestamp};
+
+/// The most offsets that one entry with no messages takes, and that one write may.
+const FILLER_COUNT_MAX: u64 = 1 << 30;
+const SPAN_MAX: u64 = 1 << 44;
 
 /// The partition as it will be once every pending entry is committed.
 ///
@@ -153,6 +158,94 @@ impl Sequencer {
         envelope.compacted_before = envelope.compacted_before.min(envelope.origin_sequence - next);
         self.place(envelope, now);
         Ok(Some(entry))
+    }
+
+    /// Places a home's entries, which are all that it has at some offsets. They keep their offsets and ids.
+    pub fn copy(&mut self, offsets: Range<Offset>, entries: Vec<Entry>, own: &Origin) -> Result<Vec<Entry>> {
+        if offsets.start != self.next_offset {
+            let message = format!("the standby is at offset {}, not {}", self.next_offset, offsets.start);
+            return Err(Error::new(ErrorCode::DETACHED, message));
+        }
+        self.check_order(&entries, offsets.end)?;
+        let mut placed = Vec::with_capacity(entries.len());
+        for mut entry in entries {
+            // What compaction has removed before it becomes an entry, since a ledger that is appended to has no gaps.
+            let envelope = &mut entry.envelope;
+            let first_sequence = envelope.origin_sequence.saturating_sub(envelope.offset - self.next_offset);
+            self.fill_to(
+                envelope.offset,
+                &envelope.origin,
+                first_sequence,
+                envelope.append_time,
+                &mut placed,
+            );
+            envelope.compacted_before = 0;
+            self.place(envelope, envelope.append_time);
+            placed.push(entry);
+        }
+        self.fill_to(offsets.end, own, self.next_of(own), self.append_time, &mut placed);
+        Ok(placed)
+    }
+
+    /// Places an outside log's entries at their own offsets, under an origin of this region.
+    pub fn import(
+        &mut self,
+        mut entries: Vec<Entry>,
+        end: Offset,
+        own: &Origin,
+        now: Timestamp,
+    ) -> Result<Vec<Entry>> {
+        entries.retain(|entry| entry.envelope.end() > self.next_offset);
+        let end = entries.last().map_or(self.next_offset, |last| last.envelope.end()).max(end);
+        self.check_order(&entries, end)?;
+        let mut placed = Vec::with_capacity(entries.len());
+        for mut entry in entries {
+            let envelope = &mut entry.envelope;
+            self.fill_to(envelope.offset, own, self.next_of(own), envelope.append_time, &mut placed);
+            envelope.origin = own.clone();
+            envelope.origin_sequence = self.next_of(own);
+            envelope.deduplicated = false;
+            envelope.kafka_sequence = None;
+            envelope.transaction = None;
+            self.place(envelope, envelope.append_time);
+            placed.push(entry);
+        }
+        let latest = if self.append_time == Timestamp(0) { now } else { self.append_time };
+        self.fill_to(end, own, self.next_of(own), latest, &mut placed);
+        Ok(placed)
+    }
+
+    /// Fails unless entries that name their offsets lie in order between the next offset and `end`.
+    fn check_order(&self, entries: &[Entry], end: Offset) -> Result<()> {
+        let ends = [self.next_offset].into_iter().chain(entries.iter().map(|entry| entry.envelope.end()));
+        let starts = entries.iter().map(|entry| entry.envelope.offset).chain([end]);
+        if let Some((end, start)) = ends.zip(starts).find(|(end, start)| start < end) {
+            return Err(Error::invalid(format!("offset {start} cannot follow offset {}", end - 1)));
+        }
+        if end - self.next_offset > SPAN_MAX {
+            return Err(Error::invalid(format!("offset {end} is over {SPAN_MAX} past the end of the log")));
+        }
+        Ok(())
+    }
+
+    /// Places entries with no messages up to an offset, whose ids begin at a sequence.
+    fn fill_to(
+        &mut self,
+        end: Offset,
+        origin: &Origin,
+        mut sequence: u64,
+        time: Timestamp,
+        placed: &mut Vec<Entry>,
+    ) {
+        while self.next_offset < end {
+            let count = (end - self.next_offset).min(FILLER_COUNT_MAX);
+            // As for a marker, no search by time lands on it.
+            let mut filler = Entry::filler(count as u32, origin.clone(), self.time_mark);
+            filler.envelope.origin_sequence = sequence;
+            self.place(&mut filler.envelope, time);
+            sequence += count;
+            placed.push(filler);
+        }
     }
 
     /// Notes that an entry is committed, and so in the committed index.

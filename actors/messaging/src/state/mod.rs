@@ -6,6 +6,7 @@ pub mod format;
 mod group;
 mod progress;
 mod replicated_acks;
+mod shared_log;
 mod staged;
 mod subscriptions;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use self::durable::{Durable, Replay};
 pub use self::group::{GroupChange, GroupState, Reached, commit_at, not_below, within};
 pub use self::progress::Progress;
 pub use self::replicated_acks::{AckChange, AckUpdate, Cause, Generation, ReplicatedAcks};
+pub use self::shared_log::{Cut, Repair, SharedLog};
 pub use self::staged::{Staged, StagedCommit};
 pub use self::subscriptions::Subscriptions;
 pub use self::undecided::UndecidedAcks;
@@ -47,6 +49,9 @@ pub struct State {
     /// What coordinators keep in an internal partition, by key.
     pub values: BTreeMap<String, Bytes>,
     pub staged: Staged,
+    /// These two are for a namespace that has a home.
+    pub shared: Option<Box<SharedLog>>,
+    pub repair: Option<Repair>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -138,6 +143,9 @@ pub enum Change {
     Staged(StagedCommit),
     /// A staged commit has taken effect, or never will.
     Unstaged(TransactionId, SubscriptionId, Outcome),
+    /// Ends each record that a home writes: [`SharedLog::step`] and [`SharedLog::confirmed_to`].
+    Step(u64, Offset),
+    Repair(Repair),
 }
 
 impl State {
@@ -182,6 +190,13 @@ impl State {
                 self.absent.insert(name.clone());
             }
             Change::Epoch(epoch) => self.epoch = *epoch,
+            Change::Step(step, confirmed_to) => {
+                if let Some(shared) = &mut self.shared {
+                    shared.step = *step;
+                    shared.confirmed_to = *confirmed_to;
+                }
+            }
+            Change::Repair(repair) => self.repair = Some(repair.clone()),
             Change::Acks(name, Some(change)) => {
                 self.replicated_acks.entry(name.clone()).or_default().apply(change)
             }

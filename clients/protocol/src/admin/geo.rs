@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LossInfo, ProblemInfo, TrashedTopic};
+use super::{HomeSettings, HomeStatus, LossInfo, ProblemInfo, SetAside, TrashedTopic};
 use crate::transaction::TransactionId;
-use crate::{Region, Timestamp, TopicName};
+use crate::{NamespaceName, Region, Timestamp, TopicName};
 
 /// What the other regions lack of one region's messages and acks, over all its brokers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,12 @@ pub struct GeoStatus {
     /// that are retired.
     #[serde(default)]
     pub partly_shipped: Vec<PartlyShipped>,
+    /// The namespaces that have a home, in order.
+    #[serde(default)]
+    pub homes: Vec<HomeStatus>,
+    /// What this region had and a new home had not.
+    #[serde(default)]
+    pub set_aside: Vec<SetAside>,
     /// What tells the region's global store from a copy of it. Only other regions are given it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -57,6 +63,8 @@ impl GeoStatus {
             problems: Vec::new(),
             losses: Vec::new(),
             partly_shipped: Vec::new(),
+            homes: Vec::new(),
+            set_aside: Vec::new(),
             global_store_mark: None,
         }
     }
@@ -192,6 +200,22 @@ pub enum GeoChange {
         region: Region,
         /// Whether it is lost.
         retired: bool,
+    },
+    /// Gives a namespace a home, or changes the settings of one that has.
+    Home {
+        /// Which.
+        namespace: NamespaceName,
+        /// What to set.
+        settings: HomeSettings,
+    },
+    /// Makes another region a namespace's home.
+    Switch {
+        /// Which.
+        namespace: NamespaceName,
+        /// The new home.
+        to: Region,
+        /// Whether to do so even if the home does not answer and that region is not in sync.
+        accept_loss: bool,
     },
 }
 

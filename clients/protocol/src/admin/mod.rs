@@ -5,6 +5,7 @@
 mod geo;
 mod groups;
 mod health;
+mod homes;
 mod losses;
 mod recovery;
 mod reports;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use geo::*;
 pub use groups::*;
 pub use health::*;
+pub use homes::*;
 pub use losses::*;
 pub use recovery::*;
 pub use reports::*;

@@ -161,6 +161,9 @@ pub struct NamespaceInfo {
     pub policies: Policies,
     /// What its topics inherit.
     pub effective: EffectivePolicies,
+    /// Its home, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<super::HomeStatus>,
 }
 
 /// A topic's configuration.

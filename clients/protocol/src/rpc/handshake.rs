@@ -49,6 +49,8 @@ impl ServiceId {
     pub const LINK: Self = Self(4);
     /// The service between the brokers of a region.
     pub const BROKER: Self = Self(5);
+    /// One of several connections that together carry [`Self::LINK`].
+    pub const STRAND: Self = Self(6);
 
     /// Whether it is served on the clients' ports, where every caller says who it is.
     pub(super) fn needs_sign_in(self) -> bool {
@@ -56,7 +58,7 @@ impl ServiceId {
     }
 
     fn versions(self) -> RangeInclusive<u16> {
-        if matches!(self, Self::STORAGE | Self::LINK | Self::BROKER) {
+        if matches!(self, Self::STORAGE | Self::LINK | Self::BROKER | Self::STRAND) {
             NODE_VERSIONS
         } else {
             CLIENT_VERSIONS

@@ -177,7 +177,7 @@ impl Admin {
     /// Deletes a subscription, and ends its consumers with `NOT_FOUND`.
     pub async fn delete_subscription(&self, topic: &str, subscription: &str) -> Result<()> {
         let (topic, name) = (topic.parse::<TopicName>()?, subscription.parse::<SubscriptionName>()?);
-        self.write(Repeat::Unsafe, call!(delete_subscription(topic, name))).await
+        self.at_home(&topic.namespace(), Some(Repeat::Unsafe), call!(delete_subscription(topic, name))).await
     }
 }
 

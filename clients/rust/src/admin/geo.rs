@@ -4,7 +4,7 @@ use geminga_protocol::admin::GeoChange;
 use geminga_protocol::rpc::{Json, context};
 
 use super::catalog::call;
-use super::{Admin, GeoStatus, Policies, RegionStatus};
+use super::{Admin, GeoStatus, HomeSettings, Policies, RegionStatus};
 use crate::cluster::Repeat;
 use crate::{Error, Region, Result, TopicName};
 
@@ -61,6 +61,20 @@ impl Admin {
         let mut policies = Policies::default();
         policies.regions = Some(regions);
         self.update_topic(topic, None, policies).await
+    }
+
+    /// Gives a namespace a home, or changes the settings of one that has. Its regions are those of its policy.
+    ///
+    /// A namespace that has messages can be given a home only in the one region that has written them.
+    pub async fn set_home(&self, namespace: &str, settings: HomeSettings) -> Result<()> {
+        self.change_geo(GeoChange::Home { namespace: namespace.parse()?, settings }).await
+    }
+
+    /// Makes another region a namespace's home. If the present one answers, that is planned and loses nothing. Otherwise the
+    /// region has to be in sync, unless the caller accepts the loss of what it lacks.
+    pub async fn switch_home(&self, namespace: &str, to: &str, accept_loss: bool) -> Result<()> {
+        self.change_geo(GeoChange::Switch { namespace: namespace.parse()?, to: to.parse()?, accept_loss })
+            .await
     }
 
     async fn change_geo(&self, change: GeoChange) -> Result<()> {

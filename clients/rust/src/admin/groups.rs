@@ -50,7 +50,7 @@ impl Admin {
         let (namespace, mut groups) = (namespace.parse::<NamespaceName>()?, Vec::<GroupSummary>::new());
         loop {
             let after = groups.last().map(|last| last.name.clone());
-            let page = self.read(call!(list_groups(namespace, after))).await?.0;
+            let page = self.at_home(&namespace, None, call!(list_groups(namespace, after))).await?.0;
             if page.is_empty() {
                 return Ok(groups);
             }
@@ -61,7 +61,7 @@ impl Admin {
     /// A group's members and topics. It loads none of those topics.
     pub async fn group_details(&self, namespace: &str, group: &str) -> Result<GroupDetails> {
         let (namespace, name) = (namespace.parse::<NamespaceName>()?, group.parse::<SubscriptionName>()?);
-        Ok(self.read(call!(describe_group(namespace, name))).await?.0)
+        Ok(self.at_home(&namespace, None, call!(describe_group(namespace, name))).await?.0)
     }
 
     /// Describes a group, with its position and its lag in each partition.
@@ -106,6 +106,6 @@ impl Admin {
     /// Deletes the commits of a group that has no members, in every region.
     pub async fn delete_group(&self, namespace: &str, group: &str) -> Result<()> {
         let (namespace, name) = (namespace.parse::<NamespaceName>()?, group.parse::<SubscriptionName>()?);
-        self.write(Repeat::Unsafe, call!(delete_group(namespace, name))).await
+        self.at_home(&namespace, Some(Repeat::Unsafe), call!(delete_group(namespace, name))).await
     }
 }

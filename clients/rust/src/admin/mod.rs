@@ -40,12 +40,16 @@ pub use geminga_protocol::admin::{
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
 pub use geminga_protocol::admin::{
+    Failover, FailoverCause, HomeSettings, HomeStatus, SetAside, SetAsidePart,
+};
+pub use geminga_protocol::admin::{
     GapInfo, GeoStatus, Lag, LinkState, LinkStatus, PartlyShipped, RegionStatus, TopicLag,
 };
 pub use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
 pub use geminga_protocol::admin::{HealthReport, LevelChange, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
 pub use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome, RecoveryReport};
+use geminga_protocol::messaging::MessagingClient;
 pub use geminga_protocol::policy::UnshippedAction;
 pub use geminga_protocol::policy::{BacklogAction, EffectivePolicies, Limit, Policies, PolicyChange};
 use geminga_protocol::rpc::context;
@@ -57,8 +61,8 @@ pub use groups::{GroupPosition, GroupReport};
 pub(crate) use partitions::seek;
 pub use reports::{PartitionBacklog, SubscriptionReport, TopicReport, UnavailablePartition};
 
-use crate::Result;
 use crate::cluster::{Cluster, Link, Repeat, answer, retry};
+use crate::{Error, ErrorCode, NamespaceName, Result};
 
 /// Administration, from [`Client::admin`](crate::Client::admin).
 ///
@@ -95,6 +99,40 @@ impl Admin {
         let call = &call;
         let attempt = |_| async move { answer(call(self.cluster.ask_any(probe).await?.1).await) };
         retry(self.cluster.patience(), repeat, attempt).await
+    }
+
+    /// Makes a call that only a namespace's home answers, wherever that is. With `None` it changes nothing.
+    async fn at_home<T, F: Call<T>>(
+        &self,
+        namespace: &NamespaceName,
+        repeat: Option<Repeat>,
+        call: impl Fn(Link<AdminClient>) -> F,
+    ) -> Result<T> {
+        let here = match repeat {
+            Some(repeat) => self.write(repeat, &call).await,
+            None => self.read(&call).await,
+        };
+        if !here.as_ref().is_err_and(|error| error.code() == ErrorCode::NOT_HOME) {
+            return here;
+        }
+        let ask = |link: Link<MessagingClient>| async move {
+            answer(link.home_brokers(context(), namespace.clone()).await)
+        };
+        let call = &call;
+        let attempt = |_| async move {
+            let (_, brokers) = self.cluster.ask_any(ask).await?;
+            let broker = brokers.get(self.cluster.random() as usize % brokers.len().max(1));
+            let broker = broker.ok_or_else(|| {
+                Error::unavailable(format!("the home of {namespace} has not been heard from"))
+            })?;
+            answer(call(self.cluster.link(&broker.as_str().into()).await?).await).map_err(|error| match error
+                .code()
+            {
+                ErrorCode::NOT_HOME => Error::unavailable(format!("the home of {namespace} is changing")),
+                _ => error,
+            })
+        };
+        retry(self.cluster.patience(), repeat.unwrap_or(Repeat::Safe), attempt).await
     }
 
     /// Reads every page of a list.

@@ -75,7 +75,12 @@ impl Admin {
         let name: SubscriptionName = subscription.parse()?;
         let opened = self.open(topic).await?;
         let (topic, start) = (&opened.name, Resolved::new(&opened, &start).await?.for_topic());
-        self.write(Repeat::Unsafe, call!(create_subscription(topic, name, start, replicated))).await?;
+        self.at_home(
+            &topic.namespace(),
+            Some(Repeat::Unsafe),
+            call!(create_subscription(topic, name, start, replicated)),
+        )
+        .await?;
         // This makes each owner fix the start now.
         describe_all(&opened).await.map(drop)
     }

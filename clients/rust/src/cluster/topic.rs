@@ -8,7 +8,7 @@ use geminga_protocol::rpc::context;
 use parking_lot::Mutex;
 
 use super::{Cluster, HEDGE, Link, Patience, RegionSession, Repeat, Service, answer, retry};
-use crate::{Error, ErrorCode, Result, TopicId, TopicName};
+use crate::{Error, ErrorCode, Remedy, Result, TopicId, TopicName};
 
 /// How many partitions one operation deals with at a time.
 const FAN_OUT: usize = 32;
@@ -17,11 +17,22 @@ pub(crate) struct Topic {
     pub cluster: Arc<Cluster>,
     pub name: TopicName,
     pub schemas: crate::schemas::Fetched,
+    /// Whether it is only read, which a standby lets a client do without going to the home.
+    is_only_read: bool,
     /// If set, calls are made during this stay or not at all.
     pin: Option<RegionSession>,
     known: Mutex<Known>,
     /// Held during a lookup, so that a thousand partitions that lose their broker make only one.
     looking: tokio::sync::Mutex<()>,
+}
+
+/// What a lookup is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// To use a topic that is made if there is none.
+    Create,
+    Use,
+    Read,
 }
 
 #[derive(Clone)]
@@ -37,11 +48,20 @@ struct Known {
 
 impl Topic {
     pub async fn open(cluster: &Arc<Cluster>, name: TopicName, create: bool) -> Result<Arc<Self>> {
-        let attempt = |_| look_up(cluster, cluster.stay(), &name, create);
+        Self::open_for(cluster, name, if create { Purpose::Create } else { Purpose::Use }).await
+    }
+
+    pub async fn open_for_reading(cluster: &Arc<Cluster>, name: TopicName) -> Result<Arc<Self>> {
+        Self::open_for(cluster, name, Purpose::Read).await
+    }
+
+    async fn open_for(cluster: &Arc<Cluster>, name: TopicName, purpose: Purpose) -> Result<Arc<Self>> {
+        let attempt = |_| look_up(cluster, cluster.stay(), &name, purpose);
         let known = Mutex::new(retry(cluster.patience(), Repeat::Safe, attempt).await?);
         Ok(Arc::new(Self {
             cluster: cluster.clone(),
             name,
+            is_only_read: purpose == Purpose::Read,
             pin: None,
             known,
             schemas: Default::default(),
@@ -53,6 +73,7 @@ impl Topic {
     pub fn pinned(&self) -> Self {
         let (cluster, name, known) = (self.cluster.clone(), self.name.clone(), self.known.lock().clone());
         Self {
+            is_only_read: self.is_only_read,
             pin: Some(cluster.stay()),
             cluster,
             name,
@@ -83,7 +104,8 @@ impl Topic {
         let _turn = self.looking.lock().await;
         if self.known.lock().lookups == seen {
             let stay = self.cluster.stay();
-            let found = look_up(&self.cluster, stay, &self.name, false).await;
+            let purpose = if self.is_only_read { Purpose::Read } else { Purpose::Use };
+            let found = look_up(&self.cluster, stay, &self.name, purpose).await;
             let mut known = self.known.lock();
             known.lookups += 1;
             known.last_lookup = self.take_in(&mut known, stay, found);
@@ -229,9 +251,22 @@ impl Topic {
     }
 }
 
-async fn look_up(cluster: &Cluster, stay: RegionSession, name: &TopicName, create: bool) -> Result<Known> {
+async fn look_up(
+    cluster: &Cluster,
+    stay: RegionSession,
+    name: &TopicName,
+    purpose: Purpose,
+) -> Result<Known> {
     let call = |link: Link<MessagingClient>| async move {
-        answer(link.lookup(context(), name.clone(), create).await)
+        let route = answer(link.lookup(context(), name.clone(), purpose == Purpose::Create).await);
+        let may_be_a_standby = match &route {
+            Ok(route) => route.answered_by == Some(Route::ANOTHER_REGION),
+            Err(error) => error.remedy() == Remedy::Retry,
+        };
+        if purpose == Purpose::Read && may_be_a_standby {
+            return answer(link.lookup_for_reading(context(), name.clone()).await).or(route);
+        }
+        route
     };
     let (reached, Route { topic_id, brokers, owners, answered_by }) = cluster.ask_during(stay, call).await?;
     let mut brokers: Vec<Arc<str>> = brokers.into_iter().map(Into::into).collect();
@@ -239,7 +274,10 @@ async fn look_up(cluster: &Cluster, stay: RegionSession, name: &TopicName, creat
     if let Some(address) = answered_by.and_then(|index| brokers.get_mut(index as usize)) {
         *address = reached;
     }
-    cluster.regions.addresses(stay.region).lock().learn(&brokers);
+    // The home's brokers would answer for the client's other namespaces too, as another region.
+    if answered_by != Some(Route::ANOTHER_REGION) {
+        cluster.regions.addresses(stay.region).lock().learn(&brokers);
+    }
     let owners: Option<Vec<_>> = owners.iter().map(|index| brokers.get(*index as usize).cloned()).collect();
     let ownerless = || Error::unavailable(format!("a partition of {name} has no broker"));
     let owners = owners.filter(|owners| !owners.is_empty()).ok_or_else(ownerless)?;

@@ -82,7 +82,7 @@ impl<T: Codec> ReaderBuilder<T> {
     /// Fixes the start, and the end if there is one, and begins to fetch.
     pub async fn open(self) -> Result<Reader<T>> {
         let Self { cluster, topic, start, partitions, follow, compacted, caps, schema, .. } = self;
-        let topic = Topic::open(&cluster, topic.parse()?, false).await?;
+        let topic = Topic::open_for_reading(&cluster, topic.parse()?).await?;
         if let Some(schema) = &schema {
             topic.consumer_schema(schema).await?;
         }

@@ -61,7 +61,7 @@ pub struct Page {
 
 impl Scan {
     pub(crate) async fn open(cluster: &Arc<Cluster>, topic: &str) -> Result<Self> {
-        let topic = Arc::new(Topic::open(cluster, topic.parse()?, false).await?.pinned());
+        let topic = Arc::new(Topic::open_for_reading(cluster, topic.parse()?).await?.pinned());
         Ok(Self { id: topic.id(), topic })
     }
 

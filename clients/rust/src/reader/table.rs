@@ -43,7 +43,7 @@ struct Shared {
 
 impl<T: Codec> Table<T> {
     pub(crate) async fn open(cluster: Arc<Cluster>, topic: &str) -> Result<Self> {
-        let topic = Topic::open(&cluster, topic.parse()?, false).await?;
+        let topic = Topic::open_for_reading(&cluster, topic.parse()?).await?;
         let (rows, mut reader) = load(&topic).await?;
         let shared = Arc::new(Shared { rows, ..Shared::default() });
         let follower = shared.clone();

@@ -1,11 +1,13 @@
 //! `geminga geo` and `geminga region`.
 
 use anyhow::Result;
-use geminga_client::admin::{GeoStatus, Lag, Limit, LinkState, LinkStatus};
-use geminga_client::{Region, TopicName};
+use geminga_client::admin::{
+    Failover, FailoverCause, GeoStatus, HomeStatus, Lag, Limit, LinkState, LinkStatus,
+};
+use geminga_client::{NamespaceName, Region, TopicName};
 
 use super::{Context, spelling};
-use crate::terminal::{fields, printable, report, table};
+use crate::terminal::{fields, note, printable, report, table};
 use crate::values::{limit, plural, show_millis, show_size, show_time, size};
 
 #[derive(Debug, clap::Subcommand)]
@@ -17,6 +19,17 @@ pub enum GeoCommand {
         /// First wait, for up to --timeout, until that region has all of this one's messages and acks
         #[arg(long, value_name = "REGION")]
         wait_for: Option<Region>,
+    },
+    /// Make another region a namespace's home. If the present one answers, nothing is lost
+    #[command(after_help = "Example:\n  geminga geo switch public/default --to eu")]
+    Switch {
+        namespace: NamespaceName,
+        /// The new home
+        #[arg(long, value_name = "REGION")]
+        to: Region,
+        /// Go on even if the home does not answer and that region is not in sync. What it lacks is set aside
+        #[arg(long)]
+        accept_loss: bool,
     },
     /// Stop sending messages and acks from this region to another. They are kept meanwhile
     Pause { region: Region },
@@ -45,6 +58,19 @@ impl GeoCommand {
                     None => admin.geo_status(topic).await?,
                 };
                 report(cx.json, &status, || describe(&status))
+            }
+            Self::Switch { namespace, to, accept_loss } => {
+                admin.switch_home(namespace.as_str(), to.as_str(), accept_loss).await?;
+                let home = admin.describe_namespace(namespace.as_str()).await?.home;
+                let forced =
+                    home.and_then(|home| home.last_failover).filter(|it| it.cause == FailoverCause::Forced);
+                if let Some(Failover { from, .. }) = forced.filter(|_| !cx.json) {
+                    note(format!(
+                        "{to} may lack messages that {from} had confirmed. When {from} is back it sets those aside, and \
+                         `geminga geo status` there lists them"
+                    ));
+                }
+                cx.done("switched", "namespace", namespace.as_str())
             }
             Self::Pause { region } => {
                 admin.pause_link(region.as_str()).await?;
@@ -141,6 +167,7 @@ fn describe(status: &GeoStatus) -> String {
                 format!("This region has gaps: it will not get {missing} message(s) of other regions.\n")
             }
         },
+        super::home::describe(status),
         table(["LINK TO", "STATE", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "LIMIT", "STUCK"], links),
         table(["TOPIC", "TO", "MESSAGES", "SIZE", "OLDEST", "ACK LAG", "STUCK"], topics),
         table(["GAP IN", "FOR", "MESSAGES", "FIRST", "LAST", "RECORDED"], gaps),
@@ -171,6 +198,14 @@ fn at_risk(status: &GeoStatus) -> String {
     };
     let live: Vec<_> = status.links.iter().filter(|link| link.state != LinkState::Retired).collect();
     let mut risks: Vec<_> = live.iter().filter(|link| !link.lag.is_level()).map(|link| lacks(link)).collect();
+    let is_exposed = |home: &&HomeStatus| home.home == status.region && home.in_sync.len() == 1;
+    risks.extend(
+        status
+            .homes
+            .iter()
+            .filter(is_exposed)
+            .map(|home| format!("no standby of {} is in sync", home.namespace)),
+    );
     risks.extend((!status.unknown.is_empty()).then(|| "whatever is not counted, below".into()));
     match (risks.is_empty(), live.is_empty()) {
         (_, true) => "everything: there is no other region to copy to".into(),

@@ -1,10 +1,11 @@
 //! `geminga tenant` and `geminga namespace`.
 
-use anyhow::Result;
-use geminga_client::admin::Admin;
+use anyhow::{Context as _, Result};
+use geminga_client::admin::{Admin, PolicyChange};
 use geminga_client::{NamespaceName, Region, TenantName};
 
 use super::Context;
+use super::home::{self, HomeFlags};
 use super::policy::{ChangeFlags, PolicyFlags, Regions, policy_table, regions};
 use crate::terminal::{fields, joined, report};
 
@@ -88,17 +89,23 @@ pub enum NamespaceCommand {
         namespace: NamespaceName,
         #[command(flatten)]
         policies: PolicyFlags,
+        #[command(flatten)]
+        home: HomeFlags,
     },
     /// List the namespaces of a tenant, or of all
     List { tenant: Option<TenantName> },
     /// Show the policies that a namespace's topics inherit
     Describe { namespace: NamespaceName },
     /// Change those policies
-    #[command(after_help = "Example:\n  geminga namespace update public/default --regions us,eu")]
+    #[command(after_help = "Examples:
+  geminga namespace update public/default --regions us,eu
+  geminga namespace update public/default --regions us,eu --home us")]
     Update {
         namespace: NamespaceName,
         #[command(flatten)]
         change: ChangeFlags,
+        #[command(flatten)]
+        home: HomeFlags,
     },
     /// Delete a namespace that has no topics
     Delete { namespace: NamespaceName },
@@ -107,21 +114,43 @@ pub enum NamespaceCommand {
 impl NamespaceCommand {
     pub async fn run(self, cx: Context) -> Result<()> {
         match self {
-            Self::Create { namespace, policies } => {
-                cx.admin().await?.create_namespace(namespace.as_str(), policies.policies()).await?;
+            Self::Create { namespace, policies, home } => {
+                let admin = cx.admin().await?;
+                admin.create_namespace(namespace.as_str(), policies.policies()).await?;
+                if let Some(settings) = home.settings() {
+                    let set = admin.set_home(namespace.as_str(), settings).await;
+                    set.with_context(|| format!("{namespace} is created, and has no home"))?;
+                }
                 cx.done("created", "namespace", namespace.as_str())
             }
             Self::List { tenant } => cx.names(&namespaces(&cx.admin().await?, tenant).await?),
             Self::Describe { namespace } => {
                 let info = cx.admin().await?.describe_namespace(namespace.as_str()).await?;
                 report(cx.json, &info, || {
-                    fields([("Namespace", info.name.to_string())])
-                        + &policy_table(&info.policies, Some(&info.effective))
+                    fields(
+                        [("Namespace", info.name.to_string())]
+                            .into_iter()
+                            .chain(info.home.iter().flat_map(home::fields)),
+                    ) + &policy_table(&info.policies, Some(&info.effective))
                 })
             }
-            Self::Update { namespace, change } => {
-                let change = change.change(false)?;
-                cx.admin().await?.update_namespace(namespace.as_str(), change).await?;
+            Self::Update { namespace, change, home } => {
+                let settings = home.settings();
+                let (change, admin) = (change.change(settings.is_some())?, cx.admin().await?);
+                let has_policies = change != PolicyChange::default();
+                if has_policies {
+                    admin.update_namespace(namespace.as_str(), change).await?;
+                }
+                match settings {
+                    Some(settings) if has_policies => {
+                        let set = admin.set_home(namespace.as_str(), settings).await;
+                        set.with_context(|| {
+                            format!("the policies of {namespace} are changed, and its home is not")
+                        })?;
+                    }
+                    Some(settings) => admin.set_home(namespace.as_str(), settings).await?,
+                    None => {}
+                }
                 cx.done("updated", "namespace", namespace.as_str())
             }
             Self::Delete { namespace } => {

@@ -19,7 +19,7 @@ pub struct NodeFlags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where data is kept. A broker keeps none
-    #[arg(long, value_name = "DIR", default_value = "./geminga-data", value_parser = crate::values::local_path())]
+    #[arg(long, value_name = "DIR", global = true, default_value = "./geminga-data", value_parser = crate::values::local_path())]
     pub data_dir: PathBuf,
     /// What to log on stderr: a level, or a list such as warn,geminga_broker=debug
     #[arg(long, value_name = "FILTER", default_value = "warn", value_parser = crate::log::filter)]

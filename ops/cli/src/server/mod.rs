@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use geminga_client::Region;
-use geminga_node::{Endpoint, Host, Node, NodeConfig, NodeError, Role};
+use geminga_node::{Endpoint, Host, Node, NodeConfig, NodeError, RegionSwitch, Role};
 use geminga_security::Security;
 
 pub use check::ConfigCommand;
@@ -20,7 +20,7 @@ pub use flags::{host, memory_budget};
 use security::EtcdFlags;
 
 use crate::signals::Stop;
-use crate::terminal::{joined, print};
+use crate::terminal::{joined, note, print};
 use crate::usage::{Usage, refuse_if};
 use crate::values::{choice, duration};
 
@@ -37,6 +37,16 @@ pub struct Dev {
     round_trip: Option<Duration>,
     #[command(flatten)]
     pub node: NodeFlags,
+    #[command(subcommand)]
+    turn: Option<Turn>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Turn {
+    /// Stop one region of the `dev` that is running on the same data directory
+    Stop { region: Region },
+    /// Start such a region again
+    Start { region: Region },
 }
 
 impl Dev {
@@ -64,6 +74,12 @@ impl Dev {
     }
 
     pub async fn run(self) -> Result<()> {
+        if let Some(turn @ (Turn::Stop { region } | Turn::Start { region })) = &self.turn {
+            let on = matches!(turn, Turn::Start { .. });
+            RegionSwitch::of(&self.node.data_dir, region).turn(on).await?;
+            note(format!("{} region {region}", if on { "started" } else { "stopped" }));
+            return Ok(());
+        }
         let (config, regions) = (self.config()?, &self.regions);
         Host::check_dev(config.clone(), regions).map_err(|error| Usage(error.to_string()))?;
         self.node.watch_stdin();
@@ -206,7 +222,7 @@ async fn run(
     let mut stop = Stop::listen()?;
     security::reload_at_hangup(security)?;
     allow_more_open_files();
-    let host = tokio::select! {
+    let mut host = tokio::select! {
         biased;
         () = stop.next() => return Ok(()),
         host = start => host?,

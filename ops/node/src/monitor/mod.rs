@@ -1,6 +1,7 @@
 //! A node's metrics and spans. The files beside this one each read the metrics of one part.
 
 mod broker;
+mod homes;
 mod process;
 mod region;
 mod slow;

@@ -8,6 +8,7 @@ use geminga_protocol::admin::{StorageNodeState, TrashedTopic};
 use geminga_telemetry::Metrics;
 use tokio::time::{Instant, timeout_at};
 
+use super::homes;
 use super::slow::Slow;
 use super::{Figure, OTHER, take_overflow};
 use crate::Resources;
@@ -81,6 +82,9 @@ impl Surveys {
         if let Some(Some(status)) = cluster {
             members(&status, metrics);
         }
+        if let Some(broker) = broker {
+            homes::report(&broker.remotes().homes(), metrics);
+        }
         if let Some(Some(topics)) = trashed {
             trash(&topics, metrics);
         }
@@ -129,6 +133,7 @@ fn trash(topics: &[TrashedTopic], metrics: &mut Metrics) {
 }
 
 fn links(status: &GeoStatus, metrics: &mut Metrics) {
+    homes::report_set_aside(&status.set_aside, metrics);
     let family = metrics.gauge("geo_global_store_reachable", "Whether the global store answers");
     status.global_store_reachable.into_iter().for_each(|reachable| family.add([], reachable));
     let links: Vec<_> = status.links.iter().filter(|link| link.state != LinkState::Retired).collect();

@@ -71,6 +71,7 @@ impl Group<'_> {
     }
 
     fn coordinating_peer(&self) -> Result<Box<dyn Peer + '_>> {
+        self.broker.check_is_home(&self.id.namespace)?;
         self.broker.peer(&self.coordinator()?)
     }
 

@@ -17,7 +17,13 @@ use crate::state::{AckChange, Change, Cursor, CursorChange, Durable, Generation,
 /// A partition in eu that is replicated to us.
 fn partition() -> (Outboxes, Context) {
     let topic = Arc::new(topic(EffectivePolicies::default()));
-    let mut cx = Context::new(topic, origin("eu"), Durable::default(), Time::at(Timestamp(1)));
+    let mut cx = Context::new(
+        topic,
+        origin("eu"),
+        crate::partition::home::Duty::Own,
+        Durable::default(),
+        Time::at(Timestamp(1)),
+    );
     let mut outboxes = Outboxes::default();
     outboxes.adopt(&["us".into()], &mut cx);
     (outboxes, cx)

@@ -20,6 +20,7 @@ use geminga_runtime::{MemoryPool, Time};
 
 use super::store::Store;
 use crate::PublishRate;
+use crate::partition::home::{Awaited, Duty};
 use crate::partition::*;
 use crate::state::{Cursor, CursorChange, Durable, Progress, SubscriptionId};
 
@@ -44,6 +45,7 @@ pub fn topic(policies: EffectivePolicies) -> Topic {
 /// That of the replicated subscription.
 pub fn registration() -> Registration {
     Registration {
+        copied: None,
         id: SUBSCRIPTION.0,
         start: Position::Earliest,
         partitions: 1,
@@ -534,6 +536,8 @@ impl Running {
             may_be_restored: false,
             superseded: store.ids(Role::State),
             forgotten: None,
+            duty: Duty::Own,
+            awaited: Awaited::default(),
         };
         Self {
             core: PartitionCore::new(loaded, Time::at(now)),

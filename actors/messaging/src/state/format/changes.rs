@@ -10,7 +10,7 @@ use geminga_protocol::{Error, Result};
 
 use super::snapshot::{Commit, Epoch, Reached, Remote, StagedAcks, StagedCommit, State, Subscription};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, Origin, name};
-use super::unknown;
+use super::{shared_log, unknown};
 use crate::state::{self, AckChange, CursorChange, GroupChange, SubscriptionId};
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -21,7 +21,7 @@ pub(super) struct Record {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Change {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     kind: Option<Kind>,
 }
 
@@ -57,6 +57,10 @@ enum Kind {
     Staged(StagedCommit),
     #[prost(message, tag = "15")]
     Unstaged(Unstaging),
+    #[prost(message, tag = "16")]
+    Step(shared_log::Step),
+    #[prost(message, tag = "17")]
+    Repair(shared_log::Repair),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -100,6 +104,8 @@ impl From<&state::Change> for Change {
                 Kind::ReaderBegan(Reader { key: reader.0, tombstones_from: *offset })
             }
             Staged(commit) => Kind::Staged(commit.into()),
+            &Step(number, confirmed_to) => Kind::Step(shared_log::Step { number, confirmed_to }),
+            Repair(repair) => Kind::Repair(repair.into()),
             Unstaged(transaction, group, outcome) => Kind::Unstaged(Unstaging {
                 transaction: transaction.0,
                 group: group.0,
@@ -133,6 +139,8 @@ impl TryFrom<Change> for state::Change {
             Kind::ReaderBegan(reader) => Self::ReaderBegan(ReaderKey(reader.key), reader.tombstones_from),
             Kind::Value(KeyedValue { key, value }) => Self::Value(key, value.map(Into::into)),
             Kind::Staged(commit) => Self::Staged(commit.into()),
+            Kind::Step(step) => Self::Step(step.number, step.confirmed_to),
+            Kind::Repair(repair) => Self::Repair(repair.into()),
             Kind::Unstaged(Unstaging { transaction, group, is_committed }) => {
                 let outcome = if is_committed { Outcome::Commit } else { Outcome::Abort };
                 Self::Unstaged(TransactionId(transaction), SubscriptionId(group), outcome)

@@ -8,6 +8,7 @@
 //! that it does not know. A message field that is `required` reads as its default if it is absent.
 
 mod changes;
+mod shared_log;
 mod snapshot;
 pub mod tagged;
 #[cfg(test)]

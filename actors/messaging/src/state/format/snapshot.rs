@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use geminga_protocol::transaction::TransactionId;
 use geminga_protocol::{Error, Result, Timestamp, admin};
 
+use super::shared_log::{Repair, SharedLog};
 use super::tagged::{Frontier, Generation, IdSet, Offsets, name};
 use super::unknown;
 use crate::state::{self, Grant, SubscriptionId};
@@ -25,11 +26,25 @@ pub(super) struct State {
     values: BTreeMap<String, Vec<u8>>,
     #[prost(message, repeated, tag = "7")]
     staged: Vec<StagedCommit>,
+    #[prost(message, optional, tag = "8")]
+    shared: Option<SharedLog>,
+    #[prost(message, optional, tag = "9")]
+    repair: Option<Repair>,
 }
 
 impl From<&state::State> for State {
     fn from(
-        state::State { subscriptions, remotes, epoch, replicated_acks, absent, values, staged }: &state::State,
+        state::State {
+            subscriptions,
+            remotes,
+            epoch,
+            replicated_acks,
+            absent,
+            values,
+            staged,
+            shared,
+            repair,
+        }: &state::State,
     ) -> Self {
         Self {
             subscriptions: subscriptions.iter().map(|(id, state)| Subscription::new(*id, state)).collect(),
@@ -42,6 +57,8 @@ impl From<&state::State> for State {
             absent: absent.iter().cloned().collect(),
             values: values.iter().map(|(key, value)| (key.clone(), value.to_vec())).collect(),
             staged: staged.iter().map(Into::into).collect(),
+            shared: shared.as_deref().map(Into::into),
+            repair: repair.as_ref().map(Into::into),
         }
     }
 }
@@ -50,7 +67,7 @@ impl TryFrom<State> for state::State {
     type Error = Error;
 
     fn try_from(
-        State { subscriptions, remotes, epoch, replicated_acks, absent, values, staged }: State,
+        State { subscriptions, remotes, epoch, replicated_acks, absent, values, staged, shared, repair }: State,
     ) -> Result<Self> {
         let subscriptions =
             subscriptions.into_iter().map(|state| Ok((SubscriptionId(state.id), state.try_into()?)));
@@ -66,6 +83,8 @@ impl TryFrom<State> for state::State {
             absent: absent.into_iter().collect(),
             values: values.into_iter().map(|(key, value)| (key, value.into())).collect(),
             staged: state::Staged(staged.into_iter().map(Into::into).collect()),
+            shared: shared.map(|shared| shared.try_into().map(Box::new)).transpose()?,
+            repair: repair.map(Into::into),
         })
     }
 }

@@ -1,0 +1,189 @@
+//! What a broker knows of the namespaces that have a home, and so which of their clients it serves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use geminga_catalog::{Config, Home, Topic};
+use geminga_metadata::{Contents, Metadata, View};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicId};
+use geminga_runtime::watch;
+use parking_lot::Mutex;
+
+use crate::Lineage;
+use crate::records::Member;
+
+/// The brokers of one region that take partitions, by name.
+pub type Brokers = Arc<BTreeMap<String, Member>>;
+
+/// What a region is to a namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Post {
+    /// The namespace has no home, so each region serves its own clients.
+    Own,
+    /// It is the home, by the record with this id and in this term.
+    Home {
+        id: u64,
+        term: u64,
+    },
+    Standby {
+        id: u64,
+    },
+    /// It is the home, and must not serve: it is draining, it has lost data, or it may have been deposed.
+    Suspended,
+}
+
+pub struct Homes {
+    region: Region,
+    config: Config,
+    lineage: Arc<Lineage>,
+    /// The region's copies.
+    records: View<Home>,
+    /// The namespaces of which this broker cannot tell whether a standby has taken over.
+    doubted: watch::Sender<BTreeSet<NamespaceName>>,
+    /// As each other region last listed them. A lost one's stay, so that clients know the way when it is back.
+    others: Mutex<BTreeMap<Region, Brokers>>,
+}
+
+/// Tells when any namespace's record or [`Post`] may have changed.
+pub struct HomesWatch(watch::Receiver<Contents<Home>>, watch::Receiver<BTreeSet<NamespaceName>>);
+
+impl HomesWatch {
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            biased;
+            Ok(()) = self.0.changed() => {}
+            Ok(()) = self.1.changed() => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+impl Homes {
+    /// Reads nothing yet.
+    pub fn new(metadata: &Metadata, region: Region, lineage: Arc<Lineage>) -> Self {
+        let config = Config::local(metadata);
+        Self {
+            records: View::new(config.metadata().clone(), Home::PREFIX),
+            doubted: watch::Sender::default(),
+            others: Mutex::default(),
+            region,
+            config,
+            lineage,
+        }
+    }
+
+    /// Follows the region's store for as long as it is polled.
+    pub fn run(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.records.run()
+    }
+
+    pub fn watch(&self) -> HomesWatch {
+        HomesWatch(self.records.watch(), self.doubted.subscribe())
+    }
+
+    pub async fn refresh(&self) -> Result<()> {
+        Ok(self.records.refresh().await.map(drop)?)
+    }
+
+    /// Every record, those that are over too.
+    pub fn records(&self) -> Vec<(NamespaceName, Home)> {
+        let records = self.records.current();
+        records.iter().filter_map(|(name, it)| Some((name.parse().ok()?, it.value.clone()))).collect()
+    }
+
+    /// The namespaces that have a home, in order.
+    pub fn all(&self) -> Vec<(NamespaceName, Home)> {
+        self.records().into_iter().filter(|(_, home)| !home.is_over).collect()
+    }
+
+    pub fn of(&self, namespace: &NamespaceName) -> Option<Home> {
+        self.look_at(namespace, Home::clone)
+    }
+
+    /// Like [`Self::of`], with no copy made.
+    pub fn look_at<T>(&self, namespace: &NamespaceName, look: impl FnOnce(&Home) -> T) -> Option<T> {
+        let records = self.records.current();
+        records.get(namespace.as_str()).map(|stored| &stored.value).filter(|home| !home.is_over).map(look)
+    }
+
+    /// Brings what is known of one namespace up to what the region's store has. It says whether that has a record.
+    pub async fn read(&self, namespace: &NamespaceName) -> Result<bool> {
+        let stored = self.config.home(namespace).await?;
+        if stored.as_ref() != self.records.current().get(namespace.as_str()) {
+            self.refresh().await?;
+        }
+        Ok(stored.is_some())
+    }
+
+    /// Takes in a record that the global store has had, unless a later one is known.
+    pub async fn adopt(&self, namespace: &NamespaceName, home: &Home) -> Result<()> {
+        if self.records.current().get(namespace.as_str()).is_some_and(|known| !home.supersedes(&known.value))
+        {
+            return Ok(());
+        }
+        self.config.keep_home(namespace, home).await?;
+        self.refresh().await
+    }
+
+    pub fn doubt(&self, namespaces: BTreeSet<NamespaceName>) {
+        self.doubted.send_if_modified(|doubted| std::mem::replace(doubted, namespaces) != *doubted);
+    }
+
+    pub fn is_doubted(&self, namespace: &NamespaceName) -> bool {
+        self.doubted.borrow().contains(namespace)
+    }
+
+    pub fn post(&self, namespace: &NamespaceName) -> Post {
+        let post = |home: &Home| {
+            if home.region != self.region {
+                return Post::Standby { id: home.id };
+            }
+            let has_it_all = home.in_sync.get(&self.region).copied() == self.lineage.known();
+            match has_it_all && !home.is_draining && !self.is_doubted(namespace) {
+                true => Post::Home { id: home.id, term: home.term },
+                false => Post::Suspended,
+            }
+        };
+        self.look_at(namespace, post).unwrap_or(Post::Own)
+    }
+
+    /// Fails, with an error that says to look again, unless this region serves a namespace's clients.
+    pub fn check_serves(&self, namespace: &NamespaceName) -> Result<()> {
+        let message = match self.post(namespace) {
+            Post::Own | Post::Home { .. } => return Ok(()),
+            Post::Standby { .. } => format!("this region is a standby of {namespace}: look the partition up"),
+            Post::Suspended => format!("the home of {namespace} is changing: look the partition up"),
+        };
+        Err(Error::new(ErrorCode::NOT_OWNER, message))
+    }
+
+    /// The id by which clients and coordinators know a topic. With a home, that is the same in every region.
+    pub fn id_of(&self, topic: &Topic) -> TopicId {
+        topic
+            .incarnation
+            .filter(|it| *it != topic.id && self.of(&topic.name.namespace()).is_some())
+            .unwrap_or(topic.id)
+    }
+
+    /// A namespace's home, if that is another region.
+    pub fn elsewhere(&self, namespace: &NamespaceName) -> Option<Region> {
+        self.look_at(namespace, |home| home.region.clone()).filter(|home| *home != self.region)
+    }
+
+    pub fn note_brokers(&self, region: &Region, brokers: Brokers) {
+        // A region whose last broker is stopping will be back at the same addresses, if at any.
+        if !brokers.is_empty() {
+            self.others.lock().insert(region.clone(), brokers);
+        }
+    }
+
+    /// The names of another region's brokers, in order.
+    pub fn brokers_of(&self, region: &Region) -> Vec<String> {
+        self.others.lock().get(region).into_iter().flat_map(|brokers| brokers.keys().cloned()).collect()
+    }
+
+    /// A broker of another region.
+    pub fn member(&self, broker: &str) -> Option<Member> {
+        self.others.lock().values().find_map(|brokers| brokers.get(broker).cloned())
+    }
+}

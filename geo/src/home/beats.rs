@@ -1,0 +1,118 @@
+//! How a broker knows that another region is alive: it answers on the link, or it holds a lease in the global store.
+//!
+//! Each answer also lists that region's brokers, for clients to be sent to, and has the home records if the two differ.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use geminga_broker::Broker;
+use geminga_metadata::{Metadata, Record, Session};
+use geminga_protocol::rpc::{Json, context};
+use geminga_protocol::{Region, Result};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::for_each_current;
+use super::wire::{Beat, Pulse};
+use crate::geo::Shared;
+use crate::link::connections::promptly;
+
+const BEAT_EVERY: Duration = Duration::from_millis(250);
+/// A region that has been silent for longer than this does not count as being in touch.
+const IN_TOUCH: Duration = Duration::from_secs(2);
+/// In the global store, followed by a region and one of its brokers.
+const ALIVE: &str = "alive/";
+
+#[derive(Serialize, Deserialize)]
+struct Alive {}
+
+impl Record for Alive {
+    const KIND: &'static str = "live broker";
+}
+
+pub(crate) struct Beats {
+    global: Metadata,
+    lease: Session,
+    heard: Mutex<BTreeMap<Region, Heard>>,
+}
+
+#[derive(Clone, Copy)]
+struct Heard {
+    /// When it last answered or, if it never has, was first asked.
+    last: Instant,
+    /// Its incarnation, and since when it has been in touch in that.
+    contact: Option<(u64, Instant)>,
+}
+
+impl Beats {
+    pub fn new(global: &Metadata) -> Self {
+        Self { global: global.clone(), lease: Session::new(global.clone()), heard: Mutex::default() }
+    }
+
+    /// For how long a region has not answered.
+    pub fn silence(&self, region: &Region) -> Duration {
+        self.heard.lock().get(region).map_or(Duration::ZERO, |heard| heard.last.elapsed())
+    }
+
+    /// A region's incarnation and since when it has been in touch, if it is.
+    pub fn contact(&self, region: &Region) -> Option<(u64, Instant)> {
+        self.heard.lock().get(region).filter(|heard| heard.last.elapsed() < IN_TOUCH)?.contact
+    }
+
+    /// Whether this broker's lease in the global store is known to be alive.
+    pub fn has_lease(&self) -> bool {
+        self.lease.status().confirmed
+    }
+
+    /// Whether every broker of a region has lost its lease.
+    pub async fn has_lapsed(&self, region: &Region) -> Result<bool> {
+        Ok(self.global.list_keys(&format!("{ALIVE}{region}/"), None, 1).await?.items.is_empty())
+    }
+
+    fn note_answer(&self, region: &Region, incarnation: u64) {
+        let unbroken = self.contact(region).filter(|(known, _)| *known == incarnation);
+        let contact = unbroken.unwrap_or((incarnation, Instant::now()));
+        self.heard.lock().insert(region.clone(), Heard { last: Instant::now(), contact: Some(contact) });
+    }
+}
+
+pub(super) async fn run(geo: &Shared, broker: &Broker) {
+    let beats = &geo.beats;
+    beats.lease.hold(&format!("{ALIVE}{}/{}", geo.region, broker.address()), &Alive {});
+    let others = || geo.regions.borrow().keys().filter(|region| **region != geo.region).cloned().collect();
+    let listen = |region: Region| async move {
+        beats.heard.lock().entry(region.clone()).or_insert(Heard { last: Instant::now(), contact: None });
+        loop {
+            if let Err(error) = beat(geo, &region).await {
+                tracing::trace!("{region} does not answer: {error}");
+            }
+            sleep(BEAT_EVERY).await;
+        }
+    };
+    futures::join!(beats.lease.run(), for_each_current(others, listen));
+}
+
+/// Asks a region once, and takes in what it says.
+pub(super) async fn beat(geo: &Shared, region: &Region) -> Result<()> {
+    let peer = geo.link(region)?.control(geo).await?;
+    let Json(pulse) = promptly(peer.beat(context(), Json(Beat { homes: digest(geo) }))).await?;
+    geo.beats.note_answer(region, pulse.incarnation);
+    geo.homes.note_brokers(region, pulse.brokers.into());
+    for (namespace, home) in &pulse.homes {
+        geo.homes.adopt(namespace, home).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn answer(geo: &Shared, broker: &Broker, beat: Beat) -> Result<Pulse> {
+    Ok(Pulse {
+        incarnation: geo.lineage.incarnation().await?,
+        brokers: BTreeMap::clone(&broker.members()),
+        homes: if beat.homes == digest(geo) { Vec::new() } else { geo.homes.records() },
+    })
+}
+
+fn digest(geo: &Shared) -> u64 {
+    geo.homes.records().iter().fold(0, |sum, (_, home)| sum.wrapping_add(home.edit))
+}

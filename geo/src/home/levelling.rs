@@ -1,0 +1,202 @@
+//! Brings a standby level in all of a namespace, and then into the set of regions that are in sync.
+//!
+//! A **pass** compares each partition. One that is idle in both regions, at the same version, is level without being loaded.
+//! Any other is loaded, and its shipper does the rest. A standby comes into the set in two passes:
+//!
+//! 1. It catches up, and holds nobody back. The record then says that it is joining, so that partitions wait for it.
+//! 2. Each loaded partition confirms that it does wait, and that the standby has all. An idle one will read the record when it
+//!    is loaded. The record then says that it is in sync, unless it was dropped meanwhile.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use geminga_broker::Broker;
+use geminga_catalog::Home;
+use geminga_protocol::rpc::{Json, context};
+use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicName};
+use geminga_runtime::Backoff;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use super::wire::{Subject, Task, Tend};
+use super::{LOOK_EVERY, for_each_current, records};
+use crate::geo::Shared;
+use crate::link::connections::{Lane, answer, promptly};
+
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+/// How long a partition's owner waits for a standby before it says that it is still behind.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(10);
+/// How often a standby that only follows is compared again, in case a partition went idle while one broker's link was down.
+const COMPARE_EVERY: Duration = Duration::from_secs(600);
+const TOPICS_AT_ONCE: usize = 32;
+const PARTITIONS_AT_ONCE: usize = 64;
+
+pub(super) async fn run(geo: &Shared, broker: &Broker, namespace: &NamespaceName) {
+    let standbys = || {
+        let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && broker.is_first());
+        home.iter()
+            .flat_map(|home| home.standbys().map(|standby| (home.id, home.term, standby.clone())))
+            .collect()
+    };
+    let level = |(_, _, standby)| async move {
+        let mut leveller = Leveller { geo, broker, namespace, standby, passed: None };
+        let (mut changes, mut backoff) = (geo.homes.watch(), RETRIES);
+        loop {
+            match leveller.step().await {
+                Ok(()) => {
+                    backoff.reset();
+                    drop(timeout(LOOK_EVERY, changes.changed()).await);
+                }
+                Err(error) => {
+                    tracing::debug!("{} is not level in {namespace} yet: {error}", leveller.standby);
+                    backoff.wait().await;
+                }
+            }
+        }
+    };
+    for_each_current(standbys, level).await;
+}
+
+struct Leveller<'a> {
+    geo: &'a Shared,
+    broker: &'a Broker,
+    namespace: &'a NamespaceName,
+    standby: Region,
+    /// When a pass last began that found it level.
+    passed: Option<Instant>,
+}
+
+impl Leveller<'_> {
+    async fn step(&mut self) -> Result<()> {
+        let (geo, namespace, standby) = (self.geo, self.namespace, &self.standby);
+        let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && !home.is_draining);
+        let Some((home, (incarnation, since))) = home.zip(geo.beats.contact(standby)) else { return Ok(()) };
+        if home.in_sync.contains_key(standby) || geo.records.link(standby).paused {
+            self.passed = None;
+            return Ok(());
+        }
+        if home.joining.contains(standby) {
+            self.pass(&home, Task::Confirm(Box::new(home.clone()))).await?;
+            if geo.beats.contact(standby).is_none_or(|(now, _)| now != incarnation) {
+                return Err(Error::unavailable("it has been out of touch meanwhile"));
+            }
+            // Any change since may have been that it was dropped, and that something was confirmed without it.
+            let mut next = home.clone();
+            next.joining.remove(standby);
+            next.in_sync.insert(standby.clone(), incarnation);
+            return records::swap(geo, namespace, &home, next).await.map(drop);
+        }
+
+        let is_wanted = |home: &Home| {
+            let has_room = 1 + home.awaited().len() < home.sync_regions.into();
+            !home.awaits(standby)
+                && home.regions.contains(standby)
+                && (has_room || home.moving_to.as_ref() == Some(standby))
+        };
+        // The regions are listed in order of preference.
+        let comes_first = home.standbys().take_while(|other| *other != standby).all(|other| {
+            home.awaits(other) || geo.beats.contact(other).is_none() || since.elapsed() > CATCH_UP_WAIT
+        });
+        let is_due = self.passed.is_none_or(|passed| passed < since || passed.elapsed() > COMPARE_EVERY);
+        let joins = is_wanted(&home) && (comes_first || home.moving_to.is_some());
+        // With too few, no partition serves until it is awaited, and nobody is held back.
+        if (is_due || joins) && !(joins && home.awaits_too_few()) {
+            let began = Instant::now();
+            self.pass(&home, Task::CatchUp(standby.clone())).await?;
+            self.passed = Some(began);
+        }
+        if !joins {
+            return Ok(());
+        }
+        let join = |home: &Home| {
+            let mut next = home.clone();
+            next.joining.extend(is_wanted(home).then(|| standby.clone()));
+            next
+        };
+        records::change_in_term(geo, namespace, &home, join).await
+    }
+
+    /// Fails unless every partition is level. One that is not does not keep the others from being loaded.
+    async fn pass(&self, home: &Home, task: Task) -> Result<()> {
+        let (catalog, turns) = (self.broker.catalog(), &Semaphore::new(PARTITIONS_AT_ONCE));
+        let mut names = vec![TopicName::internal(self.namespace)];
+        let (mut after, mut behind, task) = (None, 0, &task);
+        while !names.is_empty() {
+            let stored = names.into_iter().filter(TopicName::is_persistent);
+            let level = |name| self.level_topic(home, name, task, turns);
+            let counts: Vec<usize> =
+                stream::iter(stored).map(level).buffer_unordered(TOPICS_AT_ONCE).try_collect().await?;
+            behind += counts.iter().sum::<usize>();
+            names = catalog.list_topics(self.namespace, after.as_ref()).await?;
+            after = names.last().cloned();
+        }
+        if behind == 0 { Ok(()) } else { Err(Error::unavailable(format!("{behind} partitions are behind"))) }
+    }
+
+    /// Returns how many partitions are still behind.
+    async fn level_topic(
+        &self,
+        home: &Home,
+        name: TopicName,
+        task: &Task,
+        turns: &Semaphore,
+    ) -> Result<usize> {
+        let (geo, copies) = (self.geo, self.broker.copies());
+        let topic = match copies.topic(&name, 0).await {
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => return Ok(0),
+            topic => topic?,
+        };
+        let ours = copies.versions(&topic).await?;
+        let subject = Subject { topic: name.clone(), incarnation: topic.incarnation, home: home.clone() };
+        let peer = geo.link(&self.standby)?.control(geo).await?;
+        let Json(theirs) = promptly(peer.versions(context(), Json(subject))).await?;
+        let is_level =
+            |index: &u32| ours.get(index).is_some_and(|own| own.is_some() && theirs.get(index) == Some(own));
+        let differing: BTreeSet<u32> =
+            ours.keys().chain(theirs.keys()).copied().filter(|index| !is_level(index)).collect();
+        let name = &name;
+        let is_behind = |index| async move {
+            let _turn = turns.acquire().await;
+            let tended =
+                tend(geo, self.broker, Tend { topic: name.clone(), index, task: task.clone() }).await;
+            usize::from(tended != Ok(true))
+        };
+        let behind: Vec<usize> =
+            stream::iter(differing).map(is_behind).buffer_unordered(PARTITIONS_AT_ONCE).collect().await;
+        Ok(behind.iter().sum())
+    }
+}
+
+/// Has a partition's owner in this region do a task.
+pub(crate) async fn tend(geo: &Shared, broker: &Broker, call: Tend) -> Result<bool> {
+    let copies = broker.copies();
+    let owner = copies.owner(&copies.topic(&call.topic, call.index).await?, call.index)?;
+    if owner == broker.address() {
+        return tend_here(geo, broker, call).await;
+    }
+    let neighbour = geo.neighbours.get(geo, &geo.peer_address(&owner)?, Lane::Control).await?;
+    Ok(answer(neighbour.tend(context(), Json(call)).await)?.0)
+}
+
+pub(crate) async fn tend_here(
+    geo: &Shared,
+    broker: &Broker,
+    Tend { topic, index, task }: Tend,
+) -> Result<bool> {
+    if let Task::Confirm(home) = &task {
+        geo.homes.adopt(&topic.namespace(), home).await?;
+    }
+    let copies = broker.copies();
+    let partition = copies.load(&copies.topic(&topic, index).await?, index).await?;
+    match task {
+        Task::Load => Ok(true),
+        Task::CatchUp(standby) => {
+            Ok(timeout(CATCH_UP_WAIT, partition.standby(&standby).caught_up()).await.is_ok())
+        }
+        Task::Confirm(_) => timeout(CATCH_UP_WAIT, copies.confirm(&partition))
+            .await
+            .map_or(Ok(false), |done| done.map(|()| true)),
+        Task::HasOwnMessages => Ok(copies.has_messages_of(&partition, &geo.region)),
+    }
+}

@@ -1,0 +1,189 @@
+//! Decides what becomes of each namespace's home record. One broker of each region does, and the global store lets one win.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use geminga_broker::Broker;
+use geminga_catalog::{Home, Scope};
+use geminga_protocol::admin::FailoverCause;
+use geminga_protocol::{ErrorCode, NamespaceName, Region, Result, Timestamp, TopicName};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::wire::{Task, Tend};
+use super::{LOOK_EVERY, changes, for_each_current, levelling, records};
+use crate::geo::Shared;
+
+/// How long a planned switch waits for the old home's partitions to finish their writes. The rest are not confirmed.
+const DRAIN_WAIT: Duration = Duration::from_millis(1000);
+const DRAIN_LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// What one broker sees.
+struct Sight<'a> {
+    here: &'a Region,
+    incarnation: u64,
+    now: Timestamp,
+    /// The namespace's regions that are in service.
+    regions: Vec<Region>,
+    silence: &'a (dyn Fn(&Region) -> Duration + Sync),
+    /// That of a region that is in touch.
+    incarnation_of: &'a (dyn Fn(&Region) -> Option<u64> + Sync),
+}
+
+/// The change that is due in the home, if any.
+fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
+    if home.in_sync.get(sight.here) != Some(&sight.incarnation) {
+        // It may lack what it had confirmed. A standby that has that is waited for, even if it does not answer.
+        let heirs = home.in_sync.iter().filter(|(region, _)| *region != sight.here);
+        let (to, its) = heirs
+            .min_by_key(|(region, _)| (sight.silence)(region))
+            .unwrap_or((sight.here, &sight.incarnation));
+        return Some(changes::promoted(home, to, *its, FailoverCause::DataLoss, sight.now));
+    }
+    let mut next = Home { regions: sight.regions.clone(), ..home.clone() };
+    if !next.regions.contains(sight.here) {
+        next.regions.push(sight.here.clone());
+    }
+    let is_lost =
+        |region: &Region| !sight.regions.contains(region) || (sight.silence)(region) > home.patience();
+    for standby in home.awaited() {
+        let was_restored = home
+            .in_sync
+            .get(&standby)
+            .zip((sight.incarnation_of)(&standby))
+            .is_some_and(|(then, now)| *then != now);
+        if is_lost(&standby) || was_restored {
+            next = changes::without(&next, &standby);
+        }
+    }
+    next.moving_to.take_if(|target| is_lost(target));
+    next.is_draining = next.moving_to.as_ref().is_some_and(|target| next.in_sync.contains_key(target));
+    if next.in_sync.len() > next.sync_regions.into() && next.moving_to.is_none() {
+        let last = next.standbys().filter(|region| next.in_sync.contains_key(*region)).last().cloned();
+        next = changes::without(&next, &last?);
+    }
+    (next != *home).then_some(next)
+}
+
+/// The takeover that is due in a standby, if the home's lease has lapsed too.
+fn as_standby(home: &Home, sight: &Sight) -> Option<Home> {
+    let failover_after = Duration::from_millis(home.failover_after_ms.get()?);
+    let is_due = home.in_sync.get(sight.here) == Some(&sight.incarnation)
+        && sight.regions.contains(sight.here)
+        && (sight.silence)(&home.region) > failover_after;
+    is_due.then(|| changes::promoted(home, sight.here, sight.incarnation, FailoverCause::Silence, sight.now))
+}
+
+pub(super) async fn run(geo: &Shared, broker: &Broker) {
+    let namespaces = || geo.homes.all().into_iter().map(|(namespace, _)| namespace).collect();
+    let tend = |namespace| async move {
+        futures::join!(
+            decide(geo, broker, &namespace),
+            levelling::run(geo, broker, &namespace),
+            wake_coordinators(geo, broker, &namespace)
+        );
+    };
+    futures::join!(doubt(geo), for_each_current(namespaces, tend));
+}
+
+/// A home that reaches neither the global store nor a standby that is in sync may have been deposed. It can confirm nothing,
+/// and stops serving so that its clients look elsewhere.
+async fn doubt(geo: &Shared) {
+    loop {
+        let is_doubted = |(_, home): &(NamespaceName, Home)| {
+            let is_silent = |region: &Region| geo.beats.silence(region) > home.patience();
+            home.region == geo.region && !geo.beats.has_lease() && home.awaited().iter().any(is_silent)
+        };
+        let doubted: BTreeSet<_> =
+            geo.homes.all().into_iter().filter(is_doubted).map(|(namespace, _)| namespace).collect();
+        geo.homes.doubt(doubted);
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+async fn decide(geo: &Shared, broker: &Broker, namespace: &NamespaceName) {
+    let mut changes = geo.homes.watch();
+    loop {
+        if let Some(home) = geo.homes.of(namespace).filter(|_| broker.is_first() && broker.is_in_touch())
+            && let Err(error) = step(geo, broker, namespace, &home).await
+        {
+            tracing::debug!("the home of {namespace} stays as it is: {error}");
+        }
+        drop(timeout(LOOK_EVERY, changes.changed()).await);
+    }
+}
+
+async fn step(geo: &Shared, broker: &Broker, namespace: &NamespaceName, home: &Home) -> Result<()> {
+    let regions = match broker.catalog().regions_of(namespace, home.incarnation).await {
+        Err(error) if error.code() == ErrorCode::NOT_FOUND => {
+            return end_if_deleted(geo, namespace, home).await;
+        }
+        regions => regions?,
+    };
+    let sight = Sight {
+        here: &geo.region,
+        incarnation: geo.lineage.incarnation().await?,
+        now: geo.env.clock.now(),
+        regions: regions.into_iter().filter(|region| !geo.is_retired(region)).collect(),
+        silence: &|region| geo.beats.silence(region),
+        incarnation_of: &|region| geo.beats.contact(region).map(|(incarnation, _)| incarnation),
+    };
+    if home.region != geo.region {
+        if let Some(next) = as_standby(home, &sight)
+            && geo.beats.has_lapsed(&home.region).await?
+        {
+            records::swap(geo, namespace, home, next).await?;
+        }
+    } else if let Some(next) = as_home(home, &sight) {
+        records::swap(geo, namespace, home, next).await?;
+    } else if let Some((to, its)) =
+        home.moving_to.as_ref().filter(|_| home.is_draining).and_then(|to| home.in_sync.get_key_value(to))
+    {
+        let deadline = Instant::now() + DRAIN_WAIT;
+        while Instant::now() < deadline && broker.copies().has_loaded(namespace).await? {
+            sleep(DRAIN_LOOK_EVERY).await;
+        }
+        records::swap(
+            geo,
+            namespace,
+            home,
+            changes::promoted(home, to, *its, FailoverCause::Planned, geo.env.clock.now()),
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// Only a tombstone ends a home, since a store that merely lacks the namespace may have been restored.
+async fn end_if_deleted(geo: &Shared, namespace: &NamespaceName, home: &Home) -> Result<()> {
+    let ((_, global), scope) = (geo.global.configs(), Scope::Namespace(namespace.clone()));
+    let is_there =
+        global.get(&scope).await?.is_some_and(|it| it.value.ancestry.incarnation == home.incarnation);
+    if !is_there && global.tombstone(&scope).await?.is_some() {
+        records::swap(geo, namespace, home, Home { is_over: true, ..home.clone() }).await?;
+    }
+    Ok(())
+}
+
+/// In a new home, coordinators have transactions to finish and groups to expire, whether or not a client asks.
+async fn wake_coordinators(geo: &Shared, broker: &Broker, namespace: &NamespaceName) {
+    let (mut changes, mut woken_in) = (geo.homes.watch(), 1);
+    loop {
+        let term =
+            geo.homes.look_at(namespace, |home| (home.region == geo.region).then_some(home.term)).flatten();
+        if let Some(term) = term.filter(|term| *term != woken_in && broker.is_first()) {
+            let wake = async {
+                let topic = broker.copies().topic(&TopicName::internal(namespace), 0).await?;
+                let used = broker.copies().versions(&topic).await?.into_keys();
+                let load = |index| {
+                    levelling::tend(geo, broker, Tend { topic: topic.name.clone(), index, task: Task::Load })
+                };
+                futures::future::try_join_all(used.map(load)).await
+            };
+            match wake.await {
+                Ok(_) => woken_in = term,
+                Err(error) => tracing::debug!("the coordinators of {namespace} have yet to start: {error}"),
+            }
+        }
+        drop(timeout(LOOK_EVERY, changes.changed()).await);
+    }
+}
