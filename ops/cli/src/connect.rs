@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use geminga_client::admin::Limit;
 use geminga_client::{Client, InDoubt, Move};
 
+use crate::admin::home::time_or_never;
 use crate::credentials::CredentialFlags;
 use crate::terminal::note;
 use crate::values::{choice, duration};
@@ -31,9 +33,10 @@ pub struct Connection {
         value_delimiter = ';'
     )]
     standby: Vec<String>,
-    /// How long the region in use must fail its health checks before it is left
-    #[arg(long, global = true, value_name = "TIME", default_value = "5s", value_parser = duration)]
-    failover_after: Duration,
+    /// How long the region in use must fail its health checks before it is left, or `never` [default: 5s]
+    // `namespace update` has a flag of this name, and clap gives both one value. So they have one type, and no default here.
+    #[arg(long, global = true, value_name = "TIME", value_parser = time_or_never)]
+    failover_after: Option<Limit>,
     /// Return to a preferred region once it has been healthy this long [default: stay]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
     failback_after: Option<Duration>,
@@ -49,7 +52,10 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(&self) -> anyhow::Result<Client> {
-        let builder = Client::builder(&self.url).timeout(self.timeout).failover_after(self.failover_after);
+        let mut builder = Client::builder(&self.url).timeout(self.timeout);
+        if let Some(limit) = self.failover_after {
+            builder = builder.failover_after(limit.get().map_or(Duration::MAX, Duration::from_millis));
+        }
         let builder = self.standby.iter().fold(builder, |builder, addresses| builder.standby(addresses));
         let builder =
             self.failback_after.into_iter().fold(builder, |builder, span| builder.failback_after(span));

@@ -25,7 +25,7 @@ pub struct HomeFlags {
     failover_after: Option<Limit>,
 }
 
-fn time_or_never(text: &str) -> Result<Limit, String> {
+pub fn time_or_never(text: &str) -> Result<Limit, String> {
     match text.eq_ignore_ascii_case(NEVER) {
         true => Ok(Limit::Unlimited),
         false => millis(text).map(Limit::Max).map_err(|advice| format!("{advice}, or {NEVER}")),

@@ -5,7 +5,7 @@ mod geo;
 mod give_up;
 mod group;
 mod health;
-mod home;
+pub mod home;
 pub mod policy;
 mod recover;
 mod role;
