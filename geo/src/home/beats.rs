@@ -21,6 +21,7 @@ use crate::link::connections::promptly;
 const BEAT_EVERY: Duration = Duration::from_millis(250);
 /// A region that has been silent for longer than this does not count as being in touch.
 const IN_TOUCH: Duration = Duration::from_secs(2);
+const DISTANCE_STEP: Duration = Duration::from_millis(10);
 /// In the global store, followed by a region and one of its brokers.
 const ALIVE: &str = "alive/";
 
@@ -43,6 +44,8 @@ struct Heard {
     last: Instant,
     /// Its incarnation, and since when it has been in touch in that.
     contact: Option<(u64, Instant)>,
+    /// The shortest that an answer has taken since then.
+    round_trip: Duration,
 }
 
 impl Beats {
@@ -60,6 +63,20 @@ impl Beats {
         self.heard.lock().get(region).filter(|heard| heard.last.elapsed() < IN_TOUCH)?.contact
     }
 
+    /// Whether a region has yet to answer for the first time, and has not had long to.
+    pub fn is_being_asked_first(&self, region: &Region) -> bool {
+        self.heard
+            .lock()
+            .get(region)
+            .is_none_or(|heard| heard.contact.is_none() && heard.last.elapsed() < IN_TOUCH)
+    }
+
+    /// How far away a region is that is in touch. Regions that are about as far have the same distance.
+    pub fn distance(&self, region: &Region) -> Option<u128> {
+        self.contact(region)?;
+        Some(self.heard.lock().get(region)?.round_trip.as_millis() / DISTANCE_STEP.as_millis())
+    }
+
     /// Whether this broker's lease in the global store is known to be alive.
     pub fn has_lease(&self) -> bool {
         self.lease.status().confirmed
@@ -70,10 +87,13 @@ impl Beats {
         Ok(self.global.list_keys(&format!("{ALIVE}{region}/"), None, 1).await?.items.is_empty())
     }
 
-    fn note_answer(&self, region: &Region, incarnation: u64) {
+    fn note_answer(&self, region: &Region, incarnation: u64, asked: Instant) {
         let unbroken = self.contact(region).filter(|(known, _)| *known == incarnation);
-        let contact = unbroken.unwrap_or((incarnation, Instant::now()));
-        self.heard.lock().insert(region.clone(), Heard { last: Instant::now(), contact: Some(contact) });
+        let (mut heard, last) = (self.heard.lock(), Instant::now());
+        let shortest =
+            heard.get(region).filter(|_| unbroken.is_some()).map_or(Duration::MAX, |it| it.round_trip);
+        let contact = unbroken.or(Some((incarnation, last)));
+        heard.insert(region.clone(), Heard { last, contact, round_trip: shortest.min(last - asked) });
     }
 }
 
@@ -82,7 +102,11 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
     beats.lease.hold(&format!("{ALIVE}{}/{}", geo.region, broker.address()), &Alive {});
     let others = || geo.regions.borrow().keys().filter(|region| **region != geo.region).cloned().collect();
     let listen = |region: Region| async move {
-        beats.heard.lock().entry(region.clone()).or_insert(Heard { last: Instant::now(), contact: None });
+        beats.heard.lock().entry(region.clone()).or_insert(Heard {
+            last: Instant::now(),
+            contact: None,
+            round_trip: Duration::MAX,
+        });
         loop {
             if let Err(error) = beat(geo, &region).await {
                 tracing::trace!("{region} does not answer: {error}");
@@ -96,8 +120,9 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
 /// Asks a region once, and takes in what it says.
 pub(super) async fn beat(geo: &Shared, region: &Region) -> Result<()> {
     let peer = geo.link(region)?.control(geo).await?;
+    let asked = Instant::now();
     let Json(pulse) = promptly(peer.beat(context(), Json(Beat { homes: digest(geo) }))).await?;
-    geo.beats.note_answer(region, pulse.incarnation);
+    geo.beats.note_answer(region, pulse.incarnation, asked);
     geo.homes.note_brokers(region, pulse.brokers.into());
     for (namespace, home) in &pulse.homes {
         geo.homes.adopt(namespace, home).await?;

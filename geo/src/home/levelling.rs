@@ -40,7 +40,7 @@ pub(super) async fn run(geo: &Shared, broker: &Broker, namespace: &NamespaceName
             .collect()
     };
     let level = |(_, _, standby)| async move {
-        let mut leveller = Leveller { geo, broker, namespace, standby, passed: None };
+        let mut leveller = Leveller { geo, broker, namespace, standby, passed: None, wanted_since: None };
         let (mut changes, mut backoff) = (geo.homes.watch(), RETRIES);
         loop {
             match leveller.step().await {
@@ -65,6 +65,8 @@ struct Leveller<'a> {
     standby: Region,
     /// When a pass last began that found it level.
     passed: Option<Instant>,
+    /// Since when there has been room for it in the set.
+    wanted_since: Option<Instant>,
 }
 
 impl Leveller<'_> {
@@ -72,8 +74,12 @@ impl Leveller<'_> {
         let (geo, namespace, standby) = (self.geo, self.namespace, &self.standby);
         let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && !home.is_draining);
         let Some((home, (incarnation, since))) = home.zip(geo.beats.contact(standby)) else { return Ok(()) };
+        // When a namespace has just been given a home, the other standbys are about to answer too.
+        if home.standbys().any(|other| geo.beats.is_being_asked_first(other)) {
+            return Ok(());
+        }
         if home.in_sync.contains_key(standby) || geo.records.link(standby).paused {
-            self.passed = None;
+            (self.passed, self.wanted_since) = (None, None);
             return Ok(());
         }
         if home.joining.contains(standby) {
@@ -94,10 +100,16 @@ impl Leveller<'_> {
                 && home.regions.contains(standby)
                 && (has_room || home.moving_to.as_ref() == Some(standby))
         };
-        // The regions are listed in order of preference.
-        let comes_first = home.standbys().take_while(|other| *other != standby).all(|other| {
-            home.awaits(other) || geo.beats.contact(other).is_none() || since.elapsed() > CATCH_UP_WAIT
-        });
+        // Each write waits for it, so the nearest comes first. A nearer one that cannot get level does not keep it out.
+        let candidates =
+            home.standbys().filter(|other| !home.awaits(other) && !geo.records.link(other).paused);
+        let nearest = candidates.filter_map(|other| Some((geo.beats.distance(other)?, other))).min();
+        let has_waited = self
+            .passed
+            .zip(self.wanted_since)
+            .is_some_and(|(passed, wanted)| passed.max(wanted).elapsed() > CATCH_UP_WAIT);
+        let comes_first = has_waited || nearest.is_some_and(|(_, nearest)| nearest == standby);
+        self.wanted_since = is_wanted(&home).then(|| self.wanted_since.unwrap_or_else(Instant::now));
         let is_due = self.passed.is_none_or(|passed| passed < since || passed.elapsed() > COMPARE_EVERY);
         let joins = is_wanted(&home) && (comes_first || home.moving_to.is_some());
         // With too few, no partition serves until it is awaited, and nobody is held back.

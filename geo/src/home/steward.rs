@@ -25,7 +25,8 @@ struct Sight<'a> {
     /// The namespace's regions that are in service.
     regions: Vec<Region>,
     silence: &'a (dyn Fn(&Region) -> Duration + Sync),
-    /// That of a region that is in touch.
+    /// These two are of a region that is in touch.
+    distance: &'a (dyn Fn(&Region) -> Option<u128> + Sync),
     incarnation_of: &'a (dyn Fn(&Region) -> Option<u64> + Sync),
 }
 
@@ -58,8 +59,10 @@ fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
     next.moving_to.take_if(|target| is_lost(target));
     next.is_draining = next.moving_to.as_ref().is_some_and(|target| next.in_sync.contains_key(target));
     if next.in_sync.len() > next.sync_regions.into() && next.moving_to.is_none() {
-        let last = next.standbys().filter(|region| next.in_sync.contains_key(*region)).last().cloned();
-        next = changes::without(&next, &last?);
+        let in_sync = next.standbys().filter(|region| next.in_sync.contains_key(*region));
+        let furthest =
+            in_sync.max_by_key(|region| ((sight.distance)(region).unwrap_or(u128::MAX), *region)).cloned();
+        next = changes::without(&next, &furthest?);
     }
     (next != *home).then_some(next)
 }
@@ -125,6 +128,7 @@ async fn step(geo: &Shared, broker: &Broker, namespace: &NamespaceName, home: &H
         now: geo.env.clock.now(),
         regions: regions.into_iter().filter(|region| !geo.is_retired(region)).collect(),
         silence: &|region| geo.beats.silence(region),
+        distance: &|region| geo.beats.distance(region),
         incarnation_of: &|region| geo.beats.contact(region).map(|(incarnation, _)| incarnation),
     };
     if home.region != geo.region {

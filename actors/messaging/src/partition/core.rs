@@ -198,6 +198,11 @@ impl PartitionCore {
         if (self.is_closing() && !matches!(request, Request::Copy(_))) || !request.is_for(self.cx.duty) {
             return self.cx.answer(token, Err(moved()));
         }
+        if let Err(error) = self.standbys.check_enough(&self.cx)
+            && request.may_write()
+        {
+            return self.cx.answer(token, Err(error));
+        }
         let cx = &mut self.cx;
         let done = Pending::Answer(token, Answer::Done);
         match request {

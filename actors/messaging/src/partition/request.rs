@@ -97,6 +97,19 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether it may add something that a home would have to have confirmed.
+    pub(super) fn may_write(&self) -> bool {
+        !matches!(
+            self,
+            Self::Ready(_)
+                | Self::Sync
+                | Self::Describe
+                | Self::Copy(_)
+                | Self::Values(_)
+                | Self::KafkaProducers
+        )
+    }
+
     /// Whether a partition takes it in this duty.
     pub(super) fn is_for(&self, duty: Duty) -> bool {
         match self {

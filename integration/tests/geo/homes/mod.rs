@@ -6,6 +6,8 @@ mod standing_by;
 mod taking_over;
 mod transactions;
 
+use std::time::Duration;
+
 use geminga_client::admin::{HomeSettings, HomeStatus};
 use geminga_client::{Client, Message};
 use geminga_integration::eventually;
@@ -22,6 +24,12 @@ fn at(home: &str) -> HomeSettings {
 /// Regions of which the first is the home, once as many are in sync as should be.
 async fn start(regions: &[&str], settings: HomeSettings) -> Instance {
     let instance = Instance::start(regions).await;
+    // The nearest standbys are the ones in sync.
+    for (nearer, region) in regions.iter().enumerate().skip(2) {
+        for other in &regions[..nearer] {
+            instance.wan.both_ways(region, other, |way| way.delay = Duration::from_millis(10));
+        }
+    }
     let in_sync = settings.sync_regions.unwrap_or(2).into();
     instance
         .admin(regions[0])

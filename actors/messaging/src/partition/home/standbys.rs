@@ -27,6 +27,7 @@ pub(in crate::partition) struct Standbys {
     /// Who waits for each step that is stored here. Their connections bound them.
     held: VecDeque<(u64, Vec<Pending>)>,
     stored_step: u64,
+    confirmed_step: u64,
     confirmed_to: Offset,
 }
 
@@ -142,7 +143,8 @@ impl Standbys {
             return;
         }
         let least = self.least();
-        while let Some((_, waiters)) = self.held.pop_front_if(|(step, _)| *step <= least.step) {
+        self.confirmed_step = self.confirmed_step.max(least.step.min(self.stored_step));
+        while let Some((_, waiters)) = self.held.pop_front_if(|(step, _)| *step <= self.confirmed_step) {
             cx.resume(waiters, &Ok(()));
         }
         let confirmed_to = least.end.min(cx.log().end());
