@@ -17,7 +17,7 @@ const AUDITORS: [Auditor; 4] =
 
 /// All that is chosen about the load.
 #[derive(Debug)]
-struct Plan {
+pub struct Plan {
     partitions: u32,
     policies: Policies,
     kafka_tellers: Vec<(Telling, KafkaTelling)>,
@@ -59,7 +59,7 @@ pub fn play(world: &mut World, sabotage: Option<Sabotage>) -> (Vec<History>, usi
 }
 
 impl Plan {
-    fn choose(world: &World, sabotage: Option<Sabotage>) -> Self {
+    pub fn choose(world: &World, sabotage: Option<Sabotage>) -> Self {
         let mut policies = Policies::default();
         clocks::add_timed_policies(world, &mut policies);
         let schemes = [Scheme::Classic, Scheme::Renewing].into_iter().cycle().take(world.pick(&[2, 3, 4]));
@@ -76,7 +76,7 @@ impl Plan {
     }
 
     /// Creates the topic, and starts the clients, dealt out over the sites.
-    async fn open(self, sites: &[Site]) -> Result<Bank> {
+    pub async fn open(self, sites: &[Site]) -> Result<Bank> {
         tracing::info!(target: "sim", "{self:?}");
         sites[0].client().admin().create_topic(TOPIC, Some(self.partitions), self.policies).await?;
         let mut bank = Bank::new(TOPIC, self.partitions, self.seed);

@@ -222,6 +222,22 @@ pub fn cut(world: &World, links: Vec<(HostId, HostId)>) -> Cure {
     Box::new(|world| links.into_iter().for_each(|(from, to)| world.network.mend(from, to)))
 }
 
+/// Holds back all that a region sends to the others.
+pub fn cut_off(world: &World, region: usize) -> Cure {
+    cut(world, ways_out(world, region))
+}
+
+/// The same, both ways.
+pub fn isolate(world: &World, region: usize) -> Cure {
+    let ways = ways_out(world, region).into_iter().flat_map(|(near, far)| [(near, far), (far, near)]);
+    cut(world, ways.collect())
+}
+
+fn ways_out(world: &World, region: usize) -> Vec<(HostId, HostId)> {
+    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
+    near.iter().flat_map(|near| far.iter().map(|far| (near.host, far.host))).collect()
+}
+
 /// Picks a kind of actor first, so that the rare kinds get their turn. The top one has no supervisor.
 fn panic_somewhere(world: &World, victim: usize) {
     let Some(parts) = world.machines[victim].parts() else { return };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use geminga_node::{Endpoint, NodeConfig, Role};
 use geminga_runtime::Budget;
 
+use super::faults::Fault;
 use super::world::World;
 
 /// One node that does everything, and keeps one copy.
@@ -29,6 +30,18 @@ pub fn cluster(world: &World, region: &str) -> Vec<NodeConfig> {
         }));
     }
     nodes
+}
+
+/// Adds the regions of an instance with its global store, of which one may be a cluster. It returns all the faults that suit.
+pub fn instance(world: &mut World, names: &[&str]) -> Vec<Fault> {
+    world.start_global_store();
+    let (clustered, mut faults) = (world.rng.below(2 * names.len() as u64) as usize, Fault::ALONE.to_vec());
+    for (at, name) in names.iter().enumerate() {
+        world.add_region(if at == clustered { cluster(world, name) } else { alone(world, name) });
+    }
+    faults.extend(Fault::CLUSTERED.iter().filter(|_| clustered < names.len()));
+    faults.extend([Fault::BETWEEN_REGIONS; 3].concat());
+    faults
 }
 
 fn base(world: &World, region: &str) -> NodeConfig {

@@ -7,6 +7,7 @@ mod bank;
 mod clocks;
 mod faults;
 mod forger;
+mod homes;
 mod layout;
 mod machine;
 mod mistakes;

@@ -7,8 +7,7 @@ use std::time::Duration;
 use geminga_client::Acks;
 use geminga_client::admin::{GeoStatus, LinkState, Policies};
 
-use super::faults::{self, Cure, Fault};
-use super::network::HostId;
+use super::faults::{cut_off, isolate};
 use super::rollback::RegionSnapshot;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
@@ -82,17 +81,7 @@ impl<'a> Run<'a> {
         count: usize,
         fate: Fate,
     ) -> Option<Self> {
-        world.start_global_store();
-        let (clustered, mut faults) = (world.rng.below(2 * count as u64) as usize, Fault::ALONE.to_vec());
-        for (at, name) in NAMES[..count].iter().enumerate() {
-            world.add_region(if at == clustered {
-                layout::cluster(world, name)
-            } else {
-                layout::alone(world, name)
-            });
-        }
-        faults.extend(Fault::CLUSTERED.iter().filter(|_| clustered < count));
-        faults.extend([Fault::BETWEEN_REGIONS; 3].concat());
+        let faults = layout::instance(world, &NAMES[..count]);
         let faults = sabotage.map_or(faults, |sabotage| sabotage.apply(world));
         let storm = Storm::of_some(world, &faults);
         let has_gateways = scenario != Scenario::Regions;
@@ -234,22 +223,6 @@ impl<'a> Run<'a> {
         demand_of_each(self.world, &self.sites, "the status shows no lag and no gap", is_clear);
         (vec![history], self.storm.struck)
     }
-}
-
-/// Holds back all that a region sends to the others.
-fn cut_off(world: &World, region: usize) -> Cure {
-    faults::cut(world, ways_out(world, region))
-}
-
-/// The same, both ways.
-fn isolate(world: &World, region: usize) -> Cure {
-    let ways = ways_out(world, region).into_iter().flat_map(|(near, far)| [(near, far), (far, near)]);
-    faults::cut(world, ways.collect())
-}
-
-fn ways_out(world: &World, region: usize) -> Vec<(HostId, HostId)> {
-    let (near, far): (Vec<_>, Vec<_>) = world.machines.iter().partition(|machine| machine.region == region);
-    near.iter().flat_map(|near| far.iter().map(|far| (near.host, far.host))).collect()
 }
 
 fn have_acks_crossed(status: &GeoStatus) -> bool {

@@ -46,6 +46,8 @@ pub enum Sabotage {
     LooseAcks,
     /// Under `bank`, they send their receipts outside them.
     LooseReceipts,
+    /// Under `homes`, a home that has been deposed is let to drop its standbys, as if nothing compared its term.
+    NoTermCheck,
 }
 
 impl Sabotage {
@@ -67,6 +69,7 @@ impl Sabotage {
                 | Self::NoOverruling
                 | Self::LooseAcks
                 | Self::LooseReceipts
+                | Self::NoTermCheck
                 | Self::NoStoreCheck
                 | Self::NoWitness => {}
             }
@@ -78,6 +81,7 @@ impl Sabotage {
             Self::NoStoreCheck | Self::NoSalvage | Self::NoWitness | Self::NoVouching => vec![Fault::Resets],
             Self::NoAcks | Self::FalseAcks | Self::NoOverruling => vec![Fault::LinkCut],
             Self::LooseAcks | Self::LooseReceipts => vec![Fault::Kill],
+            Self::NoTermCheck => vec![Fault::Resets],
             Self::NoFsync => vec![Fault::PowerLoss, Fault::Blackout],
         }
     }

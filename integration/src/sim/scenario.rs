@@ -9,7 +9,7 @@ use super::faults::Fault;
 use super::storm::Storm;
 use super::topics::{Plan, Theme};
 use super::world::World;
-use super::{Sabotage, aftermath, bank, clocks, layout, mistakes, regions, restores};
+use super::{Sabotage, aftermath, bank, clocks, homes, layout, mistakes, regions, restores};
 use crate::check::{History, Site, Workload};
 
 /// What is simulated.
@@ -35,6 +35,10 @@ pub enum Scenario {
     Tables,
     /// One node or a cluster, with transfers in every protocol's transactions, and exactly-once processors of them.
     Bank,
+    /// Two or three regions and a namespace whose home is lost, cut off, rebuilt and moved, with the clients of `gateways`.
+    Homes,
+    /// The regions of `homes`, with the clients of `bank`.
+    Branches,
 }
 
 impl fmt::Display for Scenario {
@@ -48,6 +52,9 @@ impl Scenario {
     pub(super) fn play(self, world: &mut World, sabotage: Option<Sabotage>) -> (Vec<History>, usize) {
         if matches!(self, Self::Regions | Self::Failovers | Self::Tables) {
             return regions::play(world, self, sabotage);
+        }
+        if matches!(self, Self::Homes | Self::Branches) {
+            return homes::play(world, self, sabotage);
         }
         if self == Self::Mistakes {
             return mistakes::play(world, sabotage);

@@ -92,10 +92,16 @@ impl World {
 
     /// A new client of a region, on a machine of its own.
     pub fn site(&mut self, region: usize) -> Site {
-        let name = &self.regions[region].name;
+        self.site_of(&self.regions[region].name.clone(), &[region])
+    }
+
+    /// The same, with the addresses of these regions in this order.
+    pub fn site_of(&mut self, name: &str, regions: &[usize]) -> Site {
         let host = self.network.add_host(&format!("{name}-client{}", self.client_hosts.len()));
         self.client_hosts.push(host);
-        let brokers = self.machines.iter().filter(|it| it.region == region && it.config.role.has_broker());
+        let machines =
+            regions.iter().flat_map(|region| self.machines.iter().filter(|it| it.region == *region));
+        let brokers = machines.filter(|it| it.config.role.has_broker());
         let has_gateways = brokers.clone().all(|machine| machine.config.ports[Endpoint::Kafka].is_some());
         let hosts: Vec<_> = brokers.map(|machine| machine.name.clone()).collect();
         let (builder, clock) = (Client::builder(&hosts.join(",")), self.clients.clock());

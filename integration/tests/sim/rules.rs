@@ -148,7 +148,7 @@ fn a_message_that_was_confirmed_or_seen_must_be_kept() {
     assert_eq!(Script::new().send(C, Outcome::Duplicate).holds("us", &[A, B]).broken(), [Rule::Kept]);
     let glimpsed =
         Script::new().send(C, unknown()).read("us", Reading::Live, &[seen(A, 0), seen(B, 1), seen(C, 2)]);
-    assert_eq!(glimpsed.holds("us", &[A, B]).broken(), [Rule::Kept]);
+    assert_eq!(glimpsed.holds("us", &[A, B]).broken(), [Rule::SeenIsKept]);
 }
 
 #[test]
@@ -387,4 +387,16 @@ fn a_run_that_stalled_or_tested_nothing_fails() {
         Script::new().subscribe(SubscriptionType::Shared).holds("us", &[A, B]).broken(),
         [Rule::Progress]
     );
+}
+
+#[test]
+fn two_writers_are_found_by_an_offset_that_both_confirm_or_by_one_that_goes_back() {
+    let placed = |offset| Outcome::Placed { partition: 0, offset };
+    let has_two = |script: Script| script.broken().contains(&Rule::OneWriter);
+    assert!(has_two(Script::new().send(C, placed(1))));
+    assert!(has_two(Script::default().send(A, placed(5)).send(C, placed(2))));
+    assert!(!has_two(Script::default().write("eu", A, placed(5), false).send(C, placed(2))));
+    // A repeat is told its first offset again, and two sends that overlap may be stored in either order.
+    assert!(!has_two(Script::new().send(A, placed(0))));
+    assert!(!has_two(Script::default().send(C, unknown()).send(A, placed(5)).send(C, placed(2))));
 }

@@ -34,7 +34,7 @@ fn breaks_all(scenario: Scenario, sabotage: Sabotage, rules: &[Rule]) -> bool {
 /// Whether some seed shows a confirmed message as lost or replaced. It stops at the first that does.
 fn is_caught(scenario: Scenario, sabotage: Sabotage) -> bool {
     let mut found = (0..20).flat_map(|seed| simulate(scenario, seed, Some(sabotage)).violations);
-    found.any(|violation| matches!(violation.rule, Rule::Kept | Rule::ReadersAgree))
+    found.any(|violation| matches!(violation.rule, Rule::Kept | Rule::SeenIsKept | Rule::ReadersAgree))
 }
 
 #[test]
@@ -102,6 +102,21 @@ fn when_acks_are_outside_the_transaction_the_checker_finds_messages_with_no_rece
 #[test]
 fn when_receipts_are_outside_the_transaction_the_checker_finds_messages_with_two() {
     assert!(breaks_all(Scenario::Bank, Sabotage::LooseReceipts, &[Rule::ProcessedOnce, Rule::OnlyCommitted]));
+}
+
+#[test]
+fn a_namespace_whose_home_is_lost_and_moved_has_one_log_and_loses_nothing_under_faults() {
+    assert_gateways_were_used(assert_clean(Scenario::Homes, 0..3));
+}
+
+#[test]
+fn transfers_are_processed_once_across_failovers_under_faults() {
+    assert!(assert_clean(Scenario::Branches, 0..2).receipts > 0);
+}
+
+#[test]
+fn without_the_check_of_the_term_the_checker_finds_two_writers_and_lost_messages() {
+    assert!(breaks_all(Scenario::Homes, Sabotage::NoTermCheck, &[Rule::OneWriter, Rule::Kept]));
 }
 
 #[test]

@@ -109,12 +109,12 @@ impl<'a> Facts<'a> {
         send.spread || send.confirmed_at.iter().any(|site| !self.lost_sites.contains(site))
     }
 
-    /// The messages that must outlast the run, unless the topic is free to drop them, and why.
-    pub fn owed(&self) -> BTreeMap<Label, &'static str> {
+    /// The messages that must outlast the run, unless the topic is free to drop them, and by which rule.
+    pub fn owed(&self) -> BTreeMap<Label, Rule> {
         let surviving = self.logs.iter().filter(|((site, _), _)| !self.lost_sites.contains(site));
-        let seen = surviving.flat_map(|(_, log)| log.values()).map(|held| (held.label, "seen"));
+        let seen = surviving.flat_map(|(_, log)| log.values()).map(|held| (held.label, Rule::SeenIsKept));
         let promised = self.sends.iter().filter(|(_, send)| self.is_promised(send));
-        seen.chain(promised.map(|(label, _)| (*label, "confirmed"))).collect()
+        seen.chain(promised.map(|(label, _)| (*label, Rule::Kept))).collect()
     }
 
     /// Whether the topic was free to drop a message at a site.

@@ -28,9 +28,10 @@ fn kept(facts: &Facts<'_>, findings: &mut Findings) {
     let owed = facts.owed();
     for read in facts.final_reads() {
         let present = labels(read);
-        for (label, why) in &owed {
+        for (label, &rule) in &owed {
             if !present.contains(label) && !facts.may_be_trimmed(read.site, *label) {
-                findings.add(Rule::Kept, format!("{label} was {why}, and {} does not have it", read.site));
+                let why = if rule == Rule::Kept { "confirmed" } else { "seen" };
+                findings.add(rule, format!("{label} was {why}, and {} does not have it", read.site));
             }
         }
     }

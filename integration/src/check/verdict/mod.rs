@@ -7,6 +7,7 @@ mod groups;
 mod messages;
 mod receipts;
 mod tables;
+mod writers;
 
 use std::fmt;
 
@@ -19,8 +20,12 @@ const REPORTS_PER_RULE_MAX: usize = 3;
 /// A promise that the system makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
-    /// A message that was confirmed, or that anyone saw, is at every site in the end.
+    /// A message that was confirmed is at every site in the end.
     Kept,
+    /// What anyone saw is never lost: so is a message that was read or delivered, though its producer never heard.
+    SeenIsKept,
+    /// A partition never has two writers: no offset is confirmed for two messages, nor below one that was confirmed earlier.
+    OneWriter,
     /// A confirmed message has the id and offset that it was confirmed with, and one id everywhere.
     InPlace,
     /// No message is stored twice.
@@ -108,6 +113,7 @@ fn check_workload(history: &History, findings: &mut Findings) {
     messages::check(&facts, findings);
     deliveries::check(history, &facts, findings);
     tables::check(&facts, findings);
+    writers::check(history, findings);
     groups::check(history, &facts, findings);
     if !facts.sends.values().any(|send| !send.confirmed_at.is_empty()) {
         findings.add(Rule::Progress, "no send was ever confirmed".into());

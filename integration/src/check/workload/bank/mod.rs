@@ -127,6 +127,11 @@ impl Bank {
         Ok(())
     }
 
+    /// As [`Workload::progress`], for the tellers.
+    pub async fn progress(&self) -> bool {
+        self.load.progress().await
+    }
+
     /// Demands progress, drops the tellers in the middle of their transactions, demands that those end, and reads all
     /// that there is. Call it once every fault is healed.
     pub async fn finish(mut self, site: &Site) -> History {
