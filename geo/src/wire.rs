@@ -337,6 +337,15 @@ mod tests {
             "HasCleaned",
             "Removed",
             "AwaitAcks",
+            "Beat",
+            "Meet",
+            "Cut",
+            "Follow",
+            "Register",
+            "Versions",
+            "Tend",
+            "Inspect",
+            "Coordinate",
         ];
         assert_eq!(geminga_protocol::rpc::methods::<PeerRequest>(), golden);
     }

@@ -80,6 +80,30 @@ impl Config {
         Ok(self.home(namespace).await?.map(|stored| stored.value).filter(|home| !home.is_over))
     }
 
+    /// Refuses a topic that only this region would know, in a namespace whose standbys have to have everything.
+    pub(crate) async fn check_has_no_home(&self, scope: &Scope) -> Result<()> {
+        let Scope::Topic(name) = scope else { return Ok(()) };
+        if !name.is_persistent() || self.live_home(&name.namespace()).await?.is_none() {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "{scope} cannot be made until the global store is back, since its namespace has a home"
+        )))
+    }
+
+    async fn check_allows_its_homes(&self, tenant: &Scope, allowed: &[Region]) -> Result<()> {
+        let Scope::Tenant(tenant) = tenant else { return Ok(()) };
+        for (name, stored) in self.metadata.list_all::<Home>(&format!("{}{tenant}/", Home::PREFIX)).await? {
+            let home = stored.value;
+            if let Some(region) = home.regions.iter().find(|it| !home.is_over && !allowed.contains(it)) {
+                return Err(Error::invalid(format!(
+                    "{tenant}/{name} has a home, and is kept in {region}: first take that out of its --regions"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses a change that would keep a namespace's data out of its home or out of a standby.
     pub(crate) async fn check_home_keeps_all(
         &self,
@@ -87,6 +111,10 @@ impl Config {
         old: Option<&Definition>,
         new: &Definition,
     ) -> Result<()> {
+        let was_allowed = old.and_then(|old| old.allowed_regions.as_ref());
+        if let Some(allowed) = new.allowed_regions.as_ref().filter(|allowed| Some(*allowed) != was_allowed) {
+            self.check_allows_its_homes(scope, allowed).await?;
+        }
         let chosen = |it: &Definition| (it.policies.regions.clone(), it.policies.source_regions.clone());
         let namespace = match scope {
             _ if old.map(chosen).unwrap_or_default() == chosen(new) => return Ok(()),

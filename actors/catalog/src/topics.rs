@@ -190,7 +190,10 @@ impl Catalog {
         let shared = if authority.is_reachable() { Some(self.change(scope, make).await) } else { None };
         let result = match shared.filter(|result| !result.as_ref().is_err_and(is_outage)) {
             Some(result) => result,
-            None => self.change_in(&self.0.local, scope, make).await,
+            None => {
+                self.0.local.check_has_no_home(scope).await?;
+                self.change_in(&self.0.local, scope, make).await
+            }
         };
         result.or_else(|error| if error.code() == ErrorCode::ALREADY_EXISTS { Ok(()) } else { Err(error) })
     }

@@ -21,13 +21,9 @@ pub enum Post {
     /// The namespace has no home, so each region serves its own clients.
     Own,
     /// It is the home, by the record with this id and in this term.
-    Home {
-        id: u64,
-        term: u64,
-    },
-    Standby {
-        id: u64,
-    },
+    Home { id: u64, term: u64 },
+    /// A copy is loaded again after each of the region's [losses](Lineage::losses), to find out whether it is whole.
+    Standby { id: u64, losses: u32 },
     /// It is the home, and must not serve: it is draining, it has lost data, or it may have been deposed.
     Suspended,
 }
@@ -38,14 +34,22 @@ pub struct Homes {
     lineage: Arc<Lineage>,
     /// The region's copies.
     records: View<Home>,
-    /// The namespaces of which this broker cannot tell whether a standby has taken over.
-    doubted: watch::Sender<BTreeSet<NamespaceName>>,
+    doubts: watch::Sender<Doubts>,
     /// As each other region last listed them. A lost one's stay, so that clients know the way when it is back.
     others: Mutex<BTreeMap<Region, Brokers>>,
 }
 
+/// Why a broker may not go by its region's records.
+#[derive(Default)]
+struct Doubts {
+    /// The namespaces of which it cannot tell whether a standby has taken over.
+    cut_off: BTreeSet<NamespaceName>,
+    /// The terms that it has heard of, and that its region's store may have failed to take.
+    terms: BTreeMap<NamespaceName, u64>,
+}
+
 /// Tells when any namespace's record or [`Post`] may have changed.
-pub struct HomesWatch(watch::Receiver<Contents<Home>>, watch::Receiver<BTreeSet<NamespaceName>>);
+pub struct HomesWatch(watch::Receiver<Contents<Home>>, watch::Receiver<Doubts>);
 
 impl HomesWatch {
     pub async fn changed(&mut self) {
@@ -64,7 +68,7 @@ impl Homes {
         let config = Config::local(metadata);
         Self {
             records: View::new(config.metadata().clone(), Home::PREFIX),
-            doubted: watch::Sender::default(),
+            doubts: watch::Sender::default(),
             others: Mutex::default(),
             region,
             config,
@@ -78,7 +82,7 @@ impl Homes {
     }
 
     pub fn watch(&self) -> HomesWatch {
-        HomesWatch(self.records.watch(), self.doubted.subscribe())
+        HomesWatch(self.records.watch(), self.doubts.subscribe())
     }
 
     pub async fn refresh(&self) -> Result<()> {
@@ -121,24 +125,33 @@ impl Homes {
         {
             return Ok(());
         }
+        if self.look_at(namespace, |known| known.region == self.region && known.term < home.term)
+            == Some(true)
+        {
+            self.doubts.send_modify(|doubts| _ = doubts.terms.insert(namespace.clone(), home.term));
+        }
         self.config.keep_home(namespace, home).await?;
         self.refresh().await
     }
 
     pub fn doubt(&self, namespaces: BTreeSet<NamespaceName>) {
-        self.doubted.send_if_modified(|doubted| std::mem::replace(doubted, namespaces) != *doubted);
+        self.doubts
+            .send_if_modified(|doubts| std::mem::replace(&mut doubts.cut_off, namespaces) != doubts.cut_off);
     }
 
+    /// Whether the home may have moved, though this region's record does not say so.
     pub fn is_doubted(&self, namespace: &NamespaceName) -> bool {
-        self.doubted.borrow().contains(namespace)
+        let doubts = self.doubts.borrow();
+        let is_behind = |heard: &u64| self.look_at(namespace, |known| known.term < *heard) == Some(true);
+        doubts.cut_off.contains(namespace) || doubts.terms.get(namespace).is_some_and(is_behind)
     }
 
     pub fn post(&self, namespace: &NamespaceName) -> Post {
         let post = |home: &Home| {
             if home.region != self.region {
-                return Post::Standby { id: home.id };
+                return Post::Standby { id: home.id, losses: self.lineage.losses() };
             }
-            let has_it_all = home.in_sync.get(&self.region).copied() == self.lineage.known();
+            let has_it_all = home.in_sync.get(&self.region).copied() == self.lineage.known_holdings();
             match has_it_all && !home.is_draining && !self.is_doubted(namespace) {
                 true => Post::Home { id: home.id, term: home.term },
                 false => Post::Suspended,

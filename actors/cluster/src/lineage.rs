@@ -10,6 +10,9 @@
 //! revision 30, is backed up, and loads another at revision 55, so eu remembers (`a`, 55). Restored, us starts as `b`.
 //! By its own store the last load of `a` was at 30, so the one that eu saw is no part of its past.
 //!
+//! A region's **holdings** are a number that changes with its incarnation, and also when it gives up the last copy of any
+//! entry. A namespace that has a home counts a region as in sync only for as long as they stay the same.
+//!
 //! The region's **era** is for clients that can only compare numbers. It rises whenever any partition may get a new log:
 //! with each incarnation, and when one partition has lost messages. It is at least the time at which it last rose, so
 //! that it also rises past what a lost or restored store has forgotten.
@@ -44,6 +47,19 @@ struct Incarnation {
     /// The era in which the region last found out that it had been restored. It had been serving meanwhile, so a log
     /// that began before that may have given offsets out twice.
     restored_in: u32,
+    /// How often it has given up storage nodes that had the last copy of something.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    losses: u32,
+}
+
+pub(crate) fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+impl Incarnation {
+    fn holdings(&self) -> u64 {
+        self.id.wrapping_add(self.losses.into())
+    }
 }
 
 impl Record for Incarnation {
@@ -168,6 +184,35 @@ impl Lineage {
     pub async fn incarnation(&self) -> Result<u64> {
         self.started.get_or_try_init(|| self.note_start()).await?;
         Ok(self.ensure_incarnation().await?.value.id)
+    }
+
+    /// The holdings as they were last read.
+    pub fn known_holdings(&self) -> Option<u64> {
+        self.stored_incarnation().map(|stored| stored.value.holdings())
+    }
+
+    /// The holdings. Only the first call needs the store.
+    pub async fn holdings(&self) -> Result<u64> {
+        self.incarnation().await?;
+        Ok(self.ensure_incarnation().await?.value.holdings())
+    }
+
+    /// How often the region has given up the last copy of something, as last read.
+    pub fn losses(&self) -> u32 {
+        self.stored_incarnation().map_or(0, |stored| stored.value.losses)
+    }
+
+    /// Counts one more of those.
+    pub async fn note_loss(&self) -> Result<()> {
+        retry_conflicts("the region's losses", || async {
+            self.incarnation.refresh().await?;
+            let stored = self.ensure_incarnation().await?;
+            let counted = Incarnation { losses: stored.value.losses.wrapping_add(1), ..stored.value };
+            let txn = self.metadata.txn().when_at(INCARNATION, stored.revision).put(INCARNATION, &counted);
+            Result::Ok(txn.commit().await?.committed().map(drop))
+        })
+        .await?;
+        Ok(self.incarnation.refresh().await.map(drop)?)
     }
 
     /// The era. Only the first call needs the store.
@@ -467,5 +512,6 @@ mod tests {
         assert_eq!(stored, r#"{"latest":2,"earlier":[[1,10]],"is_cut":false,"first_incarnation":1}"#);
         migrated::<Incarnation>("1 7", r#"2 {"id":7,"era":0,"restored_in":0}"#);
         pinned::<Incarnation>(r#"2 {"id":7,"era":9,"restored_in":8}"#);
+        pinned::<Incarnation>(r#"2 {"id":7,"era":9,"restored_in":8,"losses":1}"#);
     }
 }

@@ -136,6 +136,7 @@ impl OwnedPartition {
                 },
                 bytes: None,
                 version: None,
+                losses: services.lineage.losses(),
             };
             let wake = Wake { broker: Some(cluster.me.address.clone()) };
             let txn = txn.put(&key.owner_key(), &ownership).put(&key.wake_key(AWAKE), &wake);
@@ -277,6 +278,11 @@ impl OwnedPartition {
         let (ledger, to) = (segment.ledger, PartitionKey { topic, ..self.key });
         let link = to.link_key(self.positions.lock().of(ledger), ledger);
         let own = self.txn().delete(&self.link_key(ledger)).put(&link, &ChainEntry::Data(Some(segment)));
+        // With this the other topic counts as having been loaded, so it is woken and replicated once it is restored.
+        let log = LogId::new(self.services.catalog.region(), &self.services.env.rng);
+        let (first_log, earlier_log, wake) = (None, None, None);
+        let idle = Ownership { owner: None, log, first_log, earlier_log, wake, ..self.ownership.clone() };
+        let own = own.put(&to.owner_key(), &idle);
         if own.and(txn).commit().await? == Outcome::Conflict {
             return if self.is_owner().await? { Ok(false) } else { Err(moved()) };
         }

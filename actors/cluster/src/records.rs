@@ -146,6 +146,9 @@ pub struct Ownership {
     /// Likewise the version of its copy, if its namespace has a home.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<CopyVersion>,
+    /// The region's [losses](crate::Lineage::losses) when it was loaded. After another, `version` may promise too much.
+    #[serde(default, skip_serializing_if = "crate::lineage::is_zero")]
+    pub losses: u32,
 }
 
 /// A log that a partition had before its present one.
@@ -231,6 +234,9 @@ mod tests {
         migrated::<Ownership>(&format!("{second}}}"), &format!("{second},{unset}}}"));
         pinned::<Ownership>(&format!(
             r#"{second},"log_era":9,"earlier_log":{{"era":8,"end":10}},"bytes":11}}"#
+        ));
+        pinned::<Ownership>(&format!(
+            r#"{second},{unset},"version":{{"writer":1,"step":2,"end":3}},"losses":4}}"#
         ));
     }
 

@@ -267,6 +267,11 @@ impl Ledgers {
         give_up::give_up(&self.0, nodes, accept_loss, locate).await
     }
 
+    /// The ledgers that have lost anything with nodes that were given up.
+    pub async fn with_losses(&self) -> Result<Vec<LedgerId>, LedgerError> {
+        Ok(losses::list(&self.0).await?.iter().map(|loss| LedgerId(loss.ledger)).collect())
+    }
+
     /// What has been lost with nodes that were given up, in the ledgers whose labels `is_wanted` accepts.
     pub async fn losses(&self, is_wanted: impl Fn(&str) -> bool) -> Result<LossReport, LedgerError> {
         let mut listed = losses::list(&self.0).await?;

@@ -15,6 +15,7 @@ use crate::ids::Frontier;
 
 /// An origin's epoch has this many random bits, below a count that puts a region's origins in order.
 const RANDOM_BITS: u32 = 40;
+const GAP_BITS: u64 = u32::MAX as u64;
 /// Of each region's origins that have no message left, the newest so many are remembered all the same. A region that
 /// is restored from a recent backup still has their messages, and would otherwise send them again.
 const REMEMBERED: usize = 16;
@@ -36,7 +37,20 @@ impl LogId {
 pub fn new_origin(region: &Region, marks: &Frontier, rng: &Rng) -> Origin {
     let newest = marks.keys().rfind(|origin| origin.region == *region);
     let count = newest.map_or(0, |origin| (origin.epoch >> RANDOM_BITS) + 1);
-    Origin { region: region.clone(), epoch: count << RANDOM_BITS | rng.below(1 << RANDOM_BITS) }
+    let mut origin =
+        Origin { region: region.clone(), epoch: count << RANDOM_BITS | rng.below(1 << RANDOM_BITS) };
+    origin.epoch -= u64::from(is_of_gaps(&origin));
+    origin
+}
+
+/// What a standby that was loaded under `own` numbers the offsets by at which its home has no message.
+pub fn of_gaps(own: &Origin) -> Origin {
+    Origin { epoch: own.epoch | GAP_BITS, ..own.clone() }
+}
+
+/// Whether it is such a one, under which nothing was ever published.
+pub fn is_of_gaps(origin: &Origin) -> bool {
+    origin.epoch & GAP_BITS == GAP_BITS
 }
 
 /// The origins whose marks this region no longer needs. Another region may, while it keeps their messages.

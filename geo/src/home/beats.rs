@@ -42,7 +42,7 @@ pub(crate) struct Beats {
 struct Heard {
     /// When it last answered or, if it never has, was first asked.
     last: Instant,
-    /// Its incarnation, and since when it has been in touch in that.
+    /// Its holdings, and since when it has been in touch with those.
     contact: Option<(u64, Instant)>,
     /// The shortest that an answer has taken since then.
     round_trip: Duration,
@@ -58,7 +58,7 @@ impl Beats {
         self.heard.lock().get(region).map_or(Duration::ZERO, |heard| heard.last.elapsed())
     }
 
-    /// A region's incarnation and since when it has been in touch, if it is.
+    /// A region's holdings and since when it has been in touch, if it is.
     pub fn contact(&self, region: &Region) -> Option<(u64, Instant)> {
         self.heard.lock().get(region).filter(|heard| heard.last.elapsed() < IN_TOUCH)?.contact
     }
@@ -87,12 +87,12 @@ impl Beats {
         Ok(self.global.list_keys(&format!("{ALIVE}{region}/"), None, 1).await?.items.is_empty())
     }
 
-    fn note_answer(&self, region: &Region, incarnation: u64, asked: Instant) {
-        let unbroken = self.contact(region).filter(|(known, _)| *known == incarnation);
+    fn note_answer(&self, region: &Region, holdings: u64, asked: Instant) {
+        let unbroken = self.contact(region).filter(|(known, _)| *known == holdings);
         let (mut heard, last) = (self.heard.lock(), Instant::now());
         let shortest =
             heard.get(region).filter(|_| unbroken.is_some()).map_or(Duration::MAX, |it| it.round_trip);
-        let contact = unbroken.or(Some((incarnation, last)));
+        let contact = unbroken.or(Some((holdings, last)));
         heard.insert(region.clone(), Heard { last, contact, round_trip: shortest.min(last - asked) });
     }
 }
@@ -122,7 +122,7 @@ pub(super) async fn beat(geo: &Shared, region: &Region) -> Result<()> {
     let peer = geo.link(region)?.control(geo).await?;
     let asked = Instant::now();
     let Json(pulse) = promptly(peer.beat(context(), Json(Beat { homes: digest(geo) }))).await?;
-    geo.beats.note_answer(region, pulse.incarnation, asked);
+    geo.beats.note_answer(region, pulse.holdings, asked);
     geo.homes.note_brokers(region, pulse.brokers.into());
     for (namespace, home) in &pulse.homes {
         geo.homes.adopt(namespace, home).await?;
@@ -132,7 +132,7 @@ pub(super) async fn beat(geo: &Shared, region: &Region) -> Result<()> {
 
 pub(crate) async fn answer(geo: &Shared, broker: &Broker, beat: Beat) -> Result<Pulse> {
     Ok(Pulse {
-        incarnation: geo.lineage.incarnation().await?,
+        holdings: geo.lineage.holdings().await?,
         brokers: BTreeMap::clone(&broker.members()),
         homes: if beat.homes == digest(geo) { Vec::new() } else { geo.homes.records() },
     })

@@ -14,19 +14,13 @@ pub(super) fn without(home: &Home, standby: &Region) -> Home {
     home
 }
 
-/// A region begins the next term, in an incarnation.
+/// A region begins the next term, with these holdings.
 ///
 /// It alone is known to be in sync: another standby may have an entry that it lacks, which was never confirmed. Those that
 /// were in sync are awaited from the start, unless they are likely to be gone.
-pub(super) fn promoted(
-    home: &Home,
-    to: &Region,
-    incarnation: u64,
-    cause: FailoverCause,
-    at: Timestamp,
-) -> Home {
+pub(super) fn promoted(home: &Home, to: &Region, holdings: u64, cause: FailoverCause, at: Timestamp) -> Home {
     let term = home.term + 1;
-    let has_it_all = home.in_sync.get(to) == Some(&incarnation);
+    let has_it_all = home.in_sync.get(to) == Some(&holdings);
     let stays = |region: &&Region| {
         has_it_all && *region != to && (**region != home.region || cause == FailoverCause::Planned)
     };
@@ -38,7 +32,7 @@ pub(super) fn promoted(
         region: to.clone(),
         term,
         lossy_term: if has_it_all { home.lossy_term } else { term },
-        in_sync: [(to.clone(), incarnation)].into(),
+        in_sync: [(to.clone(), holdings)].into(),
         joining: home.in_sync.keys().filter(stays).cloned().collect(),
         moving_to: None,
         is_draining: false,

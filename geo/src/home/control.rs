@@ -166,7 +166,7 @@ async fn first_record(
     let answers = try_join_all(all.iter().map(ask)).await?;
     let (_, own) =
         all.iter().zip(answers).find(|(of, _)| **of == region).ok_or_else(|| no_home(namespace))?;
-    home.in_sync.insert(region, own.incarnation);
+    home.in_sync.insert(region, own.holdings);
     home.first_era = own.era.saturating_add(ERA_MARGIN);
     Ok(home)
 }
@@ -189,7 +189,7 @@ pub(crate) async fn inspect(
         }
         after = Some(last);
     }
-    Ok(Inspected { incarnation: geo.lineage.incarnation().await?, era: geo.lineage.era().await? })
+    Ok(Inspected { holdings: geo.lineage.holdings().await?, era: geo.lineage.era().await? })
 }
 
 async fn inspect_topic(geo: &Shared, broker: &Broker, name: &TopicName, home: &Region) -> Result<()> {
@@ -254,12 +254,17 @@ pub(crate) async fn switch(
             "{to} does not keep {namespace}: choose from {regions}, or add it with --regions"
         )));
     }
-    let (target, old_home) = futures::join!(incarnation_now(geo, to), incarnation_now(geo, &home.region));
+    let (target, old_home) = futures::join!(holdings_now(geo, to), holdings_now(geo, &home.region));
     let target = target.ok_or_else(|| {
         Error::invalid(format!("{to} does not answer, so {namespace} stays in {}", home.region))
     })?;
-    if old_home.is_some() && hand_over(geo, namespace, &home, to).await? {
-        return Ok(());
+    if old_home.is_some() {
+        match hand_over(geo, namespace, &home, to).await {
+            Ok(true) => return Ok(()),
+            Err(error) if !accept_loss => return Err(error),
+            // It answers and cannot work, as when it has lost its own store.
+            Ok(false) | Err(_) => {}
+        }
     }
     let promote = |old: Option<&Home>| {
         let Some(old) = old.filter(|old| old.region != *to) else { return Ok(None) };
@@ -273,13 +278,13 @@ pub(crate) async fn switch(
     records::replace(geo, namespace, promote).await.map(drop)
 }
 
-/// A region's incarnation, if it answers.
-async fn incarnation_now(geo: &Shared, region: &Region) -> Option<u64> {
+/// A region's holdings, if it answers.
+async fn holdings_now(geo: &Shared, region: &Region) -> Option<u64> {
     if *region == geo.region {
-        return geo.lineage.incarnation().await.ok();
+        return geo.lineage.holdings().await.ok();
     }
     timeout(HOME_WAIT, beats::beat(geo, region)).await.ok()?.ok()?;
-    geo.beats.contact(region).map(|(incarnation, _)| incarnation)
+    geo.beats.contact(region).map(|(holdings, _)| holdings)
 }
 
 /// Has the home hand over. False if it could and does not.
@@ -295,7 +300,9 @@ async fn hand_over(geo: &Shared, namespace: &NamespaceName, home: &Home, to: &Re
         return Err(Error::new(
             ErrorCode::OUTCOME_UNKNOWN,
             format!(
-                "{to} is still catching up, and becomes the home of {namespace} once it has: see `geminga geo status`"
+                "{to} is still catching up, and becomes the home of {namespace} once it has: see `geminga geo status`. \
+                 If {} cannot serve, and you cannot wait for it, add --accept-loss",
+                home.region
             ),
         ));
     }

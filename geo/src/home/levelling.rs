@@ -29,6 +29,8 @@ const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_
 const CATCH_UP_WAIT: Duration = Duration::from_secs(10);
 /// How often a standby that only follows is compared again, in case a partition went idle while one broker's link was down.
 const COMPARE_EVERY: Duration = Duration::from_secs(600);
+/// How often the log says why a standby that is in touch is not level.
+const REPORT_EVERY: Duration = Duration::from_secs(30);
 const TOPICS_AT_ONCE: usize = 32;
 const PARTITIONS_AT_ONCE: usize = 64;
 
@@ -42,14 +44,19 @@ pub(super) async fn run(geo: &Shared, broker: &Broker, namespace: &NamespaceName
     let level = |(_, _, standby)| async move {
         let mut leveller = Leveller { geo, broker, namespace, standby, passed: None, wanted_since: None };
         let (mut changes, mut backoff) = (geo.homes.watch(), RETRIES);
+        let mut quiet_since = Instant::now();
         loop {
             match leveller.step().await {
                 Ok(()) => {
                     backoff.reset();
+                    quiet_since = Instant::now();
                     drop(timeout(LOOK_EVERY, changes.changed()).await);
                 }
                 Err(error) => {
-                    tracing::debug!("{} is not level in {namespace} yet: {error}", leveller.standby);
+                    if quiet_since.elapsed() > REPORT_EVERY {
+                        tracing::warn!("{} is not level in {namespace} yet: {error}", leveller.standby);
+                        quiet_since = Instant::now();
+                    }
                     backoff.wait().await;
                 }
             }
@@ -73,7 +80,7 @@ impl Leveller<'_> {
     async fn step(&mut self) -> Result<()> {
         let (geo, namespace, standby) = (self.geo, self.namespace, &self.standby);
         let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && !home.is_draining);
-        let Some((home, (incarnation, since))) = home.zip(geo.beats.contact(standby)) else { return Ok(()) };
+        let Some((home, (holdings, since))) = home.zip(geo.beats.contact(standby)) else { return Ok(()) };
         // When a namespace has just been given a home, the other standbys are about to answer too.
         if home.standbys().any(|other| geo.beats.is_being_asked_first(other)) {
             return Ok(());
@@ -84,13 +91,13 @@ impl Leveller<'_> {
         }
         if home.joining.contains(standby) {
             self.pass(&home, Task::Confirm(Box::new(home.clone()))).await?;
-            if geo.beats.contact(standby).is_none_or(|(now, _)| now != incarnation) {
+            if geo.beats.contact(standby).is_none_or(|(now, _)| now != holdings) {
                 return Err(Error::unavailable("it has been out of touch meanwhile"));
             }
             // Any change since may have been that it was dropped, and that something was confirmed without it.
             let mut next = home.clone();
             next.joining.remove(standby);
-            next.in_sync.insert(standby.clone(), incarnation);
+            next.in_sync.insert(standby.clone(), holdings);
             return records::swap(geo, namespace, &home, next).await.map(drop);
         }
 
@@ -112,8 +119,7 @@ impl Leveller<'_> {
         self.wanted_since = is_wanted(&home).then(|| self.wanted_since.unwrap_or_else(Instant::now));
         let is_due = self.passed.is_none_or(|passed| passed < since || passed.elapsed() > COMPARE_EVERY);
         let joins = is_wanted(&home) && (comes_first || home.moving_to.is_some());
-        // With too few, no partition serves until it is awaited, and nobody is held back.
-        if (is_due || joins) && !(joins && home.awaits_too_few()) {
+        if is_due || joins {
             let began = Instant::now();
             self.pass(&home, Task::CatchUp(standby.clone())).await?;
             self.passed = Some(began);
@@ -133,30 +139,30 @@ impl Leveller<'_> {
     async fn pass(&self, home: &Home, task: Task) -> Result<()> {
         let (catalog, turns) = (self.broker.catalog(), &Semaphore::new(PARTITIONS_AT_ONCE));
         let mut names = vec![TopicName::internal(self.namespace)];
-        let (mut after, mut behind, task) = (None, 0, &task);
+        let (mut after, mut behind, task) = (None, None, &task);
         while !names.is_empty() {
             let stored = names.into_iter().filter(TopicName::is_persistent);
             let level = |name| self.level_topic(home, name, task, turns);
-            let counts: Vec<usize> =
+            let reasons: Vec<_> =
                 stream::iter(stored).map(level).buffer_unordered(TOPICS_AT_ONCE).try_collect().await?;
-            behind += counts.iter().sum::<usize>();
+            behind = behind.or(reasons.into_iter().flatten().next());
             names = catalog.list_topics(self.namespace, after.as_ref()).await?;
             after = names.last().cloned();
         }
-        if behind == 0 { Ok(()) } else { Err(Error::unavailable(format!("{behind} partitions are behind"))) }
+        behind.map_or(Ok(()), |why: String| Err(Error::unavailable(why)))
     }
 
-    /// Returns how many partitions are still behind.
+    /// Says why, if some partition is still behind.
     async fn level_topic(
         &self,
         home: &Home,
         name: TopicName,
         task: &Task,
         turns: &Semaphore,
-    ) -> Result<usize> {
+    ) -> Result<Option<String>> {
         let (geo, copies) = (self.geo, self.broker.copies());
         let topic = match copies.topic(&name, 0).await {
-            Err(error) if error.code() == ErrorCode::NOT_FOUND => return Ok(0),
+            Err(error) if error.code() == ErrorCode::NOT_FOUND => return Ok(None),
             topic => topic?,
         };
         let ours = copies.versions(&topic).await?;
@@ -168,15 +174,18 @@ impl Leveller<'_> {
         let differing: BTreeSet<u32> =
             ours.keys().chain(theirs.keys()).copied().filter(|index| !is_level(index)).collect();
         let name = &name;
-        let is_behind = |index| async move {
+        let why_behind = |index| async move {
             let _turn = turns.acquire().await;
             let tended =
                 tend(geo, self.broker, Tend { topic: name.clone(), index, task: task.clone() }).await;
-            usize::from(tended != Ok(true))
+            match tended {
+                Ok(true) => None,
+                Ok(false) => Some(format!("partition {index} of {name} is still being sent")),
+                Err(error) => Some(format!("in partition {index} of {name}, {error}")),
+            }
         };
-        let behind: Vec<usize> =
-            stream::iter(differing).map(is_behind).buffer_unordered(PARTITIONS_AT_ONCE).collect().await;
-        Ok(behind.iter().sum())
+        let reasons = stream::iter(differing).map(why_behind).buffer_unordered(PARTITIONS_AT_ONCE);
+        Ok(reasons.fold(None, async |first, next| first.or(next)).await)
     }
 }
 

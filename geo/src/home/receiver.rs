@@ -5,7 +5,7 @@ use geminga_broker::{Broker, PartitionHandle, tagged};
 use geminga_catalog::{Home, Topic};
 use geminga_entry::Entry;
 use geminga_protocol::rpc::Payload;
-use geminga_protocol::{Error, ErrorCode, Region, Result, TopicId};
+use geminga_protocol::{Error, ErrorCode, Region, Result, SubscriptionName, TopicId};
 use geminga_runtime::Credit;
 use geminga_storage::EntryData;
 
@@ -80,6 +80,19 @@ impl Receiver<'_> {
             partition.as_standby().meet(tagged::required(offer, "offer")?.by(&subject.home)?).await?;
         let (stamp, comparison) = (partition.load_stamp(), meeting.comparison);
         let own = Some((comparison.own.start, comparison.own.end)).filter(|_| !comparison.own.is_empty());
+        if let Some(why) = comparison.why_restart.filter(|_| meeting.end > 0) {
+            tracing::info!(
+                "partition {index} of {} is to be copied again from {}: {why}",
+                topic.name,
+                self.caller
+            );
+        }
+        // A cursor whose registration is missing, as after a restore, would be dropped if this region became the home.
+        let registered = self.broker.catalog().registrations(topic.id).await?;
+        let is_registered = |(id, name): &(u64, SubscriptionName)| {
+            registered.get(name).is_some_and(|it| it.id == *id && it.covers(index))
+        };
+        let cursors = meeting.subscriptions.into_iter().map(|(id, name)| (id.0, name));
         let session = Session {
             topic: topic.id.0,
             index,
@@ -96,7 +109,7 @@ impl Receiver<'_> {
             needs_index: comparison.needs_index,
             to_set_aside: own.filter(|_| comparison.may_be_confirmed),
             to_drop: own.filter(|_| !comparison.may_be_confirmed),
-            cursors: meeting.subscriptions.into_iter().map(|(id, name)| (id.0, name)).collect(),
+            cursors: cursors.filter(is_registered).collect(),
         })))
     }
 

@@ -39,7 +39,7 @@ fn is_silent(geo: &Shared, home: &Home, region: &Region) -> bool {
 /// Why its clients cannot write, as far as this region can tell.
 fn unavailable(geo: &Shared, namespace: &NamespaceName, home: &Home) -> Option<String> {
     let region = &home.region;
-    if geo.homes.is_doubted(namespace) {
+    if *region == geo.region && geo.homes.is_doubted(namespace) {
         Some(format!(
             "{region} reaches neither the global store nor a region that is in sync, so it serves nobody until it does"
         ))

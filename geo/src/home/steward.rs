@@ -20,24 +20,23 @@ const DRAIN_LOOK_EVERY: Duration = Duration::from_millis(10);
 /// What one broker sees.
 struct Sight<'a> {
     here: &'a Region,
-    incarnation: u64,
+    holdings: u64,
     now: Timestamp,
     /// The namespace's regions that are in service.
     regions: Vec<Region>,
     silence: &'a (dyn Fn(&Region) -> Duration + Sync),
     /// These two are of a region that is in touch.
     distance: &'a (dyn Fn(&Region) -> Option<u128> + Sync),
-    incarnation_of: &'a (dyn Fn(&Region) -> Option<u64> + Sync),
+    holdings_of: &'a (dyn Fn(&Region) -> Option<u64> + Sync),
 }
 
 /// The change that is due in the home, if any.
 fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
-    if home.in_sync.get(sight.here) != Some(&sight.incarnation) {
+    if home.in_sync.get(sight.here) != Some(&sight.holdings) {
         // It may lack what it had confirmed. A standby that has that is waited for, even if it does not answer.
         let heirs = home.in_sync.iter().filter(|(region, _)| *region != sight.here);
-        let (to, its) = heirs
-            .min_by_key(|(region, _)| (sight.silence)(region))
-            .unwrap_or((sight.here, &sight.incarnation));
+        let (to, its) =
+            heirs.min_by_key(|(region, _)| (sight.silence)(region)).unwrap_or((sight.here, &sight.holdings));
         return Some(changes::promoted(home, to, *its, FailoverCause::DataLoss, sight.now));
     }
     let mut next = Home { regions: sight.regions.clone(), ..home.clone() };
@@ -50,7 +49,7 @@ fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
         let was_restored = home
             .in_sync
             .get(&standby)
-            .zip((sight.incarnation_of)(&standby))
+            .zip((sight.holdings_of)(&standby))
             .is_some_and(|(then, now)| *then != now);
         if is_lost(&standby) || was_restored {
             next = changes::without(&next, &standby);
@@ -70,10 +69,10 @@ fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
 /// The takeover that is due in a standby, if the home's lease has lapsed too.
 fn as_standby(home: &Home, sight: &Sight) -> Option<Home> {
     let failover_after = Duration::from_millis(home.failover_after_ms.get()?);
-    let is_due = home.in_sync.get(sight.here) == Some(&sight.incarnation)
+    let is_due = home.in_sync.get(sight.here) == Some(&sight.holdings)
         && sight.regions.contains(sight.here)
         && (sight.silence)(&home.region) > failover_after;
-    is_due.then(|| changes::promoted(home, sight.here, sight.incarnation, FailoverCause::Silence, sight.now))
+    is_due.then(|| changes::promoted(home, sight.here, sight.holdings, FailoverCause::Silence, sight.now))
 }
 
 pub(super) async fn run(geo: &Shared, broker: &Broker) {
@@ -89,12 +88,17 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
 }
 
 /// A home that reaches neither the global store nor a standby that is in sync may have been deposed. It can confirm nothing,
-/// and stops serving so that its clients look elsewhere.
+/// and stops serving so that its clients look elsewhere. So does a standby that reaches neither that store nor the home,
+/// since it would go on sending clients to a home that may have moved.
 async fn doubt(geo: &Shared) {
     loop {
         let is_doubted = |(_, home): &(NamespaceName, Home)| {
             let is_silent = |region: &Region| geo.beats.silence(region) > home.patience();
-            home.region == geo.region && !geo.beats.has_lease() && home.awaited().iter().any(is_silent)
+            let is_cut_off = match home.region == geo.region {
+                true => home.awaited().iter().any(is_silent),
+                false => is_silent(&home.region),
+            };
+            is_cut_off && !geo.beats.has_lease()
         };
         let doubted: BTreeSet<_> =
             geo.homes.all().into_iter().filter(is_doubted).map(|(namespace, _)| namespace).collect();
@@ -124,12 +128,12 @@ async fn step(geo: &Shared, broker: &Broker, namespace: &NamespaceName, home: &H
     };
     let sight = Sight {
         here: &geo.region,
-        incarnation: geo.lineage.incarnation().await?,
+        holdings: geo.lineage.holdings().await?,
         now: geo.env.clock.now(),
         regions: regions.into_iter().filter(|region| !geo.is_retired(region)).collect(),
         silence: &|region| geo.beats.silence(region),
         distance: &|region| geo.beats.distance(region),
-        incarnation_of: &|region| geo.beats.contact(region).map(|(incarnation, _)| incarnation),
+        holdings_of: &|region| geo.beats.contact(region).map(|(holdings, _)| holdings),
     };
     if home.region != geo.region {
         if let Some(next) = as_standby(home, &sight)

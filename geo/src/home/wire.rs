@@ -22,7 +22,8 @@ pub(crate) struct Beat {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pulse {
-    pub incarnation: u64,
+    /// See [`geminga_broker::Lineage`].
+    pub holdings: u64,
     pub brokers: BTreeMap<String, Member>,
     pub homes: Vec<(NamespaceName, Home)>,
 }
@@ -118,6 +119,7 @@ pub(crate) struct Compared {
     /// The offsets that are to be set aside before the cut, and those of what was never confirmed and is just dropped.
     pub to_set_aside: Option<(u64, u64)>,
     pub to_drop: Option<(u64, u64)>,
+    /// Those that it has with their registrations.
     pub cursors: Vec<(u64, geminga_protocol::SubscriptionName)>,
 }
 
@@ -181,17 +183,19 @@ pub(crate) struct RecordHead {
     deleted_to: u64,
     #[prost(uint64, optional, tag = "5")]
     keeps_from: Option<u64>,
+    #[prost(uint64, tag = "6")]
+    compact_to: u64,
 }
 
 impl From<Head> for RecordHead {
-    fn from(Head { step, end, start, deleted_to, keeps_from }: Head) -> Self {
-        Self { step, end, start, deleted_to, keeps_from }
+    fn from(Head { step, end, start, deleted_to, keeps_from, compact_to }: Head) -> Self {
+        Self { step, end, start, deleted_to, keeps_from, compact_to }
     }
 }
 
 impl From<RecordHead> for Head {
-    fn from(RecordHead { step, end, start, deleted_to, keeps_from }: RecordHead) -> Self {
-        Self { step, end, start, deleted_to, keeps_from }
+    fn from(RecordHead { step, end, start, deleted_to, keeps_from, compact_to }: RecordHead) -> Self {
+        Self { step, end, start, deleted_to, keeps_from, compact_to }
     }
 }
 
@@ -235,7 +239,7 @@ pub(crate) struct Inspect {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Inspected {
-    pub incarnation: u64,
+    pub holdings: u64,
     pub era: u32,
 }
 
@@ -244,4 +248,71 @@ pub(crate) struct Coordinate {
     pub namespace: String,
     pub index: u32,
     pub call: Call,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+
+    fn hex(message: impl Message) -> String {
+        message.encode_to_vec().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    #[track_caller]
+    fn pinned<T: Serialize + DeserializeOwned>(json: &str) {
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<T>(json).unwrap()).unwrap(), json);
+    }
+
+    #[test]
+    fn messages_keep_their_bytes() {
+        let session = Session { topic: 1, index: 2, load: 3, number: 4, term: 5 };
+        let offer = Offered {
+            step: 1,
+            origins: Default::default(),
+            end: 3,
+            earliest: 4,
+            first_entry: 5,
+            rewritten_to: 6,
+            expired_to: 7,
+            cleaned_to: 8,
+        };
+        let head =
+            RecordHead { step: 1, end: 2, start: 3, deleted_to: 4, keeps_from: Some(5), compact_to: 6 };
+        let (session_hex, offer_hex) =
+            ("0901000000000000001002180320042805", "08011200180320042805300638074008");
+        assert_eq!(
+            hex(Meet { index: 1, offer: Some(offer.clone()), loaded: Some(Stamp::default()) }),
+            format!("08011210{offer_hex}1a00")
+        );
+        assert_eq!(
+            hex(Cut { session, offer, aside_from: 3, aside_to: 4 }),
+            format!("0a11{session_hex}1210{offer_hex}18032004")
+        );
+        assert_eq!(
+            hex(Follow { session, confirmed_to: 2, from: 3, to: 4, head: Some(head) }),
+            format!("0a11{session_hex}1002180320042a0c080110021803200428053006")
+        );
+    }
+
+    #[test]
+    fn messages_keep_their_text() {
+        let session = r#"{"topic":1,"index":2,"load":3,"number":4,"term":5}"#;
+        pinned::<Beat>(r#"{"homes":1}"#);
+        pinned::<Pulse>(r#"{"holdings":1,"brokers":{},"homes":[]}"#);
+        pinned::<Met>(r#"{"Elsewhere":"a:1"}"#);
+        pinned::<Met>(&format!(
+            r#"{{"Here":{{"session":{session},"loaded":[1,2,3],"end":4,"needs_cut":true,"is_ahead":false,{}}}}}"#,
+            r#""needs_index":true,"to_set_aside":[5,6],"to_drop":null,"cursors":[[7,"s"]]"#
+        ));
+        pinned::<Register>(&format!(
+            r#"{{"session":{session},"registrations":[{{"name":"s","cursor":1,"registration":null}}]}}"#
+        ));
+        for task in [r#""Load""#, r#"{"CatchUp":"eu"}"#, r#""HasOwnMessages""#] {
+            pinned::<Tend>(&format!(r#"{{"topic":"a/b/c","index":1,"task":{task}}}"#));
+        }
+        pinned::<Inspect>(r#"{"namespace":"a/b","home":"us"}"#);
+        pinned::<Inspected>(r#"{"holdings":1,"era":2}"#);
+    }
 }

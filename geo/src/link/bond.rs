@@ -177,7 +177,15 @@ impl AsyncWrite for Bond {
             let parts = Vec::from_iter(
                 [length].into_iter().chain(body).filter(|part| !part.is_empty()).map(IoSlice::new),
             );
-            let written = ready!(Pin::new(&mut strands[chunk.strand]).poll_write_vectored(cx, &parts))?;
+            let Poll::Ready(written) =
+                Pin::new(&mut strands[chunk.strand]).poll_write_vectored(cx, &parts)?
+            else {
+                // TLS may be holding back the end of an earlier chunk, without which the reader never comes to this one.
+                for (_, other) in strands.iter_mut().enumerate().filter(|(at, _)| *at != chunk.strand) {
+                    _ = Pin::new(other).poll_flush(cx)?;
+                }
+                return Poll::Pending;
+            };
             let of_length = written.min(length.len());
             chunk.length_moved += of_length;
             if written > of_length || written == 0 {
@@ -203,7 +211,7 @@ impl AsyncWrite for Bond {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use tokio::io::duplex;
+    use tokio::io::{BufWriter, duplex};
 
     use super::*;
 
@@ -237,6 +245,21 @@ mod tests {
             futures::executor::block_on(futures::future::try_join(write, far.read_to_end(&mut read))).unwrap();
             prop_assert!(read == bytes);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn connections_that_hold_bytes_back_until_a_flush_do_not_stall_it() {
+        let (mut near, mut far) = bond(4 << 10);
+        let buffered = |strand| Box::new(BufWriter::with_capacity(16 << 10, strand)) as Box<dyn Socket>;
+        near.strands = near.strands.into_iter().map(buffered).collect();
+        let write = async {
+            near.write_all(&[1; 100]).await?;
+            near.write_all(&[2; 1 << 20]).await?;
+            near.shutdown().await
+        };
+        let mut read = Vec::new();
+        let both = futures::future::try_join(write, far.read_to_end(&mut read));
+        assert_eq!(timeout(handshake::TIMEOUT, both).await.unwrap().unwrap().1, 100 + (1 << 20));
     }
 
     #[tokio::test(start_paused = true)]

@@ -21,6 +21,7 @@ use crate::check::{Bank, History, Site, Workload};
 
 const NAMES: [&str; 3] = ["us", "eu", "ap"];
 const NAMESPACE: &str = "public/default";
+const TOPIC: &str = "orders";
 const SITE: &str = "the instance";
 const PATIENCE: Duration = Duration::from_secs(60);
 const NATIVE_THEMES: [Theme; 4] = [Theme::Chunks, Theme::Queue, Theme::Compaction, Theme::Exclusive];
@@ -226,9 +227,14 @@ impl<'a> Run<'a> {
     fn finish(mut self) -> (Vec<History>, usize) {
         self.rage(&[2]);
         self.await_protection();
-        // The subscriptions are drained through the first.
-        let first = self.world.rng.below(self.locals.len() as u64) as usize;
-        self.locals.rotate_left(first);
+        self.locals.rotate_left(index_of(&record(self.world)));
+        if matches!(self.load, Load::Messages(_)) {
+            self.world.demand("no group is split, since all run in the home", PATIENCE, |world| {
+                let topic = world.complete(self.locals[0].client().admin().describe_topic(TOPIC));
+                let split = topic.map_err(|it| it.to_string())?.subscriptions.into_iter().find(|it| it.split);
+                split.map_or(Ok(()), |group| Err(format!("{group:?}")))
+            });
+        }
         let history = match self.load {
             Load::Messages(load) => self.world.complete(load.finish(&self.locals)),
             Load::Transfers(bank) => self.world.complete(bank.finish(&self.locals[0])),
@@ -260,7 +266,7 @@ fn start_messages(world: &mut World, everywhere: &[Site], locals: &[Site]) -> Re
         true => world.pick(Theme::GATEWAYS),
         false => world.pick(&NATIVE_THEMES),
     };
-    let mut plan = Plan::choose(world, "orders", theme);
+    let mut plan = Plan::choose(world, TOPIC, theme);
     if has_gateways {
         plan.use_gateways(world);
     }

@@ -163,6 +163,16 @@ impl Instance {
         self.regions.remove(region);
     }
 
+    /// Replaces the disk of a region of one host, and gives up what was on it.
+    pub async fn lose_disk(&mut self, region: &str) {
+        let (host, admin) = (format!("{region}-0"), self.admin(region));
+        let node = admin.cluster_status().await.unwrap().storage_nodes.remove(0).id;
+        self.crash(&host).await;
+        self.regions.get_mut(region).unwrap().1 = SimDisk::new(self.env.rng.u64());
+        self.boot(&host).await;
+        assert!(admin.give_up(&[&node]).await.unwrap().ledgers > 0);
+    }
+
     pub fn reach_global(&mut self, reach: Reach) {
         self.global_reach = reach;
         self.nodes.values().for_each(|(_, [_, global])| global.set_reach(reach));

@@ -73,6 +73,7 @@ async fn each_native_call_needs_its_right() {
             "root watcher" => admin.list_losses();
             "root" => admin.recover_cluster(false);
             "root" => admin.change_geo(Json(pause));
+            "root" => admin.change_geo(Json(GeoChange::Switch { namespace: space(), to: name("nowhere"), accept_loss: true }));
             "root" => admin.create_tenant(public(), None, Json::default());
             "root" => admin.update_tenant(public(), Some(None), Json::default());
             "root" => admin.delete_tenant(public());
@@ -107,6 +108,8 @@ async fn each_native_call_needs_its_right() {
             PRODUCERS => messaging.producer_schema(t(), TopicId(1), schema());
             "root owner keeper writer reader" => messaging.lookup(t(), true);
             ANY_RIGHT => messaging.lookup(t(), false);
+            ANY_RIGHT => messaging.lookup_for_reading(t());
+            ANY_RIGHT => messaging.home_brokers(space());
             ANY_RIGHT => messaging.writer_schema(t(), TopicId(1), 0);
             ANY_RIGHT => messaging.registry_ids(t());
             ANY_RIGHT => messaging.registry_schema(t(), 1);

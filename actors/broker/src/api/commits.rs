@@ -28,14 +28,16 @@ impl Broker {
     pub async fn delete_subscription(&self, topic: &TopicName, name: &SubscriptionName) -> Result<()> {
         let catalog = self.catalog();
         let id = catalog.describe_topic(topic).await?.id;
-        if catalog.registration(id, name).await?.is_none_or(|found| found.group.is_none()) {
+        if catalog.registration(id, name).await?.is_some_and(|found| found.group.is_some()) {
+            self.group(&topic.namespace(), name.clone()).check_empty().await?;
+        } else if self.homes().of(&topic.namespace()).is_none() {
             return catalog.delete_subscription(topic, name).await;
         }
-        self.group(&topic.namespace(), name.clone()).check_empty().await?;
         self.delete_commits(&catalog.topic(topic).await?, name).await
     }
 
     /// Commits do not read the catalog, so the owners are told: one made after this must not go with the old ones.
+    /// It is also the owners that tell a home's standbys.
     pub(super) async fn delete_commits(&self, topic: &Topic, name: &SubscriptionName) -> Result<()> {
         self.catalog().delete_subscription(&topic.name, name).await?;
         let deadline = &Deadline::new();

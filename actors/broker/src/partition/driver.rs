@@ -56,6 +56,8 @@ pub(super) struct Driver {
     readers: ReaderActors,
     jobs: Jobs,
     shippers: Shippers,
+    /// Whether it is a home that has too few standbys to confirm anything.
+    has_too_few: bool,
     /// The ledger that a running compaction writes.
     compacting_into: Option<LedgerId>,
     delay_alarm: Alarm,
@@ -84,6 +86,7 @@ impl Driver {
         let handle =
             PartitionHandle::new(shared.clone(), &owned, &loaded, log, post, names, cx.address().clone());
         let mut driver = Self {
+            has_too_few: loaded.awaited.are_too_few,
             core: PartitionCore::new(loaded, shared.services.env.clock.time()),
             askers: Askers::default(),
             storage: Storage::new(owned.clone(), ledgers),
@@ -297,7 +300,12 @@ impl Driver {
                 // What it has in flight can never be confirmed, and its clients must find the new home.
                 return cx.address().stop();
             };
-            self.core.handle(Event::Awaited(post::awaited(&home)));
+            let awaited = post::awaited(&home);
+            if !std::mem::replace(&mut self.has_too_few, awaited.are_too_few) && awaited.are_too_few {
+                // Nor can this. The next load serves readers, and refuses writers.
+                return cx.address().stop();
+            }
+            self.core.handle(Event::Awaited(awaited));
             self.shippers.follow(&home, &self.handle, cx);
         }
         if post != self.handle.0.post {

@@ -68,9 +68,11 @@ pub(super) async fn load(shared: &Shared, key: PartitionKey, actor: Address<Part
     }
     note_rewrites(&mut durable.index);
 
+    // A home serves what is left of an older ledger, and a standby is given all of it again.
+    let has_holes = posting.duty == Duty::Standby && loader.has_holes(&durable.index).await?;
     let Loader { mut owned, salvage, .. } = loader;
     let restarts = durable.state.repair.as_ref().is_some_and(|it| matches!(it.cut, Some(Cut::Restart(_))));
-    let has_losses = salvage.is_needed() && !restarts;
+    let has_losses = (salvage.is_needed() || has_holes) && !restarts;
     post::cut(&owned, &topic, &mut durable).await?;
     // A copy that is promoted before it is whole has a state that is of another end than its log's.
     if has_losses || has_left_a_home || (durable.state.repair.is_some() && posting.duty != Duty::Standby) {
@@ -174,6 +176,15 @@ enum AtHole {
 impl Loader {
     async fn has_losses(&self, ledger: LedgerId) -> Result<bool> {
         Ok(self.owned.services.ledgers.has_losses(ledger).await?)
+    }
+
+    /// Whether any ledger of the log has lost entries.
+    async fn has_holes(&self, index: &Index) -> Result<bool> {
+        if self.owned.ownership.losses == 0 {
+            return Ok(false);
+        }
+        let holed = self.owned.services.ledgers.with_losses().await?;
+        Ok(index.log().segments.iter().any(|segment| holed.contains(&segment.ledger)))
     }
 
     /// Reads the newest state ledger that has a whole snapshot.

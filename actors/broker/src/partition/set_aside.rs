@@ -24,6 +24,7 @@ pub(super) async fn set_aside(
     offer: &Offer,
 ) -> Result<()> {
     let topic = partition.topic();
+    let _stays_loaded = partition.0.waiting_readers.enter();
     // Until it is given away, a load takes it for a compaction's that was not finished, and deletes it.
     let open = owned.create(&topic, ChainEntry::Compacted(None)).await?;
     let mut segment = Segment::empty(open.id(), 0);
@@ -100,7 +101,7 @@ async fn give_to_trash(
     retry_conflicts_among(2 * topic.partitions as usize, format!("the trash of {}", topic.name), || async {
         match trash.aside(&topic, term, part).await? {
             Aside::Done => Ok(Some(false)),
-            Aside::Into(id, txn) => Ok(owned.give_away(segment.clone(), id, txn).await?.then_some(true)),
+            Aside::Into(id, txn) => Ok(owned.give_away(segment.clone(), id, *txn).await?.then_some(true)),
         }
     })
     .await

@@ -29,7 +29,8 @@ pub struct Home {
     pub term: u64,
     /// The last term that may have begun without something that had been confirmed, or 0.
     pub lossy_term: u64,
-    /// The regions that have all that was ever confirmed, each with the incarnation in which it has.
+    /// The regions that have all that was ever confirmed, each with the holdings that it had then. Those are a number
+    /// that changes whenever a region may have lost data.
     pub in_sync: BTreeMap<Region, u64>,
     /// The regions that the home waits for already, and has yet to find level.
     pub joining: BTreeSet<Region>,

@@ -125,3 +125,18 @@ fn a_registrys_records_and_ids_stay_as_they_were() {
     pinned::<registry::Use>(&format!(r#"{{"subject":"s","id":1,"guid":"{GUID}"}}"#));
     pinned::<registry::Totals>(r#"{"subjects":1,"versions":2,"bytes":3,"digest":4,"clashes":[5]}"#);
 }
+
+#[test]
+fn what_homes_store_keeps_its_text() {
+    pinned::<Home>(concat!(
+        r#"{"id":1,"incarnation":2,"is_over":false,"version":3,"edit":4,"region":"eu","term":5,"lossy_term":2,"#,
+        r#""in_sync":{"eu":6},"joining":["us"],"moving_to":"us","is_draining":true,"#,
+        r#""last_failover":{"from":"us","at":7,"cause":"data-loss"},"regions":["eu","us"],"sync_regions":2,"#,
+        r#""min_sync_regions":1,"failover_after_ms":5000,"first_region":"us","first_era":8}"#
+    ));
+    pinned::<Registration>(
+        r#"{"id":1,"start":"Latest","partitions":3,"replicated":true,"life":0,"created":6,"copied":[2,9]}"#,
+    );
+    let aside = r#"{"topic":"a/b/c","partitions":[{"partition":1,"offsets":{"start":2,"end":4},"messages":2,"first":"i"}]}"#;
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<SetAsideFrom>(aside).unwrap()).unwrap(), aside);
+}

@@ -16,7 +16,7 @@ pub enum Aside {
     /// They are in the trash already.
     Done,
     /// This transaction notes them in the entry whose data is kept under this id.
-    Into(TopicId, Txn),
+    Into(TopicId, Box<Txn>),
 }
 
 impl Trash<'_> {
@@ -55,7 +55,7 @@ impl Trash<'_> {
         entry.set_aside.iter_mut().for_each(|from| from.partitions.push(part.clone()));
         entry.size = None;
         let txn = bin.rewrite(old, &entry).when_absent(&id_key(id));
-        Ok(Aside::Into(id, txn))
+        Ok(Aside::Into(id, Box::new(txn)))
     }
 
     async fn new_aside(

@@ -277,6 +277,10 @@ fn a_holder_keeps_its_bytes() {
         assert_eq!(format::key(&key), text);
         assert_eq!(format::read(text, golden).unwrap(), (key, holder.clone()));
     }
+    let handed = Holder { handed_to: "a/b".parse().ok(), ..holder };
+    let golden = [&golden[..], b"\x3a\x03a/b"].concat();
+    assert_eq!(format::value(&handed), golden);
+    assert_eq!(format::read("transactions/named/app", &golden).unwrap().1, handed);
 }
 
 proptest! {

@@ -299,6 +299,7 @@ impl PartitionCore {
             }
             Request::Compact => {
                 self.compaction.request(token, cx);
+                self.standbys.ask_to_compact(cx);
                 self.compact_if_due();
             }
             Request::Supersede(offsets) => {
@@ -532,7 +533,8 @@ impl PartitionCore {
                 self.following.compare(token, session, &offer, cx);
             }
             (Pending::Apply { token, head, changes }, Ok(())) => {
-                self.following.apply(token, head, changes, cx)
+                self.following.apply(token, head, changes, cx);
+                self.compaction.want_cleaned_to(head.compact_to.min(cx.log().end()));
             }
             (Pending::RetireProducer(name), _) => {
                 if cx.index().producers.named.contains_key(&name) {

@@ -167,23 +167,27 @@ impl Sequencer {
             return Err(Error::new(ErrorCode::DETACHED, message));
         }
         self.check_order(&entries, offsets.end)?;
+        let gaps = geminga_log::origins::of_gaps(own);
         let mut placed = Vec::with_capacity(entries.len());
         for mut entry in entries {
             // What compaction has removed before it becomes an entry, since a ledger that is appended to has no gaps.
             let envelope = &mut entry.envelope;
-            let first_sequence = envelope.origin_sequence.saturating_sub(envelope.offset - self.next_offset);
+            let (origin, time) = (&envelope.origin, envelope.append_time);
+            let unseen = envelope.origin_sequence.saturating_sub(self.next_of(origin));
+            let of_its_origin = unseen.min(envelope.offset - self.next_offset);
+            self.fill_to(envelope.offset - of_its_origin, &gaps, self.next_of(&gaps), time, &mut placed);
             self.fill_to(
                 envelope.offset,
-                &envelope.origin,
-                first_sequence,
-                envelope.append_time,
+                origin,
+                envelope.origin_sequence - of_its_origin,
+                time,
                 &mut placed,
             );
             envelope.compacted_before = 0;
             self.place(envelope, envelope.append_time);
             placed.push(entry);
         }
-        self.fill_to(offsets.end, own, self.next_of(own), self.append_time, &mut placed);
+        self.fill_to(offsets.end, &gaps, self.next_of(&gaps), self.append_time, &mut placed);
         Ok(placed)
     }
 
@@ -271,5 +275,29 @@ impl Sequencer {
             (self.next_offset, self.append_time, self.time_mark);
         self.next_offset = envelope.end();
         self.origins.insert(envelope.origin.clone(), envelope.origin_end());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_log::fixtures::{batch, origin};
+    use geminga_log::origins::is_of_gaps;
+
+    use super::*;
+
+    /// A comparison takes an id that the home has not for a message that the standby has written itself.
+    #[test]
+    fn a_standby_fills_what_compaction_removed_with_no_id_that_its_home_lacks() {
+        let mut kept = batch(0, &[1]);
+        (kept.envelope.offset, kept.envelope.origin_sequence) = (7, 2);
+        let mut sequencer = Sequencer::new(&Index::default(), origin("eu").region);
+        let placed = sequencer.copy(0..10, vec![kept], &origin("eu")).unwrap();
+        let describe = |Entry { envelope: it, .. }: &Entry| {
+            (it.offset..it.end(), (!is_of_gaps(&it.origin)).then(|| it.origin_sequence..it.origin_end()))
+        };
+        assert_eq!(
+            Vec::from_iter(placed.iter().map(describe)),
+            [(0..5, None), (5..7, Some(0..2)), (7..8, Some(2..3)), (8..10, None)]
+        );
     }
 }

@@ -92,10 +92,14 @@ async fn calls_keep_their_bytes() {
         Call::ListTransactions { namespace: name("a/b"), after: Some(name("0000000000000009")) },
         Call::AbortTransaction { namespace: name("a/b"), id: name("0000000000000009") },
     ];
+    let home =
+        value(json!({"home": "eu", "sync_regions": 3, "min_sync_regions": 2, "failover_after_ms": 1000}));
     for change in [
         GeoChange::Pause { region: name("eu"), paused: true },
         GeoChange::Limit { region: name("eu"), bytes_per_s: Some(1) },
         GeoChange::Retire { region: name("eu"), retired: true },
+        GeoChange::Home { namespace: name("a/b"), settings: home },
+        GeoChange::Switch { namespace: name("a/b"), to: name("eu"), accept_loss: true },
     ] {
         calls.push(Call::ChangeGeo { change: Json(change) });
     }

@@ -84,6 +84,8 @@ async fn calls_keep_their_bytes() {
     let mut calls = vec![
         Call::Lookup { topic: topic(), create: true },
         Call::Lookup { topic: name("non-persistent://a/b/c"), create: false },
+        Call::LookupForReading { topic: topic() },
+        Call::HomeBrokers { namespace: name("a/b") },
         Call::Publish { handle, requests: all_acks.map(publish).into() },
         Call::CloseProducer { handle, forget: true },
         Call::Flow { handle, messages: 1, bytes: 2 },
@@ -164,7 +166,9 @@ async fn replies_keep_their_bytes() {
     let fetched =
         Fetched { deliveries: vec![delivery()], next: 1, end: 2, origin: origin(), view_end: Some(3) };
     let mut replies = vec![
-        Reply::Lookup(Ok(route)),
+        Reply::Lookup(Ok(route.clone())),
+        Reply::LookupForReading(Ok(route)),
+        Reply::HomeBrokers(Ok(vec!["b:1".into()])),
         Reply::OpenProducer(Ok(ProducerOpened { last_sequence: Some(1), epoch: Some(2), origin: origin() })),
         Reply::Publish(Ok(receipts)),
         Reply::CloseProducer(Ok(())),

@@ -286,6 +286,12 @@ impl Workload {
                 shared
                     .insist("the topic is compacted", async || admin.compact_topic(&shared.topic).await)
                     .await?;
+                // A home passes the request on, and its standbys compact in their own time.
+                if site.name == sites[0].name {
+                    shared
+                        .insist("the views agree", async || reader::same_view(shared, &sites[0], site).await)
+                        .await?;
+                }
                 reader::read_all(shared, site, Reading::Compacted).await?;
                 self.read_table(site).await?;
             }

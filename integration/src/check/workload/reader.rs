@@ -71,6 +71,14 @@ pub async fn level(shared: &Shared, sites: &[Site]) -> Result<(), String> {
     Ok(())
 }
 
+/// Whether the compacted view has come down as far at one site as at another.
+pub async fn same_view(shared: &Shared, first: &Site, other: &Site) -> Result<(), String> {
+    let count =
+        async |site| whole(shared, site, true).await.map(|all| all.len()).map_err(|it| it.to_string());
+    let counts = (count(first).await?, count(other).await?);
+    if counts.1 <= counts.0 { Ok(()) } else { Err(format!("they have {counts:?} messages")) }
+}
+
 async fn whole(shared: &Shared, site: &Site, compacted: bool) -> Result<Vec<Sighting>> {
     let mut reader = site.client.reader::<Bytes>(&shared.topic).compacted(compacted).open().await?;
     let mut all = Vec::new();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use geminga_client::admin::{FailoverCause, HomeSettings, Limit, Policies};
 use geminga_integration::{eventually, within};
+use geminga_metadata::Metadata;
 use tokio::time::sleep;
 
 use super::{NAMESPACE, await_home, expect_everywhere, start, status};
@@ -117,6 +118,56 @@ async fn a_home_that_comes_back_empty_or_older_hands_over_to_its_standby() {
         assert_eq!(status.last_failover.unwrap().cause, FailoverCause::DataLoss);
         expect_everywhere(&instance, &BOTH, &values).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_gives_up_a_disk_is_out_of_sync_until_it_has_its_idle_partitions_again() {
+    for loser in BOTH {
+        let mut instance = start(&BOTH, HomeSettings::default()).await;
+        let values = numbered("m", 10);
+        instance.send("us", &values).await;
+        instance.ack("us", 4, |_| true).await;
+        instance.unloaded().await;
+        instance.lose_disk(loser).await;
+        if loser == "us" {
+            let status = await_home(&instance, "us", "eu", &BOTH).await;
+            assert_eq!(status.last_failover.unwrap().cause, FailoverCause::DataLoss);
+        }
+        instance.admin(loser).switch_home(NAMESPACE, loser, false).await.unwrap();
+        expect_everywhere(&instance, &BOTH, &values).await;
+        assert_eq!(instance.unacked(loser).await, values[4..]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_has_a_cursor_without_its_registration_is_given_that_again() {
+    let mut instance = start(&BOTH, HomeSettings::default()).await;
+    let values = numbered("m", 10);
+    instance.send("us", &values[..5]).await;
+    instance.ack("us", 4, |_| true).await;
+    instance.unloaded().await;
+    let store = Metadata::new(instance.store("eu-0").clone());
+    let prefix = "catalog/subscriptions/";
+    let [(key, _)] = &store.list_keys(prefix, None, 10).await.unwrap().items[..] else {
+        panic!("there is one")
+    };
+    store.txn().delete(&format!("{prefix}{key}")).commit().await.unwrap().committed().unwrap();
+    instance.send("us", &values[5..]).await;
+    expect_in_a_failover(&mut instance, &values, 4).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deposed_home_with_a_slow_disk_still_sets_aside_all_that_it_has_to() {
+    let mut instance = start(&BOTH, HomeSettings::default()).await;
+    instance.crash("eu-0").await;
+    instance.send("us", &vec!["m".repeat(1 << 20); 40]).await;
+    instance.crash("us-0").await;
+    instance.boot("eu-0").await;
+    instance.admin("eu").switch_home(NAMESPACE, "eu", true).await.unwrap();
+    instance.boot("us-0").await;
+    instance.disk("us").set_sync_time(Duration::from_secs(1));
+    sleep(Duration::from_secs(180)).await;
+    assert_eq!(instance.admin("us").geo_status(None).await.unwrap().set_aside[0].partitions[0].messages, 40);
 }
 
 #[tokio::test(start_paused = true)]

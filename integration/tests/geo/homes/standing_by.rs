@@ -120,6 +120,7 @@ async fn with_too_few_regions_in_sync_writes_are_refused_until_one_is_back() {
     assert_eq!(instance.read("us").await, values[..1]);
 
     instance.restart("us-0").await;
+    assert_eq!(instance.read("us").await, values[..1]);
     instance.boot("eu-0").await;
     instance.send("us", &values[1..]).await;
     expect_everywhere(&instance, &["us", "eu"], &values).await;
@@ -136,6 +137,8 @@ async fn with_the_global_store_down_writes_go_on_and_nothing_changes() {
     instance.ack("eu", 3, |_| true).await;
     expect_everywhere(&instance, &["us", "eu"], &values).await;
     assert!(status(&instance, "eu").await.unprotected.unwrap().contains("global store"));
+    let refusal = instance.client("us").producer::<String>("new").open().await.unwrap_err();
+    assert!(refusal.to_string().contains("until the global store is back"), "{refusal}");
     instance.reach_global(Reach::Connected);
     sleep(Duration::from_secs(30)).await;
     assert_eq!(await_home(&instance, "eu", "us", &["us", "eu"]).await.term, 1);
@@ -143,17 +146,16 @@ async fn with_the_global_store_down_writes_go_on_and_nothing_changes() {
 
 #[tokio::test(start_paused = true)]
 async fn subscriptions_are_made_and_deleted_through_a_standby_and_in_it() {
-    let instance = start(&["us", "eu"], HomeSettings::default()).await;
+    let mut instance = start(&["us", "eu"], HomeSettings::default()).await;
     let admin = instance.admin("eu");
     admin.create_topic(TOPIC, Some(3), Policies::default()).await.unwrap();
     admin.create_subscription(TOPIC, "s", Position::Latest, false).await.unwrap();
     assert_eq!(admin.list_subscriptions(TOPIC).await.unwrap(), ["s".parse().unwrap()]);
     assert_eq!(admin.list_groups(NAMESPACE).await.unwrap(), []);
     admin.delete_subscription(TOPIC, "s").await.unwrap();
-    eventually("eu had deleted it", async || {
-        admin.list_subscriptions(TOPIC).await.unwrap().is_empty().then_some(())
-    })
-    .await;
+    instance.crash("us-0").await;
+    await_home(&instance, "eu", "eu", &["eu"]).await;
+    assert_eq!(admin.list_subscriptions(TOPIC).await.unwrap(), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,4 +192,13 @@ async fn nothing_in_the_namespace_can_choose_its_own_regions() {
 
     admin.update_namespace(NAMESPACE, held_in(&["us", "ap"])).await.unwrap();
     await_home(&instance, "us", "us", &["us", "ap"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_cannot_be_shut_out_of_a_region_that_keeps_a_namespace_with_a_home() {
+    let instance = start(&["us", "eu"], HomeSettings::default()).await;
+    let admin = instance.admin("us");
+    let refusal = admin.allow_regions("public", Some(&["eu"])).await.unwrap_err();
+    assert!(refusal.to_string().contains("public/default has a home, and is kept in us"), "{refusal}");
+    admin.allow_regions("public", Some(&["eu", "us"])).await.unwrap();
 }

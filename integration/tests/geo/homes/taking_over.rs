@@ -162,3 +162,21 @@ async fn where_nothing_fails_over_unasked_an_operator_promotes_the_region_in_syn
     await_home(&instance, "ap", "eu", &["eu", "ap"]).await;
     expect_everywhere(&instance, &["eu", "ap"], &values).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_home_that_answers_and_has_lost_its_store_can_be_left_and_stops_serving() {
+    for is_in_sync in [true, false] {
+        let settings =
+            HomeSettings { sync_regions: Some(1 + u8::from(is_in_sync)), ..HomeSettings::default() };
+        let instance = start(&["us", "eu"], settings).await;
+        let values = numbered("m", 4);
+        let producer = everywhere(&instance, &["us", "eu"]).producer::<String>(TOPIC).open().await.unwrap();
+        within(producer.message(&values[0]).send().await.unwrap()).await.unwrap();
+        expect_everywhere(&instance, &["eu"], &values[..1]).await;
+        instance.store("us-0").set_reach(geminga_metadata::Reach::CutOff);
+        instance.admin("eu").switch_home(NAMESPACE, "eu", !is_in_sync).await.unwrap();
+        instance.send("eu", &values[1..3]).await;
+        within(producer.message(&values[3]).send().await.unwrap()).await.unwrap();
+        assert_eq!(instance.read("eu").await, values);
+    }
+}

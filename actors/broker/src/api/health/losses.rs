@@ -25,7 +25,11 @@ impl Broker {
                 end: envelope(hole.after).map(|after| after.offset).or(whole.end),
             }
         };
-        Ok(self.shared.services.ledgers.give_up(nodes, accept_loss, &locate).await?)
+        let report = self.shared.services.ledgers.give_up(nodes, accept_loss, &locate).await?;
+        if accept_loss && report.ledgers > 0 && !self.homes().all().is_empty() {
+            self.shared.services.lineage.note_loss().await?;
+        }
+        Ok(report)
     }
 
     /// What the region has lost with storage nodes that were given up.

@@ -89,9 +89,11 @@ impl RegionCopies<'_> {
     pub async fn versions(self, topic: &Topic) -> Result<BTreeMap<u32, Option<CopyVersion>>> {
         let prefix = format!("{OWNERS}{}/", topic.id);
         let stored = self.0.shared.services.metadata.list_all::<Ownership>(&prefix).await?;
+        let losses = self.0.shared.services.lineage.losses();
+        let version = |it: Ownership| it.version.filter(|_| it.losses == losses);
         Ok(stored
             .into_iter()
-            .filter_map(|(index, it)| Some((index.parse().ok()?, it.value.version)))
+            .filter_map(|(index, it)| Some((index.parse().ok()?, version(it.value))))
             .collect())
     }
 

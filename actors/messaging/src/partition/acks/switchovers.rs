@@ -18,6 +18,7 @@ use geminga_protocol::{Offset, SubscriptionName, Timestamp};
 
 use super::{Outboxes, generations};
 use crate::partition::context::Context;
+use crate::partition::home::Duty;
 use crate::partition::{Effect, Notice};
 use crate::state::{AckChange, AckUpdate, Cause, Change, Generation, GroupChange, GroupState, Reached};
 use crate::state::{ReplicatedAcks, SubscriptionId, within};
@@ -36,6 +37,10 @@ pub(in crate::partition) enum Runs {
 }
 
 pub(in crate::partition) fn runs(id: SubscriptionId, cx: &Context) -> Runs {
+    // A namespace that has a home has one set of groups, which moves with it.
+    if cx.duty != Duty::Own {
+        return Runs::Here;
+    }
     let Some((_, known)) = cx.state().replicated(id) else { return Runs::Nowhere };
     match (known.generation.cause, &known.generation.seek) {
         (Cause::Split, _) => Runs::Split,

@@ -10,8 +10,8 @@ use geminga_log::compaction::Marks;
 use geminga_log::{OffsetSet, Segment};
 use geminga_protocol::{Error, Offset, Result, Timestamp};
 
-pub(super) use self::rules::Bounds;
 use self::rules::Rules;
+pub(super) use self::rules::{Bounds, reach_of_a_request};
 use super::context::Context;
 use super::holds::{Holder, Holds};
 use super::pending::Pending;

@@ -44,7 +44,7 @@ pub(super) struct Rules<'a> {
 }
 
 /// How far a compaction that is asked for now has to get.
-pub(super) fn reach_of_a_request(cx: &Context) -> Offset {
+pub(in crate::partition) fn reach_of_a_request(cx: &Context) -> Offset {
     let log = cx.log();
     if !log.is_compacted_in_place {
         return log.stable();

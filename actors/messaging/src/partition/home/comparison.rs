@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use geminga_log::origins::is_of_gaps;
 use geminga_log::{Frontier, Segment, Snapshot, ids};
 use geminga_protocol::Offset;
 
@@ -38,6 +39,8 @@ pub struct Offer {
 pub struct Comparison {
     /// What it has to give up before it can follow.
     pub cut: Option<Cut>,
+    /// If that is everything, why.
+    pub why_restart: Option<&'static str>,
     /// The offsets at which it has other messages than the home, or more.
     pub own: Range<Offset>,
     /// Whether some of those may have been confirmed.
@@ -57,7 +60,7 @@ pub(super) fn compare(offer: &Offer, log: &Snapshot, state: &State) -> Compariso
         let past_home = |(origin, held): &(_, Range<u64>)| {
             held.end.saturating_sub(held.start.max(ids::at(&offer.origins, origin)))
         };
-        segment.origins.iter().map(past_home).sum()
+        segment.origins.iter().filter(|(origin, _)| !is_of_gaps(origin)).map(past_home).sum()
     };
     let written = log.segments.iter().rev().filter(|segment| segment.entries > 0);
     let forked = Vec::from_iter(written.take_while(|segment| own_in(segment) > 0));
@@ -80,19 +83,24 @@ pub(super) fn compare(offer: &Offer, log: &Snapshot, state: &State) -> Compariso
     let has_entries = log.chain_start() < log.end();
     let tombstones_from = repair.map_or(0, |repair| repair.tombstones_from);
     let reasons_to_restart = [
-        !(offer.first_entry..=offer.end).contains(&end),
-        log.chain_start() > offer.earliest,
-        repair.is_some_and(|repair| repair.has_losses),
-        has_entries && !has_homes_offsets && !is_aligned(offer, log),
+        (!(offer.first_entry..=offer.end).contains(&end), "it ends outside the home's log"),
+        (log.chain_start() > offer.earliest, "it lacks the home's oldest messages"),
+        (repair.is_some_and(|repair| repair.has_losses), "it has lost entries with a storage node"),
+        (has_entries && !has_homes_offsets && !is_aligned(offer, log), "its offsets are not the home's"),
         // A marker that it is to drop may have given an earlier message an outcome that the home has not.
-        may_be_confirmed,
-        // What it is to drop has superseded earlier messages.
-        end < log.compacted.to,
-        // The marker that it waits for may have been compacted away, and so may a tombstone of a value that it has.
-        end < offer.rewritten_to && log.transactions.first_open().is_some(),
-        has_entries && end.max(tombstones_from) < offer.expired_to,
+        (may_be_confirmed, "it has confirmed messages that the home has not"),
+        (end < log.compacted.to, "what it is to drop has superseded earlier messages"),
+        (
+            end < offer.rewritten_to && log.transactions.first_open().is_some(),
+            "the end of a transaction may have been compacted away",
+        ),
+        (
+            has_entries && end.max(tombstones_from) < offer.expired_to,
+            "a tombstone that it needs may have expired",
+        ),
     ];
-    let cut = if reasons_to_restart.contains(&true) {
+    let why_restart = reasons_to_restart.into_iter().find_map(|(holds, why)| holds.then_some(why));
+    let cut = if why_restart.is_some() {
         Some(Cut::Restart(offer.first_entry))
     } else if has_forked || is_ahead || log.earliest() > offer.earliest {
         Some(Cut::Back { end, earliest: offer.earliest })
@@ -100,7 +108,7 @@ pub(super) fn compare(offer: &Offer, log: &Snapshot, state: &State) -> Compariso
         None
     };
     let needs_index = shared.is_none() || repair.is_some() || end < offer.rewritten_to;
-    Comparison { cut, own: first_own..log.end(), may_be_confirmed, is_ahead, needs_index }
+    Comparison { cut, why_restart, own: first_own..log.end(), may_be_confirmed, is_ahead, needs_index }
 }
 
 /// Whether a copy that was made before the namespace had a home has each message at the home's offset.

@@ -81,6 +81,8 @@ pub struct Head {
     pub start: Offset,
     pub deleted_to: Offset,
     pub keeps_from: Option<Offset>,
+    /// How far someone has asked for a compaction. Each region runs its own.
+    pub compact_to: Offset,
 }
 
 /// One call's worth, for a standby.

@@ -9,7 +9,7 @@ use super::{Awaited, Duty, Head, Outgoing, Record, Stored};
 use crate::partition::context::Context;
 use crate::partition::holds::{Holder, Holds};
 use crate::partition::pending::Pending;
-use crate::partition::{Answer, Effect, Token, remotes};
+use crate::partition::{Answer, Effect, Token, compaction, remotes};
 use crate::state::{Change, format};
 
 /// Anywhere but in a home, it holds nothing back.
@@ -29,6 +29,8 @@ pub(in crate::partition) struct Standbys {
     stored_step: u64,
     confirmed_step: u64,
     confirmed_to: Offset,
+    /// See [`Head::compact_to`].
+    compact_to: Offset,
 }
 
 impl Standbys {
@@ -49,7 +51,7 @@ impl Standbys {
         self.stored = stored;
     }
 
-    /// Fails while nothing can be confirmed.
+    /// Fails while nothing may be confirmed. A load ends if it comes to that, so nothing is in flight meanwhile.
     pub fn check_enough(&self, cx: &Context) -> Result<()> {
         if !self.awaited.are_too_few {
             return Ok(());
@@ -63,9 +65,6 @@ impl Standbys {
 
     /// The least that an awaited standby has.
     fn least(&self) -> Stored {
-        if self.awaited.are_too_few {
-            return Stored::default();
-        }
         let others = self.stored.keys().filter(|_| self.awaits_all);
         let each = self.awaited.regions.iter().chain(others).map(|region| self.stored.get(region));
         // Entries are of no use to a standby that lacks the state.
@@ -88,6 +87,14 @@ impl Standbys {
         cx.unwritten.wants_checkpoint |= with_index;
     }
 
+    /// Passes on that someone has asked for a compaction of the log as it is now.
+    pub fn ask_to_compact(&mut self, cx: &mut Context) {
+        if cx.duty == Duty::Home {
+            self.compact_to = compaction::reach_of_a_request(cx);
+            cx.unwritten.wants_probe = true;
+        }
+    }
+
     /// Makes the record that the journal is about to take the next step.
     pub fn number_record(&self, cx: &mut Context) {
         if let (Duty::Home, Some(shared)) = (cx.duty, &cx.state().shared) {
@@ -105,6 +112,7 @@ impl Standbys {
             start: log.start(),
             deleted_to: log.watermarks.deleted_to,
             keeps_from: log.compacted.keeps_from,
+            compact_to: self.compact_to,
         };
         let checkpoint = changes.pop_if(|last| matches!(last, Change::Checkpoint(_)));
         let mut answers = Vec::new();

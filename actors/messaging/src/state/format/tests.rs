@@ -268,6 +268,41 @@ fn staged_commits_keep_their_bytes() {
 }
 
 #[test]
+fn what_a_home_and_a_standby_record_keeps_its_bytes() {
+    use crate::state::{Cut, Repair, SharedLog};
+
+    let shared = SharedLog {
+        namespace: "a/b".parse().unwrap(),
+        home: 1,
+        log: geminga_log::LogId(origin("us", 2)),
+        number: 3,
+        earlier: Some((4, 5)),
+        earlier_namesakes: 6,
+        producer_scope: origin("us", 7),
+        term: 8,
+        writer: 9,
+        step: 10,
+        confirmed_to: 11,
+    };
+    let repair = |cut| Repair { home: 12, tombstones_from: 13, has_losses: true, cut };
+    let state = State { shared: Some(shared.into()), repair: Some(repair(None)), ..State::default() };
+    let changes = [
+        Change::Snapshot(Box::new(state)),
+        Change::Step(14, 15),
+        Change::Repair(repair(Some(Cut::Back { end: 16, earliest: 17 }))),
+        Change::Repair(repair(Some(Cut::Restart(0)))),
+    ];
+    let golden = include_bytes!("golden/home.bin");
+    std::fs::write(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/src/state/format/golden/home.bin"),
+        &encode(&changes)[0].body,
+    )
+    .unwrap();
+    assert_eq!(encode(&changes)[0].body, golden[..]);
+    assert_eq!(read(2, golden).unwrap(), changes);
+}
+
+#[test]
 fn where_a_reader_began_keeps_its_bytes() {
     let changes = [Change::ReaderBegan(geminga_log::compaction::ReaderKey(1), 2)];
     let golden = b"\x0a\x0d\x62\x0b\x09\x01\0\0\0\0\0\0\0\x10\x02";
