@@ -5,7 +5,7 @@ use geminga_protocol::policy::{Policies, PolicyChange};
 use geminga_protocol::{NamespaceName, Region, Result, TenantName, TopicId, TopicName};
 
 use crate::catalog::Read;
-use crate::{Catalog, Definition, Scope, Shape, quorum, rules};
+use crate::{Catalog, Definition, Scope, Shape, mirrors, quorum, rules};
 
 impl Catalog {
     /// Creates a tenant. `None` allows it in every region.
@@ -92,7 +92,11 @@ impl Catalog {
 
     /// Deletes a namespace that has no topics, and its schema registry.
     pub async fn delete_namespace(&self, name: &NamespaceName) -> Result<()> {
-        self.change(&Scope::Namespace(name.clone()), |_| Ok(None)).await?;
+        let delete = |old: Option<&Definition>| {
+            let source = old.and_then(|old| old.policies.mirror_of.as_deref());
+            mirrors::refuse(name, source.unwrap_or_default(), "cannot be deleted").map(|()| None)
+        };
+        self.change(&Scope::Namespace(name.clone()), delete).await?;
         // The note of it stays until it is done, so a later pass makes up for a failure.
         drop(self.0.local.erase_ended_registries().await);
         Ok(())
@@ -115,6 +119,7 @@ impl Catalog {
         partitions: Option<u32>,
         change: &PolicyChange,
     ) -> Result<()> {
+        self.check_may_grow(name, partitions).await?;
         self.update(Scope::Topic(name.clone()), change, |definition| grow(definition, partitions)).await
     }
 
@@ -179,7 +184,8 @@ impl Catalog {
         Definition { policies, topic: Some(shape), ..Definition::default() }
     }
 
-    async fn create(&self, scope: Scope, mut definition: Definition) -> Result<()> {
+    pub(crate) async fn create(&self, scope: Scope, mut definition: Definition) -> Result<()> {
+        mirrors::check_left_alone(&definition.policies, &[])?;
         definition.quorum_is_chosen = definition.policies.ack_quorum.is_some();
         self.change(&scope, |old| {
             if old.is_some() { Err(scope.already_exists()) } else { Ok(Some(definition.clone())) }
@@ -193,6 +199,7 @@ impl Catalog {
         change: &PolicyChange,
         edit: impl Fn(&mut Definition),
     ) -> Result<()> {
+        mirrors::check_left_alone(&change.set, &change.unset)?;
         let decide = |old: Option<&Definition>| {
             let mut definition = old.cloned().ok_or_else(|| scope.not_found())?;
             definition.policies.apply(change)?;
@@ -209,7 +216,7 @@ impl Catalog {
     }
 }
 
-fn grow(definition: &mut Definition, partitions: Option<u32>) {
+pub(crate) fn grow(definition: &mut Definition, partitions: Option<u32>) {
     if let (Some(topic), Some(partitions)) = (&mut definition.topic, partitions) {
         topic.partitions = partitions;
         // Its consumers are started again under a count of 1, and then follow it as it grows.

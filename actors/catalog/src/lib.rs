@@ -21,6 +21,7 @@ mod homes;
 mod internal;
 mod joins;
 pub mod kafka;
+mod mirrors;
 mod namesakes;
 pub mod pulsar;
 mod quorum;

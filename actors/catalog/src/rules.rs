@@ -99,6 +99,9 @@ pub(crate) fn check(
     // What was valid when it was set does not stand in the way of other changes.
     let (was, now) = (old.map(|old| &old.policies), &new.policies);
     let in_force = effective(defaults, above.iter().chain([new]));
+    if let (Scope::Topic(name), None, None) = (scope, old, &new.mirrored_from) {
+        crate::mirrors::refuse(&name.namespace(), &in_force.mirror_of, "gets its topics only from there")?;
+    }
     let replicas = in_force.replicas;
     let quorum_changed =
         was.is_none_or(|was| (was.ack_quorum, was.replicas) != (now.ack_quorum, now.replicas));

@@ -45,6 +45,14 @@ impl Topic {
     pub fn name_hash(name: &TopicName) -> u64 {
         keys::partition_for(name.local_name().as_bytes(), u32::MAX).into()
     }
+
+    /// Fails if its namespace mirrors an outside Kafka, so that clients may not write to it.
+    pub fn check_not_mirrored(&self) -> Result<()> {
+        match self.policies.mirror_of.as_str() {
+            "" => Ok(()),
+            source => crate::mirrors::refuse(&self.name.namespace(), source, "takes no writes"),
+        }
+    }
 }
 
 impl Catalog {
@@ -70,6 +78,10 @@ impl Catalog {
         }
         // The cached policy could be behind a change made a moment ago through another broker.
         let policies = self.effective(&self.lineage(&Scope::Namespace(name.namespace()), Read::Fresh).await?);
+        if !policies.mirror_of.is_empty() {
+            let message = format!("{scope} does not exist, and its namespace mirrors Kafka: create it there");
+            return Err(Error::new(ErrorCode::NOT_FOUND, message));
+        }
         if !policies.auto_create {
             let message = format!("{scope} does not exist, and its namespace has auto_create off: create it");
             return Err(Error::new(ErrorCode::NOT_FOUND, message));

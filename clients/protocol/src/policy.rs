@@ -193,6 +193,8 @@ policies! {
     schema_auto_update: bool = true,
     /// Those of Kafka's topic configs that no other policy stands for. Each is set, unset and inherited by itself.
     kafka_configs: BTreeMap<String, String> = BTreeMap::new(),
+    /// The outside Kafka that the namespace mirrors, or nothing. Only a mirror's start and its cut-over change it.
+    mirror_of: String = String::new(),
 }
 
 impl EffectivePolicies {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use geminga_integration::{Ports, Process};
 use tempfile::TempDir;
 
 /// Java, with Kafka's jars and a directory to work in.
@@ -42,6 +43,23 @@ impl Java {
         java.arg(format!("-Djava.io.tmpdir={}", self.directory.path().display()));
         java.args(["-cp", &self.class_path, name]).current_dir(&self.directory);
         java
+    }
+
+    /// Starts one KRaft node, on the data of the last if there was one. Its clients use the first of the ports, and its
+    /// controller the second. `more` settings replace the usual ones.
+    pub fn start_kafka(&self, ports: &Ports, more: &str) -> Process {
+        let (clients, controller) = (ports.address(0), ports.address(1));
+        let addresses = format!(
+            "listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\ncontroller.quorum.voters=1@{controller}\n"
+        );
+        let settings = [include_str!("oracle/kafka.properties"), &addresses, more].concat();
+        std::fs::write(self.directory.path().join("kafka.properties"), settings).unwrap();
+        if !self.directory.path().join("data").exists() {
+            let format = ["format", "--cluster-id", "b3JhY2xlb3JhY2xlb3JhYw", "--config", "kafka.properties"];
+            output(self.class("kafka.tools.StorageTool").args(format))
+                .unwrap_or_else(|error| panic!("{error}"));
+        }
+        Process::spawn(self.class("kafka.Kafka").arg("kafka.properties"))
     }
 }
 

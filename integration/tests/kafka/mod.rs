@@ -6,6 +6,7 @@ mod epochs;
 mod fuzz;
 mod groups;
 mod java;
+mod mirror;
 mod oracle;
 mod shares;
 mod streams;

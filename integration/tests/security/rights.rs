@@ -68,6 +68,10 @@ async fn each_native_call_needs_its_right() {
             CONSUMERS => admin.delete_group(space(), s());
             ANY_RIGHT => admin.list_transactions(space(), None);
             KEEPERS => admin.abort_transaction(space(), name("0000000000000009"));
+            "root" => admin.start_mirror(space(), Json::default());
+            ANY_RIGHT => admin.mirror_status(space());
+            KEEPERS => admin.stop_mirror(space());
+            KEEPERS => admin.cut_over_mirror(space(), Json::default());
             "root" => admin.decommission("none".into(), true);
             "root" => admin.give_up(vec!["none".into()], false);
             "root watcher" => admin.list_losses();

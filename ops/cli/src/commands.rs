@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::admin::{ClusterCommand, GeoCommand, Group, NamespaceCommand, RegionCommand};
-use crate::admin::{GroupCommand, TransactionCommand, TrashCommand};
+use crate::admin::{GroupCommand, MirrorCommand, TransactionCommand, TrashCommand};
 use crate::admin::{RoleCommand, SchemaCommand, SubscriptionCommand, TenantCommand, TopicCommand};
 use crate::bench::Bench;
 use crate::context::{self, ContextCommand};
@@ -75,6 +75,8 @@ pub enum Command {
     Geo(Group<GeoCommand>),
     /// List, retire and reinstate regions
     Region(Group<RegionCommand>),
+    /// Follow an outside Kafka cluster with the same offsets, and cut over from it
+    Mirror(Group<MirrorCommand>),
     /// Check a server's configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -111,6 +113,7 @@ impl Command {
             Self::Cluster(Group { command, cx }) => command.run(cx).await,
             Self::Geo(Group { command, cx }) => command.run(cx).await,
             Self::Region(Group { command, cx }) => command.run(cx).await,
+            Self::Mirror(Group { command, cx }) => command.run(cx).await,
             Self::Config(command) => command.run().await,
             Self::Context(command) => command.run(),
             Self::Bench(bench) => bench.run().await,

@@ -7,6 +7,7 @@ use geminga_catalog::Catalog;
 use geminga_client::Client;
 use geminga_geo::{Alone, Geo, GeoParts, Global};
 use geminga_ledger::{LedgerConfig, Ledgers, Repairer};
+use geminga_mirror::Mirrors;
 use geminga_runtime::{Budget, Cx};
 use geminga_security::Guard;
 use geminga_storage::LocalNode;
@@ -84,8 +85,8 @@ impl BrokerRole {
             peers,
             idle_timeout: config.idle_timeout,
             env: env.clone(),
-            metadata,
-            global,
+            metadata: metadata.clone(),
+            global: global.clone(),
             guard,
             ledgers,
             budget,
@@ -96,8 +97,9 @@ impl BrokerRole {
         }
         let ports = listeners.ports(&[Endpoint::Flight]);
         geminga_export::flight::start(broker.clone(), client, ports, cx);
+        let mirrors = Mirrors::supervise(broker.clone(), env.clone(), &metadata, global.as_ref(), cx);
         let ports = listeners.ports(&[Endpoint::Native, Endpoint::NativeTls]);
-        geminga_gateway_native::start(broker.clone(), ports, cx);
+        geminga_gateway_native::start(broker.clone(), Arc::new(mirrors), ports, cx);
         let ports = listeners.ports(&[Endpoint::Pulsar, Endpoint::PulsarTls]);
         geminga_gateway_pulsar::start(broker.clone(), env.clone(), ports, cx);
         let ports = listeners.ports(&[Endpoint::Kafka, Endpoint::KafkaTls]);

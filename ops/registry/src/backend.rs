@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use geminga_catalog::Catalog;
+use geminga_catalog::registry::{BYTES_MAX, SUBJECTS_MAX, VERSIONS_IN_ALL_MAX};
 use geminga_catalog::registry::{Registry, Schema, Stamp, Subject, Writer};
 use geminga_metadata::retry_conflicts;
 use geminga_protocol::{Error, Result};
@@ -16,10 +17,6 @@ use crate::request::Request;
 const WORKERS: usize = 2;
 /// Namespaces share this many locks.
 const LOCKS: usize = 16;
-
-const SUBJECTS_MAX: u64 = 20_000;
-const VERSIONS_IN_ALL_MAX: u64 = 50_000;
-const BYTES_MAX: u64 = 128 << 20;
 
 pub(crate) struct Backend {
     pub catalog: Catalog,

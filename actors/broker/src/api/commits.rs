@@ -77,7 +77,7 @@ fn being_deleted(group: &SubscriptionName) -> Error {
 }
 
 impl PartitionHandle {
-    pub(super) async fn commit(
+    pub(crate) async fn commit(
         &self,
         group: &SubscriptionName,
         commit: Commit,
@@ -136,7 +136,7 @@ impl PartitionHandle {
         self.refresh(group).await
     }
 
-    pub(super) async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
+    pub(crate) async fn position(&self, group: &SubscriptionName) -> Result<Option<Commit>> {
         self.request(Request::Position(group.clone()), Asker::Position).await
     }
 

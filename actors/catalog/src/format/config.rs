@@ -50,6 +50,9 @@ pub struct Definition {
     /// For a topic that was restored from the trash, the incarnations whose data it has, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored_from: Vec<Incarnation>,
+    /// For a topic that a mirror made, the id of the outside Kafka's topic that it copies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirrored_from: Option<String>,
 }
 
 impl Record for Definition {

@@ -73,6 +73,12 @@ fn a_chosen_quorum_keeps_its_text() {
 }
 
 #[test]
+fn a_mirror_and_its_topics_keep_their_text() {
+    pinned::<Definition>(r#"{"policies":{"mirror_of":"k:1"},"shared":true}"#);
+    pinned::<Definition>(r#"{"policies":{},"shared":true,"mirrored_from":"id"}"#);
+}
+
+#[test]
 fn subscriptions_keep_their_text() {
     for start in [r#""Earliest""#, r#""Latest""#, r#"{"Offset":2}"#, r#"{"Time":2}"#] {
         let rest = r#""partitions":3,"replicated":true,"life":4,"left":[5],"created":6,"group":"a/b""#;

@@ -28,6 +28,13 @@ use crate::{Catalog, Scope};
 /// The subject that holds the settings of the whole registry. Confluent reserves this name too.
 pub const WHOLE_REGISTRY: &str = "__GLOBAL";
 
+/// The most subjects in one registry.
+pub const SUBJECTS_MAX: u64 = 20_000;
+/// The most versions of them all.
+pub const VERSIONS_IN_ALL_MAX: u64 = 50_000;
+/// The most text of their schemas.
+pub const BYTES_MAX: u64 = 128 << 20;
+
 /// The ids of the registry that was last asked for them. A listing of flights asks once for each topic.
 #[derive(Default)]
 pub(crate) struct IdCache(Mutex<Option<(State, Vec<SchemaId>)>>);

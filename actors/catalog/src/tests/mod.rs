@@ -3,6 +3,7 @@
 mod admin;
 mod caching;
 mod groups;
+mod mirrors;
 mod quorum;
 mod rebuild;
 mod schemas;

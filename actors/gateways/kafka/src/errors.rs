@@ -9,12 +9,13 @@ macro_rules! codes {
         /// The names and numbers are the protocol's.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[repr(i16)]
-        pub(crate) enum Code {
+        #[allow(missing_docs)]
+        pub enum Code {
             $($(#[$attribute])* $name = $number,)*
         }
 
         impl Code {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
+            pub(crate) const ALL: &[Self] = &[$(Self::$name),*];
         }
     };
 }

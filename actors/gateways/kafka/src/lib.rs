@@ -2,6 +2,8 @@
 //!
 //! A connection reads requests and answers them in order. Their types come from the table in `messages`, and each
 //! API's handler takes a request, calls the broker or the catalog, and returns a response.
+//!
+//! A mirror calls an outside Kafka with the same `messages` and `wire`.
 
 mod acls;
 mod api;
@@ -12,7 +14,8 @@ mod epochs;
 mod errors;
 mod fetch;
 mod groups;
-mod messages;
+#[doc(hidden)]
+pub mod messages;
 mod metadata;
 mod offsets;
 mod partitions;
@@ -26,7 +29,8 @@ pub mod testing;
 mod topic_ids;
 mod topics;
 mod transactions;
-mod wire;
+#[doc(hidden)]
+pub mod wire;
 
 use std::sync::Arc;
 
@@ -34,6 +38,9 @@ use futures::FutureExt;
 use geminga_broker::Broker;
 use geminga_runtime::server::{Acceptor, Port, ServeConnection};
 use geminga_runtime::{Actor, Cx, Env, MemoryPool};
+
+pub use self::configs::policies_for;
+pub use self::errors::Code;
 
 /// Serves each port from a supervised child of the calling actor. A client is sent to the addresses that
 /// brokers advertise under its port's name.

@@ -116,6 +116,7 @@ pub(crate) async fn delete(
 
 /// Returns the partition's new start.
 async fn delete_to(partition: PartitionHandle, offset: i64) -> Result<i64, Refusal> {
+    partition.topic().check_not_mirrored()?;
     let end = partition.high_watermark();
     let offset =
         if offset == LATEST { Some(end) } else { u64::try_from(offset).ok().filter(|it| *it <= end) };

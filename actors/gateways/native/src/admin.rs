@@ -1,5 +1,6 @@
 //! The admin service, which is the catalog's and the broker's calls, each behind the right that it needs.
 
+use geminga_broker::MirrorControl;
 use geminga_protocol::access::{Grants, Realm, Right};
 use geminga_protocol::admin::*;
 use geminga_protocol::messaging::{PartitionRef, Position};
@@ -19,6 +20,7 @@ use crate::trash;
 
 pub(crate) struct Call<'a> {
     pub caller: &'a Caller,
+    pub mirrors: &'a dyn MirrorControl,
 }
 
 impl Admin for Call<'_> {
@@ -310,6 +312,32 @@ impl Admin for Call<'_> {
 
     async fn abort_transaction(self, _: Context, namespace: NamespaceName, id: TransactionId) -> Result<()> {
         self.caller.may(Action::Admin, &namespace).await?.transactions(&namespace).abort(id).await
+    }
+
+    async fn start_mirror(
+        self,
+        _: Context,
+        namespace: NamespaceName,
+        source: Json<MirrorSource>,
+    ) -> Result<()> {
+        // The brokers connect to whatever address it names, which is not for a tenant to choose.
+        self.caller.may(Action::Admin, Resource::Region).await?;
+        self.mirrors.start(&namespace, source.0).await
+    }
+
+    async fn mirror_status(self, _: Context, namespace: NamespaceName) -> Result<Json<MirrorStatus>> {
+        self.caller.may(Describe, &namespace).await?;
+        self.mirrors.status(&namespace).await.map(Json)
+    }
+
+    async fn stop_mirror(self, _: Context, namespace: NamespaceName) -> Result<()> {
+        self.caller.may(Action::Admin, &namespace).await?;
+        self.mirrors.stop(&namespace).await
+    }
+
+    async fn cut_over_mirror(self, _: Context, namespace: NamespaceName, terms: Json<CutOver>) -> Result<()> {
+        self.caller.may(Action::Admin, &namespace).await?;
+        self.mirrors.cut_over(&namespace, terms.0).await
     }
 
     async fn describe_partition(self, _: Context, partition: PartitionRef) -> Result<Json<PartitionInfo>> {

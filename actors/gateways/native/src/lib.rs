@@ -10,7 +10,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use geminga_broker::Broker;
+use geminga_broker::{Broker, MirrorControl};
 use geminga_protocol::Error;
 use geminga_protocol::admin::Admin;
 use geminga_protocol::messaging::Messaging;
@@ -22,13 +22,18 @@ use tarpc::server::Serve;
 use crate::caller::Caller;
 
 /// Serves each port from a supervised child of the calling actor.
-pub fn start<A: Actor>(broker: Broker, ports: Vec<Port>, cx: &mut Cx<A>) {
+pub fn start<A: Actor>(broker: Broker, mirrors: Arc<dyn MirrorControl>, ports: Vec<Port>, cx: &mut Cx<A>) {
     let serve: ServeConnection =
-        Arc::new(move |socket, arrival| serve(broker.clone(), socket, arrival).boxed());
+        Arc::new(move |socket, arrival| serve(broker.clone(), mirrors.clone(), socket, arrival).boxed());
     Acceptor::supervise(ports, serve, cx);
 }
 
-async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) -> io::Result<()> {
+async fn serve(
+    broker: Broker,
+    mirrors: Arc<dyn MirrorControl>,
+    mut socket: Box<dyn Socket>,
+    arrival: Arrival,
+) -> io::Result<()> {
     let (budget, guard) = (broker.budget(), broker.guard());
     let agreed =
         handshake::answer(&mut socket, &[ServiceId::MESSAGING, ServiceId::ADMIN, ServiceId::BROKER]).await;
@@ -47,7 +52,7 @@ async fn serve(broker: Broker, mut socket: Box<dyn Socket>, arrival: Arrival) ->
     let context = rpc::context();
     if agreed.service == ServiceId::ADMIN {
         // Each call is checked, and none leaves anything attached.
-        let answer = |request, _| admin::Call { caller }.serve().serve(context, request);
+        let answer = |request, _| admin::Call { caller, mirrors: &*mirrors }.serve().serve(context, request);
         return until(guard.expired(&caller.principal), serve_calls(socket, &admission, answer)).await;
     }
     let session = &messaging::Session::new(caller, budget.reads.part(2));

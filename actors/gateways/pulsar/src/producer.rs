@@ -143,6 +143,7 @@ impl Producer {
             link.caller.may(Action::Consume, &named.topic).await?;
         }
         let (topic, place) = named.resolve(broker, true).await?;
+        topic.check_not_mirrored()?;
         let partition = broker.partition(&place).await?;
         if had_no_room {
             partition.check_room().await?;

@@ -110,7 +110,9 @@ impl Producers {
     ) -> Result<Box<Entry>> {
         self.access.take_turn(publication.producer, publication.turn)?;
         let mut entry = publication.entry?;
-        if !continues_a_message(&entry) {
+        if continues_a_message(&entry) {
+            cx.topic.check_not_mirrored()?;
+        } else {
             check_room(remotes, cx)?;
         }
         let (messages, bytes) = volume(&entry);
@@ -135,8 +137,9 @@ impl Producers {
     }
 }
 
-/// Fails if a quota refuses producers' new messages.
+/// Fails if a quota refuses producers' new messages, or they belong in the Kafka that the topic mirrors.
 pub(super) fn check_room(remotes: &Remotes, cx: &Context) -> Result<()> {
+    cx.topic.check_not_mirrored()?;
     quota::check(cx)?;
     remotes.check_quota()
 }

@@ -7,6 +7,7 @@ mod groups;
 mod health;
 mod homes;
 mod losses;
+mod mirror;
 mod recovery;
 mod reports;
 mod trash;
@@ -18,6 +19,7 @@ pub use groups::*;
 pub use health::*;
 pub use homes::*;
 pub use losses::*;
+pub use mirror::*;
 pub use recovery::*;
 pub use reports::*;
 pub use service::*;
@@ -207,6 +209,15 @@ mod service {
         ) -> Result<Json<Vec<TransactionInfo>>>;
         /// Aborts a transaction and fences its producer, or fails with `NOT_OPEN` if it has been committed.
         async fn abort_transaction(namespace: NamespaceName, id: TransactionId) -> Result<()>;
+
+        /// Makes a namespace that has no topics a mirror of an outside Kafka, or gives a mirror new settings.
+        async fn start_mirror(namespace: NamespaceName, source: Json<MirrorSource>) -> Result<()>;
+        /// Says how far behind a mirror is, and what is wrong with it.
+        async fn mirror_status(namespace: NamespaceName) -> Result<Json<MirrorStatus>>;
+        /// Has a mirror stop copying and forget its credentials. The namespace still takes no writes.
+        async fn stop_mirror(namespace: NamespaceName) -> Result<()>;
+        /// Ends a mirror and lets clients write, or fails with `BUSY` and says what would be lost or repeated.
+        async fn cut_over_mirror(namespace: NamespaceName, terms: Json<CutOver>) -> Result<()>;
     }
 }
 

@@ -91,6 +91,19 @@ async fn calls_keep_their_bytes() {
         Call::DeleteGroup { namespace: name("a/b"), name: name("g") },
         Call::ListTransactions { namespace: name("a/b"), after: Some(name("0000000000000009")) },
         Call::AbortTransaction { namespace: name("a/b"), id: name("0000000000000009") },
+        Call::StartMirror {
+            namespace: name("a/b"),
+            source: Json(value(json!({
+                "brokers": ["k:1"],
+                "topics": "t",
+                "tls": {"ca": "a", "identity": ["c", "k"]},
+                "sasl": {"mechanism": "PLAIN", "user": "u", "password": "p"},
+                "registry": {"url": "r", "basic_auth": ["u", "p"]},
+            }))),
+        },
+        Call::MirrorStatus { namespace: name("a/b") },
+        Call::StopMirror { namespace: name("a/b") },
+        Call::CutOverMirror { namespace: name("a/b"), terms: Json::default() },
     ];
     let home =
         value(json!({"home": "eu", "sync_regions": 3, "min_sync_regions": 2, "failover_after_ms": 1000}));
@@ -144,6 +157,9 @@ async fn replies_keep_their_bytes() {
         Reply::PurgeTopic,
         Reply::DeleteGroup,
         Reply::AbortTransaction,
+        Reply::StartMirror,
+        Reply::StopMirror,
+        Reply::CutOverMirror,
     ];
     replies.extend(done.map(|reply| reply(Ok(()))));
     assert_pinned(replies, REPLIES).await;

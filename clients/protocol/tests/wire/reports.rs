@@ -57,5 +57,6 @@ pub fn check_all() -> Vec<String> {
         check(Reply::ListGroups),
         check(Reply::DescribeGroup),
         check(Reply::ListTransactions),
+        check(Reply::MirrorStatus),
     ]
 }

@@ -22,6 +22,7 @@ mod groups;
 mod health;
 mod levels;
 mod losses;
+mod mirrors;
 mod partitions;
 mod recovery;
 mod reports;
@@ -39,6 +40,7 @@ pub use geminga_protocol::admin::{
     BrokerInfo, ClusterStatus, ConsumerInfo, CursorMove, LedgerInfo, NamespaceInfo, PartitionInfo,
     ProducerInfo, ReplicaInfo, StorageNodeInfo, StorageNodeState, SubscriptionInfo, TenantInfo, TopicInfo,
 };
+pub use geminga_protocol::admin::{CutOver, MirrorState, MirrorStatus, SaslMechanism};
 pub use geminga_protocol::admin::{
     Failover, FailoverCause, HomeSettings, HomeStatus, SetAside, SetAsidePart,
 };
@@ -48,6 +50,7 @@ pub use geminga_protocol::admin::{
 pub use geminga_protocol::admin::{GroupDetails, GroupMember, GroupSummary};
 pub use geminga_protocol::admin::{HealthReport, LevelChange, ProblemInfo, ProblemSeverity};
 pub use geminga_protocol::admin::{LossInfo, LossReport, LostOffsets};
+pub use geminga_protocol::admin::{MirrorProblem, MirrorRegistry, MirrorSasl, MirrorSource, MirrorTls};
 pub use geminga_protocol::admin::{RecoveredTopic, RecoveryOutcome, RecoveryReport};
 use geminga_protocol::messaging::MessagingClient;
 pub use geminga_protocol::policy::UnshippedAction;

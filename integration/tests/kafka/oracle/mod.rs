@@ -5,24 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use geminga_integration::{Ports, Process, Server, skip};
+use geminga_integration::{Ports, Server, skip};
 
 use super::java::{Java, output};
 
 const HOME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/oracle");
-
-/// Starts one KRaft node, whose clients use the first of the ports.
-fn start_kafka(java: &Java, ports: &Ports) -> Process {
-    let (clients, controller) = (ports.address(0), ports.address(1));
-    let settings = std::fs::read_to_string(Path::new(HOME).join("kafka.properties")).unwrap();
-    let addresses = format!(
-        "listeners=PLAINTEXT://{clients},CONTROLLER://{controller}\ncontroller.quorum.voters=1@{controller}\n"
-    );
-    std::fs::write(java.directory.path().join("kafka.properties"), settings + &addresses).unwrap();
-    let format = ["format", "--cluster-id", "b3JhY2xlb3JhY2xlb3JhYw", "--config", "kafka.properties"];
-    output(java.class("kafka.tools.StorageTool").args(format)).unwrap_or_else(|error| panic!("{error}"));
-    Process::spawn(java.class("kafka.Kafka").arg("kafka.properties"))
-}
 
 fn java_files(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -55,7 +42,7 @@ fn the_java_client_sees_what_it_sees_of_real_kafka() {
         Err(why) => return skip("Java and Kafka's jars", &why),
     };
     let (ports, scripts) = (Ports::claim(), java_files(&Path::new(HOME).join("scripts")));
-    let kafka = start_kafka(&java, &ports);
+    let kafka = java.start_kafka(&ports, "");
     java.compile(&[java_files(Path::new(HOME)), scripts.clone()].concat());
     let geminga = Server::start("serve --region us");
 

@@ -191,6 +191,8 @@ mod tests {
 
     #[test]
     fn every_policy_has_a_flag() {
-        assert_eq!(FLAGS.iter().map(|(_, name)| *name).collect::<Vec<_>>(), Policies::NAMES);
+        // `geminga mirror` sets that one.
+        let settable = Policies::NAMES.iter().filter(|name| **name != "mirror_of");
+        assert_eq!(Vec::from_iter(FLAGS.iter().map(|(_, name)| name)), Vec::from_iter(settable));
     }
 }

@@ -160,6 +160,12 @@ async fn alter(
     AlterConfigsResponse { responses, ..Default::default() }
 }
 
+/// The policies that hold a topic's configs.
+pub(super) fn all_policies() -> Vec<String> {
+    let own = on_topic().flat_map(|config| config.policies).copied();
+    own.chain(["kafka_configs"]).map(String::from).collect()
+}
+
 /// With `replaces`, each config that is not named goes back to its default.
 async fn alter_topic(
     session: &Session,
@@ -171,8 +177,7 @@ async fn alter_topic(
     let (catalog, name) = (session.broker.catalog(), session.topic_name(name)?);
     let mut change = change(&catalog.topic_fresh(&name).await.map_err(Refusal::for_admin)?.policies, edits)?;
     if replaces {
-        change.unset = on_topic().flat_map(|config| config.policies).map(|policy| (*policy).into()).collect();
-        change.unset.push("kafka_configs".into());
+        change.unset = all_policies();
     }
     let done = match only_check {
         true => catalog.check_topic(&name, None, &change).await,

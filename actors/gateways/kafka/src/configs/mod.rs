@@ -3,10 +3,12 @@
 mod alter;
 mod describe;
 mod groups;
+mod mirrored;
 mod table;
 
 pub(crate) use self::alter::{as_edits, change, edit, replace};
 pub(crate) use self::describe::{describe, of_new_topic};
+pub use self::mirrored::policies_for;
 
 /// The kinds of resource.
 const TOPIC: i8 = 2;

@@ -4,12 +4,12 @@
 //! another API, add its messages, a line here and an arm in [`crate::dispatch`]. The tests cover it from then on.
 
 pub(crate) mod acls;
-pub(crate) mod cluster;
-pub(crate) mod configs;
-pub(crate) mod connecting;
-pub(crate) mod groups;
+pub mod cluster;
+pub mod configs;
+pub mod connecting;
+pub mod groups;
 pub(crate) mod partitions;
-pub(crate) mod records;
+pub mod records;
 pub(crate) mod shares;
 pub(crate) mod topics;
 pub(crate) mod transactions;
@@ -26,7 +26,7 @@ macro_rules! apis {
     )*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[allow(clippy::enum_variant_names)]
-        pub(crate) enum Api {
+        pub enum Api {
             $($name = $key,)*
         }
 
@@ -47,7 +47,7 @@ macro_rules! apis {
 
             /// Its request's and its response's.
             #[cfg(feature = "testing")]
-            pub fn codecs(self) -> [crate::testing::Codec; 2] {
+            pub(crate) fn codecs(self) -> [crate::testing::Codec; 2] {
                 use crate::testing::Codec;
                 match self {
                     $(Self::$name => [Codec::of::<$family::$request>(), Codec::of::<$family::$response>()],)*

@@ -8,14 +8,14 @@ use geminga_entry::kafka::Placed;
 use super::{Malformed, Parsed, Reader, Writer};
 
 /// A value on the wire. Its default is what a version that lacks it stands for, unless the table gives another.
-pub(crate) trait Field: Default {
+pub trait Field: Default {
     fn read(from: &mut Reader) -> Parsed<Self>;
 
     fn write(&self, out: &mut Writer);
 }
 
 /// A type that is a field inside an `Option` too.
-pub(crate) trait Nullable: Field {
+pub trait Nullable: Field {
     fn read_nullable(from: &mut Reader) -> Parsed<Option<Self>>;
 
     fn write_nullable(value: Option<&Self>, out: &mut Writer);
@@ -59,7 +59,7 @@ impl Field for bool {
 
 /// Zero means none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Uuid(pub u128);
+pub struct Uuid(pub u128);
 
 impl Debug for Uuid {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -143,7 +143,7 @@ impl<T: Field> Nullable for Vec<T> {
 
 /// Batches on their way to a reader. On the wire they are one run of bytes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Records(pub Vec<Placed>);
+pub struct Records(pub Vec<Placed>);
 
 impl Records {
     /// A run of bytes, which is not cut into its batches.

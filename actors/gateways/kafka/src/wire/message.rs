@@ -49,7 +49,7 @@ macro_rules! messages {
     )*) => {$(
         $(#[$about])*
         #[derive(Clone, Debug)]
-        pub(crate) struct $name {
+        pub struct $name {
             $($(#[$note])* pub $field: $type,)*
         }
 

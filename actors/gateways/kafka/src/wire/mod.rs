@@ -6,13 +6,14 @@ pub(crate) mod message;
 mod read;
 mod write;
 
-pub(crate) use self::field::{Field, Nullable, Records, Uuid};
-pub(crate) use self::read::{Malformed, Parsed, Reader};
-pub(crate) use self::write::{Output, Writer};
+pub use self::field::{Field, Nullable, Records, Uuid};
+pub use self::read::{Malformed, Parsed, Reader};
+pub(crate) use self::write::Output;
+pub use self::write::Writer;
 
 /// Which fields a message has, and how their lengths are written.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Layout {
+pub struct Layout {
     pub version: i16,
     pub is_flexible: bool,
 }

@@ -13,9 +13,9 @@ const ITEMS_MAX: usize = 1 << 17;
 /// A request that cannot be read. As in Kafka, it costs its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Malformed(pub &'static str);
+pub struct Malformed(pub &'static str);
 
-pub(crate) type Parsed<T> = Result<T, Malformed>;
+pub type Parsed<T> = Result<T, Malformed>;
 
 impl From<TryGetError> for Malformed {
     fn from(_: TryGetError) -> Self {
@@ -31,7 +31,7 @@ impl From<Malformed> for io::Error {
 
 /// What is left of a request.
 #[derive(Clone, Debug)]
-pub(crate) struct Reader {
+pub struct Reader {
     rest: Bytes,
     items_left: usize,
     /// It begins as version 0, which is how every header starts.
@@ -40,7 +40,11 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn new(bytes: Bytes) -> Self {
-        Self { rest: bytes, items_left: ITEMS_MAX, layout: Layout::default() }
+        Self::with_items_max(bytes, ITEMS_MAX)
+    }
+
+    pub fn with_items_max(bytes: Bytes, items_max: usize) -> Self {
+        Self { rest: bytes, items_left: items_max, layout: Layout::default() }
     }
 
     pub fn read<T: Field>(&mut self) -> Parsed<T> {

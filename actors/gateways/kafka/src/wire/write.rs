@@ -15,7 +15,7 @@ const SLICES_MAX: usize = 128;
 
 /// The body of a reply.
 #[derive(Debug, Default)]
-pub(crate) struct Writer {
+pub struct Writer {
     own: BytesMut,
     /// Each goes in at its place in `own`.
     shared: Vec<(usize, Bytes)>,
