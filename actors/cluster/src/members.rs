@@ -177,7 +177,7 @@ impl Cluster {
     fn brokers_of_home(&self, namespace: &NamespaceName) -> Result<Option<Vec<String>>> {
         if self.homes.is_doubted(namespace) {
             return Err(Error::unavailable(format!(
-                "this region is cut off, and cannot tell whether it is still the home of {namespace}: connect to another"
+                "this region is cut off, and cannot tell which is the home of {namespace}: connect to another"
             )));
         }
         let Some(home) = self.homes.elsewhere(namespace) else { return Ok(None) };

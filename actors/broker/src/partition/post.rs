@@ -2,7 +2,7 @@
 
 use geminga_catalog::{Home, Topic};
 use geminga_cluster::{Homes, OwnedPartition, Post, Removal};
-use geminga_log::{Compacted, Index, LogId};
+use geminga_log::{Compacted, LogId};
 use geminga_messaging::partition::home::{Awaited, Duty};
 use geminga_messaging::state::{Cut, Durable, Repair, SharedLog};
 use geminga_protocol::{Error, ErrorCode, Offset, Origin, Result};
@@ -182,7 +182,7 @@ pub(super) async fn cut(owned: &OwnedPartition, topic: &Topic, durable: &mut Dur
         }
         Some(Cut::Restart(start)) => {
             *repair = Repair { has_losses: false, ..repair.clone() };
-            let dropped = std::mem::replace(index, Index::default()).cut(0);
+            let dropped = std::mem::take(index).cut(0);
             let watermarks = &mut index.edit().watermarks;
             watermarks.start = start;
             watermarks.committed = start;

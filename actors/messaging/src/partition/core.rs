@@ -310,6 +310,9 @@ impl PartitionCore {
                 Ok(()) => cx.after_durable(done),
                 Err(error) => cx.answer(token, Err(error)),
             },
+            Request::Import(..) if cx.policies().mirror_of.is_empty() => {
+                cx.answer(token, Err(Error::invalid("the namespace is no longer a mirror")));
+            }
             Request::Import(entries, end) => self.appender.push(Write::Import { token, entries, end }),
             Request::Copy(with_index) => self.standbys.copy(token, with_index, cx),
             Request::Meet(offer) => self.following.meet(token, offer, &mut self.appender, cx),
