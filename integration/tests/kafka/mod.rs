@@ -7,6 +7,8 @@ mod fuzz;
 mod groups;
 mod java;
 mod mirror;
+mod homes;
+pub mod java;
 mod oracle;
 mod shares;
 mod streams;

@@ -11,7 +11,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt, poll};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, TryFutureExt, poll};
 use geminga_protocol::rpc::Socket;
 use geminga_runtime::MemoryPool;
 use geminga_runtime::server::{Arrival, during};
@@ -75,11 +76,21 @@ async fn read(
     answers: &mpsc::Sender<(i32, Answer)>,
 ) -> io::Result<()> {
     let mut producers = Producers::new(session.env.rng.u64());
+    // Polling it takes locks, so it is polled only when it has been woken.
+    let mut dismissal = FuturesUnordered::from_iter([session.dismissal()]);
     loop {
-        while let Some(due) = producers.sweep()
-            && timeout_at(due, requests.has_more()).await.is_err()
-        {}
-        if !requests.has_more().await? {
+        let has_more = async {
+            while let Some(due) = producers.sweep()
+                && timeout_at(due, requests.has_more()).await.is_err()
+            {}
+            requests.has_more().await
+        };
+        let has_more = tokio::select! {
+            biased;
+            Some(why) = dismissal.next() => return Err(io::Error::other(why)),
+            has_more = has_more => has_more?,
+        };
+        if !has_more {
             return Ok(());
         }
         let request = requests.next().await?;

@@ -29,10 +29,6 @@ pub(crate) async fn handle(
     session: &Session,
     request: Request<MetadataRequest>,
 ) -> io::Result<MetadataResponse> {
-    // Clients would go on asking a broker that answers, whatever it says. This sends them to the others that they know.
-    if session.broker.homes().is_doubted(&session.namespace) {
-        return Err(io::Error::other("this region is cut off, and may no longer be the namespace's home"));
-    }
     let MetadataRequest { topics, allow_auto_topic_creation, .. } = request.body;
     let wanted = topics.filter(|topics| request.version > 0 || !topics.is_empty());
     let is_listing = wanted.is_none();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
+use geminga_catalog::Home;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, TopicName, keys};
 use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, MemoryPool};
@@ -150,6 +151,28 @@ impl Session {
     pub fn cluster(&self) -> Region {
         let first_home = self.broker.homes().look_at(&self.namespace, |home| home.first_region.clone());
         first_home.unwrap_or_else(|| self.broker.catalog().region().clone())
+    }
+
+    /// Ends when the connection has to close for its client to follow the namespace's home, and says why.
+    ///
+    /// - This region may have been deposed. Clients go on asking a broker that answers, whatever it says: Java's transactional
+    ///   producer would ask it for a coordinator for good.
+    /// - The namespace has gained a standby, as when it is first given a home. A client that loses a connection asks for
+    ///   Metadata. An idle one would otherwise know only the home's brokers for minutes, and could not follow if it lost those.
+    pub async fn dismissal(&self) -> &'static str {
+        let homes = self.broker.homes();
+        let mut changes = homes.watch();
+        let known = homes.look_at(&self.namespace, |home| home.regions.clone()).unwrap_or_default();
+        let has_more = |home: &Home| home.standbys().any(|region| !known.contains(region));
+        loop {
+            if homes.is_doubted(&self.namespace) {
+                return "this region is cut off, and may no longer be the namespace's home";
+            }
+            if homes.look_at(&self.namespace, has_more) == Some(true) {
+                return "the client has yet to learn of a standby";
+            }
+            changes.changed().await;
+        }
     }
 
     /// The brokers that the client can reach.

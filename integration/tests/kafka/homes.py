@@ -1,0 +1,77 @@
+"""Clients with default settings that know only one region of a namespace with a home."""
+
+import json
+import os
+import unittest
+
+import confluent_kafka as ck
+import kafka
+from common import PATIENCE_S, ask, eventually, geminga, report
+
+HOME, STANDBY = os.environ["KAFKA_URL"], os.environ["STANDBY_KAFKA_URL"]
+STANDBY_NATIVE = os.environ["STANDBY_NATIVE_URL"]
+
+
+def give_home():
+    geminga("namespace", "update", "public/default", "--regions", "us,eu", "--home", "us")
+
+    def is_in_sync():
+        home = report("namespace", "describe", "public/default", url=STANDBY_NATIVE).get("home")
+        return home and len(home["in_sync"]) == 2
+
+    eventually("eu was in sync", is_in_sync)
+
+
+class Producers:
+    """One of each library."""
+
+    def __init__(self, url, topic):
+        self.topic = topic
+        self.statistics = ['{"brokers": {}}']
+        telling = {"statistics.interval.ms": 100, "stats_cb": self.statistics.append}
+        self.librdkafka = ck.Producer({"bootstrap.servers": url, "enable.idempotence": True, **telling})
+        self.kafka_python = kafka.KafkaProducer(bootstrap_servers=url)
+
+    def both_know(self, url):
+        """It looks without making them ask."""
+        self.librdkafka.poll(0)
+        known = [it["nodename"] for it in json.loads(self.statistics[-1])["brokers"].values()]
+        return url in known and url in [
+            f"{it.host}:{it.port}" for it in self.kafka_python._metadata.brokers()
+        ]
+
+    def send(self, value):
+        """The offsets that the two were given."""
+        offsets = []
+        self.librdkafka.produce(self.topic, value, on_delivery=lambda _, it: offsets.append(it.offset()))
+        self.librdkafka.flush(PATIENCE_S)
+        return [*offsets, self.kafka_python.send(self.topic, value).get(PATIENCE_S).offset]
+
+
+class Homes(unittest.TestCase):
+    def test_standby(self):
+        give_home()
+        producers = Producers(STANDBY, "made-at-a-standby")
+        self.addCleanup(producers.kafka_python.close, 0)
+        self.assertEqual(producers.send(b"a"), [0, 1])
+
+        member = ck.Consumer({"bootstrap.servers": STANDBY, "group.id": "g", "auto.offset.reset": "earliest"})
+        member.subscribe([producers.topic])
+        self.assertEqual([it.offset() for it in member.consume(2, PATIENCE_S)], [0, 1])
+        member.close()
+        self.assertEqual(producers.send(b"b"), [2, 3])
+
+        member = kafka.KafkaConsumer(producers.topic, bootstrap_servers=STANDBY, group_id="g")
+        self.addCleanup(member.close)
+        self.assertEqual([next(member).offset for _ in range(2)], [2, 3])
+        messages = geminga("read", producers.topic, "--format", "json")
+        self.assertEqual(messages.count(b'"origin":"us"'), 4)
+
+    def test_idle_producers(self):
+        producers = Producers(HOME, "quiet")
+        self.addCleanup(producers.kafka_python.close, 0)
+        self.assertEqual(producers.send(b"before"), [0, 1])
+        give_home()
+        eventually("the producers knew of the standby", lambda: producers.both_know(STANDBY))
+        ask("kill the home")
+        self.assertEqual(producers.send(b"after"), [2, 3])
