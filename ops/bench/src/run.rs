@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use futures::future::{try_join, try_join_all};
 use geminga_client::admin::{Limit, Policies};
-use geminga_client::{Bytes, Client, Consumer, ErrorCode, Position, SubscriptionType};
+use geminga_client::{Bytes, Client, Consumer, ErrorCode, Position, SubscriptionType, TopicName};
 use tempfile::TempDir;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::Instant;
@@ -105,14 +105,19 @@ impl Bench {
         Ok(self.plan.client.clone().addresses(url).timeout(self.plan.timeout).connect().await?)
     }
 
-    /// The topic is replicated only as far as the load needs, whatever its namespace does.
+    /// The topic is replicated only as far as the load needs, whatever its namespace does, unless that has a home.
     pub async fn policies(&self) -> Result<Policies> {
         let mut policies = Policies::default();
         (policies.replicas, policies.ack_quorum) = self.plan.quorum.unzip();
         policies.unacked_messages = Some(Limit::Unlimited);
         // The next run needs the space.
         policies.trash_ms = Some(Limit::Max(0));
-        let here = self.connect(&self.url).await?.admin().cluster_status().await?;
+        let admin = self.connect(&self.url).await?.admin();
+        let namespace = self.topic.parse::<TopicName>()?.namespace();
+        if admin.describe_namespace(namespace.as_str()).await?.home.is_some() {
+            return Ok(policies);
+        }
+        let here = admin.cluster_status().await?;
         let there = self.connect(&self.consume_url).await?.admin().cluster_status().await?;
         let wanted =
             if let geminga_client::Acks::Regions(count) = self.plan.acks { usize::from(count) } else { 1 };
