@@ -1,7 +1,7 @@
 //! Nodes and etcd in containers on a private network, whose links a test can cut.
 //!
 //! Every call blocks the thread, so clients that must go on need a multi-thread runtime. Clients run in
-//! this process, and reach every container whatever is cut.
+//! this process, and reach every container that has not been silenced.
 
 mod claim;
 mod compose;
@@ -41,6 +41,16 @@ struct Container {
     attached: Option<Process>,
     /// The callers whose packets it drops.
     deaf_to: BTreeSet<Host>,
+    /// Whether it drops every packet, in and out.
+    is_silent: bool,
+}
+
+impl Container {
+    /// It says whether any was cut.
+    fn restore_links(&mut self) -> bool {
+        let was_deaf = !std::mem::take(&mut self.deaf_to).is_empty();
+        std::mem::take(&mut self.is_silent) || was_deaf
+    }
 }
 
 /// A private network and its containers, all removed when this is dropped.
@@ -79,7 +89,14 @@ impl Testbed {
 
     fn add(&mut self, name: &str, recipe: String, is_etcd: bool) -> Host {
         let (host, name) = (self.next_host(), format!("{}-{name}", self.claim.name()));
-        self.containers.push(Container { name, recipe, is_etcd, attached: None, deaf_to: BTreeSet::new() });
+        self.containers.push(Container {
+            name,
+            recipe,
+            is_etcd,
+            attached: None,
+            deaf_to: BTreeSet::new(),
+            is_silent: false,
+        });
         self.create(host);
         host
     }
@@ -174,7 +191,7 @@ impl Testbed {
 
     fn reap(&mut self, host: Host) -> Ended {
         let container = self.container_mut(host);
-        container.deaf_to.clear();
+        container.restore_links();
         container.attached.take().expect("the container runs").wait()
     }
 
@@ -197,24 +214,33 @@ impl Testbed {
         self.load_filters(callees);
     }
 
+    /// Silently drops all traffic of running containers, that with this machine's clients too.
+    pub fn silence(&mut self, hosts: &[Host]) {
+        hosts.iter().for_each(|host| self.container_mut(*host).is_silent = true);
+        self.load_filters(hosts);
+    }
+
     /// Restores every link.
     pub fn heal(&mut self) {
         let hosts = (0..self.next_host().0).map(Host);
-        let deaf: Vec<_> = hosts.filter(|host| !self.container(*host).deaf_to.is_empty()).collect();
-        deaf.iter().for_each(|host| self.container_mut(*host).deaf_to.clear());
+        let deaf: Vec<_> = hosts.filter(|host| self.container_mut(*host).restore_links()).collect();
         self.load_filters(&deaf);
     }
 
     /// The rules live in each container's own network namespace, so they go with it.
     fn load_filters(&self, hosts: &[Host]) {
         let load = |host: &Host| {
-            let Container { name, deaf_to, .. } = self.container(*host);
+            let Container { name, deaf_to, is_silent, .. } = self.container(*host);
             let rule = |caller: &Host| {
                 format!("ip saddr {} tcp dport < {CALLER_PORTS_START} drop;", self.address(*caller))
             };
             let rules: String = deaf_to.iter().map(rule).collect();
-            let chain = format!("chain input {{ type filter hook input priority 0; {rules} }}");
-            let script = format!("add table ip cuts; delete table ip cuts; table ip cuts {{ {chain}; }}");
+            let policy = if *is_silent { "drop" } else { "accept" };
+            let chain = |hook, rules| {
+                format!("chain {hook} {{ type filter hook {hook} priority 0; policy {policy}; {rules} }};")
+            };
+            let chains = chain("input", rules.as_str()) + &chain("output", "");
+            let script = format!("add table ip cuts; delete table ip cuts; table ip cuts {{ {chains} }}");
             let mut run =
                 docker(&format!("run --rm --pull never --cap-add NET_ADMIN --network container:{name}"));
             Process::spawn(run.args([&self.claim.flag(), &IMAGES.tools, "nft", &script]))

@@ -3,4 +3,5 @@
 mod compose;
 mod cuts;
 mod harness;
+mod homes;
 mod regions;

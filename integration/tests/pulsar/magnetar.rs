@@ -7,7 +7,8 @@ use std::process::Command;
 use geminga_client::Client;
 use geminga_client::admin::Policies;
 use geminga_integration::cluster::{Cluster, Layout};
-use geminga_integration::{Ended, Process, eventually, within};
+use geminga_integration::{Ended, Process, Server, eventually, within};
+use geminga_metadata::testing::Etcd;
 
 const PARTITIONS: u32 = 4;
 const BEFORE_THE_KILL: Range<u32> = 0..800;
@@ -77,17 +78,48 @@ async fn transactions_commit_abort_and_process_each_message_exactly_once_though_
     program.wait_for_stdout("please kill a broker");
     cluster.brokers[1].kill();
     program.write("done\n");
-    publish(&client, "in", AFTER_THE_KILL).await;
-    await_no_backlog(&client, &program).await;
+    expect_exact_results(&client, program).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn transactions_through_a_standby_process_each_message_exactly_once_though_the_home_is_killed() {
+    let mut program = program();
+    let etcd = Etcd::start(1).await;
+    let start = |region| Server::start(&format!("serve --region {region} --global-etcd {}", etcd.urls()[0]));
+    let (mut us, eu) = (start("us"), start("eu"));
+    us.run("namespace update public/default --regions us,eu --home us", "").ok();
+    let client = Client::builder(&eu.url()).connect().await.unwrap();
+    let admin = client.admin();
+    eventually("eu was in sync", async || {
+        admin.describe_namespace("public/default").await.ok()?.home.filter(|home| home.in_sync.len() == 2)
+    })
+    .await;
+    for topic in ["in", "out", "spanning"] {
+        admin.create_topic(topic, Some(PARTITIONS), Policies::default()).await.unwrap();
+    }
+    publish(&client, "few", 0..10).await;
+    publish(&client, "in", BEFORE_THE_KILL).await;
+
+    let mut program = Process::spawn(program.arg(format!("pulsar://{}", eu.pulsar_address(0))));
+    program.wait_for_stdout("please kill a broker");
+    us.kill();
+    program.write("done\n");
+    expect_exact_results(&client, program).await;
+}
+
+async fn expect_exact_results(client: &Client, program: Process) {
+    publish(client, "in", AFTER_THE_KILL).await;
+    await_no_backlog(client, &program).await;
     let Ended { code, stderr, .. } = program.wait();
+    let admin = client.admin();
     assert!(code == Some(0) && stderr.contains("starts over"), "{stderr}");
     let have_ended = async || admin.list_transactions("public/default").await.ok()?.is_empty().then_some(());
     eventually("every transaction had ended", have_ended).await;
 
     let outputs = BTreeSet::from_iter((0..AFTER_THE_KILL.end).map(|number| format!("processed {number}")));
-    assert_eq!(stored(&client, "out").await, Vec::from_iter(outputs));
-    assert_eq!(stored(&client, "spanning").await, ["committed"; PARTITIONS as usize]);
-    assert_eq!(stored(&client, "contenders").await, ["winner"]);
+    assert_eq!(stored(client, "out").await, Vec::from_iter(outputs));
+    assert_eq!(stored(client, "spanning").await, ["committed"; PARTITIONS as usize]);
+    assert_eq!(stored(client, "contenders").await, ["winner"]);
     for (subscription, backlog) in [("contended", 9), ("committed", 4), ("aborted", 10)] {
         let report = admin.describe_subscription("few", subscription).await.unwrap();
         assert_eq!(report.backlog, backlog, "{subscription}");
