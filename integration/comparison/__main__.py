@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import compaction, groups, paths, peers, scale, transactions
+from . import compaction, groups, homes, paths, peers, scale, transactions
 from .geminga import Geminga
 from .iggy import Iggy
 from .jetstream import JetStream
@@ -37,6 +37,7 @@ def rows(geminga: Geminga, flags: argparse.Namespace) -> dict[str, Row]:
         found["copies"] = partial(peers.three_copies, geminga, JetStream(flags.nats_server, flags.data_dir))
     if shutil.which("javac"):
         found["transactions"] = partial(transactions.transactions, geminga, Kafka(flags.data_dir))
+    found["homes"] = partial(homes.homes, geminga, Kafka(flags.data_dir))
     own: list[Callable[[Geminga, int], Iterator[Line]]] = [
         *(paths.regions, paths.file, paths.gateways, paths.unbatched, paths.partitions),
         *(scale.topics, scale.background, scale.stored, scale.idle, compaction.compaction),

@@ -1,5 +1,6 @@
 """Rounds that alternate, their medians, and the lines of the table."""
 
+import math
 import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -44,6 +45,8 @@ def alternate(rounds: int, trials: Mapping[str, Callable[[], Figures]]) -> dict[
 
 
 def number(value: float) -> str:
+    if math.isinf(value):
+        return "∞"
     if value >= 1e6:
         return f"{value / 1e6:.2f} M"
     rounded = float(f"{value:.3g}")
