@@ -114,6 +114,21 @@ groups:
         annotations:
           summary: "{{ $labels.region }} does not reach {{ $labels.to }}"
           description: "`geminga geo status` says why."
+      - alert: GemingaHomeUnprotected
+        expr: max by (namespace) (geminga_home_unprotected) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.namespace }} could not bear the loss of its home"
+          description: "`geminga geo status` says why."
+      - alert: GemingaHomeSetAside
+        expr: max by (region) (geminga_home_set_aside_messages) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.region }} has messages in its trash that a new home had not"
+          description: "`geminga geo status` lists them. Restore them or purge them."
       - alert: GemingaReplicationLag
         expr: >-
           max by (region, to) (geminga_geo_link_oldest_unshipped_seconds) > 60

@@ -6,7 +6,7 @@ import unittest
 
 import confluent_kafka as ck
 import kafka
-from common import PATIENCE_S, ask, eventually, geminga, report
+from common import PATIENCE_S, ask, eventually, geminga, numbered, report
 
 HOME, STANDBY = os.environ["KAFKA_URL"], os.environ["STANDBY_KAFKA_URL"]
 STANDBY_NATIVE = os.environ["STANDBY_NATIVE_URL"]
@@ -75,3 +75,21 @@ class Homes(unittest.TestCase):
         eventually("the producers knew of the standby", lambda: producers.both_know(STANDBY))
         ask("kill the home")
         self.assertEqual(producers.send(b"after"), [2, 3])
+
+    def test_runbook(self):
+        ask("take step 0")
+        both = f"{HOME},{STANDBY}"
+        producer = ck.Producer({"bootstrap.servers": both, "enable.idempotence": True})
+        member = ck.Consumer({"bootstrap.servers": both, "group.id": "g", "auto.offset.reset": "earliest"})
+        self.addCleanup(member.close)
+        for step in range(3):
+            if step:
+                ask(f"take step {step}")
+            offsets = range(10 * step, 10 * step + 10)
+            for value in numbered(offsets):
+                producer.produce("orders", value)
+            self.assertEqual(producer.flush(PATIENCE_S), 0)
+            if not step:
+                member.subscribe(["orders"])
+            messages = member.consume(10, PATIENCE_S)
+            self.assertEqual([(it.offset(), int(it.value())) for it in messages], [(it, it) for it in offsets])

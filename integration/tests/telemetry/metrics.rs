@@ -18,11 +18,13 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 async fn every_metric_that_is_named_exists_and_a_scrape_tells_of_outages() {
     let Regions { broker, storage, eu: _eu, mut etcd } = Regions::start(&Vec::new()).await;
     let run = |arguments: &str, input: &str| broker.server.run(arguments, input).ok();
+    run("namespace create public/homed --regions us,eu --home us", "");
     run("geo pause eu", "");
     run("produce orders", "a\nb\nc\n");
     run("consume orders -s audit --from earliest -n 1", "");
     let surveyed = |scrape: &Scrape| {
         scrape.get("geo_topic_unshipped_messages", "") == Some(3.0)
+            && scrape.get("home_is_home", r#"namespace="public/homed",of="us""#) == Some(1.0)
             && scrape.get("under_replicated_ledgers", "") == Some(0.0)
             && scrape.get("metadata_database_bytes", r#"store="region""#) > Some(0.0)
     };
