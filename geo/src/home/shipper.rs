@@ -335,8 +335,8 @@ impl Flow<'_> {
     async fn send_entries(&mut self, end: Offset) -> Result<()> {
         self.make_room().await?;
         let Shipper { geo, partition, standby, .. } = self.shipper;
-        if geo.records.link(standby).paused {
-            return Err(Error::unavailable("the link is paused"));
+        if geo.records.link(standby).paused || self.link.is_over() {
+            return Err(Error::unavailable("the link is paused, or has started again"));
         }
         let turn = self.link.pacer.turn(partition.topic().id).await;
         let read = self.flights.feed.read(self.next..end, turn.bytes(), &self.link.credit, &self.offer);

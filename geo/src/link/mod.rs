@@ -7,6 +7,7 @@ mod pacer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -45,6 +46,8 @@ pub(crate) struct Link {
     pub contact: watch::Sender<Result<String>>,
     /// When it came up or, until its first try has ended, when it was made. It is `None` while the link is down.
     up_since: Mutex<Option<Instant>>,
+    /// Whether its actor has ended. The next one has another.
+    is_over: AtomicBool,
     pub pacer: Pacer,
     /// For entries that are read and not yet written to a socket. A stalled link leaves the others half.
     pub credit: MemoryPool,
@@ -101,11 +104,15 @@ impl Link {
         Err(Error::unavailable(format!("the brokers of {} do not agree yet on an owner", self.region)))
     }
 
-    /// Waits until the region can be reached, and says where.
+    pub fn is_over(&self) -> bool {
+        self.is_over.load(Ordering::Acquire)
+    }
+
+    /// Waits until the region can be reached, and says where. It fails once the link is over.
     pub async fn contact(&self) -> Result<String> {
         let mut contact = self.contact.subscribe();
         // The sender is in `self`, so the wait cannot fail.
-        drop(contact.wait_for(Result::is_ok).await);
+        drop(contact.wait_for(|contact| contact.is_ok() || self.is_over()).await);
         contact.borrow().clone()
     }
 
@@ -212,6 +219,7 @@ impl LinkActor {
         let link = Arc::new(Link {
             contact: watch::Sender::new(Err(Error::unavailable("it is connecting"))),
             up_since: Mutex::new(Some(Instant::now())),
+            is_over: AtomicBool::new(false),
             pacer: Pacer::new(),
             credit: geo.outgoing.part(2),
             hindrances: Mutex::default(),
@@ -270,6 +278,8 @@ impl Actor for LinkActor {
 
 impl Drop for LinkActor {
     fn drop(&mut self) {
+        self.link.is_over.store(true, Ordering::Release);
+        drop(self.link.contact.send_replace(Err(Error::unavailable("the link is starting again"))));
         let mut links = self.geo.links.lock();
         if links.get(&self.link.region).is_some_and(|link| Arc::ptr_eq(link, &self.link)) {
             links.remove(&self.link.region);

@@ -231,7 +231,8 @@ impl<'a> Run<'a> {
         if matches!(self.load, Load::Messages(_)) {
             self.world.demand("no group is split, since all run in the home", PATIENCE, |world| {
                 let topic = world.complete(self.locals[0].client().admin().describe_topic(TOPIC));
-                let split = topic.map_err(|it| it.to_string())?.subscriptions.into_iter().find(|it| it.split);
+                let partitions = topic.map_err(|it| it.to_string())?.partitions;
+                let split = partitions.into_iter().flat_map(|it| it.subscriptions).find(|it| it.split);
                 split.map_or(Ok(()), |group| Err(format!("{group:?}")))
             });
         }

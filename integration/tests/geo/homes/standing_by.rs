@@ -202,3 +202,17 @@ async fn a_tenant_cannot_be_shut_out_of_a_region_that_keeps_a_namespace_with_a_h
     assert!(refusal.to_string().contains("public/default has a home, and is kept in us"), "{refusal}");
     admin.allow_regions("public", Some(&["eu", "us"])).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_rejoins_though_the_links_actor_failed_while_it_was_away() {
+    let mut instance = start(&["us", "eu"], HomeSettings::default()).await;
+    let values = numbered("m", 2);
+    instance.crash("eu-0").await;
+    let producer = instance.client("us").producer::<String>(TOPIC).open().await.unwrap();
+    within(producer.message(&values[0]).send().await.unwrap()).await.unwrap();
+    instance.node("us-0").tree().walk().iter().find(|actor| actor.kind() == "link").unwrap().inject_panic();
+    instance.boot("eu-0").await;
+    await_home(&instance, "us", "us", &["us", "eu"]).await;
+    within(producer.message(&values[1]).send().await.unwrap()).await.unwrap();
+    expect_everywhere(&instance, &["us", "eu"], &values).await;
+}
