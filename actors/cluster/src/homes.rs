@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_catalog::{Config, Home, Topic};
 use geminga_metadata::{Contents, Metadata, View};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicId};
 use geminga_runtime::watch;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use crate::Lineage;
 use crate::records::Member;
+
+/// How long a deposed home goes on serving while its region's store has not taken the news.
+const STORE_WAIT: Duration = Duration::from_secs(1);
 
 /// The brokers of one region that take partitions, by name.
 pub type Brokers = Arc<BTreeMap<String, Member>>;
@@ -44,7 +49,7 @@ pub struct Homes {
 struct Doubts {
     /// The namespaces of which it cannot tell whether a standby has taken over.
     cut_off: BTreeSet<NamespaceName>,
-    /// The terms that it has heard of, and that its region's store may have failed to take.
+    /// The terms that it has heard of, and that its region's store has failed to take.
     terms: BTreeMap<NamespaceName, u64>,
 }
 
@@ -125,12 +130,14 @@ impl Homes {
         {
             return Ok(());
         }
-        if self.look_at(namespace, |known| known.region == self.region && known.term < home.term)
-            == Some(true)
+        let deposes = |known: &Home| known.region == self.region && known.term < home.term;
+        let keep = || self.config.keep_home(namespace, home);
+        if self.look_at(namespace, deposes) == Some(true)
+            && !matches!(timeout(STORE_WAIT, keep()).await, Ok(Ok(_)))
         {
             self.doubts.send_modify(|doubts| _ = doubts.terms.insert(namespace.clone(), home.term));
         }
-        self.config.keep_home(namespace, home).await?;
+        keep().await?;
         self.refresh().await
     }
 

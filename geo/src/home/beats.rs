@@ -8,10 +8,10 @@ use std::time::Duration;
 use geminga_broker::Broker;
 use geminga_metadata::{Metadata, Record, Session};
 use geminga_protocol::rpc::{Json, context};
-use geminga_protocol::{Region, Result};
+use geminga_protocol::{Error, Region, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::for_each_current;
 use super::wire::{Beat, Pulse};
@@ -117,8 +117,15 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
     futures::join!(beats.lease.run(), for_each_current(others, listen));
 }
 
+/// Like [`beat`], for a caller that cannot wait long.
+pub(super) async fn beat_within(geo: &Shared, region: &Region, wait: Duration) -> Result<()> {
+    timeout(wait, beat(geo, region))
+        .await
+        .map_err(|_| Error::unavailable(format!("{region} does not answer")))?
+}
+
 /// Asks a region once, and takes in what it says.
-pub(super) async fn beat(geo: &Shared, region: &Region) -> Result<()> {
+async fn beat(geo: &Shared, region: &Region) -> Result<()> {
     let peer = geo.link(region)?.control(geo).await?;
     let asked = Instant::now();
     let Json(pulse) = promptly(peer.beat(context(), Json(Beat { homes: digest(geo) }))).await?;

@@ -283,7 +283,7 @@ async fn holdings_now(geo: &Shared, region: &Region) -> Option<u64> {
     if *region == geo.region {
         return geo.lineage.holdings().await.ok();
     }
-    timeout(HOME_WAIT, beats::beat(geo, region)).await.ok()?.ok()?;
+    beats::beat_within(geo, region, HOME_WAIT).await.ok()?;
     geo.beats.contact(region).map(|(holdings, _)| holdings)
 }
 

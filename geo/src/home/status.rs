@@ -41,7 +41,7 @@ fn unavailable(geo: &Shared, namespace: &NamespaceName, home: &Home) -> Option<S
     let region = &home.region;
     if *region == geo.region && geo.homes.is_doubted(namespace) {
         Some(format!(
-            "{region} reaches neither the global store nor a region that is in sync, so it serves nobody until it does"
+            "{region} is cut off from its standbys and the global store, or from its own store, so it serves nobody"
         ))
     } else if is_silent(geo, home, region) {
         Some(format!(

@@ -10,7 +10,7 @@ use geminga_protocol::{ErrorCode, NamespaceName, Region, Result, Timestamp, Topi
 use tokio::time::{Instant, sleep, timeout};
 
 use super::wire::{Task, Tend};
-use super::{LOOK_EVERY, changes, for_each_current, levelling, records};
+use super::{LOOK_EVERY, beats, changes, for_each_current, levelling, records};
 use crate::geo::Shared;
 
 /// How long a planned switch waits for the old home's partitions to finish their writes. The rest are not confirmed.
@@ -33,11 +33,8 @@ struct Sight<'a> {
 /// The change that is due in the home, if any.
 fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
     if home.in_sync.get(sight.here) != Some(&sight.holdings) {
-        // It may lack what it had confirmed. A standby that has that is waited for, even if it does not answer.
-        let heirs = home.in_sync.iter().filter(|(region, _)| *region != sight.here);
-        let (to, its) =
-            heirs.min_by_key(|(region, _)| (sight.silence)(region)).unwrap_or((sight.here, &sight.holdings));
-        return Some(changes::promoted(home, to, *its, FailoverCause::DataLoss, sight.now));
+        let (to, its) = heir(home, sight);
+        return Some(changes::promoted(home, to, its, FailoverCause::DataLoss, sight.now));
     }
     let mut next = Home { regions: sight.regions.clone(), ..home.clone() };
     if !next.regions.contains(sight.here) {
@@ -64,6 +61,17 @@ fn as_home(home: &Home, sight: &Sight) -> Option<Home> {
         next = changes::without(&next, &furthest?);
     }
     (next != *home).then_some(next)
+}
+
+/// Who follows a home that may lack what it had confirmed, and with what holdings.
+///
+/// A standby that has all that is waited for, even if it does not answer. One that is joining has been level a moment ago,
+/// so it is a better choice than the home itself.
+fn heir<'a>(home: &'a Home, sight: &Sight<'a>) -> (&'a Region, u64) {
+    let in_sync = home.in_sync.iter().filter(|(region, _)| *region != sight.here);
+    let whole = in_sync.min_by_key(|(region, _)| (sight.silence)(region)).map(|(region, its)| (region, *its));
+    let joining = || home.joining.iter().find_map(|region| Some((region, (sight.holdings_of)(region)?)));
+    whole.or_else(joining).unwrap_or((sight.here, sight.holdings))
 }
 
 /// The takeover that is due in a standby, if the home's lease has lapsed too.
@@ -146,17 +154,20 @@ async fn step(geo: &Shared, broker: &Broker, namespace: &NamespaceName, home: &H
     } else if let Some((to, its)) =
         home.moving_to.as_ref().filter(|_| home.is_draining).and_then(|to| home.in_sync.get_key_value(to))
     {
-        let deadline = Instant::now() + DRAIN_WAIT;
-        while Instant::now() < deadline && broker.copies().has_loaded(namespace).await? {
-            sleep(DRAIN_LOOK_EVERY).await;
+        // It may have lost data since the last beat.
+        futures::try_join!(drain(broker, namespace), beats::beat_within(geo, to, DRAIN_WAIT))?;
+        if (sight.holdings_of)(to) == Some(*its) {
+            let next = changes::promoted(home, to, *its, FailoverCause::Planned, geo.env.clock.now());
+            records::swap(geo, namespace, home, next).await?;
         }
-        records::swap(
-            geo,
-            namespace,
-            home,
-            changes::promoted(home, to, *its, FailoverCause::Planned, geo.env.clock.now()),
-        )
-        .await?;
+    }
+    Ok(())
+}
+
+async fn drain(broker: &Broker, namespace: &NamespaceName) -> Result<()> {
+    let deadline = Instant::now() + DRAIN_WAIT;
+    while Instant::now() < deadline && broker.copies().has_loaded(namespace).await? {
+        sleep(DRAIN_LOOK_EVERY).await;
     }
     Ok(())
 }
@@ -193,5 +204,90 @@ async fn wake_coordinators(geo: &Shared, broker: &Broker, namespace: &NamespaceN
             }
         }
         drop(timeout(LOOK_EVERY, changes.changed()).await);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_protocol::policy::Limit;
+
+    use super::*;
+
+    const WHOLE: u64 = 1;
+    const SILENT: Duration = Duration::from_secs(6);
+
+    fn region(name: &str) -> Region {
+        name.parse().unwrap()
+    }
+
+    /// us is the home of three regions.
+    fn home(in_sync: &[&str], joining: &[&str]) -> Home {
+        Home {
+            id: 1,
+            incarnation: 0,
+            is_over: false,
+            version: 1,
+            edit: 1,
+            region: region("us"),
+            term: 1,
+            lossy_term: 0,
+            in_sync: in_sync.iter().map(|name| (region(name), WHOLE)).collect(),
+            joining: joining.iter().copied().map(region).collect(),
+            moving_to: None,
+            is_draining: false,
+            last_failover: None,
+            regions: ["ap", "eu", "us"].map(region).into(),
+            sync_regions: 2,
+            min_sync_regions: 1,
+            failover_after_ms: Limit::Max(5000),
+            first_region: region("us"),
+            first_era: 0,
+        }
+    }
+
+    /// What one region decides, given who is silent and who has lost data.
+    fn decision(home: &Home, here: &str, silent: &str, lossy: &str) -> Option<Home> {
+        let holdings = |of: &str| WHOLE + u64::from(of == lossy);
+        let sight = Sight {
+            here: &region(here),
+            holdings: holdings(here),
+            now: Timestamp(0),
+            regions: home.regions.clone(),
+            silence: &|of| if of.as_str() == silent { SILENT } else { Duration::ZERO },
+            distance: &|_| Some(0),
+            holdings_of: &|of| (of.as_str() != silent).then(|| holdings(of.as_str())),
+        };
+        if here == "us" { as_home(home, &sight) } else { as_standby(home, &sight) }
+    }
+
+    #[test]
+    fn only_a_standby_that_is_in_sync_and_whole_takes_over_from_a_silent_home() {
+        let both = home(&["us", "eu"], &["ap"]);
+        let next = decision(&both, "eu", "us", "").unwrap();
+        assert_eq!((next.region.as_str(), next.term, next.lossy_term), ("eu", 2, 0));
+        assert!(next.awaited().is_empty());
+        assert_eq!(decision(&both, "ap", "us", ""), None);
+        assert_eq!(decision(&both, "eu", "us", "eu"), None);
+        assert_eq!(decision(&both, "eu", "ap", ""), None);
+        assert_eq!(decision(&Home { failover_after_ms: Limit::Unlimited, ..both }, "eu", "us", ""), None);
+    }
+
+    #[test]
+    fn a_home_drops_a_standby_that_is_silent_or_has_lost_data() {
+        let (both, alone) = (home(&["us", "eu"], &[]), Some(home(&["us"], &[])));
+        assert_eq!(decision(&both, "us", "ap", ""), None);
+        assert_eq!(decision(&both, "us", "eu", ""), alone);
+        assert_eq!(decision(&both, "us", "", "eu"), alone);
+    }
+
+    #[test]
+    fn a_home_that_has_lost_data_hands_over_to_the_best_copy_and_says_if_that_may_lack_any() {
+        let heir = |home: Home, silent| {
+            let next = decision(&home, "us", silent, "us").unwrap();
+            (next.region.to_string(), next.lossy_term)
+        };
+        assert_eq!(heir(home(&["us", "eu"], &["ap"]), "eu"), ("eu".into(), 0));
+        assert_eq!(heir(home(&["us"], &["ap"]), ""), ("ap".into(), 2));
+        assert_eq!(heir(home(&["us"], &["ap"]), "ap"), ("us".into(), 2));
     }
 }

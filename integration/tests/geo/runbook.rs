@@ -97,7 +97,7 @@ async fn kafka_applications_run_through_their_runbook_with_no_restart() {
     let mut applications = Process::spawn(applications.env("STANDBY_NATIVE_URL", eu.url()));
 
     let steps: [_; 3] = scripts("Runbook for Kafka applications").try_into().unwrap();
-    for ((step, (_, script)), row) in steps.iter().enumerate().zip(["us 1 eu, us", "eu 2 eu ", "us 3 "]) {
+    for ((step, (_, script)), row) in steps.iter().enumerate().zip(["us 1 eu,us", "eu 2 eu ", "us 3 "]) {
         applications.wait_for_stdout(&format!("please take step {step}"));
         match step {
             0 => {}

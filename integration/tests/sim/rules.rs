@@ -156,7 +156,7 @@ fn every_site_must_have_it_unless_only_a_lost_site_did() {
     assert_eq!(Script::new().holds("us", &[A, B]).holds("eu", &[A]).broken(), [Rule::Kept]);
     let lost = || Script::new().then(Event::SiteLost { site: "us".into() });
     assert_eq!(lost().holds("eu", &[A]).broken(), []);
-    assert_eq!(lost().holds("eu", &[A]).holds("ap", &[A, B]).broken(), [Rule::Kept]);
+    assert_eq!(lost().holds("eu", &[A]).holds("ap", &[A, B]).broken(), [Rule::SeenIsKept]);
     let spread =
         Event::Sent { label: label(B), site: "us".into(), outcome: Outcome::Duplicate, spread: true };
     assert_eq!(lost().then(spread).holds("eu", &[A]).broken(), [Rule::Kept]);

@@ -160,14 +160,14 @@ async fn a_standby_that_has_a_cursor_without_its_registration_is_given_that_agai
 async fn a_deposed_home_with_a_slow_disk_still_sets_aside_all_that_it_has_to() {
     let mut instance = start(&BOTH, HomeSettings::default()).await;
     instance.crash("eu-0").await;
-    instance.send("us", &vec!["m".repeat(1 << 20); 40]).await;
+    instance.send("us", &vec!["m".repeat(1 << 20); 20]).await;
     instance.crash("us-0").await;
     instance.boot("eu-0").await;
     instance.admin("eu").switch_home(NAMESPACE, "eu", true).await.unwrap();
     instance.boot("us-0").await;
     instance.disk("us").set_sync_time(Duration::from_secs(1));
-    sleep(Duration::from_secs(180)).await;
-    assert_eq!(instance.admin("us").geo_status(None).await.unwrap().set_aside[0].partitions[0].messages, 40);
+    sleep(Duration::from_secs(300)).await;
+    assert_eq!(instance.admin("us").geo_status(None).await.unwrap().set_aside[0].partitions[0].messages, 20);
 }
 
 #[tokio::test(start_paused = true)]

@@ -293,11 +293,6 @@ fn what_a_home_and_a_standby_record_keeps_its_bytes() {
         Change::Repair(repair(Some(Cut::Restart(0)))),
     ];
     let golden = include_bytes!("golden/home.bin");
-    std::fs::write(
-        concat!(env!("CARGO_MANIFEST_DIR"), "/src/state/format/golden/home.bin"),
-        &encode(&changes)[0].body,
-    )
-    .unwrap();
     assert_eq!(encode(&changes)[0].body, golden[..]);
     assert_eq!(read(2, golden).unwrap(), changes);
 }
