@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use geminga_client::admin::{FailoverCause, HomeSettings, Limit, Policies};
 use geminga_client::{Client, Position};
-use geminga_integration::within;
+use geminga_integration::{eventually, within};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -176,6 +176,9 @@ async fn a_home_that_answers_and_has_lost_its_store_can_be_left_and_stops_servin
         instance.store("us-0").set_reach(geminga_metadata::Reach::CutOff);
         instance.admin("eu").switch_home(NAMESPACE, "eu", !is_in_sync).await.unwrap();
         instance.send("eu", &values[1..3]).await;
+        let homes = instance.node("us-0").broker().unwrap().homes();
+        let has_heard = async || homes.is_doubted(&NAMESPACE.parse().unwrap()).then_some(());
+        eventually("us had stopped serving", has_heard).await;
         within(producer.message(&values[3]).send().await.unwrap()).await.unwrap();
         assert_eq!(instance.read("eu").await, values);
     }
