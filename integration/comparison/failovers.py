@@ -14,14 +14,13 @@ from .distant import CLIENTS, NAMESPACE, Instance, instance
 from .geminga import Geminga
 from .kafka import Kafka
 from .processes import Word, run, started, wait_until
-from .results import Figures, Line, Series, note, number
+from .results import Figures, Line, alternate
 
 SOURCES = Path(__file__).parent.parent / "applications"
 REGIONS = ["us", "eu", "ap"]
-SERVERS = "servers"
 SETTLING_SECONDS = 2
 # A client that has not come back by then is shown as taking ∞.
-PATIENCE_SECONDS = 100
+PATIENCE_SECONDS = 90
 APPLICATIONS = {
     "java/producer": "Java producer",
     "java/group": "Java group",
@@ -49,21 +48,10 @@ class Applications:
         self.failures: dict[str, list[str]] = defaultdict(list)
         for topic in (settings, f"{settings}-counts"):
             regions.run(home, f"topic create {topic} --partitions 2")
-        commands: list[list[Word]] = [
-            [
-                "java",
-                "-XX:TieredStopAtLevel=1",
-                "-XX:+UseSerialGC",
-                "-Djava.io.tmpdir=.",
-                "-cp",
-                class_path,
-                "Applications",
-            ],
-            *(
-                [sys.executable, SOURCES / "applications.py", it]
-                for it in ("librdkafka", "kafka-python", "pulsar", "geminga")
-            ),
-        ]
+        java = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.io.tmpdir=. -cp"
+        commands: list[list[Word]] = [[*java.split(), class_path, "Applications"]]
+        for library in ("librdkafka", "kafka-python", "pulsar", "geminga"):
+            commands.append([sys.executable, SOURCES / "applications.py", library])
         hosts = ",".join(regions.addresses[it] for it in REGIONS)
         for command in commands:
             command = regions.on(CLIENTS, *command, settings, settings, hosts)
@@ -130,17 +118,14 @@ class Trials:
             error.add_note(f"these do not: {[(it.lagging(since), dict(it.failures)) for it in sets]}")
             raise
 
-    def lose_home(self, fault: Callable[[str], None], *sets: Applications) -> list[Figures]:
+    def lose_home(self, fault: Callable[[str], None], sets: list[Applications]) -> list[Figures]:
         heir = self.heir()
         self.settle(*sets)
         fault(self.home)
         since, self.home = time.time(), heir
-        wait_until("the standby takes over", lambda: self.regions.home(heir)["home"] == heir)
-        self.regions.run(heir, f"produce probe --file {self.regions.directory}/probe")
-        servers = time.time() - since
         with suppress(TimeoutError):
             wait_until("all follow", lambda: not any(it.lagging(since) for it in sets), PATIENCE_SECONDS)
-        return [{SERVERS: servers} | it.times_to_catch_up(since) for it in sets]
+        return [it.times_to_catch_up(since) for it in sets]
 
     def switch(self) -> Figures:
         heir = self.heir()
@@ -151,56 +136,37 @@ class Trials:
         self.settle(self.default)
         return self.default.longest_pauses(since)
 
-    def kill(self, *sets: Applications) -> list[Figures]:
-        killed = self.home
-        figures = self.lose_home(lambda region: self.regions.servers[region].kill(), *sets)
-        self.regions.start(killed)
-        return figures
 
-
-def keep(series: Series, what: str, figures: Figures) -> None:
-    note(f"  {what}: " + ", ".join(f"{name} {number(seconds)}" for name, seconds in figures.items()))
-    for name, seconds in figures.items():
-        series.setdefault(name, []).append(seconds)
+def loss(what: str, sets: list[Applications], times: list[Figures], bound: float | None) -> Iterator[Line]:
+    """The servers have taken a write once the first client is through. `bound` is for default settings."""
+    first = min(seconds for figures in times for seconds in figures.values())
+    yield Line(f"{what}: the servers take writes again", " s", [first], False, 8)
+    for name, title in APPLICATIONS.items():
+        for applications, figures in zip(sets, times, strict=True):
+            is_default = applications.settings == "default"
+            work = f"The same: {title}" if is_default else "The same, with short time-outs"
+            if failures := applications.failures.pop(name, None):
+                work += f", which gave up {len(failures)} times ({failures[0][:60]})"
+            yield Line(work, " s", [figures[name]], False, bound if is_default else None)
 
 
 def failovers(geminga: Geminga, kafka: Kafka, round_trip_ms: int, rounds: int) -> Iterator[Line]:
-    """Packets are dropped once however many rounds there are, since that takes minutes."""
-    switched: Series = {}
-    killed: Series = {}
-    dropped: Series = {}
-    shortened: Series = {}
+    """Each round is a switch. The home is lost only once in each way, since time-outs set what that takes."""
     with instance(geminga, REGIONS, round_trip_ms) as regions:
         run(
             ["javac", "-proc:none", "-cp", kafka.jars, "-d", regions.directory, SOURCES / "Applications.java"]
         )
-        (regions.directory / "probe").write_text("probe\n")
         trials = Trials(regions, f"{kafka.jars}:{regions.directory}")
-        for _ in range(rounds):
-            keep(switched, "switch", trials.switch())
-            keep(killed, "kill", trials.kill(trials.default)[0])
+        [pauses] = alternate(rounds, {"switch": trials.switch}).values()
         if trials.default.failures:
             raise RuntimeError(f"clients gave up: {dict(trials.default.failures)}")
-        short = Applications(regions, trials.class_path, "short", trials.home)
-        by_default, by_short = trials.lose_home(regions.silence, trials.default, short)
-        keep(dropped, "dropped packets", by_default)
-        keep(shortened, "the same with short time-outs", by_short)
+        for name, title in APPLICATIONS.items():
+            yield Line(f"A planned switch pauses: {title}", " s", pauses[name], False, 2)
 
-    yield Line("The home is killed: the servers take writes", " s", killed[SERVERS], False, 8)
-    for name, title in APPLICATIONS.items():
-        yield Line(f"The same: {title}", " s", killed[name], False, 15)
-    for name, title in APPLICATIONS.items():
-        yield Line(f"A planned switch pauses: {title}", " s", switched[name], False, 2)
-    yield Line(
-        f"The home drops packets (∞ is over {PATIENCE_SECONDS} s): the servers",
-        " s",
-        dropped[SERVERS],
-        False,
-        8,
-    )
-    for name, title in APPLICATIONS.items():
-        for applications, series in ((trials.default, dropped), (short, shortened)):
-            work = f"The same with {applications.settings} settings: {title}"
-            if failures := applications.failures[name]:
-                work += f", which gave up {len(failures)} times ({failures[0][:60]})"
-            yield Line(work, " s", series[name], False, None)
+        sets = [trials.default, Applications(regions, trials.class_path, "short", trials.home)]
+        killed = trials.home
+        times = trials.lose_home(lambda region: regions.servers[region].kill(), sets)
+        yield from loss("The home is killed, and refuses connections", sets, times, 15)
+        regions.start(killed)
+        times = trials.lose_home(regions.silence, sets)
+        yield from loss(f"The home drops packets (∞ is over {PATIENCE_SECONDS} s)", sets, times, None)

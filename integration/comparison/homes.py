@@ -62,29 +62,18 @@ def costs(geminga: Geminga, rounds: int) -> Iterator[Line]:
 
 
 def long_path(geminga: Geminga, rounds: int) -> Iterator[Line]:
-    """A proxy would end each connection, so here the packets themselves are delayed."""
+    """A proxy would end each connection, so here the packets are delayed. The time has TCP's slow start."""
 
     def trial(round_trip_ms: int) -> Figures:
         with instance(geminga, ["us", "eu"], round_trip_ms) as regions:
-            regions.run("us", "topic create bench --partitions 1")
-            load = "bench --json --consumers 0 --topic bench --amount 1GiB --duration 3s"
-            published = json.loads(regions.run("us", load))["publish"]
-            regions.run("us", "topic update bench --regions us,eu")
-
-            def has_some() -> bool:
-                return "bench" in regions.run("eu", "topic list") and arrived() > 0
-
-            def arrived() -> int:
-                return int(
-                    json.loads(regions.run("eu", "topic describe bench --json"))["partitions"][0][
-                        "end_offset"
-                    ]
-                )
-
-            wait_until("shipping begins", has_some)
-            began, early = time.monotonic(), arrived()
-            wait_until("shipping ends", lambda: arrived() == published["messages"])
-            rate = (published["messages"] - early) * 1024 / 1e6 / (time.monotonic() - began)
+            regions.run("us", "topic create bench --partitions 1 --regions us,eu")
+            regions.run("us", "bench --consumers 0 --topic bench --messages 10 --acks regions:2")
+            regions.run("us", "geo pause eu")
+            published = json.loads(regions.run("us", f"bench --json {PUBLISHING}"))["publish"]
+            began = time.monotonic()
+            regions.run("us", "geo resume eu")
+            regions.run("us", "geo status bench --wait-for eu --timeout 2m")
+            rate = published["mb_per_s"] * published["seconds"] / (time.monotonic() - began)
             buffer = int(run(regions.on("us", "cat", "/proc/sys/net/ipv4/tcp_wmem")).split()[-1])
             return {"rate": rate, "limit": buffer / 1e3 / ROUND_TRIP_MS}
 
