@@ -5,10 +5,12 @@ use std::io::{BufRead, BufReader, PipeReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use geminga_integration::{Process, program, python_of};
+use geminga_runtime::WallClock;
 use parking_lot::{Condvar, Mutex};
+use tokio::time::Instant;
 
 use crate::kafka::java::Java;
 
@@ -54,7 +56,7 @@ pub type Place = (u32, u64);
 pub struct Value {
     pub key: String,
     pub number: u64,
-    pub sent_ms: u128,
+    pub sent_ms: u64,
 }
 
 impl Value {
@@ -98,7 +100,7 @@ pub struct Told {
     /// The lines that are no events.
     failures: Vec<String>,
     /// When the latest message was sent that each application is done with: of each key, or for a group of each partition.
-    progress: BTreeMap<String, BTreeMap<String, u128>>,
+    progress: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 impl Told {
@@ -116,7 +118,7 @@ impl Told {
     }
 
     /// The applications that have yet to get through something that was sent since then, in each key or partition.
-    fn lagging(&self, libraries: &[&str], since_ms: u128) -> Vec<&'static str> {
+    fn lagging(&self, libraries: &[&str], since_ms: u64) -> Vec<&'static str> {
         let keys = libraries.iter().copied().map(keys_of).sum();
         let producers = PRODUCERS.map(|name| (name, keys_of(library_of(name))));
         let groups = GROUPS.map(|name| (name, PARTITIONS as usize));
@@ -185,7 +187,7 @@ impl Applications {
     /// Waits until every application has got through messages that are sent from now on.
     #[track_caller]
     pub fn advance(&self, when: &str) {
-        let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis();
+        let now_ms = WallClock::System.now().0;
         let libraries = Vec::from_iter(self.processes.iter().map(|(library, _)| *library));
         self.wait(when, |told| told.lagging(&libraries, now_ms));
     }

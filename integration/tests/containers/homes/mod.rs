@@ -9,7 +9,7 @@ use geminga_integration::containers::{Host, Testbed};
 use geminga_integration::{eventually, skip, within};
 
 use self::applications::{
-    Applications, COUNTS, EVENTS, KAFKA_LIBRARIES, OTHER_LIBRARIES, PARTITIONS, SUBSCRIBERS, Value,
+    Applications, COUNTS, EVENTS, GROUPS, KAFKA_LIBRARIES, OTHER_LIBRARIES, PARTITIONS, SUBSCRIBERS, Value,
     library_of,
 };
 use self::verdict::{Acked, Log};
@@ -147,6 +147,16 @@ impl Scene {
         self.applications.drain();
         let (events, counts) = (self.agreed_log(EVENTS).await, self.agreed_log(COUNTS).await);
         verdict::check(&self.applications.told(), &events, &counts, &self.acked);
+        let admin = self.client(self.home).admin();
+        let groups = admin.list_groups(NAMESPACE).await.unwrap();
+        assert!(groups.len() > GROUPS.len(), "{groups:?}");
+        for group in groups {
+            let report = admin.describe_group(NAMESPACE, group.name.as_str()).await.unwrap();
+            assert!(
+                !report.partitions.iter().any(|it| it.split),
+                "it was taken to run in two regions: {report:?}"
+            );
+        }
         println!("{} messages were counted", events.len());
     }
 }
