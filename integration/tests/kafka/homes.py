@@ -32,13 +32,16 @@ class Producers:
         self.librdkafka = ck.Producer({"bootstrap.servers": url, "enable.idempotence": True, **telling})
         self.kafka_python = kafka.KafkaProducer(bootstrap_servers=url)
 
-    def both_know(self, url):
+    def await_knowledge(self, url):
         """It looks without making them ask."""
-        self.librdkafka.poll(0)
-        known = [it["nodename"] for it in json.loads(self.statistics[-1])["brokers"].values()]
-        return url in known and url in [
-            f"{it.host}:{it.port}" for it in self.kafka_python._metadata.brokers()
-        ]
+
+        def librdkafka_knows():
+            self.librdkafka.poll(0)
+            return any(it["nodename"] == url for it in json.loads(self.statistics[-1])["brokers"].values())
+
+        eventually(f"librdkafka knew of {url}", librdkafka_knows)
+        brokers = self.kafka_python._metadata.brokers
+        eventually(f"kafka-python knew of {url}", lambda: url in [f"{it.host}:{it.port}" for it in brokers()])
 
     def send(self, value):
         """The offsets that the two were given."""
@@ -72,7 +75,7 @@ class Homes(unittest.TestCase):
         self.addCleanup(producers.kafka_python.close, 0)
         self.assertEqual(producers.send(b"before"), [0, 1])
         give_home()
-        eventually("the producers knew of the standby", lambda: producers.both_know(STANDBY))
+        producers.await_knowledge(STANDBY)
         ask("kill the home")
         self.assertEqual(producers.send(b"after"), [2, 3])
 
@@ -92,4 +95,6 @@ class Homes(unittest.TestCase):
             if not step:
                 member.subscribe(["orders"])
             messages = member.consume(10, PATIENCE_S)
-            self.assertEqual([(it.offset(), int(it.value())) for it in messages], [(it, it) for it in offsets])
+            self.assertEqual(
+                [(it.offset(), int(it.value())) for it in messages], [(it, it) for it in offsets]
+            )

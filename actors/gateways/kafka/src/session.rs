@@ -1,14 +1,15 @@
 //! What one connection sees: one namespace's topics under their bare names, and brokers under numbers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
-use geminga_catalog::Home;
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, TopicName, keys};
 use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
+use tokio::time::timeout;
 
 use crate::Gateway;
 use crate::epochs::{Namesakes, Strays};
@@ -22,6 +23,8 @@ use crate::wire::Topics;
 /// Every broker's id is below this. Java's consumer calls its coordinator `i32::MAX - id`, which must be none.
 pub(crate) const NODE_IDS: i32 = 1 << 30;
 const TOPICS_AT_ONCE: usize = 8;
+/// Nothing tells when another region first names its brokers.
+const UNHEARD_LOOK_EVERY: Duration = Duration::from_secs(1);
 const PARTITIONS_AT_ONCE: usize = 16;
 
 pub(crate) struct Session {
@@ -162,16 +165,25 @@ impl Session {
     pub async fn dismissal(&self) -> &'static str {
         let homes = self.broker.homes();
         let mut changes = homes.watch();
-        let known = homes.look_at(&self.namespace, |home| home.regions.clone()).unwrap_or_default();
-        let has_more = |home: &Home| home.standbys().any(|region| !known.contains(region));
+        // The namespace's other regions: those whose brokers Metadata lists, and those that have yet to name them.
+        let others = || -> (Vec<Region>, Vec<Region>) {
+            let regions = homes.look_at(&self.namespace, |home| home.regions.clone()).unwrap_or_default();
+            let others = regions.into_iter().filter(|region| region != self.broker.catalog().region());
+            others.partition(|region| !homes.brokers_of(region).is_empty())
+        };
+        let (known, _) = others();
         loop {
             if homes.is_doubted(&self.namespace) {
                 return "this region is cut off, and may no longer be the namespace's home";
             }
-            if homes.look_at(&self.namespace, has_more) == Some(true) {
+            let (listed, unheard) = others();
+            if listed.iter().any(|region| !known.contains(region)) {
                 return "the client has yet to learn of a standby";
             }
-            changes.changed().await;
+            match unheard.is_empty() {
+                true => changes.changed().await,
+                false => drop(timeout(UNHEARD_LOOK_EVERY, changes.changed()).await),
+            }
         }
     }
 
