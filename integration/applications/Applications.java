@@ -27,7 +27,7 @@ import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThreadExceptionResponse;
 
 /**
- * What `applications.py` describes, by Kafka's Java client. The arguments are `TOPIC default|short HOST,...`.
+ * What `applications.py` describes, by Kafka's Java client. The arguments are `TOPIC default|short HOST,... SEND_EVERY_MS`.
  *
  * <p>A Kafka Streams application with `exactly_once_v2` also numbers each key's messages by its own count, into `TOPIC-counts`.
  * So if the counts are exact, that topic has the same values as the first. `java/streams` tells what is committed there.
@@ -35,7 +35,6 @@ import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThr
 public final class Applications {
     private static final int PARTITIONS = 2;
     private static final int KEYS = 4;
-    private static final long SEND_EVERY_MS = 40;
     private static final Duration POLL = Duration.ofMillis(100);
     private static final Map<String, Object> SHORT = Map.of(
             "request.timeout.ms", 4000,
@@ -63,7 +62,7 @@ public final class Applications {
         var all = new Applications(arguments[0], arguments[1].equals("short"), arguments[2]);
         // The clients log to stdout.
         System.setOut(System.err);
-        all.start("java/producer", all::produce);
+        all.start("java/producer", name -> all.produce(name, Long.parseLong(arguments[3])));
         all.start("java/group", all::join);
         all.start("java/manual", name -> all.assign(name, all.topic));
         all.start("java/streams", all::count);
@@ -100,10 +99,10 @@ public final class Applications {
         return settings;
     }
 
-    private void produce(String name) throws InterruptedException {
+    private void produce(String name, long everyMs) throws InterruptedException {
         Map<String, String> last = new HashMap<>();
         try (var producer = new KafkaProducer<>(common, new StringSerializer(), new StringSerializer())) {
-            for (long index = 0; !stopping.await(SEND_EVERY_MS, TimeUnit.MILLISECONDS); index++) {
+            for (long index = 0; !stopping.await(everyMs, TimeUnit.MILLISECONDS); index++) {
                 String key = "java-" + index % KEYS;
                 String value = key + ":" + index / KEYS + ":" + System.currentTimeMillis();
                 last.put(key, value);

@@ -1,6 +1,6 @@
 """Applications that run through failovers and tell what they see, for the tests and the benchmark to judge.
 
-    applications.py librdkafka|kafka-python|pulsar|geminga TOPIC default|short HOST,...
+    applications.py librdkafka|kafka-python|pulsar|geminga TOPIC default|short HOST,... SEND_EVERY_MS
 
 Each library runs a producer and its kinds of consumer, on the usual ports of those hosts. `Applications.java`
 does the same for Kafka's Java client. With `short` they have the time-outs that find a silent region sooner.
@@ -37,9 +37,8 @@ import pulsar
 
 PARTITIONS = 2
 KEYS = 4
-SEND_EVERY_S = 0.04
 POLL_S = 0.1
-MESSAGES_PER_RESUMPTION = 500
+MESSAGES_PER_RESUMPTION = 200
 
 LIBRDKAFKA_SHORT = {
     "socket.timeout.ms": 4000,
@@ -58,11 +57,11 @@ def tell(application: str, event: str, value: str | bytes, partition: int = -1, 
         print(application, event, partition, offset, text, flush=True)
 
 
-def messages(library: str, keys: int = KEYS) -> Iterator[tuple[str, bytes]]:
+def messages(library: str, every_s: float, keys: int = KEYS) -> Iterator[tuple[str, bytes]]:
     """Keys and values at a steady pace, until the producers are to stop."""
     last = {}
     for index in itertools.count():
-        if stopping.wait(SEND_EVERY_S):
+        if stopping.wait(every_s):
             break
         key = f"{library}-{index % keys}"
         last[key] = f"{key}:{index // keys}:{time.time_ns() // 1_000_000}".encode()
@@ -76,6 +75,7 @@ class Library:
     topic: str
     is_short: bool
     hosts: list[str]
+    send_every_s: float
 
     def addresses(self, port: int) -> str:
         return ",".join(f"{host}:{port}" for host in self.hosts)
@@ -101,7 +101,7 @@ class Librdkafka(Library):
                 tell(name, "confirmed", message.value(), message.partition(), message.offset())
 
         producer = confluent_kafka.Producer(self.settings({"enable.idempotence": True}))
-        for key, value in messages("librdkafka"):
+        for key, value in messages("librdkafka", self.send_every_s):
             producer.produce(self.topic, value, key, on_delivery=report)
             producer.poll(0)
         producer.flush()
@@ -176,7 +176,7 @@ class KafkaPython(Library):
             tell(name, "confirmed", value, place.partition, place.offset)
 
         producer = kafka.KafkaProducer(**self.settings())
-        for key, value in messages("kafka-python"):
+        for key, value in messages("kafka-python", self.send_every_s):
             sent = producer.send(self.topic, value, key.encode())
             sent.add_callback(confirm, value).add_errback(lambda error: tell(name, "failed", repr(error)))
         producer.flush()
@@ -236,7 +236,7 @@ class Pulsar(Library):
         client = self.client()
         patient = {"send_timeout_millis": 0, "block_if_queue_full": True} if self.is_short else {}
         producer = client.create_producer(self.topic, **patient)
-        for key, value in messages("pulsar"):
+        for key, value in messages("pulsar", self.send_every_s):
             producer.send_async(value, partial(report, value), partition_key=key)
         producer.flush()
         threading.Event().wait()
@@ -269,7 +269,7 @@ class Geminga(Library):
             f"produce {self.topic} --key geminga-0", stdin=subprocess.PIPE, stdout=sys.stderr
         )
         assert process.stdin
-        for _, value in messages("geminga", keys=1):
+        for _, value in messages("geminga", self.send_every_s, keys=1):
             process.stdin.write(value + b"\n")
         process.stdin.close()
         if process.wait():
@@ -293,9 +293,11 @@ def run(name: str, application: Callable[[str], None]) -> None:
 
 
 def main() -> None:
-    name, topic, settings, hosts = sys.argv[1:]
+    name, topic, settings, hosts, every_ms = sys.argv[1:]
     kinds = {"librdkafka": Librdkafka, "kafka-python": KafkaPython, "pulsar": Pulsar, "geminga": Geminga}
-    library = kinds[name](topic, {"default": False, "short": True}[settings], hosts.split(","))
+    library = kinds[name](
+        topic, {"default": False, "short": True}[settings], hosts.split(","), int(every_ms) / 1000
+    )
     for role, application in library.applications().items():
         threading.Thread(target=run, args=(f"{name}/{role}", application)).start()
     sys.stdin.readline()

@@ -18,6 +18,7 @@ from .results import Figures, Line, alternate
 
 SOURCES = Path(__file__).parent.parent / "applications"
 REGIONS = ["us", "eu", "ap"]
+SEND_EVERY_MS = 50
 SETTLING_SECONDS = 2
 # A client that has not come back by then is shown as taking ∞.
 PATIENCE_SECONDS = 90
@@ -54,7 +55,7 @@ class Applications:
             commands.append([sys.executable, SOURCES / "applications.py", library])
         hosts = ",".join(regions.addresses[it] for it in REGIONS)
         for command in commands:
-            command = regions.on(CLIENTS, *command, settings, settings, hosts)
+            command = regions.on(CLIENTS, *command, settings, settings, hosts, SEND_EVERY_MS)
             running = started(command, regions.directory, {"GEMINGA": str(regions.program)}, piped=True)
             threading.Thread(
                 target=self.follow, args=[regions.stack.enter_context(running).stdout], daemon=True

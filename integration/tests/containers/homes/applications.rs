@@ -29,6 +29,8 @@ pub const GROUPS: [&str; 3] = ["java/group", "librdkafka/group", "kafka-python/g
 pub const SUBSCRIBERS: [&str; 2] = ["pulsar/key-shared", "geminga/exclusive"];
 /// It reads [`COUNTS`].
 pub const STREAMS: &str = "java/streams";
+/// Each producer's pace. Each message takes a fetch by every consumer, and a commit by every group.
+const SEND_EVERY_MS: &str = "125";
 /// With default settings, several of a client's time-outs can follow each other.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -179,7 +181,7 @@ impl Applications {
             let (output, input) = std::io::pipe().unwrap();
             let told = self.told.clone();
             std::thread::spawn(move || follow(output, &told));
-            command.args([EVENTS, self.settings, hosts]).stdout(input).stderr(Stdio::piped());
+            command.args([EVENTS, self.settings, hosts, SEND_EVERY_MS]).stdout(input).stderr(Stdio::piped());
             self.processes.push((library, Process::spawn_with(&mut command)));
         }
     }
