@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 
 use crate::actor::{GeoActor, GeoMsg};
 use crate::home::beats::Beats;
+use crate::home::levelling::Passes;
 use crate::home::shipper::Shipper;
 use crate::home::wire::{Coordinate, Task, Tend};
 use crate::link::Link;
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     pub lineage: Arc<Lineage>,
     pub homes: Arc<Homes>,
     pub beats: Beats,
+    pub passes: Passes,
     pub bonds: Gathering,
     pub witness: Witness,
     pub sole: Sole,
@@ -86,6 +88,7 @@ impl Geo {
             gap_recorded: Notify::new(),
             homes: Arc::new(Homes::new(&metadata, region.clone(), lineage.clone())),
             beats: Beats::new(global.store()),
+            passes: Passes::default(),
             bonds: Gathering::default(),
             records,
             lineage,

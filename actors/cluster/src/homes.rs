@@ -47,6 +47,8 @@ pub struct Homes {
 /// Why a broker may not go by its region's records.
 #[derive(Default)]
 struct Doubts {
+    /// Whether it has tried to learn of later records since it started. The region may have been deposed, or restored.
+    has_asked: bool,
     /// The namespaces of which it cannot tell whether a standby has taken over.
     cut_off: BTreeSet<NamespaceName>,
     /// The terms that it has heard of, and that its region's store has failed to take.
@@ -146,6 +148,11 @@ impl Homes {
             .send_if_modified(|doubts| std::mem::replace(&mut doubts.cut_off, namespaces) != doubts.cut_off);
     }
 
+    /// Lets this broker serve the namespaces whose home its region is.
+    pub fn note_asked(&self) {
+        self.doubts.send_if_modified(|doubts| !std::mem::replace(&mut doubts.has_asked, true));
+    }
+
     /// Whether the home may have moved, though this region's record does not say so.
     pub fn is_doubted(&self, namespace: &NamespaceName) -> bool {
         let doubts = self.doubts.borrow();
@@ -159,7 +166,8 @@ impl Homes {
                 return Post::Standby { id: home.id, losses: self.lineage.losses() };
             }
             let has_it_all = home.in_sync.get(&self.region).copied() == self.lineage.known_holdings();
-            match has_it_all && !home.is_draining && !self.is_doubted(namespace) {
+            let has_asked = self.doubts.borrow().has_asked;
+            match has_it_all && has_asked && !home.is_draining && !self.is_doubted(namespace) {
                 true => Post::Home { id: home.id, term: home.term },
                 false => Post::Suspended,
             }

@@ -208,7 +208,9 @@ impl Index {
         let log = self.edit();
         log.watermarks = own.watermarks;
         log.segments = own.segments.clone();
-        log.compacted = own.compacted.clone();
+        // The tombstones that have expired there may never have come here.
+        let expired_to = log.compacted.expired_to.max(own.compacted.expired_to);
+        log.compacted = Arc::new(Compacted { expired_to, ..Compacted::clone(&own.compacted) });
         log.is_compacted_in_place = own.is_compacted_in_place;
         log.transactions = own.transactions.clone();
         log.confirmed_to = own.confirmed_to;

@@ -105,9 +105,15 @@ impl Mirrors {
 
     fn check_here(&self, namespace: &NamespaceName, region: &Region) -> Result<()> {
         if region != self.broker.catalog().region() {
-            return Err(Error::invalid(format!(
-                "a mirror of {namespace} runs in region {region}: connect to that one"
-            )));
+            let code = if self.broker.home_of(namespace).is_some() {
+                ErrorCode::NOT_HOME
+            } else {
+                ErrorCode::INVALID
+            };
+            return Err(Error::new(
+                code,
+                format!("a mirror of {namespace} runs in region {region}: connect to that one"),
+            ));
         }
         Ok(())
     }

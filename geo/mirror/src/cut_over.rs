@@ -89,6 +89,9 @@ fn refuse_problems<'a>(problems: impl Iterator<Item = &'a MirrorProblem>, terms:
 impl Snapshot {
     async fn take(source: &Source) -> Result<Self> {
         let plan = Plan::read(source).await?;
+        if plan.lacks_a_coordinator {
+            return Err(refusal("some of Kafka's groups have no coordinator: bring its brokers back".into()));
+        }
         let is_mirrored = |topic: &str, index| plan.has(topic, index);
         let mut commits = BTreeMap::new();
         for group in groups::read(&source.kafka, &plan.brokers, &is_mirrored, true).await? {
@@ -113,7 +116,7 @@ impl Snapshot {
         let stable = plan.offsets(source, plan.places(), Bound::Stable).await?;
         if let Some((place, _)) = ends.iter().find(|(place, end)| stable[*place] < **end) {
             return Err(refusal(format!(
-                "{place} has an open transaction in Kafka: let it end, and stop its producer"
+                "{place} has an open transaction in Kafka, or writes that its replicas lack: let that end, and stop its producers"
             )));
         }
         Ok(Self { plan, ends, commits })

@@ -14,6 +14,8 @@ use crate::source::Source;
 pub(crate) struct Plan {
     /// The source's.
     pub brokers: Vec<String>,
+    /// Whether some of its groups have none.
+    pub lacks_a_coordinator: bool,
     /// By their names at the source.
     pub topics: BTreeMap<String, Pair>,
     /// The names of all its topics, copied or not.
@@ -33,8 +35,13 @@ impl Plan {
     pub async fn read(source: &Source) -> Result<Self> {
         let layout = source.layout().await?;
         let listed = layout.topics.keys().cloned().collect();
-        let mut plan =
-            Self { brokers: layout.brokers, topics: BTreeMap::new(), listed, findings: Findings::default() };
+        let mut plan = Self {
+            brokers: layout.brokers,
+            lacks_a_coordinator: layout.lacks_a_coordinator,
+            topics: BTreeMap::new(),
+            listed,
+            findings: Findings::default(),
+        };
         for (local_name, there) in layout.topics {
             if source.wants(&local_name) {
                 plan.add(source, local_name, there).await?;

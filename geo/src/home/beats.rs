@@ -118,28 +118,29 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
 }
 
 /// Like [`beat`], for a caller that cannot wait long.
-pub(super) async fn beat_within(geo: &Shared, region: &Region, wait: Duration) -> Result<()> {
+pub(super) async fn beat_within(geo: &Shared, region: &Region, wait: Duration) -> Result<Pulse> {
     timeout(wait, beat(geo, region))
         .await
         .map_err(|_| Error::unavailable(format!("{region} does not answer")))?
 }
 
 /// Asks a region once, and takes in what it says.
-async fn beat(geo: &Shared, region: &Region) -> Result<()> {
+async fn beat(geo: &Shared, region: &Region) -> Result<Pulse> {
     let peer = geo.link(region)?.control(geo).await?;
     let asked = Instant::now();
     let Json(pulse) = promptly(peer.beat(context(), Json(Beat { homes: digest(geo) }))).await?;
     geo.beats.note_answer(region, pulse.holdings, asked);
-    geo.homes.note_brokers(region, pulse.brokers.into());
+    geo.homes.note_brokers(region, pulse.brokers.clone().into());
     for (namespace, home) in &pulse.homes {
         geo.homes.adopt(namespace, home).await?;
     }
-    Ok(())
+    Ok(pulse)
 }
 
 pub(crate) async fn answer(geo: &Shared, broker: &Broker, beat: Beat) -> Result<Pulse> {
     Ok(Pulse {
         holdings: geo.lineage.holdings().await?,
+        has_store: broker.is_in_touch(),
         brokers: BTreeMap::clone(&broker.members()),
         homes: if beat.homes == digest(geo) { Vec::new() } else { geo.homes.records() },
     })

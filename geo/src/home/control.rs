@@ -258,13 +258,8 @@ pub(crate) async fn switch(
     let target = target.ok_or_else(|| {
         Error::invalid(format!("{to} does not answer, so {namespace} stays in {}", home.region))
     })?;
-    if old_home.is_some() {
-        match hand_over(geo, namespace, &home, to).await {
-            Ok(true) => return Ok(()),
-            Err(error) if !accept_loss => return Err(error),
-            // It answers and cannot work, as when it has lost its own store.
-            Ok(false) | Err(_) => {}
-        }
+    if old_home.is_some() && hand_over(geo, namespace, &home, to).await? {
+        return Ok(());
     }
     let promote = |old: Option<&Home>| {
         let Some(old) = old.filter(|old| old.region != *to) else { return Ok(None) };
@@ -278,13 +273,13 @@ pub(crate) async fn switch(
     records::replace(geo, namespace, promote).await.map(drop)
 }
 
-/// A region's holdings, if it answers.
+/// A region's holdings, if it answers. One that has lost its store counts as silent, since it can change nothing.
 async fn holdings_now(geo: &Shared, region: &Region) -> Option<u64> {
     if *region == geo.region {
         return geo.lineage.holdings().await.ok();
     }
-    beats::beat_within(geo, region, HOME_WAIT).await.ok()?;
-    geo.beats.contact(region).map(|(holdings, _)| holdings)
+    let pulse = beats::beat_within(geo, region, HOME_WAIT).await.ok()?;
+    pulse.has_store.then_some(pulse.holdings)
 }
 
 /// Has the home hand over. False if it could and does not.
@@ -298,10 +293,10 @@ async fn hand_over(geo: &Shared, namespace: &NamespaceName, home: &Home, to: &Re
     let is_settled = |now: &Home| now.moving_to.as_ref() != Some(to);
     if timeout(SWITCH_WAIT, until(geo, namespace, |now| is_settled(now) || now.is_draining)).await.is_err() {
         return Err(Error::new(
-            ErrorCode::OUTCOME_UNKNOWN,
+            ErrorCode::BUSY,
             format!(
                 "{to} is still catching up, and becomes the home of {namespace} once it has: see `geminga geo status`. \
-                 If {} cannot serve, and you cannot wait for it, add --accept-loss",
+                 If {} cannot serve, stop its brokers and add --accept-loss",
                 home.region
             ),
         ));

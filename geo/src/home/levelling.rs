@@ -7,7 +7,7 @@
 //! 2. Each loaded partition confirms that it does wait, and that the standby has all. An idle one will read the record when it
 //!    is loaded. The record then says that it is in sync, unless it was dropped meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,6 +16,7 @@ use geminga_catalog::Home;
 use geminga_protocol::rpc::{Json, context};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicName};
 use geminga_runtime::Backoff;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
@@ -34,6 +35,28 @@ const REPORT_EVERY: Duration = Duration::from_secs(30);
 const TOPICS_AT_ONCE: usize = 32;
 const PARTITIONS_AT_ONCE: usize = 64;
 
+/// For each namespace and standby: the term and the time in which a pass last began that found it level.
+#[derive(Default)]
+pub(crate) struct Passes(Mutex<BTreeMap<(NamespaceName, Region), (u64, Instant)>>);
+
+/// The standbys of this region's namespaces that may lack something of a partition that is idle. The first broker knows.
+///
+/// A partition goes idle only once each standby that it reaches has everything, so a pass holds until contact is lost.
+pub(crate) fn uncompared(geo: &Shared, broker: &Broker) -> Vec<(NamespaceName, Region)> {
+    let passes = geo.passes.0.lock();
+    let mut uncompared = Vec::new();
+    for (namespace, home) in geo.homes.all().into_iter().filter(|(_, home)| home.region == geo.region) {
+        for standby in home.standbys().filter(|it| broker.is_first() && !home.in_sync.contains_key(*it)) {
+            let key = (namespace.clone(), standby.clone());
+            let known = passes.get(&key).zip(geo.beats.contact(standby));
+            if !known.is_some_and(|((term, began), (_, since))| *term == home.term && *began >= since) {
+                uncompared.push(key);
+            }
+        }
+    }
+    uncompared
+}
+
 pub(super) async fn run(geo: &Shared, broker: &Broker, namespace: &NamespaceName) {
     let standbys = || {
         let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && broker.is_first());
@@ -42,7 +65,7 @@ pub(super) async fn run(geo: &Shared, broker: &Broker, namespace: &NamespaceName
             .collect()
     };
     let level = |(_, _, standby)| async move {
-        let mut leveller = Leveller { geo, broker, namespace, standby, passed: None, wanted_since: None };
+        let mut leveller = Leveller { geo, broker, namespace, standby, wanted_since: None };
         let (mut changes, mut backoff) = (geo.homes.watch(), RETRIES);
         let mut quiet_since = Instant::now();
         loop {
@@ -70,13 +93,30 @@ struct Leveller<'a> {
     broker: &'a Broker,
     namespace: &'a NamespaceName,
     standby: Region,
-    /// When a pass last began that found it level.
-    passed: Option<Instant>,
     /// Since when there has been room for it in the set.
     wanted_since: Option<Instant>,
 }
 
+impl Drop for Leveller<'_> {
+    fn drop(&mut self) {
+        self.forget_pass();
+    }
+}
+
 impl Leveller<'_> {
+    fn key(&self) -> (NamespaceName, Region) {
+        (self.namespace.clone(), self.standby.clone())
+    }
+
+    /// When a pass last began that found it level.
+    fn passed(&self) -> Option<Instant> {
+        self.geo.passes.0.lock().get(&self.key()).map(|(_, began)| *began)
+    }
+
+    fn forget_pass(&self) {
+        self.geo.passes.0.lock().remove(&self.key());
+    }
+
     async fn step(&mut self) -> Result<()> {
         let (geo, namespace, standby) = (self.geo, self.namespace, &self.standby);
         let home = geo.homes.of(namespace).filter(|home| home.region == geo.region && !home.is_draining);
@@ -86,7 +126,8 @@ impl Leveller<'_> {
             return Ok(());
         }
         if home.in_sync.contains_key(standby) || geo.records.link(standby).paused {
-            (self.passed, self.wanted_since) = (None, None);
+            self.forget_pass();
+            self.wanted_since = None;
             return Ok(());
         }
         if home.joining.contains(standby) {
@@ -112,17 +153,17 @@ impl Leveller<'_> {
             home.standbys().filter(|other| !home.awaits(other) && !geo.records.link(other).paused);
         let nearest = candidates.filter_map(|other| Some((geo.beats.distance(other)?, other))).min();
         let has_waited = self
-            .passed
+            .passed()
             .zip(self.wanted_since)
             .is_some_and(|(passed, wanted)| passed.max(wanted).elapsed() > CATCH_UP_WAIT);
         let comes_first = has_waited || nearest.is_some_and(|(_, nearest)| nearest == standby);
         self.wanted_since = is_wanted(&home).then(|| self.wanted_since.unwrap_or_else(Instant::now));
-        let is_due = self.passed.is_none_or(|passed| passed < since || passed.elapsed() > COMPARE_EVERY);
+        let is_due = self.passed().is_none_or(|passed| passed < since || passed.elapsed() > COMPARE_EVERY);
         let joins = is_wanted(&home) && (comes_first || home.moving_to.is_some());
         if is_due || joins {
             let began = Instant::now();
             self.pass(&home, Task::CatchUp(standby.clone())).await?;
-            self.passed = Some(began);
+            geo.passes.0.lock().insert(self.key(), (home.term, began));
         }
         if !joins {
             return Ok(());

@@ -35,6 +35,9 @@ use crate::geo::Shared;
 /// How often a broker looks whether anything is due, apart from when a record changes.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
+/// While the global store is away, how long a home that starts gives the other regions to tell it of later records.
+const START_WAIT: Duration = Duration::from_secs(3);
+
 /// Does a broker's part, for as long as it is polled. Until some namespace has a home, that is only to watch for one.
 pub(crate) async fn run(geo: &Shared, broker: &Broker) {
     let tend = async {
@@ -44,7 +47,11 @@ pub(crate) async fn run(geo: &Shared, broker: &Broker) {
         }
         futures::join!(beats::run(geo, broker), steward::run(geo, broker), status::report(geo));
     };
-    futures::join!(records::follow(geo), tend);
+    let stop_asking = async {
+        tokio::time::sleep(START_WAIT).await;
+        geo.homes.note_asked();
+    };
+    futures::join!(records::follow(geo), tend, stop_asking);
 }
 
 /// Runs one task for each of a changing set of keys. A task ends when its key leaves the set.

@@ -80,7 +80,7 @@ impl Receiver<'_> {
             partition.as_standby().meet(tagged::required(offer, "offer")?.by(&subject.home)?).await?;
         let (stamp, comparison) = (partition.load_stamp(), meeting.comparison);
         let own = Some((comparison.own.start, comparison.own.end)).filter(|_| !comparison.own.is_empty());
-        if let Some(why) = comparison.why_restart.filter(|_| meeting.end > 0) {
+        if let Some(why) = comparison.why_restart.filter(|_| meeting.end > 0 && !comparison.is_ahead) {
             tracing::info!(
                 "partition {index} of {} is to be copied again from {}: {why}",
                 topic.name,

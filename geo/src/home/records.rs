@@ -35,12 +35,8 @@ pub(crate) async fn reconcile(local: &Config, global: &Config, namespace: &Names
 /// Keeps the region's copies fresh, for as long as it is polled.
 pub(super) async fn follow(geo: &Shared) {
     let (local, global) = geo.global.configs();
-    let mut hints = global.metadata().watch(Home::PREFIX);
+    let (mut hints, mut only) = (global.metadata().watch(Home::PREFIX), None);
     loop {
-        let only = match timeout(COMPARE_EVERY, hints.next()).await {
-            Ok(Some(Change::Key(namespace))) => namespace.parse().ok(),
-            _ => None,
-        };
         let compare = async || {
             let mut namespaces = BTreeSet::from_iter(only.clone());
             if only.is_none() {
@@ -51,13 +47,18 @@ pub(super) async fn follow(geo: &Shared) {
             for namespace in &namespaces {
                 reconcile(local, global, namespace).await?;
             }
-            Result::<()>::Ok(())
+            geo.homes.refresh().await
         };
         let mut backoff = Backoff::default();
         while let Err(error) = compare().await {
             tracing::debug!("cannot compare homes with the global store: {error}");
             backoff.wait().await;
         }
+        geo.homes.note_asked();
+        only = match timeout(COMPARE_EVERY, hints.next()).await {
+            Ok(Some(Change::Key(namespace))) => namespace.parse().ok(),
+            _ => None,
+        };
     }
 }
 

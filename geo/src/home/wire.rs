@@ -24,6 +24,8 @@ pub(crate) struct Beat {
 pub(crate) struct Pulse {
     /// See [`geminga_broker::Lineage`].
     pub holdings: u64,
+    /// Whether the broker that answers reaches its region's store.
+    pub has_store: bool,
     pub brokers: BTreeMap<String, Member>,
     pub homes: Vec<(NamespaceName, Home)>,
 }
@@ -300,7 +302,7 @@ mod tests {
     fn messages_keep_their_text() {
         let session = r#"{"topic":1,"index":2,"load":3,"number":4,"term":5}"#;
         pinned::<Beat>(r#"{"homes":1}"#);
-        pinned::<Pulse>(r#"{"holdings":1,"brokers":{},"homes":[]}"#);
+        pinned::<Pulse>(r#"{"holdings":1,"has_store":true,"brokers":{},"homes":[]}"#);
         pinned::<Met>(r#"{"Elsewhere":"a:1"}"#);
         pinned::<Met>(&format!(
             r#"{{"Here":{{"session":{session},"loaded":[1,2,3],"end":4,"needs_cut":true,"is_ahead":false,{}}}}}"#,

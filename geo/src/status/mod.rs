@@ -46,6 +46,7 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
     });
     let (ours, theirs) = futures::join!(share(geo, broker, name.as_ref()), ask_others(geo, broker, &name));
     let (mut rows, mut unreachable, mut reported) = (Rows::new(), BTreeMap::new(), BTreeSet::new());
+    let mut uncompared = BTreeMap::new();
     for answer in theirs.into_iter().chain([Ok(ours)]) {
         let Ok(share) = answer.map_err(|why| status.unknown.push(why)) else { continue };
         for (region, topics) in share.rows {
@@ -53,6 +54,7 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
         }
         unreachable.extend(share.unreachable);
         reported.extend(share.partitions);
+        uncompared.extend(share.uncompared.into_iter().map(|(namespace, region)| (region, namespace)));
         status.gaps.extend(share.gaps);
         status.partly_shipped.extend(share.partly_shipped);
     }
@@ -87,7 +89,14 @@ pub(crate) async fn status(geo: &Shared, broker: &Broker, name: Option<TopicName
     regions.extend(rows.keys().cloned());
     for region in regions.into_iter().filter(|region| *region != geo.region) {
         let topics = rows.remove(&region).unwrap_or_default().into_values().collect();
-        status.links.push(link(geo, unreachable.remove(&region), region, topics));
+        let mut link = link(geo, unreachable.remove(&region), region, topics);
+        if let Some(namespace) = uncompared.get(&link.region) {
+            link.lag.ack_lag_ms = link.lag.ack_lag_ms.max(1);
+            link.stuck.get_or_insert(format!(
+                "its copy of {namespace} has yet to be compared, so it may lack more"
+            ));
+        }
+        status.links.push(link);
     }
     Ok(status)
 }
@@ -118,8 +127,12 @@ impl Stored {
         for (topic, index) in broker.awake_partitions().await? {
             by_topic.entry(topic).or_default().push(index);
         }
+        let is_shipped = |topic: &Topic| {
+            let is_home = geo.homes.look_at(&topic.name.namespace(), |home| home.region == geo.region);
+            !geo.peers(topic).is_empty() || (is_home == Some(true) && topic.name.is_persistent())
+        };
         for (id, indexes) in by_topic.into_iter().filter(|(id, _)| only.is_none_or(|only| only == *id)) {
-            let topic = catalog.topic_by_id(id).await?.filter(|topic| !geo.peers(topic).is_empty());
+            let topic = catalog.topic_by_id(id).await?.filter(is_shipped);
             awake.extend(topic.map(|topic| (topic, indexes)));
         }
         // Rights on one topic say nothing about those that had its name.

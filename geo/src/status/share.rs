@@ -6,12 +6,13 @@ use futures::{FutureExt, StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
 use geminga_catalog::Home;
 use geminga_protocol::admin::{GapInfo, Lag, PartlyShipped, TopicLag};
-use geminga_protocol::{Origin, Region, Timestamp, TopicId, TopicName};
+use geminga_protocol::{NamespaceName, Origin, Region, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
 use super::{Rows, add, keep_latest};
 use crate::gaps;
 use crate::geo::Shared;
+use crate::home::levelling;
 use crate::replicator::Blockers;
 use crate::replicator::note::{Note, divergence, shipped_regions};
 
@@ -30,6 +31,8 @@ pub(crate) struct BrokerStatus {
     pub gaps: Vec<GapInfo>,
     /// Of the regions that are lost, as far as it can tell.
     pub partly_shipped: Vec<PartlyShipped>,
+    /// The standbys that may lack something of an idle partition, each with its namespace.
+    pub uncompared: Vec<(NamespaceName, Region)>,
 }
 
 pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicName>) -> BrokerStatus {
@@ -41,6 +44,8 @@ pub(crate) async fn share(geo: &Shared, broker: &Broker, topic: Option<&TopicNam
         };
         share.unreachable.extend(failure.map(|failure| (region.clone(), failure)));
     }
+    share.uncompared = levelling::uncompared(geo, broker);
+    share.uncompared.retain(|(namespace, _)| topic.is_none_or(|topic| topic.namespace() == *namespace));
     let is_lost = |region: &Region| share.unreachable.contains_key(region) || geo.is_retired(region);
     let regions = Vec::from_iter(geo.regions.borrow().keys().cloned());
     let lost = Vec::from_iter(regions.into_iter().filter(is_lost));

@@ -360,7 +360,9 @@ impl Driver {
         if served.duty == Duty::Standby {
             let log = self.core.shared_log().map(|shared| &shared.log);
             served.has_other_log.store(log.is_some_and(|log| *log != served.names.id), Ordering::Release);
-            served.is_whole.store(log == Some(&served.names.id), Ordering::Release);
+            let compacted = &self.core.log().compacted;
+            let is_whole = log == Some(&served.names.id) && compacted.expired_to <= compacted.to;
+            served.is_whole.store(is_whole, Ordering::Release);
         }
     }
 

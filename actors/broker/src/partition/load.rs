@@ -180,9 +180,6 @@ impl Loader {
 
     /// Whether any ledger of the log has lost entries.
     async fn has_holes(&self, index: &Index) -> Result<bool> {
-        if self.owned.ownership.losses == 0 {
-            return Ok(false);
-        }
         let holed = self.owned.services.ledgers.with_losses().await?;
         Ok(index.log().segments.iter().any(|segment| holed.contains(&segment.ledger)))
     }

@@ -664,6 +664,11 @@ impl PartitionCore {
         } else {
             self.expire_and_check();
         }
+        let compacted = &self.cx.log().compacted;
+        if self.cx.duty != Duty::Own && compacted.to < compacted.expired_to {
+            // Until then, a reader that has missed a tombstone cannot be told from one that begins with nothing.
+            self.compaction.want_cleaned_to(compacted.expired_to);
+        }
         let cx = &mut self.cx;
         self.appender.roll_over_if_due(&upkeep.unfit_ledgers, cx);
         self.journal.roll_over_if_due(&upkeep.unfit_ledgers, cx);

@@ -47,9 +47,9 @@ pub(super) fn unwanted_to(log: &Snapshot, policies: &EffectivePolicies, time: &T
     unwanted_to
 }
 
-/// Whether only compaction removes messages.
+/// Whether only compaction removes messages. A mirror keeps them for as long as its source does.
 fn is_exempt(policies: &EffectivePolicies) -> bool {
-    policies.compaction_in_place && !policies.compacted_expires
+    (policies.compaction_in_place && !policies.compacted_expires) || !policies.mirror_of.is_empty()
 }
 
 /// The size at which a ledger rolls over. Data goes a ledger at a time, so small retention needs small ones.

@@ -31,7 +31,7 @@ pub struct HomeStatus {
     pub moving_to: Option<Region>,
     /// The last change of home.
     pub last_failover: Option<Failover>,
-    /// Why losing the home now would lose messages or need an operator, if it would.
+    /// Why it has fewer regions in sync than it should, or none could take over, if that is so.
     pub unprotected: Option<String>,
 }
 

@@ -19,19 +19,19 @@ impl Admin {
     /// from where it is, with these settings. It fails if the source cannot be reached with them.
     pub async fn start_mirror(&self, namespace: &str, source: MirrorSource) -> Result<()> {
         let (namespace, source) = (namespace.parse::<NamespaceName>()?, Json(source));
-        self.write(Repeat::Safe, call!(start_mirror(namespace, source))).await
+        self.at_home(&namespace, Some(Repeat::Safe), call!(start_mirror(namespace, source))).await
     }
 
     /// Says how far behind a mirror is, and what is wrong with it.
     pub async fn mirror_status(&self, namespace: &str) -> Result<MirrorStatus> {
         let namespace = namespace.parse::<NamespaceName>()?;
-        Ok(self.read(call!(mirror_status(namespace))).await?.0)
+        Ok(self.at_home(&namespace, None, call!(mirror_status(namespace))).await?.0)
     }
 
     /// Has a mirror stop copying and forget its credentials. The namespace still takes no writes.
     pub async fn stop_mirror(&self, namespace: &str) -> Result<()> {
         let namespace = namespace.parse::<NamespaceName>()?;
-        self.write(Repeat::Safe, call!(stop_mirror(namespace))).await
+        self.at_home(&namespace, Some(Repeat::Safe), call!(stop_mirror(namespace))).await
     }
 
     /// Ends a mirror and lets clients write, or fails with `BUSY` and says what would be lost or repeated. It watches
@@ -39,10 +39,10 @@ impl Admin {
     pub async fn cut_over_mirror(&self, namespace: &str, terms: CutOver) -> Result<()> {
         let namespace = &namespace.parse::<NamespaceName>()?;
         let probe = |link: Link<AdminClient>| async move {
-            answer(link.describe_namespace(context(), namespace.clone()).await).map(|_| link)
+            link.mirror_status(context(), namespace.clone()).await.map(|status| status.map(|_| link))
         };
         let attempt = |_| async move {
-            let (_, link) = self.cluster.ask_any(probe).await?;
+            let link = self.at_home(namespace, None, probe).await?;
             answer(link.cut_over_mirror(context(), namespace.clone(), Json(terms)).await)
         };
         retry(Patience::WhileFailing(CUT_OVER_PATIENCE), Repeat::Safe, attempt).await

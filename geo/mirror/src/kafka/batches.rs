@@ -4,7 +4,7 @@
 //! has a batch at 0..3, an aborted one at 3..5 and its marker at 5: that makes one entry, and an end of 6.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use bytes::{Buf, Bytes};
 use geminga_entry::Entry;
@@ -50,8 +50,12 @@ pub(crate) fn read(fetched: &FetchedPartition, from: Offset, origin: &Origin, no
     while let Some(batch) = take_batch(&mut rest) {
         let mut take = || {
             let header = header_of(&batch)?;
-            if header.offsets.start < run.end.unwrap_or(0) || header.offsets.end > stable {
-                return Err(damaged("is out of order, or past what is committed"));
+            if header.offsets.start < run.end.unwrap_or(0) {
+                return Err(damaged("is out of order"));
+            }
+            // Kafka notes the stable offset before it reads, so a reply may go past it.
+            if header.offsets.end > stable {
+                return Ok(ControlFlow::Break(()));
             }
             let has_messages = !aborted.takes(&header) && header.count > 0;
             if header.offsets.end > from {
@@ -61,12 +65,16 @@ pub(crate) fn read(fetched: &FetchedPartition, from: Offset, origin: &Origin, no
                 run.end = Some(header.offsets.end);
                 run.epoch = run.epoch.max(header.epoch);
             }
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         };
-        if let Err(error) = take() {
-            let message = format!("the batch after offset {} {error}", run.end.unwrap_or(from));
-            run.refusal = Some(Error::new(error.code(), message));
-            break;
+        match take() {
+            Ok(ControlFlow::Continue(())) => {}
+            Ok(ControlFlow::Break(())) => break,
+            Err(error) => {
+                let message = format!("the batch after offset {} {error}", run.end.unwrap_or(from));
+                run.refusal = Some(Error::new(error.code(), message));
+                break;
+            }
         }
     }
     run

@@ -11,6 +11,8 @@ use geminga_protocol::{Error, Result};
 
 use super::{Kafka, check};
 
+const SHARE: &str = "share";
+const STREAMS: &str = "streams";
 const CALLS_AT_ONCE: usize = 4;
 /// The most memory for all groups and their commits.
 const BYTES_MAX: usize = 128 << 20;
@@ -21,7 +23,9 @@ const ITEM_BYTES: usize = 128;
 pub(crate) struct SourceGroup {
     pub name: String,
     coordinator: String,
-    /// Whether it has consumers.
+    /// Others are Connect's workers, registries' elections and the like.
+    is_of_consumers: bool,
+    /// Whether it has members.
     pub is_running: bool,
     /// By topic and partition.
     pub commits: BTreeMap<(String, u32), Commit>,
@@ -42,10 +46,9 @@ pub(crate) async fn read(
     for broker in brokers {
         let listed = kafka.call(broker, &ListGroupsRequest::default()).await?;
         check(listed.error_code, "the list of groups")?;
-        // The others are Connect's workers, registries' elections and the like.
-        let consumers =
-            listed.groups.into_iter().filter(|group| ["", CONSUMER].contains(&&*group.protocol_type));
-        let listed = Vec::from_iter(consumers.map(|group| SourceGroup {
+        let with_offsets = listed.groups.into_iter().filter(|group| group.protocol_type != SHARE);
+        let listed = Vec::from_iter(with_offsets.map(|group| SourceGroup {
+            is_of_consumers: ["", CONSUMER, STREAMS].contains(&&*group.protocol_type),
             name: group.group_id,
             coordinator: broker.clone(),
             is_running: !["Empty", "Dead"].contains(&&*group.group_state),
@@ -113,6 +116,9 @@ pub(crate) async fn may_read(
     group: &SourceGroup,
     wanted: &(dyn Fn(&str, u32) -> bool + Sync),
 ) -> Result<bool> {
+    if !group.is_of_consumers {
+        return Ok(false);
+    }
     let request = DescribeGroupsRequest { groups: vec![group.name.clone()], ..Default::default() };
     let described = kafka.call(&group.coordinator, &request).await?.groups;
     let Some(stable) = described.iter().find(|it| it.error_code == Code::None && it.group_state == "Stable")

@@ -12,12 +12,15 @@ use geminga_protocol::{Error, Result};
 use super::{BROKERS_MAX, Kafka, check, malformed};
 
 const TOPIC_RESOURCE: i8 = 2;
+const COMMITS_TOPIC: &str = "__consumer_offsets";
 const HOST_BYTES_MAX: usize = 255;
 
 pub(crate) struct Layout {
     pub cluster_id: String,
     /// Their addresses.
     pub brokers: Vec<String>,
+    /// Whether some groups have no coordinator. No broker lists those, and none says so.
+    pub lacks_a_coordinator: bool,
     /// All that the user may see, apart from Kafka's own.
     pub topics: BTreeMap<String, Result<SourceTopic>>,
 }
@@ -47,11 +50,15 @@ pub(crate) async fn read(kafka: &Kafka) -> Result<Layout> {
     };
     let brokers =
         BTreeMap::from_iter(reply.brokers.iter().map(|it| (it.node_id, address(&it.host, it.port))));
+    let commits = reply.topics.iter().filter(|topic| topic.name.as_deref() == Some(COMMITS_TOPIC));
+    let lacks_a_coordinator = commits
+        .flat_map(|topic| &topic.partitions)
+        .any(|partition| !brokers.contains_key(&partition.leader_id));
     let topics = reply.topics.into_iter().filter(|topic| !topic.is_internal);
     let topics = topics.filter_map(|topic| Some((topic.name.clone()?, topic_of(topic, &brokers)))).collect();
     let brokers = Vec::from_iter(brokers.into_values());
     kafka.note_brokers(brokers.clone());
-    Ok(Layout { cluster_id: reply.cluster_id.unwrap_or_default(), brokers, topics })
+    Ok(Layout { cluster_id: reply.cluster_id.unwrap_or_default(), brokers, lacks_a_coordinator, topics })
 }
 
 /// The ids of those of some topics that exist, as one broker or else any has them.

@@ -16,6 +16,8 @@ use super::{Kafka, check};
 const FETCH_BYTES: i32 = 4 << 20;
 const PARTITION_BYTES: i32 = 2 << 20;
 const CONSUMER: i32 = -1;
+/// It is told where the log ends, where a consumer is told the high watermark.
+const DEBUGGER: i32 = -2;
 const READ_UNCOMMITTED: i8 = 0;
 const READ_COMMITTED: i8 = 1;
 const EARLIEST: i64 = -2;
@@ -40,6 +42,7 @@ pub(crate) enum Bound {
     Start,
     /// The first offset of an open transaction, or else the end.
     Stable,
+    /// It covers what the leader has confirmed at `acks=1`, and its followers lack.
     End,
 }
 
@@ -92,17 +95,17 @@ pub(crate) async fn offsets(
     places: &[Place],
     bound: Bound,
 ) -> Result<Vec<Result<Offset>>> {
-    let (timestamp, isolation_level) = match bound {
-        Bound::Start => (EARLIEST, READ_UNCOMMITTED),
-        Bound::Stable => (LATEST, READ_COMMITTED),
-        Bound::End => (LATEST, READ_UNCOMMITTED),
+    let (timestamp, isolation_level, replica_id) = match bound {
+        Bound::Start => (EARLIEST, READ_UNCOMMITTED, CONSUMER),
+        Bound::Stable => (LATEST, READ_COMMITTED, CONSUMER),
+        Bound::End => (LATEST, READ_UNCOMMITTED, DEBUGGER),
     };
     let topics = by_topic(places.iter().map(|place| {
         let partition_index = place.index as i32;
         (place, PartitionToSearch { partition_index, current_leader_epoch: place.leader_epoch, timestamp })
     }));
     let topics = topics.map(|(name, partitions)| TopicToSearch { name, partitions }).collect();
-    let request = ListOffsetsRequest { replica_id: CONSUMER, isolation_level, topics, ..Default::default() };
+    let request = ListOffsetsRequest { replica_id, isolation_level, topics, ..Default::default() };
     let topics = kafka.call(leader, &request).await?.topics.into_iter().map(|it| (it.name, it.partitions));
     let found = in_order(places.iter(), topics, |it| it.partition_index);
     let offset = |(place, found): (&Place, Option<(Code, i64)>)| {

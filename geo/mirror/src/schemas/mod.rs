@@ -58,7 +58,13 @@ pub(crate) async fn copy(
 
 async fn copy_subject(source: &Source, endpoint: &Endpoint, name: &str, compares_all: bool) -> Result<u64> {
     let path = format!("/subjects/{}/versions", encoded(name)?);
-    let all: BTreeSet<u32> = endpoint.get(&format!("{path}?deleted=true")).await?.unwrap_or_default();
+    let all: Option<BTreeSet<u32>> = endpoint.get(&format!("{path}?deleted=true")).await?;
+    if all.is_none() && subjects(endpoint).await?.iter().any(|listed| listed == name) {
+        return Err(Error::invalid(
+            "it is listed and its versions are not found: check any proxy before the registry",
+        ));
+    }
+    let all = all.unwrap_or_default();
     // It is asked second, so that a version which is registered in between is not taken for a deleted one.
     let live: BTreeSet<u32> = endpoint.get(&path).await?.unwrap_or_default();
     if all.len() > VERSIONS_MAX {

@@ -97,6 +97,11 @@ impl<'a> Facts<'a> {
         for (step, event) in history.0.iter().enumerate() {
             facts.note(step, event, findings);
         }
+        // The regions of a namespace with a home are one site, and each compacts in its own time.
+        for read in facts.reads.values().filter(|read| read.reading == Reading::Final) {
+            let labels = BTreeSet::from_iter(read.seen.iter().filter_map(|seen| seen.label));
+            facts.remaining.retain(|(site, label)| *site != read.site || labels.contains(label));
+        }
         facts
     }
 

@@ -14,6 +14,7 @@ use crate::check::wire::kafka::{self, Leader, Membership};
 
 /// How often a member goes without leaving, so that the group waits for its session to end.
 const VANISH_ONE_IN: u64 = 6;
+const DRAIN_POLLS_MAX: usize = 1000;
 
 struct Member<'a> {
     shared: &'a Shared,
@@ -45,14 +46,27 @@ pub async fn run(shared: Arc<Shared>, worker: Arc<Worker>, group: String, how: C
 /// Fetches and commits all that a group has left at a site.
 pub async fn drain(shared: &Shared, site: &Site, group: &str) -> Option<()> {
     shared.record(Event::GroupDraining { site: site.name.clone(), group: group.into() });
-    let attempt = async || {
-        let mut member = Member::open(shared, site, group).await?;
-        while !member.has_finished() {
+    let mut running = None;
+    // A long backlog takes many polls, and only each of those has to be prompt.
+    for _ in 0..DRAIN_POLLS_MAX {
+        let poll = async || {
+            let mut member = match running.take() {
+                Some(member) => member,
+                None => Member::open(shared, site, group).await?,
+            };
             member.poll(0).await?;
+            if member.has_finished() {
+                return member.membership.leave().await.map(|()| true);
+            }
+            running = Some(member);
+            Ok(false)
+        };
+        if shared.insist(&format!("{group} reads and commits"), poll).await? {
+            return Some(());
         }
-        member.membership.leave().await
-    };
-    shared.insist(&format!("{group} commits the end of each partition"), attempt).await
+    }
+    shared.record(Event::Stalled(format!("{group} never committed the end of each partition")));
+    None
 }
 
 /// A member ends with any call whose outcome it does not know, so that its generation fences what is still on its way.

@@ -205,3 +205,25 @@ async fn a_standby_that_was_away_while_a_table_was_compacted_ends_with_the_same_
     await_home(&instance, "eu", "eu", &["eu"]).await;
     eventually("eu had the table", async || (table(&instance, "eu").await == expected).then_some(())).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_home_that_is_restored_to_when_it_was_alone_serves_nothing_of_that_state() {
+    let mut instance = start(&BOTH, HomeSettings::default()).await;
+    let values = numbered("m", 6);
+    instance.crash("eu-0").await;
+    instance.send("us", &values[..2]).await;
+    let backup = instance.back_up("us");
+    instance.boot("eu-0").await;
+    await_home(&instance, "eu", "us", &BOTH).await;
+    instance.send("us", &values[2..4]).await;
+    let producer = instance.client("us").producer::<String>(TOPIC).open().await.unwrap();
+    instance.crash("us-0").await;
+    await_home(&instance, "eu", "eu", &["eu"]).await;
+
+    let waiting = producer.message(&values[4]).send().await.unwrap();
+    instance.copy(&backup, "us");
+    instance.boot("us-0").await;
+    within(waiting).await.unwrap();
+    instance.send("us", &values[5..]).await;
+    expect_everywhere(&instance, &BOTH, &values).await;
+}

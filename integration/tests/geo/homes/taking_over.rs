@@ -174,12 +174,34 @@ async fn a_home_that_answers_and_has_lost_its_store_can_be_left_and_stops_servin
         within(producer.message(&values[0]).send().await.unwrap()).await.unwrap();
         expect_everywhere(&instance, &["eu"], &values[..1]).await;
         instance.store("us-0").set_reach(geminga_metadata::Reach::CutOff);
+        let broker = instance.node("us-0").broker().unwrap();
+        eventually("us knew", async || (!broker.is_in_touch()).then_some(())).await;
         instance.admin("eu").switch_home(NAMESPACE, "eu", !is_in_sync).await.unwrap();
         instance.send("eu", &values[1..3]).await;
-        let homes = instance.node("us-0").broker().unwrap().homes();
+        let homes = broker.homes();
         let has_heard = async || homes.is_doubted(&NAMESPACE.parse().unwrap()).then_some(());
         eventually("us had stopped serving", has_heard).await;
         within(producer.message(&values[3]).send().await.unwrap()).await.unwrap();
         assert_eq!(instance.read("eu").await, values);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_home_that_works_is_never_forced_out_and_its_standby_is_not_level_until_it_is_compared() {
+    let instance = start(&["us", "eu"], HomeSettings::default()).await;
+    let (admin, values) = (instance.admin("us"), numbered("m", 4));
+    admin.pause_link("eu").await.unwrap();
+    instance.send("us", &values).await;
+    let refusal = admin.switch_home(NAMESPACE, "eu", true).await.unwrap_err();
+    assert!(refusal.to_string().contains("still catching up"), "{refusal}");
+    admin.resume_link("eu").await.unwrap();
+    await_home(&instance, "us", "eu", &["us", "eu"]).await;
+
+    instance.cut("us", "eu");
+    instance.send("eu", &values).await;
+    instance.unloaded().await;
+    assert!(!instance.link("eu", "us").await.lag.is_level());
+    instance.heal("us", "eu");
+    instance.level("eu", "us").await;
+    assert_eq!(instance.read("us").await.len(), 8);
 }

@@ -64,7 +64,7 @@ impl GeoCommand {
                 let home = admin.describe_namespace(namespace.as_str()).await?.home;
                 let forced =
                     home.and_then(|home| home.last_failover).filter(|it| it.cause == FailoverCause::Forced);
-                if let Some(Failover { from, .. }) = forced.filter(|_| !cx.json) {
+                if let Some(Failover { from, .. }) = forced.filter(|_| accept_loss && !cx.json) {
                     note(format!(
                         "{to} may lack messages that {from} had confirmed. When {from} is back it sets those aside, and \
                          `geminga geo status` there lists them"

@@ -20,8 +20,10 @@ pub(super) fn report(homes: &[HomeStatus], metrics: &mut Metrics) {
     for home in homes {
         family.add([("namespace", home.namespace.as_str())], home.term);
     }
-    let family =
-        metrics.gauge("home_unprotected", "Whether losing the home would lose messages or need an operator");
+    let family = metrics.gauge(
+        "home_unprotected",
+        "Whether losing the home would lose messages, or no standby could take over",
+    );
     for home in homes {
         family.add([("namespace", home.namespace.as_str())], home.unprotected.is_some());
     }

@@ -25,11 +25,15 @@ impl Broker {
                 end: envelope(hole.after).map(|after| after.offset).or(whole.end),
             }
         };
-        let report = self.shared.services.ledgers.give_up(nodes, accept_loss, &locate).await?;
-        if accept_loss && report.ledgers > 0 && !self.homes().all().is_empty() {
-            self.shared.services.lineage.note_loss().await?;
+        let services = &self.shared.services;
+        let give_up = |accept_loss| services.ledgers.give_up(nodes, accept_loss, &locate);
+        if !accept_loss || self.homes().all().is_empty() || give_up(false).await?.ledgers == 0 {
+            return Ok(give_up(accept_loss).await?);
         }
-        Ok(report)
+        // Before, in case this broker dies, and after, since a copy may be found whole in between.
+        services.lineage.note_loss().await?;
+        let report = give_up(true).await?;
+        services.lineage.note_loss().await.map(|()| report)
     }
 
     /// What the region has lost with storage nodes that were given up.
