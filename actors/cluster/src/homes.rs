@@ -8,7 +8,6 @@ use geminga_catalog::{Config, Home, Topic};
 use geminga_metadata::{Contents, Metadata, View};
 use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, Result, TopicId};
 use geminga_runtime::watch;
-use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::Lineage;
@@ -40,8 +39,8 @@ pub struct Homes {
     /// The region's copies.
     records: View<Home>,
     doubts: watch::Sender<Doubts>,
-    /// As each other region last listed them. A lost one's stay, so that clients know the way when it is back.
-    others: Mutex<BTreeMap<Region, Brokers>>,
+    /// As each other region last listed them. Only a region's coming or going counts as a change.
+    others: watch::Sender<BTreeMap<Region, Brokers>>,
 }
 
 /// Why a broker may not go by its region's records.
@@ -55,15 +54,20 @@ struct Doubts {
     terms: BTreeMap<NamespaceName, u64>,
 }
 
-/// Tells when any namespace's record or [`Post`] may have changed.
-pub struct HomesWatch(watch::Receiver<Contents<Home>>, watch::Receiver<Doubts>);
+/// Tells when any namespace's record or [`Post`] may have changed, or the regions whose brokers are known.
+pub struct HomesWatch {
+    records: watch::Receiver<Contents<Home>>,
+    doubts: watch::Receiver<Doubts>,
+    others: watch::Receiver<BTreeMap<Region, Brokers>>,
+}
 
 impl HomesWatch {
     pub async fn changed(&mut self) {
         tokio::select! {
             biased;
-            Ok(()) = self.0.changed() => {}
-            Ok(()) = self.1.changed() => {}
+            Ok(()) = self.records.changed() => {}
+            Ok(()) = self.doubts.changed() => {}
+            Ok(()) = self.others.changed() => {}
             else => std::future::pending().await,
         }
     }
@@ -76,7 +80,7 @@ impl Homes {
         Self {
             records: View::new(config.metadata().clone(), Home::PREFIX),
             doubts: watch::Sender::default(),
-            others: Mutex::default(),
+            others: watch::Sender::default(),
             region,
             config,
             lineage,
@@ -89,7 +93,11 @@ impl Homes {
     }
 
     pub fn watch(&self) -> HomesWatch {
-        HomesWatch(self.records.watch(), self.doubts.subscribe())
+        HomesWatch {
+            records: self.records.watch(),
+            doubts: self.doubts.subscribe(),
+            others: self.others.subscribe(),
+        }
     }
 
     pub async fn refresh(&self) -> Result<()> {
@@ -201,17 +209,21 @@ impl Homes {
     pub fn note_brokers(&self, region: &Region, brokers: Brokers) {
         // A region whose last broker is stopping will be back at the same addresses, if at any.
         if !brokers.is_empty() {
-            self.others.lock().insert(region.clone(), brokers);
+            self.others.send_if_modified(|others| others.insert(region.clone(), brokers).is_none());
         }
+    }
+
+    pub fn forget_brokers(&self, region: &Region) {
+        self.others.send_if_modified(|others| others.remove(region).is_some());
     }
 
     /// The names of another region's brokers, in order.
     pub fn brokers_of(&self, region: &Region) -> Vec<String> {
-        self.others.lock().get(region).into_iter().flat_map(|brokers| brokers.keys().cloned()).collect()
+        self.others.borrow().get(region).into_iter().flat_map(|brokers| brokers.keys().cloned()).collect()
     }
 
     /// A broker of another region.
     pub fn member(&self, broker: &str) -> Option<Member> {
-        self.others.lock().values().find_map(|brokers| brokers.get(broker).cloned())
+        self.others.borrow().values().find_map(|brokers| brokers.get(broker).cloned())
     }
 }

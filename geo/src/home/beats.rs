@@ -107,11 +107,21 @@ pub(super) async fn run(geo: &Shared, broker: &Broker) {
             contact: None,
             round_trip: Duration::MAX,
         });
+        let is_a_home = || geo.homes.all().iter().any(|(_, home)| home.region == region);
+        let (mut changes, mut was_a_home) = (geo.homes.watch(), false);
         loop {
-            if let Err(error) = beat(geo, &region).await {
-                tracing::trace!("{region} does not answer: {error}");
+            let Err(error) = beat(geo, &region).await else {
+                was_a_home = is_a_home();
+                sleep(BEAT_EVERY).await;
+                continue;
+            };
+            tracing::trace!("{region} does not answer: {error}");
+            // Kafka's clients ask any broker that they are told of, and each try at a lost one costs them a time-out. Any
+            // other silent region stays listed, since it may be this one that is cut off.
+            if was_a_home && !is_a_home() {
+                geo.homes.forget_brokers(&region);
             }
-            sleep(BEAT_EVERY).await;
+            drop(timeout(BEAT_EVERY, changes.changed()).await);
         }
     };
     futures::join!(beats.lease.run(), for_each_current(others, listen));

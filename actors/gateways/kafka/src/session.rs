@@ -1,7 +1,6 @@
 //! What one connection sees: one namespace's topics under their bare names, and brokers under numbers.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use geminga_broker::{Broker, PartitionHandle};
@@ -9,7 +8,6 @@ use geminga_protocol::{Error, ErrorCode, NamespaceName, Region, TopicName, keys}
 use geminga_runtime::server::Arrival;
 use geminga_runtime::{Env, MemoryPool};
 use geminga_security::{Action, Principal};
-use tokio::time::timeout;
 
 use crate::Gateway;
 use crate::epochs::{Namesakes, Strays};
@@ -23,8 +21,6 @@ use crate::wire::Topics;
 /// Every broker's id is below this. Java's consumer calls its coordinator `i32::MAX - id`, which must be none.
 pub(crate) const NODE_IDS: i32 = 1 << 30;
 const TOPICS_AT_ONCE: usize = 8;
-/// Nothing tells when another region first names its brokers.
-const UNHEARD_LOOK_EVERY: Duration = Duration::from_secs(1);
 const PARTITIONS_AT_ONCE: usize = 16;
 
 pub(crate) struct Session {
@@ -160,30 +156,26 @@ impl Session {
     ///
     /// - This region may have been deposed. Clients go on asking a broker that answers, whatever it says: Java's transactional
     ///   producer would ask it for a coordinator for good.
-    /// - The namespace has gained a standby, as when it is first given a home. A client that loses a connection asks for
+    /// - The namespace has gained a standby, as when it is first given a home or the old one returns. A client that loses a connection asks for
     ///   Metadata. An idle one would otherwise know only the home's brokers for minutes, and could not follow if it lost those.
     pub async fn dismissal(&self) -> &'static str {
         let homes = self.broker.homes();
         let mut changes = homes.watch();
-        // The namespace's other regions: those whose brokers Metadata lists, and those that have yet to name them.
-        let others = || -> (Vec<Region>, Vec<Region>) {
-            let regions = homes.look_at(&self.namespace, |home| home.regions.clone()).unwrap_or_default();
-            let others = regions.into_iter().filter(|region| region != self.broker.catalog().region());
-            others.partition(|region| !homes.brokers_of(region).is_empty())
+        let listed = || {
+            let mut regions = homes.look_at(&self.namespace, |home| home.regions.clone()).unwrap_or_default();
+            regions.retain(|region| !homes.brokers_of(region).is_empty());
+            regions
         };
-        let (known, _) = others();
+        let mut known = listed();
         loop {
             if homes.is_doubted(&self.namespace) {
                 return "this region is cut off, and may no longer be the namespace's home";
             }
-            let (listed, unheard) = others();
-            if listed.iter().any(|region| !known.contains(region)) {
+            let before = std::mem::replace(&mut known, listed());
+            if known.iter().any(|region| !before.contains(region)) {
                 return "the client has yet to learn of a standby";
             }
-            match unheard.is_empty() {
-                true => changes.changed().await,
-                false => drop(timeout(UNHEARD_LOOK_EVERY, changes.changed()).await),
-            }
+            changes.changed().await;
         }
     }
 

@@ -164,6 +164,23 @@ async fn where_nothing_fails_over_unasked_an_operator_promotes_the_region_in_syn
 }
 
 #[tokio::test(start_paused = true)]
+async fn clients_are_told_of_a_silent_standbys_brokers_and_not_of_a_lost_homes() {
+    let mut instance = start(&["us", "eu", "ap"], HomeSettings::default()).await;
+    let broker = instance.node("eu-0").broker().unwrap().clone();
+    let expect = async |regions: &[&str]| {
+        let wanted = Vec::from_iter(regions.iter().map(|region| format!("{region}-0:7650")));
+        let is_so = async || (broker.brokers_for(&NAMESPACE.parse().unwrap()) == wanted).then_some(());
+        eventually(&format!("{regions:?} were listed"), is_so).await;
+    };
+    expect(&["ap", "eu", "us"]).await;
+    instance.crash("ap-0").await;
+    instance.crash("us-0").await;
+    expect(&["ap", "eu"]).await;
+    instance.boot("us-0").await;
+    expect(&["ap", "eu", "us"]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_home_that_answers_and_has_lost_its_store_can_be_left_and_stops_serving() {
     for is_in_sync in [true, false] {
         let settings =
