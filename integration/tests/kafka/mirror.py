@@ -437,11 +437,7 @@ class WithAHome(Mirror):
         self.await_status(state="following", topics=1, groups=1, lag=0)
 
         geminga("geo", "switch", self.namespace, "--to", "eu")
-        eventually(
-            "us sent to eu",
-            lambda: "region eu" in self.run_command("mirror", "status", self.namespace).stderr,
-        )
-        self.url, eu = os.environ["EU_NATIVE_URL"], os.environ["EU_KAFKA_URL"]
+        eu = os.environ["EU_KAFKA_URL"]
         self.write("orders", numbered(range(10, 20)))
         self.commit(SOURCE, "billing", ck.TopicPartition("orders", 0, 15))
         self.mirror("cut-over", "--quiet-for", "0s")

@@ -107,6 +107,6 @@ fn a_mirror_moves_with_its_home_and_several_regions_without_one_are_refused() {
     let _kafka = java.start_kafka(&ports, "");
     let server = Server::start("dev --regions us,eu");
     let mut test = python("mirror.WithAHome", &server);
-    test.env("EU_KAFKA_URL", server.kafka_address(1)).env("EU_NATIVE_URL", server.region_url(1));
+    test.env("EU_KAFKA_URL", server.kafka_address(1));
     passes(Process::spawn(test.env("SOURCE_URL", ports.address(0))));
 }

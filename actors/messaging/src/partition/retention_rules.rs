@@ -100,3 +100,25 @@ pub(super) fn wake_at(stamp: Timestamp, age: Duration, time: &Time) -> Timestamp
         wake
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_ledger::LedgerId;
+    use geminga_log::Index;
+    use geminga_protocol::policy::Limit;
+
+    use super::*;
+
+    /// Kafka's segments are larger and roll over later, so the same policy would erase here what is still there.
+    #[test]
+    fn a_mirror_applies_no_retention_of_its_own() {
+        let mut index = Index::default();
+        index.edit().segments.push_back(Segment { end: 5, entries: 1, ..Segment::empty(LedgerId(1), 0) });
+        let mut policies = EffectivePolicies::default();
+        policies.retention_ms = Limit::Max(0);
+        let time = Time::at(Timestamp(1));
+        assert_eq!(unwanted_to(index.log(), &policies, &time), 5);
+        policies.mirror_of = "kafka:9092".into();
+        assert_eq!(unwanted_to(index.log(), &policies, &time), 0);
+    }
+}

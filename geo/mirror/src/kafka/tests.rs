@@ -79,20 +79,19 @@ fn compaction_leaves_gaps_within_batches_and_between_them() {
 }
 
 #[test]
-fn a_batch_that_is_cut_off_waits_and_a_bad_one_stops_the_run_before_it() {
+fn a_batch_that_is_cut_off_or_undecided_waits_and_a_bad_one_stops_the_run_before_it() {
     let (first, second) = (batch(0, 1, &[0], PLAIN, -1), batch(1, 1, &[0], PLAIN, -1));
     let run = read([&first, &second[..40]].concat(), 0, &[]);
     assert_eq!((run.end, run.refusal), (Some(1), None));
+    let undecided = read([first.clone(), batch(100, 1, &[0], PLAIN, -1)].concat(), 0, &[]);
+    assert_eq!((undecided.end, undecided.refusal), (Some(1), None));
 
     let changed = |at: usize| {
         let mut batch = second.clone();
         batch[at] ^= 3;
         batch
     };
-    let undecided = batch(100, 1, &[0], PLAIN, -1);
-    for (bad, why) in
-        [(changed(65), "checksum"), (changed(16), "0.11"), (first.clone(), "order"), (undecided, "committed")]
-    {
+    for (bad, why) in [(changed(65), "checksum"), (changed(16), "0.11"), (first.clone(), "order")] {
         let run = read([&first[..], &bad, &second].concat(), 0, &[]);
         assert_eq!((offsets(&run), run.end), (vec![0], Some(1)));
         assert!(run.refusal.as_ref().unwrap().to_string().contains(why), "{run:?}");
