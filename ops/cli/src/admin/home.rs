@@ -69,7 +69,7 @@ pub fn describe(status: &GeoStatus) -> String {
         ]
     });
     let unprotected = status.homes.iter().filter_map(|home| {
-        Some(format!("Unprotected: {}: {}\n", home.namespace, printable(home.unprotected.as_ref()?)))
+        Some(format!("Unprotected: {}: {}\n\n", home.namespace, printable(home.unprotected.as_ref()?)))
     });
     let parts =
         status.set_aside.iter().flat_map(|aside| aside.partitions.iter().map(move |part| (aside, part)));
@@ -87,7 +87,7 @@ pub fn describe(status: &GeoStatus) -> String {
         let (name, id) = (&aside.trashed_as, aside.id);
         format!(
             "Only this region has {} of {}. Get them with `geminga trash restore {name} --id {id} --as NEW`, or give them \
-             up with `geminga trash purge {name} --id {id}`.\n",
+             up with `geminga trash purge {name} --id {id}`.\n\n",
             plural(aside.partitions.iter().map(|part| part.messages).sum(), "message"),
             aside.topic
         )
