@@ -111,15 +111,20 @@ function nameAt(name, [x, y]) {
 function posts(name, homes, [x, y]) {
   const own = homes.filter(({ home }) => home === name);
   const backed = homes.filter(({ home, in_sync }) => home !== name && in_sync.includes(name));
-  const some = (/** @type {Home[]} */ list) => list.length === 1 ? list[0].namespace : `${list.length} namespaces`;
+  const some = (/** @type {Home[]} */ list) =>
+    list.length === 1 ? list[0].namespace : `${list.length} namespaces`;
   const isExposed = own.some(({ unprotected }) => unprotected);
   const parts = [
     own.length > 0 && `home of ${some(own)}${isExposed ? ", unprotected" : ""}`,
     backed.length > 0 && `in sync for ${some(backed)}`,
   ].filter(Boolean);
   // The top region has the links below it and the edge above it, so its label is at its side.
-  const where = y < RADIUS * 2 ? { x: x + RADIUS + 12, y: y - 18, class: "post aside" } : { x, y: y + RADIUS + 18, class: "post" };
-  return parts.length > 0 ? svg("text", { ...where, class: `${where.class} ${isExposed ? "exposed" : ""}` }, parts.join(" · ")) : null;
+  const where = y < RADIUS * 2
+    ? { x: x + RADIUS + 12, y: y - 18, class: "post aside" }
+    : { x, y: y + RADIUS + 18, class: "post" };
+  return parts.length > 0
+    ? svg("text", { ...where, class: `${where.class} ${isExposed ? "exposed" : ""}` }, parts.join(" · "))
+    : null;
 }
 
 /** @param {Home[]} homes */
