@@ -39,7 +39,11 @@ public final class Applications {
     private static final Map<String, Object> SHORT = Map.of(
             "request.timeout.ms", 4000,
             "socket.connection.setup.timeout.ms", 1000,
-            "socket.connection.setup.timeout.max.ms", 2000);
+            "socket.connection.setup.timeout.max.ms", 2000,
+            // Otherwise a consumer that needs an offset reconnects to the lost leader before it asks for Metadata, and the
+            // client then waits for that connection and tries no other.
+            "reconnect.backoff.ms", 500,
+            "retry.backoff.max.ms", 100);
 
     private final PrintStream out = System.out;
     private final CountDownLatch stopping = new CountDownLatch(1);
