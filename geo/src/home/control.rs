@@ -30,6 +30,7 @@ const SWITCH_WAIT: Duration = Duration::from_secs(20);
 const SYNC_WAIT: Duration = Duration::from_secs(5);
 /// How long a home may take to answer, or to hand over once it could.
 const HOME_WAIT: Duration = Duration::from_secs(3);
+const LINK_WAIT: Duration = Duration::from_secs(2);
 const PARTITIONS_AT_ONCE: usize = 16;
 
 pub(crate) async fn configure(
@@ -278,6 +279,8 @@ async fn holdings_now(geo: &Shared, region: &Region) -> Option<u64> {
     if *region == geo.region {
         return geo.lineage.holdings().await.ok();
     }
+    // The link to a region that has just come back may be between two tries.
+    timeout(LINK_WAIT, geo.link(region).ok()?.contact()).await.ok();
     let pulse = beats::beat_within(geo, region, HOME_WAIT).await.ok()?;
     pulse.has_store.then_some(pulse.holdings)
 }

@@ -112,7 +112,7 @@ class Details(Browser):
                 links[-1].update(state="paused", stuck="it is paused")
             return {"name": name, "answered": True, "problems": [], "links": links}
 
-        report = {"here": names[1], "regions": [region(name) for name in names]}
+        report = {"here": names[1], "regions": [region(name) for name in names], "homes": []}
         self.page.route("**/api/regions?*", lambda route: route.fulfill(json=report))
         self.page.goto(URL)
         expect(self.page.locator(".link.good")).to_have_count(19)

@@ -139,7 +139,7 @@ async fn an_idle_subscription_writes_and_sends_nothing_and_its_partition_unloads
     sleep(Duration::from_secs(100)).await;
     assert_eq!(
         ((sent() - before.0) / 100, written()),
-        (4 * 8 + 7, before.1),
+        (4 * 8 + 2 * 4 + 7, before.1),
         "only heartbeats and the time cross"
     );
     assert_eq!(instance.admin("eu").describe_subscription(TOPIC, "s").await.unwrap().backlog, 0);

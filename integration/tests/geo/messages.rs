@@ -21,7 +21,7 @@ async fn three_regions_in_a_mesh_hold_each_message_once_and_then_go_idle() {
     sleep(Duration::from_secs(100)).await;
     assert_eq!(
         (sent() - before) / 100,
-        4 * 8 + 7,
+        4 * 8 + 2 * 4 + 7,
         "an idle link carries one heartbeat a second on each connection, and the time every 5 s"
     );
     for region in ["us", "eu", "ap"] {

@@ -48,6 +48,8 @@ FAULTS = [
     ("ReplicationUnknown", {"geo_status_complete": "0x30"}),
     # A topic with an old gap is deleted, and then another has a smaller one.
     ("ReplicationGap", gaps("9x19 0x4 5x5")),
+    ("HomeUnprotected", {'home_unprotected namespace="a/b"': "1x30"}),
+    ("HomeSetAside", {"home_set_aside_messages": "3x30"}),
     ("TransactionOpen", {"transaction_age_seconds": "0+60x30"}),
     ("MemoryShareFull", {'memory_used_bytes share="a"': "95x30", 'memory_budget_bytes share="a"': "100x30"}),
     ("ActorsRestarting", {'actor_restarts_total kind="partition"': "0+2x30"}),
