@@ -289,9 +289,10 @@ impl Mirror {
     }
 
     async fn step_parent(&self, scope: &Scope, ours: &Stored, theirs: &Stored) -> Result<bool> {
-        // A region that had the namespace before its home would take writes for it.
+        // A region that had the namespace before its home would take writes for it. One that has a home names its regions.
+        let regions = |stored: &Stored| value(stored).and_then(|it| it.policies.regions.clone());
         if let Scope::Namespace(namespace) = scope
-            && value(ours) != value(theirs)
+            && regions(ours) != regions(theirs)
         {
             home::records::reconcile(&self.local, &self.global, namespace).await?;
         }

@@ -112,6 +112,11 @@ async fn first_record(
             "{region} is not among the regions of {namespace} that are in service: add it with --regions"
         )));
     }
+    if broker.catalog().describe_namespace(namespace).await?.policies.regions.is_none() {
+        return Err(Error::invalid(format!(
+            "{namespace} takes its regions from its tenant, and with a home it needs its own: give it --regions"
+        )));
+    }
     if geo.env.levels.active() == Level::FIRST {
         return Err(Error::invalid(
             "Geminga 0.1.0 knows no homes: upgrade every region, and run `geminga cluster upgrade`",
