@@ -299,7 +299,9 @@ class Administration(TransactionCase):
         )
         self.assertEqual([(it.topic, it.partitions) for it in found.topics], [(self.topic, [0, 2])])
         # The node counts on from the time of its start, in whole milliseconds, so its clock is not quite this one.
-        self.assertAlmostEqual(found.transaction_start_time_ms, before, delta=1000 * time.time() - before + 100)
+        self.assertAlmostEqual(
+            found.transaction_start_time_ms, before, delta=1000 * time.time() - before + 100
+        )
         self.assertEqual(Transactor(self.broker, "unknown", self.topic).describe().error_code, 105)
 
         self.assertEqual(self.listed(), {"empty": "Empty", "busy": "Ongoing", "done": "CompleteCommit"})
