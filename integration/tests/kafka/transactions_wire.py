@@ -298,7 +298,7 @@ class Administration(TransactionCase):
             (found.producer_id, found.producer_epoch, found.transaction_timeout_ms), (busy.id, 0, 60_000)
         )
         self.assertEqual([(it.topic, it.partitions) for it in found.topics], [(self.topic, [0, 2])])
-        # The node counts on from the time of its start, in whole milliseconds, so its clock is not quite this one.
+        # The node counts on from its start in whole milliseconds, so its clock is not quite this one.
         self.assertAlmostEqual(
             found.transaction_start_time_ms, before, delta=1000 * time.time() - before + 100
         )
